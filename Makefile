@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint sample-tokenizer
+
+demo: .venv/installed
+	$(BIN)/python -m pipeline.create_tfrecords --input_dir examples/corpus --encoder_path sample \
+		--output_dir out --chunk_size 128 --overwrite
+
+test: .venv/installed-dev
+	$(BIN)/python -m pytest -n 2 --dist loadfile -q
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+sample-tokenizer: .venv/installed
+	$(BIN)/python -m pipeline train-tokenizer --input_dir examples/corpus --output_dir tokenizers_cfg/sample \
+		--vocab_size 2000 --sentinels 100 --special_tokens '<mask>' --overwrite
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install -q -c constraints.txt -e .
+	touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install -q -c constraints.txt -e '.[dev]'
+	touch $@ .venv/installed

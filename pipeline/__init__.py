@@ -1,0 +1,28 @@
+"""Text corpora in, training-ready TFRecords out. `__all__` is the whole public API."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pipeline.config import Config, Input
+    from pipeline.errors import DataError, PipelineError, SettingsError
+    from pipeline.execution.launch import run
+
+__version__ = "1.0.0"
+__all__ = ["Config", "DataError", "Input", "PipelineError", "SettingsError", "run"]
+
+# Imported on first use, so that `--help` does not wait for NumPy.
+_HOMES = {
+    "Config": "pipeline.config",
+    "Input": "pipeline.config",
+    "DataError": "pipeline.errors",
+    "PipelineError": "pipeline.errors",
+    "SettingsError": "pipeline.errors",
+    "run": "pipeline.execution.launch",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'pipeline' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,60 @@
+"""What is declared about a setting, beside its name and default."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from pipeline.config import values
+from pipeline.errors import Problems, quote
+
+
+@dataclass(frozen=True)
+class Declaration:
+    group: str
+    help: str
+    parse: values.Parser
+    metavar: str = ""
+    many: bool = False
+    only: tuple[str, ...] = ()  # the objectives that it applies to; empty for all
+    changes: str = "layout"  # the first thing that a new value outdates: "tokens", "layout" or "nothing"
+
+
+def setting(default: Any, group: str, parse: values.Parser | tuple[str, ...], help: str, **more: Any) -> Any:
+    """A dataclass field. A tuple for `parse` lists the choices."""
+    if isinstance(parse, tuple):
+        more["metavar"] = "{" + ",".join(parse) + "}"
+        parse = values.one_of(*parse)
+    return dataclasses.field(default=default, metadata={"declaration": Declaration(group, help, parse, **more)})
+
+
+def declarations(settings: Any) -> dict[str, Declaration]:
+    return {field.name: field.metadata["declaration"] for field in dataclasses.fields(settings) if field.metadata}
+
+
+def defaults(settings: Any) -> dict[str, Any]:
+    return {field.name: field.default for field in dataclasses.fields(settings)}
+
+
+def parse_fields(settings: Any, declared: dict[str, Declaration], problems: Problems) -> None:
+    """Parses a frozen dataclass's fields in place. A bad one is reported and falls back to its default."""
+    for name, default in defaults(settings).items():
+        value = getattr(settings, name)
+        if name not in declared or value is default:
+            continue
+        try:
+            parsed = default if value is None else _parse(name, value, declared[name], problems)
+        except ValueError:
+            parsed = default
+        object.__setattr__(settings, name, parsed)
+
+
+def _parse(name: str, value: Any, declaration: Declaration, problems: Problems) -> Any:
+    items = value if declaration.many and isinstance(value, list | tuple) else [value]
+    parsed = []
+    for item in items:
+        try:
+            parsed.append(declaration.parse(item))
+        except ValueError as expected:
+            problems.add(f"--{name} is {quote(str(item))}, but must be {expected}")
+            raise
+    return tuple(parsed) if declaration.many else parsed[0]

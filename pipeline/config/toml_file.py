@@ -1,0 +1,54 @@
+"""Reads `--config FILE.toml`."""
+
+import tomllib
+from typing import Any
+
+from pipeline.config.declaration import declarations, defaults
+from pipeline.config.settings import Config, Input
+from pipeline.errors import Problems, SettingsError, did_you_mean, quote
+
+_SHORT_INPUT_KEYS = {"format": "input_format", "encoding": "input_encoding", "fields": "text_field"}
+
+
+def read_settings(path: str, problems: Problems) -> dict[str, Any]:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            table = tomllib.loads(file.read())
+    except OSError as error:
+        raise SettingsError(f"--config {path} cannot be read: {error.strerror}", "Check the path.") from error
+    except ValueError as error:
+        raise SettingsError(f"--config {path} is not valid TOML: {error}", "Fix the file.") from error
+
+    if "input" in table and "input_dir" in table:
+        problems.add(f"{path} has both input and input_dir, which are one setting", "Keep one of them.")
+    settings = _known(table, {"input": "input_dir"}, [*declarations(Config), "beam_options"], path, problems)
+    for name in ("input_dir", "validation_input"):
+        if name in settings:
+            entries = settings[name] if isinstance(settings[name], list) else [settings[name]]
+            settings[name] = [_input(entry, path, problems) for entry in entries]
+    return settings
+
+
+def _input(entry: Any, path: str, problems: Problems) -> Any:
+    if not isinstance(entry, dict):
+        return entry
+    with problems.gathering():
+        if "path" not in entry:
+            raise SettingsError(f"{path} has an [[input]] table without a path", 'Add path = "...".')
+        return Input(**_known(entry, _SHORT_INPUT_KEYS, list(defaults(Input)), f"an [[input]] of {path}", problems))
+    return "."  # stands in, so that the other settings are still checked
+
+
+def _known(
+    table: dict[str, Any], aliases: dict[str, str], names: list[str], where: str, problems: Problems
+) -> dict[str, Any]:
+    known = {}
+    for key, value in table.items():
+        name = aliases.get(key, key.replace("-", "_"))
+        if name in names:
+            known[name] = value
+        else:
+            problems.add(
+                f"{where} has an unknown key {quote(key)}", did_you_mean(name, names) + "Keys are flags' names."
+            )
+    return known

@@ -1,0 +1,116 @@
+"""Turns what a flag, a TOML file or a Python caller gave into a setting's value.
+
+Each parser raises ValueError with what it expected.
+"""
+
+import codecs
+import math
+import os
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+Parser = Callable[[Any], Any]
+
+_COUNT_UNITS = {"": 1, "K": 10**3, "M": 10**6, "B": 10**9, "G": 10**9, "T": 10**12}
+_SIZE_UNITS = {"": 1, "B": 1} | {
+    prefix + suffix: base ** (power + 1)
+    for power, prefix in enumerate("KMGT")
+    for suffix, base in (("", 1000), ("B", 1000), ("IB", 1024))
+}
+
+
+def text(value: Any) -> str:
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if not isinstance(value, str) or not value:
+        raise ValueError("some text")
+    return value
+
+
+def path(value: Any) -> str:
+    return os.path.expanduser(text(value))
+
+
+def switch(value: Any) -> bool:
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, str) and value.lower() in ("true", "false"):
+        return value.lower() == "true"
+    raise ValueError("true or false")
+
+
+def _scaled(value: Any, units: dict[str, int], least: int, most: int, expected: str) -> int:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?(?:E\+?\d\d?)?) ?([A-Z]*)", str(value).upper().replace("_", ""), re.ASCII)
+    if found and found[2] in units:
+        number = Decimal(found[1]) * units[found[2]]
+        if number == int(number) and least <= number <= most:
+            return int(number)
+    raise ValueError(expected)
+
+
+def whole(least: int, most: int | None = None) -> Parser:
+    expected = f"a whole number from {least} to {most:,}" if most else f"a whole number, {least} or more"
+    return lambda value: _scaled(value, {"": 1}, least, most or 2**63 - 1, expected)
+
+
+def token_count(value: Any) -> int:
+    return _scaled(value, _COUNT_UNITS, 1, 2**63 - 1, "a number of tokens, such as 500000, 20M or 1.5B")
+
+
+def byte_size(value: Any) -> int:
+    return _scaled(value, _SIZE_UNITS, 1, 2**63 - 1, "a size, such as 4096, 64MB or 1GiB")
+
+
+def number(accepts: Callable[[float], bool], expected: str) -> Parser:
+    def parse(value: Any) -> float:
+        try:
+            parsed = float(str(value))
+        except ValueError:
+            raise ValueError(expected) from None
+        if not (math.isfinite(parsed) and accepts(parsed)):
+            raise ValueError(expected)
+        return parsed
+
+    return parse
+
+
+fraction = number(lambda value: 0 < value < 1, "a number between 0 and 1")
+repeat_factor = number(lambda value: 0 < value <= 10_000, "a number above 0, up to 10,000")
+
+
+def one_of(*choices: str) -> Parser:
+    def parse(value: Any) -> str:
+        if value not in choices:
+            raise ValueError("one of " + ", ".join(choices))
+        return str(value)
+
+    return parse
+
+
+def token(value: Any) -> int | str:
+    """An id, or a token's text."""
+    if re.fullmatch(r"-?\d+", str(value), re.ASCII):
+        return int(value)
+    return text(value)
+
+
+def encoding(value: Any) -> str:
+    try:
+        b"\0\0\0\0".decode(text(value), "ignore")
+    except (LookupError, ValueError):
+        raise ValueError("a text encoding, such as utf-8, cp1252 or shift_jis") from None
+    return codecs.lookup(value).name
+
+
+def dataset_name(value: Any) -> str:
+    if not re.fullmatch(r"[^\x00-\x1f/\\*?\[\]]{1,150}", text(value)) or text(value).startswith("."):
+        raise ValueError("a file name without / \\ * ? [ ] or a leading dot")
+    return text(value)
+
+
+def unescaped(value: str) -> str:
+    """Understands the escapes that are hard to type in a shell."""
+    escapes = {"n": "\n", "t": "\t", "r": "\r", "f": "\f", "0": "\0", "\\": "\\"}
+    return re.sub(r"\\([ntrf0\\])", lambda found: escapes[found[1]], value)

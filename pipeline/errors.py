@@ -1,0 +1,125 @@
+"""The errors that users see: what is wrong, where, and how to fix it."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, Self
+
+
+class Problem(NamedTuple):
+    what: str
+    fix: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.what}\n  {self.fix}" if self.fix else self.what
+
+
+class PipelineError(Exception):
+    """A run failed for a reason that its message explains."""
+
+    exit_status = 1
+
+    def __init__(self, what: str, fix: str = "") -> None:
+        super().__init__(what, fix)
+        self.problems = [Problem(what, fix)]
+
+    @classmethod
+    def _of(cls, problems: list[Problem]) -> Self:
+        error = cls(*problems[0])
+        error.problems = problems
+        return error
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+class SettingsError(PipelineError):
+    """The settings, or the paths and tokenizer that they name, cannot work."""
+
+    exit_status = 2
+
+
+class DataError(PipelineError):
+    """A corpus or a stored dataset holds something that cannot be read."""
+
+
+class BadRecord(Exception):
+    """One record is unusable, and its neighbours are not affected. Whoever catches this adds the place."""
+
+    def __init__(self, reason: str, fix: str = "Fix the record") -> None:
+        super().__init__(reason)
+        self.reason, self.fix = reason, fix
+
+
+class Problems:
+    """Gathers errors, so that the user hears of all of them at once."""
+
+    def __init__(self) -> None:
+        self._errors: list[PipelineError] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._errors)
+
+    def add(self, what: str, fix: str = "") -> None:
+        self._errors.append(SettingsError(what, fix))
+
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        try:
+            yield
+        except PipelineError as error:
+            self._errors.append(error)
+
+    def raise_any(self) -> None:
+        if self._errors:
+            worst = max(self._errors, key=lambda error: error.exit_status)
+            problems = dict.fromkeys(problem for error in self._errors for problem in error.problems)
+            raise worst._of(list(problems)) from worst
+
+
+_KINDS = {kind.__name__: kind for kind in (PipelineError, SettingsError, DataError)}
+
+
+def to_wire(error: PipelineError) -> str:
+    """A form that survives any runner's wrapping and quoting of a worker's exception."""
+    return f"pipeline-error:{json.dumps([type(error).__name__, error.problems]).encode().hex()}:"
+
+
+def from_wire(text: str) -> PipelineError | None:
+    found = re.search(r"pipeline-error:([0-9a-f]+):", text)
+    if not found:
+        return None
+    kind, problems = json.loads(bytes.fromhex(found[1]))
+    return _KINDS[kind]._of([Problem(*problem) for problem in problems])
+
+
+def quote(text: str, limit: int = 60) -> str:
+    """A user's text, shortened and safe to show on one line."""
+    return printable(json.dumps(text[:limit] + ("…" if len(text) > limit else ""), ensure_ascii=False))
+
+
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Escapes whatever a terminal would act on, line breaks included."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def size_text(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 1000:
+            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:.1f} TB"
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word, list(known), n=1)
+    return f"Did you mean {close[0]}? " if close else ""

@@ -1,0 +1,71 @@
+"""Every hash that decides output bytes or names stored work. Changing one changes users' datasets."""
+
+import json
+from typing import Any
+
+import msgspec
+import numpy as np
+import xxhash
+from numpy.typing import ArrayLike, NDArray
+
+_GOLDEN, _FIRST, _SECOND, _MASK = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 2**64 - 1
+
+
+def _splitmix64(value: Any) -> Any:
+    """Works alike on a Python integer and on an array of uint64."""
+    value = (value + _GOLDEN) & _MASK
+    value = ((value ^ (value >> 30)) * _FIRST) & _MASK
+    value = ((value ^ (value >> 27)) * _SECOND) & _MASK
+    return value ^ (value >> 31)
+
+
+class Dice:
+    """All randomness: SplitMix64 of the seed, a purpose, and numbers that do not depend on how work was cut."""
+
+    def __init__(self, seed: int, purpose: str) -> None:
+        self._state: int = _splitmix64(seed ^ xxhash.xxh3_64_intdigest(purpose.encode()))
+
+    def bits(self, *numbers: ArrayLike) -> NDArray[np.uint64]:
+        """64 random bits for each combination of `numbers`, which broadcast."""
+        state = np.array([self._state], np.uint64)
+        for number in numbers:
+            state = _splitmix64(state ^ np.asarray(number).astype(np.uint64))
+        return state
+
+    def uniform(self, *numbers: ArrayLike) -> NDArray[np.float64]:
+        return (self.bits(*numbers) >> 11) * 2.0**-53
+
+    def below(self, limit: int, *numbers: int) -> int:
+        state = self._state
+        for number in numbers:
+            state = _splitmix64(state ^ number)
+        return state * limit >> 64
+
+
+class ContentHash:
+    """XXH3-128 of content that may arrive in pieces. `content_digest` gives the same for content that is whole."""
+
+    def __init__(self) -> None:
+        hasher = xxhash.xxh3_128()
+        self.update, self.digest = hasher.update, hasher.digest
+
+
+content_digest = xxhash.xxh3_128_digest
+
+
+def name_fraction(name: str) -> float:
+    """A number in [0, 1) that depends on the name alone."""
+    return xxhash.xxh3_64_intdigest(name.encode("utf-8", "surrogateescape")) / 2**64
+
+
+def to_json(value: object) -> str:
+    # The standard encoder, because a file name may hold bytes that are not UTF-8.
+    return json.dumps(msgspec.to_builtins(value), separators=(",", ":"))
+
+
+def from_json(text: str | bytes, kind: Any) -> Any:
+    return msgspec.convert(json.loads(text), kind)
+
+
+def fingerprint(*values: object) -> str:
+    return xxhash.xxh3_128_hexdigest(to_json(values).encode())

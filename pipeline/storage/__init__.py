@@ -1,0 +1,174 @@
+"""Files on this machine, on gs:// and on s3://, behind one small interface. Paths are never globs here."""
+
+import errno
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, NamedTuple
+
+from pipeline.errors import PipelineError, printable
+from pipeline.storage import object_stores
+from pipeline.storage.object_stores import store_of
+
+
+class FileInfo(NamedTuple):
+    path: str
+    size: int
+    version: str  # changes when the content does
+
+
+def is_url(path: str) -> bool:
+    return "://" in path and re.match(r"[a-zA-Z][\w+.-]+://", path) is not None
+
+
+def is_remote(path: str) -> bool:
+    return path.startswith(("gs://", "s3://"))
+
+
+def is_web(path: str) -> bool:
+    return path.startswith(("http://", "https://"))
+
+
+def absolute(path: str) -> str:
+    return path.rstrip("/") if is_url(path) else os.path.abspath(path)
+
+
+def join(folder: str, *names: str) -> str:
+    return "/".join([folder.rstrip("/"), *names])
+
+
+def without_secrets(path: str) -> str:
+    """A web address may carry a password or a signature."""
+    return re.sub(r"(?<=://)[^/]*@|\?.*", "", path) if is_web(path) else path
+
+
+def local_info(path: str, status: os.stat_result) -> FileInfo:
+    return FileInfo(path, status.st_size, str(status.st_mtime_ns))
+
+
+def stat(path: str) -> FileInfo | None:
+    if is_remote(path):
+        found = store_of(path).stat(path)
+        return FileInfo(path, *found) if found else None
+    try:
+        return local_info(path, os.stat(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def is_file(path: str) -> bool:
+    return stat(path) is not None if is_remote(path) else os.path.isfile(path)
+
+
+def list_files(folder: str, prefix: str = "", recursive: bool = False) -> list[FileInfo]:
+    """The files in `folder` whose names start with `prefix`. None, if there is no such folder."""
+    if is_remote(folder):
+        return [FileInfo(*found) for found in store_of(folder).list(join(folder, prefix), recursive)]
+    files = []
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.startswith(prefix) and entry.is_file():
+                files.append(local_info(join(folder, entry.name), entry.stat()))
+            elif entry.name.startswith(prefix) and recursive and entry.is_dir(follow_symlinks=False):
+                files += list_files(entry.path, recursive=True)
+    return sorted(files)
+
+
+def open_read(path: str) -> IO[bytes]:
+    """A seekable stream."""
+    return object_stores.open_read(path) if is_remote(path) else open(path, "rb")
+
+
+def read_bytes(path: str) -> bytes:
+    with open_read(path) as file:
+        return file.read()
+
+
+def read_range(path: str, start: int, size: int) -> bytes:
+    """One request. Fewer bytes come back if the file ends first."""
+    if is_remote(path):
+        return store_of(path).read(path, start, size) if size else b""
+    with open(path, "rb") as file:
+        file.seek(start)
+        return file.read(size)
+
+
+@contextmanager
+def create(path: str, durable: bool = False) -> Iterator[IO[bytes]]:
+    """The file appears whole or not at all, so two writers of the same content cannot harm each other.
+
+    `durable` also makes it outlast a power cut.
+    """
+    if is_remote(path):
+        with tempfile.NamedTemporaryFile() as staged:
+            yield staged
+            staged.flush()
+            store_of(path).upload(staged.name, path)
+        return
+    folder = os.path.dirname(path) or "."
+    os.makedirs(folder, exist_ok=True)
+    temporary = join(folder, f".{os.urandom(8).hex()}.tmp")
+    try:
+        with open(temporary, "wb") as file:
+            yield file
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(temporary, path)
+    except BaseException as error:
+        delete(temporary)
+        if isinstance(error, OSError) and error.filename is None:
+            error.filename = path
+        raise
+
+
+def write_bytes(path: str, content: bytes, durable: bool = False) -> None:
+    with create(path, durable) as file:
+        file.write(content)
+
+
+def move(source: str, target: str) -> None:
+    if is_remote(source) and source[:5] == target[:5]:
+        store_of(source).copy(source, target)
+    else:
+        if not is_remote(source) and not is_remote(target):
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            with suppress(OSError):  # another device: copy instead
+                return os.replace(source, target)
+        with open_read(source) as reading, create(target, durable=True) as writing:
+            shutil.copyfileobj(reading, writing, 1 << 22)
+    return delete(source)
+
+
+def delete(path: str) -> None:
+    if is_remote(path):
+        store_of(path).delete(path)
+    else:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            os.remove(path)
+
+
+def delete_folder(folder: str) -> None:
+    if is_remote(folder):
+        object_stores.in_parallel(delete, [file.path for file in list_files(folder, recursive=True)])
+    else:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turns the system's complaints about files into errors for users."""
+    try:
+        yield
+    except OSError as error:
+        place = f"{printable(str(error.filename))}: " if error.filename else ""
+        reason = error.strerror or str(error)
+        fix = "Free some space, or point --work_dir at a larger disk" if _is_full(error) else "Mend that"
+        raise PipelineError(place + reason, f"{fix}, then run the same command: finished work is kept.") from error
+
+
+def _is_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

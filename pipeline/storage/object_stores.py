@@ -1,0 +1,242 @@
+"""Google Cloud Storage and S3.
+
+Beam makes the clients, so that its options and credentials apply. Its `FileSystems` is not used: that expands
+globs when it deletes, publishes half-written S3 objects, and reads 16 MiB for any range.
+"""
+
+import errno
+import functools
+import io
+import os
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import IO, Any, TypeVar, cast
+
+from pipeline import events
+from pipeline.errors import SettingsError
+
+T = TypeVar("T")
+Method = TypeVar("Method", bound=Callable[..., Any])
+Listed = tuple[str, int, str]
+
+_PAUSES = (0.5, 2, 8, None)
+_beam_flags: Sequence[str] | None = None
+
+
+def use_beam_flags(flags: Sequence[str]) -> None:
+    """For processes that we start. A remote runner's workers get their options from the runner."""
+    global _beam_flags
+    _beam_flags = flags
+    _store.cache_clear()
+
+
+def in_parallel(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+    """Hides the latency of many small requests."""
+    with ThreadPoolExecutor(8) as pool:
+        return list(pool.map(function, items))
+
+
+def _status(error: BaseException) -> int | None:
+    response = getattr(error, "response", None)
+    if isinstance(response, dict):
+        return cast(int | None, response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
+    status = getattr(error, "code", None) or getattr(response, "status_code", None)
+    if isinstance(status, int):
+        return status
+    return _status(error.__context__) if error.__context__ else None
+
+
+def _request(method: Method) -> Method:
+    """Tries again after a passing error, and reports a lasting one as an OSError."""
+
+    @functools.wraps(method)
+    def attempt(self: Any, *arguments: Any) -> Any:
+        path = next(argument for argument in arguments if "://" in argument)
+        for pause in _PAUSES:
+            try:
+                return method(self, *arguments)
+            except Exception as error:
+                status = _status(error)
+                if status == 404:
+                    raise FileNotFoundError(errno.ENOENT, "no such object or bucket", path) from error
+                lasting = (status and status < 500 and status not in (408, 429)) or "Credentials" in repr(type(error))
+                if lasting or pause is None:
+                    raise OSError(errno.EIO, " ".join(str(error).split()), path) from error
+                events.debug(f"{path}: {error}; trying again")
+                time.sleep(pause)
+        raise AssertionError("the last attempt returns or raises")
+
+    return cast(Method, attempt)
+
+
+def _split(path: str) -> tuple[str, str]:
+    bucket, _, key = path[5:].partition("/")
+    return bucket, key
+
+
+class _Store:
+    def stat(self, path: str) -> tuple[int, str] | None:
+        try:
+            return self._stat(path) if _split(path)[1] else None
+        except FileNotFoundError:
+            return None
+
+    def delete(self, path: str) -> None:
+        try:
+            self._delete(path)
+        except FileNotFoundError:
+            return
+
+    _stat: Callable[..., tuple[int, str]]
+    _delete: Callable[..., None]
+
+
+class _Gcs(_Store):
+    def __init__(self, options: Any) -> None:
+        import google.cloud.storage  # noqa: F401  (without it, Beam fails later and less clearly)
+        from apache_beam.io.gcp import gcsio
+        from apache_beam.options.pipeline_options import GoogleCloudOptions
+
+        anonymous = options.view_as(GoogleCloudOptions).no_auth or "STORAGE_EMULATOR_HOST" in os.environ
+        self._client = gcsio.create_storage_client(options, use_credentials=not anonymous)
+
+    def _blob(self, path: str) -> Any:
+        bucket, key = _split(path)
+        return self._client.bucket(bucket).blob(key)
+
+    @_request
+    def _stat(self, path: str) -> tuple[int, str]:
+        blob = self._blob(path)
+        blob.reload(retry=None)
+        return blob.size, str(blob.crc32c or blob.generation)
+
+    @_request
+    def list(self, prefix: str, recursive: bool) -> list[Listed]:
+        bucket, key = _split(prefix)
+        blobs = self._client.list_blobs(bucket, prefix=key, delimiter=None if recursive else "/", retry=None)
+        found = ((f"gs://{bucket}/{blob.name}", blob.size, str(blob.crc32c or blob.generation)) for blob in blobs)
+        return sorted(entry for entry in found if not entry[0].endswith("/"))
+
+    @_request
+    def read(self, path: str, start: int, size: int) -> bytes:
+        end = start + size - 1
+        return bytes(
+            self._blob(path).download_as_bytes(start=start, end=end, raw_download=True, checksum=None, retry=None)
+        )
+
+    @_request
+    def upload(self, local_path: str, path: str) -> None:
+        self._blob(path).upload_from_filename(local_path, content_type="application/octet-stream", retry=None)
+
+    @_request
+    def copy(self, source: str, target: str) -> None:
+        # A large copy between buckets takes several calls.
+        token, _, _ = self._blob(target).rewrite(self._blob(source), retry=None)
+        while token:
+            token, _, _ = self._blob(target).rewrite(self._blob(source), token=token, retry=None)
+
+    @_request
+    def _delete(self, path: str) -> None:
+        self._blob(path).delete(retry=None)
+
+
+class _S3(_Store):
+    def __init__(self, options: Any) -> None:
+        import boto3  # noqa: F401  (without it, Beam fails on an assertion)
+        from apache_beam.io.aws.clients.s3.boto3_client import Client
+
+        self._client = Client(options).client
+
+    @staticmethod
+    def _named(path: str) -> dict[str, str]:
+        return dict(zip(("Bucket", "Key"), _split(path), strict=True))
+
+    @_request
+    def _stat(self, path: str) -> tuple[int, str]:
+        head = self._client.head_object(**self._named(path))
+        return head["ContentLength"], head["ETag"]
+
+    @_request
+    def list(self, prefix: str, recursive: bool) -> list[Listed]:
+        bucket, key = _split(prefix)
+        pages = self._client.get_paginator("list_objects_v2").paginate(
+            Bucket=bucket, Prefix=key, **({} if recursive else {"Delimiter": "/"})
+        )
+        items = (item for page in pages for item in page.get("Contents", ()) if not item["Key"].endswith("/"))
+        return sorted((f"s3://{bucket}/{item['Key']}", item["Size"], item["ETag"]) for item in items)
+
+    @_request
+    def read(self, path: str, start: int, size: int) -> bytes:
+        return bytes(
+            self._client.get_object(**self._named(path), Range=f"bytes={start}-{start + size - 1}")["Body"].read()
+        )
+
+    @_request
+    def upload(self, local_path: str, path: str) -> None:
+        self._client.upload_file(local_path, *_split(path))
+
+    @_request
+    def copy(self, source: str, target: str) -> None:
+        self._client.copy(self._named(source), *_split(target))
+
+    @_request
+    def _delete(self, path: str) -> None:
+        self._client.delete_object(**self._named(path))
+
+
+def store_of(path: str) -> _Gcs | _S3:
+    return _store(path[:2], os.getpid())
+
+
+@functools.cache
+def _store(scheme: str, process: int) -> _Gcs | _S3:
+    """One client for each process: a forked one must not share its parent's connections."""
+    from apache_beam.io.filesystems import FileSystems
+    from apache_beam.options.pipeline_options import PipelineOptions
+
+    options = FileSystems._pipeline_options if _beam_flags is None else None
+    options = options or PipelineOptions(list(_beam_flags or ()))
+    try:
+        return _Gcs(options) if scheme == "gs" else _S3(options)
+    except ImportError as error:
+        extra = "gcp" if scheme == "gs" else "aws"
+        raise SettingsError(
+            f"{scheme}:// paths need the {extra} extra", f'In the checkout, run: pip install ".[{extra}]"'
+        ) from error
+
+
+class _ObjectReader(io.RawIOBase):
+    def __init__(self, path: str) -> None:
+        found = store_of(path).stat(path)
+        if found is None:
+            raise FileNotFoundError(errno.ENOENT, "no such object", path)
+        self._path, self._size, self._position = path, found[0], 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._next(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def readall(self) -> bytes:
+        return self._next(self._size)
+
+    def _next(self, size: int) -> bytes:
+        size = min(size, self._size - self._position)
+        data = store_of(self._path).read(self._path, self._position, size) if size > 0 else b""
+        self._position += len(data)
+        return data
+
+
+def open_read(path: str) -> IO[bytes]:
+    return io.BufferedReader(_ObjectReader(path), 1 << 22)

@@ -1,0 +1,1 @@
+"""Features to TFRecord bytes and back, without TensorFlow."""
