@@ -1,0 +1,194 @@
+"""Finds an input's files, in the order that the dataset promises."""
+
+import glob
+import os
+import re
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from pipeline import storage
+from pipeline.config import Input
+from pipeline.config.paths import missing_input
+from pipeline.corpus import selection
+from pipeline.corpus.selection import PassedOver
+from pipeline.errors import DataError, SettingsError, plural, printable, size_text
+
+_DIGITS = re.compile(r"([0-9]+)")
+_HELD_OUT = re.compile(r"(?<![a-z])(val|valid|validation|dev|test|eval)(?![a-z])")
+_TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])")
+
+
+@dataclass(frozen=True, slots=True)
+class CorpusFile:
+    path: str  # absolute, and with no symbolic link, so that it also identifies the file
+    size: int
+    version: str
+    name: str  # as the user would write it
+    selected: bool = True  # see OpenFile
+
+
+@dataclass
+class Discovery:
+    files: list[CorpusFile] = field(default_factory=list)
+    passed_over: PassedOver = field(default_factory=PassedOver)
+    warning: str | None = None
+
+
+Found = tuple[str, storage.FileInfo]  # with its path relative to the input
+
+
+def natural_key(relative: str) -> tuple[list[str | int], str]:
+    parts = _DIGITS.split(relative)
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], relative
+
+
+def discover(settings: Input, taken: set[str], own_files: set[str]) -> Discovery:
+    """`taken` holds the files of other inputs, and gets this one's."""
+    result, path = Discovery(), settings.path
+    if storage.is_url(path) and not storage.is_remote(path):
+        raise SettingsError(f"input {path}: that kind of address is not supported", "Use gs://, s3:// or https://.")
+    if (storage.is_remote(path) or not os.path.isdir(path)) and (info := storage.stat(path)):
+        root, wanted = path[: path.rfind("/") + 1], _named_file(settings, info, result.passed_over)
+    else:
+        root, found = _list_remote(path) if storage.is_remote(path) else _list_local(settings, result.passed_over)
+        wanted = _select(settings, root, sorted(found, key=lambda one: natural_key(one[0])), own_files, result)
+        _check_usable(settings, wanted, result.passed_over)
+        result.warning = _mixed_splits(path, [relative for relative, _ in wanted])
+    for relative, info in wanted:
+        if info.path in taken:
+            result.passed_over.note("named twice", root + relative)
+        else:
+            taken.add(info.path)
+            selected = not settings.include or selection.matches(relative, settings.include)
+            result.files.append(CorpusFile(*info, printable(root + relative), selected))
+    return result
+
+
+def _named_file(settings: Input, info: storage.FileInfo, passed_over: PassedOver) -> list[Found]:
+    name = info.path.rpartition("/")[2]
+    if selection.matches(name, settings.exclude):
+        passed_over.note("matching --exclude", info.path)
+    elif not (selection.matches(name, settings.include or ["*"]) or selection.kind_of(name) in selection.ARCHIVES):
+        passed_over.note(selection.NOT_INCLUDED, info.path)
+    else:
+        return [(name, info if storage.is_remote(info.path) else info._replace(path=os.path.realpath(info.path)))]
+    return []
+
+
+def _select(settings: Input, root: str, found: list[Found], own_files: set[str], result: Discovery) -> list[Found]:
+    reasons = [
+        "our own output" if info.path in own_files else selection.why_unread(relative, settings)
+        for relative, info in found
+    ]
+    # With no data beside it, a README is the data.
+    read = None if None in reasons or selection.UNKNOWN_KIND in reasons else selection.ABOUT_THE_DATA
+    wanted = []
+    for (relative, info), reason in zip(found, reasons, strict=True):
+        if reason is None or (reason == read and selection.kind_of(relative) == "text"):
+            wanted.append((relative, info))
+        else:
+            result.passed_over.note(reason, root + relative, info.size)
+    return wanted
+
+
+def _check_usable(settings: Input, wanted: list[Found], passed_over: PassedOver) -> None:
+    if not wanted and not passed_over.counts:
+        raise SettingsError(f"input {settings.path} is empty", "Give a folder that holds your corpus.")
+    check_mostly_read(f"input {settings.path}", len(wanted), sum(info.size for _, info in wanted), passed_over)
+
+
+def check_mostly_read(what: str, files: int, size: int, passed_over: PassedOver) -> None:
+    unknown = passed_over.names.get(selection.UNKNOWN_KIND, [""])[0]
+    extension = os.path.splitext(unknown)[1]
+    fix = f"Name the files to read with --include, such as --include '*{extension}'; unknown kinds are read as text."
+    if not files and passed_over.counts:
+        listing = "; ".join(
+            f"{count:,} {reason} ({', '.join(passed_over.names[reason][:3])})"
+            for reason, count in passed_over.counts.items()
+        )
+        raise SettingsError(f"{what} has no usable file. Passed over: {listing}", fix)
+    if passed_over.unknown_bytes > size:
+        count = plural(passed_over.counts[selection.UNKNOWN_KIND], "file")
+        raise SettingsError(
+            f"most of {what} would be passed over: {size_text(passed_over.unknown_bytes)} in {count} of unknown kind, "
+            f"such as {unknown}, against {size_text(size)} to read",
+            fix + " Or leave them out with --exclude.",
+        )
+
+
+def _mixed_splits(path: str, relatives: list[str]) -> str | None:
+    held_out = next((name for name in relatives if _HELD_OUT.search(name.lower())), None)
+    train = held_out and next((name for name in relatives if name != held_out and _TRAIN.search(name.lower())), None)
+    if not held_out or not train or _TRAIN.search(held_out.lower()):
+        return None
+    return (
+        f"input {path} mixes train and validation files ({printable(train)}, {printable(held_out)}), and all of them "
+        "go into one split. Use --include or --exclude, and --validation_input."
+    )
+
+
+def _glob_root(pattern: str) -> str:
+    return pattern[: re.split(r"[*?\[]", pattern)[0].rfind("/") + 1]
+
+
+def _list_remote(path: str) -> tuple[str, list[Found]]:
+    root = path.rstrip("/") + "/"
+    found = [(info.path[len(root) :], info) for info in storage.list_files(root, recursive=True)]
+    if not found and glob.has_magic(path):
+        root = _glob_root(path)
+        pattern = _glob_expression(path[len(root) :])
+        everything = ((info.path[len(root) :], info) for info in storage.list_files(root, recursive=True))
+        found = [(relative, info) for relative, info in everything if pattern.fullmatch(relative)]
+    if not found:
+        raise SettingsError(*missing_input(path))
+    return root, found
+
+
+def _glob_expression(pattern: str) -> re.Pattern[str]:
+    """As a local glob: only ** crosses folders, and a folder that matches brings all its files."""
+    wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+    pieces = re.split(r"(\*\*/?|[*?]|\[!?[\w-]+\])", pattern.rstrip("/"))
+    expression = "".join(
+        wildcards.get(piece, piece.replace("[!", "[^")) if index % 2 else re.escape(piece)
+        for index, piece in enumerate(pieces)
+    )
+    return re.compile(expression + "(?:/.*)?", re.DOTALL)
+
+
+def _list_local(settings: Input, passed_over: PassedOver) -> tuple[str, list[Found]]:
+    path = settings.path
+    is_folder = os.path.isdir(path)
+    root = path.rstrip("/") + "/" if is_folder else _glob_root(path)
+    starts = [""] if is_folder else sorted(glob.glob(path[len(root) :], root_dir=root or ".", recursive=True))
+    if not starts:
+        raise SettingsError(*missing_input(path))
+    walked: set[str] = set()
+
+    def visit(relative: str, real: str) -> Iterator[Found]:
+        try:
+            status = os.stat(real)
+        except OSError as error:
+            if not selection.why_unread(relative, settings):
+                raise DataError(
+                    f"{printable(root + relative)} cannot be read: {error.strerror}",
+                    "If it is a link, mend it; or leave it out with --exclude.",
+                ) from error
+            return passed_over.note("broken link", root + relative)
+        if stat.S_ISREG(status.st_mode):
+            yield relative, storage.local_info(real, status)
+        elif not stat.S_ISDIR(status.st_mode):
+            passed_over.note("not a regular file", root + relative)
+        elif reason := selection.why_unwanted(relative):
+            passed_over.note(reason, f"{root}{relative}/")
+        elif real not in walked:
+            walked.add(real)
+            # Real entries before links, so that a link to a sibling does not rename the sibling.
+            for entry in sorted(os.scandir(real), key=lambda entry: (entry.is_symlink(), entry.name)):
+                target = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
+                if not (entry.is_symlink() and (real + "/").startswith(target.rstrip("/") + "/")):
+                    yield from visit(f"{relative}/{entry.name}" if relative else entry.name, target)
+        return None
+
+    found = {one[0]: one for start in starts for one in visit(start.rstrip("/"), os.path.realpath(root + start))}
+    return root, list(found.values())
