@@ -1,0 +1,22 @@
+"""Documents to tokens, and tokens to features: one file per objective, and the packers."""
+
+from pipeline.batches import Encoder, TokenizerInfo
+from pipeline.config import Config
+from pipeline.objectives.base import Objective
+from pipeline.objectives.lm import LanguageModel
+from pipeline.objectives.mlm import MaskedLanguageModel
+from pipeline.objectives.seq2seq import SequenceToSequence
+from pipeline.objectives.sft import SupervisedFineTuning
+from pipeline.objectives.span_corruption import SpanCorruption
+
+OBJECTIVES: dict[str, type[Objective]] = {
+    "lm": LanguageModel,
+    "sft": SupervisedFineTuning,
+    "seq2seq": SequenceToSequence,
+    "span_corruption": SpanCorruption,
+    "mlm": MaskedLanguageModel,
+}
+
+
+def objective_for(config: Config, tokenizer: TokenizerInfo, encoder: Encoder) -> Objective:
+    return OBJECTIVES[config.objective](config, tokenizer, encoder)
