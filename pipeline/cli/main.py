@@ -1,0 +1,47 @@
+"""`python -m pipeline COMMAND`, and the `tfrecord-pipeline` script."""
+
+import importlib
+import re
+import sys
+from collections.abc import Sequence
+
+from pipeline import __version__
+from pipeline.config import Config
+from pipeline.console.terminal import Console
+from pipeline.errors import PipelineError, SettingsError, did_you_mean, quote
+
+COMMANDS = {
+    "create": "Turn a corpus into a dataset. The same as python -m pipeline.create_tfrecords.",
+    "verify": "Check every byte of a dataset against its manifest.",
+    "show": "Decode records to text.",
+    "report": "Write one HTML page about a dataset.",
+    "train-tokenizer": "Train a SentencePiece tokenizer on a corpus.",
+}
+
+
+def run_command(name: str, prog: str, arguments: Sequence[str]) -> int:
+    try:
+        if name not in COMMANDS:
+            raise SettingsError(
+                f"unknown command {quote(name)}", f"{did_you_mean(name, COMMANDS)}The commands: {', '.join(COMMANDS)}."
+            )
+        status: int = importlib.import_module(f"pipeline.cli.{name.replace('-', '_')}").main(prog, arguments)
+    except PipelineError as error:
+        # From reading the flags, so the log's format is not known in the usual way.
+        wants_json = re.search(r"--log[_-]format[= ]json\b", " ".join(arguments))
+        Console(Config(log_format="json" if wants_json else "text")).show_error(error)
+        return error.exit_status
+    return status
+
+
+def main(prog: str = "tfrecord-pipeline") -> int:
+    name, *arguments = sys.argv[1:] or [""]
+    if name == "--version":
+        print(__version__)
+        return 0
+    if name in ("", "-h", "--help"):
+        listing = "".join(f"\n  {command:<17}{about}" for command, about in COMMANDS.items())
+        print(f"usage: {prog} COMMAND [flags]\n\ncommands:{listing}\n\nEach has its own --help.")
+        return 0 if name else SettingsError.exit_status
+    name = {"create_tfrecords": "create"}.get(name.replace("-", "_"), name.replace("_", "-"))
+    return run_command(name, f"{prog} {name}", arguments)

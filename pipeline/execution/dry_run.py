@@ -1,0 +1,39 @@
+"""What --dry_run finds."""
+
+from typing import Any
+
+from pipeline import events
+from pipeline.objectives.base import Objective
+from pipeline.stages import findings
+from pipeline.stages.job import Job
+from pipeline.stages.statistics import Statistics
+from pipeline.stages.survey import Corpus, estimate
+
+_START_SECONDS = 3
+_WRITTEN_BYTES_PER_SECOND = 150e6  # for each core, through the steps after encoding
+
+
+def dry_run_report(
+    job: Job, corpus: Corpus, objective: Objective, statistics: Statistics, cores: int
+) -> dict[str, Any]:
+    counts, needs = statistics.totals(), estimate(corpus, objective)
+    for finding in findings.about_text(objective, counts, statistics.examples, counts["tokens"]["encoded"]):
+        events.warn(f"In the sample: {finding}")
+    work = sum(sample.seconds for sample in corpus.samples) + needs.work_bytes / _WRITTEN_BYTES_PER_SECOND
+    inputs = [
+        {"path": source.settings.path, "files": files, "bytes": size}
+        | {"documents": round(sample.documents), "tokens": round(sample.tokens)}
+        for source, (files, size), sample in zip(job.sources, job.source_files, corpus.samples, strict=True)
+    ]
+    passed_over = job.passed_over
+    return {
+        "dry_run": True,
+        "inputs": inputs,
+        "passed_over": {why: {"count": n, "examples": passed_over.names[why]} for why, n in passed_over.counts.items()},
+        "tokens": round(needs.tokens),
+        "records": round(needs.records),
+        "shard_bytes": round(needs.shard_bytes),
+        "peak_disk_bytes": round(needs.work_bytes),
+        "seconds": round(_START_SECONDS + work / cores),
+        "cores": cores,
+    }

@@ -1,0 +1,175 @@
+"""One run, from settings to manifest: check, plan, execute."""
+
+import os
+import tempfile
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+from pipeline import events, storage
+from pipeline.config import Config
+from pipeline.config.rules import runs_locally
+from pipeline.console import summary
+from pipeline.console.terminal import Console
+from pipeline.corpus.streams import DOCUMENTS
+from pipeline.encoders.huggingface import thread_limit_restored
+from pipeline.encoders.prepare import PreparedTokenizer, prepare_tokenizer
+from pipeline.errors import Problems, SettingsError
+from pipeline.execution import machine, remote
+from pipeline.execution.beam_flags import parse_beam_flags
+from pipeline.execution.dry_run import dry_run_report
+from pipeline.execution.in_process import logging_left_alone, run_in_process
+from pipeline.execution.pool import WorkerPool
+from pipeline.execution.ticket import Ticket
+from pipeline.manifest import Manifest, load_dataset
+from pipeline.objectives import objective_for
+from pipeline.objectives.base import Objective
+from pipeline.stages import findings, survey
+from pipeline.stages.describe import dataset_settings
+from pipeline.stages.destination import Destination
+from pipeline.stages.job import Job
+from pipeline.stages.plan import make_job, save_job, without_secrets
+from pipeline.stages.publish import clear_work, finish_publishing
+from pipeline.stages.steps import STREAM_COPIES, finished_steps
+from pipeline.storage.object_stores import use_beam_flags
+
+SMALL_INPUT_BYTES = 8 << 20
+_DRY_RUN_STREAM_BYTES = 64 << 20
+
+
+def run(config: Config, *, documents: Iterable[Any] | None = None) -> dict[str, Any]:
+    """Makes a dataset and returns its manifest.
+
+    `documents` takes the place of `config.input_dir`: any iterable of strings, or of mappings with the fields
+    that a JSON record would have. It is read once.
+
+    With `dry_run` the result is the estimate. If a remote job is left running, it is an empty dictionary.
+    Raises `SettingsError`, `DataError`, or their base, `PipelineError`.
+    """
+    with Console(config) as console:
+        return Launch(config, documents, console).run().result
+
+
+class Launch:
+    def __init__(self, config: Config, documents: Iterable[Any] | None, console: Console) -> None:
+        if documents is not None:
+            if config.input_dir or isinstance(documents, str | bytes | Mapping | os.PathLike):
+                raise SettingsError(
+                    "documents= takes an iterable of documents, in place of input_dir",
+                    "Give one of the two. For a single text pass [text]; for a DatasetDict, one of its splits.",
+                )
+            config = replace(config, input_dir=[DOCUMENTS])
+        self._config, self._documents, self._console = config, () if documents is None else documents, console
+        self._destination, self._cleanup = Destination.of(config), ExitStack()
+        self._pool: WorkerPool | None = None
+        self._started = time.monotonic()
+
+    def run(self) -> summary.Outcome:
+        with storage.explained(), logging_left_alone(), thread_limit_restored(), ExitStack() as claim, self._cleanup:
+            use_beam_flags(self._config.beam_options)
+            corpus, tokenizer, objective = self._check()
+            if self._config.dry_run:
+                return self._dry_run(corpus, objective)
+            # The claim is let go only after the workers have ended.
+            claim.enter_context(self._destination.claimed())
+            return self._make(corpus, tokenizer, objective)
+
+    def _check(self) -> tuple[survey.Corpus, PreparedTokenizer, Objective]:
+        """Reports, all at once, whatever can be known before any work starts."""
+        config, problems = self._config, Problems()
+        if config.beam_options:
+            parse_beam_flags(config.beam_options)
+        if not runs_locally(config):
+            remote.check_runner(config, problems)
+        corpus = survey.find_corpus(config, problems)
+        self._destination.check_usable(problems)
+        if not problems and not config.dry_run and (config.processes or not corpus.unread_streams):
+            self._start_workers(corpus)
+        with problems.gathering():
+            tokenizer = prepare_tokenizer(config)
+            objective = objective_for(config, tokenizer.info, tokenizer.encoder)
+            corpus.findings += findings.about_settings(objective)
+            self._statistics = survey.sample_corpus(corpus, list(range(len(corpus.sources))), objective, problems)
+        problems.raise_any()
+        return corpus, tokenizer, objective
+
+    def _workers(self, corpus: survey.Corpus) -> int:
+        return self._config.processes or (machine.worker_limit() if corpus.size > SMALL_INPUT_BYTES else 1)
+
+    def _start_workers(self, corpus: survey.Corpus) -> None:
+        """Early, so that Beam is imported on another core while we plan."""
+        if runs_locally(self._config) and self._workers(corpus) > 1 and not self._pool:
+            self._pool = self._cleanup.enter_context(WorkerPool(self._workers(corpus), self._config.beam_options))
+
+    def _read_streams(self, corpus: survey.Corpus, objective: Objective, folder: str, limit: int | None) -> None:
+        if corpus.unread_streams:
+            survey.read_streams(corpus, self._config, self._documents, folder, limit)
+            problems = Problems()
+            self._statistics.add(survey.sample_corpus(corpus, corpus.unread_streams, objective, problems))
+            problems.raise_any()
+
+    def _announce(self, corpus: survey.Corpus, objective: Objective) -> None:
+        files = sum(map(len, corpus.files))
+        separator = objective.encoder.decode(objective.tokenizer.separator)
+        events.info(summary.opening(self._config, files, corpus.size, objective.tokenizer, separator))
+        needs = survey.estimate(corpus, objective)
+        for finding in (*corpus.findings, *self._destination.space_warnings(needs.work_bytes, needs.shard_bytes)):
+            events.warn(str(finding))
+
+    def _dry_run(self, corpus: survey.Corpus, objective: Objective) -> summary.Outcome:
+        with tempfile.TemporaryDirectory() as scratch:
+            self._read_streams(corpus, objective, scratch, _DRY_RUN_STREAM_BYTES)
+        job, existing = make_job(corpus, objective, self._destination), self._destination.existing()
+        if not self._destination.is_up_to_date(existing, job.fingerprint):
+            self._destination.check_free(existing, dataset_settings(job.config, objective), job.fingerprint)
+        self._announce(corpus, objective)
+        cores = self._config.processes or machine.cores()
+        report = dry_run_report(job, corpus, objective, self._statistics, cores)
+        return summary.Outcome(report, summary.of_estimate(report), [])
+
+    def _make(self, corpus: survey.Corpus, tokenizer: PreparedTokenizer, objective: Objective) -> summary.Outcome:
+        config, destination = self._config, self._destination
+        was_finished_now = finish_publishing(destination.work, destination.output)
+        existing, settings = destination.existing(), dataset_settings(without_secrets(config), objective)
+        if corpus.unread_streams:  # before they are used up
+            destination.check_free(existing, settings, None)
+            self._read_streams(corpus, objective, storage.join(destination.work, STREAM_COPIES), None)
+        job = make_job(corpus, objective, destination)
+        if existing and destination.is_up_to_date(existing, job.fingerprint):
+            if not config.keep_work_dir:
+                clear_work(destination.work, keep_tokens=False)
+            return summary.of_dataset(existing.manifest, config.output_dir, None, up_to_date=not was_finished_now)
+        destination.check_free(existing, settings, job.fingerprint)
+        self._announce(corpus, objective)
+        if not self._execute(job, corpus, tokenizer):
+            return summary.Outcome({}, [f"The job is running. It is done when {destination.manifest} exists."], [])
+        manifest: Manifest = load_dataset(destination.manifest).manifest
+        seconds = None if self._console.saw_reused_work else time.monotonic() - self._started
+        return summary.of_dataset(manifest, config.output_dir, seconds, warnings_shown=len(job.findings))
+
+    def _execute(self, job: Job, corpus: survey.Corpus, tokenizer: PreparedTokenizer) -> bool:
+        config, is_local = self._config, runs_locally(self._config)
+        self._start_workers(corpus)
+        ticket = Ticket(
+            job_path=save_job(job, corpus, tokenizer),
+            run_id=os.urandom(8).hex(),
+            fingerprint=job.fingerprint,
+            work=job.work,
+            output=job.output,
+            manifest=self._destination.manifest,
+            steps=job.steps,
+            finished_steps=finished_steps(job),
+            workers=self._workers(corpus) if is_local else None,
+            cores=config.processes or machine.cores(),
+        )
+        for step in job.steps[: ticket.finished_steps]:
+            events.emit(events.Advanced(step, 0, reused=True))
+        if not is_local:
+            return remote.run_remotely(config, ticket)
+        if self._pool:
+            self._pool.run(ticket)
+        else:
+            run_in_process(ticket, config.beam_options)
+        return True

@@ -1,0 +1,125 @@
+"""The runner process of `pool.py`: imports Beam once, forks the workers, and runs the graph on them.
+
+Forking is safe here, where it would not be in the launcher: this process is new, and has opened no connection.
+"""
+
+import dataclasses
+import gc
+import json
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from pipeline import events
+from pipeline.errors import to_wire
+
+Send = Callable[[str, object], None]
+
+
+def _sender(descriptor: int) -> Send:
+    lock, pipe = threading.Lock(), open(descriptor, "wb")  # noqa: SIM115  (open for the life of the process)
+
+    def send(kind: str, fields: object) -> None:
+        with lock, suppress(BrokenPipeError):
+            pipe.write(json.dumps([kind, fields]).encode() + b"\n")
+            pipe.flush()
+
+    return send
+
+
+def _listener(send: Send) -> events.Listener:
+    return lambda event: send(type(event).__name__, dataclasses.asdict(event))
+
+
+def _when_cut(lifeline: int, then: Callable[[], NoReturn]) -> None:
+    def watch() -> None:
+        os.read(lifeline, 1)
+        then()
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the launcher's to handle
+    setup = json.loads(sys.stdin.readline())
+    events.relay_logging()
+    gc.disable()
+    from pipeline.execution import fn_api, pool
+    from pipeline.execution.ticket import Ticket
+    from pipeline.hashing import from_json
+    from pipeline.storage.object_stores import use_beam_flags
+
+    # Frozen objects are never scanned again, which also keeps their pages shared with the workers.
+    gc.freeze()
+    gc.enable()
+    fn_api.ignore_lost_connections()
+    use_beam_flags(setup["flags"])
+    workers = dict(_fork_worker(setup, index) for index in range(1, len(setup["pipes"])))
+    for descriptor in (descriptor for pair in setup["pipes"][1:] for descriptor in pair):
+        os.close(descriptor)
+    send, ending, waiting = _sender(setup["pipes"][0][0]), threading.Lock(), iter(workers.values())
+    pids, alive = list(workers), set(workers)
+    send("Forked", pids)
+
+    def end() -> NoReturn:
+        ending.acquire()
+        for pid in list(alive):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        watchdog.join()
+        os._exit(0)
+
+    def watch_workers() -> None:
+        while alive:
+            pid, status = os.wait()
+            if pid in alive and not ending.locked():
+                error = pool.died(f"worker {pids.index(pid) + 1}", pid, os.waitstatus_to_exitcode(status))
+                send("Failed", {"error": to_wire(error)})
+            alive.discard(pid)
+
+    def call_worker(address: str, worker_id: str) -> None:
+        os.write(next(waiting), f"{address} {worker_id}".encode())
+
+    watchdog = threading.Thread(target=watch_workers, daemon=True)
+    watchdog.start()
+    _when_cut(setup["lifeline"], end)
+    with events.sent_to(_listener(send)):
+        try:
+            if line := sys.stdin.readline():
+                fn_api.run_on_workers(from_json(line, Ticket), setup["flags"], call_worker)
+                send("Done", None)
+        except BaseException:
+            watchdog.join(0.5)  # if a worker's death is the cause, that says it better
+            send("Failed", {"error": traceback.format_exc()})
+        end()
+
+
+def _fork_worker(setup: dict[str, Any], index: int) -> tuple[int, int]:
+    """Returns its process id, and the pipe on which it waits to be told where the runner listens."""
+    from pipeline.execution import fn_api
+
+    called, call = os.pipe()
+    if pid := os.fork():
+        os.close(called)
+        return pid, call
+    try:
+        event_pipe, print_pipe = setup["pipes"][index]
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(print_pipe, 1)
+        os.dup2(print_pipe, 2)
+        for descriptor in {call, *(descriptor for pair in setup["pipes"] for descriptor in pair)} - {event_pipe}:
+            os.close(descriptor)
+        _when_cut(setup["lifeline"], lambda: os._exit(0))
+        with events.sent_to(_listener(_sender(event_pipe))):
+            events.debug("started")
+            if where := os.read(called, 512).decode():
+                fn_api.serve(*where.split())
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)

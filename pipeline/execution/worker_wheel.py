@@ -1,0 +1,42 @@
+"""Packs the installed package as a wheel for remote workers.
+
+By hand, because an installed package has no source tree for a build tool. It pins the launcher's own versions, so
+that workers give the same ids, and leaves out TensorFlow, which workers never import.
+"""
+
+import base64
+import hashlib
+import importlib.metadata
+import zipfile
+from pathlib import Path
+
+import pipeline
+
+_NEEDED_BY_WORKERS = ("ftfy", "google-crc32c", "jinja2", "msgspec", "orjson", "sentencepiece", "tokenizers", "xxhash")
+
+
+def build_wheel(folder: str) -> str:
+    package, name = Path(pipeline.__file__).parent, f"tfrecord_pipeline-{pipeline.__version__}"
+    files = {path.relative_to(package.parent).as_posix(): path.read_bytes() for path in sorted(package.rglob("*.py"))}
+    requirements = [f"{library}=={importlib.metadata.version(library)}" for library in _NEEDED_BY_WORKERS]
+    requirements += ["numpy>=2.0", "backports.zstd; python_version < '3.14'"]
+    metadata = ["Metadata-Version: 2.1", "Name: tfrecord-pipeline", f"Version: {pipeline.__version__}"]
+    files[f"{name}.dist-info/METADATA"] = _lines(metadata + [f"Requires-Dist: {one}" for one in requirements])
+    files[f"{name}.dist-info/WHEEL"] = _lines(
+        ["Wheel-Version: 1.0", "Generator: tfrecord-pipeline", "Root-Is-Purelib: true", "Tag: py3-none-any"]
+    )
+    record = [f"{path},sha256={_digest(content)},{len(content)}" for path, content in files.items()]
+    files[f"{name}.dist-info/RECORD"] = _lines([*record, f"{name}.dist-info/RECORD,,"])
+    path = str(Path(folder, f"{name}-py3-none-any.whl"))
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as wheel:
+        for member, content in files.items():
+            wheel.writestr(member, content)
+    return path
+
+
+def _lines(lines: list[str]) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode()
+
+
+def _digest(content: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()

@@ -1,0 +1,1 @@
+"""Reading a finished dataset: verifying, showing, reporting and loading."""

@@ -1,0 +1,102 @@
+"""The warnings: things that do not stop a run, and may spoil a model."""
+
+from collections.abc import Iterator, Mapping
+
+from pipeline.batches import Counts
+from pipeline.errors import plural, quote
+from pipeline.manifest import Split
+from pipeline.objectives.base import Objective
+from pipeline.stages.job import Finding
+
+_MAX_UNKNOWN_SHARE = 0.01
+_FEW_SHARDS = 8  # the hosts of a small TPU slice
+
+
+def about_settings(objective: Objective) -> Iterator[Finding]:
+    config, tokenizer = objective.config, objective.tokenizer
+    own_tokens = {*tokenizer.controls.values(), *tokenizer.added.values()}
+    if tokenizer.separator and not own_tokens.intersection(tokenizer.separator):
+        text = quote(objective.encoder.decode(tokenizer.separator))
+        yield Finding(
+            f"The separator {' '.join(map(str, tokenizer.separator))} is ordinary text, {text}, so a model cannot tell "
+            "where documents end. Leave --separator out to use the end-of-text token."
+        )
+    if tokenizer.template_begins and not config.bos and config.objective in ("lm", "seq2seq", "span_corruption"):
+        begin = tokenizer.roles.get("bos", tokenizer.roles.get("cls"))
+        name = next(
+            (quote(name) for name, token_id in tokenizer.controls.items() if token_id == begin), "a begin token"
+        )
+        yield Finding(f"The tokenizer's template starts a text with {name}, but --bos is off, so documents will not.")
+    if config.chunk_size and (config.objective, objective.packing, objective.has_length_limit) == ("lm", "none", False):
+        yield Finding("--chunk_size has no effect with --packing none: each record is a whole document.")
+
+
+def about_sample(objective: Objective, texts: list[str]) -> Iterator[Finding]:
+    encoder, tokenizer = objective.encoder, objective.tokenizer
+    broken = next((text for text in texts if "\n" in text.strip()), None)
+    if broken and "\n" not in encoder.decode(encoder.encode(["a\nb"])[0].tolist()):
+        at = broken.strip().index("\n")
+        example = quote(broken.strip()[max(0, at - 25) : at + 25])
+        yield Finding("The tokenizer loses line breaks, so a model will never see or write one.", example)
+    if not tokenizer.missing_bytes:  # those are counted exactly
+        characters = [character for character in sorted(set("".join(texts))) if not character.isspace()]
+        ids, nothing = encoder.encode([f"a{character}a" for character in characters]), encoder.encode(["aa", "a a"])
+        gone = (nothing[0].tolist(), nothing[1].tolist())
+        if lost := [character for index, character in enumerate(characters) if ids[index].tolist() in gone]:
+            example = ", ".join(f"U+{ord(character):04X}" for character in lost[:5])
+            yield Finding(
+                f"The tokenizer loses {plural(len(lost), 'character')} of this corpus without a trace.", example
+            )
+    if any(
+        text.startswith('{"') and text.partition("\n")[0].rstrip().endswith("}") and '\n{"' in text for text in texts
+    ):
+        yield Finding("A document looks like JSON Lines, and is encoded as it is. Did you mean --input_format jsonl?")
+
+
+def about_text(objective: Objective, counts: Counts, examples: Mapping[str, str], tokens: int) -> Iterator[Finding]:
+    text, tokenizer = counts["text"], objective.tokenizer
+    if text["unknown_tokens"] > _MAX_UNKNOWN_SHARE * tokens:
+        yield Finding(
+            f"{text['unknown_tokens'] / tokens:.1%} of the tokens are the unknown token: this tokenizer may not suit "
+            "the corpus.",
+            examples.get("unknown", ""),
+        )
+    if text["bytes_lost"]:
+        message = f"The tokenizer loses {plural(text['bytes_lost'], 'byte')} of this corpus: it has no token for them."
+        yield Finding(message, examples.get("bytes_lost", ""))
+    if text["inexact_cuts"]:
+        yield Finding(
+            f"{plural(text['inexact_cuts'], 'very long document')} went through SentencePiece's Unigram in pieces. It "
+            "rounds differently then, so a few tokens in a million may be other, equally good, spellings."
+        )
+    for literal, count in counts["literals"].items():
+        is_text = objective.config.on_special_token == "text" and objective.config.objective in (
+            "lm",
+            "span_corruption",
+        )
+        if count and is_text and tokenizer.controls[literal] in tokenizer.separator:
+            yield Finding(
+                f"The separator {literal} stands in the text {plural(count, 'time')}, and was encoded as plain text. "
+                f"If it divides documents, pass --document_delimiter '{literal}' or --on_special_token parse."
+            )
+
+
+def about_shards(objective: Objective, splits: Mapping[str, Split]) -> Iterator[Finding]:
+    config = objective.config
+    for name, split in splits.items():
+        shards = len(split.shards)
+        if not split.records:
+            yield Finding(f"The {name} split is empty: it has too few tokens for one record.")
+        elif config.num_shards and shards < config.num_shards:
+            yield Finding(
+                f"The {name} split has {plural(shards, 'shard')}, not {config.num_shards}: one for each record."
+            )
+        elif config.trainer == "maxtext" and shards < _FEW_SHARDS:
+            yield Finding(
+                f"The {name} split has only {plural(shards, 'shard')}, and MaxText needs at least as many files as "
+                "readers (hosts times workers). Set --num_shards."
+            )
+    if config.trainer == "gpt-neo" and objective.tokenizer.library != "tokenizers":
+        yield Finding(
+            "gpt-neo loads only a tokenizer.json: put one in its dataset config before you sample from a model."
+        )

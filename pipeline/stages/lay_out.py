@@ -1,0 +1,58 @@
+"""Lay out: gives every shard its exact range, from the receipts alone."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.batches import offsets_of
+from pipeline.config import Config
+from pipeline.config.sources import SPLITS
+from pipeline.objectives.base import Place
+from pipeline.spool import Spool
+from pipeline.stages.job import Worker
+from pipeline.stages.receipts import Receipt
+from pipeline.stages.streams import overlapping, streams_of
+from pipeline.tfrecord.sidecars import shard_path
+
+
+@dataclass(frozen=True)
+class ShardPlan:
+    path: str
+    place: Place
+    records: int
+    spools: list[Spool]
+    start: int  # from the start of the first spool: in tokens for windows, else in assembled records
+    stop: int
+    cost: int
+
+
+def shard_cuts(config: Config, records: int) -> list[int]:
+    if config.num_shards:
+        shards = min(config.num_shards, records)  # none is empty
+        return [records * index // max(1, shards) for index in range(shards + 1)]
+    return [*range(0, records, config.files_per), records]
+
+
+def lay_out(worker: Worker, state: Receipt) -> Iterator[ShardPlan]:
+    config, window = worker.job.config, worker.objective.window
+    for split, spools in streams_of(config, state):
+        offsets = offsets_of([spool.tokens if window else spool.documents for spool in spools]).tolist()
+        total, step = offsets[-1], window or 1
+        item_bytes = (
+            sum(spool.tokens for spool in spools) / max(1, total) * np.dtype(spools[0].dtype).itemsize if spools else 0
+        )
+        cuts = shard_cuts(config, -(-total // step))
+        for index, (first, last) in enumerate(itertools.pairwise(cuts)):
+            start, stop = first * step, min(last * step, total)
+            own = overlapping(offsets, start, stop)
+            yield ShardPlan(
+                path=shard_path(config, SPLITS[split], index, len(cuts) - 1, last - first),
+                place=Place(split, first),
+                records=last - first,
+                spools=spools[own],
+                start=start - offsets[own.start],
+                stop=stop - offsets[own.start],
+                cost=int((stop - start) * item_bytes),
+            )

@@ -1,0 +1,120 @@
+"""The steps of a job, and how one hands over to the next.
+
+Each step plans its tasks once, from the state that the last one left, and then runs them anywhere, in any order:
+
+    encode -> fit -> dedupe passes -> reorder passes -> assemble -> write      (encode and write always)
+
+Any of this is safe to run twice, even at once: the same arguments write the same files, each whole or not at all.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pipeline import storage
+from pipeline.batches import Counts
+from pipeline.config import Config
+from pipeline.config.sources import Source
+from pipeline.hashing import fingerprint, from_json, to_json
+from pipeline.objectives.base import Objective
+from pipeline.stages import assemble, encode, exchange, fit, lay_out, write
+from pipeline.stages.job import Job, Worker
+from pipeline.stages.receipts import Output, Receipt, load_receipt, remembered
+from pipeline.stages.rejected import check_bad_records
+from pipeline.stages.streams import close_streams
+
+STREAM_COPIES = "streams"
+
+
+@dataclass(frozen=True)
+class Step:
+    task_type: type
+    plan: Callable[[Worker, Receipt], Iterator[Any]]
+    run: Callable[[Worker, str, Any], Receipt]
+
+
+def _once(work: Callable[[Worker, Any, Output], None]) -> Callable[[Worker, str, Any], Receipt]:
+    def run(worker: Worker, step: str, task: Any) -> Receipt:
+        key = fingerprint(worker.job.run_key, task)
+        return remembered(worker.job, step, key, task.cost, functools.partial(work, worker, task))
+
+    return run
+
+
+_STEPS = {
+    "encode": Step(encode.EncodeTask, encode.plan, encode.encode),
+    "fit": Step(fit.FitTask, fit.plan, _once(fit.fit)),
+    "assemble": Step(assemble.Group, assemble.plan, _once(assemble.assemble)),
+    "write": Step(lay_out.ShardPlan, lay_out.lay_out, _once(write.write)),
+}
+
+
+def step_named(name: str) -> Step:
+    if name in _STEPS:
+        return _STEPS[name]
+    return Step(
+        exchange.ExchangeTask, lambda worker, state: exchange.plan(worker, name, state), _once(exchange.exchange)
+    )
+
+
+def step_names(config: Config, sources: list[Source], objective: Objective, spool_bytes: float) -> list[str]:
+    most_repeats = max(source.repeat for source in sources)
+    reorders = config.dedupe or config.shuffle or config.validation_fraction or any(one.repeat != 1 for one in sources)
+    # Documents that stay in order go to a few neighbouring buckets, however large the corpus is.
+    scattered_bytes = spool_bytes * most_repeats if config.shuffle or config.dedupe else 0
+    return [
+        "encode",
+        *(["fit"] if objective.has_length_limit else []),
+        *(exchange.pass_names("dedupe", spool_bytes) if config.dedupe else []),
+        *(exchange.pass_names("reorder", scattered_bytes) if reorders else []),
+        *([] if objective.window else ["assemble"]),
+        "write",
+    ]
+
+
+def _state_path(job: Job, index: int) -> str:
+    return f"{job.own_folder}/after-{job.steps[index]}.json"
+
+
+def finished_steps(job: Job) -> int:
+    """How many steps an earlier run of this job got through, with everything that the next one needs still whole."""
+    return next((n + 1 for n in reversed(range(len(job.steps))) if load_receipt(job, _state_path(job, n))), 0)
+
+
+def saved_state(job: Job, finished: int) -> Receipt:
+    return from_json(storage.read_bytes(job.path(_state_path(job, finished - 1))), Receipt) if finished else Receipt()
+
+
+def finish_step(worker: Worker, index: int, receipts: Iterable[tuple[int, Receipt]]) -> Receipt:
+    """Adds up a step's numbered receipts and saves the sum. Only then is the step before it superseded."""
+    job = worker.job
+    state = added_up(saved_state(job, index), receipts)
+    if job.steps[index] == "encode":
+        check_bad_records(job, state)
+    if job.steps[index + 1 :] in (["assemble", "write"], ["write"]) and job.steps[index] != "assemble":
+        close_streams(worker, state)
+    storage.write_bytes(job.path(_state_path(job, index)), to_json(state).encode())
+    superseded = job.steps[index - 1] if index else STREAM_COPIES
+    if not (superseded == "encode" and job.config.keep_work_dir):
+        storage.delete_folder(job.path(superseded))
+    return state
+
+
+def added_up(before: Receipt, receipts: Iterable[tuple[int, Receipt]]) -> Receipt:
+    """Files are this step's alone. Counts and lists of what was left out go on from the step before."""
+    counts, rest = Counts(before.counts), {}
+    for number, receipt in receipts:
+        counts.add(receipt.counts)
+        rest[number] = replace(receipt, counts={})
+    state, lines = replace(before, files=[], spools=[], counts=counts.plain()), 0
+    for receipt in (rest.pop(number) for number in sorted(rest)):
+        state.files += receipt.files
+        state.spools += receipt.spools
+        state.shards += receipt.shards
+        state.examples = receipt.examples | state.examples
+        state.passed_over.add(receipt.passed_over)
+        lines = lines if receipt.continues_file else 0
+        state.rejections += [replace(rejections, lines_before=lines) for rejections in receipt.rejections]
+        lines += receipt.lines
+    return state

@@ -1,0 +1,105 @@
+"""Helpers that share no code with the product: the tokenizer libraries themselves, and TensorFlow's reader."""
+
+import json
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.tiny_tokenizers import sample_texts
+
+ROOT = Path(__file__).parents[1]
+FAMILIES = ["bpe", "wordpiece", "unigram", "sentencepiece", "sentencepiece_unigram"]
+CREATE = [sys.executable, "-m", "pipeline.create_tfrecords"]
+
+
+def random_documents(count, seed=0, words=(3, 60)):
+    """Distinct texts of plain words and sentences."""
+    rng = random.Random(seed)
+    pool = [word for word in " ".join(sample_texts()).split() if word.isascii()]
+    return [f"{n} " + " ".join(rng.choices(pool, k=rng.randint(*words))) for n in range(count)]
+
+
+def jsonl(documents):
+    records = ({"text": document} if isinstance(document, str) else document for document in documents)
+    return "".join(json.dumps(record) + "\n" for record in records).encode()
+
+
+def write_jsonl(path, documents):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(jsonl(documents))
+    return path
+
+
+def library_encoder(path, parse=False):
+    """Text to ids by the library alone, with no template."""
+    path = Path(path)
+    if path.is_dir():
+        path = path / "tokenizer.json" if (path / "tokenizer.json").exists() else next(path.glob("*.model"))
+    if path.suffix == ".model":
+        import sentencepiece
+
+        return sentencepiece.SentencePieceProcessor(model_file=str(path)).encode
+    import tokenizers
+
+    tokenizer = tokenizers.Tokenizer.from_file(str(path))
+    if hasattr(tokenizer, "compile"):
+        compiled = tokenizer.compile()
+        return lambda text: compiled.encode(text, add_special_tokens=False, encode_special_tokens=not parse).ids
+    tokenizer.encode_special_tokens = not parse
+    return lambda text: tokenizer.encode(text, add_special_tokens=False).ids
+
+
+def reference_records(documents, encode, separator, n):
+    """The definition of the default output."""
+    stream = [t for doc in documents if doc.strip() for t in [*encode(doc), separator]]
+    return [stream[i : i + n] for i in range(0, len(stream) - n + 1, n)]
+
+
+def read_with_tensorflow(path, compression=""):
+    import tensorflow as tf
+
+    records = []
+    options = tf.io.TFRecordOptions(compression)
+    for raw in tf.compat.v1.io.tf_record_iterator(str(path), options):
+        features = tf.train.Example.FromString(raw).features.feature
+        records.append({name: list(getattr(one, one.WhichOneof("kind")).value) for name, one in features.items()})
+    return records
+
+
+class Made:
+    """A finished dataset."""
+
+    def __init__(self, folder, manifest=None, name="dataset"):
+        self.folder = Path(folder)
+        self.manifest = manifest or json.loads((self.folder / f"{name}.manifest.json").read_text())
+
+    def shard_paths(self, split="train"):
+        return [self.folder / shard["path"] for shard in self.manifest["splits"][split]["shards"]]
+
+    def records(self, split="train"):
+        compression = "GZIP" if self.manifest["compression"] == "gzip" else ""
+        return [record for path in self.shard_paths(split) for record in read_with_tensorflow(path, compression)]
+
+    def texts(self, split="train"):
+        return [record["text"] for record in self.records(split)]
+
+    def shards(self):
+        """The bytes of every shard, by its path in the dataset."""
+        paths = (path for split in self.manifest["splits"] for path in self.shard_paths(split))
+        return {str(path.relative_to(self.folder)): path.read_bytes() for path in paths}
+
+    @property
+    def warnings(self):
+        return "\n".join(f"{warning['message']} {warning['example']}" for warning in self.manifest["warnings"])
+
+
+def create(*flags, **options):
+    """Runs the main command in a real process."""
+    return subprocess.run([*CREATE, *map(str, flags)], capture_output=True, text=True, timeout=120, **options)
+
+
+def command(*arguments, **options):
+    """Runs `python -m pipeline ...` in a real process."""
+    line = [sys.executable, "-m", "pipeline", *map(str, arguments)]
+    return subprocess.run(line, capture_output=True, text=True, timeout=120, **options)
