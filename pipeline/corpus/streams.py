@@ -7,7 +7,7 @@ import json
 import os
 import stat
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from pipeline import events, storage
@@ -43,7 +43,7 @@ def document_blocks(documents: Iterable[Any], fields: Sequence[str]) -> Blocks:
     """As JSON Lines. Never asks for a length: some iterables have a `__len__` that raises."""
     wanted = {*fields, *(name.partition(".")[0] for name in fields)}
     lines, size = [], 0
-    for document in documents:
+    for document in _guarded(documents):
         if isinstance(document, Mapping):
             # The other keys stay for error messages. Their values may be images or anything else.
             document = {str(key): value if key in wanted else None for key, value in document.items()}
@@ -52,6 +52,17 @@ def document_blocks(documents: Iterable[Any], fields: Sequence[str]) -> Blocks:
             yield "".join(lines).encode()
             lines, size = [], 0
     yield "".join(lines).encode()
+
+
+class CallersError(Exception):
+    """Carries the iterable's own OSError past the code that explains ours."""
+
+
+def _guarded(documents: Iterable[Any]) -> Iterator[Any]:
+    try:
+        yield from documents
+    except OSError as error:
+        raise CallersError(error) from None
 
 
 def _as_json(value: Any) -> object:

@@ -55,7 +55,7 @@ def _byte_level_bpe(files: TokenizerFiles, vocabulary: dict[str, int]) -> Spec:
     merges = files.companions.get("merges.txt") or files.companions.get("vocab.bpe")
     if merges is None:
         raise SettingsError(f"tokenizer {files.name} is a vocabulary with no merges.txt beside it", KINDS_OF_FILE)
-    if "Ġ" not in vocabulary or any(token.endswith(("</w>", "@@")) and len(token) > 5 for token in vocabulary):
+    if "Ġ" not in vocabulary or "a</w>" in vocabulary:
         raise SettingsError(
             f"tokenizer {files.name} is not byte-level BPE, and its files do not say how it splits text",
             "Save it as a tokenizer.json with the library that made it.",

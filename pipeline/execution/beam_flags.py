@@ -19,6 +19,7 @@ def beam_flags() -> frozenset[str]:
     spec = importlib.util.find_spec("apache_beam")
     assert spec and spec.origin
     source = "".join((Path(spec.origin).parent / name).read_text("utf-8") for name in _SOURCES)
+    source = re.sub(r'(?s)""".*?"""', "", source)  # its docstrings have made-up flags
     calls = re.findall(r"add_(?:value_provider_)?argument\(((?:\s*(?:#.*|['\"]--[\w-]+['\"],?))+)", source)
     return frozenset(flag for call in calls for flag in re.findall(r"['\"](--[\w-]+)['\"]", call))
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline import events
+from pipeline.errors import plural
 from pipeline.hashing import to_json
 
 _MAX_THREADS = 16  # more would only wait for the thread that reads and writes, and hold memory
@@ -26,6 +27,7 @@ def deal(step: str, tasks: Iterable[Any], workers: int | None, cores: int) -> It
     costed = [(task.cost, number, to_json(task)) for number, task in enumerate(tasks)]
     total = sum(cost for cost, _, _ in costed)
     events.emit(events.Started(step, total))
+    events.debug(f"{step}: dealt {plural(len(costed), 'task')}")
     hands: list[tuple[int, int, list[tuple[int, str]]]] = [(0, index, []) for index in range(min(workers, len(costed)))]
     for cost, number, task in sorted(costed, key=lambda entry: -entry[0]):
         load, index, held = hands[0]

@@ -48,7 +48,7 @@ class _LoopbackServer:
         return getattr(self._server, name)
 
 
-class _LoopbackGrpc:
+class LoopbackGrpc:
     """Stands in for the `grpc` module. The runner's ports have no authentication."""
 
     def server(self, *arguments: Any, **options: Any) -> _LoopbackServer:
@@ -74,7 +74,7 @@ def run_on_workers(ticket: Ticket, flags: Sequence[str], call_worker: Callable[[
         def close(self) -> None:
             """Whoever made the workers ends them, which is quicker than a goodbye over gRPC."""
 
-    worker_handlers.grpc = _LoopbackGrpc()
+    worker_handlers.grpc = LoopbackGrpc()
     worker_handlers.GrpcServer.close = lambda server: None
     worker_handlers.WorkerHandler.register_environment(python_urns.SUBPROCESS_SDK, bytes)(Handler)
     _run(fn_runner.FnApiRunner(SubprocessSDKEnvironment.from_command_string("unused")), ticket, flags)

@@ -88,5 +88,6 @@ def _publish(_: object, ticket: Ticket, finished: int, receipts: Iterable[str] |
         if is_over and load_dataset(ticket.manifest).manifest["fingerprint"] == ticket.fingerprint:
             return
         worker = load_worker(ticket.job_path, ticket.run_id)
+        events.debug("publish: dealt 1 task")
         publish(worker, _state(worker, finished, receipts))
         yield ticket.manifest

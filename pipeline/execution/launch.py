@@ -13,7 +13,7 @@ from pipeline.config import Config
 from pipeline.config.rules import runs_locally
 from pipeline.console import summary
 from pipeline.console.terminal import Console
-from pipeline.corpus.streams import DOCUMENTS
+from pipeline.corpus.streams import DOCUMENTS, CallersError
 from pipeline.encoders.huggingface import thread_limit_restored
 from pipeline.encoders.prepare import PreparedTokenizer, prepare_tokenizer
 from pipeline.errors import Problems, SettingsError
@@ -49,7 +49,10 @@ def run(config: Config, *, documents: Iterable[Any] | None = None) -> dict[str, 
     Raises `SettingsError`, `DataError`, or their base, `PipelineError`.
     """
     with Console(config) as console:
-        return Launch(config, documents, console).run().result
+        try:
+            return Launch(config, documents, console).run().result
+        except CallersError as carrier:
+            raise carrier.args[0] from None
 
 
 class Launch:

@@ -27,6 +27,7 @@ class Batch:
     documents: list[str | list[Turn]] = field(default_factory=list)
     prepared: list[Any] = field(default_factory=list)
     split_keys: list[bytes] = field(default_factory=list)
+    bytes_read: int = 0  # of the unit, by the end of this batch
 
 
 @dataclass
@@ -84,6 +85,7 @@ class UnitDocuments:
                         size += _DOCUMENT_COST + (len(document) if type(document) is str else len(text_of(document)))
                 except BadRecord as bad:
                     self._rejecter(records, number)(bad)
+            batch.bytes_read = self.reader.bytes_read
             if size >= BATCH_CHARACTERS:
                 yield batch
                 batch, size = Batch(), 0

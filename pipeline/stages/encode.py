@@ -85,7 +85,7 @@ def _encode_unit(worker: Worker, unit: Unit, settings: Input, output: Output) ->
             ):
                 tokens, rows = kept_documents(objective, *encoded, output.counts, statistics)
                 spools.add(tokens, rows)
-                report(len(tokens.values))
+                output.progress(encoded[0].bytes_read / max(1, unit.size), len(tokens.values))
     output.counts.add(statistics.totals())
     output.counts["documents"]["kept"] += sum(spool.documents for spool in output.receipt.spools)
     receipt = output.receipt

@@ -41,7 +41,11 @@ def pass_names(order: str, estimated_bytes: float) -> list[str]:
     return [f"{order}-{number + 1}" for number in range(scatters + 1)]
 
 
-def _position(worker: Worker, step: str) -> tuple[str, int, int]:
+def fan_out(buckets: int, scatters: int) -> int:
+    return math.ceil(math.pow(buckets, 1 / scatters))
+
+
+def position(worker: Worker, step: str) -> tuple[str, int, int]:
     """The order, how many of its passes came before this one, and how many come after."""
     name = step.partition("-")[0]
     passes = [other for other in worker.job.steps if other.partition("-")[0] == name]
@@ -49,7 +53,7 @@ def _position(worker: Worker, step: str) -> tuple[str, int, int]:
 
 
 def plan(worker: Worker, step: str, state: Receipt) -> Iterator[ExchangeTask]:
-    (name, before, after), sizes = _position(worker, step), orders.bytes_by_input(worker, state)
+    (name, before, after), sizes = position(worker, step), orders.bytes_by_input(worker, state)
     if before:
         spools = sorted(state.spools, key=lambda spool: spool.group)
         for run in _runs(spools, keep_groups_whole=not after):
@@ -83,7 +87,7 @@ def _runs(spools: list[Spool], keep_groups_whole: bool) -> Iterator[slice]:
 
 
 def exchange(worker: Worker, task: ExchangeTask, output: Output) -> None:
-    name, before, after = _position(worker, output.step)
+    name, before, after = position(worker, output.step)
     order = ORDERS[name](worker, task.sizes)
     documents, rows = read_documents(worker.job.work, task.spools)
     if task.starts:
@@ -98,8 +102,7 @@ def exchange(worker: Worker, task: ExchangeTask, output: Output) -> None:
     if not len(rows):
         return
     if after:
-        fan_out = math.ceil(order.bucket_count ** (1 / (before + after)))
-        groups = order.buckets(rows) // fan_out ** (after - 1)
+        groups = order.buckets(rows) // fan_out(order.bucket_count, before + after) ** (after - 1)
     else:
         groups = rows["split"] * (name == "reorder")
     (whole,) = output.receipt.spools
@@ -117,9 +120,9 @@ def exchange(worker: Worker, task: ExchangeTask, output: Output) -> None:
 def _number(rows: Array, spools: list[Spool], starts: list[tuple[int, int]]) -> None:
     """Encoding does not know a unit's place in the dataset, so the rows learn it here."""
     done = 0
-    for spool, (number, position) in zip(spools, starts, strict=True):
+    for spool, (number, offset) in zip(spools, starts, strict=True):
         own, done = rows[done : done + spool.documents], done + spool.documents
         own["number"] = number + np.arange(len(own))
-        own["key"] = position + offsets_of(own["length"] * np.dtype(spool.dtype).itemsize + ROW.itemsize)[:-1]
+        own["key"] = offset + offsets_of(own["length"] * np.dtype(spool.dtype).itemsize + ROW.itemsize)[:-1]
         (own["input"],) = map(int, spool.shares or ())
         own["split"] |= spool.group

@@ -57,7 +57,7 @@ def take_sample(
                 statistics.counts.add(counts)
                 encoded_tokens += counts["tokens"]["encoded"]
                 encoded_bytes += sum(len(text.encode()) for text in texts)
-                sample.texts += [text[:2000] for text in texts[:20]]
+                sample.texts += texts
     scale, per_byte = sum(unit.size for unit in units) / max(1, on_disk), sample.text_bytes / max(1, encoded_bytes)
     sample.tokens, sample.seconds = (
         encoded_tokens * per_byte * scale,

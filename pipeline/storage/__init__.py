@@ -120,7 +120,7 @@ def create(path: str, durable: bool = False) -> Iterator[IO[bytes]]:
         os.replace(temporary, path)
     except BaseException as error:
         delete(temporary)
-        if isinstance(error, OSError) and error.filename is None:
+        if isinstance(error, OSError) and error.errno and error.filename is None:
             error.filename = path
         raise
 

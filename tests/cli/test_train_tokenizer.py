@@ -1,0 +1,56 @@
+import re
+
+import pytest
+import sentencepiece
+
+from pipeline.config.paths import PRESETS
+from tests.support import ROOT, command, random_documents, write_jsonl
+
+CORPUS = ROOT / "examples/corpus"
+
+
+def train(folder, *flags, corpus=CORPUS):
+    done = command("train-tokenizer", "--input_dir", corpus, "--output_dir", folder, *flags)
+    assert done.returncode == 0, done.stderr
+    return done, sentencepiece.SentencePieceProcessor(model_file=str(folder / "tokenizer.model"))
+
+
+def pieces(model):
+    return model.id_to_piece(list(range(len(model))))
+
+
+@pytest.mark.parametrize("kind", ["bpe", "unigram"])
+def test_the_model_is_lossless_and_works_as_an_encoder(make, tmp_path, kind):
+    flags = ["--model_type", kind, "--vocab_size", 900, "--sentinels", 10, "--special_tokens", "<|user|>"]
+    done, model = train(tmp_path / "new", *flags)
+    text = "  Two  spaces,\ta tab,\r\n\nＷｉｄｅ ﬁ 😀 \x00 <|user|> "
+    assert (model.decode(model.encode(text)), len(model)) == (text, 900)
+    assert model.is_control(model.piece_to_id("<|user|>"))
+    assert 1 < float(re.search(r"([\d.]+) bytes per token", done.stdout)[1]) < 5
+    assert len(done.stderr.splitlines()) == 1
+    made = make(random_documents(20), encoder_path=tmp_path / "new", objective="span_corruption", chunk_size=64)
+    assert model.piece_to_id("<extra_id_0>") in made.records()[0]["inputs"]
+
+
+def test_the_sample_is_seeded_and_bounded(tmp_path):
+    corpus = write_jsonl(tmp_path / "a.jsonl", random_documents(2000))
+    runs = [
+        train(tmp_path / str(number), "--vocab_size", 600, "--sample_size", "20kB", "--seed", seed, corpus=corpus)
+        for number, seed in enumerate([0, 0, 1])
+    ]
+    assert pieces(runs[0][1]) == pieces(runs[1][1]) != pieces(runs[2][1])
+    assert 17 < float(re.search(r"on ([\d.]+) kB", runs[0][0].stderr)[1]) <= 20
+
+
+def test_it_remakes_the_sample_tokenizer(tmp_path):
+    _, model = train(tmp_path, "--vocab_size", 2000, "--sentinels", 100, "--special_tokens", "<mask>")
+    assert pieces(model) == pieces(
+        sentencepiece.SentencePieceProcessor(model_file=str(PRESETS / "sample/tokenizer.model"))
+    )
+    assert "--overwrite" in command("train-tokenizer", "--input", CORPUS, "--output_dir", tmp_path).stderr
+
+
+def test_a_vocabulary_too_large_for_the_corpus(tmp_path):
+    done = command("train-tokenizer", "--input", CORPUS, "--output_dir", tmp_path, "--quiet")
+    assert (done.returncode, len(done.stderr.splitlines())) == (1, 2)
+    assert re.search(r"--vocab_size \d+ or less", done.stderr)

@@ -1,0 +1,60 @@
+import pytest
+
+from pipeline import DataError
+from tests import tiny_tokenizers as tiny
+from tests.support import random_documents
+
+DOCUMENTS = random_documents(20)
+
+
+def test_a_suitable_tokenizer_gets_no_warning(make):
+    assert make([*DOCUMENTS, "two\nlines 東京"]).warnings == ""
+
+
+def test_unknown_tokens_line_breaks_and_a_missing_begin_token(make, tokenizers):
+    documents = [*DOCUMENTS, "one\ntwo\u200b " + "Привет " * 40]
+    warnings = make(documents, encoder_path=tokenizers["wordpiece"]).warnings
+    for part in (
+        "are the unknown token",
+        '"Привет"',
+        "loses line breaks",
+        "one\\ntwo",
+        "U+200B",
+        '"[CLS]", but --bos is off',
+    ):
+        assert part in warnings
+    assert "--bos" not in make(documents, encoder_path=tokenizers["wordpiece"], bos=True).warnings
+
+
+def test_bytes_that_vanish_are_counted_exactly(make, tmp_path):
+    spec = tiny.bpe_spec()
+    del spec["model"]["vocab"][tiny.byte_symbols()[4]]
+    made = make([*DOCUMENTS, "a\x04b\x04"], encoder_path=tiny.save(tmp_path / "lossy", spec))
+    assert "loses 2 bytes" in made.warnings
+    assert "0x04" in made.warnings
+
+
+def test_an_ordinary_separator(make):
+    assert 'ordinary text, " the"' in make(DOCUMENTS, separator="Ġthe").warnings
+
+
+def test_literals_are_counted_and_the_separator_suggests_a_delimiter(make):
+    documents = [*DOCUMENTS, "a<|endoftext|>b<|endoftext|> <|end|>"]
+    made = make(documents, packing="none")
+    assert made.manifest["statistics"]["special_token_literals"] == {"<|end|>": 1, "<|endoftext|>": 2}
+    assert "--document_delimiter '<|endoftext|>'" in made.warnings
+    assert min(made.texts()[-1][:-1]) > 2
+    assert make(documents, packing="none", on_special_token="parse").texts()[-1].count(0) == 3
+    with pytest.raises(DataError, match=r'line 21: the text holds the special token "<\|endoftext\|>"'):
+        make(documents, on_special_token="fail")
+
+
+def test_each_added_token_has_its_count(make):
+    made = make([*DOCUMENTS, "5mm³ and 6mm³"], add_tokens=["mm³", "MRI"])
+    assert made.manifest["tokenizer"]["added_token_matches"] == {"mm³": 2, "MRI": 0}
+
+
+def test_an_empty_split(make):
+    made = make(DOCUMENTS, validation_fraction=1e-9)
+    assert made.manifest["splits"]["validation"] == {"records": 0, "shards": []}
+    assert "validation split is empty" in made.warnings

@@ -1,0 +1,117 @@
+"""Each trainer's contract, with the real readers where there are any."""
+
+import glob
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
+from pipeline import Config, SettingsError
+from tests.support import library_encoder, random_documents, reference_records
+
+DOCUMENTS = random_documents(120)
+
+
+def test_gpt_neo_finds_counts_in_names_and_its_config(make):
+    made = make(DOCUMENTS, trainer="gpt-neo", files_per=100, validation_fraction=0.2)
+    config = json.loads((made.folder / "dataset.dataset_config.json").read_text())
+    for key, split in (("path", "train"), ("eval_path", "validation")):
+        paths = sorted(glob.glob(config[key]))
+        assert paths == list(map(str, made.shard_paths(split)))
+        assert sum(int(re.search(r"_(\d+)\.tfrecords$", path)[1]) for path in paths) == len(made.records(split))
+    assert (config["eos_id"], config["padding_id"], config["tokenizer_is_pretrained"]) == (0, 0, False)
+    assert max(library_encoder(config["tokenizer_path"])(" ".join(DOCUMENTS))) < config["n_vocab"]
+
+
+def test_mesh_transformer_jax_indexes_feed_tf_data(make):
+    import tensorflow as tf
+
+    made = make(DOCUMENTS, trainer="mesh-transformer-jax", num_shards=3, validation_fraction=0.2)
+    for index, split in (("train", "train"), ("val", "validation")):
+        paths = (made.folder / f"dataset.{index}.index").read_text().splitlines()
+        shape = {"text": tf.io.FixedLenFeature([17], tf.int64)}
+        parsed = [
+            tf.io.parse_single_example(raw, shape)["text"].numpy().tolist() for raw in tf.data.TFRecordDataset(paths)
+        ]
+        assert len(paths) == 3
+        assert parsed == made.texts(split)
+
+
+def test_maxtext_records_have_no_extra_token_and_grain_reads_them(make, tokenizers):
+    import grain
+    import tensorflow as tf
+
+    made = make(DOCUMENTS, trainer="maxtext")
+    raws = grain.experimental.TFRecordIterDataset(str(made.shard_paths()[0]))
+    read = [list(tf.train.Example.FromString(raw).features.feature["text"].int64_list.value) for raw in raws]
+    assert read == reference_records(DOCUMENTS, library_encoder(tokenizers["bpe"]), 0, 16)
+    assert "only 1 shard, and MaxText" in made.warnings
+
+
+def test_maxtext_documents_fit_its_length(make):
+    made = make(DOCUMENTS, trainer="maxtext", packing="none", chunk_size=60, on_too_long="truncate")
+    assert max(map(len, made.texts())) == 60
+    assert len(made.texts()) == len(DOCUMENTS)
+
+
+@pytest.mark.parametrize("packing", ["best_fit", "none"])
+def test_tfds_opens_the_folder(make, packing):
+    import tensorflow_datasets as tfds
+
+    made = make(DOCUMENTS, trainer="tfds", packing=packing, num_shards=2, validation_fraction=0.2, write_index=True)
+    builder = tfds.builder_from_directory(str(made.folder))
+    for split in ("train", "validation"):
+        source = builder.as_dataset(split=split, read_config=tfds.ReadConfig(interleave_cycle_length=1))
+        assert [
+            {name: values.tolist() for name, values in one.items()} for one in tfds.as_numpy(source)
+        ] == made.records(split)
+        assert builder.info.splits[split].num_examples == len(made.records(split))
+
+
+def test_the_tfrecord_package_makes_the_same_index_and_reads_by_ours(make, tmp_path):
+    made = make(DOCUMENTS, write_index=True)
+    shard = made.manifest["splits"]["train"]["shards"][0]
+    script = """
+import json, sys
+from tfrecord.reader import tfrecord_loader
+from tfrecord.tools.tfrecord2idx import create_index
+shard, ours, theirs = sys.argv[1:]
+create_index(shard, theirs)
+print(json.dumps([record["text"].tolist() for record in tfrecord_loader(shard, ours, {"text": "int"}, (1, 2))]))
+"""
+    # In a process of its own: its protobuf classes clash with TensorFlow's.
+    paths = made.folder / shard["path"], made.folder / shard["index"], tmp_path / "theirs"
+    second_half = json.loads(subprocess.check_output([sys.executable, "-c", script, *paths]))
+    assert paths[1].read_text() == paths[2].read_text()
+    assert second_half == made.texts()[shard["records"] // 2 :]
+
+
+def test_gzip_holds_the_same_records_and_is_repeatable(make):
+    first, second = (make(DOCUMENTS, compression="gzip") for _ in range(2))
+    assert first.texts() == make(DOCUMENTS).texts()
+    assert first.shards() == second.shards()
+
+
+@pytest.mark.parametrize(
+    ("settings", "why"),
+    [
+        ({"trainer": "maxtext", "objective": "sft"}, "train on the prompts"),
+        ({"trainer": "gpt-neo", "objective": "mlm"}, "one feature"),
+        ({"trainer": "gpt-neo", "packing": "best_fit"}, "train on the padding"),
+        ({"trainer": "maxtext", "remainder": "pad"}, "train on the padding"),
+        ({"trainer": "mesh-transformer-jax", "remainder": "keep"}, "exactly chunk_size"),
+        ({"trainer": "tfds", "compression": "gzip"}, "uncompressed"),
+        ({"trainer": "tfds", "name": "My-Data"}, "lower-case"),
+        ({"write_index": True, "compression": "gzip"}, "uncompressed"),
+    ],
+)
+def test_what_a_trainer_would_misread_is_refused(settings, why):
+    with pytest.raises(SettingsError, match=why):
+        Config(**settings)
+
+
+def test_mesh_transformer_jax_refuses_zstd_in_the_path(make):
+    with pytest.raises(SettingsError, match="zstd"):
+        make(DOCUMENTS, trainer="mesh-transformer-jax", name="pile_zstd")
