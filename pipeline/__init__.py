@@ -7,9 +7,11 @@ if TYPE_CHECKING:
     from pipeline.config import Config, Input
     from pipeline.errors import DataError, PipelineError, SettingsError
     from pipeline.execution.launch import run
+    from pipeline.inspection.random_access import open_dataset
+    from pipeline.inspection.tf_data import tf_dataset
 
 __version__ = "1.0.0"
-__all__ = ["Config", "DataError", "Input", "PipelineError", "SettingsError", "run"]
+__all__ = ["Config", "DataError", "Input", "PipelineError", "SettingsError", "open_dataset", "run", "tf_dataset"]
 
 # Imported on first use, so that `--help` does not wait for NumPy.
 _HOMES = {
@@ -19,6 +21,8 @@ _HOMES = {
     "PipelineError": "pipeline.errors",
     "SettingsError": "pipeline.errors",
     "run": "pipeline.execution.launch",
+    "open_dataset": "pipeline.inspection.random_access",
+    "tf_dataset": "pipeline.inspection.tf_data",
 }
 
 

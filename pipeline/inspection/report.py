@@ -1,0 +1,138 @@
+"""One self-contained HTML page about a dataset. The figures come from the manifest; only the samples are read."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from importlib import resources
+from typing import Any, NamedTuple
+
+import jinja2
+import markupsafe
+
+from pipeline.errors import plural, printable, size_text
+from pipeline.inspection.description import Description, description_of
+from pipeline.inspection.pieces import Decoded, RecordDecoder, sentence_order
+from pipeline.inspection.shards import stretches
+from pipeline.manifest import Dataset
+
+SAMPLE_TOKENS = 600
+_SAMPLES = 3
+_DEEPEST_SAMPLE = 1000  # in its shard: without an index, all the records before it must be passed
+_OBJECTIVES = {
+    "lm": "Language modelling",
+    "sft": "Supervised fine-tuning",
+    "seq2seq": "Sequence to sequence",
+    "span_corruption": "Span corruption",
+    "mlm": "Masked language modelling",
+}
+_REASONS = {"cls_and_sep": "[CLS] and [SEP]", "remainder": "the last partial record"}
+
+
+class Column(NamedTuple):
+    least: int
+    most: int
+    documents: int
+
+
+class Histogram(NamedTuple):
+    columns: list[Column]
+    record_length: int | None
+    record_place: float  # from 0 at the left edge to 1 at the right
+
+
+def render_report(dataset: Dataset, with_samples: bool) -> str:
+    about = description_of(dataset)
+    decoder = RecordDecoder(dataset, about) if with_samples else None
+    splits = dataset.contents.splits
+    return _template().render(
+        about=about,
+        contents=dataset.contents,
+        objective=_OBJECTIVES.get(about.objective, about.objective),
+        records=sum(split.records for split in splits.values()),
+        size=sum(shard.bytes for split in splits.values() for shard in split.shards),
+        histogram=histogram_of(about.statistics.document_lengths, _record_length(dataset, about)),
+        commonest=[
+            (token_id, count, decoder.token_text(token_id) if decoder else None)
+            for token_id, count in about.statistics.commonest_tokens
+        ],
+        with_samples=with_samples,
+        samples=list(_samples(dataset, decoder)) if decoder else [],
+        sample_tokens=SAMPLE_TOKENS,
+        loss_covers=decoder.loss_covers if decoder else "",
+        settings=_settings(about.settings),
+    )
+
+
+def _template() -> jinja2.Template:
+    def read(name: str) -> str:
+        return resources.files("pipeline.inspection").joinpath(name).read_text("utf-8")
+
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(read),
+        autoescape=True,
+        finalize=_visible,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": "{:,}".format, "short": _short, "size": size_text, "plural": plural}
+    environment.filters["reason"] = lambda reason: _REASONS.get(reason, reason.replace("_", " "))
+    environment.globals |= {"percent": _percent, "sentence_order": sentence_order}
+    return environment.get_template("report.html.jinja")
+
+
+def _visible(value: object) -> object:
+    """Escaping HTML leaves control characters, and those that turn the direction of the text around them."""
+    if isinstance(value, str) and not isinstance(value, markupsafe.Markup):
+        return "\n".join(map(printable, value.split("\n")))
+    return value
+
+
+def _percent(part: float, whole: float) -> str:
+    """Never rounds a little to nothing, nor nearly all to all."""
+    share = part / whole if whole else 0
+    if share in (0, 1):
+        return f"{share:.0%}"
+    return "<0.1%" if share < 0.001 else ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
+
+
+def _short(length: int) -> str:
+    """A power of two."""
+    return f"{length >> 20}M" if length >> 20 else f"{length >> 10}k" if length >> 10 else str(length)
+
+
+def _record_length(dataset: Dataset, about: Description) -> int | None:
+    counted = [feature for feature in dataset.contents.features.values() if feature.counted]
+    lengths = [feature.length or feature.max_length or 0 for feature in counted]
+    # A seq2seq document is its inputs and its targets together.
+    return sum(lengths if about.objective == "seq2seq" else lengths[:1]) or None
+
+
+def histogram_of(bins: list[tuple[int, int]], record_length: int | None) -> Histogram:
+    """A column for each power of two, with an empty one at each side, and wide enough to hold the record length."""
+    counts = {max(1, least).bit_length() - 1: 0 for least, _ in bins}
+    for least, documents in bins:
+        counts[max(1, least).bit_length() - 1] += documents
+    powers = [*counts, *([record_length.bit_length() - 1] if record_length else [])] or [0]
+    low, high = max(0, min(powers) - 1), max(powers) + 2
+    columns = [Column(1 << power, (2 << power) - 1, counts.get(power, 0)) for power in range(low, high)]
+    return Histogram(columns, record_length, (math.log2(record_length or 1) - low) / (high - low))
+
+
+def _samples(dataset: Dataset, decoder: RecordDecoder) -> Iterator[Decoded]:
+    for name, split in dataset.contents.splits.items():
+        wanted, numbers = _SAMPLES if name == "train" else 1, set()
+        for number in (split.records * step // wanted for step in range(wanted)):
+            for stretch in stretches(split, number, number + 1):
+                numbers.add(number - stretch.start + stretch.start % _DEEPEST_SAMPLE)
+        for number in sorted(numbers):
+            yield from decoder.records(name, number, 1, SAMPLE_TOKENS)
+
+
+def _settings(settings: Mapping[str, Any]) -> dict[str, str]:
+    """Those that are set to something."""
+    return {
+        name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        for name, value in settings.items()
+        if value is not None and value is not False and value != []
+    }

@@ -1,0 +1,33 @@
+"""Opens the tokenizer that was saved with a dataset."""
+
+from pipeline import storage
+from pipeline.config import Config
+from pipeline.encoders.prepare import PreparedTokenizer, prepare_tokenizer
+from pipeline.errors import DataError, SettingsError
+from pipeline.inspection.description import Description
+from pipeline.inspection.shards import RESTORE
+from pipeline.manifest import Dataset
+
+
+def tokenizer_files(dataset: Dataset) -> list[str]:
+    return [name for name in dataset.contents.files if name.startswith(f"{dataset.contents.name}.tokenizer/")]
+
+
+def open_tokenizer(dataset: Dataset, about: Description) -> PreparedTokenizer:
+    folder = dataset.path(f"{dataset.contents.name}.tokenizer")
+    # Checked here, so that a missing folder is never taken for the name of a model on the Hub.
+    for path in list(map(dataset.path, tokenizer_files(dataset))) or [folder]:
+        if not storage.is_file(path):
+            raise DataError(f"{path} is missing, and the ids cannot be decoded without it", RESTORE)
+    try:
+        # Any id will do as the separator: without one, a tokenizer with no end-of-text token is refused.
+        config = Config(encoder_path=folder, on_special_token="parse", separator=[about.tokenizer.pad])
+        tokenizer = prepare_tokenizer(config)
+    except SettingsError as error:
+        raise DataError(error.problems[0].what, RESTORE) from error
+    if tokenizer.info.vocab_size != about.tokenizer.vocab_size:
+        raise DataError(
+            f"{folder} has {tokenizer.info.vocab_size:,} ids, and the manifest says {about.tokenizer.vocab_size:,}",
+            RESTORE,
+        )
+    return tokenizer

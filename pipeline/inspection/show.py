@@ -1,0 +1,82 @@
+"""Draws a decoded record as lines for a terminal, or as JSON."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from pipeline.errors import SettingsError, plural, printable
+from pipeline.inspection.description import description_of
+from pipeline.inspection.pieces import Decoded, Passage, Piece, RecordDecoder, sentence_order
+from pipeline.inspection.shards import split_of
+from pipeline.manifest import Dataset
+
+# These brackets are ours alone, so that no text can pass for a mark.
+_OUR_BRACKETS = {ord(bracket): ascii(bracket)[1:-1] for bracket in "⟦⟧"}
+
+
+def shown(dataset: Dataset, split: str, first: int, count: int, as_json: bool) -> Iterator[str]:
+    """Each record's text. A negative `first` counts from the end."""
+    total = split_of(dataset, split).records
+    if not -total <= first < total:
+        raise SettingsError(
+            f"there is no record {first}: the {split} split has {plural(total, 'record')}",
+            f"Give a --record from 0 to {total - 1}." if total else "Choose another --split.",
+        )
+    decoder = RecordDecoder(dataset, description_of(dataset))
+    for record in decoder.records(split, first % total, count):
+        yield _json(record) if as_json else "\n".join(_lines(record, total, decoder.loss_covers))
+
+
+def _json(record: Decoded) -> str:
+    passages = record.passages.items()
+    return json.dumps(
+        {
+            "split": record.split,
+            "record": record.number,
+            "shard": record.stored.shard.path,
+            "record_in_shard": record.stored.number,
+            "offset": record.stored.offset,
+            "features": {name: values.tolist() for name, values in record.features.items()},
+            "text": {name: "".join(piece.text for piece in passage.pieces) for name, passage in passages},
+            "pieces": {name: list(map(asdict, passage.pieces)) for name, passage in passages},
+        }
+    )
+
+
+def _lines(record: Decoded, total: int, loss_covers: str) -> Iterator[str]:
+    stored = record.stored
+    yield printable(
+        f"record {record.number} of {total:,} in {record.split} "
+        f"({stored.shard.path}, record {stored.number}, byte {stored.offset})"
+    )
+    for name, passage in record.passages.items():
+        padding = f" and {passage.padding:,} of padding" if passage.padding else ""
+        yield printable(f"{name}: {plural(passage.tokens, 'token')}{padding}")
+        yield from (f"  {printable(line)}" for line in _marked(passage).removesuffix("\n").split("\n"))
+    if order := sentence_order(record):
+        yield f"next sentence: {order}"
+    yield f"loss: {loss_covers}"
+    yield ""
+
+
+def _marked(passage: Passage) -> str:
+    parts, in_loss = [], False
+    for piece in passage.pieces:
+        if piece.in_loss != in_loss:
+            parts.append("⟦loss⟧" if piece.in_loss else "⟦/loss⟧")
+        parts.append(_piece(piece))
+        in_loss = piece.in_loss and not piece.ends_document
+        if piece.ends_document:
+            parts.append(f"{'⟦/loss⟧' if piece.in_loss else ''}⟦end of document⟧\n")
+    return "".join(parts) + ("⟦/loss⟧" if in_loss else "")
+
+
+def _piece(piece: Piece) -> str:
+    text = piece.text.translate(_OUR_BRACKETS)
+    if piece.kind == "padding":
+        return f"⟦padding × {len(piece.ids):,}⟧"
+    if piece.original is not None:
+        original = piece.original.translate(_OUR_BRACKETS)
+        space = " " if original.startswith(" ") else ""
+        return f"{space}⟦{printable(text.removeprefix(' '))} → {printable(original.removeprefix(' '))}⟧"
+    return text if piece.kind == "text" else f"⟦{text}⟧"
