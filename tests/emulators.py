@@ -224,7 +224,7 @@ def s3():
         yield made
 
 
-@pytest.fixture(params=[gcs_bucket, s3_bucket], ids=["gs", "s3"])
+@pytest.fixture(params=["gs", "s3"])
 def bucket(request):
-    with request.param() as made:
+    with {"gs": gcs_bucket, "s3": s3_bucket}[request.param]() as made:
         yield made

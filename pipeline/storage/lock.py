@@ -19,10 +19,10 @@ def held(path: str) -> AbstractContextManager[None]:
     return _lease(path) if storage.is_remote(path) else _file_lock(path)
 
 
-def _busy(path: str, holder: str) -> SettingsError:
+def _busy(path: str, holder: str, more: str = "") -> SettingsError:
     return SettingsError(
         f"another run{holder} is writing this dataset (it holds {path})",
-        "Wait for it or stop it, or choose another --name or --output_dir.",
+        f"Wait for it or stop it, or choose another --name or --output_dir.{more}",
     )
 
 
@@ -58,16 +58,22 @@ def _lease(path: str) -> Iterator[None]:
         holder = json.loads(storage.read_bytes(path))
         is_dead = holder["host"] == socket.gethostname() and not _is_running(holder["pid"])
         if not is_dead and time.time() < holder["renewed"] + LEASE_SECONDS:
-            raise _busy(path, f" (process {holder['pid']} on {holder['host']})")
+            lapse = f" If it has died, its claim lapses within {LEASE_SECONDS} seconds."
+            raise _busy(path, f" (process {holder['pid']} on {holder['host']})", lapse)
+    ours = {"host": socket.gethostname(), "pid": os.getpid()}
 
     def renew() -> None:
-        lease = {"host": socket.gethostname(), "pid": os.getpid(), "renewed": time.time()}
-        storage.write_bytes(path, json.dumps(lease).encode())
+        storage.write_bytes(path, json.dumps(ours | {"renewed": time.time()}).encode())
+
+    def is_ours() -> bool:
+        """Not if this machine slept for so long that another run took over."""
+        return bool(ours.items() <= json.loads(storage.read_bytes(path)).items())
 
     def keep_renewing() -> None:
         while not released.wait(LEASE_SECONDS / 4):
-            with suppress(OSError):
-                renew()
+            with suppress(OSError, ValueError):
+                if is_ours():
+                    renew()
 
     renew()
     released = threading.Event()
@@ -78,8 +84,9 @@ def _lease(path: str) -> Iterator[None]:
     finally:
         released.set()
         renewer.join()
-        with suppress(OSError):
-            storage.delete(path)
+        with suppress(OSError, ValueError):
+            if is_ours():
+                storage.delete(path)
 
 
 def _is_running(pid: int) -> bool:

@@ -21,6 +21,8 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 Listed = tuple[str, int, str]
 
 _PAUSES = (0.5, 2, 8, None)
+_SETUP_ERRORS = ("NoCredentialsError", "ParamValidationError")
+_LONGEST_REASON = 400  # a proxy may answer with a whole page
 _beam_flags: Sequence[str] | None = None
 
 
@@ -38,33 +40,40 @@ def in_parallel(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
 
 
 def _status(error: BaseException) -> int | None:
+    if type(error).__name__ == "S3UploadFailedError" and error.__context__:
+        error = error.__context__
     response = getattr(error, "response", None)
     if isinstance(response, dict):
         return cast(int | None, response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
     status = getattr(error, "code", None) or getattr(response, "status_code", None)
-    if isinstance(status, int):
-        return status
-    return _status(error.__context__) if error.__context__ else None
+    return status if isinstance(status, int) else None
+
+
+def _may_pass(error: Exception) -> bool:
+    status = _status(error) or 0
+    is_refusal = 300 <= status < 500 and status not in (408, 429)
+    return not (is_refusal or type(error).__name__ in _SETUP_ERRORS)
 
 
 def _request(method: Method) -> Method:
     """Tries again after a passing error, and reports a lasting one as an OSError."""
 
     @functools.wraps(method)
-    def attempt(self: Any, *arguments: Any) -> Any:
+    def attempt(self: "_Store", *arguments: Any) -> Any:
         path = next(argument for argument in arguments if "://" in argument)
         for pause in _PAUSES:
             try:
                 return method(self, *arguments)
             except Exception as error:
-                status = _status(error)
-                if status == 404:
-                    raise FileNotFoundError(errno.ENOENT, "no such object or bucket", path) from error
-                lasting = (status and status < 500 and status not in (408, 429)) or "Credentials" in repr(type(error))
-                if lasting or pause is None:
-                    raise OSError(errno.EIO, " ".join(str(error).split()), path) from error
-                events.debug(f"{path}: {error}; trying again")
-                time.sleep(pause)
+                # No error is chained: a client's own may quote a credential, and a traceback would show it.
+                if _status(error) == 404:
+                    raise FileNotFoundError(errno.ENOENT, "no such object or bucket", path) from None
+                if _status(error) == 416:  # a range that starts at or after the end
+                    return b""
+                if pause is None or not _may_pass(error):
+                    raise OSError(errno.EIO, self.described(error), path) from None
+                events.debug(f"{path}: {self.described(error)}; trying again")
+            time.sleep(pause)
         raise AssertionError("the last attempt returns or raises")
 
     return cast(Method, attempt)
@@ -76,6 +85,14 @@ def _split(path: str) -> tuple[str, str]:
 
 
 class _Store:
+    _secrets: Sequence[str] = ()
+
+    def described(self, error: Exception) -> str:
+        reason = str(error) or type(error).__name__
+        for secret in self._secrets:
+            reason = reason.replace(secret, "(hidden)")
+        return " ".join(reason.split())[:_LONGEST_REASON]
+
     def stat(self, path: str) -> tuple[int, str] | None:
         try:
             return self._stat(path) if _split(path)[1] else None
@@ -145,8 +162,21 @@ class _S3(_Store):
     def __init__(self, options: Any) -> None:
         import boto3  # noqa: F401  (without it, Beam fails on an assertion)
         from apache_beam.io.aws.clients.s3.boto3_client import Client
+        from apache_beam.options.pipeline_options import AwsOptions, S3Options
+        from botocore.exceptions import BotoCoreError
 
-        self._client = Client(options).client
+        given = (
+            getattr(options.view_as(kind), f"{prefix}_{name}")
+            for prefix, kind in (("aws", AwsOptions), ("s3", S3Options))
+            for name in ("access_key_id", "secret_access_key", "session_token")
+        )
+        self._secrets = [word for value in given for word in (value or "").split()]
+        try:
+            self._client = Client(options).client
+        except (BotoCoreError, ValueError) as error:
+            raise SettingsError(
+                f"S3 cannot be used: {self.described(error)}", "Check the --s3_ and --aws_ flags and AWS_ variables."
+            ) from None
 
     @staticmethod
     def _named(path: str) -> dict[str, str]:
