@@ -7,6 +7,7 @@ that workers give the same ids, and leaves out TensorFlow, which workers never i
 import base64
 import hashlib
 import importlib.metadata
+import importlib.util
 import zipfile
 from pathlib import Path
 
@@ -19,7 +20,9 @@ def build_wheel(folder: str) -> str:
     package, name = Path(pipeline.__file__).parent, f"tfrecord_pipeline-{pipeline.__version__}"
     files = {path.relative_to(package.parent).as_posix(): path.read_bytes() for path in sorted(package.rglob("*.py"))}
     requirements = [f"{library}=={importlib.metadata.version(library)}" for library in _NEEDED_BY_WORKERS]
-    requirements += ["numpy>=2.0", "backports.zstd; python_version < '3.14'"]
+    requirements += ["numpy>=2.0", "pyarrow>=18", "backports.zstd; python_version < '3.14'"]
+    if importlib.util.find_spec("boto3"):  # Beam's image promises only the gcp extra
+        requirements.append("boto3")
     metadata = ["Metadata-Version: 2.1", "Name: tfrecord-pipeline", f"Version: {pipeline.__version__}"]
     files[f"{name}.dist-info/METADATA"] = _lines(metadata + [f"Requires-Dist: {one}" for one in requirements])
     files[f"{name}.dist-info/WHEEL"] = _lines(
