@@ -1,0 +1,70 @@
+"""Beam's portable job service and an external pool of worker processes, all on loopback.
+
+`python portable_cluster.py FOLDER` prints both addresses as JSON, and serves until its input closes. Each worker
+is this file again, and writes the `pipeline` logger's lines to FOLDER/worker-PID.log.
+"""
+
+import argparse
+import json
+import logging
+import os
+import shlex
+import sys
+from pathlib import Path
+
+import grpc
+from apache_beam.portability.api import beam_provision_api_pb2, beam_provision_api_pb2_grpc
+from apache_beam.runners.portability import local_job_service
+from apache_beam.runners.portability.fn_api_runner import fn_runner, worker_handlers
+from apache_beam.runners.worker import sdk_worker_main, worker_pool_main
+from google.protobuf import json_format
+
+PARALLELISM = 2
+
+
+class ParallelRunner(fn_runner.FnApiRunner):
+    """The service's runner has one worker, and takes no option for more."""
+
+    def run_via_runner_api(self, *arguments):
+        self._num_workers = PARALLELISM
+        return super().run_via_runner_api(*arguments)
+
+
+def serve(folder):
+    from pipeline.execution.fn_api import LOOPBACK, _LoopbackGrpc
+
+    worker_handlers.grpc = local_job_service.grpc = worker_pool_main.grpc = _LoopbackGrpc()
+    worker_handlers.ExternalWorkerHandler.host_from_worker = lambda handler: LOOPBACK
+    fn_runner.FnApiRunner = ParallelRunner
+    boot = folder / "boot"
+    boot.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-P", __file__, str(folder)])} "$@"\n')
+    boot.chmod(0o755)
+    pool, server = worker_pool_main.BeamFnExternalWorkerPoolServicer.start(True, container_executable=str(boot))
+    service = local_job_service.LocalJobServicer(str(folder))
+    print(json.dumps({"jobs": f"{LOOPBACK}:{service.start_grpc_server()}", "pool": pool}), flush=True)
+    sys.stdin.read()
+    service.stop()
+    server.stop(0)
+
+
+def work(given):
+    """What the boot program of Beam's image does: asks the runner for the job's options, and starts the harness."""
+    with grpc.insecure_channel(given.provision_endpoint) as channel:
+        provision = beam_provision_api_pb2_grpc.ProvisionServiceStub(channel)
+        request = beam_provision_api_pb2.GetProvisionInfoRequest()
+        info = provision.GetProvisionInfo(request, metadata=[("worker_id", given.id)]).info
+    os.environ["WORKER_ID"] = given.id
+    os.environ["PIPELINE_OPTIONS"] = json_format.MessageToJson(info.pipeline_options)
+    os.environ["CONTROL_API_SERVICE_DESCRIPTOR"] = f'url: "{given.control_endpoint}"'
+    logging.getLogger("pipeline").setLevel(logging.DEBUG)
+    logging.getLogger("pipeline").addHandler(logging.FileHandler(given.folder / f"worker-{os.getpid()}.log"))
+    sdk_worker_main.main([])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("folder", type=Path)
+    for flag in ("--id", "--provision_endpoint", "--control_endpoint"):
+        parser.add_argument(flag)
+    arguments, _ = parser.parse_known_args()
+    work(arguments) if arguments.id else serve(arguments.folder)
