@@ -1,0 +1,20 @@
+"""What a Flex Template's launcher runs. It passes each parameter once, as --name=value."""
+
+import shlex
+import sys
+
+from pipeline.cli.main import run_command
+from pipeline.config import Config
+from pipeline.config.declaration import declarations
+
+
+def spread(argument: str) -> list[str]:
+    """A parameter is one string, so a list is written as in a shell: input_dir=gs://b/one 'gs://b/and two'."""
+    flag, _, value = argument.partition("=")
+    declared = declarations(Config).get(flag.removeprefix("--"))
+    return [f"{flag}={item}" for item in shlex.split(value)] if declared and declared.many and value else [argument]
+
+
+if __name__ == "__main__":
+    flags = [flag for argument in sys.argv[1:] for flag in spread(argument)]
+    raise SystemExit(run_command("create", "tfrecord-pipeline create", flags))
