@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# A second, small environment, with the tokenizers 0.2x that transformers holds its users to.
+OLD := .venv-transformers
 
 .PHONY: demo test lint sample-tokenizer
 
@@ -7,8 +9,9 @@ demo: .venv/installed
 	$(BIN)/python -m pipeline.create_tfrecords --input_dir examples/corpus --encoder_path sample \
 		--output_dir out --chunk_size 128 --overwrite
 
-test: .venv/installed-dev
-	$(BIN)/python -m pytest -n 2 --dist loadfile -q
+test: .venv/installed-dev $(OLD)/installed
+	$(OLD)/bin/python -m pytest -q tests/encoders
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
@@ -30,3 +33,10 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install -q -c constraints.txt -e '.[dev]'
 	touch $@ .venv/installed
+
+$(OLD)/installed: constraints.txt
+	$(PYTHON) -m venv $(OLD)
+	grep -v '^tokenizers=' constraints.txt > $(OLD)/constraints.txt
+	$(OLD)/bin/python -m pip install -q -c $(OLD)/constraints.txt transformers==5.27.1 tokenizers==0.23.3 \
+		jinja2 msgspec orjson protobuf pytest sentencepiece xxhash
+	touch $@

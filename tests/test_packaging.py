@@ -12,7 +12,8 @@ def test_the_wheel_runs_the_main_job_outside_the_checkout(tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
-    script = "import pipeline, runpy; print(pipeline.__file__); runpy.run_module('pipeline.create_tfrecords', run_name='__main__')"
+    script = "import pipeline, runpy; print(pipeline.__file__)\n"
+    script += "runpy.run_module('pipeline.create_tfrecords', run_name='__main__')"
     flags = ["--input", ROOT / "examples/corpus", "--encoder_path", "sample", "--processes", "2"]
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     printed = subprocess.check_output([sys.executable, "-c", script, *flags], cwd=tmp_path, env=environment, text=True)

@@ -1,6 +1,7 @@
 """`python -m pipeline COMMAND`, and the `tfrecord-pipeline` script."""
 
 import importlib
+import io
 import re
 import sys
 from collections.abc import Sequence
@@ -20,6 +21,8 @@ COMMANDS = {
 
 
 def run_command(name: str, prog: str, arguments: Sequence[str]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that is not UTF-8 must not fail a finished run
     try:
         if name not in COMMANDS:
             raise SettingsError(

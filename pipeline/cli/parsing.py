@@ -73,7 +73,9 @@ def add_setting(group: Any, name: str, declaration: Declaration, default: Any, a
 
 
 def shown_default(default: Any) -> str:
-    return "" if default in (None, (), False) else " ".join(default) if isinstance(default, tuple) else str(default)
+    if default is None or default is False:
+        return ""
+    return " ".join(default) if isinstance(default, tuple) else str(default)
 
 
 def describe(declaration: Declaration, default: Any) -> str:

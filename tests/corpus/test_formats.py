@@ -124,6 +124,7 @@ def test_nested_and_several_fields(tmp_path):
         'Export of 2024\n\nid,Text\n1,"a, b"\n2,"c\r\nd"\n',
         'sep=;\nid; text ;\n1;a, b;\n2;"c\nd"\n',
         'Title,,\nTEXT,id,\n"a, b",1,\n\n"c\nd",2,',
+        'id, text\n1, "a, b"\n2, "c\nd"\n',
         'text\n"a, b"\n"c\nd"\n',
         'id,text\n1,"a, b"\nid,text\n2,"c\nd"\n',
     ],

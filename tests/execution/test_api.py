@@ -64,7 +64,7 @@ import logging, signal, sys, pipeline
 print("top")
 before = logging.root.level, signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)
 for processes in (2, 1):
-    config = pipeline.Config(encoder_path="sample", output_dir=f"out{processes}", chunk_size=8, processes=processes, quiet=True)
+    config = pipeline.Config(encoder_path="sample", name=f"n{processes}", chunk_size=8, processes=processes, quiet=True)
     print(pipeline.run(config, documents=["some words " * 20])["documents"]["kept"])
 assert before == (logging.root.level, signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM))
 assert not logging.root.handlers and "tensorflow" not in sys.modules

@@ -23,14 +23,16 @@ def read(file: OpenFile, reading: Reading, delimiter: str, quoted: bool = True) 
 def _rows(file: OpenFile, reading: Reading, usual: str, quoting: Any) -> Iterator[tuple[int, object, int]]:
     source = _lines(file, reading)
     start = list(itertools.islice(source, _MAX_TITLE_LINES))
-    if not "".join(start).strip():
-        source = itertools.chain(start, source)
-        if not any(line.strip() for line in source):
-            return
+    if not any(map(str.strip, itertools.chain(start, source))):
+        return
     titles, delimiter = _find_header(file.name, start, reading, usual, quoting)
     if any(line.strip(_DELIMITERS + " \n") for line in start[:titles]):
         reading.passed_over.note("title above a table's header", f"{file.name}, line 1")
-    rows = csv.reader(itertools.chain(start[titles:], source), delimiter=delimiter, quoting=quoting, strict=True)
+    # A header typed as `id, text` shows that the space belongs to the delimiter.
+    names = start[titles].rstrip("\n").split(delimiter)[1:]
+    is_spaced = bool(names) and all(name == f" {name.strip()}" for name in names)
+    dialect = {"delimiter": delimiter, "quoting": quoting, "skipinitialspace": is_spaced}
+    rows = csv.reader(itertools.chain(start[titles:], source), strict=True, **dialect)
     line = titles + 1
     try:
         header = next(rows)
