@@ -12,13 +12,14 @@ import shlex
 import sys
 from pathlib import Path
 
-import grpc
+import grpc._server
 from apache_beam.portability.api import beam_provision_api_pb2, beam_provision_api_pb2_grpc
 from apache_beam.runners.portability import local_job_service
 from apache_beam.runners.portability.fn_api_runner import fn_runner, worker_handlers
 from apache_beam.runners.worker import sdk_worker_main, worker_pool_main
 from google.protobuf import json_format
 
+LOOPBACK = "127.0.0.1"
 PARALLELISM = 2
 
 
@@ -31,9 +32,9 @@ class ParallelRunner(fn_runner.FnApiRunner):
 
 
 def serve(folder):
-    from pipeline.execution.fn_api import LOOPBACK, _LoopbackGrpc
-
-    worker_handlers.grpc = local_job_service.grpc = worker_pool_main.grpc = _LoopbackGrpc()
+    # Beam asks for every interface, and its ports have no authentication.
+    listen = grpc._server._Server.add_insecure_port
+    grpc._server._Server.add_insecure_port = lambda server, address: listen(server, f"{LOOPBACK}:0")
     worker_handlers.ExternalWorkerHandler.host_from_worker = lambda handler: LOOPBACK
     fn_runner.FnApiRunner = ParallelRunner
     boot = folder / "boot"
