@@ -233,7 +233,7 @@ if __name__ == "__main__":
     parser.add_argument("corpus")
     parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; by default all")
     parser.add_argument("--scratch", default=Path(tempfile.gettempdir(), "tfrecord-benchmarks"), help="needs 25 GB")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     os.environ |= {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true"}
     SCRATCH = Path(options.scratch).absolute()

@@ -80,6 +80,11 @@ class TokenBatch:
     def wrapped(self, before: Sequence[int], after: Sequence[int]) -> "TokenBatch":
         """Each sequence with `before` in front of it and `after` behind it."""
         offsets = self.offsets + np.arange(len(self) + 1) * (len(before) + len(after))
+        if len(self.values) > 256 * len(self):  # long sequences are quicker to copy one by one
+            first, last = (np.array(ids, self.values.dtype) for ids in (before, after))
+            return TokenBatch(
+                np.concatenate([part for n in range(len(self)) for part in (first, self[n], last)]), offsets
+            )
         values = np.empty(offsets[-1], self.values.dtype)
         own = np.ones(len(values), bool)
         places = [offsets[:-1] + i for i in range(len(before))] + [offsets[1:] + i for i in range(-len(after), 0)]

@@ -15,6 +15,6 @@ def main(prog: str, arguments: Sequence[str]) -> int:
     with reported(config, resuming) as console:
         from pipeline.execution.launch import Launch
 
-        outcome = Launch(config, None, console).run()
+        outcome = Launch(config, None, console, owns_process=True).run()
         console.show_summary(outcome.lines, outcome.warnings)
     return 0

@@ -79,12 +79,9 @@ def _at_path(path: str, name: str) -> TokenizerFiles:
     if main.size > _MAX_BYTES:
         raise SettingsError(f"tokenizer {name} is too large to be one", "Give the tokenizer, not the model's weights.")
     folder, main_name = main.path[: main.path.rfind("/") + 1], Path(main.path).name
-    try:
-        companions = {one: storage.read_bytes(folder + one) for one in _COMPANIONS if storage.stat(folder + one)}
-        beside_json = main_name.endswith(".model") and storage.stat(folder + "tokenizer.json") is not None
-        return TokenizerFiles(name, main_name, storage.read_bytes(main.path), companions, beside_json)
-    except OSError as error:
-        raise SettingsError(f"{error.filename} cannot be read: {error.strerror}", "Check its permissions.") from error
+    companions = {one: storage.read_bytes(folder + one) for one in _COMPANIONS if storage.is_file(folder + one)}
+    beside_json = main_name.endswith(".model") and storage.is_file(folder + "tokenizer.json")
+    return TokenizerFiles(name, main_name, storage.read_bytes(main.path), companions, beside_json)
 
 
 def _download(hub_id: str) -> str:

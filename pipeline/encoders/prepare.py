@@ -29,7 +29,13 @@ class PreparedTokenizer:
 
 
 def prepare_tokenizer(config: Config) -> PreparedTokenizer:
-    files = locate(config.encoder_path)
+    try:
+        files = locate(config.encoder_path)
+    except OSError as error:
+        where = error.filename or config.encoder_path
+        raise SettingsError(
+            f"tokenizer {where} cannot be read: {error.strerror}", "Check the path and its permissions."
+        ) from error
     opened = _open(files, config)
     if opened.info.vocab_size > MAX_VOCAB_SIZE:
         raise SettingsError(f"tokenizer {files.name} has ids above {MAX_VOCAB_SIZE:,}", "Check its vocabulary.")

@@ -19,6 +19,7 @@ from pipeline.encoders.prepare import PreparedTokenizer, prepare_tokenizer
 from pipeline.errors import Problems, SettingsError
 from pipeline.execution import machine, remote
 from pipeline.execution.beam_flags import parse_beam_flags
+from pipeline.execution.beam_import import import_beam
 from pipeline.execution.dry_run import dry_run_report
 from pipeline.execution.in_process import logging_left_alone, run_in_process
 from pipeline.execution.pool import WorkerPool
@@ -50,13 +51,13 @@ def run(config: Config, *, documents: Iterable[Any] | None = None) -> dict[str, 
     """
     with Console(config) as console:
         try:
-            return Launch(config, documents, console).run().result
+            return Launch(config, documents, console, owns_process=False).run().result
         except CallersError as carrier:
             raise carrier.args[0] from None
 
 
 class Launch:
-    def __init__(self, config: Config, documents: Iterable[Any] | None, console: Console) -> None:
+    def __init__(self, config: Config, documents: Iterable[Any] | None, console: Console, owns_process: bool) -> None:
         if documents is not None:
             if config.input_dir or isinstance(documents, str | bytes | Mapping | os.PathLike):
                 raise SettingsError(
@@ -67,6 +68,7 @@ class Launch:
         self._config, self._documents, self._console = config, () if documents is None else documents, console
         self._destination, self._cleanup = Destination.of(config), ExitStack()
         self._pool: WorkerPool | None = None
+        self._owns_process = owns_process
         self._started = time.monotonic()
 
     def run(self) -> summary.Outcome:
@@ -104,7 +106,12 @@ class Launch:
     def _start_workers(self, corpus: survey.Corpus) -> None:
         """Early, so that Beam is imported on another core while we plan."""
         if runs_locally(self._config) and self._workers(corpus) > 1 and not self._pool:
-            self._pool = self._cleanup.enter_context(WorkerPool(self._workers(corpus), self._config.beam_options))
+            pool = WorkerPool(self._workers(corpus), self._config.beam_options, self._uses_clouds(corpus))
+            self._pool = self._cleanup.enter_context(pool)
+
+    def _uses_clouds(self, corpus: survey.Corpus) -> bool:
+        inputs = (source.settings.path for source in corpus.sources)
+        return any(map(storage.is_remote, (self._destination.output, self._destination.work, *inputs)))
 
     def _read_streams(self, corpus: survey.Corpus, objective: Objective, folder: str, limit: int | None) -> None:
         if corpus.unread_streams:
@@ -147,7 +154,7 @@ class Launch:
         destination.check_free(existing, settings, job.fingerprint)
         self._announce(corpus, objective)
         if not self._execute(job, corpus, tokenizer):
-            return summary.Outcome({}, [f"The job is running. It is done when {destination.manifest} exists."], [])
+            return summary.Outcome({}, [f"The job is handed over. It is done when {destination.manifest} exists."], [])
         manifest: Manifest = load_dataset(destination.manifest).manifest
         seconds = None if self._console.saw_reused_work else time.monotonic() - self._started
         return summary.of_dataset(manifest, config.output_dir, seconds, warnings_shown=len(job.findings))
@@ -174,5 +181,7 @@ class Launch:
         if self._pool:
             self._pool.run(ticket)
         else:
+            if self._owns_process:
+                import_beam(without_clouds=not self._uses_clouds(corpus))
             run_in_process(ticket, config.beam_options)
         return True

@@ -40,7 +40,7 @@ RUN_AGAIN = "Run the same command again: finished work is kept."
 
 
 class WorkerPool:
-    def __init__(self, workers: int, flags: Sequence[str]) -> None:
+    def __init__(self, workers: int, flags: Sequence[str], uses_clouds: bool) -> None:
         self._names = ["runner", *(f"worker {number + 1}" for number in range(workers))]
         pipes = [(os.pipe(), os.pipe()) for _ in self._names]
         # Nothing is written to this. When it closes, by our choice or by our death, the others end.
@@ -61,7 +61,9 @@ class WorkerPool:
                 os.close(their_end)
                 self._selector.register(ours, selectors.EVENT_READ, (index, is_print, bytearray()))
         self._pids = [self._runner.pid]
-        self._tell(json.dumps({"lifeline": lifeline, "pipes": theirs, "flags": list(flags)}))
+        self._tell(
+            json.dumps({"lifeline": lifeline, "pipes": theirs, "flags": list(flags), "uses_clouds": uses_clouds})
+        )
 
     def __enter__(self) -> Self:
         return self

@@ -4,7 +4,6 @@ Forking is safe here, where it would not be in the launcher: this process is new
 """
 
 import dataclasses
-import gc
 import json
 import os
 import signal
@@ -16,7 +15,13 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from pipeline import events
-from pipeline.errors import to_wire
+from pipeline.errors import PipelineError, to_wire
+from pipeline.execution import pool
+from pipeline.execution.beam_import import import_beam
+from pipeline.execution.ticket import Ticket
+from pipeline.hashing import from_json
+from pipeline.stages.job import load_worker
+from pipeline.storage.object_stores import use_beam_flags
 
 Send = Callable[[str, object], None]
 
@@ -48,18 +53,15 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the launcher's to handle
     setup = json.loads(sys.stdin.readline())
     events.relay_logging()
-    gc.disable()
-    from pipeline.execution import fn_api, pool
-    from pipeline.execution.ticket import Ticket
-    from pipeline.hashing import from_json
-    from pipeline.storage.object_stores import use_beam_flags
+    import_beam(without_clouds=not setup["uses_clouds"])
+    from pipeline.execution import fn_api
 
-    # Frozen objects are never scanned again, which also keeps their pages shared with the workers.
-    gc.freeze()
-    gc.enable()
     fn_api.ignore_lost_connections()
     use_beam_flags(setup["flags"])
-    workers = dict(_fork_worker(setup, index) for index in range(1, len(setup["pipes"])))
+    if not (line := sys.stdin.readline()):
+        return
+    ticket = from_json(line, Ticket)
+    workers = dict(_fork_worker(setup, index, ticket) for index in range(1, len(setup["pipes"])))
     for descriptor in (descriptor for pair in setup["pipes"][1:] for descriptor in pair):
         os.close(descriptor)
     send, ending, waiting = _sender(setup["pipes"][0][0]), threading.Lock(), iter(workers.values())
@@ -90,16 +92,15 @@ def main() -> None:
     _when_cut(setup["lifeline"], end)
     with events.sent_to(_listener(send)):
         try:
-            if line := sys.stdin.readline():
-                fn_api.run_on_workers(from_json(line, Ticket), setup["flags"], call_worker)
-                send("Done", None)
+            fn_api.run_on_workers(ticket, setup["flags"], call_worker)
+            send("Done", None)
         except BaseException:
             watchdog.join(0.5)  # if a worker's death is the cause, that says it better
             send("Failed", {"error": traceback.format_exc()})
         end()
 
 
-def _fork_worker(setup: dict[str, Any], index: int) -> tuple[int, int]:
+def _fork_worker(setup: dict[str, Any], index: int, ticket: Ticket) -> tuple[int, int]:
     """Returns its process id, and the pipe on which it waits to be told where the runner listens."""
     from pipeline.execution import fn_api
 
@@ -116,6 +117,9 @@ def _fork_worker(setup: dict[str, Any], index: int) -> tuple[int, int]:
             os.close(descriptor)
         _when_cut(setup["lifeline"], lambda: os._exit(0))
         with events.sent_to(_listener(_sender(event_pipe))):
+            # Now, while all are idle. If it fails, the first task will meet that again, and report it.
+            with suppress(OSError, PipelineError):
+                load_worker(ticket.job_path, ticket.run_id)
             events.debug("started")
             if where := os.read(called, 512).decode():
                 fn_api.serve(*where.split())

@@ -1,5 +1,6 @@
 """Receipts: what a task did, and the proof that its files are whole. A rerun skips a task that has one."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from pipeline.spool import ROW, Spool
 from pipeline.stages.job import Job
 
 SPOOL_BYTES = 32 << 20
+_FLUSH_BYTES = 16 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,14 +82,18 @@ def load_receipt(job: Job, path: str) -> Receipt | None:
 
 
 class CountingFile:
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: IO[bytes], durable: bool = False) -> None:
         self._file, self._content, self.size = file, ContentHash(), 0
+        self._flushes_early = durable and hasattr(os, "posix_fadvise")
 
     def write(self, data: Any) -> int:
         data = memoryview(data).cast("B")
         self._file.write(data)
         self._content.update(data)
         self.size += len(data)
+        if self._flushes_early and self.size % _FLUSH_BYTES < len(data):
+            # Starts the disk on it now, so that the sync at the end has little to wait for.
+            os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         return len(data)
 
     def described(self, path: str) -> WorkFile:
@@ -106,7 +112,7 @@ class Output:
     def create(self, suffix: str, durable: bool = False) -> Iterator[CountingFile]:
         path = self.path(suffix)
         with storage.create(self.job.path(path), durable) as file:
-            yield (counting := CountingFile(file))
+            yield (counting := CountingFile(file, durable and not storage.is_remote(self.job.work)))
         self.receipt.files.append(counting.described(path))
 
     def path(self, suffix: str) -> str:
