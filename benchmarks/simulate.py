@@ -32,7 +32,7 @@ FILES, FILE_BYTES, TOKENS_PER_BYTE, TOKENS_PER_DOCUMENT = 10**6, 10**7, 0.37, 24
 def spool(path, tokens, group=0, shares=True):
     return Spool(
         path,
-        "<u2",
+        2,
         max(1, tokens // TOKENS_PER_DOCUMENT),
         tokens,
         tokens * 2,

@@ -59,12 +59,17 @@ def name_fraction(name: str) -> float:
 
 
 def to_json(value: object) -> str:
-    # The standard encoder, because a file name may hold bytes that are not UTF-8.
-    return json.dumps(msgspec.to_builtins(value), separators=(",", ":"))
+    try:
+        return msgspec.json.encode(value).decode()
+    except UnicodeEncodeError:  # a file name that is not UTF-8, which only the standard library can spell
+        return json.dumps(msgspec.to_builtins(value), separators=(",", ":"))
 
 
 def from_json(text: str | bytes, kind: Any) -> Any:
-    return msgspec.convert(json.loads(text), kind)
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except msgspec.DecodeError:
+        return msgspec.convert(json.loads(text), kind)
 
 
 def fingerprint(*values: object) -> str:

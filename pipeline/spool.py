@@ -4,10 +4,11 @@ A spool file is the documents' tokens, end to end, and then one `ROW` for each d
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
+import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from pipeline import storage
 from pipeline.batches import Array, TokenBatch, offsets_of
@@ -26,12 +27,11 @@ ROW = np.dtype(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Spool:
-    """A run of documents in a spool file: all of them, or a part."""
+class Spool(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """A run of documents in a spool file: all of them, or a part. Compact, as a large shuffle plans millions."""
 
     path: str  # inside the work folder
-    dtype: str
+    width: int  # of a token, in bytes
     documents: int
     tokens: int
     rows_at: int
@@ -40,8 +40,12 @@ class Spool:
     shares: dict[str, int] | None = None  # tokens by input
 
     @property
+    def dtype(self) -> str:
+        return f"<u{self.width}"
+
+    @property
     def size(self) -> int:
-        return self.tokens * np.dtype(self.dtype).itemsize + self.documents * ROW.itemsize
+        return self.tokens * self.width + self.documents * ROW.itemsize
 
     def part(self, first_document: int, documents: int, first_token: int, tokens: int) -> "Spool":
         return replace(
@@ -49,7 +53,7 @@ class Spool:
             documents=int(documents),
             tokens=int(tokens),
             rows_at=self.rows_at + int(first_document) * ROW.itemsize,
-            tokens_at=self.tokens_at + int(first_token) * np.dtype(self.dtype).itemsize,
+            tokens_at=self.tokens_at + int(first_token) * self.width,
             shares=None,
         )
 
@@ -72,7 +76,7 @@ def read_rows(work: str, spool: Spool) -> Array:
 
 
 def read_tokens(work: str, spool: Spool, start: int, stop: int) -> Array:
-    return _read(work, spool, spool.tokens_at + start * np.dtype(spool.dtype).itemsize, stop - start, spool.dtype)
+    return _read(work, spool, spool.tokens_at + start * spool.width, stop - start, spool.dtype)
 
 
 def read_documents(work: str, spools: Sequence[Spool]) -> tuple[TokenBatch, Array]:

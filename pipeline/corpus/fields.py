@@ -1,5 +1,6 @@
 """Takes the document out of a record. Nothing that is not text is ever turned into text."""
 
+import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -48,6 +49,14 @@ class Fields:
             raise record
         shown = "plain text" if isinstance(record, str | LongText) else describe(record)
         raise BadRecord(f"the record is {shown}, not an object with {self._expected()}")
+
+    def plain_texts(self, records: Sequence[Any]) -> list[str] | None:
+        """The same for a whole batch, several times faster, if it is simply one text in each record."""
+        try:
+            texts = list(records if type(records[0]) is str else map(operator.itemgetter(self._only), records))
+        except (KeyError, TypeError, IndexError):
+            return None
+        return texts if self._is_text and set(map(type, texts)) == {str} else None
 
     def _from_fields(self, record: dict[str, Any]) -> Document | None:
         found = [{role: _lookup(record, name) for role, name in form.items()} for form in self._forms]

@@ -32,7 +32,7 @@ class Group:
 
     @property
     def cost(self) -> int:
-        return (self.stop - self.start) * np.dtype(self.spools[0].dtype).itemsize
+        return (self.stop - self.start) * self.spools[0].width
 
 
 def plan(worker: Worker, state: Receipt) -> Iterator[Group]:

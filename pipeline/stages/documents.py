@@ -1,5 +1,6 @@
 """A unit's documents, checked and cleaned, in batches that are ready for the tokenizer."""
 
+import functools
 import itertools
 import re
 from collections.abc import Callable, Iterator
@@ -27,6 +28,7 @@ class Batch:
     documents: list[str | list[Turn]] = field(default_factory=list)
     prepared: list[Any] = field(default_factory=list)
     split_keys: list[bytes] = field(default_factory=list)
+    size: int = 0  # in characters
     bytes_read: int = 0  # of the unit, by the end of this batch
 
 
@@ -51,45 +53,65 @@ class UnitDocuments:
         self.lines = 0
         long = LONG_CHARACTERS if cuts_exactly(objective.tokenizer) else LONG_WHERE_CUTS_ARE_INEXACT
         self._long = min(long, config.max_record_bytes)
-        self._cleans = config.ftfy or config.wikitext_detokenize
         literals = objective.tokenizer.controls if config.on_special_token == "fail" else {}
         self._forbidden = re.compile("|".join(map(re.escape, literals))) if literals else None
         self._longest_literal = max(map(len, literals), default=0)
+        looks_closely = config.ftfy or config.wikitext_detokenize or config.split_key or self._forbidden
+        self._is_plain = objective.reads_plain_text and not looks_closely
+        self._batch = Batch()
 
     def __iter__(self) -> Iterator[Batch | Long]:
-        batch, size = Batch(), 0
-        fields, prepare, by_key = self.reading.fields, self._objective.prepare, self._config.split_key
         for records in self.reader:
             self._counts["documents"]["read"] += len(records.values)
             self.lines = records.last_line
-            is_simple = not (records.may_hold_surrogates or self._cleans or self._forbidden)
-            for number, value in zip(records.numbers, records.values, strict=True):
-                try:
-                    document = fields.document(value)
-                    if not (is_simple and type(document) is str and len(document) <= self._long):
-                        document = document and self._checked(document, records)
-                    if not document or (type(document) is str and document.isspace()):
-                        self._counts["skipped"]["empty"] += 1
-                        continue
-                    keys = [fields.split_key(value)] if by_key else []
-                    if isinstance(document, LongText):
-                        yield batch
-                        yield Long(document, keys, self._rejecter(records, number))
-                        batch, size = Batch(), 0
-                    elif (prepared := prepare(document)) is None:
-                        self._counts["skipped"]["empty"] += 1
+            if not self._take_all(records):
+                for number, value in zip(records.numbers, records.values, strict=True):
+                    reject = functools.partial(self._reject, records, number)
+                    try:
+                        long = self._take(value, records)
+                    except BadRecord as bad:
+                        reject(bad)
                     else:
-                        batch.documents.append(document)
-                        batch.prepared.append(prepared)
-                        batch.split_keys += keys
-                        size += _DOCUMENT_COST + (len(document) if type(document) is str else len(text_of(document)))
-                except BadRecord as bad:
-                    self._rejecter(records, number)(bad)
-            batch.bytes_read = self.reader.bytes_read
-            if size >= BATCH_CHARACTERS:
-                yield batch
-                batch, size = Batch(), 0
-        yield batch
+                        if long:
+                            yield self._finished_batch()
+                            yield Long(*long, reject)
+            if self._batch.size >= BATCH_CHARACTERS:
+                yield self._finished_batch()
+        yield self._finished_batch()
+
+    def _finished_batch(self) -> Batch:
+        batch, self._batch = self._batch, Batch()
+        batch.bytes_read = self.reader.bytes_read
+        return batch
+
+    def _take_all(self, records: Records) -> bool:
+        """The common case, with no Python for each record. False if some record needs a closer look."""
+        texts = self._is_plain and not records.may_hold_surrogates and self.reading.fields.plain_texts(records.values)
+        if not texts or (size := sum(map(len, texts))) > self._long:
+            return False
+        kept = list(itertools.filterfalse(str.isspace, filter(None, texts)))
+        self._counts["skipped"]["empty"] += len(texts) - len(kept)
+        self._batch.documents += kept
+        self._batch.prepared += kept
+        self._batch.size += size + _DOCUMENT_COST * len(kept)
+        return True
+
+    def _take(self, value: object, records: Records) -> tuple[LongText, list[bytes]] | None:
+        """Adds one record to the batch; or returns it, with its split key, if it is too long for one."""
+        fields = self.reading.fields
+        document = self._checked(fields.document(value) or "", records)
+        is_blank = isinstance(document, str) and not document.strip()
+        keys = [fields.split_key(value)] if self._config.split_key and not is_blank else []
+        if isinstance(document, LongText):
+            return document, keys
+        if is_blank or (prepared := self._objective.prepare(document)) is None:
+            self._counts["skipped"]["empty"] += 1
+            return None
+        self._batch.documents.append(document)
+        self._batch.prepared.append(prepared)
+        self._batch.split_keys += keys
+        self._batch.size += _DOCUMENT_COST + len(text_of(document))
+        return None
 
     def _checked(self, document: Document, records: Records) -> Document:
         if records.may_hold_surrogates:
@@ -125,18 +147,21 @@ class UnitDocuments:
                 "Remove it, set --on_special_token to text or parse",
             )
 
-    def _rejecter(self, records: Records, number: int) -> Callable[[BadRecord], None]:
-        def reject(bad: BadRecord) -> None:
-            self._counts["skipped"]["bad_record"] += 1
-            limit = self._config.max_bad_records if self._config.on_bad_record == "skip" else 0
-            if limit is None or self._counts["skipped"]["bad_record"] <= limit:
-                return self._skip(records, number, bad)
-            line = number + (lines_before(self._unit) if records.counted_in == "line" else 0)
-            raise bad_record_error(
-                f"{place(records.name, records.counted_in, line)}: {bad.reason}", bad.fix, self._config
-            )
+    def _reject(self, records: Records, number: int, bad: BadRecord) -> None:
+        self._counts["skipped"]["bad_record"] += 1
+        check_limit(self._config, self._counts["skipped"]["bad_record"], self._unit, records, number, bad)
+        self._skip(records, number, bad)
 
-        return reject
+
+def is_over_limit(config: Config, bad_records: int) -> bool:
+    limit = config.max_bad_records if config.on_bad_record == "skip" else 0
+    return limit is not None and bad_records > limit
+
+
+def check_limit(config: Config, bad_records: int, unit: Unit, records: Records, number: int, bad: BadRecord) -> None:
+    if is_over_limit(config, bad_records):
+        number += lines_before(unit) if records.counted_in == "line" else 0
+        raise bad_record_error(f"{place(records.name, records.counted_in, number)}: {bad.reason}", bad.fix, config)
 
 
 def bad_record_error(what: str, fix: str, config: Config) -> DataError:

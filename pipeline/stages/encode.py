@@ -15,7 +15,7 @@ from pipeline.config import Input
 from pipeline.corpus.units import Unit
 from pipeline.encoders.pieces import cut_into_pieces, cuts_exactly, encode_piece
 from pipeline.errors import BadRecord
-from pipeline.hashing import ContentHash, content_digest, fingerprint
+from pipeline.hashing import ContentHash, content_digest, fingerprint, from_json
 from pipeline.objectives.base import Objective
 from pipeline.spool import ROW
 from pipeline.stages.documents import Batch, Long, UnitDocuments, text_of
@@ -42,7 +42,7 @@ class _Skipped(Exception):
 
 def plan(worker: Worker, state: Receipt) -> Iterator[EncodeTask]:
     with storage.open_read(worker.job.path(worker.job.own_folder, "units.jsonl")) as file:
-        yield from (msgspec.convert(json.loads(line), EncodeTask) for line in file)
+        yield from (from_json(line, EncodeTask) for line in file)
 
 
 def encode(worker: Worker, step: str, task: EncodeTask) -> Receipt:
@@ -51,7 +51,9 @@ def encode(worker: Worker, step: str, task: EncodeTask) -> Receipt:
     key = fingerprint(worker.job.encoding_key, replace(source.settings, path="."), task.unit)
     work = functools.partial(_encode_unit, worker, task.unit, source.settings)
     receipt, number = remembered(worker.job, step, key, task.cost, work), str(task.source)
-    receipt.spools = [replace(spool, group=source.split, shares={number: spool.tokens}) for spool in receipt.spools]
+    receipt.spools = [
+        msgspec.structs.replace(spool, group=source.split, shares={number: spool.tokens}) for spool in receipt.spools
+    ]
     for name, (group, counter) in _BY_INPUT.items():
         receipt.counts[name] = {number: receipt.counts.get(group, {}).get(counter, 0)}
     return receipt
@@ -97,7 +99,7 @@ def kept_documents(
     objective: Objective, batch: Batch, tokens: TokenBatch, own_lengths: Array, counts: Counts, statistics: Statistics
 ) -> tuple[TokenBatch, Array]:
     config, keys = objective.config, batch.split_keys
-    texts = [text_of(document).encode() for document in batch.documents]
+    texts = list(map(str.encode, batch.prepared if objective.reads_plain_text else map(text_of, batch.documents)))
     digests = list(map(_digest, batch.documents, texts)) if config.dedupe or config.validation_fraction else []
     too_short = own_lengths < config.minimum_size
     no_tokens = (tokens.lengths == 0) & ~too_short

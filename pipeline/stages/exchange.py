@@ -8,9 +8,10 @@ makes at most about `FAN_OUT` parts, so reads grow with the corpus times the pas
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 
 from pipeline.batches import Array, offsets_of, spans_of
 from pipeline.spool import ROW, Spool, read_documents, shares_of
@@ -123,6 +124,6 @@ def _number(rows: Array, spools: list[Spool], starts: list[tuple[int, int]]) -> 
     for spool, (number, offset) in zip(spools, starts, strict=True):
         own, done = rows[done : done + spool.documents], done + spool.documents
         own["number"] = number + np.arange(len(own))
-        own["key"] = offset + offsets_of(own["length"] * np.dtype(spool.dtype).itemsize + ROW.itemsize)[:-1]
+        own["key"] = offset + offsets_of(own["length"] * spool.width + ROW.itemsize)[:-1]
         (own["input"],) = map(int, spool.shares or ())
         own["split"] |= spool.group

@@ -4,9 +4,10 @@ Apart from encoding, so that another --chunk_size needs no tokenizing; and befor
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 
 from pipeline.batches import TokenBatch
 from pipeline.spool import Spool, read_documents

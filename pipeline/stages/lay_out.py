@@ -4,8 +4,6 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
 from pipeline.batches import offsets_of
 from pipeline.config import Config
 from pipeline.config.sources import SPLITS
@@ -40,9 +38,7 @@ def lay_out(worker: Worker, state: Receipt) -> Iterator[ShardPlan]:
     for split, spools in streams_of(config, state):
         offsets = offsets_of([spool.tokens if window else spool.documents for spool in spools]).tolist()
         total, step = offsets[-1], window or 1
-        item_bytes = (
-            sum(spool.tokens for spool in spools) / max(1, total) * np.dtype(spools[0].dtype).itemsize if spools else 0
-        )
+        item_bytes = sum(spool.tokens * spool.width for spool in spools) / max(1, total)
         cuts = shard_cuts(config, -(-total // step))
         for index, (first, last) in enumerate(itertools.pairwise(cuts)):
             start, stop = first * step, min(last * step, total)

@@ -185,8 +185,7 @@ class SpoolWriter:
         for rows in self._rows:
             self._file.write(rows.view(np.uint8))
         self._open.close()
-        tokens = rows_at // np.dtype(self._dtype).itemsize
-        receipt.spools.append(
-            Spool(receipt.files[-1].path, self._dtype, self._documents, tokens, rows_at, 0, self._group)
-        )
+        width = np.dtype(self._dtype).itemsize
+        tokens = rows_at // width
+        receipt.spools.append(Spool(receipt.files[-1].path, width, self._documents, tokens, rows_at, 0, self._group))
         self._file, self._rows, self._documents = None, [], 0

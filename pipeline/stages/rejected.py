@@ -8,7 +8,7 @@ from typing import Any
 from pipeline import storage
 from pipeline.corpus.records import Records, place
 from pipeline.errors import BadRecord
-from pipeline.stages.documents import bad_record_error
+from pipeline.stages.documents import bad_record_error, is_over_limit
 from pipeline.stages.job import Job
 from pipeline.stages.receipts import CountingFile, Output, Receipt, Rejections
 
@@ -45,7 +45,6 @@ def rejected_records(job: Job, state: Receipt) -> Iterator[dict[str, Any]]:
 def check_bad_records(job: Job, state: Receipt) -> None:
     """Each unit knows only its own, and one from an earlier run may have had another limit."""
     config = job.config
-    limit = config.max_bad_records if config.on_bad_record == "skip" else 0
-    if limit is not None and state.counts.get("skipped", {}).get("bad_record", 0) > limit:
+    if is_over_limit(config, state.counts.get("skipped", {}).get("bad_record", 0)):
         name, counted_in, number, reason, fix = next(_entries(job, state))
         raise bad_record_error(f"{place(name, counted_in, number)}: {reason}", fix, config)

@@ -89,7 +89,7 @@ def saved_state(job: Job, finished: int) -> Receipt:
 def finish_step(worker: Worker, index: int, receipts: Iterable[tuple[int, Receipt]]) -> Receipt:
     """Adds up a step's numbered receipts and saves the sum. Only then is the step before it superseded."""
     job = worker.job
-    state = added_up(saved_state(job, index), receipts)
+    state = added_up(replace(saved_state(job, index), files=[], spools=[]), receipts)
     if job.steps[index] == "encode":
         check_bad_records(job, state)
     if job.steps[index + 1 :] in (["assemble", "write"], ["write"]) and job.steps[index] != "assemble":
@@ -101,13 +101,13 @@ def finish_step(worker: Worker, index: int, receipts: Iterable[tuple[int, Receip
     return state
 
 
-def added_up(before: Receipt, receipts: Iterable[tuple[int, Receipt]]) -> Receipt:
-    """Files are this step's alone. Counts and lists of what was left out go on from the step before."""
-    counts, rest = Counts(before.counts), {}
+def added_up(state: Receipt, receipts: Iterable[tuple[int, Receipt]]) -> Receipt:
+    """`state` has what goes on from the step before: its counts, and the lists of what was left out."""
+    counts, rest = Counts(state.counts), {}
     for number, receipt in receipts:
         counts.add(receipt.counts)
         rest[number] = replace(receipt, counts={})
-    state, lines = replace(before, files=[], spools=[], counts=counts.plain()), 0
+    state.counts, lines = counts.plain(), 0
     for receipt in (rest.pop(number) for number in sorted(rest)):
         state.files += receipt.files
         state.spools += receipt.spools

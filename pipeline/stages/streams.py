@@ -3,9 +3,9 @@
 import bisect
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from pipeline.batches import Counts, offsets_of
 from pipeline.config import Config

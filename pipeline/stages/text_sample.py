@@ -10,11 +10,11 @@ from pipeline.batches import LongText
 from pipeline.config import Config
 from pipeline.corpus import cleaning
 from pipeline.corpus.fields import Fields
-from pipeline.corpus.reading import UnitReader, lines_before
-from pipeline.corpus.records import Reading, place
+from pipeline.corpus.reading import UnitReader
+from pipeline.corpus.records import Reading
 from pipeline.errors import BadRecord, plural
 from pipeline.hashing import Dice, content_digest
-from pipeline.stages.documents import bad_record_error
+from pipeline.stages.documents import check_limit
 from pipeline.stages.survey import Corpus
 
 _PASSAGE_CHARACTERS = 2000
@@ -55,7 +55,7 @@ def _passages(text: str) -> Iterator[str]:
 def _texts(corpus: Corpus, config: Config) -> Iterator[str]:
     units = [(unit, source.settings) for source, own in zip(corpus.sources, corpus.units, strict=True) for unit in own]
     events.emit(events.Started(_STEP, corpus.size))
-    skipped, limit = 0, config.max_bad_records if config.on_bad_record == "skip" else 0
+    skipped = 0
     for index in np.argsort(Dice(config.seed, "units").bits(np.arange(len(units)))):
         (unit, settings), reported = units[index], 0
         reading = Reading(settings, Fields("lm", settings, None), config.max_record_bytes)
@@ -66,11 +66,8 @@ def _texts(corpus: Corpus, config: Config) -> Iterator[str]:
                     document = cleaning.cleaned(document, config)
                     yield from document.pieces if isinstance(document, LongText) else [str(document)]
                 except BadRecord as bad:
-                    if limit is not None and skipped >= limit:
-                        line = number + (lines_before(unit) if records.counted_in == "line" else 0)
-                        where = place(records.name, records.counted_in, line)
-                        raise bad_record_error(f"{where}: {bad.reason}", bad.fix, config) from bad
                     skipped += 1
+                    check_limit(config, skipped, unit, records, number, bad)
             events.emit(events.Advanced(_STEP, reader.bytes_read - reported))
             reported = reader.bytes_read
     if skipped:

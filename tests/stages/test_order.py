@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from pipeline import DataError
+from pipeline import DataError, storage
 from pipeline.stages import exchange, orders
 from tests.support import library_encoder, random_documents, write_jsonl
 
@@ -135,3 +135,15 @@ def test_the_budget_comes_after_the_shuffle_and_spares_validation(make, numbers)
     documents = numbers(shuffle=True, max_tokens=1500)
     assert 1450 < numbers.manifest["tokens"]["written"] <= 1500
     assert documents == numbers(shuffle=True)[: len(documents)]
+
+
+def test_reads_grow_with_the_passes_not_with_the_square(make, many_passes, monkeypatch, tmp_path):
+    many_passes()
+    reads, original = [], storage.read_range
+    monkeypatch.setattr(storage, "read_range", lambda *arguments: reads.append(arguments) or original(*arguments))
+    counts = []
+    for copies in (1, 4):
+        reads.clear()
+        make(in_files(tmp_path / f"in{copies}", DOCUMENTS * copies, 100), shuffle=True)
+        counts.append(len(reads))
+    assert counts[1] < 8 * counts[0]  # in one pass it would be 16 times

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 from collections.abc import Iterator
 from typing import IO
 
@@ -11,6 +12,9 @@ from pipeline.corpus import decoding
 from pipeline.corpus.blocks import Blocks, blocks_of, lines
 from pipeline.corpus.records import OpenFile, Reading, Records
 from pipeline.errors import BadRecord, quote
+
+_MARK = codecs.BOM_UTF8  # `cat` leaves the marks of later files at the starts of lines
+_SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
 def read(file: OpenFile, reading: Reading) -> Iterator[Records]:
@@ -26,11 +30,9 @@ def read(file: OpenFile, reading: Reading) -> Iterator[Records]:
         except orjson.JSONDecodeError:
             kept = [index for index, line in enumerate(batch) if line is None or line.removeprefix(_MARK).strip()]
             values = [_parse(batch[index], reading) for index in kept]
-            records = Records(file.name, "line", [numbers[index] for index in kept], values, may_hold_surrogates=True)
+            has_escapes = any(_SURROGATE_ESCAPE.search(line) for line in batch if line)
+            records = Records(file.name, "line", [numbers[index] for index in kept], values, has_escapes)
         yield records._replace(last_line=first - 1)
-
-
-_MARK = codecs.BOM_UTF8  # `cat` leaves the marks of later files at the starts of lines
 
 
 def _parse(line: bytes | None, reading: Reading) -> object:
