@@ -71,6 +71,8 @@ def find_dataset(path: str) -> Dataset:
     path = storage.absolute(path)
     if path.endswith(SUFFIX) and storage.stat(path):
         return load_dataset(path)
+    if storage.is_file(path):
+        raise SettingsError(f"{path} is a file, not a dataset", f"Give the dataset's folder, or its NAME{SUFFIX}.")
     names = names_in(path)
     if not names:
         raise SettingsError(

@@ -29,6 +29,8 @@ _INSTEAD = {
     "--base_dir": "Type --input_dir.",
     "--no_ftfy": "Leave it out: cleaning is off unless you pass --ftfy.",
     "--log_dir": "Leave it out: a rerun resumes by itself. For a log, type --log_file.",
+    **dict.fromkeys(("--tokenizer", "--tokenizer_path"), "Type --encoder_path."),
+    **dict.fromkeys(("--seq_len", "--seq_length", "--max_length", "--max_seq_length"), "Type --chunk_size."),
     "--direct_num_workers": "Type --processes.",
     "--direct_running_mode": "Type --processes.",
 }

@@ -74,6 +74,12 @@ def _check_pairs(config: "Config", given: Set[str], problems: Problems) -> None:
         problems.add("repeat applies to training data only", "Remove it from the validation input.")
     if config.write_index and config.compression != "none":
         problems.add("--write_index needs uncompressed shards: gzip cannot be read from an offset", "Drop one of them.")
+    if config.write_dataset_config and config.compression != "none":
+        problems.add("--write_dataset_config needs uncompressed shards, as gpt-neo does", "Drop one of them.")
+    if runs_locally(config) and any(
+        flag.partition("=")[0] == "--num_workers" for flag in map(str, config.beam_options)
+    ):
+        problems.add("--num_workers is for a remote --runner", "For this machine, type --processes.")
     if config.processes and not runs_locally(config):
         problems.add(f"--processes does not apply to --runner {config.runner}", "Use the runner's own options.")
     if len(config.separator) == 1 and re.fullmatch(r"\[[\d, ]+\]", listed := str(config.separator[0])):

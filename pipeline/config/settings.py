@@ -162,7 +162,7 @@ class Config:
     files_per: int = setting(100_000, OUTPUT, v.whole(1), "Records per shard.")
     num_shards: int | None = setting(None, OUTPUT, v.whole(1), "Or this many near-equal shards in each split.")
     trainer: str | None = setting(None, OUTPUT, TRAINERS, "Enforce this trainer's contract and write its sidecars.")
-    write_dataset_config: bool = setting(False, OUTPUT, v.switch, "Write gpt-neo's dataset config.")
+    write_dataset_config: bool = setting(False, OUTPUT, v.switch, "Write gpt-neo's dataset config.", only=("lm",))
     write_index: bool = setting(False, OUTPUT, v.switch, "Write record offsets, for DALI and PyTorch readers.")
     compression: str = setting("none", OUTPUT, ("none", "gzip"), "Of the shards.")
     overwrite: bool = running(False, OUTPUT, v.switch, "Replace a dataset of this name, once the new one is ready.")

@@ -3,6 +3,7 @@
 import codecs
 import itertools
 
+from pipeline import events
 from pipeline.corpus.blocks import Blocks, peek
 from pipeline.errors import BadRecord, DataError
 
@@ -27,11 +28,20 @@ def looks_binary(head: bytes) -> bool:
     return b"\0" in head and head[:4096].count(0) > max(2, len(head[:4096]) // 8)
 
 
+def _looks_like_utf8(head: bytes) -> bool:
+    try:
+        return not codecs.getincrementaldecoder("utf-8")().decode(head).isascii()
+    except UnicodeDecodeError:
+        return False
+
+
 def utf8(name: str, blocks: Blocks, declared: str | None) -> Blocks:
     head, blocks = peek(blocks, 4)
     encoding, mark = encoding_of(head, declared)
     blocks = itertools.chain([next(blocks)[mark:]], blocks)
     if encoding != "utf-8":
+        if not mark and not encoding.startswith("utf") and _looks_like_utf8(head):
+            events.warn(f"{name} looks like UTF-8, and is read as {encoding}. Give it an [[input]] table of its own.")
         blocks = _transcoded(name, blocks, encoding)
     elif declared is None and looks_binary(head):
         raise DataError(

@@ -12,7 +12,7 @@ from pipeline.config import Input
 from pipeline.config.paths import missing_input
 from pipeline.corpus import selection
 from pipeline.corpus.selection import PassedOver
-from pipeline.errors import DataError, SettingsError, plural, printable, size_text
+from pipeline.errors import DataError, SettingsError, printable, size_text
 
 _DIGITS = re.compile(r"([0-9]+)")
 _HELD_OUT = re.compile(r"(?<![a-z])(val|valid|validation|dev|test|eval)(?![a-z])")
@@ -50,11 +50,12 @@ def discover(settings: Input, taken: set[str], own_files: set[str]) -> Discovery
         raise SettingsError(f"input {path}: that kind of address is not supported", "Use gs://, s3:// or https://.")
     if (storage.is_remote(path) or not os.path.isdir(path)) and (info := storage.stat(path)):
         root, wanted = path[: path.rfind("/") + 1], _named_file(settings, info, result.passed_over)
+        result.warning = None if wanted else f"input {printable(path)} is not read, because of --include or --exclude."
     else:
         root, found = _list_remote(path) if storage.is_remote(path) else _list_local(settings, result.passed_over)
         wanted = _select(settings, root, sorted(found, key=lambda one: natural_key(one[0])), own_files, result)
         _check_usable(settings, wanted, result.passed_over)
-        result.warning = _mixed_splits(path, [relative for relative, _ in wanted])
+        result.warning = _mixed_splits(path, [relative for relative, info in wanted if info.path not in taken])
     for relative, info in wanted:
         if info.path in taken:
             result.passed_over.note("named twice", root + relative)
@@ -62,6 +63,8 @@ def discover(settings: Input, taken: set[str], own_files: set[str]) -> Discovery
             taken.add(info.path)
             selected = not settings.include or selection.matches(relative, settings.include)
             result.files.append(CorpusFile(*info, printable(root + relative), selected))
+    if wanted and not result.files:
+        result.warning = f"input {printable(path)} adds nothing: other inputs name its files, and their settings apply."
     return result
 
 
@@ -99,20 +102,20 @@ def _check_usable(settings: Input, wanted: list[Found], passed_over: PassedOver)
 
 
 def check_mostly_read(what: str, files: int, size: int, passed_over: PassedOver) -> None:
-    unknown = passed_over.names.get(selection.UNKNOWN_KIND, [""])[0]
-    extension = os.path.splitext(unknown)[1]
-    fix = f"Name the files to read with --include, such as --include '*{extension}'; unknown kinds are read as text."
+    example = passed_over.suspect
+    name = example.rpartition("/")[2]
+    pattern = name if selection.kind_of(name) else f"*{os.path.splitext(name)[1]}"
+    fix = f"Name the files to read, as in --include '{pattern}'. Unknown kinds are text, unless --input_format is set."
     if not files and passed_over.counts:
         listing = "; ".join(
             f"{count:,} {reason} ({', '.join(passed_over.names[reason][:3])})"
             for reason, count in passed_over.counts.items()
         )
         raise SettingsError(f"{what} has no usable file. Passed over: {listing}", fix)
-    if passed_over.unknown_bytes > size:
-        count = plural(passed_over.counts[selection.UNKNOWN_KIND], "file")
+    if passed_over.suspect_bytes > size:
         raise SettingsError(
-            f"most of {what} would be passed over: {size_text(passed_over.unknown_bytes)} in {count} of unknown kind, "
-            f"such as {unknown}, against {size_text(size)} to read",
+            f"most of {what} would be passed over: {size_text(passed_over.suspect_bytes)} in files such as {example}, "
+            f"against {size_text(size)} to read",
             fix + " Or leave them out with --exclude.",
         )
 
@@ -160,7 +163,10 @@ def _list_local(settings: Input, passed_over: PassedOver) -> tuple[str, list[Fou
     path = settings.path
     is_folder = os.path.isdir(path)
     root = path.rstrip("/") + "/" if is_folder else _glob_root(path)
-    starts = [""] if is_folder else sorted(glob.glob(path[len(root) :], root_dir=root or ".", recursive=True))
+    pattern = "" if is_folder else path[len(root) :]
+    # The library's own ** would follow a loop of links for ever.
+    walks_all = is_folder or ("**" in pattern and os.path.isdir(root or "."))
+    starts = [""] if walks_all else sorted(glob.glob(pattern, root_dir=root or "."))
     if not starts:
         raise SettingsError(*missing_input(path))
     walked: set[str] = set()
@@ -191,4 +197,8 @@ def _list_local(settings: Input, passed_over: PassedOver) -> tuple[str, list[Fou
         return None
 
     found = {one[0]: one for start in starts for one in visit(start.rstrip("/"), os.path.realpath(root + start))}
+    if "**" in pattern:
+        expression = _glob_expression(pattern)
+        if not (found := {relative: one for relative, one in found.items() if expression.fullmatch(relative)}):
+            raise SettingsError(*missing_input(path))
     return root, list(found.values())

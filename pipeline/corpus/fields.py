@@ -71,6 +71,8 @@ class Fields:
         texts = {role: text_of(value, f"field {quote(form[role])}") for role, value in values.items()}
         if self._is_text:
             return "\n\n".join(text for text in texts.values() if text.strip())
+        if lost := next((name for name in self._optional if record.get(name) and name not in form.values()), None):
+            raise BadRecord(f"field {quote(lost)} would be lost", "Put it into the prompt, or use messages")
         return [Turn(role, text) for role, text in texts.items()]
 
     def split_key(self, record: object) -> bytes:

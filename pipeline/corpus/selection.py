@@ -20,13 +20,14 @@ KINDS = {
 ARCHIVES = ("tar", "zip")
 UNKNOWN_KIND, NOT_INCLUDED, ABOUT_THE_DATA = "of unknown kind", "not matching --include", "README, licence or metadata"
 
+_BESIDE_THE_DATA = r"(tokenizer|vocab)\.json|(vocab|merges)\.txt|cache-[0-9a-f]{16}\w*\.arrow|_(common_)?metadata"
 _ABOUT_THE_DATA = re.compile(
-    r"(readme|licen[cs]e)([-_. ][\w.-]*)?(?<!\.jsonl)(?<!\.csv)(?<!\.tsv)(?<!\.parquet)(?<!\.gz)(?<!\.zst)"
-    r"|(copying|notice|changelog|citation|authors|(md5|sha\d+)sums?|checksums?)(\.(md|txt|rst|cff))?"
-    r"|(dataset_infos?|dataset_dict|dataset-metadata|state|meta|metadata|features|croissant|config|tokenizer"
-    r"|tokenizer_config|special_tokens_map|added_tokens|vocab)\.json|(vocab|merges)\.txt"
-    r"|cache-[0-9a-f]{16}\w*\.arrow|_success|_(common_)?metadata"
+    r"((readme|licen[cs]e)([-_][a-z]{2,7}(-[\d.]+)?|\.[a-z]{2}(-[a-z]{2})?(?=\.))?"
+    r"|copying|notice|changelog|citation|authors|(md5|sha\d+)sums?|checksums?)(\.(md|txt|rst|cff))?"
+    r"|(dataset_infos?|dataset_dict|dataset-metadata|state|meta|metadata|features|croissant|config"
+    rf"|tokenizer_config|special_tokens_map|added_tokens)\.json|_success|{_BESIDE_THE_DATA}"
 )
+_LARGEST_README = 100_000
 _OWN_OUTPUT = re.compile(
     r".+\.(manifest\.json|rejected\.jsonl|dataset_config\.json|report\.html|(train|val)\.index"
     r"|tfrecords(\.gz)?(\.idx)?|tfrecord-\d+-of-\d+(\.idx)?)"
@@ -37,15 +38,18 @@ _OWN_OUTPUT = re.compile(
 class PassedOver:
     counts: dict[str, int] = field(default_factory=dict)
     names: dict[str, list[str]] = field(default_factory=dict)  # the first few, by reason
-    unknown_bytes: int = 0
+    suspect_bytes: int = 0  # in files that may have been meant as data
+    suspect: str = ""  # the first of them
 
     def note(self, reason: str, name: str, size: int = 0) -> None:
-        self.add(PassedOver({reason: 1}, {reason: [printable(name)]}, size if reason == UNKNOWN_KIND else 0))
+        is_large = size > _LARGEST_README and not re.fullmatch(_BESIDE_THE_DATA, name.rpartition("/")[2])
+        suspect = (size, printable(name)) if reason == UNKNOWN_KIND or (reason == ABOUT_THE_DATA and is_large) else ()
+        self.add(PassedOver({reason: 1}, {reason: [printable(name)]}, *suspect))
 
     def add(self, other: "PassedOver") -> None:
         if other.counts:
             self.counts = dict(Counter(self.counts) + Counter(other.counts))
-            self.unknown_bytes += other.unknown_bytes
+            self.suspect_bytes, self.suspect = self.suspect_bytes + other.suspect_bytes, self.suspect or other.suspect
             for reason, names in other.names.items():
                 self.names[reason] = (self.names.get(reason, []) + names)[:5]
 

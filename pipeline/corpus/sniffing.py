@@ -1,9 +1,11 @@
 """Decides a file's format from its name and its first bytes."""
 
 import json
+import re
 
 from pipeline.config import Input
 from pipeline.corpus import decoding, selection
+from pipeline.corpus.blocks import HEAD_BYTES
 from pipeline.errors import DataError
 
 _MAGIC = {b"PK\x03\x04": "zip", b"PK\x05\x06": "zip", b"PAR1\x15": "parquet", b"ARROW1\0\0": "arrow"}
@@ -11,6 +13,7 @@ _ANY_MAGIC = tuple(_MAGIC)
 
 
 def format_of(name: str, head: bytes, settings: Input) -> str:
+    head = head[:HEAD_BYTES]  # planning and reading must see the same, or each byte range might read the whole file
     if head[257:265] in (b"ustar\x0000", b"ustar  \0"):
         return "tar"
     if head.startswith(_ANY_MAGIC):
@@ -24,11 +27,11 @@ def format_of(name: str, head: bytes, settings: Input) -> str:
         return settings.input_format
     if named not in (None, "unnamed", "jsonl"):
         return named
-    if named is None and selection.matches(name, settings.include):
+    if named is None and "." in name.rpartition("/")[2] and selection.matches(name, settings.include):
         return "text"
     encoding, mark = decoding.encoding_of(head, settings.input_encoding)
     first, line_end, rest = head[mark:].decode(encoding, "replace").lstrip().partition("\n")
-    if named == "jsonl":
+    if named == "jsonl" or re.match(r'\[\s*\{\s*"', first + rest):
         return _json_form(first.strip(), rest)
     is_record = first.startswith("{") and (_is_json(first) or (not line_end and first.startswith('{"')))
     return "jsonl" if is_record else "text"

@@ -29,8 +29,10 @@ def wanted_tokens(given: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(filter(None, tokens)))
 
 
-def add_tokens(spec: specs.Spec, ids: dict[str, int], tokens: list[str], reuse_unused: bool) -> None:
-    """Edits `spec`, and `ids`, which is its whole vocabulary."""
+def add_tokens(
+    spec: specs.Spec, ids: dict[str, int], tokens: list[str], reuse_unused: bool, controls: set[object]
+) -> None:
+    """Edits `spec`, and `ids`, which is its whole vocabulary. New tokens among `controls` become special ones."""
     vocabulary = spec["model"]["vocab"]
     entries = {entry["content"]: entry for entry in spec["added_tokens"]}
     new = [token for token in tokens if token not in ids]
@@ -60,7 +62,8 @@ def add_tokens(spec: specs.Spec, ids: dict[str, int], tokens: list[str], reuse_u
         else:
             # Or "CT" would be found in "effect". Scripts without spaces have no word boundaries to go by.
             whole_word = token.isalpha() and not any("\u2e80" <= letter <= "\u9fff" for letter in token)
-            flags = {"single_word": whole_word, "normalized": lowercases, "special": SENTINEL.fullmatch(token)}
+            special = token in controls or SENTINEL.fullmatch(token)
+            flags = {"single_word": whole_word and not special, "normalized": lowercases, "special": special}
             spec["added_tokens"].append(specs.added_token(ids[token], token, **flags))
 
 

@@ -17,7 +17,7 @@ from pipeline.errors import SettingsError
 from pipeline.hashing import content_digest
 
 
-def open_json(files: TokenizerFiles, config: Config) -> Opened:
+def open_json(files: TokenizerFiles, config: Config, chat_template: str | None) -> Opened:
     spec = specs.read_spec(files)
     try:
         original = HuggingFaceEncoder(orjson.dumps(spec), {}, {}, parses=True)
@@ -29,7 +29,9 @@ def open_json(files: TokenizerFiles, config: Config) -> Opened:
     before = _controls(spec, ids)
     wanted = wanted_tokens(config.add_tokens)
     if wanted:
-        add_tokens(spec, ids, wanted, config.reuse_unused_tokens)
+        # What we or the template place between texts must not be within the text's reach.
+        markers = set(re.findall(r"<[^<>\s]+>|\[[A-Z_/]+\]", chat_template or "") if config.objective == "sft" else ())
+        add_tokens(spec, ids, wanted, config.reuse_unused_tokens, {*markers, *config.separator, config.pad_token})
     controls, model = _controls(spec, ids), spec["model"]
 
     unknown = model.get("unk_id", ids.get(model.get("unk_token")))

@@ -11,11 +11,12 @@ from pipeline.config import Config
 from pipeline.encoders import roles, specs
 from pipeline.encoders.locate import TokenizerFiles
 from pipeline.encoders.opened import Opened
-from pipeline.errors import SettingsError
+from pipeline.errors import SettingsError, quote
 from pipeline.hashing import content_digest
 from pipeline.protos import message_class
 
 _T5_SENTINELS = 100
+_RENUMBERING_MODELS = ("xlm-roberta", "xlm-roberta-xl", "camembert", "mbart", "m2m_100", "xglm", "plbart", "pegasus")
 _UNKNOWN, _CONTROL = 2, 3
 _Model = message_class(
     {
@@ -41,6 +42,11 @@ def open_sentencepiece(files: TokenizerFiles, config: Config) -> Opened:
             f"--add_tokens does not work with a bare SentencePiece model such as {files.name}",
             "Use the model's tokenizer.json, or train a tokenizer that has these tokens.",
         )
+    if files.settings("config.json").get("model_type") in _RENUMBERING_MODELS and not files.beside_json:
+        raise SettingsError(
+            f"the model beside {files.name} numbers its tokens differently from its SentencePiece file",
+            "Use the model's tokenizer.json. For SentencePiece's own ids, copy the .model file to another folder.",
+        )
     if files.beside_json:
         events.warn(f"{files.name} may give other ids than the tokenizer.json beside it, which is usually the model's")
 
@@ -65,6 +71,11 @@ def open_sentencepiece(files: TokenizerFiles, config: Config) -> Opened:
     controls |= {
         one["content"]: one["id"] for one in declared if one["id"] >= len(tokens) and one["content"] in special
     }
+    if added := [one["content"] for one in declared if one["id"] >= len(tokens) and one["content"] not in controls]:
+        raise SettingsError(
+            f"tokenizer {files.name} has added tokens, such as {quote(added[0])}, which SentencePiece cannot match",
+            "Save it as a tokenizer.json with transformers, and use that.",
+        )
     ids = {token: token_id for token_id, token in tokens.items()} | controls
     tokens |= {token_id: name for name, token_id in controls.items()}
 

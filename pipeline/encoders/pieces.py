@@ -43,8 +43,10 @@ def cut_into_pieces(encoder: Encoder, text: Iterator[str], max_bytes: int) -> It
     """Each piece, after its context."""
     context, held, size, fresh = "", list[str](), 0, ""
     for part in text:
-        for start in range(0, len(part), PIECE_CHARACTERS):
-            fresh += part[start : start + PIECE_CHARACTERS]
+        start = 0
+        while start < len(part):
+            # To an exact length, so that the cuts do not depend on how the text arrived.
+            fresh += part[start : (start := start + PIECE_CHARACTERS - len(fresh))]
             if len(fresh) < PIECE_CHARACTERS:
                 continue
             if cut := _safe_cut(encoder, fresh):

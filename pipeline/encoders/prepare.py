@@ -36,14 +36,13 @@ def prepare_tokenizer(config: Config) -> PreparedTokenizer:
         raise SettingsError(
             f"tokenizer {where} cannot be read: {error.strerror}", "Check the path and its permissions."
         ) from error
-    opened = _open(files, config)
+    template = _chat_template(files, config)
+    opened = _open(files, config, template)
     if opened.info.vocab_size > MAX_VOCAB_SIZE:
         raise SettingsError(f"tokenizer {files.name} has ids above {MAX_VOCAB_SIZE:,}", "Check its vocabulary.")
     encoder = load_encoder(opened.model, opened.info, config.on_special_token == "parse")
     problems, info = Problems(), opened.info
-    info = replace(info, sentinels=find_sentinels(info.controls), context=_context(files))
-    with problems.gathering():
-        info = replace(info, chat_template=_chat_template(files, config))
+    info = replace(info, sentinels=find_sentinels(info.controls), context=_context(files), chat_template=template)
     with problems.gathering():
         info = replace(info, separator=_separator(config, opened, encoder))
     with problems.gathering():
@@ -61,7 +60,7 @@ def prepare_tokenizer(config: Config) -> PreparedTokenizer:
     return PreparedTokenizer(info, encoder, opened.tokens, opened.model, saved)
 
 
-def _open(files: TokenizerFiles, config: Config) -> Opened:
+def _open(files: TokenizerFiles, config: Config, chat_template: str | None) -> Opened:
     if files.main.startswith(b"version https://git-lfs"):
         raise SettingsError(
             f"tokenizer {files.name} is a Git LFS pointer, not the file itself", "Run `git lfs pull` in its repository."
@@ -74,7 +73,7 @@ def _open(files: TokenizerFiles, config: Config) -> Opened:
 
         return open_sentencepiece(files, config)
     try:
-        return open_json(files, config)
+        return open_json(files, config, chat_template)
     except (KeyError, TypeError, AttributeError, IndexError, ValueError) as error:
         raise SettingsError(f"tokenizer {files.name} is corrupt: {error!r}", "Download or save it again.") from error
 
@@ -133,6 +132,11 @@ def _context(files: TokenizerFiles) -> int | None:
 
 
 def _chat_template(files: TokenizerFiles, config: Config) -> str | None:
+    if config.chat_template and config.chat_template.endswith(".json"):
+        raise SettingsError(
+            f"--chat_template {quote(config.chat_template)} is JSON, not a Jinja file",
+            "A tokenizer's own template is used by default. For another, save its text in a file.",
+        )
     if config.chat_template:
         try:
             return storage.read_bytes(config.chat_template).decode("utf-8-sig")
@@ -172,6 +176,8 @@ def _check_model_size(config: Config, files: TokenizerFiles, info: TokenizerInfo
 def _saved_settings(info: TokenizerInfo, tokens: dict[int, str]) -> bytes:
     """With a class that takes the file as it is: transformers' model classes rebuild parts of a tokenizer."""
     settings: dict[str, Any] = {f"{role}_token": tokens[token_id] for role, token_id in info.roles.items()}
+    if tokens.get(info.pad) in info.controls and info.pad not in info.separator:
+        settings["pad_token"] = tokens[info.pad]
     if info.library == "tokenizers":
         settings |= {"tokenizer_class": "PreTrainedTokenizerFast", "tokens_matched_in_text": info.requested or None}
     else:

@@ -34,8 +34,8 @@ from pipeline.hashing import Dice
 from pipeline.objectives.base import BLOCK_TOKENS, Objective, Place, column
 from pipeline.objectives.sentence_pairs import Pair, sentence_pairs
 
-# Before the space, where subword tokenizers start a word too.
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?=\s)|(?<=\S)(?=\n)|(?<=[。！？])")
+_LAST_TOKENS = (*".!?。！？\n", "Ċ", "<0x0A>")  # the last two are line breaks, as bytes
 _FRAME = 3  # [CLS] and two [SEP]
 
 
@@ -73,13 +73,23 @@ class MaskedLanguageModel(Objective):
         }
 
     def prepare(self, document: str | list[Turn]) -> Any:
-        return _SENTENCE_END.split(str(document))
+        # Only WordPiece is sure to give a sentence the ids that it has within the document.
+        return _SENTENCE_END.split(str(document)) if self.tokenizer.kind == "WordPiece" else [document]
 
     def encode(self, prepared: list[Any]) -> tuple[TokenBatch, Array]:
         sentences = self.encoder.encode(list(itertools.chain.from_iterable(prepared)), self.dtype)
-        sentences.values[sentences.offsets[:-1][sentences.lengths > 0]] |= MARK
+        ids = sentences.values
+        if self.tokenizer.kind != "WordPiece":
+            ids[1:][self._ends_sentence[ids[:-1]] & ~self._ends_sentence[ids[1:]]] |= MARK
+        ids[sentences.offsets[:-1][sentences.lengths > 0]] |= MARK
         documents = TokenBatch(sentences.values, sentences.offsets[offsets_of(list(map(len, prepared)))])
         return documents, documents.lengths
+
+    @functools.cached_property
+    def _ends_sentence(self) -> Array:
+        ends = np.zeros(self.tokenizer.vocab_size, bool)
+        ends[[token_id for token_id, token in self.encoder.vocabulary().items() if token.endswith(_LAST_TOKENS)]] = True
+        return ends
 
     @functools.cached_property
     def _kinds(self) -> tuple[Array, Array]:
@@ -99,6 +109,7 @@ class MaskedLanguageModel(Objective):
         while block := list(itertools.islice(pairs, max(1, BLOCK_TOKENS // self.chunk_size))):
             counts["added"]["cls_and_sep"] += _FRAME * len(block)
             counts["added"]["random_sentences"] += sum(b.stop - b.start for _, b, is_random in block if is_random)
+            counts["pairs"].update("random" if pair.is_random else "following" for pair in block)
             features = self._framed(documents.values, block)
             yield features | self._masked(features, (*place, column(len(block), done)))
             done += len(block)

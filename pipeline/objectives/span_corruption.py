@@ -46,7 +46,7 @@ class SpanCorruption(Objective):
             raise SettingsError(
                 f"span corruption at --chunk_size {self.chunk_size} needs {plural(self._spans, 'sentinel')} "
                 f"(<extra_id_0> and up), and tokenizer {tokenizer.name} has {len(tokenizer.sentinels)}",
-                "Lower --chunk_size or --noise_density, raise --mean_span_length, or use a tokenizer with more.",
+                "Use a tokenizer with more, or add them with --add_tokens; or lower --chunk_size, for fewer spans.",
             )
         self._end = tokenizer.roles.get("eos", tokenizer.separator[-1])
         self._dice = Dice(config.seed, "span_corruption")

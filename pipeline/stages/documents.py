@@ -114,7 +114,7 @@ class UnitDocuments:
         return None
 
     def _checked(self, document: Document, records: Records) -> Document:
-        if records.may_hold_surrogates:
+        if records.may_hold_surrogates or isinstance(document, list):  # a cell may hold a conversation as JSON
             document, replaced = cleaning.without_surrogates(document)
             self._counts["text"]["surrogates_replaced"] += replaced
         if isinstance(document, LongText) and not self._objective.reads_plain_text:

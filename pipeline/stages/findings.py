@@ -27,6 +27,8 @@ def about_settings(objective: Objective) -> Iterator[Finding]:
             (quote(name) for name, token_id in tokenizer.controls.items() if token_id == begin), "a begin token"
         )
         yield Finding(f"The tokenizer's template starts a text with {name}, but --bos is off, so documents will not.")
+    if config.objective != "lm" and objective.chunk_size > (tokenizer.context or objective.chunk_size):
+        yield Finding(f"--chunk_size {objective.chunk_size} is more than the model's {tokenizer.context} positions.")
     if config.chunk_size and (config.objective, objective.packing, objective.has_length_limit) == ("lm", "none", False):
         yield Finding("--chunk_size has no effect with --packing none: each record is a whole document.")
 
@@ -64,6 +66,11 @@ def about_text(objective: Objective, counts: Counts, examples: Mapping[str, str]
     if text["bytes_lost"]:
         message = f"The tokenizer loses {plural(text['bytes_lost'], 'byte')} of this corpus: it has no token for them."
         yield Finding(message, examples.get("bytes_lost", ""))
+    if counts["pairs"]["random"] > 0.9 * counts["pairs"].total():
+        yield Finding(
+            "Nearly all sentence pairs are random, because documents have one sentence each. If a line is a sentence, "
+            "cut at blank lines: --document_delimiter '\\n\\n'."
+        )
     if text["inexact_cuts"]:
         yield Finding(
             f"{plural(text['inexact_cuts'], 'very long document')} went through SentencePiece's Unigram in pieces. It "
@@ -77,7 +84,8 @@ def about_text(objective: Objective, counts: Counts, examples: Mapping[str, str]
         if count and is_text and tokenizer.controls[literal] in tokenizer.separator:
             yield Finding(
                 f"The separator {literal} stands in the text {plural(count, 'time')}, and was encoded as plain text. "
-                f"If it divides documents, pass --document_delimiter '{literal}' or --on_special_token parse."
+                f"If it divides documents, pass --document_delimiter '{literal}' (for text files) or "
+                "--on_special_token parse."
             )
 
 
@@ -86,7 +94,7 @@ def about_shards(objective: Objective, splits: Mapping[str, Split]) -> Iterator[
     for name, split in splits.items():
         shards = len(split.shards)
         if not split.records:
-            yield Finding(f"The {name} split is empty: it has too few tokens for one record.")
+            yield Finding(f"The {name} split is empty: it got no documents, or too few tokens for one record.")
         elif config.num_shards and shards < config.num_shards:
             yield Finding(
                 f"The {name} split has {plural(shards, 'shard')}, not {config.num_shards}: one for each record."

@@ -48,7 +48,7 @@ def make_job(corpus: Corpus, objective: Objective, destination: Destination) -> 
     settings = {
         name: value for name, value in dataset_settings(config, objective).items() if name not in _PATH_SETTINGS
     }
-    dataset = fingerprint(settings, nameless, files.digest().hex())
+    dataset = fingerprint(settings, bool(config.chat_template), nameless, files.digest().hex())
     encoding = {
         name: getattr(config, name) for name, declared in declarations(config).items() if declared.changes == "tokens"
     }

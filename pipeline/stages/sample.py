@@ -3,8 +3,10 @@
 import itertools
 import time
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
+from pipeline import events
 from pipeline.batches import Counts
 from pipeline.config import Input
 from pipeline.corpus.units import Unit
@@ -46,7 +48,8 @@ def take_sample(
 ) -> Sample:
     sample, on_disk, encoded_bytes, encoded_tokens, encoding_seconds = Sample(), 0, 0, 0, 0.0
     for unit in _spread(units, effort.units):
-        with problems.gathering():
+        # What reading warns of, it will warn of again in the run itself.
+        with problems.gathering(), nullcontext() if objective.config.dry_run else events.sent_to(lambda _: None):
             started = time.perf_counter()
             documents, texts, read = _read(unit, settings, objective, effort, sample)
             sample.seconds, on_disk = sample.seconds + time.perf_counter() - started, on_disk + read
@@ -57,7 +60,8 @@ def take_sample(
                 statistics.counts.add(counts)
                 encoded_tokens += counts["tokens"]["encoded"]
                 encoded_bytes += sum(len(text.encode()) for text in texts)
-                sample.texts += texts
+                for one in documents.documents:
+                    sample.texts += [one] if isinstance(one, str) else [turn.text for turn in one]
     scale, per_byte = sum(unit.size for unit in units) / max(1, on_disk), sample.text_bytes / max(1, encoded_bytes)
     sample.tokens, sample.seconds = (
         encoded_tokens * per_byte * scale,

@@ -85,7 +85,8 @@ def _too_small(worker: Worker, counts: Counts, available: int) -> DataError:
             f"Add text, or lower --chunk_size.{keep}",
         )
     hints = {
-        "too long": "Raise --chunk_size, or pass --on_too_long truncate.",
+        "too long": "Raise --chunk_size"
+        + (", or pass --on_too_long truncate." if config.on_too_long == "skip" else "."),
         "too short": "Lower --minimum_size.",
         "bad record": "Run without --on_bad_record skip to see what is wrong with them.",
     }
@@ -93,5 +94,5 @@ def _too_small(worker: Worker, counts: Counts, available: int) -> DataError:
         (hints[reason] for reason, _ in skipped.most_common() if reason in hints), "Check the input and its fields."
     )
     if counts["documents"]["kept"] > 0:
-        fix = "All that was kept went to validation: lower --validation_fraction, or add text."
+        fix = "All that was kept went to validation: hold out less, or add text."
     return DataError(f"the corpus is too small for one record: no document is left to train on ({read})", fix)

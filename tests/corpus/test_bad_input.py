@@ -133,3 +133,14 @@ def test_an_archive_of_unknown_files_suggests_include(make, tmp_path):
     with pytest.raises(SettingsError, match=r"--include '\*.py'"):
         make(path)
     assert read(path, include="*.py") == ["print(1)\n" * 50]
+
+
+def test_an_arrow_stream_cut_between_batches(tmp_path):
+    one_batch = FORMS["stream.arrow"](["hello you"] * 3)[:-8]
+    with pytest.raises(DataError, match="cut off"):
+        read(save(tmp_path, "a.arrow", one_batch))
+
+
+def test_stray_quotes_that_swallow_tsv_rows_get_one_warning(make, tmp_path, capsys):
+    make(save(tmp_path, "a.tsv", 'id\ttext\n1\t"I am going\n2\tsecond row\n3\tit was 5"\n'), remainder="keep")
+    assert capsys.readouterr().err.count("line 2: a quoted cell spans lines that look like rows") == 1

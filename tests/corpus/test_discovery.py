@@ -115,3 +115,24 @@ def test_bundles_hardly_change_when_a_file_does():
     files[9000] = CorpusFile("/c/9000.txt", 3_000_000, "2", "9000.txt")
     assert 50 < len(before) < 500
     assert len(before - bundles(files)) == 1
+
+
+def test_a_recursive_glob_ends_in_spite_of_loops(tmp_path):
+    named_files(tmp_path, "a/b.txt", "a/c.md")
+    (tmp_path / "self").symlink_to(".")
+    (tmp_path / "a/up").symlink_to("..")
+    assert read(f"{tmp_path}/**/*.txt") == ["a/b.txt"]
+
+
+def test_data_is_not_taken_for_a_licence_or_metadata(tmp_path):
+    assert len(read(named_files(tmp_path, "license_agreement_1.txt", "a.txt", "LICENSE-MIT", "README.de.md"))) == 2
+    save(tmp_path, "tokenizer.json", " " * 200_000)
+    assert len(read(tmp_path)) == 2
+    save(tmp_path, "metadata.json", " " * 200_000)
+    with pytest.raises(SettingsError, match=r"--include 'metadata\.json'"):
+        read(tmp_path)
+
+
+def test_a_named_file_that_a_pattern_drops_gets_a_warning(make, tmp_path):
+    inputs = [write_jsonl(tmp_path / name, random_documents(10)) for name in ("a.jsonl", "b.jsonl")]
+    assert "a.jsonl is not read" in make(input_dir=inputs, include="b*").warnings

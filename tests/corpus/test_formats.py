@@ -10,6 +10,7 @@ import zstandard
 
 from pipeline.corpus import blocks, units
 from pipeline.corpus.formats import text
+from pipeline.errors import BadRecord
 from tests.corpus.writers import COMPRESSORS, FORMS, json_lines, read, save, table, tar
 from tests.support import random_documents
 
@@ -162,3 +163,26 @@ def test_joined_tars_and_members_named_to_escape(tmp_path):
     content = tar({"../escape.txt": b"one", "no-extension": b"two"}) + tar({"/abs.txt": b"three"})
     assert read(save(tmp_path / "in", "a.tar", content)) == ["one", "two", "three"]
     assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["a.tar"]
+
+
+def test_planning_and_reading_agree_on_the_form_of_json(tmp_path, monkeypatch):
+    monkeypatch.setattr(units, "MIN_RANGE_BYTES", 30_000)
+    path = save(tmp_path, "a.json", '{"text": "' + "a" * 80_000 + '",\n "id": 0}\n{"text": "b"}')
+    with pytest.raises(BadRecord, match="not valid JSON"):
+        read(path)
+    assert read(path, input_format="json") == ["a" * 80_000, "b"]
+
+
+def test_json_under_a_name_that_tells_nothing(tmp_path):
+    assert read(save(tmp_path, "dump.gz", COMPRESSORS["gz"](FORMS["indented.json"](["a", "b"])))) == ["a", "b"]
+    assert read(save(tmp_path / "in", "part-00000", json_lines(["a", "b"])).parent, include="part-*") == ["a", "b"]
+
+
+def test_tables_with_marks_joined_by_cat(tmp_path):
+    assert read(save(tmp_path, "a.csv", '\ufeff"id",text\n1,a\n' * 2)) == ["a", "a"]
+
+
+def test_an_unused_part_of_a_nested_column_is_not_decoded(tmp_path):
+    meta = pa.StructArray.from_arrays([pa.array(["a"]), pa.array([2**62], pa.timestamp("us"))], ["text", "when"])
+    pq.write_table(pa.table({"meta": meta}), tmp_path / "a.parquet")
+    assert read(tmp_path / "a.parquet", text_field="meta.text") == ["a"]

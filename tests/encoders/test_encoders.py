@@ -224,3 +224,33 @@ def test_t5_spells_a_literal_pad_as_sentencepiece_does(hub):
     assert ids(prepared("t5"), "a <pad> b") == library_encoder(f"{folder}/spiece.model")("a <pad> b")
     bare = prepared(f"{folder}/spiece.model", objective="span_corruption")
     assert bare.info.sentinels == prepared("t5").info.sentinels == tuple(range(32099, 31999, -1))
+
+
+def test_cuts_do_not_depend_on_how_the_text_arrives(tokenizers, monkeypatch):
+    monkeypatch.setattr(pieces, "PIECE_CHARACTERS", 2500)
+    encoder, text = prepared(tokenizers["bpe"]).encoder, long_text(0)
+    arrivals = ([text[at : at + size] for at in range(0, len(text), size)] for size in (700, 10**6))
+    first, second = (list(pieces.cut_into_pieces(encoder, iter(parts), 10**9)) for parts in arrivals)
+    assert first == second
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("config.json", '{"model_type": "xlm-roberta"}', "numbers its tokens differently"),
+        ("added_tokens.json", '{"<ent>": 800}', 'added tokens, such as "<ent>"'),
+    ],
+)
+def test_a_sentencepiece_model_that_is_not_the_whole_tokenizer(tokenizers, tmp_path, name, content, message):
+    folder = shutil.copytree(tokenizers["sentencepiece"], tmp_path / "model")
+    (folder / name).write_text(content)
+    with pytest.raises(SettingsError, match=message):
+        prepared(folder)
+
+
+def test_new_tokens_that_we_place_are_out_of_the_texts_reach(tokenizers, tmp_path):
+    (tmp_path / "chat.jinja").write_text("{% for m in messages %}{{ m.content }}<|turn|>{% endfor %}")
+    settings = {"objective": "sft", "chat_template": tmp_path / "chat.jinja", "pad_token": "<pad>"}
+    tokenizer = prepared(tokenizers["bpe"], add_tokens=["<|turn|>", "<pad>"], **settings)
+    assert ids(tokenizer, "a <|turn|> <pad>") == library_encoder(tokenizers["bpe"])("a <|turn|> <pad>")
+    assert json.loads(tokenizer.saved_files["tokenizer_config.json"])["pad_token"] == "<pad>"

@@ -101,3 +101,14 @@ def test_a_repeat_gets_fresh_masks(mlm):
 def test_a_tokenizer_without_a_mask_token(mlm, tokenizers):
     with pytest.raises(SettingsError, match=r"\[MASK\]"):
         mlm(encoder_path=tokenizers["bpe"])
+
+
+def test_other_families_keep_the_whole_documents_ids(mlm, tmp_path):
+    folder = tiny.save(tmp_path / "model", tiny.sentencepiece_model(control_symbols=["<mask>"], byte_fallback=False))
+    text = "The water is cold.The air is warm。It rains!\n" * 30
+    stream = []
+    for record in mlm([text], encoder_path=folder).records():
+        tokens = unmasked(record)[1:-1]
+        middle = tokens.index(2)
+        stream += tokens[:middle] + ([] if record["next_sentence_labels"][0] else tokens[middle + 1 :])
+    assert stream == library_encoder(folder)(text)

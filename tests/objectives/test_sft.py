@@ -1,4 +1,5 @@
 import itertools
+import json
 
 import pytest
 
@@ -113,6 +114,7 @@ def test_templates_are_sandboxed_and_see_a_fixed_date(sft, tokenizers):
         (openai([("user", "Hi"), ("assistant", " ")]), "nothing to learn"),
         ({"prompt": "Hi", "completion": ""}, "nothing to learn"),
         (openai([("user", 5), ("assistant", "a")]), "is the number 5"),
+        ({"prompt": "a", "completion": "b", "system": "c"}, '"system" would be lost'),
         ({"text": "Hi"}, 'no field "messages"'),
     ],
 )
@@ -158,3 +160,14 @@ def test_packing_keeps_masks_and_too_long_is_counted(sft):
     assert all(any(mask) for _, mask in found)
     assert packed.manifest["documents"]["skipped"]["too_long"] == 6  # their prompts alone fill a record
     assert packed.manifest["documents"]["truncated"] > 0
+
+
+def test_a_template_for_pairs_makes_another_dataset(sft, tmp_path):
+    records, same = [{"prompt": "a", "completion": "b"}], {"output_dir": tmp_path / "same", "overwrite": True}
+    assert learned(sft(records, **same).records()[0]) == ["b<|endoftext|>"]
+    assert learned(sft(tmp_path / "corpus0.jsonl", tiny.CHAT_TEMPLATE, **same).records()[0]) == ["b<|end|>"]
+
+
+def test_a_conversation_as_json_in_a_cell(sft):
+    (record,) = sft([{"messages": json.dumps(openai([("user", "Hi"), ("assistant", "\ud83d")])["messages"])}]).records()
+    assert learned(record) == ["\ufffd<|end|>"]

@@ -53,7 +53,7 @@ def _read_members(
         yield from read_member(OpenFile(name, _content(name, member), selected=selected, depth=file.depth + 1), reading)
         files, size = files + 1, size + member.size
     reading.passed_over.add(passed_over)
-    if passed_over.unknown_bytes:
+    if passed_over.suspect_bytes:
         check_mostly_read(file.name, files, size, passed_over)
 
 

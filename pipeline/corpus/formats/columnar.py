@@ -9,7 +9,7 @@ from pipeline.corpus.records import OpenFile, Reading, Records
 from pipeline.errors import BadRecord, DataError
 
 _BATCH_BYTES = 1 << 20
-_MAX_BATCH_ROWS = 4096
+_MAX_BATCH_ROWS = 256  # a dictionary can make rows far larger than they are on disk
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
@@ -39,12 +39,13 @@ def read_parquet(file: OpenFile, reading: Reading) -> Iterator[Records]:
     with file.seekable() as stream, _explained(file.name, "Parquet"):
         table = pq.ParquetFile(stream, buffer_size=_BATCH_BYTES, pre_buffer=False, page_checksum_verification=True)
         columns = reading.fields.columns(file.name, table.schema_arrow.names)
+        paths = _needed_paths(columns, reading.fields.names, [leaf.path for leaf in table.schema])
         groups = [table.metadata.row_group(index) for index in range(file.stop or table.num_row_groups)]
         first = done = sum(group.num_rows for group in groups[: file.start])
         rows = sum(group.num_rows for group in groups) - first
         for index, group in list(enumerate(groups))[file.start :]:
             size = min(max(1, _BATCH_BYTES * group.num_rows // max(1, group.total_byte_size)), _MAX_BATCH_ROWS)
-            for batch in table.iter_batches(size, [index], list(set(columns.values())), use_threads=False):
+            for batch in table.iter_batches(size, [index], paths, use_threads=False):
                 records = _records(file.name, batch, columns, done, reading)
                 done += batch.num_rows
                 yield records._replace(fraction_read=(done - first) / rows)
@@ -52,14 +53,26 @@ def read_parquet(file: OpenFile, reading: Reading) -> Iterator[Records]:
             raise DataError(f"{file.name} is corrupt: rows are missing", "Download or write it again.")
 
 
+def _needed_paths(columns: dict[str, str], fields: list[str], leaves: list[str]) -> list[str]:
+    """Of a nested column only the field that is named, if it is there; else all, for the message to list."""
+    paths = set()
+    for name in fields:
+        key, _, rest = (name, "", "") if name in columns else name.partition(".")
+        if key in columns:
+            path = f"{columns[key]}.{rest}"
+            paths.add(path if rest and any(f"{leaf}.".startswith(f"{path}.") for leaf in leaves) else columns[key])
+    return sorted(paths)
+
+
 def read_arrow(file: OpenFile, reading: Reading) -> Iterator[Records]:
     import pyarrow as pa
 
     with file.seekable() as stream, _explained(file.name, "Arrow"):
-        is_file = stream.read(6) == b"ARROW1"
+        magic = stream.read(6)
+        is_file, is_legacy = magic == b"ARROW1", not magic.startswith(_END_OF_STREAM[:4])
         # A stream cut between two batches would read as complete, but for its end mark.
         stream.seek(max(0, stream.seek(0, 2) - len(_END_OF_STREAM)))
-        if not is_file and not stream.read().endswith(_END_OF_STREAM[4:]):
+        if not is_file and not stream.read().endswith(_END_OF_STREAM[4:] if is_legacy else _END_OF_STREAM):
             raise DataError(f"{file.name} is cut off, or not Arrow: it has no end mark", "Download or write it again.")
         stream.seek(0)
         table = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
@@ -83,12 +96,12 @@ def _records(name: str, batch: Any, columns: dict[str, str], before: int, readin
             return reading.too_large("the row")
         try:
             return rows(row)[0]
-        except UnicodeDecodeError:
-            return BadRecord("a text cell is not valid UTF-8")
+        except (ValueError, OverflowError) as error:
+            return BadRecord(f"a cell cannot be read: {error}")
 
     try:
         values = rows(batch) if batch.nbytes <= reading.max_bytes else None
-    except UnicodeDecodeError:
+    except (ValueError, OverflowError):
         values = None
     values = values or [checked(batch.slice(index, 1)) for index in range(batch.num_rows)]
     return Records(name, "row", range(before + 1, before + 1 + len(values)), values)

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
+from pipeline import events
 from pipeline.corpus import decoding
 from pipeline.corpus.blocks import lines
 from pipeline.corpus.records import OpenFile, Reading, Records, batched
@@ -33,13 +34,19 @@ def _rows(file: OpenFile, reading: Reading, usual: str, quoting: Any) -> Iterato
     is_spaced = bool(names) and all(name == f" {name.strip()}" for name in names)
     dialect = {"delimiter": delimiter, "quoting": quoting, "skipinitialspace": is_spaced}
     rows = csv.reader(itertools.chain(start[titles:], source), strict=True, **dialect)
-    line = titles + 1
+    line, checks_quotes = titles + 1, delimiter == "\t" and not reading.settings.input_format
     try:
         header = next(rows)
         columns = {name: header.index(column) for name, column in reading.fields.columns(file.name, header).items()}
         line = titles + rows.line_num + 1
         for row in rows:
             if row and (row != header or len(row) == 1):  # files joined by `cat` repeat their header
+                if checks_quotes and rows.line_num + titles > line and _looks_like_rows(row, len(header)):
+                    checks_quotes = False
+                    events.warn(
+                        f"{file.name}, line {line}: a quoted cell spans lines that look like rows. "
+                        "If quotes are plain text in this file, pass --input_format tsv_unquoted."
+                    )
                 yield line, _record(row, header, columns, reading), sum(map(len, row))
             line = titles + rows.line_num + 1
     except csv.Error as error:
@@ -50,6 +57,10 @@ def _rows(file: OpenFile, reading: Reading, usual: str, quoting: Any) -> Iterato
         raise DataError(
             f"{file.name}, line {line}: the quotes do not pair up ({error})", fix or 'Double each " inside a cell.'
         ) from error
+
+
+def _looks_like_rows(row: list[str], columns: int) -> bool:
+    return columns > 1 and all(line.count("\t") == columns - 1 for line in "\t".join(row).split("\n"))
 
 
 def _record(row: list[str], header: list[str], columns: dict[str, int], reading: Reading) -> object:
@@ -79,7 +90,7 @@ def _lines(file: OpenFile, reading: Reading) -> Iterator[str]:
         if line is None:
             bad = reading.too_large("the line")
             raise DataError(f"{file.name}, line {number}: {bad.reason}", f"{bad.fix}.")
-        yield line.decode("utf-8", "surrogateescape") + "\n"
+        yield line.decode("utf-8", "surrogateescape").removeprefix("\ufeff") + "\n"  # `cat` leaves marks there
 
 
 def _find_header(name: str, start: list[str], reading: Reading, usual: str, quoting: Any) -> tuple[int, str]:
