@@ -56,6 +56,7 @@ def floor(corpus, tokenizer, out):
 
 def gigatoken(corpus, tokenizer, out):
     """To a raw array."""
+    import awkward
     import gigatoken as library
     import numpy as np
 
@@ -64,7 +65,7 @@ def gigatoken(corpus, tokenizer, out):
     with open(Path(out, "tokens"), "wb") as file:
         for path in sorted(Path(corpus).iterdir()):
             ids = model.encode_files(library.JsonlFileSource([str(path)]))
-            np.asarray(ids.layout.content).astype(np.uint16).tofile(file)
+            awkward.flatten(ids).to_numpy().astype(np.uint16).tofile(file)
 
 
 def datatrove(corpus, tokenizer, out):

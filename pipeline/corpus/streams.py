@@ -13,7 +13,7 @@ from typing import Any
 from pipeline import events, storage
 from pipeline.corpus.blocks import Blocks, blocks_of
 from pipeline.corpus.discovery import CorpusFile
-from pipeline.errors import SettingsError, printable
+from pipeline.errors import SettingsError, printable, size_text
 from pipeline.hashing import ContentHash
 
 STDIN, DOCUMENTS = "-", "<documents>"
@@ -82,6 +82,7 @@ def save_stream(path: str, blocks: Blocks, copy: str, limit: int | None = None) 
             size += len(block)
             events.emit(events.Advanced(step, len(block)))
             if limit and size > limit:
+                events.warn(f"Only the first {size_text(size)} of {name} were read, and the estimates cover no more.")
                 break
     if not size:
         raise SettingsError(f"input {name} is empty", "Check what feeds it.")

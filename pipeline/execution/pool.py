@@ -70,7 +70,7 @@ class WorkerPool:
 
     def __exit__(self, *_: object) -> None:
         os.close(self._lifeline)
-        if len(self._pids) == 1:  # it is still importing, and watches nothing yet
+        if len(self._pids) == 1:  # it has not forked, and watches nothing yet
             self._runner.kill()
         try:
             self._runner.wait(_GRACE_SECONDS)

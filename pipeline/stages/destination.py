@@ -99,7 +99,7 @@ class Destination:
         return all(in_parallel(is_whole, shards)) and all(in_parallel(storage.stat, map(existing.path, others)))
 
     def check_free(self, existing: Dataset | None, settings: dict[str, Any], fingerprint: str | None) -> None:
-        """Nothing may be replaced without leave, and no trainer's glob may find shards of two datasets."""
+        """Nothing may be replaced unasked, and no trainer's glob may find shards of two datasets."""
         name, problems = self.config.name, Problems()
         if existing and not self.config.overwrite:
             problems.add(
