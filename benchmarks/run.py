@@ -149,6 +149,7 @@ def small():
     table("Small documents", "Seconds", "Against", "Seconds", "Peak MB")
     files, lines = INPUTS.shape("small_files", 100_000), INPUTS.shape("one_liners", 10**7)
     as_records = ours(INPUTS.shape("small_records", 100_000)).seconds
+    timed([sys.executable, HERE / "rivals.py", "read_files", files, "", ""])  # so that both find them in the page cache
     row("100,000 .txt files", ours(files).seconds, "the same as JSON Lines", as_records, round(ours(files).megabytes))
     row("", "", "only reading the files", rival("read_files", files).seconds, "")
     row("ten million lines", ours(lines).seconds, "floor", rival("floor", lines).seconds, round(ours(lines).megabytes))
