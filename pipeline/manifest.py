@@ -33,6 +33,17 @@ class Split:
 
 
 @dataclass(frozen=True)
+class Finding:
+    """A warning. The example is apart because it is corpus text, which a report may have to leave out."""
+
+    message: str
+    example: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.message} For example: {self.example}" if self.example else self.message
+
+
+@dataclass(frozen=True)
 class Contents:
     """The part of a manifest that reading a dataset needs."""
 

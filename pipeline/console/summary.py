@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from pipeline.batches import TokenizerInfo
 from pipeline.config import Config
 from pipeline.errors import plural, quote, size_text
-from pipeline.manifest import Manifest, manifest_path
+from pipeline.manifest import Finding, Manifest, manifest_path
 
 
 class Outcome(NamedTuple):
@@ -84,10 +84,7 @@ def of_dataset(
         rates += f"{statistics['tokenized'] / seconds:,.0f} tokens/s"
         lines.append(_row("speed", f"{seconds:.1f} s, {rates}"))
     lines.append(_row("output", manifest_path(folder, name)))
-    warnings = [
-        warning["message"] + (f" For example: {warning['example']}" if warning["example"] else "")
-        for warning in manifest["warnings"][warnings_shown:]
-    ]
+    warnings = [str(Finding(**warning)) for warning in manifest["warnings"][warnings_shown:]]
     return Outcome(manifest, lines, warnings)
 
 

@@ -46,6 +46,9 @@ class PassedOver:
         suspect = (size, printable(name)) if reason == UNKNOWN_KIND or (reason == ABOUT_THE_DATA and is_large) else ()
         self.add(PassedOver({reason: 1}, {reason: [printable(name)]}, *suspect))
 
+    def by_reason(self) -> dict[str, dict[str, object]]:
+        return {reason: {"count": count, "examples": self.names[reason]} for reason, count in self.counts.items()}
+
     def add(self, other: "PassedOver") -> None:
         if other.counts:
             self.counts = dict(Counter(self.counts) + Counter(other.counts))

@@ -25,11 +25,10 @@ def dry_run_report(
         | {"documents": round(sample.documents), "tokens": round(sample.tokens)}
         for source, (files, size), sample in zip(job.sources, job.source_files, corpus.samples, strict=True)
     ]
-    passed_over = job.passed_over
     return {
         "dry_run": True,
         "inputs": inputs,
-        "passed_over": {why: {"count": n, "examples": passed_over.names[why]} for why, n in passed_over.counts.items()},
+        "passed_over": job.passed_over.by_reason(),
         "tokens": round(needs.tokens),
         "records": round(needs.records),
         "shard_bytes": round(needs.shard_bytes),

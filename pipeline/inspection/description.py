@@ -7,7 +7,7 @@ import msgspec
 
 from pipeline.errors import DataError
 from pipeline.inspection.shards import RESTORE
-from pipeline.manifest import Dataset, manifest_path
+from pipeline.manifest import Dataset, Finding, manifest_path
 
 
 @dataclass(frozen=True)
@@ -57,12 +57,6 @@ class InputShare:
 class PassedOver:
     count: int
     examples: list[str]
-
-
-@dataclass(frozen=True)
-class Finding:
-    message: str
-    example: str
 
 
 @dataclass(frozen=True)

@@ -87,7 +87,7 @@ def manifest_of(worker: Worker, state: Receipt, splits: dict[str, Split], files:
         "features": {name: asdict(feature) for name, feature in objective.features.items()},
         "settings": dataset_settings(job.config, objective),
         "inputs": _inputs(job, counts),
-        "passed_over": {why: {"count": n, "examples": passed_over.names[why]} for why, n in passed_over.counts.items()},
+        "passed_over": passed_over.by_reason(),
         "warnings": msgspec.to_builtins(warnings),
         "statistics": {
             "text_bytes": counts["text"]["bytes"],

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping
 
 from pipeline.batches import Counts
 from pipeline.errors import plural, quote
-from pipeline.manifest import Split
+from pipeline.manifest import Finding, Split
 from pipeline.objectives.base import Objective
-from pipeline.stages.job import Finding
 
 _MAX_UNKNOWN_SHARE = 0.01
 _FEW_SHARDS = 8  # the hosts of a small TPU slice

@@ -11,19 +11,9 @@ from pipeline.config.sources import Source
 from pipeline.corpus.selection import PassedOver
 from pipeline.encoders.load import load_encoder
 from pipeline.hashing import from_json
+from pipeline.manifest import Finding
 from pipeline.objectives import objective_for
 from pipeline.objectives.base import Objective
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A warning. The example is apart because it is corpus text, which a report may have to leave out."""
-
-    message: str
-    example: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.message} For example: {self.example}" if self.example else self.message
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,10 @@ from pipeline.corpus.fields import Fields
 from pipeline.corpus.selection import PassedOver
 from pipeline.corpus.units import Unit, cut_into_units
 from pipeline.errors import Problems, SettingsError
+from pipeline.manifest import Finding
 from pipeline.objectives.base import Objective
 from pipeline.spool import ROW
 from pipeline.stages import findings
-from pipeline.stages.job import Finding
 from pipeline.stages.sample import QUICK, THOROUGH, Sample, take_sample
 from pipeline.stages.statistics import Statistics
 
