@@ -103,8 +103,18 @@ def spans_of(offsets: Array, size: int) -> Iterator[tuple[int, int]]:
         start = stop
 
 
+@dataclass(frozen=True)
+class Positions:
+    """Rows that count from 0 in each of their segments, and are then filled with 0. Known by the lengths alone, they
+    are written much faster than as an array."""
+
+    segments: TokenBatch  # for each row, its segments' lengths
+    length: int
+
+
 # A run of records by feature name: a row for each record, in a 2-D array or, where lengths vary, a TokenBatch.
-Features = Mapping[str, Array | TokenBatch]
+Rows = Array | TokenBatch | Positions
+Features = Mapping[str, Rows]
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,7 @@
 A spool file is the documents' tokens, end to end, and then one `ROW` for each document. It is no stored format.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import msgspec
 import numpy as np
@@ -19,15 +18,15 @@ ROW = np.dtype(
     [
         ("length", "<i8"),
         ("digest", "<u8", 2),  # of the content, when --dedupe needs it
-        ("number", "<i8"),  # among the kept documents; set when reordering starts
-        ("key", "<u8"),  # what reordering sorts by
+        ("number", "<i8"),  # among the kept documents, once reordering starts; once assembled, of its record
+        ("key", "<u8"),  # what reordering sorts by; once assembled, the number of its group
         ("input", "<u4"),
         ("split", "<u4"),
     ]
 )
 
 
-class Spool(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class Spool(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """A run of documents in a spool file: all of them, or a part. Compact, as a large shuffle plans millions."""
 
     path: str  # inside the work folder
@@ -38,6 +37,12 @@ class Spool(msgspec.Struct, frozen=True, array_like=True, gc=False):
     tokens_at: int = 0
     group: int = 0  # the split; between the passes of an exchange, the range of buckets
     shares: dict[str, int] | None = None  # tokens by input
+    assembled: int = 0  # so many records, whose pieces are its documents
+
+    @property
+    def records(self) -> int:
+        """Where records are not windows."""
+        return self.assembled or self.documents
 
     @property
     def dtype(self) -> str:
@@ -63,34 +68,46 @@ def shares_of(rows: Array) -> dict[str, int]:
     return {str(number): int(tokens[number]) for number in np.flatnonzero(tokens)}
 
 
-def _read(work: str, spool: Spool, start: int, count: int, dtype: Any) -> Array:
-    path, size = storage.join(work, spool.path), int(count) * np.dtype(dtype).itemsize
-    data = storage.read_range(path, int(start), size)
-    if len(data) != size:
+def _read_into(array: Array, work: str, spool: Spool, start: int) -> Array:
+    path = storage.join(work, spool.path)
+    if storage.read_into(path, int(start), array.view(np.uint8).data) != array.nbytes:
         raise PipelineError(f"the work file {path} is cut short", "Run the same command: it is made again.")
-    return np.frombuffer(data, dtype)
+    return array
 
 
 def read_rows(work: str, spool: Spool) -> Array:
-    return _read(work, spool, spool.rows_at, spool.documents, ROW)
+    return _read_into(np.empty(spool.documents, ROW), work, spool, spool.rows_at)
 
 
-def read_tokens(work: str, spool: Spool, start: int, stop: int) -> Array:
-    return _read(work, spool, spool.tokens_at + start * spool.width, stop - start, spool.dtype)
+def read_tokens(work: str, spools: Sequence[Spool], start: int, stop: int) -> Array:
+    """A range of the spools' tokens, taken end to end."""
+    tokens, offsets = np.empty(stop - start, spools[0].dtype), offsets_of([spool.tokens for spool in spools]) - start
+
+    def load(index: int) -> None:
+        spool, first = spools[index], max(0, offsets[index])
+        skipped = (first - offsets[index]) * spool.width
+        _read_into(tokens[first : offsets[index + 1]], work, spool, spool.tokens_at + skipped)
+
+    _each(work, load, np.flatnonzero((offsets[1:] > 0) & (offsets[:-1] < len(tokens))).tolist())
+    return tokens
 
 
 def read_documents(work: str, spools: Sequence[Spool]) -> tuple[TokenBatch, Array]:
     """The tokens and the rows of several spools, in two reads each."""
-    tokens, documents = offsets_of([s.tokens for s in spools]), offsets_of([s.documents for s in spools])
-    values, rows = np.empty(tokens[-1], spools[0].dtype), np.empty(documents[-1], ROW)
+    documents = offsets_of([spool.documents for spool in spools])
+    rows = np.empty(documents[-1], ROW)
 
     def load(index: int) -> None:
-        values[tokens[index] : tokens[index + 1]] = read_tokens(work, spools[index], 0, spools[index].tokens)
-        rows[documents[index] : documents[index + 1]] = read_rows(work, spools[index])
+        _read_into(rows[documents[index] : documents[index + 1]], work, spools[index], spools[index].rows_at)
 
-    if storage.is_remote(work):
-        in_parallel(load, range(len(spools)))
+    _each(work, load, range(len(spools)))
+    tokens = read_tokens(work, spools, 0, sum(spool.tokens for spool in spools))
+    return TokenBatch(tokens, offsets_of(rows["length"])), rows
+
+
+def _each(work: str, load: Callable[[int], None], indices: Sequence[int]) -> None:
+    if storage.is_remote(work) and len(indices) > 1:
+        in_parallel(load, indices)
     else:
-        for index in range(len(spools)):
+        for index in indices:
             load(index)
-    return TokenBatch(values, offsets_of(rows["length"])), rows

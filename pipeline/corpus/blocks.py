@@ -37,22 +37,26 @@ def split(blocks: Blocks, delimiter: bytes | None) -> Iterator[list[bytes]]:
 
 
 def lines(blocks: Blocks, max_bytes: int) -> Iterator[list[bytes | None]]:
-    """Lists of lines without their ends. A line that is too long is None, given at once and never held."""
-    parts: list[bytes] = []
+    """Lists of lines, with their ends. A line that is too long is None, given at once and never held."""
+    parts: list[bytes] = []  # of the line that is still open
     size = 0
-    for cells in split(blocks, b"\n"):
-        was_too_long, size = size > max_bytes, size + len(cells[0])
+    for block in filter(None, blocks):
+        first, *others = io.BytesIO(block).readlines()  # four times as fast as `split`
+        if block.endswith(b"\n"):
+            others.append(b"")
+        was_too_long, size = size > max_bytes, size + len(first) - bool(others)
         whole: list[bytes | None] = []
         if size <= max_bytes:
-            parts.append(cells[0])
+            parts.append(first)
         elif not was_too_long:
             whole, parts = [None], []
-        if len(cells) > 1:
+        if others:
             whole += [b"".join(parts)] if size <= max_bytes else []
-            whole += cells[1:-1]
-            parts, size = [cells[-1]], len(cells[-1])
-            if max(map(len, cells)) > max_bytes:
-                whole = [None if line is None or len(line) > max_bytes else line for line in whole]
+            parts, size = [last := others.pop()], len(last)
+            if len(block) <= max_bytes:
+                whole += others
+            else:
+                whole += [None if len(line) - 1 > max_bytes else line for line in others]
                 whole += [None] if size > max_bytes else []
         if whole:
             yield whole

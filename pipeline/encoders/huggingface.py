@@ -1,5 +1,6 @@
 """The `Encoder` for `tokenizer.json`, on tokenizers 1.x and on 0.22 and 0.23."""
 
+import array
 import functools
 import re
 from collections.abc import Iterator, Sequence
@@ -9,10 +10,11 @@ from typing import Any
 import numpy as np
 import tokenizers
 
-from pipeline.batches import Array, TokenBatch
+from pipeline.batches import Array, TokenBatch, offsets_of
 from pipeline.errors import SettingsError
 
 _COMPILES = hasattr(tokenizers.Tokenizer, "compile")
+_SHORT_TOKENS = 28  # up to here, a list of ids is quicker to get than an array
 
 
 @contextmanager
@@ -41,12 +43,12 @@ class HuggingFaceEncoder:
             self._tokenizer.encode_special_tokens = not parses
 
     def encode(self, texts: Sequence[str], dtype: Any = np.uint32) -> TokenBatch:
-        return TokenBatch.of(self._ids(texts, self._parses), dtype)
+        return self._ids(texts, self._parses, dtype)
 
     def encode_parts(self, parts: Sequence[str | int]) -> Array:
         # As one text, since what comes next to a control token may depend on it.
         text = "".join(part if isinstance(part, str) else self._spellings[part] for part in parts)
-        return self._ids([text], parse=True)[0].astype(np.uint32)
+        return self._ids([text], parse=True, dtype=np.uint32).values
 
     def with_template(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text).ids)
@@ -56,16 +58,23 @@ class HuggingFaceEncoder:
         """In the old library, parsing is a state of the tokenizer, which threads share."""
         return tokenizers.Tokenizer.from_str(self._tokenizer.to_str())
 
-    def _ids(self, texts: Sequence[str], parse: bool) -> list[Array]:
+    def _ids(self, texts: Sequence[str], parse: bool, dtype: Any) -> TokenBatch:
+        encodings = self._encodings(texts, parse)
+        offsets = offsets_of(list(map(len, encodings)))
+        if _COMPILES and offsets[-1] > _SHORT_TOKENS * len(encodings):
+            return TokenBatch.of([np.from_dlpack(encoding.ids_dlpack) for encoding in encodings], dtype)
+        ids = array.array("I")
+        for encoding in encodings:
+            ids.fromlist(encoding.ids)
+        return TokenBatch(np.array(ids, np.uint32).astype(dtype, copy=False), offsets)
+
+    def _encodings(self, texts: Sequence[str], parse: bool) -> Any:
         try:
             if _COMPILES:
-                encodings = self._tokenizer.encode_batch(
-                    texts, add_special_tokens=False, encode_special_tokens=not parse
-                )
-                return [np.from_dlpack(encoding.ids_dlpack) for encoding in encodings]
+                return self._tokenizer.encode_batch(texts, add_special_tokens=False, encode_special_tokens=not parse)
             # One text at a time, because the old library spreads a batch over every core.
             encode = (self._tokenizer if parse == self._parses else self._parsing_copy).encode_batch_fast
-            return [np.array(encode([text], add_special_tokens=False)[0].ids, np.uint32) for text in texts]
+            return [encode([text], add_special_tokens=False)[0] for text in texts]
         except Exception as error:  # the old library raises nothing narrower
             if isinstance(error, MemoryError):
                 raise

@@ -65,7 +65,7 @@ class Statistics:
     tokenized: int
     unknown_tokens: int
     document_lengths: list[tuple[int, int]]  # the least length of a power-of-two bin, and its count
-    commonest_tokens: list[tuple[int, int]]  # an id, and a lower bound of its count
+    commonest_tokens: list[tuple[int, int]]  # an id, and an estimate of its count
 
 
 @dataclass(frozen=True)

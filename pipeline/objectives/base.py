@@ -2,28 +2,61 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline.batches import Array, Counts, Encoder, Feature, Features, TokenBatch, TokenizerInfo, Turn
+from pipeline.batches import (
+    Array,
+    Counts,
+    Encoder,
+    Feature,
+    Features,
+    TokenBatch,
+    TokenizerInfo,
+    Turn,
+    offsets_of,
+    spans_of,
+)
 from pipeline.config import Config
 from pipeline.config.rules import packing_of
 
 DEFAULT_CHUNK_SIZE = 2048
-BLOCK_TOKENS = 1 << 17  # records are built this many tokens at a time, which keeps the arrays in cache
+ASSEMBLED_TOKENS = 1 << 20  # at a time
+LEAST_RECORD_COST = 32  # in tokens, so that a run of very short records stays small too
 
 
 class Place(NamedTuple):
-    """Where in the dataset some tokens are. Randomness is drawn from this, never from how work was cut."""
+    """Where in the dataset some records are. Randomness is drawn from this, never from how work was cut."""
 
     split: int
-    number: int  # of the first record (for windows) or of the group
+    group: int = 0  # in which they were assembled
+    record: int = 0  # the number of the first: in its group, or for windows in its split
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What some records hold. Record i has the pieces from `firsts[i]` up to `firsts[i + 1]`."""
+
+    pieces: TokenBatch
+    firsts: Array
+
+    def __len__(self) -> int:
+        return len(self.firsts) - 1
+
+    @property
+    def lengths(self) -> Array:
+        return np.diff(self.pieces.offsets[self.firsts])
+
+    def slice(self, start: int, stop: int) -> "Contents":
+        firsts = self.firsts[start : stop + 1]
+        return Contents(self.pieces.slice(firsts[0], firsts[-1]), firsts - firsts[0])
 
 
 class Objective(ABC):
-    """Records come about in one of two ways. With a `window`, each record is the next so many tokens of the stream.
-    Without, records are assembled from groups of whole documents, and their number is known only afterwards."""
+    """With a `window`, each record holds the next so many tokens of the stream. If it `assembles`, records are put
+    together from groups of whole documents, and their number is known only afterwards. Else each document is one."""
 
     window: int | None = None
     has_length_limit = False  # whether `fit` is needed
@@ -53,14 +86,22 @@ class Objective(ABC):
         """A document cut to what a record can hold, or None if that leaves nothing to learn."""
         return tokens[: self.chunk_size]
 
+    @property
+    def assembles(self) -> bool:
+        return self.packing == "best_fit"
+
+    def assemble(self, documents: TokenBatch, place: Place, counts: Counts) -> Iterator[Contents]:
+        """Shares a group's documents out among records. Counts what it uses again in `counts["added"]`."""
+        raise NotImplementedError
+
     @abstractmethod
-    def records(self, documents: TokenBatch, place: Place, counts: Counts) -> Iterator[Features]:
-        """Counts what it adds in `counts["added"]`. With a window, the first and last document may be parts."""
+    def records(self, contents: Contents, place: Place, counts: Counts) -> Features:
+        """Counts what it inserts in `counts["added"]`."""
 
-
-def blocks(count: int, length: int) -> Iterator[slice]:
-    step = max(1, BLOCK_TOKENS // length)
-    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+    def spans(self, lengths: Array, tokens: int) -> Iterator[tuple[int, int]]:
+        """Cuts records that hold these `lengths` into runs of about so many tokens, their padding included."""
+        padded = sum(feature.length or 0 for feature in self.features.values() if feature.counted)
+        return spans_of(offsets_of(np.maximum(lengths, max(padded, LEAST_RECORD_COST))), tokens)
 
 
 def column(count: int, first: int = 0) -> Array:

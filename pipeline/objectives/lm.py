@@ -9,12 +9,10 @@ none        a b c $ | d e $ | f g h i $
 
 from collections.abc import Iterator
 
-import numpy as np
-
-from pipeline.batches import Counts, Encoder, Feature, Features, TokenBatch, TokenizerInfo, spans_of
+from pipeline.batches import Counts, Encoder, Feature, Features, TokenBatch, TokenizerInfo
 from pipeline.config import Config
 from pipeline.objectives import packing
-from pipeline.objectives.base import BLOCK_TOKENS, Objective, Place, blocks
+from pipeline.objectives.base import Contents, Objective, Place
 
 
 class LanguageModel(Objective):
@@ -36,26 +34,12 @@ class LanguageModel(Objective):
         text = Feature(length, token_ids=True, counted=True, nonzero_unless_padding="segment_ids")
         return {"text": text, "segment_ids": Feature(length)} | ({} if self.window else {"positions": Feature(length)})
 
-    def records(self, documents: TokenBatch, place: Place, counts: Counts) -> Iterator[Features]:
-        if self.window:
-            yield from self._concatenated(documents, self.window)
-        elif self.packing == "none":
-            yield from ({"text": documents.slice(*span)} for span in spans_of(documents.offsets, BLOCK_TOKENS))
-        else:
-            pieces = packing.cut_to_fit(documents, self.chunk_size)
-            openers = packing.best_fit(pieces.lengths, self.chunk_size)
-            for text, segment_ids, positions in packing.packed(pieces, openers, self.chunk_size, self.tokenizer.pad):
-                yield {"text": text, "segment_ids": segment_ids, "positions": positions}
+    def assemble(self, documents: TokenBatch, place: Place, counts: Counts) -> Iterator[Contents]:
+        pieces = packing.cut_to_fit(documents, self.chunk_size)
+        return packing.gathered(pieces, packing.best_fit(pieces.lengths, self.chunk_size))
 
-    def _concatenated(self, documents: TokenBatch, length: int) -> Iterator[Features]:
-        tokens = documents.values
-        cuts = np.append(np.arange(0, len(tokens), length), len(tokens))
-        if self.config.remainder == "pad":
-            pieces = TokenBatch(tokens, np.union1d(documents.offsets, cuts))
-            for text, segment_ids, _ in packing.packed(
-                pieces, pieces.offsets[:-1] // length, length, self.tokenizer.pad
-            ):
-                yield {"text": text, "segment_ids": segment_ids}
-        else:
-            records = TokenBatch(tokens, cuts)
-            yield from ({"text": records.slice(block.start, block.stop)} for block in blocks(len(records), length))
+    def records(self, contents: Contents, place: Place, counts: Counts) -> Features:
+        if "segment_ids" not in self.features:
+            return {"text": contents.pieces}
+        text, segment_ids, positions = packing.padded(contents, self.window or self.chunk_size, self.tokenizer.pad)
+        return {"text": text, "segment_ids": segment_ids, **({} if self.window else {"positions": positions})}

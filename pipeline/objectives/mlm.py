@@ -31,8 +31,8 @@ from pipeline.batches import (
 from pipeline.config import Config
 from pipeline.errors import SettingsError
 from pipeline.hashing import Dice
-from pipeline.objectives.base import BLOCK_TOKENS, Objective, Place, column
-from pipeline.objectives.sentence_pairs import Pair, sentence_pairs
+from pipeline.objectives.base import ASSEMBLED_TOKENS, Contents, Objective, Place, column
+from pipeline.objectives.sentence_pairs import sentence_pairs
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?=\s)|(?<=\S)(?=\n)|(?<=[。！？])")
 _LAST_TOKENS = (*".!?。！？\n", "Ċ", "<0x0A>")  # the last two are line breaks, as bytes
@@ -40,6 +40,7 @@ _FRAME = 3  # [CLS] and two [SEP]
 
 
 class MaskedLanguageModel(Objective):
+    assembles = True
     reads_plain_text = False
 
     def __init__(self, config: Config, tokenizer: TokenizerInfo, encoder: Encoder) -> None:
@@ -104,28 +105,34 @@ class MaskedLanguageModel(Objective):
             continues[[n for n, token in tokens.items() if token[:1].isalnum() and token[0] not in "ĠĊĉ"]] = True
         return ordinary, continues
 
-    def records(self, documents: TokenBatch, place: Place, counts: Counts) -> Iterator[Features]:
-        pairs, done = sentence_pairs(documents, self.chunk_size - _FRAME, self._pair_dice, place), 0
-        while block := list(itertools.islice(pairs, max(1, BLOCK_TOKENS // self.chunk_size))):
-            counts["added"]["cls_and_sep"] += _FRAME * len(block)
-            counts["added"]["random_sentences"] += sum(b.stop - b.start for _, b, is_random in block if is_random)
-            counts["pairs"].update("random" if pair.is_random else "following" for pair in block)
-            features = self._framed(documents.values, block)
-            yield features | self._masked(features, (*place, column(len(block), done)))
-            done += len(block)
+    def assemble(self, documents: TokenBatch, place: Place, counts: Counts) -> Iterator[Contents]:
+        """Two pieces for each record. The second is marked if it is a random one."""
+        pairs = sentence_pairs(documents, self.chunk_size - _FRAME, self._pair_dice, (place.split, place.group))
+        while block := list(itertools.islice(pairs, max(1, ASSEMBLED_TOKENS // max(self.chunk_size, 128)))):
+            pieces = TokenBatch.of([documents.values[half] for pair in block for half in pair[:2]], self.dtype)
+            ids, is_random = pieces.values & ID_BITS, np.array([pair.is_random for pair in block])
+            ids[pieces.offsets[1::2][is_random]] |= MARK
+            counts["added"]["random_sentences"] += int(pieces.lengths[1::2][is_random].sum())
+            counts["pairs"].update(random=int(is_random.sum()), following=int((~is_random).sum()))
+            yield Contents(TokenBatch(ids, pieces.offsets), np.arange(len(block) + 1) * 2)
 
-    def _framed(self, tokens: Array, pairs: list[Pair]) -> dict[str, Array]:
-        ids = np.full((len(pairs), self.chunk_size), self.tokenizer.pad, np.uint32)
-        input_mask, segment_ids = np.zeros((2, *ids.shape), np.uint8)
-        for row, (first, second, _) in enumerate(pairs):
-            middle = first.stop - first.start + 2
-            end = middle + second.stop - second.start + 1
-            ids[row, 1 : middle - 1], ids[row, middle : end - 1] = tokens[first], tokens[second]
-            ids[row, 0], ids[row, middle - 1], ids[row, end - 1] = self._cls, self._sep, self._sep
-            input_mask[row, :end] = segment_ids[row, middle:end] = 1
-        labels = np.array([[pair.is_random] for pair in pairs], np.uint8)
-        return {"input_ids": ids & ID_BITS, "input_mask": input_mask, "segment_ids": segment_ids} | {
-            "next_sentence_labels": labels
+    def records(self, contents: Contents, place: Place, counts: Counts) -> Features:
+        counts["added"]["cls_and_sep"] += _FRAME * len(contents)
+        features = self._framed(contents.pieces)
+        return features | self._masked(features, (place.split, place.group, column(len(contents), place.record)))
+
+    def _framed(self, halves: TokenBatch) -> dict[str, Array]:
+        places, first = np.arange(self.chunk_size), halves.lengths[::2, None]
+        middle, last = first + 1, first + halves.lengths[1::2, None] + 2  # where the two [SEP] are
+        is_sep, is_real = (places == middle) | (places == last), places <= last
+        ids = np.full(is_real.shape, self.tokenizer.pad, np.uint32)
+        ids[is_real & ~is_sep & (places > 0)] = halves.values & ID_BITS
+        ids[:, 0], ids[is_sep] = self._cls, self._sep
+        return {
+            "input_ids": ids,
+            "input_mask": is_real.view(np.uint8),
+            "segment_ids": (is_real & (places > middle)).view(np.uint8),
+            "next_sentence_labels": halves.values[halves.offsets[1::2], None] >> 31,
         }
 
     def _masked(self, features: dict[str, Array], numbers: tuple[Any, ...]) -> dict[str, Array]:

@@ -16,14 +16,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.batches import Array, TokenBatch, offsets_of
-from pipeline.objectives.base import blocks
+from pipeline.batches import Array, Positions, TokenBatch, offsets_of, spans_of
+from pipeline.objectives.base import ASSEMBLED_TOKENS, Contents
 
 
 class Packed(NamedTuple):
     tokens: Array
     segment_ids: Array
-    positions: Array
+    positions: Positions
 
 
 def best_fit(lengths: Array, capacity: int) -> Array:
@@ -77,25 +77,22 @@ def cut_to_fit(documents: TokenBatch, capacity: int) -> TokenBatch:
     return TokenBatch(documents.values, np.append(starts, documents.offsets[-1]))
 
 
-def packed(sequences: TokenBatch, openers: Array, length: int, pad: int, block_length: int = 0) -> Iterator[Packed]:
+def gathered(sequences: TokenBatch, openers: Array) -> Iterator[Contents]:
     """Records come in the order of their openers, so that a shuffled input gives shuffled records."""
     order = np.argsort(openers, kind="stable")
     firsts = np.append(np.flatnonzero(np.diff(openers[order], prepend=-1)), len(order))
-    for block in blocks(len(firsts) - 1, block_length or length):
-        own = firsts[block.start : block.stop + 1]
-        yield _laid_out(sequences.take(order[own[0] : own[-1]]), own - own[0], length, pad)
+    for start, stop in spans_of(offsets_of(sequences.lengths[order])[firsts], ASSEMBLED_TOKENS):
+        own = firsts[start : stop + 1]
+        yield Contents(sequences.take(order[own[0] : own[-1]]), own - own[0])
 
 
-def _laid_out(sequences: TokenBatch, firsts: Array, length: int, pad: int) -> Packed:
-    """`firsts` has each record's first sequence, and the number of sequences."""
+def padded(contents: Contents, length: int, pad: int) -> Packed:
+    sequences, firsts = contents.pieces, contents.firsts
     counts = np.diff(firsts)
-    numbers = np.arange(len(sequences)) - np.repeat(firsts[:-1], counts) + 1
+    numbers = (np.arange(len(sequences)) - np.repeat(firsts[:-1], counts) + 1).astype(np.min_scalar_type(counts.max()))
     # Each record's padding is one more run, with the segment id 0.
-    runs = np.insert(sequences.lengths, firsts[1:], length - np.diff(sequences.offsets[firsts]))
-    small = np.uint16 if length < 1 << 16 else np.uint32
-    segment_ids = np.repeat(np.insert(numbers, firsts[1:], 0).astype(small), runs).reshape(-1, length)
-    starts = np.repeat((offsets_of(runs)[:-1] % length).astype(small), runs).reshape(-1, length)
-    is_real = segment_ids != 0
+    runs = np.insert(sequences.lengths, firsts[1:], length - contents.lengths)
+    segment_ids = np.repeat(np.insert(numbers, firsts[1:], 0), runs).reshape(-1, length)
     tokens = np.full(segment_ids.shape, pad, sequences.values.dtype)
-    tokens[is_real] = sequences.values
-    return Packed(tokens, segment_ids, (np.arange(length, dtype=small) - starts) * is_real)
+    tokens[segment_ids != 0] = sequences.values
+    return Packed(tokens, segment_ids, Positions(TokenBatch(sequences.lengths, firsts), length))

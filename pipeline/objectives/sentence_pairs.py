@@ -8,7 +8,6 @@ import numpy as np
 
 from pipeline.batches import MARK, TokenBatch
 from pipeline.hashing import Dice
-from pipeline.objectives.base import Place
 
 _TRIES_FOR_ANOTHER_DOCUMENT = 16
 
@@ -19,8 +18,8 @@ class Pair(NamedTuple):
     is_random: bool
 
 
-def sentence_pairs(documents: TokenBatch, room: int, dice: Dice, place: Place) -> Iterator[Pair]:
-    """Marked tokens start sentences. Each pair has at most `room` tokens."""
+def sentence_pairs(documents: TokenBatch, room: int, dice: Dice, place: tuple[int, int]) -> Iterator[Pair]:
+    """Marked tokens start sentences. Each pair has at most `room` tokens. `place` is the split and the group."""
     starts = np.append(np.flatnonzero(documents.values >= MARK), len(documents.values)).tolist()
     offsets = documents.offsets.tolist()
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.batches import ID_BITS, MARK, Array, Counts, Feature, Features, TokenBatch, Turn, offsets_of, spans_of
+from pipeline.batches import ID_BITS, MARK, Array, Counts, Feature, Features, Rows, TokenBatch, Turn, offsets_of
 from pipeline.errors import BadRecord
 from pipeline.objectives import packing
-from pipeline.objectives.base import BLOCK_TOKENS, Objective, Place
+from pipeline.objectives.base import Contents, Objective, Place
 
 
 class SequenceToSequence(Objective):
@@ -51,26 +51,26 @@ class SequenceToSequence(Objective):
         sides = zip((tokens[tokens < MARK], tokens[tokens >= MARK]), self._lengths.values(), strict=True)
         return np.concatenate([part for side, length in sides for part in (side[:-end][: length - end], side[-end:])])
 
-    def records(self, documents: TokenBatch, place: Place, counts: Counts) -> Iterator[Features]:
-        is_target = documents.values >= MARK
-        target_lengths = np.add.reduceat(is_target, documents.offsets[:-1], dtype=np.int64)
-        sides = {
-            "inputs": TokenBatch(documents.values[~is_target], offsets_of(documents.lengths - target_lengths)),
-            "targets": TokenBatch(documents.values[is_target] & ID_BITS, offsets_of(target_lengths)),
-        }
-        if self.packing == "none":
-            for span in spans_of(documents.offsets, BLOCK_TOKENS):
-                yield {name: side.slice(*span) for name, side in sides.items()}
-            return
+    def assemble(self, documents: TokenBatch, place: Place, counts: Counts) -> Iterator[Contents]:
+        inputs, targets = (side.lengths for side in _sides(documents).values())
         capacities = (self._lengths["inputs"], self._lengths["targets"])
-        openers = packing.best_fit_pairs(sides["inputs"].lengths, target_lengths, capacities)
-        laid_out = [
-            packing.packed(sides[name], openers, length, self.tokenizer.pad, block_length=sum(capacities))
-            for name, length in self._lengths.items()
-        ]
-        for both in zip(*laid_out, strict=True):
-            yield {
-                name + suffix: array
-                for name, side in zip(sides, both, strict=True)
-                for suffix, array in zip(("", "_segment_ids", "_positions"), side, strict=True)
-            }
+        return packing.gathered(documents, packing.best_fit_pairs(inputs, targets, capacities))
+
+    def records(self, contents: Contents, place: Place, counts: Counts) -> Features:
+        sides = _sides(contents.pieces)
+        if self.packing == "none":
+            return sides
+        features: dict[str, Rows] = {}
+        for name, length in self._lengths.items():
+            packed = packing.padded(Contents(sides[name], contents.firsts), length, self.tokenizer.pad)
+            features[name], features[f"{name}_segment_ids"], features[f"{name}_positions"] = packed
+        return features
+
+
+def _sides(documents: TokenBatch) -> dict[str, TokenBatch]:
+    is_target = documents.values >= MARK
+    target_lengths = np.add.reduceat(is_target, documents.offsets[:-1], dtype=np.int64)
+    return {
+        "inputs": TokenBatch(documents.values[~is_target], offsets_of(documents.lengths - target_lengths)),
+        "targets": TokenBatch(documents.values[is_target] & ID_BITS, offsets_of(target_lengths)),
+    }

@@ -20,12 +20,11 @@ from pipeline.batches import (
     TokenBatch,
     TokenizerInfo,
     Turn,
-    spans_of,
 )
 from pipeline.config import Config
 from pipeline.errors import BadRecord, SettingsError
 from pipeline.objectives import packing
-from pipeline.objectives.base import BLOCK_TOKENS, Objective, Place
+from pipeline.objectives.base import Contents, Objective, Place
 
 
 class SupervisedFineTuning(Objective):
@@ -91,17 +90,12 @@ class SupervisedFineTuning(Objective):
         kept = tokens[: self.chunk_size]
         return kept if kept.max() >= MARK else None
 
-    def records(self, documents: TokenBatch, place: Place, counts: Counts) -> Iterator[Features]:
+    def assemble(self, documents: TokenBatch, place: Place, counts: Counts) -> Iterator[Contents]:
+        return packing.gathered(documents, packing.best_fit(documents.lengths, self.chunk_size))
+
+    def records(self, contents: Contents, place: Place, counts: Counts) -> Features:
         if self.packing == "none":
-            for part in (documents.slice(*span) for span in spans_of(documents.offsets, BLOCK_TOKENS)):
-                ids, mask = part.values & ID_BITS, part.values >> 31
-                yield {"text": TokenBatch(ids, part.offsets), "loss_mask": TokenBatch(mask, part.offsets)}
-            return
-        openers = packing.best_fit(documents.lengths, self.chunk_size)
-        for tokens, segment_ids, positions in packing.packed(documents, openers, self.chunk_size, self.tokenizer.pad):
-            yield {
-                "text": tokens & ID_BITS,
-                "loss_mask": tokens >> 31,
-                "segment_ids": segment_ids,
-                "positions": positions,
-            }
+            tokens, offsets = contents.pieces.values, contents.pieces.offsets
+            return {"text": TokenBatch(tokens & ID_BITS, offsets), "loss_mask": TokenBatch(tokens >> 31, offsets)}
+        tokens, segment_ids, positions = packing.padded(contents, self.chunk_size, self.tokenizer.pad)
+        return {"text": tokens & ID_BITS, "loss_mask": tokens >> 31, "segment_ids": segment_ids, "positions": positions}

@@ -6,15 +6,14 @@ targets   <0> c d <1> h </s>
 """
 
 import bisect
-from collections.abc import Iterator
 
 import numpy as np
 
-from pipeline.batches import Array, Counts, Encoder, Feature, Features, TokenBatch, TokenizerInfo
+from pipeline.batches import Array, Counts, Encoder, Feature, Features, TokenizerInfo
 from pipeline.config import Config
 from pipeline.errors import SettingsError, plural
 from pipeline.hashing import Dice
-from pipeline.objectives.base import Objective, Place, blocks, column
+from pipeline.objectives.base import Contents, Objective, Place, column
 
 
 def span_shape(chunk_size: int, density: float, mean_length: float) -> tuple[int, int, int]:
@@ -56,21 +55,18 @@ class SpanCorruption(Objective):
         lengths = {"inputs": self._kept + self._spans + 1, "targets": self._noise + self._spans + 1}
         return {name: Feature(length, token_ids=True, counted=True) for name, length in lengths.items()}
 
-    def records(self, documents: TokenBatch, place: Place, counts: Counts) -> Iterator[Features]:
-        raw = documents.values.reshape(-1, self._kept + self._noise)
-        for block in blocks(len(raw), raw.shape[1]):
-            tokens = raw[block]
-            numbers = column(len(tokens), place.number + block.start)
-            kept = self._partition(self._kept, place.split, numbers, 0)
-            noise = self._partition(self._noise, place.split, numbers, 1)
-            runs = np.stack([kept, noise], axis=2).ravel()
-            is_noise = np.repeat(np.tile([False, True], runs.size // 2), runs).reshape(tokens.shape)
-            counts["added"]["sentinels"] += len(tokens) * 2 * self._spans
-            counts["added"]["end_tokens"] += len(tokens) * 2
-            yield {
-                "inputs": self._with_sentinels(tokens[~is_noise], np.cumsum(kept, axis=1)),
-                "targets": self._with_sentinels(tokens[is_noise], np.cumsum(noise, axis=1) - noise),
-            }
+    def records(self, contents: Contents, place: Place, counts: Counts) -> Features:
+        tokens, numbers = contents.pieces.values.reshape(len(contents), -1), column(len(contents), place.record)
+        kept = self._partition(self._kept, place.split, numbers, 0)
+        noise = self._partition(self._noise, place.split, numbers, 1)
+        runs = np.stack([kept, noise], axis=2).ravel()
+        is_noise = np.repeat(np.tile([False, True], runs.size // 2), runs).reshape(tokens.shape)
+        counts["added"]["sentinels"] += len(tokens) * 2 * self._spans
+        counts["added"]["end_tokens"] += len(tokens) * 2
+        return {
+            "inputs": self._with_sentinels(tokens[~is_noise], np.cumsum(kept, axis=1)),
+            "targets": self._with_sentinels(tokens[is_noise], np.cumsum(noise, axis=1) - noise),
+        }
 
     def _partition(self, total: int, split: int, numbers: Array, side: int) -> Array:
         """For each record, positive lengths that sum to `total`; every such list is as likely as another."""

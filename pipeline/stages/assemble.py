@@ -1,4 +1,4 @@
-"""Assemble: builds and serialises the records whose number the receipts cannot give.
+"""Assemble: decides what each record holds, where the receipts cannot tell, and spools the pieces in that order.
 
 A group is the documents that start in a range of the stream, so it does not depend on the files that held them.
 """
@@ -8,15 +8,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 
-from pipeline.batches import Counts, Features, TokenBatch, offsets_of
-from pipeline.objectives.base import Objective, Place
-from pipeline.spool import Spool, read_documents, read_rows
+from pipeline.batches import TokenBatch, offsets_of
+from pipeline.objectives.base import Place
+from pipeline.spool import ROW, Spool, read_documents, read_rows
 from pipeline.stages.job import Worker
 from pipeline.stages.receipts import Output, Receipt, SpoolWriter
 from pipeline.stages.streams import overlapping, streams_of
-from pipeline.stages.threads import ordered_map
-from pipeline.tfrecord.example import serialise
 
 # These decide output bytes. Packing wastes about half a record in each group.
 RECORDS_PER_GROUP = 4096
@@ -47,31 +46,27 @@ def plan(worker: Worker, state: Receipt) -> Iterator[Group]:
 
 
 def assemble(worker: Worker, group: Group, output: Output) -> None:
+    documents, records, tokens = _documents(worker.job.work, group), 0, 0
+    if documents is None:
+        return
+    with SpoolWriter(output, worker.objective.dtype, group.place.split, max_bytes=np.inf) as spool:
+        for contents in worker.objective.assemble(documents, group.place, output.counts):
+            rows = np.zeros(len(contents.pieces), ROW)
+            rows["number"] = np.repeat(np.arange(len(contents)) + records, np.diff(contents.firsts))
+            rows["key"] = group.place.group
+            spool.add(contents.pieces, rows)
+            records, tokens = records + len(contents), tokens + len(contents.pieces.values)
+            output.progress(tokens / len(documents.values))
+    output.receipt.spools = [replace(output.receipt.spools[0], assembled=records)]
+
+
+def _documents(work: str, group: Group) -> TokenBatch | None:
+    """None where one long document covers the whole range."""
     parts, before = [], 0
     for spool in group.spools:
-        offsets = offsets_of(read_rows(worker.job.work, spool)["length"])
+        offsets = offsets_of(read_rows(work, spool)["length"])
         first, last = np.searchsorted(offsets[:-1], [group.start - before, group.stop - before])
         if first < last:
             parts.append(spool.part(first, last - first, offsets[first], offsets[last] - offsets[first]))
         before += spool.tokens
-    if not parts:
-        return
-    documents, _ = read_documents(worker.job.work, parts)
-    records = counted_records(worker.objective, documents, group.place, output.counts)
-    with SpoolWriter(output, "u1", group.place.split) as spools:
-        for serialised in ordered_map(serialise, records, worker.threads):
-            spools.add(serialised)
-            output.progress(output.counts["tokens"]["written"] / len(documents.values))
-
-
-def counted_records(objective: Objective, documents: TokenBatch, place: Place, counts: Counts) -> Iterator[Features]:
-    """Counts `written` from the finished features, so that the ledger checks the objective's own sums."""
-    counted = {name: feature for name, feature in objective.features.items() if feature.counted}
-    for features in objective.records(documents, place, counts):
-        for name, feature in counted.items():
-            rows = features[name]
-            positions = len(rows.values) if isinstance(rows, TokenBatch) else rows.size
-            telling = feature.nonzero_unless_padding
-            written = int(np.count_nonzero(np.asarray(features[telling]))) if telling else positions
-            counts["tokens"].update(written=written, padding=positions - written)
-        yield features
+    return read_documents(work, parts)[0] if parts else None

@@ -21,7 +21,7 @@ class ShardPlan:
     place: Place
     records: int
     spools: list[Spool]
-    start: int  # from the start of the first spool: in tokens for windows, else in assembled records
+    start: int  # from the start of the first spool: in tokens for windows, else in records
     stop: int
     cost: int
 
@@ -36,7 +36,7 @@ def shard_cuts(config: Config, records: int) -> list[int]:
 def lay_out(worker: Worker, state: Receipt) -> Iterator[ShardPlan]:
     config, window = worker.job.config, worker.objective.window
     for split, spools in streams_of(config, state):
-        offsets = offsets_of([spool.tokens if window else spool.documents for spool in spools]).tolist()
+        offsets = offsets_of([spool.tokens if window else spool.records for spool in spools]).tolist()
         total, step = offsets[-1], window or 1
         item_bytes = sum(spool.tokens * spool.width for spool in spools) / max(1, total)
         cuts = shard_cuts(config, -(-total // step))
@@ -45,7 +45,7 @@ def lay_out(worker: Worker, state: Receipt) -> Iterator[ShardPlan]:
             own = overlapping(offsets, start, stop)
             yield ShardPlan(
                 path=shard_path(config, SPLITS[split], index, len(cuts) - 1, last - first),
-                place=Place(split, first),
+                place=Place(split, record=first),
                 records=last - first,
                 spools=spools[own],
                 start=start - offsets[own.start],

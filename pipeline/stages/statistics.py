@@ -1,15 +1,17 @@
 """What is counted about text and tokens as they pass, for the warnings, the summary and the report."""
 
-import itertools
-import re
+import functools
 
 import numpy as np
 
 from pipeline.batches import ID_BITS, Array, Counts, TokenBatch
 from pipeline.errors import quote
 from pipeline.objectives.base import Objective
+from pipeline.stages.literals import LiteralFinder
 
 COMMONEST_KEPT = 64
+_TOKENS_SAMPLED = 1 << 14  # of a batch: counting every token costs a fifteenth of what tokenizing does
+_literal_finder = functools.lru_cache(1)(LiteralFinder)
 
 
 class Statistics:
@@ -18,20 +20,14 @@ class Statistics:
         self._tokenizer, self._has_marks = tokenizer, not objective.reads_plain_text
         self.counts, self.examples = Counts(), dict[str, str]()
         self._frequencies = np.zeros(tokenizer.vocab_size, np.int64)
-        # One pattern for each first byte, since `re` skips ahead quickly only to a fixed one.
-        literals = sorted((name.encode() for name in tokenizer.controls), key=lambda name: (name[:1], -len(name)))
-        groups = itertools.groupby(literals, lambda name: name[:1])
-        self._literals = [re.compile(b"|".join(map(re.escape, group))) for _, group in groups]
-        self._overlap = max(map(len, literals), default=1)
+        self._literals = _literal_finder(tuple(tokenizer.controls))
+        self._unknown = None if tokenizer.unknown in (*tokenizer.separator, *tokenizer.begin) else tokenizer.unknown
         self._known_bytes = bytes(set(range(256)) - set(tokenizer.missing_bytes)) if tokenizer.missing_bytes else None
 
     def see_text(self, text: bytes, before: bytes = b"") -> None:
         """`before` is the piece that `text` goes on from."""
         self.counts["text"]["bytes"] += len(text)
-        tail = before[-self._overlap :]
-        for pattern in self._literals:
-            self.counts["literals"].update(name.decode() for name in pattern.findall(tail + text))
-            self.counts["literals"].subtract(name.decode() for name in pattern.findall(tail))
+        self.counts["literals"].update(self._literals.count(text, before))
         if self._known_bytes and (lost := text.translate(None, self._known_bytes)):
             self.counts["text"]["bytes_lost"] += len(lost)
             at = text.index(lost[:1])
@@ -40,15 +36,17 @@ class Statistics:
 
     def see_tokens(self, tokens: TokenBatch, texts: list[bytes]) -> None:
         ids = tokens.values & ID_BITS if self._has_marks else tokens.values
-        for start in range(0, len(ids), 1 << 18):
-            frequencies = np.bincount(ids[start : start + (1 << 18)])
-            self._frequencies[: len(frequencies)] += frequencies
-        unknown = self._tokenizer.unknown
-        if unknown is not None and "unknown" not in self.examples and len(places := np.flatnonzero(ids == unknown)):
-            text = texts[np.searchsorted(tokens.offsets, places[0], "right") - 1]
+        # The matches of --add_tokens are reported exactly.
+        stride = 1 if self._tokenizer.requested else 1 + len(ids) // _TOKENS_SAMPLED
+        np.add.at(self._frequencies, ids[::stride], stride)
+        if self._unknown is None or not (is_unknown := ids == self._unknown).any():
+            return
+        self.counts["text"]["unknown_tokens"] += int(np.count_nonzero(is_unknown))
+        if "unknown" not in self.examples:
+            text = texts[np.searchsorted(tokens.offsets, is_unknown.argmax(), "right") - 1]
             words = text[:20_000].decode("utf-8", "ignore").split()
             encoded = self._encoder.encode(words)
-            if word := next((word for index, word in enumerate(words) if unknown in encoded[index]), None):
+            if word := next((word for index, word in enumerate(words) if self._unknown in encoded[index]), None):
                 self.examples["unknown"] = quote(word)
 
     def see_lengths(self, lengths: Array) -> None:
@@ -63,8 +61,6 @@ class Statistics:
 
     def totals(self) -> Counts:
         totals, frequencies, tokenizer = Counts(self.counts), self._frequencies, self._tokenizer
-        if tokenizer.unknown is not None and tokenizer.unknown not in (*tokenizer.separator, *tokenizer.begin):
-            totals["text"]["unknown_tokens"] += int(frequencies[tokenizer.unknown])
         totals["matches"].update({token: int(frequencies[tokenizer.added[token]]) for token in tokenizer.requested})
         seen = np.flatnonzero(frequencies)
         commonest = seen[np.argsort(-frequencies[seen], kind="stable")[:COMMONEST_KEPT]]

@@ -68,7 +68,7 @@ def step_names(config: Config, sources: list[Source], objective: Objective, spoo
         *(["fit"] if objective.has_length_limit else []),
         *(exchange.pass_names("dedupe", spool_bytes) if config.dedupe else []),
         *(exchange.pass_names("reorder", scattered_bytes) if reorders else []),
-        *([] if objective.window else ["assemble"]),
+        *(["assemble"] if objective.assembles else []),
         "write",
     ]
 

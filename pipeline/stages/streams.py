@@ -60,7 +60,7 @@ def _first_tokens(worker: Worker, spools: list[Spool], limit: int) -> list[Spool
     if offsets[whole] == limit:
         return spools[:whole]
     spool, wanted = spools[whole], limit - offsets[whole]
-    rows = read_rows(worker.job.work, spool).copy()
+    rows = read_rows(worker.job.work, spool)
     ends = np.cumsum(rows["length"])
     if worker.objective.window:
         rows["length"] = np.diff(np.minimum(ends, wanted), prepend=0)

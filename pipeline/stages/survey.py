@@ -135,5 +135,5 @@ def estimate(corpus: Corpus, objective: Objective) -> Estimate:
     shard_bytes += records * sum(1.5 * (feature.length or 0) for feature in features if not feature.counted)
     # A step's files are deleted when the next step is done.
     stages = [spool_bytes, max(spool_bytes, repeated * width) if config.shuffle or config.dedupe else 0]
-    stages += [shard_bytes] * (1 if objective.window else 2) + [stages[1]]
+    stages += [shard_bytes, stages[1], repeated * width if objective.assembles else 0]
     return Estimate(tokens, records, spool_bytes, shard_bytes, sum(sorted(stages)[-2:]))

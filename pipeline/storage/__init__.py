@@ -96,6 +96,17 @@ def read_range(path: str, start: int, size: int) -> bytes:
         return file.read(size)
 
 
+def read_into(path: str, start: int, buffer: memoryview) -> int:
+    """As `read_range`, without a copy where that can be done. Returns the number of bytes."""
+    if is_remote(path):
+        data = read_range(path, start, len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+    with open(path, "rb") as file:
+        file.seek(start)
+        return file.readinto(buffer)
+
+
 @contextmanager
 def create(path: str, durable: bool = False) -> Iterator[IO[bytes]]:
     """The file appears whole or not at all, so two writers of the same content cannot harm each other.
@@ -155,7 +166,14 @@ def delete_folder(folder: str) -> None:
     if is_remote(folder):
         object_stores.in_parallel(delete, [file.path for file in list_files(folder, recursive=True)])
     else:
+        # Freeing a large file takes the kernel a second for two gigabytes, on one core.
+        with suppress(OSError), os.scandir(folder) as entries:
+            object_stores.in_parallel(_delete_entry, [] if os.path.islink(folder) else list(entries))
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _delete_entry(entry: os.DirEntry[str]) -> None:
+    (delete_folder if entry.is_dir(follow_symlinks=False) else delete)(entry.path)
 
 
 @contextmanager

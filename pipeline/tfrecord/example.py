@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pipeline.batches import Array, Features, TokenBatch, offsets_of
+from pipeline.batches import Array, Features, Positions, Rows, TokenBatch, offsets_of
 from pipeline.errors import DataError
 from pipeline.tfrecord import framing, varints
 
@@ -38,15 +38,39 @@ def _example_opening(length: int) -> bytes:
     return _opening(1, length)
 
 
-def _column(name: str, rows: Array | TokenBatch) -> tuple[Iterator[bytes], Iterator[memoryview], Array]:
-    """For each record: this feature's opening, its packed values, and their joint size."""
+@functools.lru_cache(4)
+def _ramp(length: int) -> tuple[bytes, Array]:
+    """The varints of 0 to `length` - 1, and the size of the first so many."""
+    data, sizes = varints.pack(np.arange(length), np.arange(length + 1))
+    return data.tobytes(), sizes
+
+
+def _packed_positions(rows: Positions) -> tuple[bytes, Array]:
+    """Every segment is a start of the same ramp. A negative size stands for a row's padding."""
+    ramp, sizes_of = _ramp(rows.length)
+    lengths, firsts = rows.segments.values, rows.segments.offsets
+    sizes, padding = sizes_of[lengths], rows.length - np.diff(offsets_of(lengths)[firsts])
+    parts = [ramp[:size] if size > 0 else bytes(-size) for size in np.insert(sizes, firsts[1:], -padding).tolist()]
+    return b"".join(parts), offsets_of(sizes)[firsts] + offsets_of(padding)
+
+
+def _packed(rows: Rows) -> tuple[int, memoryview, Array]:
+    """The kind of list, the rows' values as it holds them, and where each row starts in those bytes."""
+    if isinstance(rows, Positions):
+        ramps, offsets = _packed_positions(rows)
+        return _INT64_LIST, memoryview(ramps), offsets
     if not isinstance(rows, TokenBatch):
         rows = TokenBatch(rows.ravel(), np.arange(len(rows) + 1) * rows.shape[1])
     if rows.values.dtype.kind == "f":
-        kind, data, offsets = _FLOAT_LIST, rows.values.astype("<f4").view(np.uint8), rows.offsets * 4
-    else:
-        kind, (data, offsets) = _INT64_LIST, varints.pack(rows.values, rows.offsets)
-    lengths, view = np.diff(offsets), data.data
+        return _FLOAT_LIST, rows.values.astype("<f4").view(np.uint8).data, rows.offsets * 4
+    data, offsets = varints.pack(rows.values, rows.offsets)
+    return _INT64_LIST, data.data, offsets
+
+
+def _column(name: str, rows: Rows) -> tuple[Iterator[bytes], Iterator[memoryview], Array]:
+    """For each record: this feature's opening, its packed values, and their joint size."""
+    kind, view, offsets = _packed(rows)
+    lengths = np.diff(offsets)
     openings = [_entry_opening(name, kind, length) for length in lengths.tolist()]
     packed = (view[start:stop] for start, stop in itertools.pairwise(offsets.tolist()))
     return iter(openings), packed, lengths + list(map(len, openings))

@@ -39,7 +39,7 @@ def pack(values: Array, offsets: Array) -> tuple[Array, Array]:
     if top > MAX_VALUE or (values.dtype.kind == "i" and values.min(initial=0) < 0):
         raise ValueError(f"feature values must be from 0 to {MAX_VALUE}")
     if top < 128:
-        return values.astype(np.uint8), offsets
+        return values.astype(np.uint8, copy=False), offsets
     bits = max(14, top.bit_length())
     words = _table(bits).take(values, mode="wrap") if bits <= 21 else _padded(values, "<u4")
     # Only the varint of 0 has a zero byte of its own, and that is its first.

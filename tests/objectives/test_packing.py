@@ -26,13 +26,14 @@ def segments(record, name="text", ids="segment_ids", positions="positions"):
 @pytest.mark.parametrize("packer", PACKERS.values(), ids=PACKERS)
 def test_the_worked_example(packer):
     sequences = TokenBatch.of([np.full(length, n) for n, length in enumerate([5, 2, 3, 1])], np.uint16)
-    (records,) = packing.packed(sequences, packer(sequences.lengths, 6), 6, pad=9)
+    (contents,) = packing.gathered(sequences, packer(sequences.lengths, 6))
+    records = packing.padded(contents, 6, pad=9)
     assert records.tokens.tolist() in (
         [[0, 0, 0, 0, 0, 3], [1, 1, 2, 2, 2, 9]],
         [[0, 0, 0, 0, 0, 9], [1, 1, 2, 2, 2, 3]],
     )
     assert records.segment_ids[1, :5].tolist() == [1, 1, 2, 2, 2]
-    assert records.positions[1, :5].tolist() == [0, 1, 0, 1, 2]
+    assert records.positions.segments[1][:2].tolist() == [2, 3]
 
 
 @pytest.mark.parametrize("packer", PACKERS.values(), ids=PACKERS)

@@ -139,8 +139,8 @@ def test_the_budget_comes_after_the_shuffle_and_spares_validation(make, numbers)
 
 def test_reads_grow_with_the_passes_not_with_the_square(make, many_passes, monkeypatch, tmp_path):
     many_passes()
-    reads, original = [], storage.read_range
-    monkeypatch.setattr(storage, "read_range", lambda *arguments: reads.append(arguments) or original(*arguments))
+    reads, original = [], storage.read_into
+    monkeypatch.setattr(storage, "read_into", lambda *arguments: reads.append(arguments) or original(*arguments))
     counts = []
     for copies in (1, 4):
         reads.clear()

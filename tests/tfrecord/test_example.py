@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from pipeline.batches import TokenBatch
+from pipeline.batches import Positions, TokenBatch
 from pipeline.tfrecord.example import serialise
 from tests.support import read_with_tensorflow
 
@@ -41,6 +41,16 @@ def test_bytes_equal_tensorflows_at_every_varint_width(tmp_path, top, seed):
     assert ours[2].tobytes() == written_by_tensorflow(tmp_path / "one", records[2:3])
     (tmp_path / "ours").write_bytes(ours.values.tobytes())
     assert [record["text"] for record in read_with_tensorflow(tmp_path / "ours")] == [ids.tolist() for ids in ragged]
+
+
+@pytest.mark.parametrize("length", [1, 127, 128, 129, 2**14 + 9])
+def test_positions_equal_the_rows_that_they_stand_for(tmp_path, length):
+    rng = np.random.default_rng(length)
+    cuts = (np.unique(rng.integers(1, length + 1, count)) for count in (1, 2, 5, 200))
+    segments = [np.array([length]), np.array([1]), *(np.diff(ends, prepend=0) for ends in cuts)]
+    rows = [np.concatenate([*map(np.arange, own), np.zeros(length - own.sum(), int)]) for own in segments]
+    ours = serialise({"positions": Positions(TokenBatch.of(segments, np.int64), length)})
+    assert ours.values.tobytes() == written_by_tensorflow(tmp_path / "theirs", [{"positions": row} for row in rows])
 
 
 @pytest.mark.parametrize("value", [-1, 2**28])

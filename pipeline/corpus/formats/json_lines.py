@@ -44,7 +44,7 @@ def _parse(line: bytes | None, reading: Reading) -> object:
         pass
     try:
         # The standard parser also takes NaN and lone surrogates, which real files hold.
-        return json.loads(line.decode("utf-8-sig"))
+        return json.loads(line.decode("utf-8-sig").removesuffix("\n"))
     except UnicodeDecodeError as error:
         return decoding.not_utf8(error)
     except json.JSONDecodeError as error:

@@ -90,7 +90,8 @@ def _lines(file: OpenFile, reading: Reading) -> Iterator[str]:
         if line is None:
             bad = reading.too_large("the line")
             raise DataError(f"{file.name}, line {number}: {bad.reason}", f"{bad.fix}.")
-        yield line.decode("utf-8", "surrogateescape").removeprefix("\ufeff") + "\n"  # `cat` leaves marks there
+        text = line.decode("utf-8", "surrogateescape").removeprefix("\ufeff")  # `cat` leaves marks there
+        yield text if text.endswith("\n") else text + "\n"
 
 
 def _find_header(name: str, start: list[str], reading: Reading, usual: str, quoting: Any) -> tuple[int, str]:
