@@ -11,6 +11,7 @@ import functools
 import itertools
 import json
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -24,6 +25,8 @@ import huggingface_hub
 from inputs import Inputs
 
 HERE = Path(__file__).parent
+CREATE = [sys.executable, "-m", "pipeline.create_tfrecords"]
+SHUFFLED, SPANS = "--shuffle --packing best_fit", "--objective span_corruption --chunk_size 512"
 RIVALS = ["datatrove[io]==0.10.1", "gigatoken==0.10.0", "tokenizers==0.23.3", "orjson", "regex"]
 TOKENIZERS = {
     "GPT-2": ("openai-community/gpt2", "tokenizer.json"),
@@ -37,23 +40,17 @@ class Timing(NamedTuple):
     megabytes: float  # the peak of the largest process
 
 
-def timed(command, repeats=1, environment=None):
-    runs = []
-    for _ in range(repeats):
-        shutil.rmtree(OUT, ignore_errors=True)
-        os.sync()
-        with open(SCRATCH / "log", "w") as log:
-            # Through a small process: a child's peak memory starts at its parent's.
-            report = subprocess.run(
-                [sys.executable, "-c", _MEASURE, *map(str, command)],
-                stdout=subprocess.PIPE,
-                stderr=log,
-                env=environment,
-            )
-        if report.returncode:
-            sys.exit(f"{command} failed:\n{(SCRATCH / 'log').read_text()}")
-        runs.append(Timing(*map(float, report.stdout.split())))
-    return Timing(statistics.median(run.seconds for run in runs), max(run.megabytes for run in runs))
+def timed(command):
+    shutil.rmtree(OUT, ignore_errors=True)
+    os.sync()
+    with open(SCRATCH / "log", "w") as log:
+        # Through a small process: a child's peak memory starts at its parent's.
+        report = subprocess.run(
+            [sys.executable, "-c", _MEASURE, *map(str, command)], stdout=subprocess.PIPE, stderr=log
+        )
+    if report.returncode:
+        sys.exit(f"{command} failed:\n{(SCRATCH / 'log').read_text()}")
+    return Timing(*map(float, report.stdout.split()))
 
 
 _MEASURE = """
@@ -64,25 +61,37 @@ print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN
 """
 
 
+def in_turns(commands):
+    """Each one's median time and highest peak. They take turns, so that a slow minute of the machine is shared."""
+    rounds = [[timed(command) for command in commands.values()] for _ in range(ROUNDS)]
+    results = {}
+    for label, runs in zip(commands, zip(*rounds, strict=True), strict=True):
+        print(f"{label}: {', '.join(f'{run.seconds:.1f}' for run in runs)} s", file=sys.stderr, flush=True)
+        results[label] = Timing(statistics.median(run.seconds for run in runs), max(run.megabytes for run in runs))
+    return results
+
+
 def tokenizer(name):
     return huggingface_hub.hf_hub_download(*TOKENIZERS[name])
 
 
-def repeats_for(corpus):
-    return 3 if corpus == INPUTS.corpus else 1
-
-
-@functools.cache
 def ours(corpus, name="GPT-2", flags=""):
-    command = [sys.executable, "-m", "pipeline.create_tfrecords", "--input_dir", corpus, "--output_dir", OUT]
-    return timed([*command, "--encoder_path", tokenizer(name), "--processes", 2, *flags.split()], repeats_for(corpus))
+    command = [*CREATE, "--input_dir", corpus, "--output_dir", OUT, "--encoder_path", tokenizer(name)]
+    return [*command, "--processes", 2, *flags.split()]
 
 
-@functools.cache
 def rival(which, corpus, name="GPT-2"):
     python = rivals_python() if which in ("datatrove", "gigatoken") else sys.executable
-    repeats = 1 if which in ("datatrove", "textbook") else repeats_for(corpus)
-    return timed([python, HERE / "rivals.py", which, corpus, tokenizer(name), OUT], repeats)
+    return [python, HERE / "rivals.py", which, corpus, tokenizer(name), OUT]
+
+
+def warmed(folder):
+    """So that whatever is timed first finds it in the page cache too."""
+    for path in folder.rglob("*.*"):
+        with open(path, "rb") as file:
+            while file.read(1 << 24):
+                pass
+    return folder
 
 
 def rivals_python():
@@ -107,52 +116,60 @@ def table(*headings):
 
 
 def rivals():
-    table("Reference corpus", "Seconds", "Times ours", "Peak MB")
-    own = ours(INPUTS.corpus)
-    row("ours", own.seconds, 1.0, round(own.megabytes))
     old = SCRATCH / "old-tokenizers"
     if not old.exists():
         subprocess.run(
             [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", old, RIVALS[2]], check=True
         )
-    command = [sys.executable, "-m", "pipeline.create_tfrecords", "--input_dir", INPUTS.corpus, "--output_dir", OUT]
-    flags = ["--encoder_path", tokenizer("GPT-2"), "--processes", 2]
-    others = {"ours on tokenizers 0.23": timed([*command, *flags], environment=os.environ | {"PYTHONPATH": str(old)})}
-    others |= {which: rival(which, INPUTS.corpus) for which in ("datatrove", "textbook", "floor", "gigatoken")}
-    for label, timing in others.items():
-        row(label, timing.seconds, timing.seconds / own.seconds, round(timing.megabytes))
+    commands = {
+        "ours": ours(INPUTS.corpus),
+        "ours on tokenizers 0.23": ["env", f"PYTHONPATH={old}", *ours(INPUTS.corpus)],
+    }
+    commands |= {which: rival(which, INPUTS.corpus) for which in ("datatrove", "textbook", "floor", "gigatoken")}
+    timings = in_turns(commands)
+    table("Reference corpus", "Seconds", "Times ours", "Peak MB")
+    for label, timing in timings.items():
+        row(label, timing.seconds, timing.seconds / timings["ours"].seconds, round(timing.megabytes))
 
 
 def scaling():
-    table("Each further GB", "Ours, s", "Floor, s", "Ratio", "Peak MB")
-    large, gigabytes = INPUTS.shape("times", 10), 9 * sum(len(text.encode()) for text in INPUTS.texts()) / 1e9
-    cases = [(name, "") for name in TOKENIZERS]
-    for name, flags in [
-        *cases,
-        ("GPT-2", "--shuffle --packing best_fit"),
-        ("T5", "--objective span_corruption --chunk_size 512"),
-    ]:
-        own = (ours(large, name, flags).seconds - ours(INPUTS.corpus, name, flags).seconds) / gigabytes
-        floor = (rival("floor", large, name).seconds - rival("floor", INPUTS.corpus, name).seconds) / gigabytes
-        row(f"{name} {flags}".strip(), own, floor, own / floor, round(ours(large, name, flags).megabytes))
+    corpora = {1: INPUTS.corpus, 10: warmed(INPUTS.shape("times", 10))}
+    gigabytes = 9 * sum(len(text.encode()) for text in INPUTS.texts()) / 1e9
+    table("Each further GB", "Ours, s", "Floor, s", "Ratio")
+    for name, variants in {"GPT-2": ["", SHUFFLED], "BERT": [""], "T5": ["", SPANS]}.items():
+        commands = {}
+        for copies, corpus in corpora.items():
+            commands["floor", copies] = rival("floor", corpus, name)
+            commands |= {(flags, copies): ours(corpus, name, flags) for flags in variants}
+        timings = in_turns(commands)
+        further = {
+            one: (timings[one, 10].seconds - timings[one, 1].seconds) / gigabytes for one in ("floor", *variants)
+        }
+        for flags in variants:
+            row(f"{name} {flags}".strip(), further[flags], further["floor"], further[flags] / further["floor"])
 
 
 def shapes():
+    names = ("times", "one_jsonl", "one_zst", "one_parquet", "one_among_many")
+    timings = in_turns({shape: ours(warmed(INPUTS.shape(shape, 10))) for shape in names})
     table("Ten times the corpus, as", "Seconds", "Times equal files", "Peak MB")
-    equal = ours(INPUTS.shape("times", 10))
-    for shape in ("times", "one_jsonl", "one_zst", "one_parquet", "one_among_many"):
-        timing = ours(INPUTS.shape(shape, 10))
-        row(shape, timing.seconds, timing.seconds / equal.seconds, round(timing.megabytes))
+    for shape, timing in timings.items():
+        row(shape, timing.seconds, timing.seconds / timings["times"].seconds, round(timing.megabytes))
 
 
 def small():
-    table("Small documents", "Seconds", "Against", "Seconds", "Peak MB")
-    files, lines = INPUTS.shape("small_files", 100_000), INPUTS.shape("one_liners", 10**7)
-    as_records = ours(INPUTS.shape("small_records", 100_000)).seconds
-    timed([sys.executable, HERE / "rivals.py", "read_files", files, "", ""])  # so that both find them in the page cache
-    row("100,000 .txt files", ours(files).seconds, "the same as JSON Lines", as_records, round(ours(files).megabytes))
-    row("", "", "only reading the files", rival("read_files", files).seconds, "")
-    row("ten million lines", ours(lines).seconds, "floor", rival("floor", lines).seconds, round(ours(lines).megabytes))
+    files, lines = warmed(INPUTS.shape("small_files", 100_000)), warmed(INPUTS.shape("one_liners", 10**7))
+    commands = {
+        "100,000 .txt files": ours(files),
+        "the same as JSON Lines": ours(INPUTS.shape("small_records", 100_000)),
+        "only reading the files": rival("read_files", files),
+        "ten million lines": ours(lines),
+        "their floor": rival("floor", lines),
+    }
+    timings = in_turns(commands)
+    table("Small documents", "Seconds", "Peak MB")
+    for label, timing in timings.items():
+        row(label, timing.seconds, round(timing.megabytes))
 
 
 def cleaning():
@@ -180,33 +197,37 @@ def cleaning():
 
 def memory():
     table("Peak MB", "10 times", "30 times", "Ratio")
-    for flags in ("", "--shuffle --packing best_fit"):
-        ten, thirty = (ours(INPUTS.shape("times", copies), "GPT-2", flags).megabytes for copies in (10, 30))
-        row(f"GPT-2 {flags}".strip(), round(ten), round(thirty), thirty / ten)
-    table("Peak MB, reference corpus", "Seconds", "Peak MB")
-    pairs = "--on_too_long truncate --shuffle --packing best_fit --chunk_size 512"
+    pairs = f"--on_too_long truncate {SHUFFLED}"
     for name, flags in (
-        ("BERT", "--objective mlm --chunk_size 512 --shuffle --dedupe"),
+        ("GPT-2", ""),
+        ("GPT-2", SHUFFLED),
         ("GPT-2", f"--objective sft --prompt_field meta.source --completion_field text {pairs}"),
         ("GPT-2", f"--objective seq2seq --inputs_field text --targets_field meta.source {pairs}"),
+        ("T5", f"{SPANS} --shuffle"),
+        ("BERT", "--objective mlm --chunk_size 512 --shuffle"),
     ):
-        timing = ours(INPUTS.shape("times", 1), name, flags)
-        row(flags.split()[1], timing.seconds, round(timing.megabytes))
+        ten, thirty = (timed(ours(INPUTS.shape("times", copies), name, flags)).megabytes for copies in (10, 30))
+        row(f"{name} {flags}".strip(), round(ten), round(thirty), thirty / ten)
+
+
+def _dealings(flags):
+    """From the debug log: each step's seconds, tasks and threads."""
+    timing = timed(ours(INPUTS.shape("times", 10), "GPT-2", f"{flags} --log_level debug --log_format json"))
+    ended, marks = time.time(), []
+    for entry in (json.loads(line) for line in (SCRATCH / "log").read_text().splitlines() if line.startswith("{")):
+        if found := re.fullmatch(r"(.+): dealt (\d+) tasks?(?: to (\d+) threads?)?", entry["message"]):
+            marks.append((entry["time"], *found.groups("1")))
+    marks = [(ended - timing.seconds, "start and plan", 1, 1), *marks, (ended,)]
+    return [(end - start, *rest) for (start, *rest), (end, *_) in itertools.pairwise(marks)]
 
 
 def steps():
-    """From the debug log: when each step's tasks were dealt, and how many there were."""
-    large = INPUTS.shape("times", 10)
-    for flags in ("", "--shuffle --packing best_fit"):
-        table(f"Step {flags}", "Seconds", "Share", "Tasks")
-        timing, ended = ours(large, "GPT-2", f"{flags} --log_level debug --log_format json"), time.time()
-        entries = [json.loads(line) for line in (SCRATCH / "log").read_text().splitlines() if line.startswith("{")]
-        marks = [
-            (entry["time"], *entry["message"].split(": dealt ")) for entry in entries if ": dealt " in entry["message"]
-        ]
-        marks = [(ended - timing.seconds, "start and plan", "1"), *marks, (ended, "", "")]
-        for (start, step, tasks), (end, *_) in itertools.pairwise(marks):
-            row(step, end - start, f"{(end - start) / (marks[-1][0] - marks[0][0]):.0%}", tasks.split()[0])
+    """The run with 64 workers shows only how work is dealt. It needs 12 GB of memory."""
+    for flags in ("", SHUFFLED):
+        table(f"Step {flags}", "Seconds", "Share", "Tasks", "Threads with 64 workers")
+        two, many = _dealings(flags), _dealings(f"{flags} --processes 64")
+        for (seconds, step, tasks, _), (*_, threads) in zip(two, many, strict=True):
+            row(step, seconds, f"{seconds / sum(one[0] for one in two):.0%}", tasks, threads)
 
 
 def planning():
@@ -216,13 +237,11 @@ def planning():
 
 
 def sample():
-    command = [sys.executable, "-m", "pipeline.create_tfrecords", "--input_dir", HERE.parent / "examples/corpus"]
+    command = [*CREATE, "--input_dir", HERE.parent / "examples/corpus", "--encoder_path", "sample", "--output_dir", OUT]
+    timings = in_turns({"the README's sample": [*command, "--chunk_size", 128], "--help": [*CREATE, "--help"]})
     table("Command", "Seconds")
-    row(
-        "the README's sample",
-        timed([*command, "--encoder_path", "sample", "--output_dir", OUT, "--chunk_size", 128], 5).seconds,
-    )
-    row("--help", timed([*command, "--help"], 5).seconds)
+    for label, timing in timings.items():
+        row(label, timing.seconds)
 
 
 SECTIONS = {
@@ -234,10 +253,11 @@ if __name__ == "__main__":
     parser.add_argument("corpus")
     parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; by default all")
     parser.add_argument("--scratch", default=Path(tempfile.gettempdir(), "tfrecord-benchmarks"), help="needs 25 GB")
+    parser.add_argument("--rounds", type=int, default=3, help="how often each command is timed")
     options = parser.parse_intermixed_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     os.environ |= {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true"}
-    SCRATCH = Path(options.scratch).absolute()
+    SCRATCH, ROUNDS = Path(options.scratch).absolute(), options.rounds
     SCRATCH.mkdir(parents=True, exist_ok=True)
     OUT, INPUTS = SCRATCH / "out", Inputs(Path(options.corpus).absolute(), SCRATCH)
     for section in options.sections or SECTIONS:

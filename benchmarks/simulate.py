@@ -48,7 +48,7 @@ def encoded(number, task):
     spools = [spool(f"encode/{number:032x}.{n}.spool", tokens // count) for n in range(count)]
     counts = {"tokens_by_input": {"0": tokens}, "documents_by_input": {"0": tokens // TOKENS_PER_DOCUMENT}}
     counts |= {"commonest": dict.fromkeys(map(str, range(64)), 1000), "lengths": dict.fromkeys(map(str, range(20)), 9)}
-    return Receipt([WorkFile(one.path, one.size, "0" * 32) for one in spools], spools, counts=counts)
+    return Receipt(counts, files=[WorkFile(one.path, one.size, "0" * 32) for one in spools], spools=spools)
 
 
 def exchanged(worker, step, number, task):

@@ -7,6 +7,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, Self
 
+RUN_AGAIN = "Run the same command again: finished work is kept."
+FETCH_AGAIN = "Download or write it again."
+
 
 class Problem(NamedTuple):
     what: str
@@ -93,6 +96,12 @@ def from_wire(text: str) -> PipelineError | None:
         return None
     kind, problems = json.loads(bytes.fromhex(found[1]))
     return _KINDS[kind]._of([Problem(*problem) for problem in problems])
+
+
+def lfs_pointer(name: str, head: bytes) -> Problem | None:
+    if head.startswith(b"version https://git-lfs.github.com/spec/"):
+        return Problem(f"{name} is a Git LFS pointer, not the file itself", "Run `git lfs pull` in its repository.")
+    return None
 
 
 def quote(text: str, limit: int = 60) -> str:

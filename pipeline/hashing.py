@@ -1,5 +1,6 @@
 """Every hash that decides output bytes or names stored work. Changing one changes users' datasets."""
 
+import functools
 import json
 from typing import Any
 
@@ -58,19 +59,26 @@ def name_fraction(name: str) -> float:
     return xxhash.xxh3_64_intdigest(name.encode("utf-8", "surrogateescape")) / 2**64
 
 
-def to_json(value: object) -> str:
+def json_bytes(value: object) -> bytes:
     try:
-        return msgspec.json.encode(value).decode()
+        return msgspec.json.encode(value)
     except UnicodeEncodeError:  # a file name that is not UTF-8, which only the standard library can spell
-        return json.dumps(msgspec.to_builtins(value), separators=(",", ":"))
+        return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode()
+
+
+def to_json(value: object) -> str:
+    return json_bytes(value).decode()
+
+
+_decoder = functools.cache(msgspec.json.Decoder)
 
 
 def from_json(text: str | bytes, kind: Any) -> Any:
     try:
-        return msgspec.json.decode(text, type=kind)
+        return _decoder(kind).decode(text)
     except msgspec.DecodeError:
         return msgspec.convert(json.loads(text), kind)
 
 
 def fingerprint(*values: object) -> str:
-    return xxhash.xxh3_128_hexdigest(to_json(values).encode())
+    return xxhash.xxh3_128_hexdigest(json_bytes(values))

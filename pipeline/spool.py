@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from pipeline import storage
 from pipeline.batches import Array, TokenBatch, offsets_of
-from pipeline.errors import PipelineError
+from pipeline.errors import RUN_AGAIN, PipelineError
 from pipeline.storage.object_stores import in_parallel
 
 ROW = np.dtype(
@@ -71,7 +71,7 @@ def shares_of(rows: Array) -> dict[str, int]:
 def _read_into(array: Array, work: str, spool: Spool, start: int) -> Array:
     path = storage.join(work, spool.path)
     if storage.read_into(path, int(start), array.view(np.uint8).data) != array.nbytes:
-        raise PipelineError(f"the work file {path} is cut short", "Run the same command: it is made again.")
+        raise PipelineError(f"the work file {path} is cut short", RUN_AGAIN)
     return array
 
 

@@ -1,7 +1,9 @@
 """`python -m pipeline COMMAND`, and the `tfrecord-pipeline` script."""
 
+import gc
 import importlib
 import io
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -20,9 +22,15 @@ COMMANDS = {
 }
 
 
-def run_command(name: str, prog: str, arguments: Sequence[str]) -> int:
+def _set_up_process() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that is not UTF-8 must not fail a finished run
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or NumPy's import sets a thread spinning on every core
+    gc.set_threshold(50_000)  # a long list of files would be scanned again and again
+
+
+def run_command(name: str, prog: str, arguments: Sequence[str]) -> int:
+    _set_up_process()
     try:
         if name not in COMMANDS:
             raise SettingsError(

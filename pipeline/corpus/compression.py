@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pipeline.corpus.blocks import Blocks, peek
-from pipeline.errors import DataError
+from pipeline.errors import FETCH_AGAIN, DataError
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -22,7 +22,6 @@ else:
 SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".xz", ".bz2")
 _OUTPUT_BYTES = 1 << 19
 _MAX_LAYERS = 3
-_FIX = "Download or write the file again."
 _MAGIC = re.compile(
     rb"(?P<gzip>\x1f\x8b)|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)|(?P<xz>\xfd7zXZ\x00)"
     rb"|(?P<bz2>BZh[1-9](?:1AY&SY|\x17\x72\x45\x38\x50\x90))"
@@ -63,7 +62,7 @@ def decompressed(name: str, blocks: Blocks) -> tuple[bytes, Blocks, bool]:
         kind = compression_of(head)
         if kind is None:
             if layer == 0 and len(head) < 4 and name.lower().endswith(SUFFIXES):
-                raise DataError(f"{name}: the compressed file is cut off after {len(head)} bytes", _FIX)
+                raise DataError(f"{name}: the compressed file is cut off after {len(head)} bytes", FETCH_AGAIN)
             return head, blocks, layer > 0
         blocks = _frames(name, kind, blocks)
     raise DataError(f"{name} is compressed more than {_MAX_LAYERS} times over", "Decompress it first.")
@@ -80,10 +79,10 @@ def _frames(name: str, kind: str, blocks: Blocks) -> Blocks:
             try:
                 output, data = decompressor.decompress(data, _OUTPUT_BYTES), b""
             except (OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
-                raise DataError(f"{name}: the {kind} data is corrupt ({error})", _FIX) from error
+                raise DataError(f"{name}: the {kind} data is corrupt ({error})", FETCH_AGAIN) from error
             if decompressor.eof:
                 data, decompressor = decompressor.unused_data, None
             if output:
                 yield output
     if decompressor:
-        raise DataError(f"{name}: the {kind} data is cut off before its end", _FIX)
+        raise DataError(f"{name}: the {kind} data is cut off before its end", FETCH_AGAIN)

@@ -39,8 +39,9 @@ Found = tuple[str, storage.FileInfo]  # with its path relative to the input
 
 
 def natural_key(relative: str) -> tuple[list[str | int], str]:
-    parts = _DIGITS.split(relative)
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], relative
+    parts: list[str | int] = _DIGITS.split(relative)
+    parts[1::2] = map(int, parts[1::2])
+    return parts, relative
 
 
 def discover(settings: Input, taken: set[str], own_files: set[str]) -> Discovery:

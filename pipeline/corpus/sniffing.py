@@ -6,7 +6,7 @@ import re
 from pipeline.config import Input
 from pipeline.corpus import decoding, selection
 from pipeline.corpus.blocks import HEAD_BYTES
-from pipeline.errors import DataError
+from pipeline.errors import DataError, lfs_pointer
 
 _MAGIC = {b"PK\x03\x04": "zip", b"PK\x05\x06": "zip", b"PAR1\x15": "parquet", b"ARROW1\0\0": "arrow"}
 _ANY_MAGIC = tuple(_MAGIC)
@@ -18,8 +18,8 @@ def format_of(name: str, head: bytes, settings: Input) -> str:
         return "tar"
     if head.startswith(_ANY_MAGIC):
         return next(kind for magic, kind in _MAGIC.items() if head.startswith(magic))
-    if head.startswith(b"version https://git-lfs.github.com/spec/"):
-        raise DataError(f"{name} is a Git LFS pointer, not the file itself", "Run `git lfs pull` in its repository.")
+    if problem := lfs_pointer(name, head):
+        raise DataError(*problem)
     named = selection.kind_of(name)
     if named in selection.ARCHIVES:
         return named

@@ -13,7 +13,7 @@ from pipeline.encoders.huggingface import HuggingFaceEncoder
 from pipeline.encoders.load import hidden_name
 from pipeline.encoders.locate import TokenizerFiles
 from pipeline.encoders.opened import Opened
-from pipeline.errors import SettingsError
+from pipeline.errors import FETCH_AGAIN, SettingsError
 from pipeline.hashing import content_digest
 
 
@@ -22,7 +22,7 @@ def open_json(files: TokenizerFiles, config: Config, chat_template: str | None) 
     try:
         original = HuggingFaceEncoder(orjson.dumps(spec), {}, {}, parses=True)
     except Exception as error:  # the old library raises nothing narrower
-        fix = "It was saved by tokenizers 1.x: upgrade." if "version" in str(error) else "Download or save it again."
+        fix = "It was saved by tokenizers 1.x: upgrade." if "version" in str(error) else FETCH_AGAIN
         raise SettingsError(f"tokenizer {files.name} cannot be loaded: {error}", fix) from error
     ids = {token: token_id for token_id, token in original.vocabulary().items()}
     _mark_special(spec, files, ids)

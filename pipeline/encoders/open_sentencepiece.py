@@ -11,7 +11,7 @@ from pipeline.config import Config
 from pipeline.encoders import roles, specs
 from pipeline.encoders.locate import TokenizerFiles
 from pipeline.encoders.opened import Opened
-from pipeline.errors import SettingsError, quote
+from pipeline.errors import FETCH_AGAIN, SettingsError, quote
 from pipeline.hashing import content_digest
 from pipeline.protos import message_class
 
@@ -35,7 +35,7 @@ def open_sentencepiece(files: TokenizerFiles, config: Config) -> Opened:
             raise ValueError("it ends early")
     except (RuntimeError, OSError, ValueError, DecodeError) as error:
         raise SettingsError(
-            f"tokenizer {files.name} is a corrupt or cut-off SentencePiece model", "Download it again."
+            f"tokenizer {files.name} is a corrupt or cut-off SentencePiece model", FETCH_AGAIN
         ) from error
     if config.add_tokens:
         raise SettingsError(

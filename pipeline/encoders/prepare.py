@@ -14,7 +14,7 @@ from pipeline.encoders.locate import TokenizerFiles, locate
 from pipeline.encoders.open_json import open_json
 from pipeline.encoders.opened import Opened
 from pipeline.encoders.roles import find_sentinels
-from pipeline.errors import Problems, SettingsError, did_you_mean, plural, quote
+from pipeline.errors import FETCH_AGAIN, Problems, SettingsError, did_you_mean, lfs_pointer, plural, quote
 
 MAX_VOCAB_SIZE = 2**24
 
@@ -61,12 +61,10 @@ def prepare_tokenizer(config: Config) -> PreparedTokenizer:
 
 
 def _open(files: TokenizerFiles, config: Config, chat_template: str | None) -> Opened:
-    if files.main.startswith(b"version https://git-lfs"):
-        raise SettingsError(
-            f"tokenizer {files.name} is a Git LFS pointer, not the file itself", "Run `git lfs pull` in its repository."
-        )
+    if problem := lfs_pointer(f"tokenizer {files.name}", files.main):
+        raise SettingsError(*problem)
     if not files.main.strip():
-        raise SettingsError(f"tokenizer {files.name} is an empty file", "Download it again.")
+        raise SettingsError(f"tokenizer {files.name} is an empty file", FETCH_AGAIN)
     # A model starts with its first piece: field 1, whose own first field is the text.
     if re.match(rb"\n[\x01-\x7f]\n", files.main) and not files.main_name.endswith((".json", ".txt")):
         from pipeline.encoders.open_sentencepiece import open_sentencepiece
@@ -75,7 +73,7 @@ def _open(files: TokenizerFiles, config: Config, chat_template: str | None) -> O
     try:
         return open_json(files, config, chat_template)
     except (KeyError, TypeError, AttributeError, IndexError, ValueError) as error:
-        raise SettingsError(f"tokenizer {files.name} is corrupt: {error!r}", "Download or save it again.") from error
+        raise SettingsError(f"tokenizer {files.name} is corrupt: {error!r}", FETCH_AGAIN) from error
 
 
 def _token_id(flag: str, token: int | str, opened: Opened) -> int:

@@ -8,7 +8,7 @@ import orjson
 
 from pipeline import events
 from pipeline.encoders.locate import TokenizerFiles
-from pipeline.errors import SettingsError
+from pipeline.errors import FETCH_AGAIN, SettingsError
 
 Spec = dict[str, Any]
 
@@ -36,7 +36,7 @@ def _from_json(files: TokenizerFiles, content: bytes) -> Spec:
     try:
         data: Spec = orjson.loads(content)
     except orjson.JSONDecodeError as error:
-        raise SettingsError(f"tokenizer {files.name} is corrupt or cut off: {error}", "Download it again.") from error
+        raise SettingsError(f"tokenizer {files.name} is corrupt or cut off: {error}", FETCH_AGAIN) from error
     if isinstance(data.get("model"), dict) and isinstance(data["model"].get("vocab"), dict | list):
         return data
     if data and all(type(value) is int for value in data.values()) and "vocab_size" not in data:

@@ -27,12 +27,12 @@ def deal(step: str, tasks: Iterable[Any], workers: int | None, cores: int) -> It
     costed = [(task.cost, number, to_json(task)) for number, task in enumerate(tasks)]
     total = sum(cost for cost, _, _ in costed)
     events.emit(events.Started(step, total))
-    events.debug(f"{step}: dealt {plural(len(costed), 'task')}")
     hands: list[tuple[int, int, list[tuple[int, str]]]] = [(0, index, []) for index in range(min(workers, len(costed)))]
     for cost, number, task in sorted(costed, key=lambda entry: -entry[0]):
         load, index, held = hands[0]
         held.append((number, task))
         heapq.heapreplace(hands, (load + max(1, cost), index, held))
-    for load, _, held in hands:
-        threads = math.ceil(cores * load / max(1, total, load) - 0.2)
-        yield Hand(sorted(held), min(max(1, threads), _MAX_THREADS))
+    shares = (math.ceil(cores * load / max(1, total, load) - 0.2) for load, _, _ in hands)
+    threads = [min(max(1, share), _MAX_THREADS) for share in shares]
+    events.debug(f"{step}: dealt {plural(len(costed), 'task')} to {plural(sum(threads), 'thread')}")
+    yield from (Hand(sorted(held), count) for (_, _, held), count in zip(hands, threads, strict=True))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from pipeline.batches import Counts
+from pipeline.config.sources import TRAIN
 from pipeline.errors import plural, quote
 from pipeline.manifest import Finding, Split
 from pipeline.objectives.base import Objective
@@ -86,6 +87,15 @@ def about_text(objective: Objective, counts: Counts, examples: Mapping[str, str]
                 f"If it divides documents, pass --document_delimiter '{literal}' (for text files) or "
                 "--on_special_token parse."
             )
+
+
+def about_budget(objective: Objective, counts: Counts) -> Iterator[Finding]:
+    budget, tokens = objective.config.max_tokens, counts[f"shares_{TRAIN}"].total()
+    if budget and not counts["dropped"]["over_budget"] and tokens + (objective.window or 1) <= budget:
+        yield Finding(
+            f"--max_tokens {budget:,} was not reached: the training split has {plural(tokens, 'token')}. "
+            "Add text, or raise --repeat."
+        )
 
 
 def about_shards(objective: Objective, splits: Mapping[str, Split]) -> Iterator[Finding]:

@@ -10,7 +10,7 @@ from pipeline import storage
 from pipeline.config import Config
 from pipeline.config.declaration import declarations
 from pipeline.encoders.prepare import PreparedTokenizer
-from pipeline.hashing import ContentHash, fingerprint, to_json
+from pipeline.hashing import ContentHash, fingerprint, json_bytes
 from pipeline.objectives.base import Objective
 from pipeline.stages.describe import dataset_settings
 from pipeline.stages.destination import Destination
@@ -44,7 +44,7 @@ def make_job(corpus: Corpus, objective: Objective, destination: Destination) -> 
     for source, own in zip(corpus.sources, corpus.files, strict=True):
         # A stream's copy is known by its content, wherever the work folder is.
         entries = [("" if file.version.startswith("content ") else file.path, file.size, file.version) for file in own]
-        files.update(to_json([replace(source.settings, path="."), source.split, source.repeat, entries]).encode())
+        files.update(json_bytes([replace(source.settings, path="."), source.split, source.repeat, entries]))
     settings = {
         name: value for name, value in dataset_settings(config, objective).items() if name not in _PATH_SETTINGS
     }
@@ -77,9 +77,9 @@ def save_job(job: Job, corpus: Corpus, tokenizer: PreparedTokenizer) -> str:
     folder = job.path(job.own_folder)
     with storage.create(storage.join(folder, "units.jsonl")) as file:
         for number, units in enumerate(corpus.units):
-            file.writelines(to_json(EncodeTask(number, unit)).encode() + b"\n" for unit in units)
+            file.writelines(json_bytes(EncodeTask(number, unit)) + b"\n" for unit in units)
     for name, content in tokenizer.saved_files.items():
         storage.write_bytes(storage.join(folder, "tokenizer", name), content)
     storage.write_bytes(storage.join(folder, "encoder"), tokenizer.model)
-    storage.write_bytes(path := storage.join(folder, "job.json"), to_json(job).encode())
+    storage.write_bytes(path := storage.join(folder, "job.json"), json_bytes(job))
     return path

@@ -14,7 +14,7 @@ import msgspec
 
 from pipeline import events, storage
 from pipeline.config.sources import SPLITS
-from pipeline.hashing import from_json, to_json
+from pipeline.hashing import from_json, json_bytes
 from pipeline.manifest import SUFFIX, Split, load_dataset, manifest_path
 from pipeline.stages.describe import manifest_of
 from pipeline.stages.job import Worker
@@ -72,7 +72,7 @@ def publish(worker: Worker, state: Receipt) -> None:
     old, moves = manifest_path(job.output, name), moves + others
     outdated = set(load_dataset(old).contents.all_files() if storage.stat(old) else ()) - {m.target for m in moves}
     journal = Journal(job.output, sorted(outdated), moves, job.config.keep_work_dir)
-    storage.write_bytes(job.path(_JOURNAL), to_json(journal).encode(), durable=True)
+    storage.write_bytes(job.path(_JOURNAL), json_bytes(journal), durable=True)
     _carry_out(job.work, journal)
 
 

@@ -1,6 +1,7 @@
 """Receipts: what a task did, and the proof that its files are whole. A rerun skips a task that has one."""
 
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -12,13 +13,14 @@ import numpy as np
 from pipeline import events, storage
 from pipeline.batches import Array, Counts, TokenBatch
 from pipeline.corpus.selection import PassedOver
-from pipeline.hashing import ContentHash, from_json, to_json
+from pipeline.hashing import ContentHash, from_json, json_bytes
 from pipeline.manifest import Shard
 from pipeline.spool import ROW, Spool
 from pipeline.stages.job import Job
 
 SPOOL_BYTES = 32 << 20
 _FLUSH_BYTES = 16 << 20
+_REPORT_SECONDS = 0.2  # each report wakes the launcher, on a core that a worker wants
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,16 +44,22 @@ class WrittenShard:
 
 
 @dataclass
-class Receipt:
+class Tally:
+    """What each step adds to, and passes on."""
+
+    counts: dict[str, dict[str, int]] = field(default_factory=dict)
+    examples: dict[str, str] = field(default_factory=dict)
+    passed_over: PassedOver = field(default_factory=PassedOver)
+    rejections: list[Rejections] = field(default_factory=list)
+
+
+@dataclass
+class Receipt(Tally):
     """Of one task; and, added up in the tasks' order, of a whole step."""
 
     files: list[WorkFile] = field(default_factory=list)
     spools: list[Spool] = field(default_factory=list)
     shards: list[WrittenShard] = field(default_factory=list)
-    counts: dict[str, dict[str, int]] = field(default_factory=dict)
-    examples: dict[str, str] = field(default_factory=dict)
-    passed_over: PassedOver = field(default_factory=PassedOver)
-    rejections: list[Rejections] = field(default_factory=list)
     lines: int = 0
     continues_file: bool = False
 
@@ -106,7 +114,8 @@ class Output:
     def __init__(self, job: Job, step: str, key: str, cost: int) -> None:
         self.job, self.step, self.key = job, step, key
         self.receipt, self.counts = Receipt(), Counts()
-        self._cost, self._reported = cost, 0
+        self._cost, self._reported, self._unreported_tokens = cost, 0, 0
+        self._reported_at = time.monotonic()
 
     @contextmanager
     def create(self, suffix: str, durable: bool = False) -> Iterator[CountingFile]:
@@ -119,9 +128,15 @@ class Output:
         return f"{self.step}/{self.key}{suffix}"
 
     def progress(self, fraction: float, tokens: int = 0) -> None:
+        self._unreported_tokens += tokens
+        has_come_far = fraction * self._cost - self._reported > self._cost / 4
+        if has_come_far or time.monotonic() > self._reported_at + _REPORT_SECONDS:
+            self.report(fraction)
+
+    def report(self, fraction: float) -> None:
         done = max(self._reported, int(min(fraction, 1) * self._cost))
-        events.emit(events.Advanced(self.step, done - self._reported, tokens))
-        self._reported = done
+        events.emit(events.Advanced(self.step, done - self._reported, self._unreported_tokens))
+        self._reported, self._unreported_tokens, self._reported_at = done, 0, time.monotonic()
 
 
 def remembered(job: Job, step: str, key: str, cost: int, work: Callable[[Output], None]) -> Receipt:
@@ -135,8 +150,8 @@ def remembered(job: Job, step: str, key: str, cost: int, work: Callable[[Output]
     work(output)
     output.counts["tasks"][step] += 1
     output.receipt.counts = output.counts.plain()
-    storage.write_bytes(job.path(output.path(".receipt")), to_json(output.receipt).encode())
-    output.progress(1)
+    storage.write_bytes(job.path(output.path(".receipt")), json_bytes(output.receipt))
+    output.report(1)
     return output.receipt
 
 

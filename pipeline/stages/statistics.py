@@ -10,7 +10,8 @@ from pipeline.objectives.base import Objective
 from pipeline.stages.literals import LiteralFinder
 
 COMMONEST_KEPT = 64
-_TOKENS_SAMPLED = 1 << 14  # of a batch: counting every token costs a fifteenth of what tokenizing does
+# Counting every token would cost a fifteenth of what tokenizing does. A prime stride is seldom in step with a text.
+COUNTED_EXACTLY, _STRIDE = 1 << 18, 31
 _literal_finder = functools.lru_cache(1)(LiteralFinder)
 
 
@@ -19,7 +20,7 @@ class Statistics:
         self._encoder, tokenizer = objective.encoder, objective.tokenizer
         self._tokenizer, self._has_marks = tokenizer, not objective.reads_plain_text
         self.counts, self.examples = Counts(), dict[str, str]()
-        self._frequencies = np.zeros(tokenizer.vocab_size, np.int64)
+        self._frequencies, self._tokens_seen = np.zeros(tokenizer.vocab_size, np.int64), 0
         self._literals = _literal_finder(tuple(tokenizer.controls))
         self._unknown = None if tokenizer.unknown in (*tokenizer.separator, *tokenizer.begin) else tokenizer.unknown
         self._known_bytes = bytes(set(range(256)) - set(tokenizer.missing_bytes)) if tokenizer.missing_bytes else None
@@ -37,8 +38,9 @@ class Statistics:
     def see_tokens(self, tokens: TokenBatch, texts: list[bytes]) -> None:
         ids = tokens.values & ID_BITS if self._has_marks else tokens.values
         # The matches of --add_tokens are reported exactly.
-        stride = 1 if self._tokenizer.requested else 1 + len(ids) // _TOKENS_SAMPLED
-        np.add.at(self._frequencies, ids[::stride], stride)
+        stride = 1 if self._tokenizer.requested or self._tokens_seen < COUNTED_EXACTLY else _STRIDE
+        np.add.at(self._frequencies, ids[stride // 2 :: stride], stride)
+        self._tokens_seen += len(ids)
         if self._unknown is None or not (is_unknown := ids == self._unknown).any():
             return
         self.counts["text"]["unknown_tokens"] += int(np.count_nonzero(is_unknown))

@@ -8,19 +8,22 @@ Any of this is safe to run twice, even at once: the same arguments write the sam
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
+
+from msgspec.structs import force_setattr
 
 from pipeline import storage
 from pipeline.batches import Counts
 from pipeline.config import Config
 from pipeline.config.sources import Source
-from pipeline.hashing import fingerprint, from_json, to_json
+from pipeline.hashing import fingerprint, from_json, json_bytes
 from pipeline.objectives.base import Objective
 from pipeline.stages import assemble, encode, exchange, fit, lay_out, write
 from pipeline.stages.job import Job, Worker
-from pipeline.stages.receipts import Output, Receipt, load_receipt, remembered
+from pipeline.stages.receipts import Output, Receipt, Tally, load_receipt, remembered
 from pipeline.stages.rejected import check_bad_records
 from pipeline.stages.streams import close_streams
 
@@ -89,24 +92,27 @@ def saved_state(job: Job, finished: int) -> Receipt:
 def finish_step(worker: Worker, index: int, receipts: Iterable[tuple[int, Receipt]]) -> Receipt:
     """Adds up a step's numbered receipts and saves the sum. Only then is the step before it superseded."""
     job = worker.job
-    state = added_up(replace(saved_state(job, index), files=[], spools=[]), receipts)
+    before = from_json(storage.read_bytes(job.path(_state_path(job, index - 1))), Tally) if index else Tally()
+    state = _added_up(before, receipts)
     if job.steps[index] == "encode":
         check_bad_records(job, state)
     if job.steps[index + 1 :] in (["assemble", "write"], ["write"]) and job.steps[index] != "assemble":
         close_streams(worker, state)
-    storage.write_bytes(job.path(_state_path(job, index)), to_json(state).encode())
+    storage.write_bytes(job.path(_state_path(job, index)), json_bytes(state))
     superseded = job.steps[index - 1] if index else STREAM_COPIES
     if not (superseded == "encode" and job.config.keep_work_dir):
         storage.delete_folder(job.path(superseded))
     return state
 
 
-def added_up(state: Receipt, receipts: Iterable[tuple[int, Receipt]]) -> Receipt:
-    """`state` has what goes on from the step before: its counts, and the lists of what was left out."""
-    counts, rest = Counts(state.counts), {}
+def _added_up(before: Tally, receipts: Iterable[tuple[int, Receipt]]) -> Receipt:
+    state, counts, rest = Receipt(**vars(before)), Counts(before.counts), {}
     for number, receipt in receipts:
         counts.add(receipt.counts)
-        rest[number] = replace(receipt, counts={})
+        receipt.counts, rest[number] = {}, receipt
+        for earlier, spool in itertools.pairwise(receipt.spools):
+            if spool.path == earlier.path:  # one string for a file's many parts, of which a large shuffle has millions
+                force_setattr(spool, "path", earlier.path)
     state.counts, lines = counts.plain(), 0
     for receipt in (rest.pop(number) for number in sorted(rest)):
         state.files += receipt.files

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, NamedTuple
 
-from pipeline.errors import PipelineError, printable
+from pipeline.errors import RUN_AGAIN, PipelineError, printable
 from pipeline.storage import object_stores
 from pipeline.storage.object_stores import store_of
 
@@ -79,7 +79,8 @@ def list_files(folder: str, prefix: str = "", recursive: bool = False) -> list[F
 
 def open_read(path: str) -> IO[bytes]:
     """A seekable stream."""
-    return object_stores.open_read(path) if is_remote(path) else open(path, "rb")
+    # With a given buffer size, `open` does not ask whether the file is a terminal.
+    return object_stores.open_read(path) if is_remote(path) else open(path, "rb", 8192)
 
 
 def read_bytes(path: str) -> bytes:
@@ -178,14 +179,17 @@ def _delete_entry(entry: os.DirEntry[str]) -> None:
 
 @contextmanager
 def explained() -> Iterator[None]:
-    """Turns the system's complaints about files into errors for users."""
+    """Turns the system's complaints about files and memory into errors for users."""
     try:
         yield
+    except MemoryError as error:
+        fix = "Lower --processes; or, if single documents are very long, cut them with --document_delimiter."
+        raise PipelineError("memory ran out", f"{fix} {RUN_AGAIN}") from error
     except OSError as error:
         place = f"{printable(str(error.filename))}: " if error.filename else ""
         reason = error.strerror or str(error)
         fix = "Free some space, or point --work_dir at a larger disk" if _is_full(error) else "Mend that"
-        raise PipelineError(place + reason, f"{fix}, then run the same command: finished work is kept.") from error
+        raise PipelineError(place + reason, f"{fix}. {RUN_AGAIN}") from error
 
 
 def _is_full(error: OSError) -> bool:

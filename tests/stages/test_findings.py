@@ -71,3 +71,13 @@ def test_mlm_on_single_sentences_and_past_the_models_context(make, tmp_path):
     warnings = make(["the water is cold"] * 9, objective="mlm", encoder_path=folder, chunk_size=128).warnings
     assert "Nearly all sentence pairs are random" in warnings
     assert "more than the model's 64 positions" in warnings
+
+
+@pytest.mark.parametrize("packing", ["concat", "best_fit"])
+def test_a_budget_that_is_not_reached(make, packing):
+    tokens = make(DOCUMENTS, packing=packing).manifest["tokens"]["encoded"]
+    assert "--max_tokens 1,000,000 was not reached" in make(DOCUMENTS, packing=packing, max_tokens="1M").warnings
+    assert [make(DOCUMENTS, packing=packing, max_tokens=budget).warnings for budget in (tokens, tokens // 2)] == [
+        "",
+        "",
+    ]

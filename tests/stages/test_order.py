@@ -81,7 +81,7 @@ def test_bytes_do_not_depend_on_files_buckets_or_passes(make, tokenizers, many_p
     monkeypatch.setattr("pipeline.stages.assemble.MAX_GROUP_TOKENS", 3000)
     at_once = make(documents, files_per=300, **settings)
     many_passes()
-    monkeypatch.setattr("pipeline.stages.write._READ_TOKENS", 100)
+    monkeypatch.setattr("pipeline.stages.contents._READ_TOKENS", 100)
     spread = make(in_files(tmp_path / "in", documents, 97), files_per=300, processes=0, **settings)
     assert spread.shards() == at_once.shards()
     assert [spread.manifest[key] for key in ("documents", "tokens")] == [

@@ -14,7 +14,7 @@ from pipeline.corpus import selection
 from pipeline.corpus.blocks import BLOCK_BYTES, as_stream, blocks_of
 from pipeline.corpus.discovery import check_mostly_read
 from pipeline.corpus.records import OpenFile, Reading, Records
-from pipeline.errors import DataError, printable
+from pipeline.errors import FETCH_AGAIN, DataError, printable
 
 MAX_DEPTH = 3
 _MAX_TAR_HEADER_BYTES = 1 << 20
@@ -64,9 +64,7 @@ def _explained(name: str) -> Iterator[None]:
     except (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, OSError) as error:
         if isinstance(error, OSError) and error.errno not in (None, 22):  # 22: a damaged offset
             raise
-        raise DataError(
-            f"{name}: the archive is cut off or corrupt ({error})", "Download or write it again."
-        ) from error
+        raise DataError(f"{name}: the archive is cut off or corrupt ({error})", FETCH_AGAIN) from error
     except RuntimeError as error:  # a password, or a compression method that Python lacks
         raise DataError(f"{name} cannot be unpacked: {error}", "Unpack the archive first.") from error
 

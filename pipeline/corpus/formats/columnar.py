@@ -6,7 +6,7 @@ from typing import Any
 
 from pipeline import storage
 from pipeline.corpus.records import OpenFile, Reading, Records
-from pipeline.errors import BadRecord, DataError
+from pipeline.errors import FETCH_AGAIN, BadRecord, DataError
 
 _BATCH_BYTES = 1 << 20
 _MAX_BATCH_ROWS = 256  # a dictionary can make rows far larger than they are on disk
@@ -23,7 +23,7 @@ def _explained(name: str, kind: str) -> Iterator[None]:
         if isinstance(error, OSError) and error.errno:
             raise
         reason = " ".join(str(error).split())
-        raise DataError(f"{name} is cut off, corrupt or not {kind}: {reason}", "Download or write it again.") from error
+        raise DataError(f"{name} is cut off, corrupt or not {kind}: {reason}", FETCH_AGAIN) from error
 
 
 def row_groups(path: str, name: str) -> int:
@@ -50,7 +50,7 @@ def read_parquet(file: OpenFile, reading: Reading) -> Iterator[Records]:
                 done += batch.num_rows
                 yield records._replace(fraction_read=(done - first) / rows)
         if done - first != rows:
-            raise DataError(f"{file.name} is corrupt: rows are missing", "Download or write it again.")
+            raise DataError(f"{file.name} is corrupt: rows are missing", FETCH_AGAIN)
 
 
 def _needed_paths(columns: dict[str, str], fields: list[str], leaves: list[str]) -> list[str]:
@@ -73,7 +73,7 @@ def read_arrow(file: OpenFile, reading: Reading) -> Iterator[Records]:
         # A stream cut between two batches would read as complete, but for its end mark.
         stream.seek(max(0, stream.seek(0, 2) - len(_END_OF_STREAM)))
         if not is_file and not stream.read().endswith(_END_OF_STREAM[4:] if is_legacy else _END_OF_STREAM):
-            raise DataError(f"{file.name} is cut off, or not Arrow: it has no end mark", "Download or write it again.")
+            raise DataError(f"{file.name} is cut off, or not Arrow: it has no end mark", FETCH_AGAIN)
         stream.seek(0)
         table = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
         columns, done = reading.fields.columns(file.name, table.schema.names), 0

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pipeline.corpus import decoding
 from pipeline.corpus.blocks import BLOCK_BYTES, as_stream
 from pipeline.corpus.records import OpenFile, Reading, Records, batched
-from pipeline.errors import DataError
+from pipeline.errors import FETCH_AGAIN, DataError
 
 _LENGTH_BYTES = 16
 
@@ -36,4 +36,4 @@ def _items(file: OpenFile, reading: Reading) -> Iterator[tuple[int, object, int]
             except UnicodeDecodeError as error:
                 yield number, decoding.not_utf8(error), size
         if missing:
-            raise DataError(f"{file.name}, item {number}: the file is cut off", "Download or write it again.")
+            raise DataError(f"{file.name}, item {number}: the file is cut off", FETCH_AGAIN)

@@ -1,6 +1,7 @@
 """Text and Markdown: one document a file, or cut by --document_delimiter."""
 
 import codecs
+import functools
 import itertools
 from collections import deque
 from collections.abc import Iterator
@@ -16,10 +17,14 @@ LONG_BYTES = 1 << 22
 
 
 def read(file: OpenFile, reading: Reading) -> Iterator[Records]:
-    delimiter = unescaped(reading.settings.document_delimiter or "").encode("utf-8", "surrogateescape")
-    delimiter = b"".join(decoding.with_newlines(iter([delimiter])))
+    delimiter = _as_in_files(reading.settings.document_delimiter or "")
     chunks = split(decoding.utf8(file.name, file.blocks, reading.settings.input_encoding), delimiter)
     return _Documents(file.name, chunks, delimiter, min(LONG_BYTES, reading.max_bytes)).read()
+
+
+@functools.lru_cache(16)
+def _as_in_files(delimiter: str) -> bytes:
+    return b"".join(decoding.with_newlines(iter([unescaped(delimiter).encode("utf-8", "surrogateescape")])))
 
 
 class _Documents:

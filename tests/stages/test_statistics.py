@@ -1,0 +1,37 @@
+import random
+from collections import Counter
+
+import pytest
+
+from pipeline.stages.literals import LiteralFinder
+from tests.support import random_documents
+
+LITERALS = ["<s>", "</s>", "<|end|>", "[PAD]", "¶", "$"]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_literals_are_counted_as_str_count_does_wherever_the_text_is_cut(seed):
+    rng = random.Random(seed)
+    parts = [*LITERALS, *(literal[:-1] for literal in LITERALS), "x" * 9]
+    text = "".join(rng.choices(parts, k=rng.choice([1, 3, 40])))
+    finder, expected, data = (
+        LiteralFinder(LITERALS),
+        +Counter({one: text.count(one) for one in LITERALS}),
+        text.encode(),
+    )
+    for cut in range(len(data) + 1):
+        assert finder.count(data[:cut]) + finder.count(data[cut:], data[:cut]) == expected
+
+
+def test_the_commonest_tokens_are_exact_at_first_and_then_close(make, monkeypatch):
+    documents = random_documents(3000)
+    made = make(documents, remainder="keep")
+    true = Counter(token for text in made.texts() for token in text)
+    monkeypatch.setattr("pipeline.stages.documents.BATCH_CHARACTERS", 1)
+    monkeypatch.setattr("pipeline.stages.statistics.COUNTED_EXACTLY", true.total())
+    exact = make(documents).manifest["statistics"]["commonest_tokens"]
+    assert exact == [[token, true[token]] for token, _ in exact]
+    monkeypatch.setattr("pipeline.stages.statistics.COUNTED_EXACTLY", 0)
+    sampled = make(documents).manifest["statistics"]["commonest_tokens"]
+    assert sampled != exact
+    assert [count for _, count in sampled[:5]] == pytest.approx([true[token] for token, _ in sampled[:5]], rel=0.2)

@@ -1,0 +1,20 @@
+import pytest
+
+from pipeline import PipelineError, storage
+
+
+def test_deleting_a_folder_follows_no_link(tmp_path):
+    for name in ("work/a/b", "mine"):
+        (tmp_path / name).mkdir(parents=True)
+        (tmp_path / name / "file").touch()
+    for link in ("work/a/link", "work/link", "linked-work"):
+        (tmp_path / link).symlink_to(tmp_path / "mine")
+    for name in ("work", "linked-work", "absent"):
+        storage.delete_folder(str(tmp_path / name))
+    assert not (tmp_path / "work").exists()
+    assert (tmp_path / "mine/file").exists()
+
+
+def test_running_out_of_memory_is_explained():
+    with pytest.raises(PipelineError, match=r"(?s)memory ran out.*--processes"), storage.explained():
+        bytearray(1 << 60)
