@@ -22,8 +22,9 @@ from pipeline.stages import exchange, steps
 from pipeline.stages.destination import Destination
 from pipeline.stages.job import Worker
 from pipeline.stages.plan import make_job, save_job
-from pipeline.stages.receipts import SPOOL_BYTES, Receipt, WorkFile
+from pipeline.stages.receipts import Receipt, WorkFile
 from pipeline.stages.sample import Sample
+from pipeline.stages.spool_writer import SPOOL_BYTES
 from pipeline.stages.survey import Corpus
 
 FILES, FILE_BYTES, TOKENS_PER_BYTE, TOKENS_PER_DOCUMENT = 10**6, 10**7, 0.37, 2400

@@ -1,6 +1,7 @@
 """The errors that users see: what is wrong, where, and how to fix it."""
 
 import difflib
+import errno
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -80,6 +81,22 @@ class Problems:
             worst = max(self._errors, key=lambda error: error.exit_status)
             problems = dict.fromkeys(problem for error in self._errors for problem in error.problems)
             raise worst._of(list(problems)) from worst
+
+
+@contextmanager
+def run_failures_explained() -> Iterator[None]:
+    """Turns the system's complaints about files and memory into errors for whoever makes something."""
+    try:
+        yield
+    except MemoryError as error:
+        fix = "Lower --processes; or, if single documents are very long, cut them with --document_delimiter."
+        raise PipelineError("memory ran out", f"{fix} {RUN_AGAIN}") from error
+    except OSError as error:
+        place = f"{printable(str(error.filename))}: " if error.filename else ""
+        reason = error.strerror or str(error)
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        fix = "Free some space, or point --work_dir at a larger disk" if is_full else "Mend that"
+        raise PipelineError(place + reason, f"{fix}. {RUN_AGAIN}") from error
 
 
 _KINDS = {kind.__name__: kind for kind in (PipelineError, SettingsError, DataError)}

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from pipeline import storage
 from pipeline.batches import Array, TokenBatch, offsets_of
 from pipeline.errors import RUN_AGAIN, PipelineError
-from pipeline.storage.object_stores import in_parallel
+from pipeline.storage.parallel import in_parallel
 
 ROW = np.dtype(
     [

@@ -1,6 +1,5 @@
 """`python -m pipeline COMMAND`, and the `tfrecord-pipeline` script."""
 
-import gc
 import importlib
 import io
 import os
@@ -26,7 +25,6 @@ def _set_up_process() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that is not UTF-8 must not fail a finished run
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or NumPy's import sets a thread spinning on every core
-    gc.set_threshold(50_000)  # a long list of files would be scanned again and again
 
 
 def run_command(name: str, prog: str, arguments: Sequence[str]) -> int:

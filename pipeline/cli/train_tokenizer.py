@@ -10,7 +10,7 @@ from pipeline.cli.parsing import FlagParser, add_setting, checked
 from pipeline.config import Config, values
 from pipeline.config.declaration import declarations, defaults
 from pipeline.config.settings import READ
-from pipeline.errors import DataError, Problems, plural, size_text
+from pipeline.errors import DataError, Problems, plural, run_failures_explained, size_text
 
 _HELD_OUT_ONE_IN = 20
 _SHARED = ("input_dir", "seed", "overwrite", "log_level", "log_format", "log_file", "quiet")
@@ -37,11 +37,8 @@ def make_parser(prog: str) -> FlagParser:
 def main(prog: str, arguments: Sequence[str]) -> int:
     flags = make_parser(prog).parse(arguments)
     config = Config(**{name: value for name, value in vars(flags).items() if name in declarations(Config)})
-    with reported(config) as console:
-        from pipeline import storage
-
-        with storage.explained():
-            console.show_summary(_train(config, flags), [])
+    with reported(config) as console, run_failures_explained():
+        console.show_summary(_train(config, flags), [])
     return 0
 
 

@@ -131,9 +131,6 @@ def of_estimate(estimate: Mapping[str, Any]) -> list[str]:
         *([_row("input", f"and {len(inputs) - 20:,} more")] if inputs[20:] else []),
         *_passed_over(estimate["passed_over"]),
         _row("records", f"about {estimate['records']:,}, from {plural(estimate['tokens'], 'token')}"),
-        _row(
-            "disk",
-            f"about {shards} of shards; {peak} at the peak",
-        ),
+        _row("disk", f"about {shards} of shards; {peak} at the peak"),
         _row("time", f"about {duration} on {plural(estimate['cores'], 'core')}"),
     ]

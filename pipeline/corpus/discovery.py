@@ -1,18 +1,15 @@
 """Finds an input's files, in the order that the dataset promises."""
 
-import glob
 import os
 import re
-import stat
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from pipeline import storage
 from pipeline.config import Input
-from pipeline.config.paths import missing_input
 from pipeline.corpus import selection
+from pipeline.corpus.listing import Found, list_local, list_remote
 from pipeline.corpus.selection import PassedOver
-from pipeline.errors import DataError, SettingsError, printable, size_text
+from pipeline.errors import SettingsError, printable, size_text
 
 _DIGITS = re.compile(r"([0-9]+)")
 _HELD_OUT = re.compile(r"(?<![a-z])(val|valid|validation|dev|test|eval)(?![a-z])")
@@ -35,9 +32,6 @@ class Discovery:
     warning: str | None = None
 
 
-Found = tuple[str, storage.FileInfo]  # with its path relative to the input
-
-
 def natural_key(relative: str) -> tuple[list[str | int], str]:
     parts: list[str | int] = _DIGITS.split(relative)
     parts[1::2] = map(int, parts[1::2])
@@ -53,7 +47,7 @@ def discover(settings: Input, taken: set[str], own_files: set[str]) -> Discovery
         root, wanted = path[: path.rfind("/") + 1], _named_file(settings, info, result.passed_over)
         result.warning = None if wanted else f"input {printable(path)} is not read, because of --include or --exclude."
     else:
-        root, found = _list_remote(path) if storage.is_remote(path) else _list_local(settings, result.passed_over)
+        root, found = list_remote(path) if storage.is_remote(path) else list_local(settings, result.passed_over)
         wanted = _select(settings, root, sorted(found, key=lambda one: natural_key(one[0])), own_files, result)
         _check_usable(settings, wanted, result.passed_over)
         result.warning = _mixed_splits(path, [relative for relative, info in wanted if info.path not in taken])
@@ -130,76 +124,3 @@ def _mixed_splits(path: str, relatives: list[str]) -> str | None:
         f"input {path} mixes train and validation files ({printable(train)}, {printable(held_out)}), and all of them "
         "go into one split. Use --include or --exclude, and --validation_input."
     )
-
-
-def _glob_root(pattern: str) -> str:
-    return pattern[: re.split(r"[*?\[]", pattern)[0].rfind("/") + 1]
-
-
-def _list_remote(path: str) -> tuple[str, list[Found]]:
-    root = path.rstrip("/") + "/"
-    found = [(info.path[len(root) :], info) for info in storage.list_files(root, recursive=True)]
-    if not found and glob.has_magic(path):
-        root = _glob_root(path)
-        pattern = _glob_expression(path[len(root) :])
-        everything = ((info.path[len(root) :], info) for info in storage.list_files(root, recursive=True))
-        found = [(relative, info) for relative, info in everything if pattern.fullmatch(relative)]
-    if not found:
-        raise SettingsError(*missing_input(path))
-    return root, found
-
-
-def _glob_expression(pattern: str) -> re.Pattern[str]:
-    """As a local glob: only ** crosses folders, and a folder that matches brings all its files."""
-    wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-    pieces = re.split(r"(\*\*/?|[*?]|\[!?[\w-]+\])", pattern.rstrip("/"))
-    expression = "".join(
-        wildcards.get(piece, piece.replace("[!", "[^")) if index % 2 else re.escape(piece)
-        for index, piece in enumerate(pieces)
-    )
-    return re.compile(expression + "(?:/.*)?", re.DOTALL)
-
-
-def _list_local(settings: Input, passed_over: PassedOver) -> tuple[str, list[Found]]:
-    path = settings.path
-    is_folder = os.path.isdir(path)
-    root = path.rstrip("/") + "/" if is_folder else _glob_root(path)
-    pattern = "" if is_folder else path[len(root) :]
-    # The library's own ** would follow a loop of links for ever.
-    walks_all = is_folder or ("**" in pattern and os.path.isdir(root or "."))
-    starts = [""] if walks_all else sorted(glob.glob(pattern, root_dir=root or "."))
-    if not starts:
-        raise SettingsError(*missing_input(path))
-    walked: set[str] = set()
-
-    def visit(relative: str, real: str) -> Iterator[Found]:
-        try:
-            status = os.stat(real)
-        except OSError as error:
-            if not selection.why_unread(relative, settings):
-                raise DataError(
-                    f"{printable(root + relative)} cannot be read: {error.strerror}",
-                    "If it is a link, mend it; or leave it out with --exclude.",
-                ) from error
-            return passed_over.note("broken link", root + relative)
-        if stat.S_ISREG(status.st_mode):
-            yield relative, storage.local_info(real, status)
-        elif not stat.S_ISDIR(status.st_mode):
-            passed_over.note("not a regular file", root + relative)
-        elif reason := selection.why_unwanted(relative):
-            passed_over.note(reason, f"{root}{relative}/")
-        elif real not in walked:
-            walked.add(real)
-            # Real entries before links, so that a link to a sibling does not rename the sibling.
-            for entry in sorted(os.scandir(real), key=lambda entry: (entry.is_symlink(), entry.name)):
-                target = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
-                if not (entry.is_symlink() and (real + "/").startswith(target.rstrip("/") + "/")):
-                    yield from visit(f"{relative}/{entry.name}" if relative else entry.name, target)
-        return None
-
-    found = {one[0]: one for start in starts for one in visit(start.rstrip("/"), os.path.realpath(root + start))}
-    if "**" in pattern:
-        expression = _glob_expression(pattern)
-        if not (found := {relative: one for relative, one in found.items() if expression.fullmatch(relative)}):
-            raise SettingsError(*missing_input(path))
-    return root, list(found.values())

@@ -16,7 +16,7 @@ from pipeline.corpus.discovery import CorpusFile
 from pipeline.corpus.formats import columnar
 from pipeline.corpus.sniffing import format_of
 from pipeline.hashing import name_fraction
-from pipeline.storage.object_stores import in_parallel
+from pipeline.storage.parallel import in_parallel
 
 MIN_RANGE_BYTES, MAX_RANGE_BYTES = 4 << 20, 256 << 20
 RANGES_PER_FILE = 128

@@ -5,9 +5,10 @@ from typing import Any
 from pipeline import events
 from pipeline.objectives.base import Objective
 from pipeline.stages import findings
+from pipeline.stages.estimate import estimate
 from pipeline.stages.job import Job
 from pipeline.stages.statistics import Statistics
-from pipeline.stages.survey import Corpus, estimate
+from pipeline.stages.survey import Corpus
 
 _START_SECONDS = 3
 _WRITTEN_BYTES_PER_SECOND = 150e6  # for each core, through the steps after encoding

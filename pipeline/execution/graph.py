@@ -12,7 +12,7 @@ from typing import Any
 import apache_beam as beam
 
 from pipeline import events, storage
-from pipeline.errors import PipelineError, to_wire
+from pipeline.errors import PipelineError, run_failures_explained, to_wire
 from pipeline.execution.dealing import Hand, deal
 from pipeline.execution.ticket import Ticket
 from pipeline.hashing import from_json, to_json
@@ -47,7 +47,7 @@ def build(pipeline: Any, ticket: Ticket) -> None:
 @contextmanager
 def _reported() -> Iterator[None]:
     try:
-        with storage.explained():
+        with run_failures_explained():
             yield
     except PipelineError as error:
         events.emit(events.Failed(to_wire(error)))

@@ -16,13 +16,14 @@ from pipeline.console.terminal import Console
 from pipeline.corpus.streams import DOCUMENTS, CallersError
 from pipeline.encoders.huggingface import thread_limit_restored
 from pipeline.encoders.prepare import PreparedTokenizer, prepare_tokenizer
-from pipeline.errors import Problems, SettingsError
+from pipeline.errors import Problems, SettingsError, run_failures_explained
 from pipeline.execution import machine, remote
 from pipeline.execution.beam_flags import parse_beam_flags
 from pipeline.execution.beam_import import import_beam
 from pipeline.execution.dry_run import dry_run_report
 from pipeline.execution.in_process import logging_left_alone, run_in_process
 from pipeline.execution.pool import WorkerPool
+from pipeline.execution.remote_checks import check_runner
 from pipeline.execution.ticket import Ticket
 from pipeline.manifest import Manifest, load_dataset
 from pipeline.objectives import objective_for
@@ -30,6 +31,7 @@ from pipeline.objectives.base import Objective
 from pipeline.stages import findings, survey
 from pipeline.stages.describe import dataset_settings
 from pipeline.stages.destination import Destination
+from pipeline.stages.estimate import estimate
 from pipeline.stages.job import Job
 from pipeline.stages.plan import make_job, save_job, without_secrets
 from pipeline.stages.publish import clear_work, finish_publishing
@@ -72,7 +74,13 @@ class Launch:
         self._started = time.monotonic()
 
     def run(self) -> summary.Outcome:
-        with storage.explained(), logging_left_alone(), thread_limit_restored(), ExitStack() as claim, self._cleanup:
+        with (
+            run_failures_explained(),
+            logging_left_alone(),
+            thread_limit_restored(),
+            ExitStack() as claim,
+            self._cleanup,
+        ):
             use_beam_flags(self._config.beam_options)
             corpus, tokenizer, objective = self._check()
             if self._config.dry_run:
@@ -87,7 +95,7 @@ class Launch:
         if config.beam_options:
             parse_beam_flags(config.beam_options)
         if not runs_locally(config):
-            remote.check_runner(config, problems)
+            check_runner(config, problems)
         corpus = survey.find_corpus(config, problems)
         self._destination.check_usable(problems)
         if not problems and not config.dry_run and (config.processes or not corpus.unread_streams):
@@ -124,7 +132,7 @@ class Launch:
         files = sum(map(len, corpus.files))
         separator = objective.encoder.decode(objective.tokenizer.separator)
         events.info(summary.opening(self._config, files, corpus.size, objective.tokenizer, separator))
-        needs = survey.estimate(corpus, objective)
+        needs = estimate(corpus, objective)
         for finding in (*corpus.findings, *self._destination.space_warnings(needs.work_bytes, needs.shard_bytes)):
             events.warn(str(finding))
 

@@ -14,7 +14,9 @@ from pipeline.batches import TokenBatch, offsets_of
 from pipeline.objectives.base import Place
 from pipeline.spool import ROW, Spool, read_documents, read_rows
 from pipeline.stages.job import Worker
-from pipeline.stages.receipts import Output, Receipt, SpoolWriter
+from pipeline.stages.output import Output
+from pipeline.stages.receipts import Receipt
+from pipeline.stages.spool_writer import SpoolWriter
 from pipeline.stages.streams import overlapping, streams_of
 
 # These decide output bytes. Packing wastes about half a record in each group.

@@ -16,7 +16,7 @@ from pipeline.config import Config
 from pipeline.errors import Problems, SettingsError, plural, quote, size_text
 from pipeline.manifest import Dataset, Finding, Shard, load_dataset, manifest_path, names_in
 from pipeline.storage import lock
-from pipeline.storage.object_stores import in_parallel
+from pipeline.storage.parallel import in_parallel
 from pipeline.tfrecord.sidecars import shard_globs, sidecar_names
 
 

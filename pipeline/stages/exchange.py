@@ -17,7 +17,9 @@ from pipeline.batches import Array, offsets_of, spans_of
 from pipeline.spool import ROW, Spool, read_documents, shares_of
 from pipeline.stages import orders
 from pipeline.stages.job import Worker
-from pipeline.stages.receipts import Output, Receipt, SpoolWriter
+from pipeline.stages.output import Output
+from pipeline.stages.receipts import Receipt
+from pipeline.stages.spool_writer import SpoolWriter
 
 TASK_BYTES = 64 << 20
 FAN_OUT = 64

@@ -12,7 +12,9 @@ from msgspec.structs import replace
 from pipeline.batches import TokenBatch
 from pipeline.spool import Spool, read_documents
 from pipeline.stages.job import Worker
-from pipeline.stages.receipts import Output, Receipt, SpoolWriter
+from pipeline.stages.output import Output
+from pipeline.stages.receipts import Receipt
+from pipeline.stages.spool_writer import SpoolWriter
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,10 @@ from pipeline.objectives.base import Objective
 from pipeline.stages.describe import dataset_settings
 from pipeline.stages.destination import Destination
 from pipeline.stages.encode import EncodeTask
+from pipeline.stages.estimate import estimate
 from pipeline.stages.job import Job
 from pipeline.stages.steps import step_names
-from pipeline.stages.survey import Corpus, estimate
+from pipeline.stages.survey import Corpus
 
 # What these name is in the fingerprint, so how they are spelled need not be.
 _PATH_SETTINGS = ("input_dir", "validation_input", "encoder_path", "add_tokens", "chat_template")

@@ -22,7 +22,7 @@ from pipeline.stages.receipts import Receipt
 from pipeline.stages.rejected import FOLDER as REJECTED
 from pipeline.stages.rejected import rejected_records
 from pipeline.stages.streams import splits_of
-from pipeline.storage.object_stores import in_parallel
+from pipeline.storage.parallel import in_parallel
 from pipeline.tfrecord.sidecars import sidecars
 
 _JOURNAL = "journal.json"

@@ -10,7 +10,8 @@ from pipeline.corpus.records import Records, place
 from pipeline.errors import BadRecord
 from pipeline.stages.documents import bad_record_error, is_over_limit
 from pipeline.stages.job import Job
-from pipeline.stages.receipts import CountingFile, Output, Receipt, Rejections
+from pipeline.stages.output import CountingFile, Output
+from pipeline.stages.receipts import Receipt, Rejections
 
 FOLDER = "rejected"  # apart from the unit's spools, which are deleted sooner
 

@@ -13,7 +13,7 @@ from pipeline.corpus.units import Unit
 from pipeline.errors import Problems
 from pipeline.objectives.base import Objective
 from pipeline.stages.documents import Batch, Long, UnitDocuments, text_of
-from pipeline.stages.encode import kept_documents
+from pipeline.stages.kept import kept_documents
 from pipeline.stages.statistics import Statistics
 
 

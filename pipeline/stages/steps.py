@@ -23,7 +23,8 @@ from pipeline.hashing import fingerprint, from_json, json_bytes
 from pipeline.objectives.base import Objective
 from pipeline.stages import assemble, encode, exchange, fit, lay_out, write
 from pipeline.stages.job import Job, Worker
-from pipeline.stages.receipts import Output, Receipt, Tally, load_receipt, remembered
+from pipeline.stages.output import Output, remembered
+from pipeline.stages.receipts import Receipt, Tally, load_receipt
 from pipeline.stages.rejected import check_bad_records
 from pipeline.stages.streams import close_streams
 

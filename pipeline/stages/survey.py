@@ -1,11 +1,11 @@
 """The first half of planning: finds the corpus, loads the tokenizer and tries a sample. Writes nothing."""
 
+import gc
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
-
-import numpy as np
 
 from pipeline import storage
 from pipeline.config import Config
@@ -18,7 +18,6 @@ from pipeline.corpus.units import Unit, cut_into_units
 from pipeline.errors import Problems, SettingsError
 from pipeline.manifest import Finding
 from pipeline.objectives.base import Objective
-from pipeline.spool import ROW
 from pipeline.stages import findings
 from pipeline.stages.sample import QUICK, THOROUGH, Sample, take_sample
 from pipeline.stages.statistics import Statistics
@@ -46,6 +45,19 @@ class Corpus:
         self.files[number], self.units[number] = files, list(cut_into_units(files, self.sources[number].settings))
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """It would scan a growing list of files again and again, and find no garbage."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def find_corpus(config: Config, problems: Problems) -> Corpus:
     sources = sources_of(config)
     corpus = Corpus(sources, [[] for _ in sources], [[] for _ in sources], [Sample() for _ in sources])
@@ -108,32 +120,3 @@ def sample_corpus(corpus: Corpus, numbers: list[int], objective: Objective, prob
     texts = [text for number in chosen for text in corpus.samples[number].texts]
     corpus.findings += [found for found in findings.about_sample(objective, texts) if found not in corpus.findings]
     return statistics
-
-
-@dataclass(frozen=True)
-class Estimate:
-    tokens: float
-    records: float
-    spool_bytes: float
-    shard_bytes: float
-    work_bytes: float  # at the peak
-
-
-def estimate(corpus: Corpus, objective: Objective) -> Estimate:
-    config, pairs = objective.config, list(zip(corpus.samples, corpus.sources, strict=True))
-    width = np.dtype(objective.dtype).itemsize
-    spool_bytes = sum(sample.tokens * width + sample.documents * ROW.itemsize for sample in corpus.samples)
-    repeated = sum(sample.tokens * source.repeat for sample, source in pairs)
-    tokens = min(repeated, config.max_tokens or repeated)
-    if objective.packing == "none":
-        records = sum(sample.documents * source.repeat for sample, source in pairs) * tokens / max(1, repeated)
-    else:
-        records = tokens / (objective.window or objective.chunk_size) * (1.7 if config.objective == "mlm" else 1)
-    features = objective.features.values()
-    # A varint of an id takes a little over two bytes, and the other features' about one and a half.
-    shard_bytes = records * (16 + 24 * len(features)) + tokens * 2.2
-    shard_bytes += records * sum(1.5 * (feature.length or 0) for feature in features if not feature.counted)
-    # A step's files are deleted when the next step is done.
-    stages = [spool_bytes, max(spool_bytes, repeated * width) if config.shuffle or config.dedupe else 0]
-    stages += [shard_bytes, stages[1], repeated * width if objective.assembles else 0]
-    return Estimate(tokens, records, spool_bytes, shard_bytes, sum(sorted(stages)[-2:]))

@@ -13,7 +13,8 @@ from pipeline.manifest import Shard
 from pipeline.stages.contents import Read, reads_of
 from pipeline.stages.job import Worker
 from pipeline.stages.lay_out import ShardPlan
-from pipeline.stages.receipts import Output, WrittenShard
+from pipeline.stages.output import Output
+from pipeline.stages.receipts import WrittenShard
 from pipeline.stages.threads import ordered_map
 from pipeline.tfrecord.example import serialise
 from pipeline.tfrecord.sidecars import index_path

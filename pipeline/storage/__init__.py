@@ -1,6 +1,5 @@
 """Files on this machine, on gs:// and on s3://, behind one small interface. Paths are never globs here."""
 
-import errno
 import os
 import re
 import shutil
@@ -9,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, NamedTuple
 
-from pipeline.errors import RUN_AGAIN, PipelineError, printable
 from pipeline.storage import object_stores
 from pipeline.storage.object_stores import store_of
+from pipeline.storage.parallel import in_parallel
 
 
 class FileInfo(NamedTuple):
@@ -165,32 +164,13 @@ def delete(path: str) -> None:
 
 def delete_folder(folder: str) -> None:
     if is_remote(folder):
-        object_stores.in_parallel(delete, [file.path for file in list_files(folder, recursive=True)])
+        in_parallel(delete, [file.path for file in list_files(folder, recursive=True)])
     else:
         # Freeing a large file takes the kernel a second for two gigabytes, on one core.
         with suppress(OSError), os.scandir(folder) as entries:
-            object_stores.in_parallel(_delete_entry, [] if os.path.islink(folder) else list(entries))
+            in_parallel(_delete_entry, [] if os.path.islink(folder) else list(entries))
         shutil.rmtree(folder, ignore_errors=True)
 
 
 def _delete_entry(entry: os.DirEntry[str]) -> None:
     (delete_folder if entry.is_dir(follow_symlinks=False) else delete)(entry.path)
-
-
-@contextmanager
-def explained() -> Iterator[None]:
-    """Turns the system's complaints about files and memory into errors for users."""
-    try:
-        yield
-    except MemoryError as error:
-        fix = "Lower --processes; or, if single documents are very long, cut them with --document_delimiter."
-        raise PipelineError("memory ran out", f"{fix} {RUN_AGAIN}") from error
-    except OSError as error:
-        place = f"{printable(str(error.filename))}: " if error.filename else ""
-        reason = error.strerror or str(error)
-        fix = "Free some space, or point --work_dir at a larger disk" if _is_full(error) else "Mend that"
-        raise PipelineError(place + reason, f"{fix}. {RUN_AGAIN}") from error
-
-
-def _is_full(error: OSError) -> bool:
-    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

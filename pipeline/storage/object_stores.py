@@ -9,14 +9,12 @@ import functools
 import io
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from typing import IO, Any, TypeVar, cast
 
 from pipeline import events
 from pipeline.errors import SettingsError
 
-T = TypeVar("T")
 Method = TypeVar("Method", bound=Callable[..., Any])
 Listed = tuple[str, int, str]
 
@@ -31,12 +29,6 @@ def use_beam_flags(flags: Sequence[str]) -> None:
     global _beam_flags
     _beam_flags = flags
     _store.cache_clear()
-
-
-def in_parallel(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
-    """Hides the latency of many small requests."""
-    with ThreadPoolExecutor(8) as pool:
-        return list(pool.map(function, items))
 
 
 def _status(error: BaseException) -> int | None:

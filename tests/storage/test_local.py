@@ -1,6 +1,4 @@
-import pytest
-
-from pipeline import PipelineError, storage
+from pipeline import storage
 
 
 def test_deleting_a_folder_follows_no_link(tmp_path):
@@ -13,8 +11,3 @@ def test_deleting_a_folder_follows_no_link(tmp_path):
         storage.delete_folder(str(tmp_path / name))
     assert not (tmp_path / "work").exists()
     assert (tmp_path / "mine/file").exists()
-
-
-def test_running_out_of_memory_is_explained():
-    with pytest.raises(PipelineError, match=r"(?s)memory ran out.*--processes"), storage.explained():
-        bytearray(1 << 60)

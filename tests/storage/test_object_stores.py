@@ -185,7 +185,7 @@ def test_a_lasting_error_gets_one_message_and_the_rerun_resumes(bucket, run, mak
         run(bucket)
     ((what, fix),) = failed.value.problems
     assert what.startswith(f"{bucket.url}/out/.dataset.work/write/") and str(status) in what
-    assert "\n" not in what and "run the same command" in fix
+    assert "\n" not in what and "Run the same command" in fix
     assert len(refused) == attempts
     assert bucket.list("out/dataset") == []
     made = run(bucket, log_level="debug")

@@ -1,0 +1,63 @@
+"""Writes a task's documents to spools."""
+
+from contextlib import ExitStack
+from typing import Any, Self
+
+import numpy as np
+
+from pipeline.batches import Array, TokenBatch
+from pipeline.spool import ROW, Spool
+from pipeline.stages.output import CountingFile, Output
+
+SPOOL_BYTES = 32 << 20
+
+
+class SpoolWriter:
+    """Writes documents to spools of a bounded size, so that any later task can hold one."""
+
+    def __init__(self, output: Output, dtype: str, group: int = 0, max_bytes: float = SPOOL_BYTES) -> None:
+        self._output, self._dtype, self._group, self._max_bytes = output, dtype, group, max_bytes
+        self._open, self._rows = ExitStack(), list[Array]()
+        self._file: CountingFile | None = None
+        self._documents = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        if error[0]:
+            self._open.__exit__(*error)
+        else:
+            self.end_spool()
+
+    def add(self, documents: TokenBatch, rows: Array | None = None) -> None:
+        if len(documents):
+            rows = np.zeros(len(documents), ROW) if rows is None else rows
+            rows["length"] = documents.lengths
+            self.add_tokens(documents.values)
+            self.add_rows(rows)
+
+    def add_tokens(self, tokens: Array) -> None:
+        if self._file is None:
+            self._file = self._open.enter_context(self._output.create(f".{len(self._output.receipt.spools)}.spool"))
+        if len(tokens):
+            self._file.write(tokens.astype(self._dtype, copy=False))
+
+    def add_rows(self, rows: Array) -> None:
+        """For the documents whose tokens were just added."""
+        self._rows.append(rows)
+        self._documents += len(rows)
+        if self._file and self._file.size + self._documents * ROW.itemsize >= self._max_bytes:
+            self.end_spool()
+
+    def end_spool(self) -> None:
+        if self._file is None:
+            return
+        rows_at, receipt = self._file.size, self._output.receipt
+        for rows in self._rows:
+            self._file.write(rows.view(np.uint8))
+        self._open.close()
+        width = np.dtype(self._dtype).itemsize
+        tokens = rows_at // width
+        receipt.spools.append(Spool(receipt.files[-1].path, width, self._documents, tokens, rows_at, 0, self._group))
+        self._file, self._rows, self._documents = None, [], 0
