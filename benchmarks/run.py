@@ -40,8 +40,18 @@ class Timing(NamedTuple):
     megabytes: float  # the peak of the largest process
 
 
+def warm(folder):
+    """So that every run finds its input in the page cache, whatever ran before it."""
+    for path in folder.rglob("*.*"):
+        with open(path, "rb") as file:
+            while file.read(1 << 20):
+                pass
+
+
 def timed(command):
     shutil.rmtree(OUT, ignore_errors=True)
+    for folder in (part for part in command if isinstance(part, Path) and part.is_dir()):
+        warm(folder)
     os.sync()
     with open(SCRATCH / "log", "w") as log:
         # Through a small process: a child's peak memory starts at its parent's.
@@ -85,15 +95,6 @@ def rival(which, corpus, name="GPT-2"):
     return [python, HERE / "rivals.py", which, corpus, tokenizer(name), OUT]
 
 
-def warmed(folder):
-    """So that whatever is timed first finds it in the page cache too."""
-    for path in folder.rglob("*.*"):
-        with open(path, "rb") as file:
-            while file.read(1 << 24):
-                pass
-    return folder
-
-
 def rivals_python():
     python = SCRATCH / "rivals/bin/python"
     if not (SCRATCH / "rivals/installed").exists():
@@ -133,10 +134,18 @@ def rivals():
 
 
 def scaling():
-    corpora = {1: INPUTS.corpus, 10: warmed(INPUTS.shape("times", 10))}
+    _each_further_gigabyte({"GPT-2": ["", SHUFFLED]})
+
+
+def slower_tokenizers():
+    _each_further_gigabyte({"BERT": [""], "T5": ["", SPANS]})
+
+
+def _each_further_gigabyte(cases):
+    corpora = {1: INPUTS.corpus, 10: INPUTS.shape("times", 10)}
     gigabytes = 9 * sum(len(text.encode()) for text in INPUTS.texts()) / 1e9
     table("Each further GB", "Ours, s", "Floor, s", "Ratio")
-    for name, variants in {"GPT-2": ["", SHUFFLED], "BERT": [""], "T5": ["", SPANS]}.items():
+    for name, variants in cases.items():
         commands = {}
         for copies, corpus in corpora.items():
             commands["floor", copies] = rival("floor", corpus, name)
@@ -151,14 +160,14 @@ def scaling():
 
 def shapes():
     names = ("times", "one_jsonl", "one_zst", "one_parquet", "one_among_many")
-    timings = in_turns({shape: ours(warmed(INPUTS.shape(shape, 10))) for shape in names})
+    timings = in_turns({shape: ours(INPUTS.shape(shape, 10)) for shape in names})
     table("Ten times the corpus, as", "Seconds", "Times equal files", "Peak MB")
     for shape, timing in timings.items():
         row(shape, timing.seconds, timing.seconds / timings["times"].seconds, round(timing.megabytes))
 
 
 def small():
-    files, lines = warmed(INPUTS.shape("small_files", 100_000)), warmed(INPUTS.shape("one_liners", 10**7))
+    files, lines = INPUTS.shape("small_files", 100_000), INPUTS.shape("one_liners", 10**7)
     commands = {
         "100,000 .txt files": ours(files),
         "the same as JSON Lines": ours(INPUTS.shape("small_records", 100_000)),
@@ -245,7 +254,8 @@ def sample():
 
 
 SECTIONS = {
-    section.__name__: section for section in (rivals, scaling, shapes, small, cleaning, memory, steps, planning, sample)
+    section.__name__: section
+    for section in (rivals, scaling, slower_tokenizers, shapes, small, cleaning, memory, steps, planning, sample)
 }
 
 if __name__ == "__main__":

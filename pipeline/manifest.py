@@ -72,6 +72,11 @@ def manifest_path(folder: str, name: str) -> str:
     return storage.join(folder, name + SUFFIX)
 
 
+def tokenizer_folder(name: str) -> str:
+    """Inside the dataset's."""
+    return f"{name}.tokenizer"
+
+
 def names_in(folder: str) -> list[str]:
     files = [posixpath.basename(file.path) for file in storage.list_files(folder)]
     return [name.removesuffix(SUFFIX) for name in files if name.endswith(SUFFIX)]

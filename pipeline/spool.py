@@ -4,6 +4,7 @@ A spool file is the documents' tokens, end to end, and then one `ROW` for each d
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -19,11 +20,19 @@ ROW = np.dtype(
         ("length", "<i8"),
         ("digest", "<u8", 2),  # of the content, when --dedupe needs it
         ("number", "<i8"),  # among the kept documents, once reordering starts; once assembled, of its record
-        ("key", "<u8"),  # what reordering sorts by; once assembled, the number of its group
+        ("key", "<u8"),  # what reordering sorts by
         ("input", "<u4"),
         ("split", "<u4"),
     ]
 )
+
+
+class Assembly(NamedTuple):
+    """The records whose pieces a spool's documents are."""
+
+    group: int
+    first: int  # its number in the group
+    records: int
 
 
 class Spool(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -37,12 +46,12 @@ class Spool(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc
     tokens_at: int = 0
     group: int = 0  # the split; between the passes of an exchange, the range of buckets
     shares: dict[str, int] | None = None  # tokens by input
-    assembled: int = 0  # so many records, whose pieces are its documents
+    assembly: Assembly | None = None
 
     @property
     def records(self) -> int:
         """Where records are not windows."""
-        return self.assembled or self.documents
+        return self.assembly.records if self.assembly else self.documents
 
     @property
     def dtype(self) -> str:

@@ -1,6 +1,5 @@
 """`show`: records as text."""
 
-import sys
 from collections.abc import Sequence
 
 from pipeline.cli.dataset_flags import dataset_parser, inspecting
@@ -23,7 +22,6 @@ def main(prog: str, arguments: Sequence[str]) -> int:
     with inspecting(flags) as (_, dataset):
         from pipeline.inspection.show import shown
 
-        encoding = sys.stdout.encoding or "utf-8"
         for text in shown(dataset, flags.split, flags.record, flags.count, flags.json):
-            print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+            print(text, flush=True)
     return 0

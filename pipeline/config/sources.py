@@ -18,6 +18,12 @@ class Source:
     repeat: float
 
 
+def reorders(config: Config, sources: list[Source]) -> bool:
+    return bool(
+        config.dedupe or config.shuffle or config.validation_fraction or any(one.repeat != 1 for one in sources)
+    )
+
+
 def sources_of(config: Config) -> list[Source]:
     factors = list(config.repeat or [1.0])
     factors *= len(config.input_dir) if len(factors) == 1 else 1

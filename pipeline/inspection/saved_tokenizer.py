@@ -6,15 +6,15 @@ from pipeline.encoders.prepare import PreparedTokenizer, prepare_tokenizer
 from pipeline.errors import DataError, SettingsError
 from pipeline.inspection.description import Description
 from pipeline.inspection.shards import RESTORE
-from pipeline.manifest import Dataset
+from pipeline.manifest import Dataset, tokenizer_folder
 
 
 def tokenizer_files(dataset: Dataset) -> list[str]:
-    return [name for name in dataset.contents.files if name.startswith(f"{dataset.contents.name}.tokenizer/")]
+    return [name for name in dataset.contents.files if name.startswith(tokenizer_folder(dataset.contents.name) + "/")]
 
 
 def open_tokenizer(dataset: Dataset, about: Description) -> PreparedTokenizer:
-    folder = dataset.path(f"{dataset.contents.name}.tokenizer")
+    folder = dataset.path(tokenizer_folder(dataset.contents.name))
     # Checked here, so that a missing folder is never taken for the name of a model on the Hub.
     for path in list(map(dataset.path, tokenizer_files(dataset))) or [folder]:
         if not storage.is_file(path):

@@ -143,7 +143,7 @@ class _ShardCheck:
                     outside = low if low < 0 else high
                     raise ValueError(f"feature {name} has id {outside}, and the tokenizer's are 0 to {size - 1}")
                 highest = max(highest, high)
-            if feature.counted:
+            if feature.counted:  # apart from the writer's count, which this is to check
                 telling = feature.nonzero_unless_padding
                 written = int(np.count_nonzero(features[telling])) if telling else len(values)
                 result.written += written

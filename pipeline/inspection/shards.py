@@ -16,7 +16,7 @@ from pipeline.manifest import Dataset, Shard, Split
 from pipeline.tfrecord import framing
 from pipeline.tfrecord.parsing import parse_example
 
-RESTORE = "Restore it from a copy, or make the dataset again with --overwrite."
+RESTORE = "Restore what is damaged from a copy, or make the dataset again with --overwrite."
 
 
 class Stretch(NamedTuple):

@@ -42,7 +42,7 @@ def verify(dataset: Dataset, model_vocab_size: int | None, workers: Workers) -> 
     ]
     # One remedy serves for all damage, so it is given once.
     problems = [Problem(what) for what in damage[:-1]]
-    problems += [Problem(what, RESTORE.replace(" it ", " what is damaged ")) for what in damage[-1:]]
+    problems += [Problem(what, RESTORE) for what in damage[-1:]]
     problems += [*_strays(dataset), *_beyond_model(checks, model_vocab_size)]
     if problems:
         raise DataError._of(problems)

@@ -24,7 +24,7 @@ from pipeline.config.rules import packing_of
 
 DEFAULT_CHUNK_SIZE = 2048
 ASSEMBLED_TOKENS = 1 << 20  # at a time
-LEAST_RECORD_COST = 32  # in tokens, so that a run of very short records stays small too
+LEAST_COST = 32  # of a record or a piece, in tokens, so that a run of very short ones stays small too
 
 
 class Place(NamedTuple):
@@ -101,7 +101,7 @@ class Objective(ABC):
     def spans(self, lengths: Array, tokens: int) -> Iterator[tuple[int, int]]:
         """Cuts records that hold these `lengths` into runs of about so many tokens, their padding included."""
         padded = sum(feature.length or 0 for feature in self.features.values() if feature.counted)
-        return spans_of(offsets_of(np.maximum(lengths, max(padded, LEAST_RECORD_COST))), tokens)
+        return spans_of(offsets_of(np.maximum(lengths, max(padded, LEAST_COST))), tokens)
 
 
 def column(count: int, first: int = 0) -> Array:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.batches import Array, Positions, TokenBatch, offsets_of, spans_of
-from pipeline.objectives.base import ASSEMBLED_TOKENS, Contents
+from pipeline.objectives.base import ASSEMBLED_TOKENS, LEAST_COST, Contents
 
 
 class Packed(NamedTuple):
@@ -81,7 +81,8 @@ def gathered(sequences: TokenBatch, openers: Array) -> Iterator[Contents]:
     """Records come in the order of their openers, so that a shuffled input gives shuffled records."""
     order = np.argsort(openers, kind="stable")
     firsts = np.append(np.flatnonzero(np.diff(openers[order], prepend=-1)), len(order))
-    for start, stop in spans_of(offsets_of(sequences.lengths[order])[firsts], ASSEMBLED_TOKENS):
+    costs = np.maximum(sequences.lengths[order], LEAST_COST)
+    for start, stop in spans_of(offsets_of(costs)[firsts], ASSEMBLED_TOKENS):
         own = firsts[start : stop + 1]
         yield Contents(sequences.take(order[own[0] : own[-1]]), own - own[0])
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from pipeline.batches import TokenBatch, offsets_of
 from pipeline.objectives.base import Place
-from pipeline.spool import ROW, Spool, read_documents, read_rows
+from pipeline.spool import ROW, Assembly, Spool, read_documents, read_rows
 from pipeline.stages.job import Worker
 from pipeline.stages.output import Output
 from pipeline.stages.receipts import Receipt
@@ -22,6 +22,8 @@ from pipeline.stages.streams import overlapping, streams_of
 # These decide output bytes. Packing wastes about half a record in each group.
 RECORDS_PER_GROUP = 4096
 MIN_GROUP_TOKENS, MAX_GROUP_TOKENS = 1 << 17, 1 << 23
+
+_SPOOL_PIECES = 1 << 14  # a shard reads all the rows of each spool that it touches
 
 
 @dataclass(frozen=True)
@@ -51,15 +53,19 @@ def assemble(worker: Worker, group: Group, output: Output) -> None:
     documents, records, tokens = _documents(worker.job.work, group), 0, 0
     if documents is None:
         return
-    with SpoolWriter(output, worker.objective.dtype, group.place.split, max_bytes=np.inf) as spool:
+    ends = {}  # by spool, the records up to its end
+    with SpoolWriter(output, worker.objective.dtype, group.place.split, max_documents=_SPOOL_PIECES) as writer:
         for contents in worker.objective.assemble(documents, group.place, output.counts):
             rows = np.zeros(len(contents.pieces), ROW)
             rows["number"] = np.repeat(np.arange(len(contents)) + records, np.diff(contents.firsts))
-            rows["key"] = group.place.group
-            spool.add(contents.pieces, rows)
             records, tokens = records + len(contents), tokens + len(contents.pieces.values)
+            ends[len(output.receipt.spools)] = records
+            writer.add(contents.pieces, rows)
             output.progress(tokens / len(documents.values))
-    output.receipt.spools = [replace(output.receipt.spools[0], assembled=records)]
+    output.receipt.spools = [
+        replace(spool, assembly=Assembly(group.place.group, first, end - first))
+        for spool, (first, end) in zip(output.receipt.spools, itertools.pairwise([0, *ends.values()]), strict=True)
+    ]
 
 
 def _documents(work: str, group: Group) -> TokenBatch | None:

@@ -13,7 +13,7 @@ from pipeline.config import Config
 from pipeline.config.declaration import declarations
 from pipeline.config.sources import SPLITS
 from pipeline.hashing import to_json
-from pipeline.manifest import FORMAT_VERSION, Manifest, Split
+from pipeline.manifest import FORMAT_VERSION, Manifest, Split, tokenizer_folder
 from pipeline.objectives.base import Objective
 from pipeline.stages import findings
 from pipeline.stages.job import Job, Worker
@@ -80,7 +80,7 @@ def manifest_of(worker: Worker, state: Receipt, splits: dict[str, Split], files:
         "compression": job.config.compression,
         **ledger(counts),
         "tokenizer": {
-            "path": f"{job.config.name}.tokenizer",
+            "path": tokenizer_folder(job.config.name),
             **{name: getattr(tokenizer, name) for name in ("name", "kind", "library", "vocab_size", "roles", "pad")},
             **{name: list(getattr(tokenizer, name)) for name in ("separator", "begin")},
             "added_token_matches": {token: counts["matches"][token] for token in tokenizer.requested},

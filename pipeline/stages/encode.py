@@ -22,6 +22,12 @@ from pipeline.stages.spool_writer import SpoolWriter
 from pipeline.stages.statistics import Statistics
 from pipeline.stages.threads import ordered_map
 
+_BY_INPUT = {
+    "documents_by_input": ("documents", "kept"),
+    "tokens_by_input": ("tokens", "encoded"),
+    "bytes_by_input": ("text", "bytes"),
+}
+
 
 @dataclass(frozen=True, slots=True)
 class EncodeTask:
@@ -50,13 +56,6 @@ def encode(worker: Worker, step: str, task: EncodeTask) -> Receipt:
     for name, (group, counter) in _BY_INPUT.items():
         receipt.counts[name] = {number: receipt.counts.get(group, {}).get(counter, 0)}
     return receipt
-
-
-_BY_INPUT = {
-    "documents_by_input": ("documents", "kept"),
-    "tokens_by_input": ("tokens", "encoded"),
-    "bytes_by_input": ("text", "bytes"),
-}
 
 
 def _encode_unit(worker: Worker, unit: Unit, settings: Input, output: Output) -> None:

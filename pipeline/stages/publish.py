@@ -15,7 +15,7 @@ import msgspec
 from pipeline import events, storage
 from pipeline.config.sources import SPLITS
 from pipeline.hashing import from_json, json_bytes
-from pipeline.manifest import SUFFIX, Split, load_dataset, manifest_path
+from pipeline.manifest import SUFFIX, Split, load_dataset, manifest_path, tokenizer_folder
 from pipeline.stages.describe import manifest_of
 from pipeline.stages.job import Worker
 from pipeline.stages.receipts import Receipt
@@ -61,7 +61,7 @@ def publish(worker: Worker, state: Receipt) -> None:
             others.append(Move(source, target, sum(map(file.write, content))))
 
     for file in storage.list_files(job.path(job.own_folder, "tokenizer")):
-        stage(f"{name}.tokenizer/{file.path.rpartition('/')[2]}", [storage.read_bytes(file.path)])
+        stage(f"{tokenizer_folder(name)}/{file.path.rpartition('/')[2]}", [storage.read_bytes(file.path)])
     for target, content in sidecars(job.config, job.output, splits, worker.objective.features, job.tokenizer).items():
         stage(target, [content])
     if state.rejections:

@@ -1,5 +1,6 @@
 """Writes a task's documents to spools."""
 
+import math
 from contextlib import ExitStack
 from typing import Any, Self
 
@@ -15,8 +16,16 @@ SPOOL_BYTES = 32 << 20
 class SpoolWriter:
     """Writes documents to spools of a bounded size, so that any later task can hold one."""
 
-    def __init__(self, output: Output, dtype: str, group: int = 0, max_bytes: float = SPOOL_BYTES) -> None:
-        self._output, self._dtype, self._group, self._max_bytes = output, dtype, group, max_bytes
+    def __init__(
+        self,
+        output: Output,
+        dtype: str,
+        group: int = 0,
+        max_bytes: float = SPOOL_BYTES,
+        max_documents: float = math.inf,
+    ) -> None:
+        self._output, self._dtype, self._group = output, dtype, group
+        self._max_bytes, self._max_documents = max_bytes, max_documents
         self._open, self._rows = ExitStack(), list[Array]()
         self._file: CountingFile | None = None
         self._documents = 0
@@ -30,9 +39,8 @@ class SpoolWriter:
         else:
             self.end_spool()
 
-    def add(self, documents: TokenBatch, rows: Array | None = None) -> None:
+    def add(self, documents: TokenBatch, rows: Array) -> None:
         if len(documents):
-            rows = np.zeros(len(documents), ROW) if rows is None else rows
             rows["length"] = documents.lengths
             self.add_tokens(documents.values)
             self.add_rows(rows)
@@ -47,7 +55,8 @@ class SpoolWriter:
         """For the documents whose tokens were just added."""
         self._rows.append(rows)
         self._documents += len(rows)
-        if self._file and self._file.size + self._documents * ROW.itemsize >= self._max_bytes:
+        size = (self._file.size if self._file else 0) + self._documents * ROW.itemsize
+        if size >= self._max_bytes or self._documents >= self._max_documents:
             self.end_spool()
 
     def end_spool(self) -> None:

@@ -18,7 +18,7 @@ from msgspec.structs import force_setattr
 from pipeline import storage
 from pipeline.batches import Counts
 from pipeline.config import Config
-from pipeline.config.sources import Source
+from pipeline.config.sources import Source, reorders
 from pipeline.hashing import fingerprint, from_json, json_bytes
 from pipeline.objectives.base import Objective
 from pipeline.stages import assemble, encode, exchange, fit, lay_out, write
@@ -64,14 +64,13 @@ def step_named(name: str) -> Step:
 
 def step_names(config: Config, sources: list[Source], objective: Objective, spool_bytes: float) -> list[str]:
     most_repeats = max(source.repeat for source in sources)
-    reorders = config.dedupe or config.shuffle or config.validation_fraction or any(one.repeat != 1 for one in sources)
     # Documents that stay in order go to a few neighbouring buckets, however large the corpus is.
     scattered_bytes = spool_bytes * most_repeats if config.shuffle or config.dedupe else 0
     return [
         "encode",
         *(["fit"] if objective.has_length_limit else []),
         *(exchange.pass_names("dedupe", spool_bytes) if config.dedupe else []),
-        *(exchange.pass_names("reorder", scattered_bytes) if reorders else []),
+        *(exchange.pass_names("reorder", scattered_bytes) if reorders(config, sources) else []),
         *(["assemble"] if objective.assembles else []),
         "write",
     ]

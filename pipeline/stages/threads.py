@@ -9,16 +9,21 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
-    """Like `map`, and reads only a few items ahead, which an executor's own `map` does not promise."""
+def ordered_map(
+    function: Callable[[T], R], items: Iterable[T], threads: int, weight: Callable[[T], float] = lambda _: 1
+) -> Iterator[R]:
+    """Like `map`, and reads only a few items ahead, which an executor's own `map` does not promise.
+
+    An item counts as `weight` usual ones, so that large ones are not held many at a time.
+    """
     if threads <= 1:
         yield from map(function, items)
         return
     with ThreadPoolExecutor(threads) as pool:
-        running: deque[Future[R]] = deque()
+        running: deque[tuple[Future[R], float]] = deque()
         for item in items:
-            running.append(pool.submit(function, item))
-            if len(running) > threads + 1:
-                yield running.popleft().result()
+            running.append((pool.submit(function, item), max(1, weight(item))))
+            while sum(held for _, held in running) > threads + 1:
+                yield running.popleft()[0].result()
         while running:
-            yield running.popleft().result()
+            yield running.popleft()[0].result()

@@ -57,15 +57,15 @@ def _records(worker: Worker, plan: ShardPlan, counts: Counts) -> Iterator[TokenB
     counted = {name: feature for name, feature in objective.features.items() if feature.counted}
 
     def serialised(read: Read) -> tuple[list[TokenBatch], Counts]:
-        (contents, place), blocks, own_counts = read(), [], Counts()
+        contents, blocks, own_counts = read.contents(), [], Counts()
         for start, stop in objective.spans(contents.lengths, _BLOCK_TOKENS):
-            own_place = place._replace(record=place.record + start)
-            features = objective.records(contents.slice(start, stop), own_place, own_counts)
+            place = read.place._replace(record=read.place.record + start)
+            features = objective.records(contents.slice(start, stop), place, own_counts)
             _count_written(features, counted, own_counts)
             blocks.append(serialise(features))
         return blocks, own_counts
 
-    for blocks, own_counts in ordered_map(serialised, reads_of(worker, plan), worker.threads):
+    for blocks, own_counts in ordered_map(serialised, reads_of(worker, plan), worker.threads, lambda read: read.weight):
         counts.add(own_counts)
         yield from blocks
 

@@ -12,6 +12,8 @@ from pipeline.storage import object_stores
 from pipeline.storage.object_stores import store_of
 from pipeline.storage.parallel import in_parallel
 
+_LARGE_BYTES = 1 << 20
+
 
 class FileInfo(NamedTuple):
     path: str
@@ -167,10 +169,7 @@ def delete_folder(folder: str) -> None:
         in_parallel(delete, [file.path for file in list_files(folder, recursive=True)])
     else:
         # Freeing a large file takes the kernel a second for two gigabytes, on one core.
-        with suppress(OSError), os.scandir(folder) as entries:
-            in_parallel(_delete_entry, [] if os.path.islink(folder) else list(entries))
+        with suppress(OSError):
+            files = [] if os.path.islink(folder) else list_files(folder, recursive=True)
+            in_parallel(delete, [file.path for file in files if file.size > _LARGE_BYTES])
         shutil.rmtree(folder, ignore_errors=True)
-
-
-def _delete_entry(entry: os.DirEntry[str]) -> None:
-    (delete_folder if entry.is_dir(follow_symlinks=False) else delete)(entry.path)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pipeline import storage
 from pipeline.batches import Feature, TokenizerInfo
 from pipeline.config import Config
-from pipeline.manifest import Split
+from pipeline.manifest import Split, tokenizer_folder
 
 _TFDS_FEATURES = "tensorflow_datasets.core.features"
 
@@ -66,7 +66,7 @@ def _gpt_neo_config(config: Config, folder: str, splits: Mapping[str, Split], to
         "path": storage.join(folder, shards),
         "eval_path": storage.join(folder, "validation", shards) if has_validation else "",
         "n_vocab": tokenizer.vocab_size,
-        "tokenizer_path": storage.join(folder, f"{config.name}.tokenizer", file),
+        "tokenizer_path": storage.join(folder, tokenizer_folder(config.name), file),
         "tokenizer_is_pretrained": False,
         "eos_id": tokenizer.separator[-1] if tokenizer.separator else tokenizer.roles["sep"],
         "padding_id": tokenizer.pad,

@@ -58,3 +58,8 @@ def test_only_a_document_longer_than_a_record_is_cut(make, tokenizers):
     # The separator and the padding are both 0 here, so only the segment ids can tell them apart.
     assert sorted(one for record in made.records() for one in segments(record)) == sorted(expected)
     assert made.manifest["tokens"]["padding"] == sum(record["segment_ids"].count(0) for record in made.records())
+
+
+def test_a_record_of_hundreds_of_segments(make):
+    first, *_ = make(["a"] * 400, packing="best_fit", chunk_size=700).records()
+    assert len(segments(first)) == 350

@@ -26,6 +26,7 @@ def test_records_do_not_depend_on_shards_reads_or_blocks(make, tokenizers, monke
     whole = make(RECORDS, **settings)
     monkeypatch.setattr("pipeline.stages.contents._READ_TOKENS", 300)
     monkeypatch.setattr("pipeline.stages.write._BLOCK_TOKENS", 100)
+    monkeypatch.setattr("pipeline.stages.assemble._SPOOL_PIECES", 9)
     for module in ("packing", "mlm"):
         monkeypatch.setattr(f"pipeline.objectives.{module}.ASSEMBLED_TOKENS", 400)
     cut = make(RECORDS, files_per=11, **settings)

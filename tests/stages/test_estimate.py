@@ -1,0 +1,27 @@
+import pytest
+
+import pipeline
+from pipeline import storage
+from tests.support import random_documents, write_jsonl
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"repeat": 3}, {"validation_fraction": 0.1}, {"packing": "best_fit"}, {"dedupe": True, "keep_work_dir": True}],
+    ids=str,
+)
+def test_the_peak_on_disk_is_near_the_estimate(make, tokenizers, tmp_path, monkeypatch, settings):
+    documents = [f"{number} {text}" for number, text in enumerate(random_documents(8000, words=(1, 4)))]
+    corpus, sizes, delete_folder = write_jsonl(tmp_path / "in.jsonl", documents), [], storage.delete_folder
+
+    def measured(folder):
+        """Steps are deleted when the work folder is at its fullest."""
+        files = (tmp_path / "work").rglob("*")
+        sizes.append(sum(file.stat().st_size for file in files if file.suffix in (".spool", ".part")))
+        delete_folder(folder)
+
+    monkeypatch.setattr(storage, "delete_folder", measured)
+    settings = settings | {"encoder_path": tokenizers["bpe"], "chunk_size": 256, "work_dir": tmp_path / "work"}
+    estimate = pipeline.run(pipeline.Config(input_dir=corpus, output_dir=tmp_path / "dry", dry_run=True, **settings))
+    make(corpus, **settings)
+    assert estimate["peak_disk_bytes"] == pytest.approx(max(sizes), rel=0.25)
