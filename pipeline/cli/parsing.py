@@ -45,6 +45,8 @@ class FlagParser(argparse.ArgumentParser):
         name = "--" + flag.lstrip("-").replace("-", "_")
         longer = [known for known in self.flags if known.startswith(name)]
         hint = f"Did you mean {longer[0]}? " if longer else did_you_mean(name, [*self.flags, *other_flags])
+        if name.startswith("--no_") and (opposite := f"--{name[5:]}") in self.flags:
+            hint = f"Leave it out; or, to undo a --config file, type {opposite}=false. "
         return Problem(f"unknown flag {printable(flag)}", f"{hint}See {self.prog} --help.")
 
 

@@ -1,6 +1,7 @@
 """What is declared about a setting, beside its name and default."""
 
 import dataclasses
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,6 +51,9 @@ def parse_fields(settings: Any, declared: dict[str, Declaration], problems: Prob
 
 def _parse(name: str, value: Any, declaration: Declaration, problems: Problems) -> Any:
     items = value if declaration.many and isinstance(value, list | tuple) else [value]
+    if declaration.many and isinstance(value, Iterator | Set):  # such as a glob's, whose order may change
+        problems.add(f"--{name} is a {type(value).__name__}, but must be a list", "Put it through sorted().")
+        raise ValueError(name)
     parsed = []
     for item in items:
         try:

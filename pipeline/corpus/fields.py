@@ -96,6 +96,8 @@ class Fields:
         close = next(
             (f"Did you mean {path}? " for path in paths if _plain(path) == absent), did_you_mean(absent, paths)
         )
+        if self._is_text and {"messages", "conversations", "completion"} & record.keys():
+            close += "For conversations, or prompts and completions, pass --objective sft. "
         return BadRecord(
             f"the record has no field {quote(absent) if len(self._forms) == 1 else self._expected()}; "
             f"its fields are {listing(paths)}",

@@ -20,6 +20,8 @@ def dry_run_report(
     counts, needs = statistics.totals(), estimate(corpus, objective)
     for finding in findings.about_text(objective, counts, statistics.examples, counts["tokens"]["encoded"]):
         events.warn(f"In the sample: {finding}")
+    if objective.window and job.config.remainder == "drop" and needs.records < 1:
+        events.warn(f"The corpus looks too small for one record, which takes {objective.window:,} tokens.")
     work = sum(sample.seconds for sample in corpus.samples) + needs.work_bytes / _WRITTEN_BYTES_PER_SECOND
     inputs = [
         {"path": source.settings.path, "files": files, "bytes": size}

@@ -34,8 +34,9 @@ from pipeline.stages.destination import Destination
 from pipeline.stages.estimate import estimate
 from pipeline.stages.job import Job
 from pipeline.stages.plan import make_job, save_job, without_secrets
-from pipeline.stages.publish import clear_work, finish_publishing
+from pipeline.stages.publish import finish_publishing
 from pipeline.stages.steps import STREAM_COPIES, finished_steps
+from pipeline.stages.streams import check_budget
 from pipeline.storage.object_stores import use_beam_flags
 
 SMALL_INPUT_BYTES = 8 << 20
@@ -51,6 +52,8 @@ def run(config: Config, *, documents: Iterable[Any] | None = None) -> dict[str, 
     With `dry_run` the result is the estimate. If a remote job is left running, it is an empty dictionary.
     Raises `SettingsError`, `DataError`, or their base, `PipelineError`.
     """
+    if not isinstance(config, Config):
+        raise SettingsError(f"run takes a Config, not a {type(config).__name__}", "Pass pipeline.Config(**settings).")
     with Console(config) as console:
         try:
             return Launch(config, documents, console, owns_process=False).run().result
@@ -103,6 +106,7 @@ class Launch:
         with problems.gathering():
             tokenizer = prepare_tokenizer(config)
             objective = objective_for(config, tokenizer.info, tokenizer.encoder)
+            check_budget(objective, problems)
             corpus.findings += findings.about_settings(objective)
             self._statistics = survey.sample_corpus(corpus, list(range(len(corpus.sources))), objective, problems)
         problems.raise_any()
@@ -156,8 +160,9 @@ class Launch:
             self._read_streams(corpus, objective, storage.join(destination.work, STREAM_COPIES), None)
         job = make_job(corpus, objective, destination)
         if existing and destination.is_up_to_date(existing, job.fingerprint):
-            if not config.keep_work_dir:
-                clear_work(destination.work, keep_tokens=False)
+            # Kept tokens, and the work of an interrupted --overwrite, stay for the run that wants them.
+            storage.delete_folder(storage.join(destination.work, STREAM_COPIES))
+            storage.delete_if_empty(destination.work)
             return summary.of_dataset(existing.manifest, config.output_dir, None, up_to_date=not was_finished_now)
         destination.check_free(existing, settings, job.fingerprint)
         self._announce(corpus, objective)

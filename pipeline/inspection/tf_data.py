@@ -16,13 +16,14 @@ _TRIAL_RECORDS = 8
 
 
 def tf_dataset(
-    path: str | os.PathLike[str], split: str = "train", *, num_hosts: int = 1, host_index: int = 0
+    path: str | os.PathLike[str], split: str = "train", *, num_hosts: int = 1, host_index: int | None = None
 ) -> "tf.data.Dataset":
     """A split's records in order, each a dictionary of tensors, with static shapes and exact cardinality.
 
     `path` is a dataset's folder or manifest. Each of `num_hosts` gets its own run of records, however many shards
     there are, and the runs differ in length by at most one.
     """
+    host_index = 0 if host_index is None and num_hosts == 1 else host_index  # else all would read the same run
     if not (isinstance(num_hosts, int) and isinstance(host_index, int) and 0 <= host_index < num_hosts):
         raise SettingsError(
             f"there is no host_index={host_index!r} among num_hosts={num_hosts!r}",

@@ -67,7 +67,7 @@ def manifest_of(worker: Worker, state: Receipt, splits: dict[str, Split], files:
     warnings = [
         *job.findings,
         *findings.about_text(objective, counts, state.examples, tokenized),
-        *findings.about_budget(objective, counts),
+        *findings.about_selection(objective, counts),
         *findings.about_shards(objective, splits),
     ]
     commonest = sorted(

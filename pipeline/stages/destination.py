@@ -7,7 +7,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Self, cast
 
@@ -67,7 +67,7 @@ class Destination:
                 try:
                     if not storage.is_remote(folder) and not os.path.isdir(folder):
                         os.makedirs(folder, exist_ok=True)
-                        claims.callback(_remove_if_empty, folder)
+                        claims.callback(storage.delete_if_empty, folder)
                     claims.enter_context(lock.held(storage.join(folder, f".{self.config.name}.lock")))
                 except OSError as error:
                     raise _unwritable(flag, folder, error) from error
@@ -143,13 +143,21 @@ def _difference(existing: Dataset, settings: dict[str, Any], fingerprint: str | 
     if existing.manifest.get("fingerprint") == fingerprint:
         return "it has these settings, but some of its files are missing or damaged"
     changed = [
-        f"--{name} {old[name]}, not {value}"[:120] for name, value in settings.items() if old.get(name, value) != value
+        f"--{name} {_shown(old[name])}, not {_shown(value)}"[:120]
+        for name, value in settings.items()
+        if old.get(name, value) != value
     ]
     if changed:
         return "it was made with " + "; ".join(changed[:3])
-    return (
-        "its input files or its tokenizer have changed since" if fingerprint else "a stream cannot be compared with it"
-    )
+    if not fingerprint:
+        return "a stream cannot be compared with it"
+    return "its tokenizer, or the path, size or modification time of an input file, has changed since"
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return "unset" if value in (None, []) else " ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def _sha256(path: str) -> str:
@@ -161,11 +169,6 @@ def _nearest_existing(path: str) -> str:
     while not os.path.lexists(path):
         path = os.path.dirname(path)
     return path
-
-
-def _remove_if_empty(folder: str) -> None:
-    with suppress(OSError):
-        os.rmdir(folder)
 
 
 def _unwritable(flag: str, folder: str, error: OSError) -> SettingsError:

@@ -27,10 +27,10 @@ def estimate(corpus: Corpus, objective: Objective) -> Estimate:
     repeated = sum(sample.tokens * source.repeat for sample, source in pairs)
     documents = sum(sample.documents * source.repeat for sample, source in pairs)
     tokens = min(repeated, config.max_tokens or repeated)
-    if objective.packing == "none":
-        records = documents * tokens / max(1, repeated)
-    else:
-        records = tokens / (objective.window or objective.chunk_size) * (1.7 if config.objective == "mlm" else 1)
+    whole, cut = documents * tokens / max(1, repeated), tokens / (objective.window or objective.chunk_size)
+    records = whole if objective.packing == "none" else cut
+    if config.objective == "mlm":  # random pairs use tokens again, and no pair goes on into the next document
+        records = 1.7 * max(cut, whole)
     features = objective.features.values()
     # A varint of an id takes a little over two bytes, and the other features' about one and a half.
     shard_bytes = records * (16 + 24 * len(features)) + tokens * 2.2

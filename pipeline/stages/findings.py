@@ -4,11 +4,13 @@ from collections.abc import Iterator, Mapping
 
 from pipeline.batches import Counts
 from pipeline.config.sources import TRAIN
-from pipeline.errors import plural, quote
+from pipeline.errors import plural, printable, quote
 from pipeline.manifest import Finding, Split
 from pipeline.objectives.base import Objective
 
 _MAX_UNKNOWN_SHARE = 0.01
+_MAX_TOO_LONG_SHARE = 0.1
+_LEAST_BUDGET_SHARE = 0.9
 _FEW_SHARDS = 8  # the hosts of a small TPU slice
 
 
@@ -89,12 +91,31 @@ def about_text(objective: Objective, counts: Counts, examples: Mapping[str, str]
             )
 
 
-def about_budget(objective: Objective, counts: Counts) -> Iterator[Finding]:
-    budget, tokens = objective.config.max_tokens, counts[f"shares_{TRAIN}"].total()
-    if budget and not counts["dropped"]["over_budget"] and tokens + (objective.window or 1) <= budget:
+def about_selection(objective: Objective, counts: Counts) -> Iterator[Finding]:
+    config, shares = objective.config, counts[f"shares_{TRAIN}"]
+    too_long, read = counts["skipped"]["too_long"], counts["documents"]["read"]
+    if too_long > _MAX_TOO_LONG_SHARE * read:
+        truncate = ", or pass --on_too_long truncate" if config.on_too_long == "skip" else ""
+        lengths = "--chunk_size or --target_length" if config.objective == "seq2seq" else "--chunk_size"
+        yield Finding(f"{too_long / read:.0%} of the documents were skipped as too long. Raise {lengths}{truncate}.")
+    if not (budget := config.max_tokens):
+        return
+    short = f"--max_tokens {budget:,} was not reached: the training split has {plural(shares.total(), 'token')}"
+    if not counts["dropped"]["over_budget"]:
+        if shares.total() + (objective.window or 1) <= budget:
+            yield Finding(f"{short}. Add text, or raise --repeat.")
+        return
+    if not objective.window and shares.total() < _LEAST_BUDGET_SHARE * budget:
+        yield Finding(f"{short}, as the next document does not fit whole. Cut long ones with --document_delimiter.")
+    left_out = [
+        entry if isinstance(entry, str) else entry.path
+        for number, entry in enumerate(config.input_dir)
+        if counts["tokens_by_input"][str(number)] and not shares[str(number)]
+    ]
+    if left_out and not config.shuffle:
         yield Finding(
-            f"--max_tokens {budget:,} was not reached: the training split has {plural(tokens, 'token')}. "
-            "Add text, or raise --repeat."
+            f"--max_tokens keeps the start of the corpus, so {plural(len(left_out), 'input')} gave nothing, such as "
+            f"{printable(left_out[0])}. Pass --shuffle to draw from all."
         )
 
 
@@ -103,7 +124,12 @@ def about_shards(objective: Objective, splits: Mapping[str, Split]) -> Iterator[
     for name, split in splits.items():
         shards = len(split.shards)
         if not split.records:
-            yield Finding(f"The {name} split is empty: it got no documents, or too few tokens for one record.")
+            copies = (
+                " --dedupe drops those that are also in the training data."
+                if config.dedupe and config.validation_input
+                else ""
+            )
+            yield Finding(f"The {name} split is empty: it got no documents, or too few tokens for one record.{copies}")
         elif config.num_shards and shards < config.num_shards:
             yield Finding(
                 f"The {name} split has {plural(shards, 'shard')}, not {config.num_shards}: one for each record."

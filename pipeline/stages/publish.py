@@ -111,17 +111,17 @@ def _carry_out(work: str, journal: Journal) -> None:
         _delete_inside(journal.output, journal.outdated)
         in_parallel(move, files)
         move(manifest)
-    storage.delete(storage.join(work, _JOURNAL))
-    clear_work(work, journal.keeps_tokens)
+    _clear_work(work, journal.keeps_tokens)
 
 
-def clear_work(work: str, keep_tokens: bool) -> None:
-    if not keep_tokens:
-        return storage.delete_folder(work)
+def _clear_work(work: str, keep_tokens: bool) -> None:
+    """The journal goes last, so that a rerun finishes this too."""
     folders = {file.path[len(work) + 1 :].partition("/")[0] for file in storage.list_files(work, recursive=True)}
-    for folder in (folders | {"publish"}) - {"encode", REJECTED}:
+    for folder in (folders | {"publish"}) - {_JOURNAL, *(("encode", REJECTED) if keep_tokens else ())}:
         storage.delete_folder(storage.join(work, folder))
-    return None
+    storage.delete(storage.join(work, _JOURNAL))
+    if not keep_tokens:
+        storage.delete_folder(work)
 
 
 def _delete_inside(folder: str, files: list[str]) -> None:

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from pipeline.batches import Counts, offsets_of
 from pipeline.config import Config
 from pipeline.config.sources import TRAIN, VALIDATION
-from pipeline.errors import DataError, plural
+from pipeline.errors import DataError, Problems, plural
+from pipeline.objectives.base import Objective
 from pipeline.spool import Spool, read_rows, shares_of
 from pipeline.stages.job import Worker
 from pipeline.stages.receipts import Receipt
@@ -27,6 +28,15 @@ def streams_of(config: Config, state: Receipt) -> Iterator[tuple[int, list[Spool
 def overlapping(offsets: list[int], start: int, stop: int) -> slice:
     """The spools that hold [start, stop), given where each starts."""
     return slice(bisect.bisect_right(offsets, start) - 1, bisect.bisect_left(offsets, stop))
+
+
+def check_budget(objective: Objective, problems: Problems) -> None:
+    config, window = objective.config, objective.window
+    if config.max_tokens and window and config.max_tokens < window and config.remainder == "drop":
+        problems.add(
+            f"--max_tokens {config.max_tokens} is too small for one record, which takes {window:,}",
+            "Raise it, or lower --chunk_size.",
+        )
 
 
 def close_streams(worker: Worker, state: Receipt) -> None:
@@ -76,7 +86,11 @@ def _too_small(worker: Worker, counts: Counts, available: int) -> DataError:
     read = f"{plural(counts['documents']['read'], 'document')} read"
     read += "".join(f", {count:,} skipped as {reason}" for reason, count in skipped.most_common())
     if config.max_tokens and available > config.max_tokens:
-        return DataError(f"--max_tokens {config.max_tokens} is too small for one record", "Raise it.")
+        return DataError(
+            f"the first training document is longer than --max_tokens {config.max_tokens}, and these records take "
+            "whole documents",
+            "Raise it, or cut the documents with --document_delimiter.",
+        )
     if available and window:
         keep = " Or pass --remainder keep or pad." if config.objective == "lm" else ""
         return DataError(

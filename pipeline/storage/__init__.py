@@ -164,6 +164,11 @@ def delete(path: str) -> None:
             os.remove(path)
 
 
+def delete_if_empty(folder: str) -> None:
+    with suppress(OSError):  # also where it is remote: an object store has no empty folders
+        os.rmdir(folder)
+
+
 def delete_folder(folder: str) -> None:
     if is_remote(folder):
         in_parallel(delete, [file.path for file in list_files(folder, recursive=True)])

@@ -22,7 +22,7 @@ def held(path: str) -> AbstractContextManager[None]:
 def _busy(path: str, holder: str, more: str = "") -> SettingsError:
     return SettingsError(
         f"another run{holder} is writing this dataset (it holds {path})",
-        f"Wait for it or stop it, or choose another --name or --output_dir.{more}",
+        f"Wait for it or stop it, or choose another --name, or another --output_dir and --work_dir.{more}",
     )
 
 

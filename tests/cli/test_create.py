@@ -38,6 +38,7 @@ def test_gpt_neos_command_line():
         ("--chunk_sise 5", r"unknown flag --chunk_sise\n  Did you mean --chunk_size\?"),
         ("--chunk 5", r"Did you mean --chunk_size\?"),
         ("--regoin x", r"Did you mean --region\?"),
+        ("--no-shuffle", "--shuffle=false"),
         ("--chunk_size", "expected one argument"),
         ("--chunk_size -4", "whole number from 1"),
         ("--chunk_size 1.5", "whole number from 1"),

@@ -25,6 +25,7 @@ GOOD = random_documents(20)
             r'line 1: .* no field "text"; its fields are "body", "meta", "meta.url"',
         ),
         ("a.jsonl", '{"Text": "a"}', r"Did you mean Text\?"),
+        ("a.jsonl", '{"messages": []}', "pass --objective sft"),
         ("a.jsonl", '{"text": 12}', r'line 1: field "text" is the number 12, not text'),
         ("a.jsonl", '{"text": true}', r'field "text" is true, not text'),
         ("a.jsonl", '{"text": ["a", 0]}', r'field "text" is a list whose item 2 is the number 0'),

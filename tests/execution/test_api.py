@@ -104,3 +104,10 @@ def test_web_addresses_and_their_secrets(make, tokenizers):
         server.shutdown()
     assert made.shards() == make(DOCUMENTS).shards()
     assert "hush" not in str(made.manifest)
+
+
+def test_arguments_of_the_wrong_kind(tmp_path):
+    with pytest.raises(pipeline.SettingsError, match="run takes a Config, not a dict"):
+        pipeline.run({"input_dir": "corpus"})
+    with pytest.raises(pipeline.SettingsError, match=r"(?s)--input_dir is a .*, but must be a list.*sorted"):
+        pipeline.Config(input_dir=tmp_path.glob("*"))

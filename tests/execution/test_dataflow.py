@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name
 
 import pipeline
 from pipeline.errors import DataError, PipelineError, SettingsError
-from pipeline.execution import remote
+from pipeline.execution import remote_checks
 from tests import emulators
 from tests.execution.dataflow_stand_in import JOB_ID, Dataflow
 from tests.support import Made, create, jsonl, random_documents, write_jsonl
@@ -157,7 +157,7 @@ def test_the_wheel_and_beam_require_all_that_a_workers_modules_import(left_runni
 
 
 def test_all_that_is_missing_is_said_at_once(gcs, dataflow, tmp_path, monkeypatch):
-    monkeypatch.setattr(remote, "_has", lambda module: False)
+    monkeypatch.setattr(remote_checks, "_has", lambda module: False)
     corpus = write_jsonl(tmp_path / "corpus.jsonl", DOCUMENTS[:5])
     flags = [*dataflow.flags[2:], f"--temp_location={tmp_path}"]
     settings = {"encoder_path": "sample", "runner": "DataflowRunner", "beam_options": flags}

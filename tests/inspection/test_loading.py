@@ -29,6 +29,8 @@ def test_hosts_share_the_records_evenly(made, kind, hosts):
     assert max(map(len, parts)) - min(map(len, parts)) <= 1
     with pytest.raises(pipeline.SettingsError, match="host_index"):
         pipeline.tf_dataset(made(kind).folder, num_hosts=hosts, host_index=hosts)
+    with pytest.raises(pipeline.SettingsError, match="host_index"):
+        pipeline.tf_dataset(made(kind).folder, num_hosts=2)
 
 
 def test_open_dataset(each_kind):

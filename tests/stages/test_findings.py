@@ -1,8 +1,8 @@
 import pytest
 
-from pipeline import DataError
+from pipeline import DataError, SettingsError
 from tests import tiny_tokenizers as tiny
-from tests.support import random_documents
+from tests.support import random_documents, write_jsonl
 
 DOCUMENTS = random_documents(20)
 
@@ -77,7 +77,25 @@ def test_mlm_on_single_sentences_and_past_the_models_context(make, tmp_path):
 def test_a_budget_that_is_not_reached(make, packing):
     tokens = make(DOCUMENTS, packing=packing).manifest["tokens"]["encoded"]
     assert "--max_tokens 1,000,000 was not reached" in make(DOCUMENTS, packing=packing, max_tokens="1M").warnings
-    assert [make(DOCUMENTS, packing=packing, max_tokens=budget).warnings for budget in (tokens, tokens // 2)] == [
+    assert [make(DOCUMENTS, packing=packing, max_tokens=budget).warnings for budget in (tokens, tokens - 1)] == [
         "",
         "",
     ]
+
+
+def test_a_budget_that_ends_early_or_leaves_an_input_out(make, tmp_path):
+    long = " ".join(DOCUMENTS)
+    assert "does not fit whole" in make(["short", long], packing="best_fit", max_tokens=200).warnings
+    with pytest.raises(DataError, match="first training document is longer than --max_tokens 200"):
+        make([long], packing="best_fit", max_tokens=200)
+    with pytest.raises(SettingsError, match="too small for one record, which takes 17"):
+        make([long], max_tokens=16, dry_run=True)
+    inputs = [write_jsonl(tmp_path / name, DOCUMENTS) for name in ("first.jsonl", "second.jsonl")]
+    assert "second.jsonl. Pass --shuffle" in make(input_dir=inputs, max_tokens=900).warnings
+    assert make(input_dir=inputs, max_tokens=900, shuffle=True).warnings == ""
+
+
+@pytest.mark.parametrize(("long_ones", "warning"), [(1, ""), (5, "25% of the documents were skipped as too long")])
+def test_many_examples_that_are_too_long(make, long_ones, warning):
+    records = [{"prompt": "a", "completion": " b" * (99 if number < long_ones else 1)} for number in range(20)]
+    assert make(records, objective="sft").warnings.partition(".")[0] == warning

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from pipeline import DataError, SettingsError, events
+from pipeline import DataError, SettingsError, events, storage
 from pipeline.stages import encode, steps
 from pipeline.stages.publish import publish
 from tests import tiny_tokenizers as tiny
@@ -63,12 +63,35 @@ def test_the_same_command_is_up_to_date(run):
     assert (run.encoded, first.shard_paths()[0].stat().st_mtime_ns) == ([], written)
 
 
+def test_a_run_with_nothing_to_do_leaves_the_kept_tokens(run):
+    before = listing(run(keep_work_dir=True).folder)
+    assert listing(run().folder) == before
+    run(chunk_size=8, overwrite=True)
+    assert run.encoded == []
+
+
+def test_a_crash_while_the_work_is_cleared_is_finished_by_a_rerun(run, make, corpus, monkeypatch):
+    delete_folder = storage.delete_folder
+
+    def failing(folder):
+        if folder.endswith("/publish"):
+            raise DataError("interrupted")
+        delete_folder(folder)
+
+    with monkeypatch.context() as patch, pytest.raises(DataError):
+        patch.setattr(storage, "delete_folder", failing)
+        run()
+    assert listing(run().folder) == listing(make(corpus).folder)
+
+
 def test_other_settings_or_inputs_need_overwrite(run, corpus):
     before = listing(run().folder)
     with pytest.raises(SettingsError, match=r"(?s)--chunk_size 16, not 8.*--overwrite"):
         run(chunk_size=8)
+    with pytest.raises(SettingsError, match="--write_index off, not on"):
+        run(write_index=True)
     write_jsonl(corpus / "0.jsonl", ["changed"])
-    with pytest.raises(SettingsError, match="input files or its tokenizer have changed"):
+    with pytest.raises(SettingsError, match="modification time of an input file, has changed"):
         run()
     assert listing(corpus.parent / "out") == before
 

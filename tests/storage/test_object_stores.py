@@ -154,7 +154,7 @@ def test_up_to_date_and_overwrite(bucket, run, make):
     assert sorted(second.folder.glob("*.tfrecords")) == second.shard_paths()
     assert bucket.get("out/notes.txt") == b"the user's own"
     bucket.put("corpus.jsonl", jsonl(DOCUMENTS[::-1]))  # of the same size
-    with pytest.raises(SettingsError, match="have changed"):
+    with pytest.raises(SettingsError, match="has changed"):
         run(bucket, input_dir=corpus)
 
 
