@@ -1,7 +1,6 @@
 """Write: one shard, as a `.part` file in the work folder."""
 
 import hashlib
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
 
@@ -16,16 +15,16 @@ from pipeline.stages.lay_out import ShardPlan
 from pipeline.stages.output import Output
 from pipeline.stages.receipts import WrittenShard
 from pipeline.stages.threads import ordered_map
+from pipeline.tfrecord.compression import Gzip
 from pipeline.tfrecord.example import serialise
 from pipeline.tfrecord.sidecars import index_path
 
 _BLOCK_TOKENS = 1 << 18  # records are built this many tokens at a time, which keeps the arrays in cache
-_GZIP_LEVEL = 1  # higher levels take several times as long, and save little on token ids
 
 
 def write(worker: Worker, plan: ShardPlan, output: Output) -> None:
     config, digest, records, offset = worker.job.config, hashlib.sha256(), 0, 0
-    gzip = zlib.compressobj(_GZIP_LEVEL, wbits=31) if config.compression == "gzip" else None
+    gzip = Gzip() if config.compression == "gzip" else None
     with ExitStack() as files:
         shard = files.enter_context(output.create(".part", durable=True))
         index = files.enter_context(output.create(".index", durable=True)) if config.write_index else None
