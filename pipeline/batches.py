@@ -112,9 +112,8 @@ class Positions:
     length: int
 
 
-# A run of records by feature name: a row for each record, in a 2-D array or, where lengths vary, a TokenBatch.
-Rows = Array | TokenBatch | Positions
-Features = Mapping[str, Rows]
+Rows = Array | TokenBatch | Positions  # one for each record: a 2-D array, or a TokenBatch where lengths vary
+Features = Mapping[str, Rows]  # a run of records, by feature name
 
 
 @dataclass(frozen=True)

@@ -157,7 +157,9 @@ def _difference(existing: Dataset, settings: dict[str, Any], fingerprint: str | 
 def _shown(value: Any) -> str:
     if isinstance(value, bool):
         return "on" if value else "off"
-    return "unset" if value in (None, []) else " ".join(map(str, value)) if isinstance(value, list) else str(value)
+    if value in (None, []):
+        return "unset"
+    return " ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def _sha256(path: str) -> str:
