@@ -109,8 +109,8 @@ _started = functools.cache(lambda kind: kind())
 class Bucket:
     """Reached through the vendor's own client. Keys are relative to `url`, which has no slash at its end."""
 
-    def __init__(self, scheme, emulator):
-        self.name = f"test-{uuid.uuid4().hex[:12]}"
+    def __init__(self, scheme, emulator, name):
+        self.name = name or f"test-{uuid.uuid4().hex[:12]}"
         self.url, self.endpoint, self._emulator = f"{scheme}://{self.name}", emulator.endpoint, emulator
 
     def put_folder(self, prefix, folder):
@@ -137,11 +137,11 @@ class Bucket:
 
 
 class _GcsBucket(Bucket):
-    def __init__(self, emulator):
+    def __init__(self, emulator, name):
         from google.auth.credentials import AnonymousCredentials
         from google.cloud import storage
 
-        super().__init__("gs", emulator)
+        super().__init__("gs", emulator, name)
         client = storage.Client("test", AnonymousCredentials(), client_options={"api_endpoint": self.endpoint})
         self._bucket = client.create_bucket(self.name)
 
@@ -157,10 +157,10 @@ class _GcsBucket(Bucket):
 
 
 class _S3Bucket(Bucket):
-    def __init__(self, emulator):
+    def __init__(self, emulator, name):
         import boto3
 
-        super().__init__("s3", emulator)
+        super().__init__("s3", emulator, name)
         self._client = boto3.client("s3", endpoint_url=self.endpoint)
         self._client.create_bucket(Bucket=self.name)
 
@@ -189,17 +189,17 @@ def _environment(**variables):
 
 
 @contextmanager
-def gcs_bucket():
+def gcs_bucket(name=None):
     from apache_beam.internal.gcp import auth
 
     auth._Credentials._credentials_init = True  # or Beam looks for credentials
     emulator = _started(_GcsEmulator)
     with _environment(STORAGE_EMULATOR_HOST=emulator.endpoint):
-        yield _GcsBucket(emulator)
+        yield _GcsBucket(emulator, name)
 
 
 @contextmanager
-def s3_bucket():
+def s3_bucket(name=None):
     emulator = _started(_S3Emulator)
     with _environment(
         AWS_ENDPOINT_URL=emulator.endpoint,
@@ -209,7 +209,7 @@ def s3_bucket():
         AWS_CONFIG_FILE=os.devnull,
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     ):
-        yield _S3Bucket(emulator)
+        yield _S3Bucket(emulator, name)
 
 
 @pytest.fixture

@@ -33,11 +33,11 @@ def byte_symbols():
     return {byte: chr(byte) for byte in visible} | {byte: chr(256 + n) for n, byte in enumerate(others)}
 
 
-def bpe_spec():
+def bpe_spec(texts=None):
     """Byte-level, with the end token at id 0, as gpt-neo's recipe has it. Common words are merged left to right."""
     symbols, names = byte_symbols(), ["<|endoftext|>", "<|start|>", "<|end|>"]
     tokens, merges = dict.fromkeys([*names, *symbols.values()]), []
-    words = collections.Counter(re.findall(r" ?[A-Za-z]+", " ".join(sample_texts())))
+    words = collections.Counter(re.findall(r" ?[A-Za-z]+", " ".join(texts or sample_texts())))
     for word in ["\n  ", "\n\n", "==", *(word for word, _ in words.most_common(200))]:
         spelled = "".join(symbols[byte] for byte in word.encode())
         for end in range(2, len(spelled) + 1):
@@ -49,9 +49,9 @@ def bpe_spec():
     return spec(model, [special(n, name) for n, name in enumerate(names)], pre_tokenizer=byte_level, decoder=byte_level)
 
 
-def wordpiece_spec():
+def wordpiece_spec(texts=None):
     names = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
-    words = collections.Counter(re.findall(r"[a-z]+", " ".join(sample_texts()).lower()))
+    words = collections.Counter(re.findall(r"[a-z]+", " ".join(texts or sample_texts()).lower()))
     letters = [chr(code) for code in range(33, 127) if not chr(code).isupper()]
     tokens = [*names, *(f"[unused{n}]" for n in range(4)), *letters, *(f"##{letter}" for letter in letters)]
     tokens += ["##ing", "##ed", "##er", *(word for word, _ in words.most_common(500))]

@@ -1,0 +1,17 @@
+"""Every release writes the shard bytes of the first."""
+
+import pytest
+
+import pipeline
+from tests.golden import jobs
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    return jobs.write_inputs(tmp_path_factory.mktemp("golden"))
+
+
+@pytest.mark.parametrize("name", jobs.JOBS)
+def test_the_shards_have_the_pinned_hashes(inputs, tmp_path, name):
+    pipeline.run(pipeline.Config(**jobs.settings_of(name, inputs), output_dir=tmp_path, processes=1))
+    assert jobs.shard_hashes(tmp_path) == jobs.pinned_hashes(name)
