@@ -10,7 +10,7 @@ demo: .venv/installed
 		--output_dir out --chunk_size 128 --overwrite
 
 test: .venv/installed-dev $(OLD)/installed
-	$(OLD)/bin/python -m pytest -q tests/encoders
+	$(OLD)/bin/python -m pytest -q tests/tokenization
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile
 
 lint: .venv/installed-dev

@@ -83,7 +83,7 @@ def textbook(corpus, tokenizer, out):
     from apache_beam.runners.portability import local_job_service
     from apache_beam.runners.portability.fn_api_runner import FnApiRunner, worker_handlers
 
-    from pipeline.execution.fn_api import LoopbackGrpc
+    from pipeline.beam.fn_api import LoopbackGrpc
 
     worker_handlers.grpc = local_job_service.grpc = LoopbackGrpc()
 

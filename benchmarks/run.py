@@ -184,8 +184,8 @@ def small():
 def cleaning():
     import ftfy
 
-    from pipeline.corpus.repair import repair
-    from pipeline.corpus.wikitext import detokenize
+    from pipeline.readers.repair import repair
+    from pipeline.readers.wikitext import detokenize
 
     def seconds(function, texts):
         started = time.perf_counter()

@@ -12,20 +12,21 @@ from pathlib import Path
 
 from pipeline import Config
 from pipeline.config.sources import sources_of
-from pipeline.corpus.discovery import CorpusFile, natural_key
-from pipeline.encoders.prepare import prepare_tokenizer
-from pipeline.execution.dealing import deal
 from pipeline.hashing import from_json, to_json
+from pipeline.local.scheduling import deal
 from pipeline.objectives import objective_for
-from pipeline.spool import Spool
-from pipeline.stages import exchange, steps
-from pipeline.stages.destination import Destination
-from pipeline.stages.job import Worker
-from pipeline.stages.plan import make_job, save_job
-from pipeline.stages.receipts import Receipt, WorkFile
-from pipeline.stages.sample import Sample
-from pipeline.stages.spool_writer import SPOOL_BYTES
-from pipeline.stages.survey import Corpus
+from pipeline.planning.destination import Destination
+from pipeline.planning.inputs import Corpus
+from pipeline.planning.plan import make_job, save_job
+from pipeline.planning.sampling import Sample
+from pipeline.readers.discovery import CorpusFile, natural_key
+from pipeline.runtime import external_sort as exchange
+from pipeline.runtime import stage as steps
+from pipeline.runtime.checkpoints import Receipt, WorkFile
+from pipeline.runtime.job import Worker
+from pipeline.runtime.token_file_writer import SPOOL_BYTES
+from pipeline.runtime.token_files import Spool
+from pipeline.tokenization.prepare import prepare_tokenizer
 
 FILES, FILE_BYTES, TOKENS_PER_BYTE, TOKENS_PER_DOCUMENT = 10**6, 10**7, 0.37, 2400
 

@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from pipeline.api import run
     from pipeline.config import Config, Input
     from pipeline.errors import DataError, PipelineError, SettingsError
-    from pipeline.execution.launch import run
-    from pipeline.inspection.random_access import open_dataset
-    from pipeline.inspection.tf_data import tf_dataset
+    from pipeline.loading.random_access import open_dataset
+    from pipeline.loading.tf_data import tf_dataset
 
 __version__ = "1.0.0"
 __all__ = ["Config", "DataError", "Input", "PipelineError", "SettingsError", "open_dataset", "run", "tf_dataset"]
@@ -20,9 +20,9 @@ _HOMES = {
     "DataError": "pipeline.errors",
     "PipelineError": "pipeline.errors",
     "SettingsError": "pipeline.errors",
-    "run": "pipeline.execution.launch",
-    "open_dataset": "pipeline.inspection.random_access",
-    "tf_dataset": "pipeline.inspection.tf_data",
+    "run": "pipeline.api",
+    "open_dataset": "pipeline.loading.random_access",
+    "tf_dataset": "pipeline.loading.tf_data",
 }
 
 

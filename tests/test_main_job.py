@@ -90,9 +90,9 @@ def test_long_documents_give_the_same_shards_in_pieces(make, tmp_path, monkeypat
     long = "\n".join([*DOCUMENTS, "cafÃ© <|endoftext|>", *DOCUMENTS])
     documents = [*DOCUMENTS[:9], long, " " * 9000, long + "!", long, DOCUMENTS[9]]
     whole = make(documents, bos=True, **settings)
-    monkeypatch.setattr("pipeline.stages.documents.LONG_CHARACTERS", 5000)
-    monkeypatch.setattr("pipeline.corpus.formats.text.LONG_BYTES", 3000)
-    monkeypatch.setattr("pipeline.encoders.pieces.PIECE_CHARACTERS", 2500)
+    monkeypatch.setattr("pipeline.stages.tokenize.batching.LONG_CHARACTERS", 5000)
+    monkeypatch.setattr("pipeline.readers.formats.text.LONG_BYTES", 3000)
+    monkeypatch.setattr("pipeline.tokenization.long_text.PIECE_CHARACTERS", 2500)
     (tmp_path / "all.txt").write_text("\f".join(documents), "utf-8")
     for made in (
         make(documents, bos=True, **settings),

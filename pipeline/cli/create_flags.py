@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from pipeline.beam.options import beam_flags
 from pipeline.cli.parsing import FlagParser, add_setting
 from pipeline.config import Config
 from pipeline.config.declaration import declarations, defaults
@@ -11,7 +12,6 @@ from pipeline.config.paths import missing_paths
 from pipeline.config.rules import check
 from pipeline.config.toml_file import read_settings
 from pipeline.errors import Problems
-from pipeline.execution.beam_flags import beam_flags
 
 _DESCRIPTION = """\
 Turns a text corpus into TFRecords, and accounts for every token.

@@ -50,7 +50,7 @@ def inspecting(flags: argparse.Namespace) -> Iterator[tuple[Console, "Dataset"]]
     config = Config(**{name: value for name, value in vars(flags).items() if name in _LOGGING})
     with reported(config) as console:
         from pipeline import storage
-        from pipeline.inspection.shards import explained
+        from pipeline.loading.shards import explained
         from pipeline.manifest import find_dataset
         from pipeline.storage.object_stores import use_beam_flags
 

@@ -44,11 +44,11 @@ def main(prog: str, arguments: Sequence[str]) -> int:
 
 def _train(config: Config, flags: argparse.Namespace) -> list[str]:
     from pipeline import storage
-    from pipeline.encoders.sentence_piece import SentencePieceEncoder
-    from pipeline.encoders.training import Recipe, train
-    from pipeline.stages import survey
-    from pipeline.stages.destination import Destination
-    from pipeline.stages.text_sample import sample_passages
+    from pipeline.planning import inputs as survey
+    from pipeline.planning.destination import Destination
+    from pipeline.planning.text_sample import sample_passages
+    from pipeline.tokenization.sentence_piece import SentencePieceEncoder
+    from pipeline.tokenization.training import Recipe, train
 
     problems, path = Problems(), storage.join(config.output_dir, "tokenizer.model")
     with problems.gathering():

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from pipeline.errors import DataError
-from pipeline.inspection.shards import RESTORE
+from pipeline.loading.shards import RESTORE
 from pipeline.manifest import Dataset, Finding, manifest_path
 
 

@@ -10,9 +10,9 @@ import jinja2
 import markupsafe
 
 from pipeline.errors import plural, printable, size_text
+from pipeline.inspection.decoding_records import Decoded, RecordDecoder, sentence_order
 from pipeline.inspection.description import Description, description_of
-from pipeline.inspection.pieces import Decoded, RecordDecoder, sentence_order
-from pipeline.inspection.shards import stretches
+from pipeline.loading.shards import stretches
 from pipeline.manifest import Dataset
 
 SAMPLE_TOKENS = 600

@@ -2,11 +2,11 @@
 
 from pipeline import storage
 from pipeline.config import Config
-from pipeline.encoders.prepare import PreparedTokenizer, prepare_tokenizer
 from pipeline.errors import DataError, SettingsError
 from pipeline.inspection.description import Description
-from pipeline.inspection.shards import RESTORE
+from pipeline.loading.shards import RESTORE
 from pipeline.manifest import Dataset, tokenizer_folder
+from pipeline.tokenization.prepare import PreparedTokenizer, prepare_tokenizer
 
 
 def tokenizer_files(dataset: Dataset) -> list[str]:

@@ -12,11 +12,11 @@ from typing import IO, Any
 import numpy as np
 
 from pipeline import storage
+from pipeline.containers.tfrecord import framing
+from pipeline.containers.tfrecord.parsing import parse_example
 from pipeline.errors import DataError, plural
-from pipeline.inspection import shards
+from pipeline.loading import shards
 from pipeline.manifest import Dataset, Shard
-from pipeline.tfrecord import framing
-from pipeline.tfrecord.parsing import parse_example
 
 MAX_RECORDS_NAMED = 10
 _BLOCK_BYTES = 1 << 20

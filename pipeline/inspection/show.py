@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from pipeline.errors import SettingsError, plural, printable
+from pipeline.inspection.decoding_records import Decoded, Passage, Piece, RecordDecoder, sentence_order
 from pipeline.inspection.description import description_of
-from pipeline.inspection.pieces import Decoded, Passage, Piece, RecordDecoder, sentence_order
-from pipeline.inspection.shards import split_of
+from pipeline.loading.shards import split_of
 from pipeline.manifest import Dataset
 
 # These brackets are ours alone, so that no text can pass for a mark.

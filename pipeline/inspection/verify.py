@@ -9,14 +9,14 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from pipeline import storage
+from pipeline.containers.sidecars import shard_globs
 from pipeline.errors import DataError, PipelineError, Problem, plural, size_text
 from pipeline.inspection.description import Description, description_of
 from pipeline.inspection.saved_tokenizer import open_tokenizer, tokenizer_files
 from pipeline.inspection.shard_check import Checked, Limits
 from pipeline.inspection.shard_pool import Workers, check_shards
-from pipeline.inspection.shards import RESTORE
+from pipeline.loading.shards import RESTORE
 from pipeline.manifest import Dataset, Shard, manifest_path
-from pipeline.tfrecord.sidecars import shard_globs
 
 
 class Verified(NamedTuple):
@@ -103,7 +103,7 @@ def _refused_by_tensorflow(dataset: Dataset, shards: list[Shard]) -> list[str]:
     if not shards:
         return []
     with _native_stderr_hidden():
-        from pipeline.inspection.tf_data import tensorflow_complaint
+        from pipeline.loading.tf_data import tensorflow_complaint
 
         complaints = {shard.path: tensorflow_complaint(dataset, shard) for shard in shards}
     return [f"TensorFlow cannot parse {dataset.path(path)}: {why}" for path, why in complaints.items() if why]

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from pipeline import Input, SettingsError
+from pipeline.beam.options import beam_flags
 from pipeline.cli.create_flags import parse_config
-from pipeline.execution.beam_flags import beam_flags
 from tests.support import ROOT, create, write_jsonl
 
 

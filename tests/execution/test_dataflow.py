@@ -16,8 +16,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 import pipeline
+from pipeline.beam import checks as remote_checks
 from pipeline.errors import DataError, PipelineError, SettingsError
-from pipeline.execution import remote_checks
 from tests import emulators
 from tests.execution.dataflow_stand_in import JOB_ID, Dataflow
 from tests.support import Made, create, jsonl, random_documents, write_jsonl

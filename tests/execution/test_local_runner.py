@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import psutil
 import pytest
 
-from pipeline.execution import machine
-from pipeline.execution.dealing import deal
+from pipeline.local import machine
+from pipeline.local.scheduling import deal
 from tests.execution.real_runs import Run
 from tests.support import CREATE, Made, create, jsonl, random_documents, write_jsonl
 

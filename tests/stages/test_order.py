@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from pipeline import DataError, storage
-from pipeline.stages import exchange, orders
+from pipeline.runtime import external_sort as exchange
+from pipeline.stages import shuffle as orders
 from tests.support import library_encoder, random_documents, write_jsonl
 
 DOCUMENTS = random_documents(1500, words=(1, 6))
@@ -78,10 +79,10 @@ def test_repeats_do_not_land_together(numbers):
 def test_bytes_do_not_depend_on_files_buckets_or_passes(make, tokenizers, many_passes, monkeypatch, tmp_path, settings):
     family = {"mlm": "wordpiece", "span_corruption": "unigram"}.get(settings.get("objective"), "bpe")
     documents, settings = DOCUMENTS[:700] + DOCUMENTS[100:300], settings | {"encoder_path": tokenizers[family]}
-    monkeypatch.setattr("pipeline.stages.assemble.MAX_GROUP_TOKENS", 3000)
+    monkeypatch.setattr("pipeline.stages.pack.MAX_GROUP_TOKENS", 3000)
     at_once = make(documents, files_per=300, **settings)
     many_passes()
-    monkeypatch.setattr("pipeline.stages.contents._READ_TOKENS", 100)
+    monkeypatch.setattr("pipeline.stages.write.segments._READ_TOKENS", 100)
     spread = make(in_files(tmp_path / "in", documents, 97), files_per=300, processes=0, **settings)
     assert spread.shards() == at_once.shards()
     assert [spread.manifest[key] for key in ("documents", "tokens")] == [

@@ -9,8 +9,9 @@ from dataclasses import replace
 import pytest
 
 from pipeline import DataError, SettingsError, events, storage
-from pipeline.stages import encode, steps
-from pipeline.stages.publish import publish
+from pipeline.runtime import stage as steps
+from pipeline.stages.commit.transaction import publish
+from pipeline.stages.tokenize import stage as encode
 from tests import tiny_tokenizers as tiny
 from tests.support import random_documents, write_jsonl
 
@@ -48,7 +49,7 @@ def interrupted(run, monkeypatch):
         raise DataError("interrupted")
 
     with monkeypatch.context() as patch, pytest.raises(DataError):
-        patch.setattr("pipeline.stages.steps.close_streams", fail)
+        patch.setattr("pipeline.runtime.stage.close_streams", fail)
         run()
 
 
@@ -196,7 +197,7 @@ def test_spools_are_deleted_once_superseded(run, monkeypatch, tmp_path):
         seen.extend({path.parent.name for path in (tmp_path / "out").rglob("*") if path.suffix in (".spool", ".part")})
         publish(worker, state)
 
-    monkeypatch.setattr("pipeline.execution.graph.publish", looking)
+    monkeypatch.setattr("pipeline.beam.transforms.publish", looking)
     run(shuffle=True, dedupe=True, packing="best_fit")
     assert seen == ["write"]
 
@@ -233,7 +234,7 @@ def test_a_ledger_that_does_not_balance_publishes_nothing(run, monkeypatch, tmp_
         state.counts["tokens"]["written"] -= 1
         publish(worker, state)
 
-    monkeypatch.setattr("pipeline.execution.graph.publish", losing)
+    monkeypatch.setattr("pipeline.beam.transforms.publish", losing)
     with pytest.raises(Exception, match="ledger does not balance"):
         run()
     assert [path.name for path in (tmp_path / "out").iterdir()] == [".dataset.work"]

@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from pipeline.stages.literals import LiteralFinder
+from pipeline.stats.literals import LiteralFinder
 from tests.support import random_documents
 
 LITERALS = ["<s>", "</s>", "<|end|>", "[PAD]", "¶", "$"]
@@ -27,11 +27,11 @@ def test_the_commonest_tokens_are_exact_at_first_and_then_close(make, monkeypatc
     documents = random_documents(3000)
     made = make(documents, remainder="keep")
     true = Counter(token for text in made.texts() for token in text)
-    monkeypatch.setattr("pipeline.stages.documents.BATCH_CHARACTERS", 1)
-    monkeypatch.setattr("pipeline.stages.statistics.COUNTED_EXACTLY", true.total())
+    monkeypatch.setattr("pipeline.stages.tokenize.batching.BATCH_CHARACTERS", 1)
+    monkeypatch.setattr("pipeline.stats.token_statistics.COUNTED_EXACTLY", true.total())
     exact = make(documents).manifest["statistics"]["commonest_tokens"]
     assert exact == [[token, true[token]] for token, _ in exact]
-    monkeypatch.setattr("pipeline.stages.statistics.COUNTED_EXACTLY", 0)
+    monkeypatch.setattr("pipeline.stats.token_statistics.COUNTED_EXACTLY", 0)
     sampled = make(documents).manifest["statistics"]["commonest_tokens"]
     assert sampled != exact
     assert [count for _, count in sampled[:5]] == pytest.approx([true[token] for token, _ in sampled[:5]], rel=0.2)

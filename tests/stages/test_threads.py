@@ -1,6 +1,6 @@
 import pytest
 
-from pipeline.stages.threads import ordered_map
+from pipeline.runtime.threads import ordered_map
 
 
 @pytest.mark.parametrize(("weight", "most_ahead"), [(0.1, 6), (1, 6), (2, 3), (9, 1)])

@@ -21,12 +21,12 @@ LAYOUTS = {
 
 @pytest.mark.parametrize(("family", "settings"), LAYOUTS.values(), ids=LAYOUTS)
 def test_records_do_not_depend_on_shards_reads_or_blocks(make, tokenizers, monkeypatch, family, settings):
-    monkeypatch.setattr("pipeline.stages.assemble.MAX_GROUP_TOKENS", 1000)
+    monkeypatch.setattr("pipeline.stages.pack.MAX_GROUP_TOKENS", 1000)
     settings = settings | {"encoder_path": tokenizers[family], "chunk_size": 48}
     whole = make(RECORDS, **settings)
-    monkeypatch.setattr("pipeline.stages.contents._READ_TOKENS", 300)
-    monkeypatch.setattr("pipeline.stages.write._BLOCK_TOKENS", 100)
-    monkeypatch.setattr("pipeline.stages.assemble._SPOOL_PIECES", 9)
+    monkeypatch.setattr("pipeline.stages.write.segments._READ_TOKENS", 300)
+    monkeypatch.setattr("pipeline.stages.write.stage._BLOCK_TOKENS", 100)
+    monkeypatch.setattr("pipeline.stages.pack._SPOOL_PIECES", 9)
     for module in ("packing", "mlm"):
         monkeypatch.setattr(f"pipeline.objectives.{module}.ASSEMBLED_TOKENS", 400)
     cut = make(RECORDS, files_per=11, **settings)

@@ -13,8 +13,8 @@ import pytest
 
 import pipeline
 from pipeline import storage
-from pipeline.corpus import units
 from pipeline.errors import PipelineError, SettingsError
+from pipeline.readers import input_splits as units
 from pipeline.storage import object_stores
 from tests import emulators
 from tests.support import Made, create, jsonl, random_documents

@@ -1,0 +1,128 @@
+"""Submits the graph to Dataflow, or to another of Beam's runners."""
+
+import logging
+import os
+import re
+import tempfile
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from pipeline import events, storage
+from pipeline.beam.checks import REGION_VARIABLE, is_dataflow
+from pipeline.beam.options import parse_beam_flags
+from pipeline.beam.worker_wheel import build_wheel
+from pipeline.config import Config
+from pipeline.errors import RUN_AGAIN, PipelineError, SettingsError, from_wire
+from pipeline.hashing import fingerprint
+from pipeline.runtime.job_handle import Ticket
+
+# Beam says these of every wheel, and of every bucket with the default policy.
+_IDLE_ADVICE = re.compile("tfrecord_pipeline-.* must be binary-compatible|has soft-delete policy enabled")
+
+
+def _beam_folder(ticket: Ticket) -> str:
+    """Beside the work folder: that is deleted while the job still runs, when a new worker may yet need the wheel."""
+    return ticket.work.removesuffix("work") + "beam"
+
+
+def _options(config: Config, ticket: Ticket, scratch: str) -> Any:
+    from apache_beam.options import pipeline_options as beam
+
+    options = parse_beam_flags([*config.beam_options, f"--runner={config.runner}"])
+    given, setup = options.get_all_options(), options.view_as(beam.SetupOptions)
+    setup.save_main_session = False
+    has_image = given["sdk_container_image"] or (given["environment_config"] and not is_dataflow(config))
+    if has_image and setup.sdk_location == "default":
+        setup.sdk_location = "container"
+    if not has_image and given["environment_type"] in (None, "DOCKER"):
+        setup.extra_packages = [*(setup.extra_packages or ()), build_wheel(scratch)]
+    # That runs `pip freeze`, and not every environment has pip.
+    options.view_as(beam.DebugOptions).add_experiment("disable_logging_submission_environment")
+    if is_dataflow(config):
+        cloud = options.view_as(beam.GoogleCloudOptions)
+        cloud.region = cloud.region or os.environ[REGION_VARIABLE]
+        cloud.temp_location = cloud.temp_location or cloud.staging_location or _beam_folder(ticket)
+        # Dataflow refuses a second active job of one name, which guards the dataset once our lock has gone with us.
+        name = re.sub("[^a-z0-9]+", "-", config.name.lower())[:30]
+        cloud.job_name = cloud.job_name or f"tfrecords-{name}-{fingerprint(ticket.manifest)[:12]}"
+        if cloud.no_auth:
+            from apache_beam.internal.gcp import auth
+
+            auth._Credentials._credentials_init = True  # --no_auth does not reach the code that stages files
+    return options
+
+
+def run_remotely(config: Config, ticket: Ticket) -> bool:
+    """False if the job was left running."""
+    show = events.current_listener()
+
+    def listen(event: events.Event) -> None:
+        """Beam logs each error that it then raises."""
+        if isinstance(event, events.Log) and (event.level >= logging.ERROR or _IDLE_ADVICE.search(event.message)):
+            event = replace(event, level=logging.DEBUG)
+        show(event)
+
+    with events.sent_to(listen):
+        result, options = _submit(config, ticket)
+        if is_dataflow(config) and result.has_job:
+            events.info(
+                "Submitted. The job goes on without this process: https://console.cloud.google.com/dataflow/jobs/"
+                f"{options['region']}/{result.job_id()}?project={options['project']}"
+            )
+        # A Flex Template's launcher only writes the job down, and Dataflow starts it.
+        if options["no_wait_until_finish"] or options["template_location"]:
+            return False
+        _wait(result)
+    if options["temp_location"] == _beam_folder(ticket):
+        with suppress(OSError):  # the dataset is whole all the same
+            for file in storage.list_files(_beam_folder(ticket), f"{options['job_name']}.", recursive=True):
+                storage.delete(file.path)
+    return True
+
+
+def _submit(config: Config, ticket: Ticket) -> tuple[Any, dict[str, Any]]:
+    """Returns Beam's handle on the job, and the options that it was given."""
+    import apache_beam as beam
+
+    from pipeline.beam import transforms as graph
+
+    with tempfile.TemporaryDirectory() as scratch:
+        options = _options(config, ticket, scratch)
+        try:
+            pipeline = beam.Pipeline(options=options)
+        except ValueError as error:
+            raise SettingsError(f"Beam refuses its options: {_reason(error)}", "Check their values.") from error
+        graph.build(pipeline, ticket)
+        given = options.get_all_options()
+        try:
+            return pipeline.run(), given
+        except Exception as error:
+            if type(error).__name__ in ("DataflowJobAlreadyExistsError", "AlreadyExists", "Conflict"):
+                raise SettingsError(
+                    f"a Dataflow job named {given['job_name']} is still running",
+                    "Wait for it or cancel it, or choose another --name or --output_dir.",
+                ) from error
+            raise from_wire(str(error)) or PipelineError(
+                f"the job could not be submitted to {config.runner}: {_reason(error)}", f"Mend that. {RUN_AGAIN}"
+            ) from error
+
+
+def _wait(result: Any) -> None:
+    try:
+        state = result.wait_until_finish()
+    except AssertionError as error:  # how Dataflow's runner says that its polling broke off
+        raise PipelineError(
+            "contact with the job was lost", f"It may still be running: wait until it has ended. {RUN_AGAIN}"
+        ) from error
+    except Exception as error:
+        reason = _reason(error).removesuffix(", Error: None")
+        raise from_wire(str(error)) or PipelineError(f"the job did not finish: {reason}", RUN_AGAIN) from error
+    if state != "DONE":
+        raise PipelineError(f"the job ended as {state}", RUN_AGAIN)
+
+
+def _reason(error: Exception) -> str:
+    """Of a worker's traceback only the last line, which names the exception."""
+    text = str(error).strip() or type(error).__name__
+    return text.splitlines()[-1] if "Traceback (most recent call last)" in text else " ".join(text.split())

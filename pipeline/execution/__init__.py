@@ -1,1 +1,0 @@
-"""The Beam graph and the runners. `launch.py` is where a run starts."""

@@ -1,0 +1,91 @@
+"""`open_dataset`: any record by its number, without TensorFlow."""
+
+import bisect
+import itertools
+import operator
+import os
+import threading
+from collections.abc import Sequence
+from typing import SupportsIndex, overload
+
+from pipeline import storage
+from pipeline.batches import Array
+from pipeline.containers.tfrecord import framing
+from pipeline.errors import SettingsError
+from pipeline.loading import shards
+from pipeline.manifest import Dataset, find_dataset
+
+Record = dict[str, Array]
+
+# Grain's threads all want the same shard at first, and one scan will do. A lock in the object could not be
+# pickled, and one that was held at a fork would never be let go in the child: hence one for each process.
+_scan_locks: dict[int, threading.Lock] = {}
+
+
+def open_dataset(path: str | os.PathLike[str], split: str = "train") -> Sequence[Record]:
+    """A split as a picklable sequence of records, each a dictionary of NumPy arrays.
+
+    `path` is a dataset's folder or manifest. It suits PyTorch's `DataLoader` and Grain. Raises `SettingsError`
+    for a gzip dataset, and `DataError` on reading a damaged record.
+    """
+    with shards.explained():
+        dataset = find_dataset(os.fspath(path))
+    if dataset.contents.compression != "none":
+        raise SettingsError(
+            f"{dataset.folder} is compressed with gzip, so its records can only be read in order",
+            "Use pipeline.tf_dataset, or make the dataset again with --compression none.",
+        )
+    return Records(dataset, split)
+
+
+class Records(Sequence[Record]):
+    """Keeps no file open between reads, so threads and forked processes can share it."""
+
+    def __init__(self, dataset: Dataset, split: str) -> None:
+        self._dataset, self._split, self._shards = dataset, split, shards.split_of(dataset, split).shards
+        self._firsts = [0, *itertools.accumulate(shard.records for shard in self._shards)]
+        self._offsets: dict[int, Array] = {}
+
+    def __repr__(self) -> str:
+        # Grain compares this when it restores a checkpoint, so it holds no address, nor a path that may change.
+        fingerprint = self._dataset.manifest.get("fingerprint")
+        return f"<{len(self)} {self._split} records of {self._dataset.contents.name} {fingerprint}>"
+
+    def __len__(self) -> int:
+        return self._firsts[-1]
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> Record: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[Record]: ...
+
+    def __getitem__(self, index: SupportsIndex | slice) -> Record | list[Record]:
+        if isinstance(index, slice):
+            return [self[number] for number in range(len(self))[index]]
+        number = operator.index(index)
+        if not -len(self) <= number < len(self):
+            raise IndexError(f"there is no record {number}: the {self._split} split has {len(self):,}")
+        number %= len(self)
+        which = bisect.bisect_right(self._firsts, number) - 1
+        with shards.explained():
+            return shards.features_of(self._dataset, self._read(which, number - self._firsts[which]))
+
+    def _read(self, which: int, number: int) -> shards.Stored:
+        shard = self._shards[which]
+        start, stop = self._offsets_in(which)[number : number + 2].tolist()
+        data = storage.read_range(self._dataset.path(shard.path), start, stop - start)
+        try:
+            length = framing.payload_length(data[: framing.HEADER_BYTES], start)
+            return shards.Stored(shard, number, start, framing.payload_of(data[framing.HEADER_BYTES :], length, start))
+        except framing.CorruptRecord as corrupt:
+            raise shards.damaged(self._dataset, shard, number, start, corrupt.reason) from corrupt
+
+    def _offsets_in(self, which: int) -> Array:
+        if which not in self._offsets:
+            with _scan_locks.setdefault(os.getpid(), threading.Lock()):
+                if which not in self._offsets:
+                    shard = self._shards[which]
+                    shards.require_whole(self._dataset, shard)
+                    self._offsets[which] = shards.record_offsets(self._dataset, shard, up_to=shard.records)
+        return self._offsets[which]

@@ -1,0 +1,1 @@
+"""Turns settings into a frozen `Plan`. `plan.py` is where to start."""

@@ -1,0 +1,50 @@
+"""What happens to a document's text between reading and encoding."""
+
+import re
+from collections.abc import Callable
+
+from pipeline.batches import Document, LongText, Turn
+from pipeline.config import Config
+from pipeline.errors import BadRecord, size_text
+from pipeline.readers.wikitext import detokenize
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def _each_text(document: str | list[Turn], change: Callable[[str], str]) -> str | list[Turn]:
+    return change(document) if isinstance(document, str) else [Turn(role, change(text)) for role, text in document]
+
+
+def without_surrogates(document: Document) -> tuple[Document, int]:
+    """JSON can spell half of a character. Each such half becomes U+FFFD, and is counted."""
+    if isinstance(document, LongText):
+        return document, 0
+    texts = [document] if isinstance(document, str) else [turn.text for turn in document]
+    count = sum(len(_SURROGATE.findall(text)) for text in texts if not text.isascii())
+    return _each_text(document, lambda text: _SURROGATE.sub("\ufffd", text)) if count else document, count
+
+
+def whole(document: LongText, max_bytes: int, needed_by: str) -> str:
+    pieces, size = [], 0
+    for piece in document.pieces:
+        pieces.append(piece)
+        if (size := size + len(piece.encode())) > max_bytes:
+            raise BadRecord(
+                f"the document is over {size_text(max_bytes)}, and {needed_by} needs it whole",
+                "Cut it with --document_delimiter, raise --max_record_bytes",
+            )
+    return "".join(pieces)
+
+
+def cleaned(document: Document, config: Config) -> Document:
+    if config.wikitext_detokenize and isinstance(document, LongText):
+        document = whole(document, config.max_record_bytes, "--wikitext_detokenize")
+    if config.ftfy:
+        from pipeline.readers.repair import repair, repair_pieces
+
+        if isinstance(document, LongText):
+            return LongText(repair_pieces(document.pieces))
+        document = _each_text(document, repair)
+    if config.wikitext_detokenize and not isinstance(document, LongText):
+        document = _each_text(document, detokenize)
+    return document

@@ -1,0 +1,88 @@
+"""Recognises compression by content, reads every frame, and refuses a file that is cut off or corrupt.
+
+The libraries' own file classes are not used: some stop without a word at a cut, or at a damaged later frame.
+"""
+
+import bz2
+import lzma
+import re
+import sys
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+from pipeline.errors import FETCH_AGAIN, DataError
+from pipeline.readers.blocks import Blocks, peek
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".xz", ".bz2")
+_OUTPUT_BYTES = 1 << 19
+_MAX_LAYERS = 3
+_MAGIC = re.compile(
+    rb"(?P<gzip>\x1f\x8b)|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)|(?P<xz>\xfd7zXZ\x00)"
+    rb"|(?P<bz2>BZh[1-9](?:1AY&SY|\x17\x72\x45\x38\x50\x90))"
+)
+
+
+class _Gzip:
+    """zlib behind the interface that the other three share."""
+
+    def __init__(self) -> None:
+        self._zlib = zlib.decompressobj(wbits=31)
+        self.eof, self.needs_input, self.unused_data = False, True, b""
+
+    def decompress(self, data: bytes, max_length: int) -> bytes:
+        output = self._zlib.decompress(self._zlib.unconsumed_tail + data, max_length)
+        self.eof, self.unused_data = self._zlib.eof, self._zlib.unused_data
+        self.needs_input = len(output) < max_length
+        return output
+
+
+_DECOMPRESSORS: dict[str, Callable[[], Any]] = {
+    "gzip": _Gzip,
+    "zstd": lambda: zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 31}),
+    "xz": lzma.LZMADecompressor,
+    "bz2": bz2.BZ2Decompressor,
+}
+
+
+def compression_of(head: bytes) -> str | None:
+    found = _MAGIC.match(head)
+    return found.lastgroup if found else None
+
+
+def decompressed(name: str, blocks: Blocks) -> tuple[bytes, Blocks, bool]:
+    """The head of the content, the content, and whether it was compressed."""
+    for layer in range(_MAX_LAYERS + 1):
+        head, blocks = peek(blocks)
+        kind = compression_of(head)
+        if kind is None:
+            if layer == 0 and len(head) < 4 and name.lower().endswith(SUFFIXES):
+                raise DataError(f"{name}: the compressed file is cut off after {len(head)} bytes", FETCH_AGAIN)
+            return head, blocks, layer > 0
+        blocks = _frames(name, kind, blocks)
+    raise DataError(f"{name} is compressed more than {_MAX_LAYERS} times over", "Decompress it first.")
+
+
+def _frames(name: str, kind: str, blocks: Blocks) -> Blocks:
+    decompressor = None
+    for data in blocks:
+        while data or (decompressor and not decompressor.needs_input):
+            if decompressor is None:
+                if not (data := data.lstrip(b"\0")):  # padding may follow a frame
+                    break
+                decompressor = _DECOMPRESSORS[kind]()
+            try:
+                output, data = decompressor.decompress(data, _OUTPUT_BYTES), b""
+            except (OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
+                raise DataError(f"{name}: the {kind} data is corrupt ({error})", FETCH_AGAIN) from error
+            if decompressor.eof:
+                data, decompressor = decompressor.unused_data, None
+            if output:
+                yield output
+    if decompressor:
+        raise DataError(f"{name}: the {kind} data is cut off before its end", FETCH_AGAIN)

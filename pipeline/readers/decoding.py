@@ -1,0 +1,82 @@
+"""Brings any text file to UTF-8 with `\\n` line ends. UTF-8 itself is checked later, record by record."""
+
+import codecs
+import itertools
+
+from pipeline import events
+from pipeline.errors import BadRecord, DataError
+from pipeline.readers.blocks import Blocks, peek
+
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF32_LE: "utf-32-le",  # before UTF-16's, which it starts with
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
+_ANY_MARK = tuple(_BYTE_ORDER_MARKS)
+
+
+def encoding_of(head: bytes, declared: str | None) -> tuple[str, int]:
+    """The encoding, and the length of its byte-order mark. A mark outranks what was declared."""
+    if head.startswith(_ANY_MARK):
+        return next((encoding, len(mark)) for mark, encoding in _BYTE_ORDER_MARKS.items() if head.startswith(mark))
+    return {None: "utf-8", "utf-8-sig": "utf-8", "utf-16": "utf-16-le"}.get(declared, declared) or "utf-8", 0
+
+
+def looks_binary(head: bytes) -> bool:
+    return b"\0" in head and head[:4096].count(0) > max(2, len(head[:4096]) // 8)
+
+
+def _looks_like_utf8(head: bytes) -> bool:
+    try:
+        return not codecs.getincrementaldecoder("utf-8")().decode(head).isascii()
+    except UnicodeDecodeError:
+        return False
+
+
+def utf8(name: str, blocks: Blocks, declared: str | None) -> Blocks:
+    head, blocks = peek(blocks, 4)
+    encoding, mark = encoding_of(head, declared)
+    blocks = itertools.chain([next(blocks)[mark:]], blocks)
+    if encoding != "utf-8":
+        if not mark and not encoding.startswith("utf") and _looks_like_utf8(head):
+            events.warn(f"{name} looks like UTF-8, and is read as {encoding}. Give it an [[input]] table of its own.")
+        blocks = _transcoded(name, blocks, encoding)
+    elif declared is None and looks_binary(head):
+        raise DataError(
+            f"{name} is full of zero bytes: it is binary, or UTF-16 without a byte-order mark",
+            "Pass --input_encoding utf-16-le (or utf-16-be), or leave the file out with --exclude.",
+        )
+    return with_newlines(blocks)
+
+
+def _transcoded(name: str, blocks: Blocks, encoding: str) -> Blocks:
+    decoder, line = codecs.getincrementaldecoder(encoding)(), 1
+    for block in itertools.chain(filter(None, blocks), [b""]):
+        try:
+            data = decoder.decode(block, final=not block).encode()
+        except UnicodeError as error:
+            line += block[: getattr(error, "start", 0)].decode(encoding, "replace").count("\n")
+            raise DataError(
+                f"{name}, line {line}: the bytes are not {encoding} ({getattr(error, 'reason', error)})",
+                "Pass the file's real encoding as --input_encoding, or mend the file.",
+            ) from error
+        line += data.count(b"\n")
+        yield data
+
+
+def with_newlines(blocks: Blocks) -> Blocks:
+    after_return = False
+    for block in filter(None, blocks):
+        if after_return:
+            block = block.removeprefix(b"\n")
+        after_return = block.endswith(b"\r")
+        yield block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
+
+
+def not_utf8(error: UnicodeDecodeError) -> BadRecord:
+    return BadRecord(
+        f"byte 0x{error.object[error.start]:02X} is not valid UTF-8",
+        "Name the file's encoding with --input_encoding (cp1252 is common)",
+    )

@@ -1,0 +1,126 @@
+"""Finds an input's files, in the order that the dataset promises."""
+
+import os
+import re
+from dataclasses import dataclass, field
+
+from pipeline import storage
+from pipeline.config import Input
+from pipeline.errors import SettingsError, printable, size_text
+from pipeline.readers import selection
+from pipeline.readers.listing import Found, list_local, list_remote
+from pipeline.readers.selection import PassedOver
+
+_DIGITS = re.compile(r"([0-9]+)")
+_HELD_OUT = re.compile(r"(?<![a-z])(val|valid|validation|dev|test|eval)(?![a-z])")
+_TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])")
+
+
+@dataclass(frozen=True, slots=True)
+class CorpusFile:
+    path: str  # absolute, and with no symbolic link, so that it also identifies the file
+    size: int
+    version: str
+    name: str  # as the user would write it
+    selected: bool = True  # see OpenFile
+
+
+@dataclass
+class Discovery:
+    files: list[CorpusFile] = field(default_factory=list)
+    passed_over: PassedOver = field(default_factory=PassedOver)
+    warning: str | None = None
+
+
+def natural_key(relative: str) -> tuple[list[str | int], str]:
+    parts: list[str | int] = _DIGITS.split(relative)
+    parts[1::2] = map(int, parts[1::2])
+    return parts, relative
+
+
+def discover(settings: Input, taken: set[str], own_files: set[str]) -> Discovery:
+    """`taken` holds the files of other inputs, and gets this one's."""
+    result, path = Discovery(), settings.path
+    if storage.is_url(path) and not storage.is_remote(path):
+        raise SettingsError(f"input {path}: that kind of address is not supported", "Use gs://, s3:// or https://.")
+    if (storage.is_remote(path) or not os.path.isdir(path)) and (info := storage.stat(path)):
+        root, wanted = path[: path.rfind("/") + 1], _named_file(settings, info, result.passed_over)
+        result.warning = None if wanted else f"input {printable(path)} is not read, because of --include or --exclude."
+    else:
+        root, found = list_remote(path) if storage.is_remote(path) else list_local(settings, result.passed_over)
+        wanted = _select(settings, root, sorted(found, key=lambda one: natural_key(one[0])), own_files, result)
+        _check_usable(settings, wanted, result.passed_over)
+        result.warning = _mixed_splits(path, [relative for relative, info in wanted if info.path not in taken])
+    for relative, info in wanted:
+        if info.path in taken:
+            result.passed_over.note("named twice", root + relative)
+        else:
+            taken.add(info.path)
+            selected = not settings.include or selection.matches(relative, settings.include)
+            result.files.append(CorpusFile(*info, printable(root + relative), selected))
+    if wanted and not result.files:
+        result.warning = f"input {printable(path)} adds nothing: other inputs name its files, and their settings apply."
+    return result
+
+
+def _named_file(settings: Input, info: storage.FileInfo, passed_over: PassedOver) -> list[Found]:
+    name = info.path.rpartition("/")[2]
+    if selection.matches(name, settings.exclude):
+        passed_over.note("matching --exclude", info.path)
+    elif not (selection.matches(name, settings.include or ["*"]) or selection.kind_of(name) in selection.ARCHIVES):
+        passed_over.note(selection.NOT_INCLUDED, info.path)
+    else:
+        return [(name, info if storage.is_remote(info.path) else info._replace(path=os.path.realpath(info.path)))]
+    return []
+
+
+def _select(settings: Input, root: str, found: list[Found], own_files: set[str], result: Discovery) -> list[Found]:
+    reasons = [
+        "our own output" if info.path in own_files else selection.why_unread(relative, settings)
+        for relative, info in found
+    ]
+    # With no data beside it, a README is the data.
+    read = None if None in reasons or selection.UNKNOWN_KIND in reasons else selection.ABOUT_THE_DATA
+    wanted = []
+    for (relative, info), reason in zip(found, reasons, strict=True):
+        if reason is None or (reason == read and selection.kind_of(relative) == "text"):
+            wanted.append((relative, info))
+        else:
+            result.passed_over.note(reason, root + relative, info.size)
+    return wanted
+
+
+def _check_usable(settings: Input, wanted: list[Found], passed_over: PassedOver) -> None:
+    if not wanted and not passed_over.counts:
+        raise SettingsError(f"input {settings.path} is empty", "Give a folder that holds your corpus.")
+    check_mostly_read(f"input {settings.path}", len(wanted), sum(info.size for _, info in wanted), passed_over)
+
+
+def check_mostly_read(what: str, files: int, size: int, passed_over: PassedOver) -> None:
+    example = passed_over.suspect
+    name = example.rpartition("/")[2]
+    pattern = name if selection.kind_of(name) else f"*{os.path.splitext(name)[1]}"
+    fix = f"Name the files to read, as in --include '{pattern}'. Unknown kinds are text, unless --input_format is set."
+    if not files and passed_over.counts:
+        listing = "; ".join(
+            f"{count:,} {reason} ({', '.join(passed_over.names[reason][:3])})"
+            for reason, count in passed_over.counts.items()
+        )
+        raise SettingsError(f"{what} has no usable file. Passed over: {listing}", fix)
+    if passed_over.suspect_bytes > size:
+        raise SettingsError(
+            f"most of {what} would be passed over: {size_text(passed_over.suspect_bytes)} in files such as {example}, "
+            f"against {size_text(size)} to read",
+            fix + " Or leave them out with --exclude.",
+        )
+
+
+def _mixed_splits(path: str, relatives: list[str]) -> str | None:
+    held_out = next((name for name in relatives if _HELD_OUT.search(name.lower())), None)
+    train = held_out and next((name for name in relatives if name != held_out and _TRAIN.search(name.lower())), None)
+    if not held_out or not train or _TRAIN.search(held_out.lower()):
+        return None
+    return (
+        f"input {path} mixes train and validation files ({printable(train)}, {printable(held_out)}), and all of them "
+        "go into one split. Use --include or --exclude, and --validation_input."
+    )

@@ -1,0 +1,124 @@
+"""tar and zip. Members are read in the archive's order, as streams: none is written to disk under its name."""
+
+import functools
+import lzma
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import IO, Any, NamedTuple
+
+from pipeline.errors import FETCH_AGAIN, DataError, printable
+from pipeline.readers import selection
+from pipeline.readers.blocks import BLOCK_BYTES, as_stream, blocks_of
+from pipeline.readers.discovery import check_mostly_read
+from pipeline.readers.records import OpenFile, Reading, Records
+
+MAX_DEPTH = 3
+_MAX_TAR_HEADER_BYTES = 1 << 20
+
+ReadMember = Callable[[OpenFile, Reading], Iterator[Records]]
+
+
+class _Member(NamedTuple):
+    name: str
+    size: int
+    open: Callable[[], IO[bytes] | None] | None  # None for a link or a device
+
+
+def read_tar(file: OpenFile, reading: Reading, read_member: ReadMember) -> Iterator[Records]:
+    return _read_members(file, reading, read_member, _tar_members(file))
+
+
+def read_zip(file: OpenFile, reading: Reading, read_member: ReadMember) -> Iterator[Records]:
+    return _read_members(file, reading, read_member, _zip_members(file))
+
+
+def _read_members(
+    file: OpenFile, reading: Reading, read_member: ReadMember, members: Iterator[_Member]
+) -> Iterator[Records]:
+    if file.depth >= MAX_DEPTH:
+        raise DataError(f"{file.name}: archives are nested deeper than {MAX_DEPTH}", "Unpack the outer ones first.")
+    passed_over, files, size = selection.PassedOver(), 0, 0
+    for member in members:
+        name = printable(f"{file.name}/{member.name.removeprefix('./')}")
+        is_archive = selection.kind_of(member.name) in selection.ARCHIVES
+        reason = selection.why_unread(member.name, reading.settings, file.selected or is_archive, in_archive=True)
+        if reason or not member.open:
+            passed_over.note(reason or "not a regular file", name, member.size)
+            continue
+        selected = file.selected or selection.matches(member.name, reading.settings.include)
+        yield from read_member(OpenFile(name, _content(name, member), selected=selected, depth=file.depth + 1), reading)
+        files, size = files + 1, size + member.size
+    reading.passed_over.add(passed_over)
+    if passed_over.suspect_bytes:
+        check_mostly_read(file.name, files, size, passed_over)
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in (None, 22):  # 22: a damaged offset
+            raise
+        raise DataError(f"{name}: the archive is cut off or corrupt ({error})", FETCH_AGAIN) from error
+    except RuntimeError as error:  # a password, or a compression method that Python lacks
+        raise DataError(f"{name} cannot be unpacked: {error}", "Unpack the archive first.") from error
+
+
+def _content(name: str, member: _Member) -> Iterator[bytes]:
+    with _explained(name):
+        stream = member.open and member.open()
+        yield from blocks_of(stream) if stream else ()
+
+
+class _StrictHeader(tarfile.TarInfo):
+    """tarfile takes a damaged or missing header for the end of the archive."""
+
+    @classmethod
+    def fromtarfile(cls, archive: Any) -> Any:
+        try:
+            header = super().fromtarfile(archive)
+        except tarfile.HeaderError as error:
+            was_end_mark = getattr(archive, "at_end_mark", False)
+            archive.at_end_mark = isinstance(error, tarfile.EOFHeaderError)  # type: ignore[attr-defined]
+            if archive.at_end_mark or (was_end_mark and "empty" in str(error)):
+                raise
+            raise ValueError(str(error)) from error
+        archive.at_end_mark = False
+        return header
+
+    def _proc_member(self, archive: Any) -> Any:
+        if self.type in (b"L", b"K", b"x", b"g", b"X") and not 0 <= self.size <= _MAX_TAR_HEADER_BYTES:
+            raise ValueError("a header is too long")
+        return super()._proc_member(archive)  # type: ignore[misc]
+
+
+def _tar_members(file: OpenFile) -> Iterator[_Member]:
+    with (
+        _explained(file.name),
+        # Reading on past an end mark finds archives joined by `cat`, and reaches the compression's own checksum.
+        tarfile.open(
+            fileobj=as_stream(file.blocks),
+            mode="r|",
+            bufsize=BLOCK_BYTES // 8,
+            tarinfo=_StrictHeader,
+            ignore_zeros=True,
+        ) as archive,
+    ):
+        while header := archive.next():
+            archive.members.clear()  # type: ignore[attr-defined]
+            if not header.isdir():
+                opener = functools.partial(archive.extractfile, header) if header.isfile() else None
+                yield _Member(header.name, header.size, opener)
+
+
+def _zip_members(file: OpenFile) -> Iterator[_Member]:
+    with file.seekable() as stream, _explained(file.name), zipfile.ZipFile(stream) as archive:
+        for info in archive.infolist():
+            if not info.filename.endswith("/"):
+                is_link = stat.S_ISLNK(info.external_attr >> 16)
+                yield _Member(info.filename, info.file_size, None if is_link else functools.partial(archive.open, info))

@@ -1,0 +1,39 @@
+"""lm_dataformat's `.dat.zst`: before each document, its length in bytes as 16 decimal characters."""
+
+import itertools
+from collections.abc import Iterator
+
+from pipeline.errors import FETCH_AGAIN, DataError
+from pipeline.readers import decoding
+from pipeline.readers.blocks import BLOCK_BYTES, as_stream
+from pipeline.readers.records import OpenFile, Reading, Records, batched
+
+_LENGTH_BYTES = 16
+
+
+def read(file: OpenFile, reading: Reading) -> Iterator[Records]:
+    return batched(file.name, "item", _items(file, reading))
+
+
+def _items(file: OpenFile, reading: Reading) -> Iterator[tuple[int, object, int]]:
+    stream = as_stream(file.blocks)
+    for number in itertools.count(1):
+        if not (length := stream.read(_LENGTH_BYTES)):
+            return
+        if len(length) < _LENGTH_BYTES or not length.strip().isdigit():
+            raise DataError(
+                f"{file.name}, item {number}: expected a document's length, as lm_dataformat writes it",
+                "Write the file again; or, if it has another format, name that with --input_format.",
+            )
+        size = missing = int(length)
+        if size > reading.max_bytes:
+            yield number, reading.too_large(), size
+            while missing and (skipped := stream.read(min(missing, BLOCK_BYTES))):
+                missing -= len(skipped)
+        elif not (missing := size - len(document := stream.read(size))):
+            try:
+                yield number, document.decode(), size
+            except UnicodeDecodeError as error:
+                yield number, decoding.not_utf8(error), size
+        if missing:
+            raise DataError(f"{file.name}, item {number}: the file is cut off", FETCH_AGAIN)

@@ -1,0 +1,99 @@
+"""A JSON array of records, or records one after another in any layout. Streamed."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+
+from pipeline.errors import DataError
+from pipeline.readers import decoding
+from pipeline.readers.formats.json_lines import describe
+from pipeline.readers.records import OpenFile, Reading, Records, batched
+
+_NOT_SPACE = re.compile(r"[^ \t\n]")
+_LONGEST_LITERAL = 12  # an error this close to the end of what is held may be our cut, as in -Infinity or \ud83d\ude00
+_DECODER = json.JSONDecoder()
+
+
+def read(file: OpenFile, reading: Reading) -> Iterator[Records]:
+    return batched(file.name, "item", _Scanner(file, reading).items(), may_hold_surrogates=True)
+
+
+class _Scanner:
+    """Slides the standard parser along the file. Unlike ijson's, it takes NaN and keeps lone surrogates."""
+
+    def __init__(self, file: OpenFile, reading: Reading) -> None:
+        self._name, self._reading = file.name, reading
+        self._blocks = decoding.utf8(file.name, file.blocks, reading.settings.input_encoding)
+        self._decoder = codecs.getincrementaldecoder("utf-8")()
+        self._text, self._at, self._lines_dropped, self._number = "", 0, 0, 0
+
+    def items(self) -> Iterator[tuple[int, object, int]]:
+        if self._next_character() != "[":
+            while self._next_character():
+                yield self._item()
+            return
+        self._at += 1
+        while self._next_character() != "]":
+            if self._number:
+                if self._next_character() != ",":
+                    raise self._error("expected , or ]" if self._next_character() else "the array is cut off")
+                self._at += 1
+                self._next_character()
+            yield self._item()
+        self._at += 1
+        if self._next_character():
+            raise self._error("more follows the array", "For one record a line, pass --input_format jsonl.")
+
+    def _item(self) -> tuple[int, object, int]:
+        self._number += 1
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                may_go_on = error.pos > len(self._text) - _LONGEST_LITERAL or error.msg.startswith("Unterminated")
+                if may_go_on and self._read_more():
+                    continue
+                raise self._error(describe(error, f"line {self._lines_dropped + error.lineno}")) from error
+            except (ValueError, RecursionError) as error:
+                raise self._error(f"the JSON cannot be read: {error}") from error
+            # A number at the very end may have more digits to come.
+            if isinstance(value, dict | str) or end < len(self._text) - 2 or not self._read_more():
+                size, self._at = end - self._at, end
+                return self._number, self._reading.too_large() if size > self._reading.max_bytes else value, size
+
+    def _next_character(self) -> str:
+        while not (found := _NOT_SPACE.search(self._text, self._at)):
+            self._at = len(self._text)
+            if not self._read_more():
+                return ""
+        self._at = found.start()
+        return found[0]
+
+    def _read_more(self) -> bool:
+        """Doubles what is held, so that a long record is parsed only a few times."""
+        held, limit = len(self._text) - self._at, self._reading.max_bytes
+        if held > limit + _LONGEST_LITERAL:
+            bad = self._reading.too_large()
+            raise self._error(bad.reason, f"{bad.fix}.")
+        pieces, size = [], 0
+        try:
+            while (
+                size <= min(held, limit - held + _LONGEST_LITERAL) and (block := next(self._blocks, None)) is not None
+            ):
+                pieces.append(self._decoder.decode(block))
+                size += len(pieces[-1])
+            self._decoder.decode(b"", final=not size)
+        except UnicodeDecodeError as error:
+            before = (self._text, *pieces, error.object[: error.start].decode())
+            line, bad = self._lines_dropped + sum(text.count("\n") for text in before) + 1, decoding.not_utf8(error)
+            raise DataError(f"{self._name}, line {line}: {bad.reason}", f"{bad.fix}.") from error
+        if size:
+            self._lines_dropped += self._text.count("\n", 0, self._at)
+            self._text, self._at = "".join([self._text[self._at :], *pieces]), 0
+        return size > 0
+
+    def _error(
+        self, reason: str, fix: str = "Fix the file: the records after this place cannot be found."
+    ) -> DataError:
+        return DataError(f"{self._name}, item {self._number}: {reason}", fix)

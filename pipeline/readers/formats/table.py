@@ -1,0 +1,117 @@
+"""CSV and TSV, as spreadsheets and scripts save them."""
+
+import csv
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from pipeline import events
+from pipeline.errors import BadRecord, DataError, plural
+from pipeline.readers import decoding
+from pipeline.readers.blocks import lines
+from pipeline.readers.records import OpenFile, Reading, Records, batched
+
+_DELIMITERS = ",;\t|"
+_MAX_TITLE_LINES = 20
+
+
+def read(file: OpenFile, reading: Reading, delimiter: str, quoted: bool = True) -> Iterator[Records]:
+    # The limit is the process's, so it is only ever raised.
+    csv.field_size_limit(max(csv.field_size_limit(), min(reading.max_bytes, 2**31 - 1)))
+    return batched(file.name, "line", _rows(file, reading, delimiter, csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE))
+
+
+def _rows(file: OpenFile, reading: Reading, usual: str, quoting: Any) -> Iterator[tuple[int, object, int]]:
+    source = _lines(file, reading)
+    start = list(itertools.islice(source, _MAX_TITLE_LINES))
+    if not any(map(str.strip, itertools.chain(start, source))):
+        return
+    titles, delimiter = _find_header(file.name, start, reading, usual, quoting)
+    if any(line.strip(_DELIMITERS + " \n") for line in start[:titles]):
+        reading.passed_over.note("title above a table's header", f"{file.name}, line 1")
+    # A header typed as `id, text` shows that the space belongs to the delimiter.
+    names = start[titles].rstrip("\n").split(delimiter)[1:]
+    is_spaced = bool(names) and all(name == f" {name.strip()}" for name in names)
+    dialect = {"delimiter": delimiter, "quoting": quoting, "skipinitialspace": is_spaced}
+    rows = csv.reader(itertools.chain(start[titles:], source), strict=True, **dialect)
+    line, checks_quotes = titles + 1, delimiter == "\t" and not reading.settings.input_format
+    try:
+        header = next(rows)
+        columns = {name: header.index(column) for name, column in reading.fields.columns(file.name, header).items()}
+        line = titles + rows.line_num + 1
+        for row in rows:
+            if row and (row != header or len(row) == 1):  # files joined by `cat` repeat their header
+                if checks_quotes and rows.line_num + titles > line and _looks_like_rows(row, len(header)):
+                    checks_quotes = False
+                    events.warn(
+                        f"{file.name}, line {line}: a quoted cell spans lines that look like rows. "
+                        "If quotes are plain text in this file, pass --input_format tsv_unquoted."
+                    )
+                yield line, _record(row, header, columns, reading), sum(map(len, row))
+            line = titles + rows.line_num + 1
+    except csv.Error as error:
+        if "field limit" in str(error):
+            bad = reading.too_large("a cell")
+            raise DataError(f"{file.name}, line {line}: {bad.reason}", f"{bad.fix}, or close its quote.") from error
+        fix = "If quotes are plain text in this file, pass --input_format tsv_unquoted." if delimiter == "\t" else ""
+        raise DataError(
+            f"{file.name}, line {line}: the quotes do not pair up ({error})", fix or 'Double each " inside a cell.'
+        ) from error
+
+
+def _looks_like_rows(row: list[str], columns: int) -> bool:
+    return columns > 1 and all(line.count("\t") == columns - 1 for line in "\t".join(row).split("\n"))
+
+
+def _record(row: list[str], header: list[str], columns: dict[str, int], reading: Reading) -> object:
+    if not any(map(str.strip, row)):
+        return None
+    # Spreadsheets add and drop empty cells at the end of a row.
+    if any(row[len(header) :]) or any(header[len(row) :]):
+        return BadRecord(
+            f"the row has {plural(len(row), 'cell')}, and the header {len(header)}",
+            "Quote cells that hold the delimiter or a line break",
+        )
+    record = {name: row[index] for name, index in columns.items()}
+    for cell in record.values():
+        if len(cell) > reading.max_bytes:
+            return reading.too_large("a cell")
+        if not cell.isascii():
+            try:
+                cell.encode("utf-8", "surrogateescape").decode()
+            except UnicodeDecodeError as error:
+                return decoding.not_utf8(error)
+    return record
+
+
+def _lines(file: OpenFile, reading: Reading) -> Iterator[str]:
+    batches = lines(decoding.utf8(file.name, file.blocks, reading.settings.input_encoding), reading.max_bytes)
+    for number, line in enumerate(itertools.chain.from_iterable(batches), 1):
+        if line is None:
+            bad = reading.too_large("the line")
+            raise DataError(f"{file.name}, line {number}: {bad.reason}", f"{bad.fix}.")
+        text = line.decode("utf-8", "surrogateescape").removeprefix("\ufeff")  # `cat` leaves marks there
+        yield text if text.endswith("\n") else text + "\n"
+
+
+def _find_header(name: str, start: list[str], reading: Reading, usual: str, quoting: Any) -> tuple[int, str]:
+    """How many lines stand above the header, and the delimiter. The header is the line that names our fields."""
+
+    def cells(index: int, delimiter: str) -> list[str]:
+        try:
+            return next(csv.reader((line[:65536] for line in start[index:]), delimiter=delimiter, quoting=quoting), [])
+        except csv.Error:
+            return []
+
+    def filled(index: int, delimiter: str) -> int:
+        return sum(bool(cell.strip()) for cell in cells(index, delimiter))
+
+    places = [(index, delimiter) for index in range(len(start)) for delimiter in dict.fromkeys(usual + _DELIMITERS)]
+    for index, delimiter in places:
+        # What stands above must look like a title: a row as full as this one would be data, and be lost.
+        is_header = reading.fields.are_among(cells(index, delimiter))
+        if is_header and all(filled(above, delimiter) < max(2, filled(index, delimiter)) for above in range(index)):
+            return index, delimiter
+    first = next((index for index, line in enumerate(start) if line.strip()), 0)
+    likely = max((one for one in places if first <= one[0] < first + 3), key=lambda one: (filled(*one), -one[0]))
+    raise reading.fields.missing_column(name, cells(*likely))

@@ -1,0 +1,80 @@
+"""What a format's reader is given, and what it gives back."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import IO, NamedTuple
+
+from pipeline.config import Input
+from pipeline.errors import BadRecord, size_text
+from pipeline.readers.blocks import BLOCK_BYTES, Blocks, as_stream
+from pipeline.readers.fields import Fields
+from pipeline.readers.selection import PassedOver
+
+
+@dataclass
+class Reading:
+    """The rules for reading one input, and what was left unread."""
+
+    settings: Input
+    fields: Fields
+    max_bytes: int
+    passed_over: PassedOver = field(default_factory=PassedOver)
+
+    def too_large(self, what: str = "the record") -> BadRecord:
+        return BadRecord(f"{what} is over {size_text(self.max_bytes)}", "Split it, raise --max_record_bytes")
+
+
+@dataclass
+class OpenFile:
+    name: str  # for messages; a member of an archive is ARCHIVE/MEMBER
+    blocks: Blocks  # decompressed
+    raw: IO[bytes] | None = None  # the same bytes, where they can be had with seeking
+    start: int = 0  # this unit's bytes or row groups
+    stop: int | None = None
+    selected: bool = True  # False for an archive that --include did not name: it must name the members
+    depth: int = 0  # of archives around it
+
+    @contextmanager
+    def seekable(self) -> Iterator[IO[bytes]]:
+        if self.raw:
+            self.raw.seek(0)
+            yield self.raw
+            return
+        with tempfile.TemporaryFile() as copy:
+            shutil.copyfileobj(as_stream(self.blocks), copy)
+            copy.seek(0)
+            yield copy
+
+
+class Records(NamedTuple):
+    """Some records of one file. A value is as JSON would give it, or a LongText, or the BadRecord that it is."""
+
+    name: str
+    counted_in: str  # "line", "row" or "item"; empty where the file is the record
+    numbers: Sequence[int]
+    values: Sequence[object]
+    may_hold_surrogates: bool = False
+    fraction_read: float | None = None  # where the bytes taken from the file do not tell
+    last_line: int = 0  # read so far, blank or not, where a later byte range will go on counting
+
+
+def place(name: str, counted_in: str, number: int) -> str:
+    return f"{name}, {counted_in} {number}" if counted_in else name
+
+
+def batched(
+    name: str, counted_in: str, items: Iterator[tuple[int, object, int]], may_hold_surrogates: bool = False
+) -> Iterator[Records]:
+    """Gathers (number, value, size) into batches of about a block."""
+    numbers, values, held = [], [], 0
+    for number, value, size in items:
+        numbers.append(number)
+        values.append(value)
+        if (held := held + size + 1) >= BLOCK_BYTES:
+            yield Records(name, counted_in, numbers, values, may_hold_surrogates)
+            numbers, values, held = [], [], 0
+    if values:
+        yield Records(name, counted_in, numbers, values, may_hold_surrogates)

@@ -1,0 +1,111 @@
+"""Which files are read, by their names; and the tally of those that are not."""
+
+import fnmatch
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from pipeline.config import Input
+from pipeline.errors import printable
+from pipeline.readers.compression import SUFFIXES as COMPRESSED
+
+KINDS = {
+    **dict.fromkeys(("jsonl", "ndjson", "jsonlines", "jl", "json"), "jsonl"),  # the content tells JSON's forms apart
+    **dict.fromkeys(("txt", "text", "md", "markdown", "rst"), "text"),
+    **dict.fromkeys(("tar", "tgz", "txz", "tbz2", "tzst"), "tar"),
+    **dict.fromkeys(("arrow", "feather"), "arrow"),
+    **{kind: kind for kind in ("csv", "tsv", "parquet", "zip")},
+}
+ARCHIVES = ("tar", "zip")
+UNKNOWN_KIND, NOT_INCLUDED, ABOUT_THE_DATA = "of unknown kind", "not matching --include", "README, licence or metadata"
+
+_BESIDE_THE_DATA = r"(tokenizer|vocab)\.json|(vocab|merges)\.txt|cache-[0-9a-f]{16}\w*\.arrow|_(common_)?metadata"
+_ABOUT_THE_DATA = re.compile(
+    r"((readme|licen[cs]e)([-_][a-z]{2,7}(-[\d.]+)?|\.[a-z]{2}(-[a-z]{2})?(?=\.))?"
+    r"|copying|notice|changelog|citation|authors|(md5|sha\d+)sums?|checksums?)(\.(md|txt|rst|cff))?"
+    r"|(dataset_infos?|dataset_dict|dataset-metadata|state|meta|metadata|features|croissant|config"
+    rf"|tokenizer_config|special_tokens_map|added_tokens)\.json|_success|{_BESIDE_THE_DATA}"
+)
+_LARGEST_README = 100_000
+_OWN_OUTPUT = re.compile(
+    r".+\.(manifest\.json|rejected\.jsonl|dataset_config\.json|report\.html|(train|val)\.index"
+    r"|tfrecords(\.gz)?(\.idx)?|tfrecord-\d+-of-\d+(\.idx)?)"
+)
+
+
+@dataclass
+class PassedOver:
+    counts: dict[str, int] = field(default_factory=dict)
+    names: dict[str, list[str]] = field(default_factory=dict)  # the first few, by reason
+    suspect_bytes: int = 0  # in files that may have been meant as data
+    suspect: str = ""  # the first of them
+
+    def note(self, reason: str, name: str, size: int = 0) -> None:
+        is_large = size > _LARGEST_README and not re.fullmatch(_BESIDE_THE_DATA, name.rpartition("/")[2])
+        suspect = (size, printable(name)) if reason == UNKNOWN_KIND or (reason == ABOUT_THE_DATA and is_large) else ()
+        self.add(PassedOver({reason: 1}, {reason: [printable(name)]}, *suspect))
+
+    def by_reason(self) -> dict[str, dict[str, object]]:
+        return {reason: {"count": count, "examples": self.names[reason]} for reason, count in self.counts.items()}
+
+    def add(self, other: "PassedOver") -> None:
+        if other.counts:
+            self.counts = dict(Counter(self.counts) + Counter(other.counts))
+            self.suspect_bytes, self.suspect = self.suspect_bytes + other.suspect_bytes, self.suspect or other.suspect
+            for reason, names in other.names.items():
+                self.names[reason] = (self.names.get(reason, []) + names)[:5]
+
+
+def kind_of(name: str) -> str | None:
+    """The format that a name promises. "unnamed" is a compressed file whose content must tell."""
+    name = name.rpartition("/")[2].lower()
+    is_compressed = name.endswith(COMPRESSED)
+    if is_compressed:
+        name = name.rpartition(".")[0]
+    _, dot, extension = name.rpartition(".")
+    if is_compressed and (not dot or not extension.isalpha()):
+        return "unnamed"
+    if is_compressed and extension == "dat":
+        return "dat"
+    return KINDS.get(extension) if dot else None
+
+
+def matches(relative: str, patterns: Sequence[str] | None) -> bool:
+    """A pattern may match the whole relative path, its end, or a folder on the way."""
+    for pattern in patterns or ():
+        pattern = pattern.removeprefix("./").replace("**/", "*").rstrip("/")
+        if any(fnmatch.fnmatchcase(f"/{relative}/", form) for form in (f"*/{pattern}/*", f"*/{_literal(pattern)}/*")):
+            return True
+    return False
+
+
+def _literal(pattern: str) -> str:
+    return pattern.replace("[", "[[]")
+
+
+def why_unwanted(relative: str) -> str | None:
+    """For files and folders alike."""
+    for name in relative.split("/"):
+        if name == "__MACOSX" or (name.startswith(".") and name not in (".", "..")):
+            return "hidden"
+        if name.endswith(".tokenizer") or _OWN_OUTPUT.fullmatch(name):
+            return "our own output"
+    return None
+
+
+def why_unread(relative: str, settings: Input, selected: bool = False, in_archive: bool = False) -> str | None:
+    """Why a file that was found in a folder or an archive is passed over. `selected`: --include named its archive."""
+    name = relative.rpartition("/")[2].lower()
+    if reason := why_unwanted(relative):
+        return reason
+    if matches(relative, settings.exclude):
+        return "matching --exclude"
+    included = matches(relative, settings.include)
+    if settings.include and not (included or selected):
+        return NOT_INCLUDED
+    if _ABOUT_THE_DATA.fullmatch(name) and name not in (pattern.lower() for pattern in settings.include or ()):
+        return ABOUT_THE_DATA
+    # lm_dataformat's archives hold a document in each member, whose name may have no extension.
+    is_readable = kind_of(name) or included or settings.input_format or (in_archive and "." not in name)
+    return None if is_readable else UNKNOWN_KIND

@@ -1,0 +1,1 @@
+"""What every stage is built on: the `Stage` class, the job, checkpoints, token files and the external sort."""

@@ -1,0 +1,1 @@
+"""The commit stage: moves a finished dataset into place, as one transaction."""

@@ -1,0 +1,78 @@
+"""Write: one shard, as a `.part` file in the work folder."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+import numpy as np
+
+from pipeline.batches import Counts, Feature, Features, TokenBatch
+from pipeline.config.sources import SPLITS
+from pipeline.containers.sidecars import index_path
+from pipeline.containers.tfrecord.example import serialise
+from pipeline.containers.tfrecord.gzip_stream import Gzip
+from pipeline.manifest import Shard
+from pipeline.runtime.checkpoints import WrittenShard
+from pipeline.runtime.job import Worker
+from pipeline.runtime.task_output import Output
+from pipeline.runtime.threads import ordered_map
+from pipeline.stages.write.plan_shards import ShardPlan
+from pipeline.stages.write.segments import Read, reads_of
+
+_BLOCK_TOKENS = 1 << 18  # records are built this many tokens at a time, which keeps the arrays in cache
+
+
+def write(worker: Worker, plan: ShardPlan, output: Output) -> None:
+    config, digest, records, offset = worker.job.config, hashlib.sha256(), 0, 0
+    gzip = Gzip() if config.compression == "gzip" else None
+    with ExitStack() as files:
+        shard = files.enter_context(output.create(".part", durable=True))
+        index = files.enter_context(output.create(".index", durable=True)) if config.write_index else None
+
+        def put(data: bytes | memoryview) -> None:
+            shard.write(data)
+            digest.update(data)
+
+        for block in _records(worker, plan, output.counts):
+            put(gzip.compress(block.values.data) if gzip else block.values.data)
+            if index:
+                entries = zip((block.offsets[:-1] + offset).tolist(), block.lengths.tolist(), strict=True)
+                index.write("".join(f"{start} {size}\n" for start, size in entries).encode())
+            records, offset = records + len(block), offset + len(block.values)
+            output.progress(records / plan.records)
+        if gzip:
+            put(gzip.flush())
+    if records != plan.records:
+        raise AssertionError(f"{plan.path} got {records} records, not the {plan.records} that were laid out")
+    described = Shard(
+        plan.path, records, shard.size, digest.hexdigest(), index_path(config.name, plan.path) if index else None
+    )
+    parts = [output.path(".part"), *([output.path(".index")] if index else [])]
+    output.receipt.shards = [WrittenShard(SPLITS[plan.place.split], described, parts)]
+
+
+def _records(worker: Worker, plan: ShardPlan, counts: Counts) -> Iterator[TokenBatch]:
+    objective = worker.objective
+    counted = {name: feature for name, feature in objective.features.items() if feature.counted}
+
+    def serialised(read: Read) -> tuple[list[TokenBatch], Counts]:
+        contents, blocks, own_counts = read.contents(), [], Counts()
+        for start, stop in objective.spans(contents.lengths, _BLOCK_TOKENS):
+            place = read.place._replace(record=read.place.record + start)
+            features = objective.records(contents.slice(start, stop), place, own_counts)
+            _count_written(features, counted, own_counts)
+            blocks.append(serialise(features))
+        return blocks, own_counts
+
+    for blocks, own_counts in ordered_map(serialised, reads_of(worker, plan), worker.threads, lambda read: read.weight):
+        counts.add(own_counts)
+        yield from blocks
+
+
+def _count_written(features: Features, counted: dict[str, Feature], counts: Counts) -> None:
+    """From the finished features, so that the ledger checks the objective's own sums."""
+    for name, feature in counted.items():
+        rows, telling = features[name], feature.nonzero_unless_padding
+        positions = np.asarray(rows.values if isinstance(rows, TokenBatch) else rows).size
+        written = int(np.count_nonzero(np.asarray(features[telling]))) if telling else positions
+        counts["tokens"].update(written=written, padding=positions - written)
