@@ -77,7 +77,7 @@ def main(scratch, shuffle):
         input_dir="gs://corpus", encoder_path="sample", output_dir=scratch, remainder="keep", shuffle=shuffle
     )
     tokenizer = prepare_tokenizer(config)
-    objective = objective_for(config, tokenizer.info, tokenizer.encoder)
+    objective = objective_for(config, tokenizer.info, tokenizer.tokenizer)
     names = [f"{number // 1000}/part-{number}.jsonl.zst" for number in range(FILES)]
     random.Random(0).shuffle(names)
     started, tokens = time.perf_counter(), FILES * FILE_BYTES * TOKENS_PER_BYTE

@@ -107,7 +107,7 @@ class Launch:
             self._start_workers(corpus)
         with problems.gathering():
             tokenizer = prepare_tokenizer(config)
-            objective = objective_for(config, tokenizer.info, tokenizer.encoder)
+            objective = objective_for(config, tokenizer.info, tokenizer.tokenizer)
             check_budget(objective, problems)
             corpus.findings += findings.about_settings(objective)
             self._statistics = survey.sample_corpus(corpus, list(range(len(corpus.sources))), objective, problems)

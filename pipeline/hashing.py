@@ -20,7 +20,7 @@ def _splitmix64(value: Any) -> Any:
     return value ^ (value >> 31)
 
 
-class Dice:
+class HashRng:
     """All randomness: SplitMix64 of the seed, a purpose, and numbers that do not depend on how work was cut."""
 
     def __init__(self, seed: int, purpose: str) -> None:

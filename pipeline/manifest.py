@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from pipeline import storage
-from pipeline.batches import Feature
+from pipeline.batches.features import Feature
 from pipeline.errors import DataError, SettingsError
 
 FORMAT_VERSION = 1
@@ -33,7 +33,7 @@ class Split:
 
 
 @dataclass(frozen=True)
-class Finding:
+class DatasetWarning:
     """A warning. The example is apart because it is corpus text, which a report may have to leave out."""
 
     message: str

@@ -27,8 +27,8 @@ def reported(config: Config | None = None, after_interrupt: str = "") -> Iterato
     """Shows what goes on inside, and turns a failure into `SystemExit`. `config` has the logging settings."""
     signal.signal(signal.SIGINT, _interrupt)
     signal.signal(signal.SIGTERM, _interrupt)
-    events.relay_logging()
     with Console(config or Config()) as console:
+        events.relay_logging()
         try:
             yield console
         except PipelineError as error:

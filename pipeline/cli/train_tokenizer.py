@@ -47,7 +47,7 @@ def _train(config: Config, flags: argparse.Namespace) -> list[str]:
     from pipeline.planning import inputs as survey
     from pipeline.planning.destination import Destination
     from pipeline.planning.text_sample import sample_passages
-    from pipeline.tokenization.sentence_piece import SentencePieceEncoder
+    from pipeline.tokenization.sentence_piece import SentencePieceTokenizer
     from pipeline.tokenization.training import Recipe, train
 
     problems, path = Problems(), storage.join(config.output_dir, "tokenizer.model")
@@ -77,7 +77,7 @@ def _train(config: Config, flags: argparse.Namespace) -> list[str]:
     )
     model = train(training, recipe)
     storage.write_bytes(path, model)
-    tokens = len(SentencePieceEncoder(model, {}, parses=False).encode(held_out).values)
+    tokens = len(SentencePieceTokenizer(model, {}, parses=False).encode(held_out).values)
     return [
         f"Trained {plural(flags.vocab_size, 'token')}. Use it with --encoder_path {config.output_dir}",
         f"  {tested_on / max(1, tokens):.2f} bytes per token on {size_text(tested_on)} of held-out text",

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from pipeline.batches import TokenizerInfo
 from pipeline.config import Config
 from pipeline.errors import plural, quote, size_text
-from pipeline.manifest import Finding, Manifest, manifest_path
+from pipeline.manifest import DatasetWarning, Manifest, manifest_path
+from pipeline.tokenizer import TokenizerInfo
 
 
 class Outcome(NamedTuple):
@@ -84,7 +84,7 @@ def of_dataset(
         rates += f"{statistics['tokenized'] / seconds:,.0f} tokens/s"
         lines.append(_row("speed", f"{seconds:.1f} s, {rates}"))
     lines.append(_row("output", manifest_path(folder, name)))
-    warnings = [str(Finding(**warning)) for warning in manifest["warnings"][warnings_shown:]]
+    warnings = [str(DatasetWarning(**warning)) for warning in manifest["warnings"][warnings_shown:]]
     return Outcome(manifest, lines, warnings)
 
 

@@ -4,9 +4,10 @@ import json
 from collections.abc import Mapping
 
 from pipeline import storage
-from pipeline.batches import Feature, TokenizerInfo
+from pipeline.batches.features import Feature
 from pipeline.config import Config
 from pipeline.manifest import Split, tokenizer_folder
+from pipeline.tokenizer import TokenizerInfo
 
 _TFDS_FEATURES = "tensorflow_datasets.core.features"
 

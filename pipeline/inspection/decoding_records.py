@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from pipeline.batches import Array
+from pipeline.batches.ragged import Array
 from pipeline.inspection.description import Description
 from pipeline.inspection.saved_tokenizer import open_tokenizer
 from pipeline.loading import shards
@@ -54,12 +54,12 @@ class Decoded(NamedTuple):
 class RecordDecoder:
     def __init__(self, dataset: Dataset, about: Description) -> None:
         self._dataset, self._about, tokenizer = dataset, about, open_tokenizer(dataset, about)
-        self._decode, self._names, info = tokenizer.encoder.decode, tokenizer.tokens, tokenizer.info
-        self._special = set(info.controls.values())
+        self._decode, self._names, info = tokenizer.tokenizer.decode, tokenizer.tokens, tokenizer.info
+        self._special = set(info.special_tokens.values())
         self._sentinels = set(info.sentinels) if about.objective == "span_corruption" else set()
         # What follows one of these starts a text, so a space that the tokenizer put before it is not the text's.
         self._openers = {info.roles[role] for role in ("bos", "eos", "cls", "sep") if role in info.roles}
-        self._letter: list[int] = tokenizer.encoder.encode(["a"])[0].tolist()
+        self._letter: list[int] = tokenizer.tokenizer.encode(["a"])[0].tolist()
         self.loss_covers = _LOSS.get(about.objective, "")
 
     def records(self, split: str, start: int, count: int, limit: int | None = None) -> Iterator[Decoded]:

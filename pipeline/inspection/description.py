@@ -7,7 +7,7 @@ import msgspec
 
 from pipeline.errors import DataError
 from pipeline.loading.shards import RESTORE
-from pipeline.manifest import Dataset, Finding, manifest_path
+from pipeline.manifest import Dataset, DatasetWarning, manifest_path
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Description:
     settings: dict[str, Any]
     inputs: list[InputShare]
     passed_over: dict[str, PassedOver]
-    warnings: list[Finding]
+    warnings: list[DatasetWarning]
     statistics: Statistics
     versions: dict[str, str]
 

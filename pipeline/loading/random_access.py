@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import SupportsIndex, overload
 
 from pipeline import storage
-from pipeline.batches import Array
+from pipeline.batches.ragged import Array
 from pipeline.containers.tfrecord import framing
 from pipeline.errors import SettingsError
 from pipeline.loading import shards

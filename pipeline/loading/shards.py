@@ -10,7 +10,7 @@ from typing import IO, NamedTuple, cast
 import numpy as np
 
 from pipeline import storage
-from pipeline.batches import Array, offsets_of
+from pipeline.batches.ragged import Array, offsets_of
 from pipeline.containers.tfrecord import framing
 from pipeline.containers.tfrecord.parsing import parse_example
 from pipeline.errors import DataError, PipelineError, SettingsError, quote

@@ -1,6 +1,5 @@
 """Documents to tokens, and tokens to features: one file per objective, and the packers."""
 
-from pipeline.batches import Encoder, TokenizerInfo
 from pipeline.config import Config
 from pipeline.objectives.base import Objective
 from pipeline.objectives.lm import LanguageModel
@@ -8,6 +7,7 @@ from pipeline.objectives.mlm import MaskedLanguageModel
 from pipeline.objectives.seq2seq import SequenceToSequence
 from pipeline.objectives.sft import SupervisedFineTuning
 from pipeline.objectives.span_corruption import SpanCorruption
+from pipeline.tokenizer import Tokenizer, TokenizerInfo
 
 OBJECTIVES: dict[str, type[Objective]] = {
     "lm": LanguageModel,
@@ -18,5 +18,5 @@ OBJECTIVES: dict[str, type[Objective]] = {
 }
 
 
-def objective_for(config: Config, tokenizer: TokenizerInfo, encoder: Encoder) -> Objective:
+def objective_for(config: Config, tokenizer: TokenizerInfo, encoder: Tokenizer) -> Objective:
     return OBJECTIVES[config.objective](config, tokenizer, encoder)

@@ -7,20 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline.batches import (
-    Array,
-    Counts,
-    Encoder,
-    Feature,
-    Features,
-    TokenBatch,
-    TokenizerInfo,
-    Turn,
-    offsets_of,
-    spans_of,
-)
+from pipeline.batches.features import Feature, Features
+from pipeline.batches.ragged import Array, Ragged, offsets_of, spans_of
+from pipeline.batches.texts import Turn
 from pipeline.config import Config
 from pipeline.config.rules import packing_of
+from pipeline.counters import Counters
+from pipeline.tokenizer import Tokenizer, TokenizerInfo
 
 DEFAULT_CHUNK_SIZE = 2048
 ASSEMBLED_TOKENS = 1 << 20  # at a time
@@ -39,7 +32,7 @@ class Place(NamedTuple):
 class Contents:
     """What some records hold. Record i has the pieces from `firsts[i]` up to `firsts[i + 1]`."""
 
-    pieces: TokenBatch
+    pieces: Ragged
     firsts: Array
 
     def __len__(self) -> int:
@@ -62,7 +55,7 @@ class Objective(ABC):
     has_length_limit = False  # whether `fit` is needed
     reads_plain_text = True  # its tokens are the text's, between the begin token and the separator
 
-    def __init__(self, config: Config, tokenizer: TokenizerInfo, encoder: Encoder) -> None:
+    def __init__(self, config: Config, tokenizer: TokenizerInfo, encoder: Tokenizer) -> None:
         self.config, self.tokenizer, self.encoder = config, tokenizer, encoder
         self.packing = packing_of(config)
         context = DEFAULT_CHUNK_SIZE if config.objective == "lm" else tokenizer.context or DEFAULT_CHUNK_SIZE
@@ -77,7 +70,7 @@ class Objective(ABC):
         """The work on one document that may find it to be a bad record. None if it is empty."""
         return document
 
-    def encode(self, prepared: list[Any]) -> tuple[TokenBatch, Array]:
+    def encode(self, prepared: list[Any]) -> tuple[Ragged, Array]:
         """The documents' tokens, and for --minimum_size their lengths without what was put around them."""
         batch = self.encoder.encode(prepared, self.dtype)
         return batch.wrapped(self.tokenizer.begin, self.tokenizer.separator), batch.lengths
@@ -90,13 +83,13 @@ class Objective(ABC):
     def assembles(self) -> bool:
         return self.packing == "best_fit"
 
-    def assemble(self, documents: TokenBatch, place: Place, counts: Counts) -> Iterator[Contents]:
-        """Shares a group's documents out among records. Counts what it uses again in `counts["added"]`."""
+    def assemble(self, documents: Ragged, place: Place, counts: Counters) -> Iterator[Contents]:
+        """Shares a group's documents out among records. Counters what it uses again in `counts["added"]`."""
         raise NotImplementedError
 
     @abstractmethod
-    def records(self, contents: Contents, place: Place, counts: Counts) -> Features:
-        """Counts what it inserts in `counts["added"]`."""
+    def records(self, contents: Contents, place: Place, counts: Counters) -> Features:
+        """Counters what it inserts in `counts["added"]`."""
 
     def spans(self, lengths: Array, tokens: int) -> Iterator[tuple[int, int]]:
         """Cuts records that hold these `lengths` into runs of about so many tokens, their padding included."""

@@ -10,7 +10,7 @@ import jinja2
 import jinja2.ext
 import jinja2.sandbox
 
-from pipeline.batches import Turn
+from pipeline.batches.texts import Turn
 from pipeline.errors import BadRecord, SettingsError
 
 FIXED_DATE = datetime.datetime(2024, 7, 26)  # the one that Llama 3's template falls back to

@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from pipeline.batches import Turn
+from pipeline.batches.texts import Turn
 from pipeline.errors import BadRecord, quote
 from pipeline.json_terms import describe, listing
 

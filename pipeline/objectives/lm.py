@@ -9,14 +9,17 @@ none        a b c $ | d e $ | f g h i $
 
 from collections.abc import Iterator
 
-from pipeline.batches import Counts, Encoder, Feature, Features, TokenBatch, TokenizerInfo
+from pipeline.batches.features import Feature, Features
+from pipeline.batches.ragged import Ragged
 from pipeline.config import Config
+from pipeline.counters import Counters
 from pipeline.objectives import packing
 from pipeline.objectives.base import Contents, Objective, Place
+from pipeline.tokenizer import Tokenizer, TokenizerInfo
 
 
 class LanguageModel(Objective):
-    def __init__(self, config: Config, tokenizer: TokenizerInfo, encoder: Encoder) -> None:
+    def __init__(self, config: Config, tokenizer: TokenizerInfo, encoder: Tokenizer) -> None:
         super().__init__(config, tokenizer, encoder)
         if self.packing == "concat":
             # One more than the context, for the shifted target. MaxText shifts by itself.
@@ -34,11 +37,11 @@ class LanguageModel(Objective):
         text = Feature(length, token_ids=True, counted=True, nonzero_unless_padding="segment_ids")
         return {"text": text, "segment_ids": Feature(length)} | ({} if self.window else {"positions": Feature(length)})
 
-    def assemble(self, documents: TokenBatch, place: Place, counts: Counts) -> Iterator[Contents]:
+    def assemble(self, documents: Ragged, place: Place, counts: Counters) -> Iterator[Contents]:
         pieces = packing.cut_to_fit(documents, self.chunk_size)
         return packing.gathered(pieces, packing.best_fit(pieces.lengths, self.chunk_size))
 
-    def records(self, contents: Contents, place: Place, counts: Counts) -> Features:
+    def records(self, contents: Contents, place: Place, counts: Counters) -> Features:
         if "segment_ids" not in self.features:
             return {"text": contents.pieces}
         text, segment_ids, positions = packing.padded(contents, self.window or self.chunk_size, self.tokenizer.pad)

@@ -7,9 +7,11 @@ import re
 
 import numpy as np
 
-from pipeline.batches import MARK, Array, Encoder, TokenizerInfo, Turn
+from pipeline.batches.ragged import MARK, Array
+from pipeline.batches.texts import Turn
 from pipeline.errors import BadRecord, SettingsError
 from pipeline.objectives.chat_template import ChatTemplate
+from pipeline.tokenizer import Tokenizer, TokenizerInfo
 
 _PROBE = [Turn("user", "Question"), Turn("assistant", "Answer")]
 
@@ -19,7 +21,7 @@ def _shared_length(ids: Array, prefix: Array) -> int:
     return int(differs[0]) if len(differs) else min(len(ids), len(prefix))
 
 
-def tokens_before(encoder: Encoder, ids: Array, prefix: Array, with_straddling: bool) -> int:
+def tokens_before(encoder: Tokenizer, ids: Array, prefix: Array, with_straddling: bool) -> int:
     """How many of `ids` lie before the place up to which `prefix` encodes the same text.
 
     One token may straddle the place, as a line break merged with the indentation after it does.
@@ -44,17 +46,17 @@ def tokens_before(encoder: Encoder, ids: Array, prefix: Array, with_straddling: 
 
 
 class ConversationEncoder:
-    def __init__(self, source: str, tokenizer: TokenizerInfo, encoder: Encoder, parses_literals: bool) -> None:
-        self._encoder, self._controls, self._parses = encoder, tokenizer.controls, parses_literals
-        self._own_tokens = {*tokenizer.controls.values(), *tokenizer.added.values()}
-        names = {token_id: name for name, token_id in (tokenizer.controls | tokenizer.added).items()}
+    def __init__(self, source: str, tokenizer: TokenizerInfo, encoder: Tokenizer, parses_literals: bool) -> None:
+        self._encoder, self._controls, self._parses = encoder, tokenizer.special_tokens, parses_literals
+        self._own_tokens = {*tokenizer.special_tokens.values(), *tokenizer.added.values()}
+        names = {token_id: name for name, token_id in (tokenizer.special_tokens | tokenizer.added).items()}
         special = {f"{role}_token": names[token_id] for role, token_id in tokenizer.roles.items() if token_id in names}
         nonce = f"q{tokenizer.digest[:16]}"
         self._template = ChatTemplate(source, special, nonce)
-        literals = "|".join(map(re.escape, sorted(tokenizer.controls, key=len, reverse=True)))
+        literals = "|".join(map(re.escape, sorted(tokenizer.special_tokens, key=len, reverse=True)))
         self._literal = re.compile(f"({literals or '(?!)'})")
         # A literal in a message goes through the template in disguise, so that the template's own can be told apart.
-        self._disguises = {name: f"{nonce}c{token_id}x" for name, token_id in tokenizer.controls.items()}
+        self._disguises = {name: f"{nonce}c{token_id}x" for name, token_id in tokenizer.special_tokens.items()}
         self._disguised = re.compile(f"{nonce}c(\\d+)x")
         self._names = names
         self._end_of_turn, self._openers = self._probe()

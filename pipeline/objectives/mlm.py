@@ -15,24 +15,16 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.batches import (
-    ID_BITS,
-    MARK,
-    Array,
-    Counts,
-    Encoder,
-    Feature,
-    Features,
-    TokenBatch,
-    TokenizerInfo,
-    Turn,
-    offsets_of,
-)
+from pipeline.batches.features import Feature, Features
+from pipeline.batches.ragged import ID_BITS, MARK, Array, Ragged, offsets_of
+from pipeline.batches.texts import Turn
 from pipeline.config import Config
+from pipeline.counters import Counters
 from pipeline.errors import SettingsError
-from pipeline.hashing import Dice
+from pipeline.hashing import HashRng
 from pipeline.objectives.base import ASSEMBLED_TOKENS, Contents, Objective, Place, column
 from pipeline.objectives.sentence_pairs import sentence_pairs
+from pipeline.tokenizer import Tokenizer, TokenizerInfo
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?=\s)|(?<=\S)(?=\n)|(?<=[。！？])")
 _LAST_TOKENS = (*".!?。！？\n", "Ċ", "<0x0A>")  # the last two are line breaks, as bytes
@@ -43,7 +35,7 @@ class MaskedLanguageModel(Objective):
     assembles = True
     reads_plain_text = False
 
-    def __init__(self, config: Config, tokenizer: TokenizerInfo, encoder: Encoder) -> None:
+    def __init__(self, config: Config, tokenizer: TokenizerInfo, encoder: Tokenizer) -> None:
         super().__init__(config, tokenizer, encoder)
         roles = tokenizer.roles
         needed = {"[CLS]": roles.get("cls", roles.get("bos")), "[SEP]": roles.get("sep", roles.get("eos"))}
@@ -59,7 +51,7 @@ class MaskedLanguageModel(Objective):
         self._predictions = config.max_predictions_per_seq or max(
             20, math.ceil(self.chunk_size * config.masked_lm_prob)
         )
-        self._pair_dice, self._mask_dice = Dice(config.seed, "sentence_pairs"), Dice(config.seed, "masks")
+        self._pair_dice, self._mask_dice = HashRng(config.seed, "sentence_pairs"), HashRng(config.seed, "masks")
 
     @property
     def features(self) -> dict[str, Feature]:
@@ -77,13 +69,13 @@ class MaskedLanguageModel(Objective):
         # Only WordPiece is sure to give a sentence the ids that it has within the document.
         return _SENTENCE_END.split(str(document)) if self.tokenizer.kind == "WordPiece" else [document]
 
-    def encode(self, prepared: list[Any]) -> tuple[TokenBatch, Array]:
+    def encode(self, prepared: list[Any]) -> tuple[Ragged, Array]:
         sentences = self.encoder.encode(list(itertools.chain.from_iterable(prepared)), self.dtype)
         ids = sentences.values
         if self.tokenizer.kind != "WordPiece":
             ids[1:][self._ends_sentence[ids[:-1]] & ~self._ends_sentence[ids[1:]]] |= MARK
         ids[sentences.offsets[:-1][sentences.lengths > 0]] |= MARK
-        documents = TokenBatch(sentences.values, sentences.offsets[offsets_of(list(map(len, prepared)))])
+        documents = Ragged(sentences.values, sentences.offsets[offsets_of(list(map(len, prepared)))])
         return documents, documents.lengths
 
     @functools.cached_property
@@ -98,30 +90,30 @@ class MaskedLanguageModel(Objective):
         tokens = self.encoder.vocabulary()
         ordinary, continues = np.zeros((2, self.tokenizer.vocab_size), bool)
         ordinary[list(tokens)] = True
-        ordinary[[*self.tokenizer.controls.values(), *self.tokenizer.roles.values()]] = False
+        ordinary[[*self.tokenizer.special_tokens.values(), *self.tokenizer.roles.values()]] = False
         if self.tokenizer.kind == "WordPiece":
             continues[[token_id for token_id, token in tokens.items() if token.startswith("##")]] = True
         elif self.tokenizer.kind != "WordLevel":
             continues[[n for n, token in tokens.items() if token[:1].isalnum() and token[0] not in "ĠĊĉ"]] = True
         return ordinary, continues
 
-    def assemble(self, documents: TokenBatch, place: Place, counts: Counts) -> Iterator[Contents]:
+    def assemble(self, documents: Ragged, place: Place, counts: Counters) -> Iterator[Contents]:
         """Two pieces for each record. The second is marked if it is a random one."""
         pairs = sentence_pairs(documents, self.chunk_size - _FRAME, self._pair_dice, (place.split, place.group))
         while block := list(itertools.islice(pairs, max(1, ASSEMBLED_TOKENS // max(self.chunk_size, 128)))):
-            pieces = TokenBatch.of([documents.values[half] for pair in block for half in pair[:2]], self.dtype)
+            pieces = Ragged.of([documents.values[half] for pair in block for half in pair[:2]], self.dtype)
             ids, is_random = pieces.values & ID_BITS, np.array([pair.is_random for pair in block])
             ids[pieces.offsets[1::2][is_random]] |= MARK
             counts["added"]["random_sentences"] += int(pieces.lengths[1::2][is_random].sum())
             counts["pairs"].update(random=int(is_random.sum()), following=int((~is_random).sum()))
-            yield Contents(TokenBatch(ids, pieces.offsets), np.arange(len(block) + 1) * 2)
+            yield Contents(Ragged(ids, pieces.offsets), np.arange(len(block) + 1) * 2)
 
-    def records(self, contents: Contents, place: Place, counts: Counts) -> Features:
+    def records(self, contents: Contents, place: Place, counts: Counters) -> Features:
         counts["added"]["cls_and_sep"] += _FRAME * len(contents)
         features = self._framed(contents.pieces)
         return features | self._masked(features, (place.split, place.group, column(len(contents), place.record)))
 
-    def _framed(self, halves: TokenBatch) -> dict[str, Array]:
+    def _framed(self, halves: Ragged) -> dict[str, Array]:
         places, first = np.arange(self.chunk_size), halves.lengths[::2, None]
         middle, last = first + 1, first + halves.lengths[1::2, None] + 2  # where the two [SEP] are
         is_sep, is_real = (places == middle) | (places == last), places <= last

@@ -16,7 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.batches import Array, Positions, TokenBatch, offsets_of, spans_of
+from pipeline.batches.features import Positions
+from pipeline.batches.ragged import Array, Ragged, offsets_of, spans_of
 from pipeline.objectives.base import ASSEMBLED_TOKENS, LEAST_COST, Contents
 
 
@@ -69,15 +70,15 @@ def best_fit_pairs(first: Array, second: Array, capacities: tuple[int, int]) -> 
     return openers
 
 
-def cut_to_fit(documents: TokenBatch, capacity: int) -> TokenBatch:
+def cut_to_fit(documents: Ragged, capacity: int) -> Ragged:
     """Only a document longer than a record is cut: into full records and a rest."""
     counts = -(-documents.lengths // capacity)
     nth = np.arange(counts.sum()) - np.repeat(offsets_of(counts)[:-1], counts)
     starts = np.repeat(documents.offsets[:-1], counts) + nth * capacity
-    return TokenBatch(documents.values, np.append(starts, documents.offsets[-1]))
+    return Ragged(documents.values, np.append(starts, documents.offsets[-1]))
 
 
-def gathered(sequences: TokenBatch, openers: Array) -> Iterator[Contents]:
+def gathered(sequences: Ragged, openers: Array) -> Iterator[Contents]:
     """Records come in the order of their openers, so that a shuffled input gives shuffled records."""
     order = np.argsort(openers, kind="stable")
     firsts = np.append(np.flatnonzero(np.diff(openers[order], prepend=-1)), len(order))
@@ -96,4 +97,4 @@ def padded(contents: Contents, length: int, pad: int) -> Packed:
     segment_ids = np.repeat(np.insert(numbers, firsts[1:], 0), runs).reshape(-1, length)
     tokens = np.full(segment_ids.shape, pad, sequences.values.dtype)
     tokens[segment_ids != 0] = sequences.values
-    return Packed(tokens, segment_ids, Positions(TokenBatch(sequences.lengths, firsts), length))
+    return Packed(tokens, segment_ids, Positions(Ragged(sequences.lengths, firsts), length))

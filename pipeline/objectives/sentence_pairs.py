@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.batches import MARK, TokenBatch
-from pipeline.hashing import Dice
+from pipeline.batches.ragged import MARK, Ragged
+from pipeline.hashing import HashRng
 
 _TRIES_FOR_ANOTHER_DOCUMENT = 16
 
@@ -18,7 +18,7 @@ class Pair(NamedTuple):
     is_random: bool
 
 
-def sentence_pairs(documents: TokenBatch, room: int, dice: Dice, place: tuple[int, int]) -> Iterator[Pair]:
+def sentence_pairs(documents: Ragged, room: int, dice: HashRng, place: tuple[int, int]) -> Iterator[Pair]:
     """Marked tokens start sentences. Each pair has at most `room` tokens. `place` is the split and the group."""
     starts = np.append(np.flatnonzero(documents.values >= MARK), len(documents.values)).tolist()
     offsets = documents.offsets.tolist()

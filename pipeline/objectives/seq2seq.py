@@ -5,7 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.batches import ID_BITS, MARK, Array, Counts, Feature, Features, Rows, TokenBatch, Turn, offsets_of
+from pipeline.batches.features import Feature, Features, Rows
+from pipeline.batches.ragged import ID_BITS, MARK, Array, Ragged, offsets_of
+from pipeline.batches.texts import Turn
+from pipeline.counters import Counters
 from pipeline.errors import BadRecord
 from pipeline.objectives import packing
 from pipeline.objectives.base import Contents, Objective, Place
@@ -38,10 +41,10 @@ class SequenceToSequence(Objective):
             raise BadRecord(f"the record's {blank[0]} are empty")
         return None if blank else [turn.text for turn in document]
 
-    def encode(self, prepared: list[Any]) -> tuple[TokenBatch, Array]:
+    def encode(self, prepared: list[Any]) -> tuple[Ragged, Array]:
         sides, own_lengths = super().encode([text for pair in prepared for text in pair])
         is_target = np.repeat(np.arange(len(sides)) % 2 == 1, sides.lengths)
-        return TokenBatch(sides.values | is_target * MARK, sides.offsets[::2]), own_lengths[::2] + own_lengths[1::2]
+        return Ragged(sides.values | is_target * MARK, sides.offsets[::2]), own_lengths[::2] + own_lengths[1::2]
 
     def fit(self, tokens: Array) -> Array | None:
         """Each side keeps its separator, as in seqio, so that the model still learns to stop."""
@@ -51,12 +54,12 @@ class SequenceToSequence(Objective):
         sides = zip((tokens[tokens < MARK], tokens[tokens >= MARK]), self._lengths.values(), strict=True)
         return np.concatenate([part for side, length in sides for part in (side[:-end][: length - end], side[-end:])])
 
-    def assemble(self, documents: TokenBatch, place: Place, counts: Counts) -> Iterator[Contents]:
+    def assemble(self, documents: Ragged, place: Place, counts: Counters) -> Iterator[Contents]:
         inputs, targets = (side.lengths for side in _sides(documents).values())
         capacities = (self._lengths["inputs"], self._lengths["targets"])
         return packing.gathered(documents, packing.best_fit_pairs(inputs, targets, capacities))
 
-    def records(self, contents: Contents, place: Place, counts: Counts) -> Features:
+    def records(self, contents: Contents, place: Place, counts: Counters) -> Features:
         sides = _sides(contents.pieces)
         if self.packing == "none":
             return sides
@@ -67,10 +70,10 @@ class SequenceToSequence(Objective):
         return features
 
 
-def _sides(documents: TokenBatch) -> dict[str, TokenBatch]:
+def _sides(documents: Ragged) -> dict[str, Ragged]:
     is_target = documents.values >= MARK
     target_lengths = np.add.reduceat(is_target, documents.offsets[:-1], dtype=np.int64)
     return {
-        "inputs": TokenBatch(documents.values[~is_target], offsets_of(documents.lengths - target_lengths)),
-        "targets": TokenBatch(documents.values[is_target] & ID_BITS, offsets_of(target_lengths)),
+        "inputs": Ragged(documents.values[~is_target], offsets_of(documents.lengths - target_lengths)),
+        "targets": Ragged(documents.values[is_target] & ID_BITS, offsets_of(target_lengths)),
     }

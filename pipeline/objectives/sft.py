@@ -9,29 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.batches import (
-    ID_BITS,
-    MARK,
-    Array,
-    Counts,
-    Encoder,
-    Feature,
-    Features,
-    TokenBatch,
-    TokenizerInfo,
-    Turn,
-)
+from pipeline.batches.features import Feature, Features
+from pipeline.batches.ragged import ID_BITS, MARK, Array, Ragged
+from pipeline.batches.texts import Turn
 from pipeline.config import Config
+from pipeline.counters import Counters
 from pipeline.errors import BadRecord, SettingsError
 from pipeline.objectives import packing
 from pipeline.objectives.base import Contents, Objective, Place
+from pipeline.tokenizer import Tokenizer, TokenizerInfo
 
 
 class SupervisedFineTuning(Objective):
     has_length_limit = True
     reads_plain_text = False
 
-    def __init__(self, config: Config, tokenizer: TokenizerInfo, encoder: Encoder) -> None:
+    def __init__(self, config: Config, tokenizer: TokenizerInfo, encoder: Tokenizer) -> None:
         super().__init__(config, tokenizer, encoder)
         self._conversations: Any = self._conversation_encoder() if config.chat_template else None
 
@@ -82,20 +75,20 @@ class SupervisedFineTuning(Objective):
         tokens[len(self.tokenizer.begin) + tokens_before(self.encoder, encoded[0], encoded[1], False) :] |= MARK
         return tokens, len(encoded[0])
 
-    def encode(self, prepared: list[Any]) -> tuple[TokenBatch, Array]:
+    def encode(self, prepared: list[Any]) -> tuple[Ragged, Array]:
         sequences, own_lengths = zip(*prepared, strict=True)
-        return TokenBatch.of(sequences, self.dtype), np.array(own_lengths)
+        return Ragged.of(sequences, self.dtype), np.array(own_lengths)
 
     def fit(self, tokens: Array) -> Array | None:
         kept = tokens[: self.chunk_size]
         return kept if kept.max() >= MARK else None
 
-    def assemble(self, documents: TokenBatch, place: Place, counts: Counts) -> Iterator[Contents]:
+    def assemble(self, documents: Ragged, place: Place, counts: Counters) -> Iterator[Contents]:
         return packing.gathered(documents, packing.best_fit(documents.lengths, self.chunk_size))
 
-    def records(self, contents: Contents, place: Place, counts: Counts) -> Features:
+    def records(self, contents: Contents, place: Place, counts: Counters) -> Features:
         if self.packing == "none":
             tokens, offsets = contents.pieces.values, contents.pieces.offsets
-            return {"text": TokenBatch(tokens & ID_BITS, offsets), "loss_mask": TokenBatch(tokens >> 31, offsets)}
+            return {"text": Ragged(tokens & ID_BITS, offsets), "loss_mask": Ragged(tokens >> 31, offsets)}
         tokens, segment_ids, positions = packing.padded(contents, self.chunk_size, self.tokenizer.pad)
         return {"text": tokens & ID_BITS, "loss_mask": tokens >> 31, "segment_ids": segment_ids, "positions": positions}

@@ -9,11 +9,14 @@ import bisect
 
 import numpy as np
 
-from pipeline.batches import Array, Counts, Encoder, Feature, Features, TokenizerInfo
+from pipeline.batches.features import Feature, Features
+from pipeline.batches.ragged import Array
 from pipeline.config import Config
+from pipeline.counters import Counters
 from pipeline.errors import SettingsError, plural
-from pipeline.hashing import Dice
+from pipeline.hashing import HashRng
 from pipeline.objectives.base import Contents, Objective, Place, column
+from pipeline.tokenizer import Tokenizer, TokenizerInfo
 
 
 def span_shape(chunk_size: int, density: float, mean_length: float) -> tuple[int, int, int]:
@@ -31,7 +34,7 @@ def span_shape(chunk_size: int, density: float, mean_length: float) -> tuple[int
 
 
 class SpanCorruption(Objective):
-    def __init__(self, config: Config, tokenizer: TokenizerInfo, encoder: Encoder) -> None:
+    def __init__(self, config: Config, tokenizer: TokenizerInfo, encoder: Tokenizer) -> None:
         super().__init__(config, tokenizer, encoder)
         raw, self._noise, self._spans = span_shape(self.chunk_size, config.noise_density, config.mean_span_length)
         self.window, self._kept = raw, raw - self._noise
@@ -48,14 +51,14 @@ class SpanCorruption(Objective):
                 "Use a tokenizer with more, or add them with --add_tokens; or lower --chunk_size, for fewer spans.",
             )
         self._end = tokenizer.roles.get("eos", tokenizer.separator[-1])
-        self._dice = Dice(config.seed, "span_corruption")
+        self._dice = HashRng(config.seed, "span_corruption")
 
     @property
     def features(self) -> dict[str, Feature]:
         lengths = {"inputs": self._kept + self._spans + 1, "targets": self._noise + self._spans + 1}
         return {name: Feature(length, token_ids=True, counted=True) for name, length in lengths.items()}
 
-    def records(self, contents: Contents, place: Place, counts: Counts) -> Features:
+    def records(self, contents: Contents, place: Place, counts: Counters) -> Features:
         tokens, numbers = contents.pieces.values.reshape(len(contents), -1), column(len(contents), place.record)
         kept = self._partition(self._kept, place.split, numbers, 0)
         noise = self._partition(self._noise, place.split, numbers, 1)

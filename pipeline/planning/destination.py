@@ -15,7 +15,7 @@ from pipeline import storage
 from pipeline.config import Config
 from pipeline.containers.sidecars import shard_globs, sidecar_names
 from pipeline.errors import Problems, SettingsError, plural, quote, size_text
-from pipeline.manifest import Dataset, Finding, Shard, load_dataset, manifest_path, names_in
+from pipeline.manifest import Dataset, DatasetWarning, Shard, load_dataset, manifest_path, names_in
 from pipeline.storage import lock
 from pipeline.storage.parallel import in_parallel
 
@@ -128,11 +128,11 @@ class Destination:
             )
         problems.raise_any()
 
-    def space_warnings(self, work_bytes: float, shard_bytes: float) -> Iterator[Finding]:
+    def space_warnings(self, work_bytes: float, shard_bytes: float) -> Iterator[DatasetWarning]:
         """The shards are written in the work folder, and move from there."""
         for folder, needed in {self.output: shard_bytes, self.work_parent: work_bytes}.items():
             if not storage.is_remote(folder) and needed > (free := shutil.disk_usage(_nearest_existing(folder)).free):
-                yield Finding(
+                yield DatasetWarning(
                     f"This run may need about {size_text(needed)} of disk in {folder}, and {size_text(free)} is free. "
                     "Free some space, or point --work_dir and --output_dir at a larger disk."
                 )

@@ -11,13 +11,13 @@ from pipeline import storage
 from pipeline.config import Config
 from pipeline.config.sources import Source, sources_of
 from pipeline.errors import Problems, SettingsError
-from pipeline.manifest import Finding
+from pipeline.manifest import DatasetWarning
 from pipeline.objectives.base import Objective
 from pipeline.planning.sampling import QUICK, THOROUGH, Sample, take_sample
 from pipeline.readers import streams
 from pipeline.readers.discovery import CorpusFile, discover
 from pipeline.readers.fields import Fields
-from pipeline.readers.input_splits import Unit, cut_into_units
+from pipeline.readers.input_splits import InputSplit, cut_into_splits
 from pipeline.readers.selection import PassedOver
 from pipeline.stats import warnings as findings
 from pipeline.stats.token_statistics import Statistics
@@ -31,18 +31,18 @@ class Corpus:
 
     sources: list[Source]
     files: list[list[CorpusFile]]
-    units: list[list[Unit]]
+    units: list[list[InputSplit]]
     samples: list[Sample]
     unread_streams: list[int] = field(default_factory=list)
     passed_over: PassedOver = field(default_factory=PassedOver)
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[DatasetWarning] = field(default_factory=list)
 
     @property
     def size(self) -> int:
         return sum(file.size for files in self.files for file in files)
 
     def set_files(self, number: int, files: list[CorpusFile]) -> None:
-        self.files[number], self.units[number] = files, list(cut_into_units(files, self.sources[number].settings))
+        self.files[number], self.units[number] = files, list(cut_into_splits(files, self.sources[number].settings))
 
 
 @contextmanager
@@ -85,7 +85,7 @@ def find_corpus(config: Config, problems: Problems) -> Corpus:
                     "Check the path and its permissions.",
                 ) from error
             corpus.passed_over.add(found.passed_over)
-            corpus.findings += [Finding(found.warning)] if found.warning else []
+            corpus.findings += [DatasetWarning(found.warning)] if found.warning else []
     return corpus
 
 

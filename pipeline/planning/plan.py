@@ -42,6 +42,7 @@ def versions() -> dict[str, str]:
 def make_job(corpus: Corpus, objective: Objective, destination: Destination) -> Job:
     config, tokenizer = without_secrets(objective.config), objective.tokenizer
     nameless, files = replace(tokenizer, name=""), ContentHash()
+    fields = {{"special_tokens": "controls"}.get(name, name): value for name, value in vars(nameless).items()}
     for source, own in zip(corpus.sources, corpus.files, strict=True):
         # A stream's copy is known by its content, wherever the work folder is.
         entries = [("" if file.version.startswith("content ") else file.path, file.size, file.version) for file in own]
@@ -49,7 +50,7 @@ def make_job(corpus: Corpus, objective: Objective, destination: Destination) -> 
     settings = {
         name: value for name, value in dataset_settings(config, objective).items() if name not in _PATH_SETTINGS
     }
-    dataset = fingerprint(settings, bool(config.chat_template), nameless, files.digest().hex())
+    dataset = fingerprint(settings, bool(config.chat_template), fields, files.digest().hex())
     encoding = {
         name: getattr(config, name) for name, declared in declarations(config).items() if declared.changes == "tokens"
     }

@@ -7,11 +7,11 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from pipeline import events
-from pipeline.batches import Counts
 from pipeline.config import Input
+from pipeline.counters import Counters
 from pipeline.errors import Problems
 from pipeline.objectives.base import Objective
-from pipeline.readers.input_splits import Unit
+from pipeline.readers.input_splits import InputSplit
 from pipeline.stages.tokenize.batching import Batch, Long, UnitDocuments, text_of
 from pipeline.stages.tokenize.kept import kept_documents
 from pipeline.stats.token_statistics import Statistics
@@ -44,7 +44,12 @@ class Sample:
 
 
 def take_sample(
-    units: list[Unit], settings: Input, objective: Objective, statistics: Statistics, effort: Effort, problems: Problems
+    units: list[InputSplit],
+    settings: Input,
+    objective: Objective,
+    statistics: Statistics,
+    effort: Effort,
+    problems: Problems,
 ) -> Sample:
     sample, on_disk, encoded_bytes, encoded_tokens, encoding_seconds = Sample(), 0, 0, 0, 0.0
     for unit in _spread(units, effort.units):
@@ -54,7 +59,7 @@ def take_sample(
             documents, texts, read = _read(unit, settings, objective, effort, sample)
             sample.seconds, on_disk = sample.seconds + time.perf_counter() - started, on_disk + read
             if documents.documents:
-                counts, started = Counts(), time.perf_counter()
+                counts, started = Counters(), time.perf_counter()
                 kept_documents(objective, documents, *objective.encode(documents.prepared), counts, statistics)
                 encoding_seconds += time.perf_counter() - started
                 statistics.counts.add(counts)
@@ -71,7 +76,7 @@ def take_sample(
     return sample
 
 
-def _spread(units: list[Unit], count: int) -> Iterator[Unit]:
+def _spread(units: list[InputSplit], count: int) -> Iterator[InputSplit]:
     count = min(count, len(units))
     return (units[index * len(units) // count] for index in range(count))
 
@@ -82,10 +87,10 @@ def _start_of(document: Long) -> str:
 
 
 def _read(
-    unit: Unit, settings: Input, objective: Objective, effort: Effort, sample: Sample
+    unit: InputSplit, settings: Input, objective: Objective, effort: Effort, sample: Sample
 ) -> tuple[Batch, list[str], int]:
     """The documents to encode, their texts, and the bytes of the unit that were read. Adds what it read to `sample`."""
-    chosen, texts, counts, read, held = Batch(), [], Counts(), 0, 0
+    chosen, texts, counts, read, held = Batch(), [], Counters(), 0, 0
 
     def skip(*_: object) -> None:
         if counts["skipped"].total() > _MAX_SKIPPED:

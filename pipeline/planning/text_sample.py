@@ -6,14 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from pipeline import events
-from pipeline.batches import LongText
+from pipeline.batches.texts import LongText
 from pipeline.config import Config
 from pipeline.errors import BadRecord, plural
-from pipeline.hashing import Dice, content_digest
+from pipeline.hashing import HashRng, content_digest
 from pipeline.planning.inputs import Corpus
 from pipeline.readers import cleaning
 from pipeline.readers.fields import Fields
-from pipeline.readers.reading import UnitReader
+from pipeline.readers.reading import SplitReader
 from pipeline.readers.records import Reading
 from pipeline.stages.tokenize.batching import check_limit
 
@@ -56,10 +56,10 @@ def _texts(corpus: Corpus, config: Config) -> Iterator[str]:
     units = [(unit, source.settings) for source, own in zip(corpus.sources, corpus.units, strict=True) for unit in own]
     events.emit(events.Started(_STEP, corpus.size))
     skipped = 0
-    for index in np.argsort(Dice(config.seed, "units").bits(np.arange(len(units)))):
+    for index in np.argsort(HashRng(config.seed, "units").bits(np.arange(len(units)))):
         (unit, settings), reported = units[index], 0
         reading = Reading(settings, Fields("lm", settings, None), config.max_record_bytes)
-        for records in (reader := UnitReader(unit, reading)):
+        for records in (reader := SplitReader(unit, reading)):
             for number, value in zip(records.numbers, records.values, strict=True):
                 try:
                     document, _ = cleaning.without_surrogates(reading.fields.document(value) or "")

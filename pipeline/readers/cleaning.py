@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from pipeline.batches import Document, LongText, Turn
+from pipeline.batches.texts import Document, LongText, Turn
 from pipeline.config import Config
 from pipeline.errors import BadRecord, size_text
 from pipeline.readers.wikitext import detokenize

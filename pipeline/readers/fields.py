@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from pipeline.batches import Document, LongText, Turn
+from pipeline.batches.texts import Document, LongText, Turn
 from pipeline.config import Input
 from pipeline.errors import BadRecord, DataError, did_you_mean, quote
 from pipeline.json_terms import describe, listing, text_of

@@ -26,14 +26,14 @@ _OPENING_COST = 32 << 10
 
 
 @dataclass(frozen=True, slots=True)
-class Unit:
+class InputSplit:
     files: list[CorpusFile]
     size: int  # on disk
     start: int = 0  # bytes or row groups of its one file
     stop: int | None = None
 
 
-def cut_into_units(files: list[CorpusFile], settings: Input) -> Iterator[Unit]:
+def cut_into_splits(files: list[CorpusFile], settings: Input) -> Iterator[InputSplit]:
     large = [file for index, file in enumerate(files) if file.size > max(2 * MIN_RANGE_BYTES, _bundle_bytes(index))]
     ranges = dict(zip(large, in_parallel(lambda file: _ranges(file, settings), large), strict=True))
     bundle: list[CorpusFile] = []
@@ -44,7 +44,7 @@ def cut_into_units(files: list[CorpusFile], settings: Input) -> Iterator[Unit]:
         # Each file tosses its own coin, weighted by its size, for whether the bundle ends after it.
         ends = name_fraction(file.path) * _bundle_bytes(index)
         if bundle and (is_large or index == len(files) - 1 or ends < file.size + _OPENING_COST):
-            yield Unit(bundle, sum(file.size for file in bundle))
+            yield InputSplit(bundle, sum(file.size for file in bundle))
             bundle = []
         if is_large:
             yield from ranges[file]
@@ -55,7 +55,7 @@ def _bundle_bytes(index: int) -> int:
     return min(index * _BUNDLE_GROWTH, MAX_BUNDLE_BYTES)
 
 
-def _ranges(file: CorpusFile, settings: Input) -> list[Unit]:
+def _ranges(file: CorpusFile, settings: Input) -> list[InputSplit]:
     size = min(max(file.size // RANGES_PER_FILE, MIN_RANGE_BYTES), MAX_RANGE_BYTES)
     kind = settings.input_format or selection.kind_of(file.name)
     if kind in ("jsonl", "parquet") and not file.name.lower().endswith(SUFFIXES):
@@ -63,12 +63,12 @@ def _ranges(file: CorpusFile, settings: Input) -> list[Unit]:
         kind = None if compression_of(head) else format_of(file.name, head, settings)
         if kind == "jsonl" and decoding.encoding_of(head, settings.input_encoding)[0] == "utf-8":
             cuts = itertools.pairwise([*range(0, file.size, size), file.size])
-            return [Unit([file], stop - start, start, stop) for start, stop in cuts]
+            return [InputSplit([file], stop - start, start, stop) for start, stop in cuts]
         if kind == "parquet" and (groups := columnar.row_groups(file.path, file.name)):
             count = min(groups, -(-file.size // size))
             cuts = itertools.pairwise(groups * index // count for index in range(count + 1))
             return [
-                Unit([file], file.size * stop // groups - file.size * start // groups, start, stop)
+                InputSplit([file], file.size * stop // groups - file.size * start // groups, start, stop)
                 for start, stop in cuts
             ]
-    return [Unit([file], file.size)]
+    return [InputSplit([file], file.size)]

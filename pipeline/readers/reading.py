@@ -11,7 +11,7 @@ from pipeline.readers.blocks import Blocks, blocks_of
 from pipeline.readers.compression import decompressed
 from pipeline.readers.discovery import CorpusFile
 from pipeline.readers.formats import archives, columnar, dat, json_lines, json_values, table, text
-from pipeline.readers.input_splits import Unit
+from pipeline.readers.input_splits import InputSplit
 from pipeline.readers.records import OpenFile, Reading, Records
 from pipeline.readers.sniffing import format_of
 
@@ -37,10 +37,10 @@ READERS: dict[str, Callable[[OpenFile, Reading], Iterator[Records]]] = {
 }
 
 
-class UnitReader:
+class SplitReader:
     """Iterates over a unit's records, and knows how far it has come."""
 
-    def __init__(self, unit: Unit, reading: Reading) -> None:
+    def __init__(self, unit: InputSplit, reading: Reading) -> None:
         self._unit, self._reading = unit, reading
         self._finished = 0
         self._position: Callable[[], int] = int
@@ -80,7 +80,7 @@ def _check_unchanged(file: CorpusFile, stream: IO[bytes]) -> None:
             raise DataError(f"{file.name} changed during the run", "Run the command again once it is complete.")
 
 
-def lines_before(unit: Unit) -> int:
+def lines_before(unit: InputSplit) -> int:
     """A byte range numbers its lines from 1. This reads the file again, so it is for error messages only."""
     if not unit.start:
         return 0

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from pipeline.batches import Array, offsets_of, spans_of
+from pipeline.batches.ragged import Array, offsets_of, spans_of
 from pipeline.runtime.checkpoints import Receipt
 from pipeline.runtime.job import Worker
 from pipeline.runtime.task_output import Output

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pipeline import storage
-from pipeline.batches import TokenizerInfo
 from pipeline.config import Config
 from pipeline.config.sources import Source
 from pipeline.hashing import from_json
-from pipeline.manifest import Finding
+from pipeline.manifest import DatasetWarning
 from pipeline.objectives import objective_for
 from pipeline.objectives.base import Objective
 from pipeline.readers.selection import PassedOver
-from pipeline.tokenization.load import load_encoder
+from pipeline.tokenization.load import load_tokenizer
+from pipeline.tokenizer import TokenizerInfo
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Job:
     run_key: str  # of the fingerprint, the versions and the steps
     steps: list[str]
     passed_over: PassedOver
-    findings: list[Finding]
+    findings: list[DatasetWarning]
     versions: dict[str, str]
 
     def path(self, *names: str) -> str:
@@ -54,5 +54,5 @@ def load_worker(job_path: str, run_id: str) -> Worker:
     """Once in each process, for each run."""
     job: Job = from_json(storage.read_bytes(job_path), Job)
     model = storage.read_bytes(job.path(job.own_folder, "encoder"))
-    encoder = load_encoder(model, job.tokenizer, job.config.on_special_token == "parse")
+    encoder = load_tokenizer(model, job.tokenizer, job.config.on_special_token == "parse")
     return Worker(job, objective_for(job.config, job.tokenizer, encoder))

@@ -16,9 +16,9 @@ from typing import Any
 from msgspec.structs import force_setattr
 
 from pipeline import storage
-from pipeline.batches import Counts
 from pipeline.config import Config
 from pipeline.config.sources import Source, reorders
+from pipeline.counters import Counters
 from pipeline.hashing import fingerprint, from_json, json_bytes
 from pipeline.objectives.base import Objective
 from pipeline.runtime import external_sort as exchange
@@ -111,7 +111,7 @@ def finish_step(worker: Worker, index: int, receipts: Iterable[tuple[int, Receip
 
 
 def _added_up(before: Tally, receipts: Iterable[tuple[int, Receipt]]) -> Receipt:
-    state, counts, rest = Receipt(**vars(before)), Counts(before.counts), {}
+    state, counts, rest = Receipt(**vars(before)), Counters(before.counts), {}
     for number, receipt in receipts:
         counts.add(receipt.counts)
         receipt.counts, rest[number] = {}, receipt

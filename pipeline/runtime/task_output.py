@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import IO, Any
 
 from pipeline import events, storage
-from pipeline.batches import Counts
+from pipeline.counters import Counters
 from pipeline.hashing import ContentHash, json_bytes
 from pipeline.runtime.checkpoints import Receipt, WorkFile, load_receipt
 from pipeline.runtime.job import Job
@@ -40,7 +40,7 @@ class Output:
 
     def __init__(self, job: Job, step: str, key: str, cost: int) -> None:
         self.job, self.step, self.key = job, step, key
-        self.receipt, self.counts = Receipt(), Counts()
+        self.receipt, self.counts = Receipt(), Counters()
         self._cost, self._reported, self._unreported_tokens = cost, 0, 0
         self._reported_at = time.monotonic()
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from pipeline.batches import Array, TokenBatch
+from pipeline.batches.ragged import Array, Ragged
 from pipeline.runtime.task_output import CountingFile, Output
 from pipeline.runtime.token_files import ROW, Spool
 
@@ -39,7 +39,7 @@ class SpoolWriter:
         else:
             self.end_spool()
 
-    def add(self, documents: TokenBatch, rows: Array) -> None:
+    def add(self, documents: Ragged, rows: Array) -> None:
         if len(documents):
             rows["length"] = documents.lengths
             self.add_tokens(documents.values)

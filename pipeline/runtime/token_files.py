@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from pipeline import storage
-from pipeline.batches import Array, TokenBatch, offsets_of
+from pipeline.batches.ragged import Array, Ragged, offsets_of
 from pipeline.errors import RUN_AGAIN, PipelineError
 from pipeline.storage.parallel import in_parallel
 
@@ -101,7 +101,7 @@ def read_tokens(work: str, spools: Sequence[Spool], start: int, stop: int) -> Ar
     return tokens
 
 
-def read_documents(work: str, spools: Sequence[Spool]) -> tuple[TokenBatch, Array]:
+def read_documents(work: str, spools: Sequence[Spool]) -> tuple[Ragged, Array]:
     """The tokens and the rows of several spools, in two reads each."""
     documents = offsets_of([spool.documents for spool in spools])
     rows = np.empty(documents[-1], ROW)
@@ -111,7 +111,7 @@ def read_documents(work: str, spools: Sequence[Spool]) -> tuple[TokenBatch, Arra
 
     _each(work, load, range(len(spools)))
     tokens = read_tokens(work, spools, 0, sum(spool.tokens for spool in spools))
-    return TokenBatch(tokens, offsets_of(rows["length"])), rows
+    return Ragged(tokens, offsets_of(rows["length"])), rows
 
 
 def _each(work: str, load: Callable[[int], None], indices: Sequence[int]) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from pipeline.batches import TokenBatch
+from pipeline.batches.ragged import Ragged
 from pipeline.runtime.checkpoints import Receipt
 from pipeline.runtime.job import Worker
 from pipeline.runtime.task_output import Output
@@ -46,7 +46,7 @@ def fit(worker: Worker, task: FitTask, output: Output) -> None:
             counts["documents"]["truncated"] += len(fitted) < length
             counts["dropped"]["truncated"] += length - len(fitted)
     with SpoolWriter(output, task.spool.dtype, task.spool.group) as spools:
-        spools.add(TokenBatch.of(sequences, task.spool.dtype), rows[kept])
+        spools.add(Ragged.of(sequences, task.spool.dtype), rows[kept])
     output.receipt.spools = [
         replace(spool, shares=dict.fromkeys(task.spool.shares or (), spool.tokens)) for spool in output.receipt.spools
     ]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from pipeline.batches import TokenBatch, offsets_of
+from pipeline.batches.ragged import Ragged, offsets_of
 from pipeline.objectives.base import Place
 from pipeline.runtime.checkpoints import Receipt
 from pipeline.runtime.job import Worker
@@ -68,7 +68,7 @@ def assemble(worker: Worker, group: Group, output: Output) -> None:
     ]
 
 
-def _documents(work: str, group: Group) -> TokenBatch | None:
+def _documents(work: str, group: Group) -> Ragged | None:
     """None where one long document covers the whole range."""
     parts, before = [], 0
     for spool in group.spools:

@@ -8,9 +8,10 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from pipeline.batches import Array, Counts
+from pipeline.batches.ragged import Array
 from pipeline.config.sources import TRAIN, VALIDATION
-from pipeline.hashing import Dice
+from pipeline.counters import Counters
+from pipeline.hashing import HashRng
 from pipeline.runtime.checkpoints import Receipt
 from pipeline.runtime.job import Worker
 from pipeline.runtime.token_files import ROW
@@ -32,7 +33,7 @@ def _spread(hashes: Array, buckets: int) -> Array:
     return spread.astype(np.int64)
 
 
-def _leave_out(rows: Array, reason: str, counts: Counts) -> None:
+def _leave_out(rows: Array, reason: str, counts: Counters) -> None:
     counts["skipped"][reason] += len(rows)
     counts["documents"]["kept"] -= len(rows)
     counts["tokens"]["encoded"] -= int(rows["length"].sum())
@@ -47,12 +48,12 @@ class Order(ABC):
     @abstractmethod
     def __init__(self, worker: Worker, sizes: list[int]) -> None: ...
 
-    def admit(self, rows: Array, copy: int, counts: Counts) -> Array:
+    def admit(self, rows: Array, copy: int, counts: Counters) -> Array:
         """In the first pass: the indices of the rows that take part. May set their keys."""
         return np.arange(len(rows))
 
     @abstractmethod
-    def arrange(self, rows: Array, counts: Counts) -> Array:
+    def arrange(self, rows: Array, counts: Counters) -> Array:
         """The indices of the rows to keep, in order. Ties keep the order that they came in."""
 
     @abstractmethod
@@ -66,7 +67,7 @@ class ByContent(Order):
         self.bucket_count = sum(sizes) // BUCKET_BYTES + 1
         self.copies = np.ones(len(sizes), np.int64)
 
-    def arrange(self, rows: Array, counts: Counts) -> Array:
+    def arrange(self, rows: Array, counts: Counters) -> Array:
         order = np.lexsort((rows["number"], rows["digest"][:, 1], rows["digest"][:, 0]))
         digests, is_copy = rows["digest"][order], np.zeros(len(rows), bool)
         is_copy[1:] = (digests[1:] == digests[:-1]).all(axis=1)
@@ -85,13 +86,13 @@ class ForTraining(Order):
         self._factors = np.array([source.repeat for source in worker.job.sources])
         self.copies = np.ceil(self._factors).astype(np.int64)
         self._shuffles, self._span = config.shuffle, sum(sizes)
-        self._shuffle_dice, self._sample_dice = Dice(config.seed, "shuffle"), Dice(config.seed, "sample")
+        self._shuffle_dice, self._sample_dice = HashRng(config.seed, "shuffle"), HashRng(config.seed, "sample")
         train_bytes = self._factors @ sizes if config.shuffle else self.copies.max() * self._span
         self._train_buckets = math.floor(train_bytes / BUCKET_BYTES) + 1
         has_validation = config.validation_fraction or config.validation_input
         self.bucket_count = self._train_buckets + (self._span // BUCKET_BYTES + 1 if has_validation else 0)
 
-    def admit(self, rows: Array, copy: int, counts: Counts) -> Array:
+    def admit(self, rows: Array, copy: int, counts: Counters) -> Array:
         is_train = rows["split"] == TRAIN
         factors = np.where(is_train, self._factors[rows["input"]], 1)
         admitted = copy + self._sample_dice.uniform(rows["number"]) < factors
@@ -104,7 +105,7 @@ class ForTraining(Order):
         rows["key"] = np.where(is_train, keys, rows["key"])
         return np.flatnonzero(admitted)
 
-    def arrange(self, rows: Array, counts: Counts) -> Array:
+    def arrange(self, rows: Array, counts: Counters) -> Array:
         return np.lexsort((rows["key"], rows["split"]))
 
     def buckets(self, rows: Array) -> Array:

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec.structs import replace
 
-from pipeline.batches import Counts, offsets_of
+from pipeline.batches.ragged import offsets_of
 from pipeline.config import Config
 from pipeline.config.sources import TRAIN, VALIDATION
+from pipeline.counters import Counters
 from pipeline.errors import DataError, Problems, plural
 from pipeline.objectives.base import Objective
 from pipeline.runtime.checkpoints import Receipt
@@ -42,7 +43,7 @@ def check_budget(objective: Objective, problems: Problems) -> None:
 def close_streams(worker: Worker, state: Receipt) -> None:
     """Applies --max_tokens, and drops the one remainder that each split has."""
     config, window = worker.job.config, worker.objective.window
-    counts, closed = Counts(state.counts), []
+    counts, closed = Counters(state.counts), []
     for split, spools in streams_of(config, state):
         total = available = _tokens(spools)
         if split == TRAIN and config.max_tokens and total > config.max_tokens:
@@ -80,7 +81,7 @@ def _first_tokens(worker: Worker, spools: list[Spool], limit: int) -> list[Spool
     return spools[:whole] + ([replace(spool.part(0, len(rows), 0, tokens), shares=shares)] if tokens else [])
 
 
-def _too_small(worker: Worker, counts: Counts, available: int) -> DataError:
+def _too_small(worker: Worker, counts: Counters, available: int) -> DataError:
     config, window = worker.job.config, worker.objective.window
     skipped = Counter({reason.replace("_", " "): count for reason, count in counts["skipped"].items() if count})
     read = f"{plural(counts['documents']['read'], 'document')} read"

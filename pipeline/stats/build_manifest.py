@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
-from pipeline.batches import Counts
 from pipeline.config import Config
 from pipeline.config.declaration import declarations
 from pipeline.config.sources import SPLITS
+from pipeline.counters import Counters
 from pipeline.hashing import to_json
 from pipeline.manifest import FORMAT_VERSION, Manifest, Split, tokenizer_folder
 from pipeline.objectives.base import Objective
@@ -23,7 +23,7 @@ MAX_INPUTS_LISTED = 100
 _COMMONEST_LISTED = 30
 
 
-def ledger(counts: Counts) -> dict[str, Any]:
+def ledger(counts: Counters) -> dict[str, Any]:
     documents = {name: counts["documents"][name] for name in ("read", "kept")}
     tokens = {"encoded": counts["tokens"]["encoded"], "added": counts["added"].total()}
     tokens |= {"written": counts["tokens"]["written"], "dropped": counts["dropped"].total()}
@@ -60,7 +60,7 @@ def dataset_settings(config: Config, objective: Objective) -> dict[str, Any]:
 
 
 def manifest_of(worker: Worker, state: Receipt, splits: dict[str, Split], files: list[str]) -> Manifest:
-    job, objective, counts = worker.job, worker.objective, Counts(state.counts)
+    job, objective, counts = worker.job, worker.objective, Counters(state.counts)
     tokenizer, tokenized = job.tokenizer, counts["tokens_by_input"].total()
     passed_over = copy.deepcopy(job.passed_over)
     passed_over.add(state.passed_over)
@@ -111,7 +111,7 @@ def _without_none(entry: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in entry.items() if value is not None}
 
 
-def _inputs(job: Job, counts: Counts) -> list[dict[str, Any]]:
+def _inputs(job: Job, counts: Counters) -> list[dict[str, Any]]:
     """A shell's glob can make thousands of inputs. In each split, the last entry then stands for all the rest."""
     entries: dict[tuple[int, int], dict[str, Any]] = {}
     for number, (source, (files, size)) in enumerate(zip(job.sources, job.source_files, strict=True)):

@@ -1,4 +1,4 @@
-"""Counts the control tokens' literals, such as `</s>`, that a text holds."""
+"""Counters the control tokens' literals, such as `</s>`, that a text holds."""
 
 import itertools
 import re

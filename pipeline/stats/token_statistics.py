@@ -4,7 +4,8 @@ import functools
 
 import numpy as np
 
-from pipeline.batches import ID_BITS, Array, Counts, TokenBatch
+from pipeline.batches.ragged import ID_BITS, Array, Ragged
+from pipeline.counters import Counters
 from pipeline.errors import quote
 from pipeline.objectives.base import Objective
 from pipeline.stats.literals import LiteralFinder
@@ -19,9 +20,9 @@ class Statistics:
     def __init__(self, objective: Objective) -> None:
         self._encoder, tokenizer = objective.encoder, objective.tokenizer
         self._tokenizer, self._has_marks = tokenizer, not objective.reads_plain_text
-        self.counts, self.examples = Counts(), dict[str, str]()
+        self.counts, self.examples = Counters(), dict[str, str]()
         self._frequencies, self._tokens_seen = np.zeros(tokenizer.vocab_size, np.int64), 0
-        self._literals = _literal_finder(tuple(tokenizer.controls))
+        self._literals = _literal_finder(tuple(tokenizer.special_tokens))
         self._unknown = None if tokenizer.unknown in (*tokenizer.separator, *tokenizer.begin) else tokenizer.unknown
         self._known_bytes = bytes(set(range(256)) - set(tokenizer.missing_bytes)) if tokenizer.missing_bytes else None
 
@@ -35,7 +36,7 @@ class Statistics:
             near = text[max(0, at - 20) : at + 20].decode("utf-8", "ignore")
             self.examples.setdefault("bytes_lost", f"0x{lost[0]:02X} in {quote(near)}")
 
-    def see_tokens(self, tokens: TokenBatch, texts: list[bytes]) -> None:
+    def see_tokens(self, tokens: Ragged, texts: list[bytes]) -> None:
         ids = tokens.values & ID_BITS if self._has_marks else tokens.values
         # The matches of --add_tokens are reported exactly.
         stride = 1 if self._tokenizer.requested or self._tokens_seen < COUNTED_EXACTLY else _STRIDE
@@ -61,8 +62,8 @@ class Statistics:
         self.examples = other.examples | self.examples
         self._frequencies += other._frequencies
 
-    def totals(self) -> Counts:
-        totals, frequencies, tokenizer = Counts(self.counts), self._frequencies, self._tokenizer
+    def totals(self) -> Counters:
+        totals, frequencies, tokenizer = Counters(self.counts), self._frequencies, self._tokenizer
         totals["matches"].update({token: int(frequencies[tokenizer.added[token]]) for token in tokenizer.requested})
         seen = np.flatnonzero(frequencies)
         commonest = seen[np.argsort(-frequencies[seen], kind="stable")[:COMMONEST_KEPT]]

@@ -1,10 +1,12 @@
 """Files on this machine, on gs:// and on s3://, behind one small interface. Paths are never globs here."""
 
+import errno
+import fcntl
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, NamedTuple
 
@@ -178,3 +180,39 @@ def delete_folder(folder: str) -> None:
             files = [] if os.path.islink(folder) else list_files(folder, recursive=True)
             in_parallel(delete, [file.path for file in files if file.size > _LARGE_BYTES])
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def delete_if_unchanged(file: FileInfo) -> None:
+    """Deletes a file, unless it has been replaced since `stat` gave `file`."""
+    if is_remote(file.path):
+        if stat(file.path) == file:
+            delete(file.path)
+        return
+    with suppress(FileNotFoundError), open(file.path, "rb") as opened:
+        # Whoever would replace the file must first delete it here, and so waits for this lock.
+        with suppress(OSError):
+            fcntl.flock(opened, fcntl.LOCK_EX)
+        if stat(file.path) == file:
+            delete(file.path)
+
+
+def sync_folder(folder: str) -> None:
+    """Makes the creations, renames and deletions in a folder outlast a power cut."""
+    if is_remote(folder):
+        return
+    with suppress(FileNotFoundError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some file systems cannot sync a folder
+                raise
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def using(beam_flags: Sequence[str]) -> Iterator[None]:
+    """Inside, object stores are reached with these of Beam's flags, such as --s3_endpoint_url."""
+    object_stores.use_beam_flags(beam_flags)
+    yield

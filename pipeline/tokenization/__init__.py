@@ -1,1 +1,1 @@
-"""An encoder path to an `Encoder`. `prepare` runs once, in the launcher; `load` runs in every worker."""
+"""An encoder path to an `Tokenizer`. `prepare` runs once, in the launcher; `load` runs in every worker."""

@@ -1,4 +1,4 @@
-"""The `Encoder` for `tokenizer.json`, on tokenizers 1.x and on 0.22 and 0.23."""
+"""The `Tokenizer` for `tokenizer.json`, on tokenizers 1.x and on 0.22 and 0.23."""
 
 import array
 import functools
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tokenizers
 
-from pipeline.batches import Array, TokenBatch, offsets_of
+from pipeline.batches.ragged import Array, Ragged, offsets_of
 from pipeline.errors import SettingsError
 
 _COMPILES = hasattr(tokenizers.Tokenizer, "compile")
@@ -28,7 +28,7 @@ def thread_limit_restored() -> Iterator[None]:
             tokenizers.set_max_threads(before)
 
 
-class HuggingFaceEncoder:
+class HuggingFaceTokenizer:
     """`spellings` gives each control id the text that this spec matches for it; `literals` its usual text."""
 
     def __init__(self, spec: bytes, spellings: dict[int, str], literals: dict[int, str], parses: bool) -> None:
@@ -42,7 +42,7 @@ class HuggingFaceEncoder:
         else:
             self._tokenizer.encode_special_tokens = not parses
 
-    def encode(self, texts: Sequence[str], dtype: Any = np.uint32) -> TokenBatch:
+    def encode(self, texts: Sequence[str], dtype: Any = np.uint32) -> Ragged:
         return self._ids(texts, self._parses, dtype)
 
     def encode_parts(self, parts: Sequence[str | int]) -> Array:
@@ -58,15 +58,15 @@ class HuggingFaceEncoder:
         """In the old library, parsing is a state of the tokenizer, which threads share."""
         return tokenizers.Tokenizer.from_str(self._tokenizer.to_str())
 
-    def _ids(self, texts: Sequence[str], parse: bool, dtype: Any) -> TokenBatch:
+    def _ids(self, texts: Sequence[str], parse: bool, dtype: Any) -> Ragged:
         encodings = self._encodings(texts, parse)
         offsets = offsets_of(list(map(len, encodings)))
         if _COMPILES and offsets[-1] > _SHORT_TOKENS * len(encodings):
-            return TokenBatch.of([np.from_dlpack(encoding.ids_dlpack) for encoding in encodings], dtype)
+            return Ragged.of([np.from_dlpack(encoding.ids_dlpack) for encoding in encodings], dtype)
         ids = array.array("I")
         for encoding in encodings:
             ids.fromlist(encoding.ids)
-        return TokenBatch(np.array(ids, np.uint32).astype(dtype, copy=False), offsets)
+        return Ragged(np.array(ids, np.uint32).astype(dtype, copy=False), offsets)
 
     def _encodings(self, texts: Sequence[str], parse: bool) -> Any:
         try:

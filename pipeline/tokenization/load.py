@@ -1,6 +1,6 @@
-"""Makes the `Encoder` from what the launcher prepared."""
+"""Makes the `Tokenizer` from what the launcher prepared."""
 
-from pipeline.batches import Encoder, TokenizerInfo
+from pipeline.tokenizer import Tokenizer, TokenizerInfo
 
 
 def hidden_name(token_id: int, digest: str) -> str:
@@ -8,14 +8,14 @@ def hidden_name(token_id: int, digest: str) -> str:
     return f"<|control{token_id}x{digest[:24]}|>"
 
 
-def load_encoder(model: bytes, info: TokenizerInfo, parses: bool) -> Encoder:
+def load_tokenizer(model: bytes, info: TokenizerInfo, parses: bool) -> Tokenizer:
     """`parses`: a control token's literal in the text gives its id."""
-    literals = {token_id: text for text, token_id in info.controls.items()}
+    literals = {token_id: text for text, token_id in info.special_tokens.items()}
     if info.library == "sentencepiece":
-        from pipeline.tokenization.sentence_piece import SentencePieceEncoder
+        from pipeline.tokenization.sentence_piece import SentencePieceTokenizer
 
-        return SentencePieceEncoder(model, literals, parses)
-    from pipeline.tokenization.huggingface import HuggingFaceEncoder
+        return SentencePieceTokenizer(model, literals, parses)
+    from pipeline.tokenization.huggingface import HuggingFaceTokenizer
 
     spellings = literals if parses else {token_id: hidden_name(token_id, info.digest) for token_id in literals}
-    return HuggingFaceEncoder(model, spellings, literals, parses)
+    return HuggingFaceTokenizer(model, spellings, literals, parses)

@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.batches import Array, Encoder, TokenizerInfo
+from pipeline.batches.ragged import Array
 from pipeline.errors import BadRecord, size_text
+from pipeline.tokenizer import Tokenizer, TokenizerInfo
 
 PIECE_CHARACTERS = 1 << 18
 _CONTEXT = 600
@@ -28,7 +29,7 @@ def cuts_exactly(tokenizer: TokenizerInfo) -> bool:
     return (tokenizer.library, tokenizer.kind) != ("sentencepiece", "Unigram")
 
 
-def encode_piece(encoder: Encoder, context: str, piece: str, dtype: Any) -> Array:
+def encode_piece(encoder: Tokenizer, context: str, piece: str, dtype: Any) -> Array:
     ids = encoder.encode([context, context + piece], dtype)
     if not _starts_with(ids[1], ids[0]):
         raise BadRecord("the tokenizer looks too far ahead for this text to be cut", "Use --document_delimiter")
@@ -39,7 +40,7 @@ def _starts_with(ids: Array, start: Array) -> bool:
     return np.array_equal(ids[: len(start)], start)
 
 
-def cut_into_pieces(encoder: Encoder, text: Iterator[str], max_bytes: int) -> Iterator[tuple[str, str]]:
+def cut_into_pieces(encoder: Tokenizer, text: Iterator[str], max_bytes: int) -> Iterator[tuple[str, str]]:
     """Each piece, after its context."""
     context, held, size, fresh = "", list[str](), 0, ""
     for part in text:
@@ -63,7 +64,7 @@ def cut_into_pieces(encoder: Encoder, text: Iterator[str], max_bytes: int) -> It
     yield context, "".join([*held, fresh])
 
 
-def _safe_cut(encoder: Encoder, text: str) -> int | None:
+def _safe_cut(encoder: Tokenizer, text: str) -> int | None:
     first, last = max(2 * _CONTEXT, len(text) - 16 * _CONTEXT), len(text) - _CONTEXT
     for pattern in _CANDIDATES:
         for found in itertools.islice(pattern.finditer(text, first, last), _TRIES):

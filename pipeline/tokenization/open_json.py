@@ -5,22 +5,22 @@ from dataclasses import replace
 
 import orjson
 
-from pipeline.batches import TokenizerInfo
 from pipeline.config import Config
 from pipeline.errors import FETCH_AGAIN, SettingsError
 from pipeline.hashing import content_digest
 from pipeline.tokenization import roles, specs
 from pipeline.tokenization.added_tokens import add_tokens, wanted_tokens
-from pipeline.tokenization.huggingface import HuggingFaceEncoder
+from pipeline.tokenization.huggingface import HuggingFaceTokenizer
 from pipeline.tokenization.load import hidden_name
 from pipeline.tokenization.locate import TokenizerFiles
 from pipeline.tokenization.opened import Opened
+from pipeline.tokenizer import TokenizerInfo
 
 
 def open_json(files: TokenizerFiles, config: Config, chat_template: str | None) -> Opened:
     spec = specs.read_spec(files)
     try:
-        original = HuggingFaceEncoder(orjson.dumps(spec), {}, {}, parses=True)
+        original = HuggingFaceTokenizer(orjson.dumps(spec), {}, {}, parses=True)
     except Exception as error:  # the old library raises nothing narrower
         fix = "It was saved by tokenizers 1.x: upgrade." if "version" in str(error) else FETCH_AGAIN
         raise SettingsError(f"tokenizer {files.name} cannot be loaded: {error}", fix) from error

@@ -6,7 +6,6 @@ import sentencepiece
 from google.protobuf.message import DecodeError
 
 from pipeline import events
-from pipeline.batches import TokenizerInfo
 from pipeline.config import Config
 from pipeline.errors import FETCH_AGAIN, SettingsError, quote
 from pipeline.hashing import content_digest
@@ -14,6 +13,7 @@ from pipeline.protos import message_class
 from pipeline.tokenization import roles, specs
 from pipeline.tokenization.locate import TokenizerFiles
 from pipeline.tokenization.opened import Opened
+from pipeline.tokenizer import TokenizerInfo
 
 _T5_SENTINELS = 100
 _RENUMBERING_MODELS = ("xlm-roberta", "xlm-roberta-xl", "camembert", "mbart", "m2m_100", "xglm", "plbart", "pegasus")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pipeline.batches import TokenizerInfo
+from pipeline.tokenizer import TokenizerInfo
 
 
 @dataclass(frozen=True)
@@ -10,4 +10,4 @@ class Opened:
     info: TokenizerInfo
     tokens: dict[int, str]
     saved: bytes  # the tokenizer for users, with any added tokens
-    model: bytes  # the same for `load_encoder`, with control tokens out of the text's reach
+    model: bytes  # the same for `load_tokenizer`, with control tokens out of the text's reach

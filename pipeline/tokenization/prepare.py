@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pipeline import storage
-from pipeline.batches import Encoder, TokenizerInfo
 from pipeline.config import Config
 from pipeline.config.values import unescaped
 from pipeline.errors import FETCH_AGAIN, Problems, SettingsError, did_you_mean, lfs_pointer, plural, quote
-from pipeline.tokenization.load import load_encoder
+from pipeline.tokenization.load import load_tokenizer
 from pipeline.tokenization.locate import TokenizerFiles, locate
 from pipeline.tokenization.open_json import open_json
 from pipeline.tokenization.opened import Opened
 from pipeline.tokenization.roles import find_sentinels
+from pipeline.tokenizer import Tokenizer, TokenizerInfo
 
 MAX_VOCAB_SIZE = 2**24
 
@@ -22,9 +22,9 @@ MAX_VOCAB_SIZE = 2**24
 @dataclass(frozen=True)
 class PreparedTokenizer:
     info: TokenizerInfo
-    encoder: Encoder
+    tokenizer: Tokenizer
     tokens: dict[int, str]
-    model: bytes  # for `load_encoder`
+    model: bytes  # for `load_tokenizer`
     saved_files: dict[str, bytes]  # NAME.tokenizer/
 
 
@@ -40,9 +40,9 @@ def prepare_tokenizer(config: Config) -> PreparedTokenizer:
     opened = _open(files, config, template)
     if opened.info.vocab_size > MAX_VOCAB_SIZE:
         raise SettingsError(f"tokenizer {files.name} has ids above {MAX_VOCAB_SIZE:,}", "Check its vocabulary.")
-    encoder = load_encoder(opened.model, opened.info, config.on_special_token == "parse")
+    encoder = load_tokenizer(opened.model, opened.info, config.on_special_token == "parse")
     problems, info = Problems(), opened.info
-    info = replace(info, sentinels=find_sentinels(info.controls), context=_context(files), chat_template=template)
+    info = replace(info, sentinels=find_sentinels(info.special_tokens), context=_context(files), chat_template=template)
     with problems.gathering():
         info = replace(info, separator=_separator(config, opened, encoder))
     with problems.gathering():
@@ -81,7 +81,7 @@ def _token_id(flag: str, token: int | str, opened: Opened) -> int:
     ids = {name: token_id for token_id, name in opened.tokens.items()}
     if (token_id := token if isinstance(token, int) else ids.get(token)) in opened.tokens:
         return int(token_id or 0)
-    fix = did_you_mean(str(token), info.controls) + _special_tokens(info)
+    fix = did_you_mean(str(token), info.special_tokens) + _special_tokens(info)
     shown = token if isinstance(token, int) else quote(token)
     raise SettingsError(
         f"--{flag} {shown} is not in the vocabulary of {info.name} (ids 0 to {info.vocab_size - 1})", fix
@@ -89,11 +89,11 @@ def _token_id(flag: str, token: int | str, opened: Opened) -> int:
 
 
 def _special_tokens(info: TokenizerInfo) -> str:
-    special = ", ".join(f"{quote(name)} ({token_id})" for name, token_id in list(info.controls.items())[:8])
+    special = ", ".join(f"{quote(name)} ({token_id})" for name, token_id in list(info.special_tokens.items())[:8])
     return f"Its special tokens are {special}." if special else "It has no special tokens; --add_tokens can add one."
 
 
-def _separator(config: Config, opened: Opened, encoder: Encoder) -> tuple[int, ...]:
+def _separator(config: Config, opened: Opened, encoder: Tokenizer) -> tuple[int, ...]:
     if config.objective == "mlm":
         return ()
     separator: list[int] = []
@@ -155,7 +155,7 @@ def _check_model_size(config: Config, files: TokenizerFiles, info: TokenizerInfo
     size = config.model_vocab_size or _model_config(files).get("vocab_size")
     if type(size) is not int or info.vocab_size <= size:
         return
-    never_written = set(info.controls.values()) - {*info.separator, *info.begin, info.pad, info.unknown}
+    never_written = set(info.special_tokens.values()) - {*info.separator, *info.begin, info.pad, info.unknown}
     if config.objective != "lm" or config.on_special_token == "parse":
         never_written = set()
     outside = [token_id for token_id in sorted(tokens) if token_id >= size and token_id not in never_written]
@@ -174,12 +174,12 @@ def _check_model_size(config: Config, files: TokenizerFiles, info: TokenizerInfo
 def _saved_settings(info: TokenizerInfo, tokens: dict[int, str]) -> bytes:
     """With a class that takes the file as it is: transformers' model classes rebuild parts of a tokenizer."""
     settings: dict[str, Any] = {f"{role}_token": tokens[token_id] for role, token_id in info.roles.items()}
-    if tokens.get(info.pad) in info.controls and info.pad not in info.separator:
+    if tokens.get(info.pad) in info.special_tokens and info.pad not in info.separator:
         settings["pad_token"] = tokens[info.pad]
     if info.library == "tokenizers":
         settings |= {"tokenizer_class": "PreTrainedTokenizerFast", "tokens_matched_in_text": info.requested or None}
     else:
-        declared = {token_id: {"content": name, "special": True} for name, token_id in info.controls.items()}
+        declared = {token_id: {"content": name, "special": True} for name, token_id in info.special_tokens.items()}
         settings |= {"tokenizer_class": "SentencePieceBackend", "added_tokens_decoder": declared}
         settings["add_bos_token"] = info.template_begins or None
     settings |= {"model_max_length": info.context, "chat_template": info.chat_template}

@@ -1,4 +1,4 @@
-"""The `Encoder` for a SentencePiece `.model`."""
+"""The `Tokenizer` for a SentencePiece `.model`."""
 
 import itertools
 import re
@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import sentencepiece
 
-from pipeline.batches import Array, TokenBatch
+from pipeline.batches.ragged import Array, Ragged
 
 
-class SentencePieceEncoder:
+class SentencePieceTokenizer:
     """`literals` are the control tokens by id. Some, such as T5's sentinels, lie past the model's own pieces."""
 
     def __init__(self, model: bytes, literals: dict[int, str], parses: bool) -> None:
@@ -25,12 +25,12 @@ class SentencePieceEncoder:
         processor = self._processor
         return bool(token_id >= len(processor) or processor.is_control(token_id) or processor.is_unknown(token_id))
 
-    def encode(self, texts: Sequence[str], dtype: Any = np.uint32) -> TokenBatch:
+    def encode(self, texts: Sequence[str], dtype: Any = np.uint32) -> Ragged:
         if self._parsed and any(map(self._splitter.search, texts)):
             split = ([self._parsed.get(part, part) for part in self._splitter.split(text)] for text in texts)
-            return TokenBatch.of([self.encode_parts(parts) for parts in split], dtype)
+            return Ragged.of([self.encode_parts(parts) for parts in split], dtype)
         ids = self._processor.encode(list(texts), out_type="numpy", num_threads=1) if texts else []
-        return TokenBatch.of(ids, dtype)
+        return Ragged.of(ids, dtype)
 
     def encode_parts(self, parts: Sequence[str | int]) -> Array:
         ids = (self._processor.encode(part) if isinstance(part, str) else [part] for part in parts)

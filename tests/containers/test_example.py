@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from pipeline.batches import Positions, TokenBatch
+from pipeline.batches.features import Positions
+from pipeline.batches.ragged import Ragged
 from pipeline.containers.tfrecord.example import serialise
 from tests.support import read_with_tensorflow
 
@@ -35,7 +36,7 @@ def test_bytes_equal_tensorflows_at_every_varint_width(tmp_path, top, seed):
     lengths = [0, 1, *rng.integers(100, 140, 4), *rng.integers(16_300, 16_400, 1)]
     ragged = [rng.choice(pool, length).astype(dtype) for length in lengths]
     fixed, floats = rng.choice(pool, (len(lengths), 7)).astype(dtype), rng.random((len(lengths), 3), np.float32)
-    ours = serialise({"text": TokenBatch.of(ragged, dtype), "fixed": fixed, "weights": floats})
+    ours = serialise({"text": Ragged.of(ragged, dtype), "fixed": fixed, "weights": floats})
     records = [{"text": ragged[n], "fixed": fixed[n], "weights": floats[n]} for n in range(len(lengths))]
     assert ours.values.tobytes() == written_by_tensorflow(tmp_path / "theirs", records)
     assert ours[2].tobytes() == written_by_tensorflow(tmp_path / "one", records[2:3])
@@ -49,7 +50,7 @@ def test_positions_equal_the_rows_that_they_stand_for(tmp_path, length):
     cuts = (np.unique(rng.integers(1, length + 1, count)) for count in (1, 2, 5, 200))
     segments = [np.array([length]), np.array([1]), *(np.diff(ends, prepend=0) for ends in cuts)]
     rows = [np.concatenate([*map(np.arange, own), np.zeros(length - own.sum(), int)]) for own in segments]
-    ours = serialise({"positions": Positions(TokenBatch.of(segments, np.int64), length)})
+    ours = serialise({"positions": Positions(Ragged.of(segments, np.int64), length)})
     assert ours.values.tobytes() == written_by_tensorflow(tmp_path / "theirs", [{"positions": row} for row in rows])
 
 

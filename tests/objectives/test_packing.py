@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from pipeline.batches import TokenBatch
+from pipeline.batches.ragged import Ragged
 from pipeline.objectives import packing
 from tests.support import library_encoder, random_documents
 
@@ -25,7 +25,7 @@ def segments(record, name="text", ids="segment_ids", positions="positions"):
 
 @pytest.mark.parametrize("packer", PACKERS.values(), ids=PACKERS)
 def test_the_worked_example(packer):
-    sequences = TokenBatch.of([np.full(length, n) for n, length in enumerate([5, 2, 3, 1])], np.uint16)
+    sequences = Ragged.of([np.full(length, n) for n, length in enumerate([5, 2, 3, 1])], np.uint16)
     (contents,) = packing.gathered(sequences, packer(sequences.lengths, 6))
     records = packing.padded(contents, 6, pad=9)
     assert records.tokens.tolist() in (

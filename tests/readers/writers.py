@@ -14,12 +14,12 @@ import pyarrow.parquet as pq
 import zstandard
 
 from pipeline import Config
-from pipeline.batches import LongText
+from pipeline.batches.texts import LongText
 from pipeline.config.sources import sources_of
 from pipeline.readers.discovery import discover
 from pipeline.readers.fields import Fields
-from pipeline.readers.input_splits import cut_into_units
-from pipeline.readers.reading import UnitReader
+from pipeline.readers.input_splits import cut_into_splits
+from pipeline.readers.reading import SplitReader
 from pipeline.readers.records import Reading
 
 COMPRESSORS = {
@@ -114,9 +114,9 @@ def read(path, max_record_bytes=256_000_000, **settings):
     """The documents that the corpus package finds, null ones as empty."""
     (source,) = sources_of(Config(input_dir=path, **settings))
     files, documents = discover(source.settings, set(), set()).files, []
-    for unit in cut_into_units(files, source.settings):
+    for unit in cut_into_splits(files, source.settings):
         reading = Reading(source.settings, Fields("lm", source.settings, None), max_record_bytes)
-        for records in UnitReader(unit, reading):
+        for records in SplitReader(unit, reading):
             for document in map(reading.fields.document, records.values):
                 documents.append("".join(document.pieces) if isinstance(document, LongText) else document or "")
     return documents

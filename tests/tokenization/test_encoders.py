@@ -22,7 +22,7 @@ def prepared(path, **settings):
 
 
 def ids(tokenizer, text):
-    return tokenizer.encoder.encode([text])[0].tolist()
+    return tokenizer.tokenizer.encode([text])[0].tolist()
 
 
 def saved_copy(tokenizer, folder):
@@ -38,14 +38,14 @@ def test_ids_are_the_librarys_and_the_saved_copy_gives_them_again(tokenizers, tm
     again = prepared(saved_copy(tokenizer, tmp_path / "saved"))
     expected = list(map(library_encoder(tokenizers[family]), TEXTS))
     assert [ids(tokenizer, text) for text in TEXTS] == [ids(again, text) for text in TEXTS] == expected
-    assert (again.info.roles, again.info.controls) == (tokenizer.info.roles, tokenizer.info.controls)
+    assert (again.info.roles, again.info.special_tokens) == (tokenizer.info.roles, tokenizer.info.special_tokens)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_literal_is_text_unless_it_is_to_be_parsed(tokenizers, family):
     plain, parsing = prepared(tokenizers[family]), prepared(tokenizers[family], on_special_token="parse")
-    controls = set(plain.info.controls.values()) - {plain.info.unknown}
-    for literal, token_id in plain.info.controls.items():
+    controls = set(plain.info.special_tokens.values()) - {plain.info.unknown}
+    for literal, token_id in plain.info.special_tokens.items():
         assert not controls.intersection(ids(plain, f"a {literal} b{literal}") + ids(plain, literal))
         assert ids(parsing, f"a {literal} b").count(token_id) == 1
 
@@ -169,8 +169,10 @@ def test_a_vocabulary_with_gaps(tmp_path):
 
 
 def in_pieces(tokenizer, text, max_bytes=10**9):
-    cuts = list(pieces.cut_into_pieces(tokenizer.encoder, iter([text]), max_bytes))
-    return np.concatenate([pieces.encode_piece(tokenizer.encoder, *cut, np.uint32) for cut in cuts]).tolist(), len(cuts)
+    cuts = list(pieces.cut_into_pieces(tokenizer.tokenizer, iter([text]), max_bytes))
+    return np.concatenate([pieces.encode_piece(tokenizer.tokenizer, *cut, np.uint32) for cut in cuts]).tolist(), len(
+        cuts
+    )
 
 
 def long_text(seed):
@@ -192,7 +194,7 @@ def test_sentencepiece_unigram_in_pieces_spells_the_same_text(tokenizers, monkey
     monkeypatch.setattr(pieces, "PIECE_CHARACTERS", 2500)
     tokenizer = prepared(tokenizers["sentencepiece_unigram"])
     found, whole = in_pieces(tokenizer, long_text(0))[0], ids(tokenizer, long_text(0))
-    assert tokenizer.encoder.decode(found) == tokenizer.encoder.decode(whole)
+    assert tokenizer.tokenizer.decode(found) == tokenizer.tokenizer.decode(whole)
     assert abs(len(found) - len(whole)) <= 2
 
 
@@ -228,7 +230,7 @@ def test_t5_spells_a_literal_pad_as_sentencepiece_does(hub):
 
 def test_cuts_do_not_depend_on_how_the_text_arrives(tokenizers, monkeypatch):
     monkeypatch.setattr(pieces, "PIECE_CHARACTERS", 2500)
-    encoder, text = prepared(tokenizers["bpe"]).encoder, long_text(0)
+    encoder, text = prepared(tokenizers["bpe"]).tokenizer, long_text(0)
     arrivals = ([text[at : at + size] for at in range(0, len(text), size)] for size in (700, 10**6))
     first, second = (list(pieces.cut_into_pieces(encoder, iter(parts), 10**9)) for parts in arrivals)
     assert first == second

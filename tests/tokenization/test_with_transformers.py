@@ -3,7 +3,8 @@
 import pytest
 
 from pipeline import Config
-from pipeline.batches import ID_BITS, MARK, Turn
+from pipeline.batches.ragged import ID_BITS, MARK
+from pipeline.batches.texts import Turn
 from pipeline.objectives import objective_for
 from pipeline.tokenization.prepare import prepare_tokenizer
 from tests.tokenization.test_encoders import TEXTS, ids, prepared, saved_copy

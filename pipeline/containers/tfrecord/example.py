@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pipeline.batches import Array, Features, Positions, Rows, TokenBatch, offsets_of
+from pipeline.batches.features import Features, Positions, Rows
+from pipeline.batches.ragged import Array, Ragged, offsets_of
 from pipeline.containers.tfrecord import framing, varints
 from pipeline.errors import DataError
 
@@ -59,8 +60,8 @@ def _packed(rows: Rows) -> tuple[int, memoryview, Array]:
     if isinstance(rows, Positions):
         ramps, offsets = _packed_positions(rows)
         return _INT64_LIST, memoryview(ramps), offsets
-    if not isinstance(rows, TokenBatch):
-        rows = TokenBatch(rows.ravel(), np.arange(len(rows) + 1) * rows.shape[1])
+    if not isinstance(rows, Ragged):
+        rows = Ragged(rows.ravel(), np.arange(len(rows) + 1) * rows.shape[1])
     if rows.values.dtype.kind == "f":
         return _FLOAT_LIST, rows.values.astype("<f4").view(np.uint8).data, rows.offsets * 4
     data, offsets = varints.pack(rows.values, rows.offsets)
@@ -76,7 +77,7 @@ def _column(name: str, rows: Rows) -> tuple[Iterator[bytes], Iterator[memoryview
     return iter(openings), packed, lengths + list(map(len, openings))
 
 
-def serialise(features: Features) -> TokenBatch:
+def serialise(features: Features) -> Ragged:
     """The framed records as bytes, one sequence each."""
     columns = [_column(name, features[name]) for name in sorted(features)]
     sizes = np.sum([column[2] for column in columns], axis=0).tolist()
@@ -85,4 +86,4 @@ def serialise(features: Features) -> TokenBatch:
     lengths = list(map(len, payloads))
     frames = zip(map(framing.header, lengths), payloads, map(framing.checksum, payloads), strict=True)
     data = b"".join(itertools.chain.from_iterable(frames))
-    return TokenBatch(np.frombuffer(data, np.uint8), offsets_of(np.add(lengths, framing.FRAMING_BYTES)))
+    return Ragged(np.frombuffer(data, np.uint8), offsets_of(np.add(lengths, framing.FRAMING_BYTES)))

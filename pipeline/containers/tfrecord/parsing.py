@@ -3,7 +3,7 @@
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from pipeline.batches import Array
+from pipeline.batches.ragged import Array
 from pipeline.protos import message_class
 
 _Example = message_class(

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from pipeline.batches import Array
+from pipeline.batches.ragged import Array
 
 MAX_VALUE = 2**28 - 1  # four bytes
 

@@ -6,7 +6,7 @@ import itertools
 from collections import deque
 from collections.abc import Iterator
 
-from pipeline.batches import LongText
+from pipeline.batches.texts import LongText
 from pipeline.config.values import unescaped
 from pipeline.errors import BadRecord
 from pipeline.readers import decoding

@@ -7,14 +7,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from pipeline.batches import Counts, Document, LongText, Turn
+from pipeline.batches.texts import Document, LongText, Turn
 from pipeline.config import Config, Input
+from pipeline.counters import Counters
 from pipeline.errors import BadRecord, DataError, quote
 from pipeline.objectives.base import Objective
 from pipeline.readers import cleaning
 from pipeline.readers.fields import Fields
-from pipeline.readers.input_splits import Unit
-from pipeline.readers.reading import UnitReader, lines_before
+from pipeline.readers.input_splits import InputSplit
+from pipeline.readers.reading import SplitReader, lines_before
 from pipeline.readers.records import Reading, Records, place
 from pipeline.tokenization.long_text import cuts_exactly
 
@@ -45,15 +46,17 @@ OnBadRecord = Callable[[Records, int, BadRecord], None]
 
 
 class UnitDocuments:
-    def __init__(self, unit: Unit, settings: Input, objective: Objective, counts: Counts, skip: OnBadRecord) -> None:
+    def __init__(
+        self, unit: InputSplit, settings: Input, objective: Objective, counts: Counters, skip: OnBadRecord
+    ) -> None:
         config = self._config = objective.config
         self._unit, self._objective, self._counts, self._skip = unit, objective, counts, skip
         self.reading = Reading(settings, Fields(config.objective, settings, config.split_key), config.max_record_bytes)
-        self.reader = UnitReader(unit, self.reading)
+        self.reader = SplitReader(unit, self.reading)
         self.lines = 0
         long = LONG_CHARACTERS if cuts_exactly(objective.tokenizer) else LONG_WHERE_CUTS_ARE_INEXACT
         self._long = min(long, config.max_record_bytes)
-        literals = objective.tokenizer.controls if config.on_special_token == "fail" else {}
+        literals = objective.tokenizer.special_tokens if config.on_special_token == "fail" else {}
         self._forbidden = re.compile("|".join(map(re.escape, literals))) if literals else None
         self._longest_literal = max(map(len, literals), default=0)
         looks_closely = config.ftfy or config.wikitext_detokenize or config.split_key or self._forbidden
@@ -158,7 +161,9 @@ def is_over_limit(config: Config, bad_records: int) -> bool:
     return limit is not None and bad_records > limit
 
 
-def check_limit(config: Config, bad_records: int, unit: Unit, records: Records, number: int, bad: BadRecord) -> None:
+def check_limit(
+    config: Config, bad_records: int, unit: InputSplit, records: Records, number: int, bad: BadRecord
+) -> None:
     if is_over_limit(config, bad_records):
         number += lines_before(unit) if records.counted_in == "line" else 0
         raise bad_record_error(f"{place(records.name, records.counted_in, number)}: {bad.reason}", bad.fix, config)

@@ -5,7 +5,9 @@ import json
 
 import numpy as np
 
-from pipeline.batches import Array, Counts, TokenBatch, Turn
+from pipeline.batches.ragged import Array, Ragged
+from pipeline.batches.texts import Turn
+from pipeline.counters import Counters
 from pipeline.hashing import content_digest
 from pipeline.objectives.base import Objective
 from pipeline.runtime.token_files import ROW
@@ -14,8 +16,8 @@ from pipeline.stats.token_statistics import Statistics
 
 
 def kept_documents(
-    objective: Objective, batch: Batch, tokens: TokenBatch, own_lengths: Array, counts: Counts, statistics: Statistics
-) -> tuple[TokenBatch, Array]:
+    objective: Objective, batch: Batch, tokens: Ragged, own_lengths: Array, counts: Counters, statistics: Statistics
+) -> tuple[Ragged, Array]:
     config, keys = objective.config, batch.split_keys
     texts = list(map(str.encode, batch.prepared if objective.reads_plain_text else map(text_of, batch.documents)))
     digests = list(map(_digest, batch.documents, texts)) if config.dedupe or config.validation_fraction else []

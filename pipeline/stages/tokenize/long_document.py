@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pipeline.batches import Array, TokenBatch
+from pipeline.batches.ragged import Array, Ragged
 from pipeline.errors import BadRecord
 from pipeline.hashing import ContentHash
 from pipeline.runtime.job import Worker
@@ -39,7 +39,7 @@ def encode_long(
                 spool.add_tokens(ids)
                 content.update(text := piece.encode())
                 own.see_text(text, before)
-                own.see_tokens(TokenBatch(ids, np.array([0, len(ids)])), [text])
+                own.see_tokens(Ragged(ids, np.array([0, len(ids)])), [text])
                 is_blank, length, before = is_blank and not piece.strip(), length + len(ids), text
                 report(len(ids))
             if is_blank or length < config.minimum_size:

@@ -10,7 +10,7 @@ import msgspec
 from pipeline import storage
 from pipeline.config import Input
 from pipeline.hashing import fingerprint, from_json
-from pipeline.readers.input_splits import Unit
+from pipeline.readers.input_splits import InputSplit
 from pipeline.runtime.checkpoints import Receipt
 from pipeline.runtime.job import Worker
 from pipeline.runtime.task_output import Output, remembered
@@ -32,7 +32,7 @@ _BY_INPUT = {
 @dataclass(frozen=True, slots=True)
 class EncodeTask:
     source: int
-    unit: Unit
+    unit: InputSplit
 
     @property
     def cost(self) -> int:
@@ -58,7 +58,7 @@ def encode(worker: Worker, step: str, task: EncodeTask) -> Receipt:
     return receipt
 
 
-def _encode_unit(worker: Worker, unit: Unit, settings: Input, output: Output) -> None:
+def _encode_unit(worker: Worker, unit: InputSplit, settings: Input, output: Output) -> None:
     objective, statistics = worker.objective, Statistics(worker.objective)
     with RejectedList(output) as rejected, SpoolWriter(output, objective.dtype) as spools:
         documents = UnitDocuments(unit, settings, objective, output.counts, rejected.add)

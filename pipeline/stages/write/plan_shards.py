@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pipeline.batches import offsets_of
+from pipeline.batches.ragged import offsets_of
 from pipeline.config import Config
 from pipeline.config.sources import SPLITS
 from pipeline.containers.sidecars import shard_path

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.batches import Array, TokenBatch, offsets_of
+from pipeline.batches.ragged import Array, Ragged, offsets_of
 from pipeline.objectives.base import LEAST_COST, Contents, Place
 from pipeline.runtime.job import Worker
 from pipeline.runtime.token_files import Spool, read_rows, read_tokens
@@ -42,7 +42,7 @@ def _windows(worker: Worker, plan: ShardPlan, size: int, window: int) -> Iterato
         if "segment_ids" in worker.objective.features:  # nothing else needs to know where documents end
             ends = np.concatenate(list(map(document_ends, range(own.start, own.stop))))
             cuts = np.union1d(records, np.clip(ends, start, stop) - start)
-        return Contents(TokenBatch(tokens, cuts), np.searchsorted(cuts, records))
+        return Contents(Ragged(tokens, cuts), np.searchsorted(cuts, records))
 
     step = max(1, size // max(window, LEAST_COST)) * window
     for start in range(plan.start, plan.stop, step):
@@ -54,7 +54,7 @@ def _whole_pieces(worker: Worker, plan: ShardPlan, size: int) -> Iterator[Read]:
     def read(spool: Spool, offsets: Array, firsts: Array) -> Contents:
         offsets = offsets[firsts[0] : firsts[-1] + 1]
         tokens = read_tokens(worker.job.work, [spool], offsets[0], offsets[-1])
-        return Contents(TokenBatch(tokens, offsets - offsets[0]), firsts - firsts[0])
+        return Contents(Ragged(tokens, offsets - offsets[0]), firsts - firsts[0])
 
     before = 0
     for spool in plan.spools:

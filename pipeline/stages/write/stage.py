@@ -6,11 +6,13 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from pipeline.batches import Counts, Feature, Features, TokenBatch
+from pipeline.batches.features import Feature, Features
+from pipeline.batches.ragged import Ragged
 from pipeline.config.sources import SPLITS
 from pipeline.containers.sidecars import index_path
 from pipeline.containers.tfrecord.example import serialise
 from pipeline.containers.tfrecord.gzip_stream import Gzip
+from pipeline.counters import Counters
 from pipeline.manifest import Shard
 from pipeline.runtime.checkpoints import WrittenShard
 from pipeline.runtime.job import Worker
@@ -51,12 +53,12 @@ def write(worker: Worker, plan: ShardPlan, output: Output) -> None:
     output.receipt.shards = [WrittenShard(SPLITS[plan.place.split], described, parts)]
 
 
-def _records(worker: Worker, plan: ShardPlan, counts: Counts) -> Iterator[TokenBatch]:
+def _records(worker: Worker, plan: ShardPlan, counts: Counters) -> Iterator[Ragged]:
     objective = worker.objective
     counted = {name: feature for name, feature in objective.features.items() if feature.counted}
 
-    def serialised(read: Read) -> tuple[list[TokenBatch], Counts]:
-        contents, blocks, own_counts = read.contents(), [], Counts()
+    def serialised(read: Read) -> tuple[list[Ragged], Counters]:
+        contents, blocks, own_counts = read.contents(), [], Counters()
         for start, stop in objective.spans(contents.lengths, _BLOCK_TOKENS):
             place = read.place._replace(record=read.place.record + start)
             features = objective.records(contents.slice(start, stop), place, own_counts)
@@ -69,10 +71,10 @@ def _records(worker: Worker, plan: ShardPlan, counts: Counts) -> Iterator[TokenB
         yield from blocks
 
 
-def _count_written(features: Features, counted: dict[str, Feature], counts: Counts) -> None:
+def _count_written(features: Features, counted: dict[str, Feature], counts: Counters) -> None:
     """From the finished features, so that the ledger checks the objective's own sums."""
     for name, feature in counted.items():
         rows, telling = features[name], feature.nonzero_unless_padding
-        positions = np.asarray(rows.values if isinstance(rows, TokenBatch) else rows).size
+        positions = np.asarray(rows.values if isinstance(rows, Ragged) else rows).size
         written = int(np.count_nonzero(np.asarray(features[telling]))) if telling else positions
         counts["tokens"].update(written=written, padding=positions - written)

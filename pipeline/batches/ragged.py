@@ -1,0 +1,85 @@
+"""Ragged arrays: many sequences of different lengths in one flat array."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+# Objectives that need one flag per token (counts in the loss, starts a sentence) keep it in the id's top bit.
+MARK = np.uint32(1 << 31)
+ID_BITS = np.uint32((1 << 31) - 1)
+
+
+def offsets_of(lengths: Array | Sequence[int]) -> Array:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Sequences of any lengths, as one flat array. Sequence i is `values[offsets[i] : offsets[i + 1]]`."""
+
+    values: Array
+    offsets: Array
+
+    @classmethod
+    def of(cls, sequences: Sequence[Array], dtype: Any) -> Self:
+        values = np.concatenate(sequences, dtype=dtype, casting="unsafe") if sequences else np.empty(0, dtype)
+        return cls(values, offsets_of(list(map(len, sequences))))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, index: int) -> Array:
+        return self.values[self.offsets[index] : self.offsets[index + 1]]
+
+    @property
+    def lengths(self) -> Array:
+        return np.diff(self.offsets)
+
+    def slice(self, start: int, stop: int) -> "Ragged":
+        offsets = self.offsets[start : stop + 1]
+        return Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+
+    def take(self, indices: Array) -> "Ragged":
+        import pyarrow as pa
+
+        # As Arrow binary values, each sequence moves by one memcpy.
+        buffers = [None, pa.py_buffer(self.offsets * self.values.itemsize), pa.py_buffer(self.values)]
+        whole = pa.Array.from_buffers(pa.large_binary(), len(self), buffers)
+        offsets = offsets_of(self.lengths[indices])
+        values = np.empty(offsets[-1], self.values.dtype)
+        for start, stop in spans_of(offsets, 1 << 20):
+            taken = whole.take(indices[start:stop].astype(np.int64)).buffers()[2]
+            count = offsets[stop] - offsets[start]
+            values[offsets[start] : offsets[stop]] = np.frombuffer(taken, values.dtype, count)
+        return Ragged(values, offsets)
+
+    def wrapped(self, before: Sequence[int], after: Sequence[int]) -> "Ragged":
+        """Each sequence with `before` in front of it and `after` behind it."""
+        offsets = self.offsets + np.arange(len(self) + 1) * (len(before) + len(after))
+        if len(self.values) > 256 * len(self):  # long sequences are quicker to copy one by one
+            first, last = (np.array(ids, self.values.dtype) for ids in (before, after))
+            return Ragged(np.concatenate([part for n in range(len(self)) for part in (first, self[n], last)]), offsets)
+        values = np.empty(offsets[-1], self.values.dtype)
+        own = np.ones(len(values), bool)
+        places = [offsets[:-1] + i for i in range(len(before))] + [offsets[1:] + i for i in range(-len(after), 0)]
+        for place, token in zip(places, [*before, *after], strict=True):
+            values[place], own[place] = token, False
+        values[own] = self.values
+        return Ragged(values, offsets)
+
+
+def spans_of(offsets: Array, size: int) -> Iterator[tuple[int, int]]:
+    """Cuts sequences into runs of about `size` values, and at least one sequence."""
+    start = 0
+    while start < len(offsets) - 1:
+        stop = max(start + 1, int(np.searchsorted(offsets, offsets[start] + size, "right")) - 1)
+        yield start, stop
+        start = stop

@@ -1,0 +1,20 @@
+"""The counters that tasks keep and stages add up."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+
+class Counters(defaultdict[str, Counter[str]]):
+    """Named counters in named groups, such as `counts["skipped"]["empty"]`."""
+
+    def __init__(self, *sources: Mapping[str, Mapping[str, int]]) -> None:
+        super().__init__(Counter)
+        for source in sources:
+            self.add(source)
+
+    def add(self, other: Mapping[str, Mapping[str, int]]) -> None:
+        for group, counts in other.items():
+            self[group].update(counts)
+
+    def plain(self) -> dict[str, dict[str, int]]:
+        return {group: {name: int(n) for name, n in counts.items() if n} for group, counts in self.items()}
