@@ -10,7 +10,7 @@ from pipeline.beam.options import parse_beam_flags
 from pipeline.config import Config
 from pipeline.config.sources import sources_of
 from pipeline.errors import Problems
-from pipeline.readers.streams import is_stream
+from pipeline.readers.read_once import is_stream
 
 REGION_VARIABLE = "CLOUDSDK_COMPUTE_REGION"
 

@@ -1,5 +1,6 @@
 """What --dry_run finds."""
 
+from collections import ChainMap
 from typing import Any
 
 from pipeline import events
@@ -18,6 +19,9 @@ def dry_run_report(
     job: Job, corpus: Corpus, objective: Objective, statistics: Statistics, cores: int
 ) -> dict[str, Any]:
     counts, needs = statistics.totals(), estimate(corpus, objective)
+    first_of_each_kind = ChainMap(*(sample.warnings for sample in corpus.samples))
+    for kind in sorted(first_of_each_kind):
+        events.warn(str(first_of_each_kind[kind]))
     for finding in findings.about_text(objective, counts, statistics.examples, counts["tokens"]["encoded"]):
         events.warn(f"In the sample: {finding}")
     if objective.window and job.config.remainder == "drop" and needs.records < 1:

@@ -14,7 +14,7 @@ from pipeline.errors import Problems, SettingsError
 from pipeline.manifest import DatasetWarning
 from pipeline.objectives.base import Objective
 from pipeline.planning.sampling import QUICK, THOROUGH, Sample, take_sample
-from pipeline.readers import streams
+from pipeline.readers import read_once
 from pipeline.readers.discovery import CorpusFile, discover
 from pipeline.readers.fields import Fields
 from pipeline.readers.input_splits import InputSplit, cut_into_splits
@@ -70,7 +70,7 @@ def find_corpus(config: Config, problems: Problems) -> Corpus:
     # Validation first: a file that both splits name is held out.
     for number, source in sorted(enumerate(sources), key=lambda numbered: -numbered[1].split):
         path = source.settings.path
-        if streams.is_stream(path):
+        if read_once.is_stream(path):
             if path not in taken:
                 corpus.unread_streams.append(number)
             taken.add(path)
@@ -92,15 +92,17 @@ def find_corpus(config: Config, problems: Problems) -> Corpus:
 def read_streams(corpus: Corpus, config: Config, documents: Iterable[Any], folder: str, limit: int | None) -> None:
     for number in corpus.unread_streams:
         settings = corpus.sources[number].settings
-        if settings.path == streams.DOCUMENTS:
-            blocks = streams.document_blocks(documents, Fields(config.objective, settings, config.split_key).names)
+        if settings.path == read_once.DOCUMENTS:
+            blocks = read_once.document_blocks(documents, Fields(config.objective, settings, config.split_key).names)
             settings = replace(settings, input_format="jsonl", input_encoding="utf-8")
         else:
-            blocks = streams.stream_blocks(settings.path)
-        if settings.path == streams.STDIN and not settings.input_format:
+            blocks = read_once.stream_blocks(settings.path)
+        if settings.path == read_once.STDIN and not settings.input_format:
             settings = replace(settings, input_format="text" if settings.document_delimiter else "jsonl")
         corpus.sources[number] = replace(corpus.sources[number], settings=settings)
-        corpus.set_files(number, [streams.save_stream(settings.path, blocks, storage.join(folder, str(number)), limit)])
+        corpus.set_files(
+            number, [read_once.save_stream(settings.path, blocks, storage.join(folder, str(number)), limit)]
+        )
 
 
 def sample_corpus(corpus: Corpus, numbers: list[int], objective: Objective, problems: Problems) -> Statistics:

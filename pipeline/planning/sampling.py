@@ -3,13 +3,12 @@
 import itertools
 import time
 from collections.abc import Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 
-from pipeline import events
 from pipeline.config import Input
 from pipeline.counters import Counters
 from pipeline.errors import Problems
+from pipeline.manifest import DatasetWarning
 from pipeline.objectives.base import Objective
 from pipeline.readers.input_splits import InputSplit
 from pipeline.stages.tokenize.batching import Batch, Long, UnitDocuments, text_of
@@ -41,6 +40,7 @@ class Sample:
     tokens: float = 0
     seconds: float = 0  # on one core
     texts: list[str] = field(default_factory=list)
+    warnings: dict[str, DatasetWarning] = field(default_factory=dict)  # the readers', by kind
 
 
 def take_sample(
@@ -53,8 +53,7 @@ def take_sample(
 ) -> Sample:
     sample, on_disk, encoded_bytes, encoded_tokens, encoding_seconds = Sample(), 0, 0, 0, 0.0
     for unit in _spread(units, effort.units):
-        # What reading warns of, it will warn of again in the run itself.
-        with problems.gathering(), nullcontext() if objective.config.dry_run else events.sent_to(lambda _: None):
+        with problems.gathering():
             started = time.perf_counter()
             documents, texts, read = _read(unit, settings, objective, effort, sample)
             sample.seconds, on_disk = sample.seconds + time.perf_counter() - started, on_disk + read
@@ -97,6 +96,7 @@ def _read(
             raise _Enough
 
     documents = UnitDocuments(unit, settings, objective, counts, skip)
+    documents.reading.warnings = sample.warnings
     try:
         for item in documents:
             if isinstance(item, Batch):

@@ -14,7 +14,7 @@ from pipeline.planning.inputs import Corpus
 from pipeline.readers import cleaning
 from pipeline.readers.fields import Fields
 from pipeline.readers.reading import SplitReader
-from pipeline.readers.records import Reading
+from pipeline.readers.records import Reading, SkippedRecord
 from pipeline.stages.tokenize.batching import check_limit
 
 _PASSAGE_CHARACTERS = 2000
@@ -56,11 +56,17 @@ def _texts(corpus: Corpus, config: Config) -> Iterator[str]:
     units = [(unit, source.settings) for source, own in zip(corpus.sources, corpus.units, strict=True) for unit in own]
     events.emit(events.Started(_STEP, corpus.size))
     skipped = 0
+    warned: set[str] = set()
     for index in np.argsort(HashRng(config.seed, "units").bits(np.arange(len(units)))):
         (unit, settings), reported = units[index], 0
         reading = Reading(settings, Fields("lm", settings, None), config.max_record_bytes)
         for records in (reader := SplitReader(unit, reading)):
+            for kind in sorted(reading.warnings.keys() - warned):
+                events.warn(str(reading.warnings[kind]))
+                warned.add(kind)
             for number, value in zip(records.numbers, records.values, strict=True):
+                if isinstance(value, SkippedRecord):
+                    continue
                 try:
                     document, _ = cleaning.without_surrogates(reading.fields.document(value) or "")
                     document = cleaning.cleaned(document, config)

@@ -2,8 +2,8 @@
 
 import codecs
 import itertools
+from collections.abc import Callable
 
-from pipeline import events
 from pipeline.errors import BadRecord, DataError
 from pipeline.readers.blocks import Blocks, peek
 
@@ -28,20 +28,21 @@ def looks_binary(head: bytes) -> bool:
     return b"\0" in head and head[:4096].count(0) > max(2, len(head[:4096]) // 8)
 
 
-def _looks_like_utf8(head: bytes) -> bool:
+def looks_like_utf8(head: bytes) -> bool:
     try:
         return not codecs.getincrementaldecoder("utf-8")().decode(head).isascii()
     except UnicodeDecodeError:
         return False
 
 
-def utf8(name: str, blocks: Blocks, declared: str | None) -> Blocks:
+def utf8(name: str, blocks: Blocks, declared: str | None, warn: Callable[[str, str], None]) -> Blocks:
     head, blocks = peek(blocks, 4)
     encoding, mark = encoding_of(head, declared)
     blocks = itertools.chain([next(blocks)[mark:]], blocks)
     if encoding != "utf-8":
-        if not mark and not encoding.startswith("utf") and _looks_like_utf8(head):
-            events.warn(f"{name} looks like UTF-8, and is read as {encoding}. Give it an [[input]] table of its own.")
+        if not mark and not encoding.startswith("utf") and looks_like_utf8(head):
+            fix = "Give it an [[input]] table of its own."
+            warn("wrong_encoding", f"{name} looks like UTF-8, and is read as {encoding}. {fix}")
         blocks = _transcoded(name, blocks, encoding)
     elif declared is None and looks_binary(head):
         raise DataError(

@@ -12,17 +12,17 @@ from pipeline.readers.compression import decompressed
 from pipeline.readers.discovery import CorpusFile
 from pipeline.readers.formats import archives, columnar, dat, json_lines, json_values, table, text
 from pipeline.readers.input_splits import InputSplit
-from pipeline.readers.records import OpenFile, Reading, Records
+from pipeline.readers.records import InputRecords, OpenFile, Reading
 from pipeline.readers.sniffing import format_of
 
 
-def read_file(file: OpenFile, reading: Reading) -> Iterator[Records]:
+def read_file(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
     head, blocks, was_compressed = decompressed(file.name, file.blocks)
     file.blocks, file.raw = blocks, None if was_compressed else file.raw
     return READERS[format_of(file.name, head, reading.settings)](file, reading)
 
 
-READERS: dict[str, Callable[[OpenFile, Reading], Iterator[Records]]] = {
+READERS: dict[str, Callable[[OpenFile, Reading], Iterator[InputRecords]]] = {
     "jsonl": json_lines.read,
     "json": json_values.read,
     "text": text.read,
@@ -49,7 +49,7 @@ class SplitReader:
     def bytes_read(self) -> int:
         return min(self._finished + self._position(), self._unit.size)
 
-    def __iter__(self) -> Iterator[Records]:
+    def __iter__(self) -> Iterator[InputRecords]:
         for file in self._unit.files:
             try:
                 with storage.open_read(file.path) as stream:
@@ -63,7 +63,7 @@ class SplitReader:
                 self._position = int
             self._finished += file.size
 
-    def _read(self, file: CorpusFile, stream: IO[bytes]) -> Iterator[Records]:
+    def _read(self, file: CorpusFile, stream: IO[bytes]) -> Iterator[InputRecords]:
         unit = self._unit
         opened = OpenFile(file.name, blocks_of(stream), stream, unit.start, unit.stop, file.selected)
         self._position = lambda: max(0, stream.tell() - unit.start)

@@ -9,6 +9,8 @@ from typing import IO, NamedTuple
 
 from pipeline.config import Input
 from pipeline.errors import BadRecord, size_text
+from pipeline.manifest import DatasetWarning
+from pipeline.readers import decoding
 from pipeline.readers.blocks import BLOCK_BYTES, Blocks, as_stream
 from pipeline.readers.fields import Fields
 from pipeline.readers.selection import PassedOver
@@ -22,6 +24,11 @@ class Reading:
     fields: Fields
     max_bytes: int
     passed_over: PassedOver = field(default_factory=PassedOver)
+    warnings: dict[str, DatasetWarning] = field(default_factory=dict)  # by kind
+
+    def warn(self, kind: str, message: str, example: str = "") -> None:
+        """Keeps the first warning of each kind. Corpus text belongs in `example`, never in `message`."""
+        self.warnings.setdefault(kind, DatasetWarning(message, example))
 
     def too_large(self, what: str = "the record") -> BadRecord:
         return BadRecord(f"{what} is over {size_text(self.max_bytes)}", "Split it, raise --max_record_bytes")
@@ -37,6 +44,10 @@ class OpenFile:
     selected: bool = True  # False for an archive that --include did not name: it must name the members
     depth: int = 0  # of archives around it
 
+    def utf8_blocks(self, reading: Reading) -> Blocks:
+        """The content as UTF-8 with `\\n` line ends."""
+        return decoding.utf8(self.name, self.blocks, reading.settings.input_encoding, reading.warn)
+
     @contextmanager
     def seekable(self) -> Iterator[IO[bytes]]:
         if self.raw:
@@ -49,8 +60,15 @@ class OpenFile:
             yield copy
 
 
-class Records(NamedTuple):
-    """Some records of one file. A value is as JSON would give it, or a LongText, or the BadRecord that it is."""
+@dataclass(frozen=True)
+class SkippedRecord:
+    """A record that holds no document. It counts as read, and as skipped for this reason."""
+
+    reason: str
+
+
+class InputRecords(NamedTuple):
+    """A batch of one file's records. A value is as JSON gives it, or a LongText, a SkippedRecord or a BadRecord."""
 
     name: str
     counted_in: str  # "line", "row" or "item"; empty where the file is the record
@@ -67,14 +85,14 @@ def place(name: str, counted_in: str, number: int) -> str:
 
 def batched(
     name: str, counted_in: str, items: Iterator[tuple[int, object, int]], may_hold_surrogates: bool = False
-) -> Iterator[Records]:
+) -> Iterator[InputRecords]:
     """Gathers (number, value, size) into batches of about a block."""
     numbers, values, held = [], [], 0
     for number, value, size in items:
         numbers.append(number)
         values.append(value)
         if (held := held + size + 1) >= BLOCK_BYTES:
-            yield Records(name, counted_in, numbers, values, may_hold_surrogates)
+            yield InputRecords(name, counted_in, numbers, values, may_hold_surrogates)
             numbers, values, held = [], [], 0
     if values:
-        yield Records(name, counted_in, numbers, values, may_hold_surrogates)
+        yield InputRecords(name, counted_in, numbers, values, may_hold_surrogates)

@@ -7,7 +7,7 @@ import msgspec
 
 from pipeline import storage
 from pipeline.hashing import ContentHash, from_json
-from pipeline.manifest import Shard
+from pipeline.manifest import DatasetWarning, Shard
 from pipeline.readers.selection import PassedOver
 from pipeline.runtime.job import Job
 from pipeline.runtime.token_files import Spool
@@ -39,6 +39,7 @@ class Tally:
 
     counts: dict[str, dict[str, int]] = field(default_factory=dict)
     examples: dict[str, str] = field(default_factory=dict)
+    warnings: dict[str, DatasetWarning] = field(default_factory=dict)  # the readers', by kind
     passed_over: PassedOver = field(default_factory=PassedOver)
     rejections: list[Rejections] = field(default_factory=list)
 

@@ -124,6 +124,7 @@ def _added_up(before: Tally, receipts: Iterable[tuple[int, Receipt]]) -> Receipt
         state.spools += receipt.spools
         state.shards += receipt.shards
         state.examples = receipt.examples | state.examples
+        state.warnings = receipt.warnings | state.warnings
         state.passed_over.add(receipt.passed_over)
         lines = lines if receipt.continues_file else 0
         state.rejections += [replace(rejections, lines_before=lines) for rejections in receipt.rejections]

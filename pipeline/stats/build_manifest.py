@@ -66,6 +66,7 @@ def manifest_of(worker: Worker, state: Receipt, splits: dict[str, Split], files:
     passed_over.add(state.passed_over)
     warnings = [
         *job.findings,
+        *(state.warnings[kind] for kind in sorted(state.warnings)),
         *findings.about_text(objective, counts, state.examples, tokenized),
         *findings.about_selection(objective, counts),
         *findings.about_shards(objective, splits),

@@ -142,6 +142,6 @@ def test_an_arrow_stream_cut_between_batches(tmp_path):
         read(save(tmp_path, "a.arrow", one_batch))
 
 
-def test_stray_quotes_that_swallow_tsv_rows_get_one_warning(make, tmp_path, capsys):
-    make(save(tmp_path, "a.tsv", 'id\ttext\n1\t"I am going\n2\tsecond row\n3\tit was 5"\n'), remainder="keep")
-    assert capsys.readouterr().err.count("line 2: a quoted cell spans lines that look like rows") == 1
+def test_stray_quotes_that_swallow_tsv_rows_get_one_warning(make, tmp_path):
+    made = make(save(tmp_path, "a.tsv", 'id\ttext\n1\t"I am going\n2\tsecond row\n3\tit was 5"\n'), remainder="keep")
+    assert made.warnings.count("line 2: a quoted cell spans lines that look like rows") == 1

@@ -20,7 +20,7 @@ from pipeline.readers.discovery import discover
 from pipeline.readers.fields import Fields
 from pipeline.readers.input_splits import cut_into_splits
 from pipeline.readers.reading import SplitReader
-from pipeline.readers.records import Reading
+from pipeline.readers.records import Reading, SkippedRecord
 
 COMPRESSORS = {
     "gz": gzip.compress,
@@ -117,7 +117,8 @@ def read(path, max_record_bytes=256_000_000, **settings):
     for unit in cut_into_splits(files, source.settings):
         reading = Reading(source.settings, Fields("lm", source.settings, None), max_record_bytes)
         for records in SplitReader(unit, reading):
-            for document in map(reading.fields.document, records.values):
+            values = [value for value in records.values if not isinstance(value, SkippedRecord)]
+            for document in map(reading.fields.document, values):
                 documents.append("".join(document.pieces) if isinstance(document, LongText) else document or "")
     return documents
 

@@ -14,12 +14,12 @@ from pipeline.errors import FETCH_AGAIN, DataError, printable
 from pipeline.readers import selection
 from pipeline.readers.blocks import BLOCK_BYTES, as_stream, blocks_of
 from pipeline.readers.discovery import check_mostly_read
-from pipeline.readers.records import OpenFile, Reading, Records
+from pipeline.readers.records import InputRecords, OpenFile, Reading
 
 MAX_DEPTH = 3
 _MAX_TAR_HEADER_BYTES = 1 << 20
 
-ReadMember = Callable[[OpenFile, Reading], Iterator[Records]]
+ReadMember = Callable[[OpenFile, Reading], Iterator[InputRecords]]
 
 
 class _Member(NamedTuple):
@@ -28,17 +28,17 @@ class _Member(NamedTuple):
     open: Callable[[], IO[bytes] | None] | None  # None for a link or a device
 
 
-def read_tar(file: OpenFile, reading: Reading, read_member: ReadMember) -> Iterator[Records]:
+def read_tar(file: OpenFile, reading: Reading, read_member: ReadMember) -> Iterator[InputRecords]:
     return _read_members(file, reading, read_member, _tar_members(file))
 
 
-def read_zip(file: OpenFile, reading: Reading, read_member: ReadMember) -> Iterator[Records]:
+def read_zip(file: OpenFile, reading: Reading, read_member: ReadMember) -> Iterator[InputRecords]:
     return _read_members(file, reading, read_member, _zip_members(file))
 
 
 def _read_members(
     file: OpenFile, reading: Reading, read_member: ReadMember, members: Iterator[_Member]
-) -> Iterator[Records]:
+) -> Iterator[InputRecords]:
     if file.depth >= MAX_DEPTH:
         raise DataError(f"{file.name}: archives are nested deeper than {MAX_DEPTH}", "Unpack the outer ones first.")
     passed_over, files, size = selection.PassedOver(), 0, 0

@@ -6,7 +6,7 @@ from typing import Any
 
 from pipeline import storage
 from pipeline.errors import FETCH_AGAIN, BadRecord, DataError
-from pipeline.readers.records import OpenFile, Reading, Records
+from pipeline.readers.records import InputRecords, OpenFile, Reading
 
 _BATCH_BYTES = 1 << 20
 _MAX_BATCH_ROWS = 256  # a dictionary can make rows far larger than they are on disk
@@ -33,7 +33,7 @@ def row_groups(path: str, name: str) -> int:
         return int(pq.ParquetFile(stream).num_row_groups)
 
 
-def read_parquet(file: OpenFile, reading: Reading) -> Iterator[Records]:
+def read_parquet(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
     import pyarrow.parquet as pq
 
     with file.seekable() as stream, _explained(file.name, "Parquet"):
@@ -64,7 +64,7 @@ def _needed_paths(columns: dict[str, str], fields: list[str], leaves: list[str])
     return sorted(paths)
 
 
-def read_arrow(file: OpenFile, reading: Reading) -> Iterator[Records]:
+def read_arrow(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
     import pyarrow as pa
 
     with file.seekable() as stream, _explained(file.name, "Arrow"):
@@ -86,7 +86,7 @@ def read_arrow(file: OpenFile, reading: Reading) -> Iterator[Records]:
             done += batch.num_rows
 
 
-def _records(name: str, batch: Any, columns: dict[str, str], before: int, reading: Reading) -> Records:
+def _records(name: str, batch: Any, columns: dict[str, str], before: int, reading: Reading) -> InputRecords:
     def rows(part: Any) -> list[object]:
         cells = zip(*(part.column(column).to_pylist() for column in columns.values()), strict=True)
         return [dict(zip(columns, row, strict=True)) for row in cells]
@@ -104,4 +104,4 @@ def _records(name: str, batch: Any, columns: dict[str, str], before: int, readin
     except (ValueError, OverflowError):
         values = None
     values = values or [checked(batch.slice(index, 1)) for index in range(batch.num_rows)]
-    return Records(name, "row", range(before + 1, before + 1 + len(values)), values)
+    return InputRecords(name, "row", range(before + 1, before + 1 + len(values)), values)

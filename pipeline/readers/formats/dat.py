@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from pipeline.errors import FETCH_AGAIN, DataError
 from pipeline.readers import decoding
 from pipeline.readers.blocks import BLOCK_BYTES, as_stream
-from pipeline.readers.records import OpenFile, Reading, Records, batched
+from pipeline.readers.records import InputRecords, OpenFile, Reading, batched
 
 _LENGTH_BYTES = 16
 
 
-def read(file: OpenFile, reading: Reading) -> Iterator[Records]:
+def read(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
     return batched(file.name, "item", _items(file, reading))
 
 

@@ -11,27 +11,27 @@ import orjson
 from pipeline.errors import BadRecord, quote
 from pipeline.readers import decoding
 from pipeline.readers.blocks import Blocks, blocks_of, lines
-from pipeline.readers.records import OpenFile, Reading, Records
+from pipeline.readers.records import InputRecords, OpenFile, Reading
 
 _MARK = codecs.BOM_UTF8  # `cat` leaves the marks of later files at the starts of lines
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
-def read(file: OpenFile, reading: Reading) -> Iterator[Records]:
+def read(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
     if file.raw and file.stop is not None:
         blocks = decoding.with_newlines(lines_starting_in(file.raw, file.start, file.stop))
     else:
-        blocks = decoding.utf8(file.name, file.blocks, reading.settings.input_encoding)
+        blocks = file.utf8_blocks(reading)
     first = 1
     for batch in lines(blocks, reading.max_bytes):
         numbers = range(first, first := first + len(batch))
         try:
-            records = Records(file.name, "line", numbers, list(map(orjson.loads, batch)))  # type: ignore[arg-type]
+            records = InputRecords(file.name, "line", numbers, list(map(orjson.loads, batch)))  # type: ignore[arg-type]
         except orjson.JSONDecodeError:
             kept = [index for index, line in enumerate(batch) if line is None or line.removeprefix(_MARK).strip()]
             values = [_parse(batch[index], reading) for index in kept]
             has_escapes = any(_SURROGATE_ESCAPE.search(line) for line in batch if line)
-            records = Records(file.name, "line", [numbers[index] for index in kept], values, has_escapes)
+            records = InputRecords(file.name, "line", [numbers[index] for index in kept], values, has_escapes)
         yield records._replace(last_line=first - 1)
 
 

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from pipeline.errors import DataError
 from pipeline.readers import decoding
 from pipeline.readers.formats.json_lines import describe
-from pipeline.readers.records import OpenFile, Reading, Records, batched
+from pipeline.readers.records import InputRecords, OpenFile, Reading, batched
 
 _NOT_SPACE = re.compile(r"[^ \t\n]")
 _LONGEST_LITERAL = 12  # an error this close to the end of what is held may be our cut, as in -Infinity or \ud83d\ude00
 _DECODER = json.JSONDecoder()
 
 
-def read(file: OpenFile, reading: Reading) -> Iterator[Records]:
+def read(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
     return batched(file.name, "item", _Scanner(file, reading).items(), may_hold_surrogates=True)
 
 
@@ -24,7 +24,7 @@ class _Scanner:
 
     def __init__(self, file: OpenFile, reading: Reading) -> None:
         self._name, self._reading = file.name, reading
-        self._blocks = decoding.utf8(file.name, file.blocks, reading.settings.input_encoding)
+        self._blocks = file.utf8_blocks(reading)
         self._decoder = codecs.getincrementaldecoder("utf-8")()
         self._text, self._at, self._lines_dropped, self._number = "", 0, 0, 0
 

@@ -5,17 +5,16 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from pipeline import events
 from pipeline.errors import BadRecord, DataError, plural
 from pipeline.readers import decoding
 from pipeline.readers.blocks import lines
-from pipeline.readers.records import OpenFile, Reading, Records, batched
+from pipeline.readers.records import InputRecords, OpenFile, Reading, SkippedRecord, batched
 
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 20
 
 
-def read(file: OpenFile, reading: Reading, delimiter: str, quoted: bool = True) -> Iterator[Records]:
+def read(file: OpenFile, reading: Reading, delimiter: str, quoted: bool = True) -> Iterator[InputRecords]:
     # The limit is the process's, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), min(reading.max_bytes, 2**31 - 1)))
     return batched(file.name, "line", _rows(file, reading, delimiter, csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE))
@@ -40,12 +39,15 @@ def _rows(file: OpenFile, reading: Reading, usual: str, quoting: Any) -> Iterato
         columns = {name: header.index(column) for name, column in reading.fields.columns(file.name, header).items()}
         line = titles + rows.line_num + 1
         for row in rows:
-            if row and (row != header or len(row) == 1):  # files joined by `cat` repeat their header
+            if row == header and len(row) > 1:  # files joined by `cat` repeat their header
+                yield line, SkippedRecord("repeated_header"), sum(map(len, row))
+            elif row:
                 if checks_quotes and rows.line_num + titles > line and _looks_like_rows(row, len(header)):
                     checks_quotes = False
-                    events.warn(
+                    reading.warn(
+                        "quoted_rows",
                         f"{file.name}, line {line}: a quoted cell spans lines that look like rows. "
-                        "If quotes are plain text in this file, pass --input_format tsv_unquoted."
+                        "If quotes are plain text in this file, pass --input_format tsv_unquoted.",
                     )
                 yield line, _record(row, header, columns, reading), sum(map(len, row))
             line = titles + rows.line_num + 1
@@ -85,7 +87,7 @@ def _record(row: list[str], header: list[str], columns: dict[str, int], reading:
 
 
 def _lines(file: OpenFile, reading: Reading) -> Iterator[str]:
-    batches = lines(decoding.utf8(file.name, file.blocks, reading.settings.input_encoding), reading.max_bytes)
+    batches = lines(file.utf8_blocks(reading), reading.max_bytes)
     for number, line in enumerate(itertools.chain.from_iterable(batches), 1):
         if line is None:
             bad = reading.too_large("the line")

@@ -11,14 +11,14 @@ from pipeline.config.values import unescaped
 from pipeline.errors import BadRecord
 from pipeline.readers import decoding
 from pipeline.readers.blocks import split
-from pipeline.readers.records import OpenFile, Reading, Records
+from pipeline.readers.records import InputRecords, OpenFile, Reading
 
 LONG_BYTES = 1 << 22
 
 
-def read(file: OpenFile, reading: Reading) -> Iterator[Records]:
+def read(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
     delimiter = _as_in_files(reading.settings.document_delimiter or "")
-    chunks = split(decoding.utf8(file.name, file.blocks, reading.settings.input_encoding), delimiter)
+    chunks = split(file.utf8_blocks(reading), delimiter)
     return _Documents(file.name, chunks, delimiter, min(LONG_BYTES, reading.max_bytes)).read()
 
 
@@ -34,7 +34,7 @@ class _Documents:
         self._line = 1
         self._after_long: list[bytes] = []
 
-    def read(self) -> Iterator[Records]:
+    def read(self) -> Iterator[InputRecords]:
         parts: list[bytes] = []
         size, is_first = 0, True
         while cells := self._after_long or next(self._chunks, []):
@@ -46,14 +46,14 @@ class _Documents:
                 parts, size, is_first = [cells[-1]], len(cells[-1]), False
             if size > self._long_bytes:
                 blocks = self._long_blocks(parts)
-                yield Records(self._name, "line", [self._line], [LongText(self._decoded(blocks))])
+                yield InputRecords(self._name, "line", [self._line], [LongText(self._decoded(blocks))])
                 deque(blocks, maxlen=0)  # what is left of it, if it was rejected
                 parts, size, is_first = [], 0, False
         # Nothing after the last delimiter is no document, but an empty file is an empty one.
         if size or is_first:
             yield self._whole([b"".join(parts)])
 
-    def _whole(self, documents: list[bytes]) -> Records:
+    def _whole(self, documents: list[bytes]) -> InputRecords:
         lines = (document.count(b"\n") + self._delimiter_lines for document in documents)
         *numbers, self._line = itertools.accumulate(lines, initial=self._line)
         values: list[object] = []
@@ -63,7 +63,7 @@ class _Documents:
             except UnicodeDecodeError as error:
                 numbers[len(values)] += document.count(b"\n", 0, error.start)
                 values.append(decoding.not_utf8(error))
-        return Records(self._name, "line", numbers, values)
+        return InputRecords(self._name, "line", numbers, values)
 
     def _long_blocks(self, start: list[bytes]) -> Iterator[bytes]:
         for cells in itertools.chain(([part] for part in start), self._chunks):

@@ -16,7 +16,7 @@ from pipeline.readers import cleaning
 from pipeline.readers.fields import Fields
 from pipeline.readers.input_splits import InputSplit
 from pipeline.readers.reading import SplitReader, lines_before
-from pipeline.readers.records import Reading, Records, place
+from pipeline.readers.records import InputRecords, Reading, SkippedRecord, place
 from pipeline.tokenization.long_text import cuts_exactly
 
 BATCH_CHARACTERS = 1 << 19
@@ -42,7 +42,7 @@ class Long:
     reject: Callable[[BadRecord], None]
 
 
-OnBadRecord = Callable[[Records, int, BadRecord], None]
+OnBadRecord = Callable[[InputRecords, int, BadRecord], None]
 
 
 class UnitDocuments:
@@ -87,7 +87,7 @@ class UnitDocuments:
         batch.bytes_read = self.reader.bytes_read
         return batch
 
-    def _take_all(self, records: Records) -> bool:
+    def _take_all(self, records: InputRecords) -> bool:
         """The common case, with no Python for each record. False if some record needs a closer look."""
         texts = self._is_plain and not records.may_hold_surrogates and self.reading.fields.plain_texts(records.values)
         if not texts or (size := sum(map(len, texts))) > self._long:
@@ -99,8 +99,11 @@ class UnitDocuments:
         self._batch.size += size + _DOCUMENT_COST * len(kept)
         return True
 
-    def _take(self, value: object, records: Records) -> tuple[LongText, list[bytes]] | None:
+    def _take(self, value: object, records: InputRecords) -> tuple[LongText, list[bytes]] | None:
         """Adds one record to the batch; or returns it, with its split key, if it is too long for one."""
+        if isinstance(value, SkippedRecord):
+            self._counts["skipped"][value.reason] += 1
+            return None
         fields = self.reading.fields
         document = self._checked(fields.document(value) or "", records)
         is_blank = isinstance(document, str) and not document.strip()
@@ -116,7 +119,7 @@ class UnitDocuments:
         self._batch.size += _DOCUMENT_COST + len(text_of(document))
         return None
 
-    def _checked(self, document: Document, records: Records) -> Document:
+    def _checked(self, document: Document, records: InputRecords) -> Document:
         if records.may_hold_surrogates or isinstance(document, list):  # a cell may hold a conversation as JSON
             document, replaced = cleaning.without_surrogates(document)
             self._counts["text"]["surrogates_replaced"] += replaced
@@ -150,7 +153,7 @@ class UnitDocuments:
                 "Remove it, set --on_special_token to text or parse",
             )
 
-    def _reject(self, records: Records, number: int, bad: BadRecord) -> None:
+    def _reject(self, records: InputRecords, number: int, bad: BadRecord) -> None:
         self._counts["skipped"]["bad_record"] += 1
         check_limit(self._config, self._counts["skipped"]["bad_record"], self._unit, records, number, bad)
         self._skip(records, number, bad)
@@ -162,7 +165,7 @@ def is_over_limit(config: Config, bad_records: int) -> bool:
 
 
 def check_limit(
-    config: Config, bad_records: int, unit: InputSplit, records: Records, number: int, bad: BadRecord
+    config: Config, bad_records: int, unit: InputSplit, records: InputRecords, number: int, bad: BadRecord
 ) -> None:
     if is_over_limit(config, bad_records):
         number += lines_before(unit) if records.counted_in == "line" else 0

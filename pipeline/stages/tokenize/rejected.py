@@ -7,7 +7,7 @@ from typing import Any
 
 from pipeline import storage
 from pipeline.errors import BadRecord
-from pipeline.readers.records import Records, place
+from pipeline.readers.records import InputRecords, place
 from pipeline.runtime.checkpoints import Receipt, Rejections
 from pipeline.runtime.job import Job
 from pipeline.runtime.task_output import CountingFile, Output
@@ -24,7 +24,7 @@ class RejectedList(ExitStack):
         self._output, self._path = output, f"{FOLDER}/{output.key}.jsonl"
         self._file: CountingFile | None = None
 
-    def add(self, records: Records, number: int, bad: BadRecord) -> None:
+    def add(self, records: InputRecords, number: int, bad: BadRecord) -> None:
         if self._file is None:
             file = self._file = CountingFile(self.enter_context(storage.create(self._output.job.path(self._path))))
             self.callback(lambda: self._output.receipt.rejections.append(Rejections(file.described(self._path))))

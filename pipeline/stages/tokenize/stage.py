@@ -84,4 +84,5 @@ def _encode_unit(worker: Worker, unit: InputSplit, settings: Input, output: Outp
     output.counts["documents"]["kept"] += sum(spool.documents for spool in output.receipt.spools)
     receipt = output.receipt
     receipt.examples, receipt.passed_over = statistics.examples, documents.reading.passed_over
+    receipt.warnings = documents.reading.warnings
     receipt.lines, receipt.continues_file = documents.lines, unit.start > 0
