@@ -7,11 +7,11 @@ from typing import Any
 from pipeline.beam.options import beam_flags
 from pipeline.cli.parsing import FlagParser, add_setting
 from pipeline.config import Config
-from pipeline.config.declaration import declarations, defaults
-from pipeline.config.paths import missing_paths
 from pipeline.config.rules import check
 from pipeline.config.toml_file import read_settings
 from pipeline.errors import Problems
+from pipeline.settings.declaration import declarations, defaults
+from pipeline.settings.paths import missing_paths
 
 _DESCRIPTION = """\
 Turns a text corpus into TFRecords, and accounts for every token.

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 from pipeline.cli.outcome import reported
 from pipeline.cli.parsing import FlagParser, add_setting, checked
-from pipeline.config import Config, values
-from pipeline.config.declaration import declarations, defaults
+from pipeline.config import Config
 from pipeline.console.terminal import Console
 from pipeline.errors import SettingsError
+from pipeline.settings import values
+from pipeline.settings.declaration import declarations, defaults
 
 if TYPE_CHECKING:
     from pipeline.manifest import Dataset

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
-from pipeline.config.declaration import Declaration
-from pipeline.config.values import Parser, switch
 from pipeline.errors import Problem, SettingsError, did_you_mean, printable, quote
+from pipeline.settings.declaration import Declaration
+from pipeline.settings.values import Parser, switch
 
 _FLAG = re.compile(r"--([A-Za-z][\w-]*)(=.*)?", re.DOTALL)
 

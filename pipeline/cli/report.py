@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from pipeline.cli.dataset_flags import dataset_parser, inspecting
 from pipeline.cli.parsing import FlagParser, checked
-from pipeline.config import values
 from pipeline.errors import SettingsError
+from pipeline.settings import values
 
 
 def make_parser(prog: str) -> FlagParser:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pipeline.cli.dataset_flags import dataset_parser, inspecting
 from pipeline.cli.parsing import FlagParser, checked
-from pipeline.config import values
+from pipeline.settings import values
 
 
 def make_parser(prog: str) -> FlagParser:

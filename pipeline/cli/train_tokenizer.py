@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from pipeline import events
 from pipeline.cli.outcome import reported
 from pipeline.cli.parsing import FlagParser, add_setting, checked
-from pipeline.config import Config, values
-from pipeline.config.declaration import declarations, defaults
+from pipeline.config import Config
 from pipeline.config.settings import READ
 from pipeline.errors import DataError, Problems, plural, run_failures_explained, size_text
+from pipeline.settings import values
+from pipeline.settings.declaration import declarations, defaults
 
 _HELD_OUT_ONE_IN = 20
 _SHARED = ("input_dir", "seed", "overwrite", "log_level", "log_format", "log_file", "quiet")

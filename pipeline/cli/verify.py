@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pipeline.cli.dataset_flags import dataset_parser, inspecting, storage_flags
 from pipeline.cli.parsing import FlagParser, checked
-from pipeline.config import values
+from pipeline.settings import values
 
 SMALL_DATASET_BYTES = 32 << 20  # checked sooner than workers start
 

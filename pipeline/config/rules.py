@@ -4,8 +4,8 @@ import re
 from collections.abc import Set
 from typing import TYPE_CHECKING
 
-from pipeline.config.declaration import declarations
 from pipeline.errors import Problems, plural, quote
+from pipeline.settings.declaration import declarations
 
 if TYPE_CHECKING:
     from pipeline.config.settings import Config

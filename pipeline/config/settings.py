@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any
 
 from pipeline.config import values as v
-from pipeline.config.declaration import declarations, defaults, parse_fields, setting
 from pipeline.config.rules import PACKINGS, check
 from pipeline.errors import Problems
+from pipeline.settings.declaration import declarations, defaults, parse_fields, setting
 
 FORMATS = ("jsonl", "json", "text", "csv", "tsv", "tsv_unquoted", "parquet", "arrow", "dat")
 TRAINERS = ("gpt-neo", "mesh-transformer-jax", "maxtext", "tfds")

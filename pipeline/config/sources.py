@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from pipeline.config.declaration import defaults
 from pipeline.config.settings import Config, Input
+from pipeline.settings.declaration import defaults
 
 TRAIN, VALIDATION = 0, 1
 SPLITS = ("train", "validation")

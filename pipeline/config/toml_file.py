@@ -3,9 +3,9 @@
 import tomllib
 from typing import Any
 
-from pipeline.config.declaration import declarations, defaults
 from pipeline.config.settings import Config, Input
 from pipeline.errors import Problems, SettingsError, did_you_mean, quote
+from pipeline.settings.declaration import declarations, defaults
 
 _SHORT_INPUT_KEYS = {"format": "input_format", "encoding": "input_encoding", "fields": "text_field"}
 

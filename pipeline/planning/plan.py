@@ -8,7 +8,6 @@ from typing import Any
 import pipeline
 from pipeline import storage
 from pipeline.config import Config
-from pipeline.config.declaration import declarations
 from pipeline.hashing import ContentHash, fingerprint, json_bytes
 from pipeline.objectives.base import Objective
 from pipeline.planning.destination import Destination
@@ -16,6 +15,7 @@ from pipeline.planning.estimate import estimate
 from pipeline.planning.inputs import Corpus
 from pipeline.runtime.job import Job
 from pipeline.runtime.stage import step_names
+from pipeline.settings.declaration import declarations
 from pipeline.stages.tokenize.stage import EncodeTask
 from pipeline.stats.build_manifest import dataset_settings
 from pipeline.tokenization.prepare import PreparedTokenizer

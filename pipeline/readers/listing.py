@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 from pipeline import storage
 from pipeline.config import Input
-from pipeline.config.paths import missing_input
 from pipeline.errors import DataError, SettingsError, printable
 from pipeline.readers import selection
 from pipeline.readers.selection import PassedOver
+from pipeline.settings.paths import missing_input
 
 Found = tuple[str, storage.FileInfo]  # with its path relative to the input
 

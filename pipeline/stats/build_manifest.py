@@ -9,7 +9,6 @@ from typing import Any
 import msgspec
 
 from pipeline.config import Config
-from pipeline.config.declaration import declarations
 from pipeline.config.sources import SPLITS
 from pipeline.counters import Counters
 from pipeline.hashing import to_json
@@ -17,6 +16,7 @@ from pipeline.manifest import FORMAT_VERSION, Manifest, Split, tokenizer_folder
 from pipeline.objectives.base import Objective
 from pipeline.runtime.checkpoints import Receipt
 from pipeline.runtime.job import Job, Worker
+from pipeline.settings.declaration import declarations
 from pipeline.stats import warnings as findings
 
 MAX_INPUTS_LISTED = 100

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from pipeline import storage
-from pipeline.config.paths import PRESETS, missing_tokenizer, preset_names
 from pipeline.errors import SettingsError, did_you_mean
+from pipeline.settings.paths import PRESETS, missing_tokenizer, preset_names
 
 _COMPANIONS = (
     *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "config.json", "chat_template.jinja"),

@@ -7,8 +7,8 @@ from typing import Any
 
 from pipeline import storage
 from pipeline.config import Config
-from pipeline.config.values import unescaped
 from pipeline.errors import FETCH_AGAIN, Problems, SettingsError, did_you_mean, lfs_pointer, plural, quote
+from pipeline.settings.values import unescaped
 from pipeline.tokenization.load import load_tokenizer
 from pipeline.tokenization.locate import TokenizerFiles, locate
 from pipeline.tokenization.open_json import open_json

@@ -7,11 +7,11 @@ from collections import deque
 from collections.abc import Iterator
 
 from pipeline.batches.texts import LongText
-from pipeline.config.values import unescaped
 from pipeline.errors import BadRecord
 from pipeline.readers import decoding
 from pipeline.readers.blocks import split
 from pipeline.readers.records import InputRecords, OpenFile, Reading
+from pipeline.settings.values import unescaped
 
 LONG_BYTES = 1 << 22
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from typing import Any
 
-from pipeline.config import values
 from pipeline.errors import Problems, quote
+from pipeline.settings import values
 
 
 @dataclass(frozen=True)
