@@ -2,7 +2,9 @@
 
 import json
 import posixpath
-from dataclasses import dataclass
+import re
+from dataclasses import asdict, dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import msgspec
@@ -14,11 +16,16 @@ from pipeline.errors import DataError, SettingsError
 FORMAT_VERSION = 1
 SUFFIX = ".manifest.json"
 
-Manifest = dict[str, Any]
+# How every release's report begins.
+_REPORT_HEAD = re.compile(
+    rb'<!DOCTYPE html>\s*<html lang="en">\s*<head>\s*(<meta [^<>]*>\s*)+<title>[^<>]*: dataset report</title>'
+)
 
 
 @dataclass(frozen=True)
 class Shard:
+    """One file of records. Its paths are relative to the dataset's folder."""
+
     path: str
     records: int
     bytes: int
@@ -28,8 +35,14 @@ class Shard:
 
 @dataclass(frozen=True)
 class Split:
+    """The shards of the training or the validation split, in order."""
+
     records: int
     shards: list[Shard]
+
+    @property
+    def bytes(self) -> int:
+        return sum(shard.bytes for shard in self.shards)
 
 
 @dataclass(frozen=True)
@@ -44,28 +57,146 @@ class DatasetWarning:
 
 
 @dataclass(frozen=True)
-class Contents:
-    """The part of a manifest that reading a dataset needs."""
+class DocumentCounts:
+    """The accounting of documents: read = kept + skipped."""
 
+    read: int
+    kept: int
+    skipped: dict[str, int]  # by reason
+    truncated: int
+    repeats: int
+
+
+@dataclass(frozen=True)
+class TokenCounts:
+    """The accounting of tokens: encoded + added = written + dropped. Padding is on neither side."""
+
+    encoded: int
+    added: int
+    written: int
+    dropped: int
+    padding: int
+    added_by_reason: dict[str, int]
+    dropped_by_reason: dict[str, int]
+
+
+@dataclass(frozen=True)
+class SavedTokenizer:
+    """The tokenizer that made the ids, of which the dataset holds a copy at `path`."""
+
+    path: str
     name: str
+    kind: str
+    library: str
+    vocab_size: int
+    roles: dict[str, int]  # the ids of special tokens, by "bos", "eos" and so on
+    pad: int
+    separator: list[int]
+    begin: list[int]
+    added_token_matches: dict[str, int]
+
+
+@dataclass(frozen=True)
+class InputShare:
+    """What one input held, and what it gave to its split."""
+
+    path: str
+    split: str
+    repeat: float | None
+    files: int
+    bytes: int
+    documents: int
+    text_bytes: int
+    tokenized: int
+    tokens: int
+    share: float
+
+
+@dataclass(frozen=True)
+class PassedOverFiles:
+    """The files among the inputs that were not read, for one reason."""
+
+    count: int
+    examples: list[str]
+
+
+@dataclass(frozen=True)
+class CorpusStatistics:
+    """Figures about the text and its tokens."""
+
+    text_bytes: int
+    tokenized: int
+    unknown_tokens: int
+    bytes_lost: int
+    surrogates_replaced: int
+    special_token_literals: dict[str, int]
+    document_lengths: list[tuple[int, int]]  # the least length of a power-of-two bin, and its count
+    commonest_tokens: list[tuple[int, int]]  # an id, and an estimate of its count
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    """The content of NAME.manifest.json. The fields are its keys, in order; reading passes over any others."""
+
+    format_version: int = FORMAT_VERSION
+    name: str
+    fingerprint: str
     compression: str
-    splits: dict[str, Split]
+    documents: DocumentCounts
+    tokens: TokenCounts
+    tokenizer: SavedTokenizer
     features: dict[str, Feature]
+    settings: dict[str, Any]
+    inputs: list[InputShare]
+    passed_over: dict[str, PassedOverFiles]  # by reason
+    warnings: list[DatasetWarning]
+    statistics: CorpusStatistics
+    versions: dict[str, str]
     files: list[str]  # all but the shards, their indexes and the manifest
+    splits: dict[str, Split]
+
+    @property
+    def objective(self) -> str:
+        return str(self.settings.get("objective", "lm"))
+
+    def all_shards(self) -> list[Shard]:
+        return [shard for split in self.splits.values() for shard in split.shards]
 
     def all_files(self) -> list[str]:
-        shards = [shard for split in self.splits.values() for shard in split.shards]
+        """Every file of the dataset but the manifest itself."""
+        shards = self.all_shards()
         return [*(shard.path for shard in shards), *(shard.index for shard in shards if shard.index), *self.files]
+
+    def as_dict(self) -> dict[str, Any]:
+        """The manifest as `json.load` gives it from the stored file."""
+        plain: dict[str, Any] = json.loads(json.dumps(asdict(self)))  # which turns tuples into lists
+        for split in plain["splits"].values():
+            for shard in split["shards"]:
+                if shard["index"] is None:
+                    del shard["index"]
+        return plain
+
+    def as_bytes(self) -> bytes:
+        """The content of the stored file."""
+        return json.dumps(self.as_dict(), indent=1).encode() + b"\n"
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """A finished dataset: where it is, and its manifest."""
+
     folder: str
     manifest: Manifest
-    contents: Contents
 
     def path(self, relative: str) -> str:
         return storage.join(self.folder, relative)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Unpickles a dataset. The first release's pickles hold the manifest as a dictionary."""
+        vars(self).update(folder=state["folder"], manifest=msgspec.convert(state["manifest"], Manifest))
+
+
+Contents = SimpleNamespace  # the first release's pickles name this class; `Dataset` discards the object
 
 
 def manifest_path(folder: str, name: str) -> str:
@@ -73,17 +204,28 @@ def manifest_path(folder: str, name: str) -> str:
 
 
 def tokenizer_folder(name: str) -> str:
-    """Inside the dataset's."""
+    """The saved tokenizer's folder, relative to the dataset's."""
     return f"{name}.tokenizer"
 
 
+def report_name(name: str) -> str:
+    """Where `report` writes by default, relative to the dataset's folder."""
+    return f"{name}.report.html"
+
+
+def is_report(content: bytes) -> bool:
+    """Whether a file is a page that `report` wrote, in any release. Its first 4 kB are enough to tell."""
+    return _REPORT_HEAD.match(content.lstrip()) is not None
+
+
 def names_in(folder: str) -> list[str]:
+    """The names of the datasets in a folder."""
     files = [posixpath.basename(file.path) for file in storage.list_files(folder)]
     return [name.removesuffix(SUFFIX) for name in files if name.endswith(SUFFIX)]
 
 
 def find_dataset(path: str) -> Dataset:
-    """`path` is a manifest, or a folder that holds exactly one."""
+    """Opens the dataset at `path`, which is a manifest, or a folder that holds exactly one."""
     path = storage.absolute(path)
     if path.endswith(SUFFIX) and storage.stat(path):
         return load_dataset(path)
@@ -103,18 +245,19 @@ def find_dataset(path: str) -> Dataset:
 
 
 def load_dataset(path: str) -> Dataset:
+    """Opens the dataset whose manifest is at `path`."""
     fix = "Restore it from a copy, or remove the dataset's files and make it again."
     try:
-        manifest = json.loads(storage.read_bytes(path))
-        if manifest["format_version"] > FORMAT_VERSION:
+        stored = json.loads(storage.read_bytes(path))
+        if stored["format_version"] > FORMAT_VERSION:
             raise DataError(
-                f"{path} has format version {manifest['format_version']}, and this release reads {FORMAT_VERSION}",
+                f"{path} has format version {stored['format_version']}, and this release reads {FORMAT_VERSION}",
                 "Upgrade tfrecord-pipeline.",
             )
-        contents = msgspec.convert(manifest, Contents)
+        manifest = msgspec.convert(stored, Manifest)
     except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
         raise DataError(f"{path} is damaged, or is not a manifest of ours: {error}", fix) from error
-    for relative in [contents.name, *contents.all_files()]:
+    for relative in [manifest.name, *manifest.all_files()]:
         if {"", ".", ".."} & set(relative.split("/")) or "\0" in relative:
             raise DataError(f"{path} lists {relative!r}, which is not a path inside its folder", fix)
-    return Dataset(posixpath.dirname(path) or ".", manifest, contents)
+    return Dataset(posixpath.dirname(path) or ".", manifest)

@@ -85,7 +85,7 @@ def _publish(_: object, ticket: Ticket, finished: int, receipts: Iterable[str] |
         if finish_publishing(ticket.work, ticket.output):
             return
         is_over = not storage.stat(ticket.job_path) and storage.stat(ticket.manifest)
-        if is_over and load_dataset(ticket.manifest).manifest["fingerprint"] == ticket.fingerprint:
+        if is_over and load_dataset(ticket.manifest).manifest.fingerprint == ticket.fingerprint:
             return
         worker = load_worker(ticket.job_path, ticket.run_id)
         events.debug("publish: dealt 1 task")

@@ -24,9 +24,9 @@ def main(prog: str, arguments: Sequence[str]) -> int:
         from pipeline.inspection.report import render_report
         from pipeline.manifest import manifest_path
 
-        name, fix = dataset.contents.name, "Give --output the path of a file, such as report.html."
+        name, fix = dataset.manifest.name, "Give --output the path of a file, such as report.html."
         output = flags.output or dataset.path(f"{name}.report.html")
-        own_files = [manifest_path(dataset.folder, name), *map(dataset.path, dataset.contents.all_files())]
+        own_files = [manifest_path(dataset.folder, name), *map(dataset.path, dataset.manifest.all_files())]
         resolved = storage.absolute if storage.is_url(output) else os.path.realpath
         if resolved(output) in map(resolved, own_files):
             raise SettingsError(f"--output {output} is one of the dataset's own files", fix)

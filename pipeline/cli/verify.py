@@ -36,10 +36,10 @@ def main(prog: str, arguments: Sequence[str]) -> int:
     os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", CUDA_VISIBLE_DEVICES="-1")
     with inspecting(flags) as (console, dataset):
         from pipeline.inspection.shard_pool import Workers
-        from pipeline.inspection.verify import all_shards, verify
+        from pipeline.inspection.verify import verify
         from pipeline.local import machine
 
-        is_small = sum(shard.bytes for shard in all_shards(dataset)) < SMALL_DATASET_BYTES
+        is_small = sum(shard.bytes for shard in dataset.manifest.all_shards()) < SMALL_DATASET_BYTES
         workers = Workers(flags.processes or (1 if is_small else machine.worker_limit()), storage_flags(flags))
         console.show_summary(*verify(dataset, flags.model_vocab_size, workers))
     return 0

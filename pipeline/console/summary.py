@@ -3,19 +3,28 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+import msgspec
+
+from pipeline.batches.features import Feature
 from pipeline.config import Config
 from pipeline.errors import plural, quote, size_text
-from pipeline.manifest import DatasetWarning, Manifest, manifest_path
+from pipeline.manifest import Manifest, PassedOverFiles, manifest_path
 from pipeline.tokenizer import TokenizerInfo
+
+_MAX_TOKENS_LISTED = 10
+_MAX_INPUTS_LISTED = 20
 
 
 class Outcome(NamedTuple):
+    """How a run ended: what `pipeline.run` returns, and what the command prints."""
+
     result: dict[str, Any]
     lines: list[str]
     warnings: list[str]  # those that were not known at the start
 
 
 def opening(config: Config, files: int, size: int, tokenizer: TokenizerInfo, separator: str) -> str:
+    """The line that says what a run is about to read, and how."""
     cleaning = [name for name in ("ftfy", "wikitext_detokenize") if getattr(config, name)]
     ids = " ".join(map(str, tokenizer.separator))
     return (
@@ -34,103 +43,105 @@ def _reasons(counts: Mapping[str, int]) -> str:
     return f" ({', '.join(named)})" if named else ""
 
 
-def _passed_over(passed_over: Mapping[str, Any]) -> Iterator[str]:
-    for reason, found in passed_over.items():
-        more = ", …" if found["count"] > len(found["examples"]) else ""
-        yield _row("passed over", f"{found['count']:,} {reason}: {', '.join(found['examples'])}{more}")
+def _passed_over(passed_over: Mapping[str, PassedOverFiles]) -> Iterator[str]:
+    for reason, files in passed_over.items():
+        more = ", …" if files.count > len(files.examples) else ""
+        yield _row("passed over", f"{files.count:,} {reason}: {', '.join(files.examples)}{more}")
 
 
-def _length(features: Mapping[str, Any]) -> str:
-    def one(feature: Mapping[str, Any]) -> str:
-        longest = f"up to {feature['max_length']:,}" if feature["max_length"] else "any number of"
-        return f"{feature['length']:,}" if feature["length"] else longest
-
-    return " + ".join(one(feature) for feature in features.values() if feature["counted"]) + " tokens"
+def _length(feature: Feature) -> str:
+    if feature.length:
+        return f"{feature.length:,}"
+    return f"up to {feature.max_length:,}" if feature.max_length else "any number of"
 
 
 def of_dataset(
     manifest: Manifest, folder: str, seconds: float | None, warnings_shown: int = 0, up_to_date: bool = False
 ) -> Outcome:
-    name, documents, tokens, statistics = (manifest[key] for key in ("name", "documents", "tokens", "statistics"))
-    skipped = documents["skipped"]
-    also = {"truncated": documents["truncated"], "repeats added": documents["repeats"]}
-    added = f" + {tokens['added']:,} added" if tokens["added"] else ""
+    """The summary of a finished dataset. The manifest's first `warnings_shown` warnings are not repeated."""
     lines = [
-        f"Dataset {quote(name)} is {'up to date: nothing to do' if up_to_date else 'done'}.",
-        _row(
-            "documents",
-            f"{documents['read']:,} read = {documents['kept']:,} kept{_reasons(also)} + "
-            f"{sum(skipped.values()):,} skipped{_reasons(skipped)}",
-        ),
-        _row(
-            "tokens",
-            f"{tokens['encoded']:,} encoded{added} = {tokens['written']:,} written + {tokens['dropped']:,} dropped"
-            + _reasons(tokens["dropped_by_reason"])
-            + (f"; {tokens['padding']:,} padding" if tokens["padding"] else ""),
-        ),
+        f"Dataset {quote(manifest.name)} is {'up to date: nothing to do' if up_to_date else 'done'}.",
+        *_accounting(manifest),
+        *_splits(manifest),
+        *_notes(manifest, folder),
+        *_passed_over(manifest.passed_over),
     ]
-    for split_name, split in manifest["splits"].items():
-        size = size_text(sum(shard["bytes"] for shard in split["shards"]))
-        shards = plural(len(split["shards"]), "shard")
-        lines.append(
-            _row(
-                split_name,
-                f"{plural(split['records'], 'record')} of {_length(manifest['features'])} in {shards}, {size}",
-            )
-        )
-    lines += [*_notes(manifest, folder), *_passed_over(manifest["passed_over"])]
     if seconds:
-        rates = f"{statistics['text_bytes'] / seconds / 1e6:.1f} MB/s of text, "
-        rates += f"{statistics['tokenized'] / seconds:,.0f} tokens/s"
-        lines.append(_row("speed", f"{seconds:.1f} s, {rates}"))
-    lines.append(_row("output", manifest_path(folder, name)))
-    warnings = [str(DatasetWarning(**warning)) for warning in manifest["warnings"][warnings_shown:]]
-    return Outcome(manifest, lines, warnings)
+        text_rate = f"{manifest.statistics.text_bytes / seconds / 1e6:.1f} MB/s of text"
+        token_rate = f"{manifest.statistics.tokenized / seconds:,.0f} tokens/s"
+        lines.append(_row("speed", f"{seconds:.1f} s, {text_rate}, {token_rate}"))
+    lines.append(_row("output", manifest_path(folder, manifest.name)))
+    warnings = [str(warning) for warning in manifest.warnings[warnings_shown:]]
+    return Outcome(manifest.as_dict(), lines, warnings)
+
+
+def _accounting(manifest: Manifest) -> Iterator[str]:
+    documents = manifest.documents
+    among_kept = _reasons({"truncated": documents.truncated, "repeats added": documents.repeats})
+    skipped = f"{sum(documents.skipped.values()):,} skipped{_reasons(documents.skipped)}"
+    yield _row("documents", f"{documents.read:,} read = {documents.kept:,} kept{among_kept} + {skipped}")
+
+    tokens = manifest.tokens
+    added = f" + {tokens.added:,} added" if tokens.added else ""
+    dropped = f"{tokens.dropped:,} dropped{_reasons(tokens.dropped_by_reason)}"
+    padding = f"; {tokens.padding:,} padding" if tokens.padding else ""
+    yield _row("tokens", f"{tokens.encoded:,} encoded{added} = {tokens.written:,} written + {dropped}{padding}")
+
+
+def _splits(manifest: Manifest) -> Iterator[str]:
+    lengths = " + ".join(_length(feature) for feature in manifest.features.values() if feature.counted)
+    for name, split in manifest.splits.items():
+        records = plural(split.records, "record")
+        shards = plural(len(split.shards), "shard")
+        yield _row(name, f"{records} of {lengths} tokens in {shards}, {size_text(split.bytes)}")
 
 
 def _notes(manifest: Manifest, folder: str) -> Iterator[str]:
-    def listed(counts: Mapping[str, int]) -> str:
-        commonest = sorted(counts.items(), key=lambda item: -item[1])
-        more = f", and {len(counts) - 10:,} more in the manifest" if len(counts) > 10 else ""
-        return ", ".join(f"{quote(token)} {plural(count, 'time')}" for token, count in commonest[:10]) + more
+    statistics = manifest.statistics
+    if manifest.documents.skipped.get("bad_record"):
+        yield _row("bad records", f"listed in {folder.rstrip('/')}/{manifest.name}.rejected.jsonl")
+    if statistics.surrogates_replaced:
+        yield _row("replaced", f"{plural(statistics.surrogates_replaced, 'lone surrogate')}, by U+FFFD")
+    if statistics.special_token_literals:
+        how = "parsed as special tokens" if manifest.settings["on_special_token"] == "parse" else "kept as plain text"
+        yield _row("literals", f"{_commonest(statistics.special_token_literals)}: {how}")
+    if manifest.tokenizer.added_token_matches:
+        yield _row("added", f"matched {_commonest(manifest.tokenizer.added_token_matches)}")
 
-    statistics = manifest["statistics"]
-    if manifest["documents"]["skipped"].get("bad_record"):
-        yield _row("bad records", f"listed in {folder.rstrip('/')}/{manifest['name']}.rejected.jsonl")
-    if statistics["surrogates_replaced"]:
-        yield _row("replaced", f"{plural(statistics['surrogates_replaced'], 'lone surrogate')}, by U+FFFD")
-    if literals := statistics["special_token_literals"]:
-        how = (
-            "parsed as special tokens" if manifest["settings"]["on_special_token"] == "parse" else "kept as plain text"
-        )
-        yield _row("literals", f"{listed(literals)}: {how}")
-    if matches := manifest["tokenizer"]["added_token_matches"]:
-        yield _row("added", f"matched {listed(matches)}")
+
+def _commonest(counts: Mapping[str, int]) -> str:
+    """The commonest of these tokens, each with its count."""
+    commonest = sorted(counts.items(), key=lambda item: -item[1])[:_MAX_TOKENS_LISTED]
+    others = len(counts) - len(commonest)
+    more = f", and {others:,} more in the manifest" if others else ""
+    return ", ".join(f"{quote(token)} {plural(count, 'time')}" for token, count in commonest) + more
 
 
 def of_estimate(estimate: Mapping[str, Any]) -> list[str]:
+    """The summary of a dry run."""
     inputs = [
         _row(
             "input",
             f"{one['path']}: {plural(one['files'], 'file')}, {size_text(one['bytes'])}, "
             f"about {plural(one['documents'], 'document')} and {plural(one['tokens'], 'token')}",
         )
-        for one in estimate["inputs"]
+        for one in estimate["inputs"][:_MAX_INPUTS_LISTED]
     ]
-    seconds, shards, peak = (
-        estimate["seconds"],
-        size_text(estimate["shard_bytes"]),
-        size_text(estimate["peak_disk_bytes"]),
-    )
-    duration = (
-        f"{seconds / 3600:.1f} h" if seconds > 5400 else f"{seconds / 60:.0f} min" if seconds > 120 else f"{seconds} s"
-    )
+    if others := len(estimate["inputs"]) - len(inputs):
+        inputs.append(_row("input", f"and {others:,} more"))
+    shard_size = size_text(estimate["shard_bytes"])
+    peak_size = size_text(estimate["peak_disk_bytes"])
     return [
         "Dry run: the checks passed, and nothing was written. Estimates from a sample:",
-        *inputs[:20],
-        *([_row("input", f"and {len(inputs) - 20:,} more")] if inputs[20:] else []),
-        *_passed_over(estimate["passed_over"]),
+        *inputs,
+        *_passed_over(msgspec.convert(estimate["passed_over"], dict[str, PassedOverFiles])),
         _row("records", f"about {estimate['records']:,}, from {plural(estimate['tokens'], 'token')}"),
-        _row("disk", f"about {shards} of shards; {peak} at the peak"),
-        _row("time", f"about {duration} on {plural(estimate['cores'], 'core')}"),
+        _row("disk", f"about {shard_size} of shards; {peak_size} at the peak"),
+        _row("time", f"about {_duration(estimate['seconds'])} on {plural(estimate['cores'], 'core')}"),
     ]
+
+
+def _duration(seconds: int) -> str:
+    if seconds > 5400:
+        return f"{seconds / 3600:.1f} h"
+    return f"{seconds / 60:.0f} min" if seconds > 120 else f"{seconds} s"

@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from pipeline.batches.ragged import Array
-from pipeline.inspection.description import Description
 from pipeline.inspection.saved_tokenizer import open_tokenizer
 from pipeline.loading import shards
 from pipeline.manifest import Dataset
@@ -52,15 +51,17 @@ class Decoded(NamedTuple):
 
 
 class RecordDecoder:
-    def __init__(self, dataset: Dataset, about: Description) -> None:
-        self._dataset, self._about, tokenizer = dataset, about, open_tokenizer(dataset, about)
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset = dataset
+        manifest = dataset.manifest
+        tokenizer = open_tokenizer(dataset)
         self._decode, self._names, info = tokenizer.tokenizer.decode, tokenizer.tokens, tokenizer.info
         self._special = set(info.special_tokens.values())
-        self._sentinels = set(info.sentinels) if about.objective == "span_corruption" else set()
+        self._sentinels = set(info.sentinels) if manifest.objective == "span_corruption" else set()
         # What follows one of these starts a text, so a space that the tokenizer put before it is not the text's.
         self._openers = {info.roles[role] for role in ("bos", "eos", "cls", "sep") if role in info.roles}
         self._letter: list[int] = tokenizer.tokenizer.encode(["a"])[0].tolist()
-        self.loss_covers = _LOSS.get(about.objective, "")
+        self.loss_covers = _LOSS.get(manifest.objective, "")
 
     def records(self, split: str, start: int, count: int, limit: int | None = None) -> Iterator[Decoded]:
         """`limit` is the most tokens to decode of each feature."""
@@ -68,7 +69,7 @@ class RecordDecoder:
         for stretch in shards.stretches(shards.split_of(dataset, split), start, start + count):
             for stored in shards.read_stretch(dataset, stretch):
                 features = shards.features_of(dataset, stored)
-                counted = (name for name, feature in dataset.contents.features.items() if feature.counted)
+                counted = (name for name, feature in dataset.manifest.features.items() if feature.counted)
                 passages = {name: self._passage(name, features, limit) for name in counted}
                 yield Decoded(split, number, stored, features, passages)
                 number += 1
@@ -89,7 +90,7 @@ class RecordDecoder:
         return whole[len(lead) :] if whole.startswith(lead) else self._decode(ids)
 
     def _passage(self, name: str, features: dict[str, Array], limit: int | None) -> Passage:
-        telling = self._dataset.contents.features[name].nonzero_unless_padding
+        telling = self._dataset.manifest.features[name].nonzero_unless_padding
         ids: list[int] = features[name].tolist()
         length = int(np.count_nonzero(features[telling])) if telling else len(ids)
         ends = self._document_ends(features[name][:length], features[telling] if telling else None)
@@ -107,23 +108,24 @@ class RecordDecoder:
 
     def _document_ends(self, ids: Array, segments: Array | None) -> set[int]:
         """The positions that follow a document's last token."""
-        about, ends = self._about, set[int]()
-        if about.objective == "mlm":
+        manifest = self._dataset.manifest
+        ends = set[int]()
+        if manifest.objective == "mlm":
             return ends
         if segments is not None:
             ends.update((np.flatnonzero(np.diff(segments[: len(ids)])) + 1).tolist())
-        separator = about.tokenizer.separator
+        separator = manifest.tokenizer.separator
         # In a conversation the separator may end every turn.
-        if about.objective in ("lm", "span_corruption") and 0 < len(separator) <= len(ids):
+        if manifest.objective in ("lm", "span_corruption") and 0 < len(separator) <= len(ids):
             windows = np.lib.stride_tricks.sliding_window_view(ids, len(separator))
             found = set((np.flatnonzero((windows == separator).all(axis=1)) + len(separator)).tolist())
-            if about.objective == "span_corruption":  # the last token ends the record, not a document
+            if manifest.objective == "span_corruption":  # the last token ends the record, not a document
                 ends |= found - {len(ids)}
-            elif segments is None and about.settings.get("packing") == "concat":
+            elif segments is None and manifest.settings.get("packing") == "concat":
                 ends |= found
             else:
                 ends |= found & {len(ids)}
-        elif about.objective in ("sft", "seq2seq"):
+        elif manifest.objective in ("sft", "seq2seq"):
             ends.add(len(ids))
         return ends
 

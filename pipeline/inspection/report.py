@@ -11,7 +11,6 @@ import markupsafe
 
 from pipeline.errors import plural, printable, size_text
 from pipeline.inspection.decoding_records import Decoded, RecordDecoder, sentence_order
-from pipeline.inspection.description import Description, description_of
 from pipeline.loading.shards import stretches
 from pipeline.manifest import Dataset
 
@@ -41,25 +40,23 @@ class Histogram(NamedTuple):
 
 
 def render_report(dataset: Dataset, with_samples: bool) -> str:
-    about = description_of(dataset)
-    decoder = RecordDecoder(dataset, about) if with_samples else None
-    splits = dataset.contents.splits
+    decoder = RecordDecoder(dataset) if with_samples else None
+    splits = dataset.manifest.splits
     return _template().render(
-        about=about,
-        contents=dataset.contents,
-        objective=_OBJECTIVES.get(about.objective, about.objective),
+        manifest=dataset.manifest,
+        objective=_OBJECTIVES.get(dataset.manifest.objective, dataset.manifest.objective),
         records=sum(split.records for split in splits.values()),
         size=sum(shard.bytes for split in splits.values() for shard in split.shards),
-        histogram=histogram_of(about.statistics.document_lengths, _record_length(dataset, about)),
+        histogram=histogram_of(dataset.manifest.statistics.document_lengths, _record_length(dataset)),
         commonest=[
             (token_id, count, decoder.token_text(token_id) if decoder else None)
-            for token_id, count in about.statistics.commonest_tokens
+            for token_id, count in dataset.manifest.statistics.commonest_tokens
         ],
         with_samples=with_samples,
         samples=list(_samples(dataset, decoder)) if decoder else [],
         sample_tokens=SAMPLE_TOKENS,
         loss_covers=decoder.loss_covers if decoder else "",
-        settings=_settings(about.settings),
+        settings=_settings(dataset.manifest.settings),
     )
 
 
@@ -101,11 +98,11 @@ def _short(length: int) -> str:
     return f"{length >> 20}M" if length >> 20 else f"{length >> 10}k" if length >> 10 else str(length)
 
 
-def _record_length(dataset: Dataset, about: Description) -> int | None:
-    counted = [feature for feature in dataset.contents.features.values() if feature.counted]
+def _record_length(dataset: Dataset) -> int | None:
+    counted = [feature for feature in dataset.manifest.features.values() if feature.counted]
     lengths = [feature.length or feature.max_length or 0 for feature in counted]
     # A seq2seq document is its inputs and its targets together.
-    return sum(lengths if about.objective == "seq2seq" else lengths[:1]) or None
+    return sum(lengths if dataset.manifest.objective == "seq2seq" else lengths[:1]) or None
 
 
 def histogram_of(bins: list[tuple[int, int]], record_length: int | None) -> Histogram:
@@ -120,7 +117,7 @@ def histogram_of(bins: list[tuple[int, int]], record_length: int | None) -> Hist
 
 
 def _samples(dataset: Dataset, decoder: RecordDecoder) -> Iterator[Decoded]:
-    for name, split in dataset.contents.splits.items():
+    for name, split in dataset.manifest.splits.items():
         wanted, numbers = _SAMPLES if name == "train" else 1, set()
         for number in (split.records * step // wanted for step in range(wanted)):
             for stretch in stretches(split, number, number + 1):

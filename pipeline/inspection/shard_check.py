@@ -135,7 +135,7 @@ class _ShardCheck:
         features, result, highest = parse_example(payload), self.result, -1
         if mismatch := shards.shape_mismatch(self._dataset, features):
             raise ValueError(mismatch)
-        for name, feature in self._dataset.contents.features.items():
+        for name, feature in self._dataset.manifest.features.items():
             values = features[name]
             if feature.token_ids and len(values):
                 low, high, size = int(values.min()), int(values.max()), self._limits.vocab_size

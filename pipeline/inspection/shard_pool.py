@@ -32,7 +32,7 @@ def check_shards(dataset: Dataset, shards: list[Shard], limits: Limits, workers:
     context = multiprocessing.get_context("spawn")
     read, (lifeline, held) = context.Value("q", 0), context.Pipe(duplex=False)
     # It goes with every shard, so without the list of all the others.
-    light = Dataset(dataset.folder, {}, replace(dataset.contents, splits={}))
+    light = Dataset(dataset.folder, replace(dataset.manifest, splits={}))
     setup = (read, lifeline, workers.storage_flags)
     pool = futures.ProcessPoolExecutor(min(workers.count, len(shards)), context, _start_worker, setup)
     try:

@@ -6,7 +6,6 @@ from dataclasses import asdict
 
 from pipeline.errors import SettingsError, plural, printable
 from pipeline.inspection.decoding_records import Decoded, Passage, Piece, RecordDecoder, sentence_order
-from pipeline.inspection.description import description_of
 from pipeline.loading.shards import split_of
 from pipeline.manifest import Dataset
 
@@ -22,7 +21,7 @@ def shown(dataset: Dataset, split: str, first: int, count: int, as_json: bool) -
             f"there is no record {first}: the {split} split has {plural(total, 'record')}",
             f"Give a --record from 0 to {total - 1}." if total else "Choose another --split.",
         )
-    decoder = RecordDecoder(dataset, description_of(dataset))
+    decoder = RecordDecoder(dataset)
     for record in decoder.records(split, first % total, count):
         yield _json(record) if as_json else "\n".join(_lines(record, total, decoder.loss_covers))
 

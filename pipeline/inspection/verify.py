@@ -9,9 +9,8 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from pipeline import storage
-from pipeline.containers.sidecars import shard_globs
+from pipeline.containers import shard_globs
 from pipeline.errors import DataError, PipelineError, Problem, plural, size_text
-from pipeline.inspection.description import Description, description_of
 from pipeline.inspection.saved_tokenizer import open_tokenizer, tokenizer_files
 from pipeline.inspection.shard_check import Checked, Limits
 from pipeline.inspection.shard_pool import Workers, check_shards
@@ -24,20 +23,16 @@ class Verified(NamedTuple):
     warnings: list[str]
 
 
-def all_shards(dataset: Dataset) -> list[Shard]:
-    return [shard for split in dataset.contents.splits.values() for shard in split.shards]
-
-
 def verify(dataset: Dataset, model_vocab_size: int | None, workers: Workers) -> Verified:
     """Raises one `DataError` with every problem."""
-    about, shards = description_of(dataset), all_shards(dataset)
-    checks = check_shards(dataset, shards, Limits(about.tokenizer.vocab_size, model_vocab_size), workers)
+    shards = dataset.manifest.all_shards()
+    checks = check_shards(dataset, shards, Limits(dataset.manifest.tokenizer.vocab_size, model_vocab_size), workers)
     sound = [shard for shard, check in zip(shards, checks, strict=True) if not check.problems]
-    in_manifest = [*_sums(dataset, about), *(_recount(about, checks) if len(sound) == len(shards) else ())]
+    in_manifest = [*_sums(dataset), *(_recount(dataset, checks) if len(sound) == len(shards) else ())]
     damage = [
-        *(f"{manifest_path(dataset.folder, dataset.contents.name)}: {what}" for what in in_manifest),
+        *(f"{manifest_path(dataset.folder, dataset.manifest.name)}: {what}" for what in in_manifest),
         *(what for check in checks for what in check.problems),
-        *_other_files(dataset, about),
+        *_other_files(dataset),
         *_refused_by_tensorflow(dataset, sound),
     ]
     # One remedy serves for all damage, so it is given once.
@@ -46,42 +41,42 @@ def verify(dataset: Dataset, model_vocab_size: int | None, workers: Workers) -> 
     problems += [*_strays(dataset), *_beyond_model(checks, model_vocab_size)]
     if problems:
         raise DataError._of(problems)
-    return Verified(_summary(dataset, about, checks, model_vocab_size), list(_stale_sidecars(dataset)))
+    return Verified(_summary(dataset, checks, model_vocab_size), list(_stale_sidecars(dataset)))
 
 
-def _sums(dataset: Dataset, about: Description) -> Iterator[str]:
-    for name, split in dataset.contents.splits.items():
+def _sums(dataset: Dataset) -> Iterator[str]:
+    for name, split in dataset.manifest.splits.items():
         if split.records != (listed := sum(shard.records for shard in split.shards)):
             yield f"the {name} split has {plural(split.records, 'record')}, and its shards add up to {listed:,}"
-    documents, tokens = about.documents, about.tokens
+    documents, tokens = dataset.manifest.documents, dataset.manifest.tokens
     if documents.read != documents.kept + sum(documents.skipped.values()):
         yield "the documents read are not those kept plus those skipped"
     if tokens.encoded + tokens.added != tokens.written + tokens.dropped:
         yield "the tokens encoded and added are not those written plus those dropped"
 
 
-def _recount(about: Description, checks: list[Checked]) -> Iterator[str]:
+def _recount(dataset: Dataset, checks: list[Checked]) -> Iterator[str]:
     for name in ("written", "padding"):
-        stated, counted = getattr(about.tokens, name), sum(getattr(check, name) for check in checks)
+        stated, counted = getattr(dataset.manifest.tokens, name), sum(getattr(check, name) for check in checks)
         if stated != counted:
             yield f"tokens.{name} is {stated:,}, and the shards hold {counted:,}"
 
 
-def _other_files(dataset: Dataset, about: Description) -> Iterator[str]:
-    missing = [name for name in dataset.contents.files if not storage.is_file(dataset.path(name))]
+def _other_files(dataset: Dataset) -> Iterator[str]:
+    missing = [name for name in dataset.manifest.files if not storage.is_file(dataset.path(name))]
     yield from (f"{dataset.path(name)} is missing" for name in missing)
     if set(missing).isdisjoint(tokenizer_files(dataset)):
         try:
-            open_tokenizer(dataset, about)
+            open_tokenizer(dataset)
         except PipelineError as error:
             yield error.problems[0].what
 
 
 def _strays(dataset: Dataset) -> Iterator[Problem]:
-    listed = set(map(dataset.path, dataset.contents.all_files()))
-    for pattern in shard_globs(dataset.contents.name):
+    listed = set(map(dataset.path, dataset.manifest.all_files()))
+    for pattern in shard_globs(dataset.manifest.name):
         folder, _, name_pattern = dataset.path(pattern).rpartition("/")
-        for file in storage.list_files(folder, dataset.contents.name):
+        for file in storage.list_files(folder, dataset.manifest.name):
             if file.path not in listed and fnmatch.fnmatchcase(file.path.rpartition("/")[2], name_pattern):
                 yield Problem(
                     f"{file.path} is not in the manifest, and a trainer's glob {pattern} would pick it up",
@@ -128,23 +123,25 @@ def _stale_sidecars(dataset: Dataset) -> Iterator[str]:
     """These trainers' files hold whole paths, which a move leaves behind."""
     folder = dataset.path("")
     spellings = (folder.encode("utf-8", "surrogateescape"), json.dumps(folder)[1:-1].encode())
-    for name in dataset.contents.files:
+    for name in dataset.manifest.files:
         if name.endswith((".dataset_config.json", ".train.index", ".val.index")):
             content = storage.read_bytes(dataset.path(name))
             if content and not any(spelling in content for spelling in spellings):
                 yield f"{dataset.path(name)} names shards in another folder. If the dataset was moved, edit its paths."
 
 
-def _summary(dataset: Dataset, about: Description, checks: list[Checked], model_vocab_size: int | None) -> list[str]:
+def _summary(dataset: Dataset, checks: list[Checked], model_vocab_size: int | None) -> list[str]:
     rows = {
         name: f"{plural(split.records, 'record')} in {plural(len(split.shards), 'shard')}, "
         + size_text(sum(shard.bytes for shard in split.shards))
-        for name, split in dataset.contents.splits.items()
+        for name, split in dataset.manifest.splits.items()
     }
-    rows["tokens"] = f"{about.tokens.written:,} written and {about.tokens.padding:,} padding, counted again"
+    rows["tokens"] = (
+        f"{dataset.manifest.tokens.written:,} written and {dataset.manifest.tokens.padding:,} padding, counted again"
+    )
     highest = max((check.highest_id for check in checks), default=-1)
-    rows["ids"] = f"the highest is {highest}; the tokenizer has {about.tokenizer.vocab_size:,}"
+    rows["ids"] = f"the highest is {highest}; the tokenizer has {dataset.manifest.tokenizer.vocab_size:,}"
     if model_vocab_size:
         rows["ids"] += f"; all fit a model of {model_vocab_size:,}"
     rows["checked"] = "every checksum, count, shape and id; TensorFlow parsed records of each shard"
-    return [f'Dataset "{dataset.contents.name}" is sound.', *(f"  {label:<12}{text}" for label, text in rows.items())]
+    return [f'Dataset "{dataset.manifest.name}" is sound.', *(f"  {label:<12}{text}" for label, text in rows.items())]

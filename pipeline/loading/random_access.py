@@ -30,7 +30,7 @@ def open_dataset(path: str | os.PathLike[str], split: str = "train") -> Sequence
     """
     with shards.explained():
         dataset = find_dataset(os.fspath(path))
-    if dataset.contents.compression != "none":
+    if dataset.manifest.compression != "none":
         raise SettingsError(
             f"{dataset.folder} is compressed with gzip, so its records can only be read in order",
             "Use pipeline.tf_dataset, or make the dataset again with --compression none.",
@@ -48,8 +48,8 @@ class Records(Sequence[Record]):
 
     def __repr__(self) -> str:
         # Grain compares this when it restores a checkpoint, so it holds no address, nor a path that may change.
-        fingerprint = self._dataset.manifest.get("fingerprint")
-        return f"<{len(self)} {self._split} records of {self._dataset.contents.name} {fingerprint}>"
+        fingerprint = self._dataset.manifest.fingerprint
+        return f"<{len(self)} {self._split} records of {self._dataset.manifest.name} {fingerprint}>"
 
     def __len__(self) -> int:
         return self._firsts[-1]

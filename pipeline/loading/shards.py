@@ -47,7 +47,7 @@ def explained() -> Iterator[None]:
 
 
 def split_of(dataset: Dataset, name: str) -> Split:
-    splits = dataset.contents.splits
+    splits = dataset.manifest.splits
     if name not in splits:
         raise SettingsError(f"{dataset.folder} has no split {quote(str(name))}", f"It has: {', '.join(splits)}.")
     return splits[name]
@@ -62,7 +62,7 @@ def stretches(split: Split, start: int, stop: int) -> Iterator[Stretch]:
 
 
 def place(dataset: Dataset, shard: Shard, number: int, offset: int) -> str:
-    unit = "uncompressed byte" if dataset.contents.compression == "gzip" else "byte"
+    unit = "uncompressed byte" if dataset.manifest.compression == "gzip" else "byte"
     return f"{dataset.path(shard.path)}, record {number}, {unit} {offset}"
 
 
@@ -80,7 +80,7 @@ def require_whole(dataset: Dataset, shard: Shard) -> None:
 
 
 def uncompressed(dataset: Dataset, file: IO[bytes]) -> IO[bytes]:
-    return cast(IO[bytes], gzip.GzipFile(fileobj=file, mode="rb")) if dataset.contents.compression == "gzip" else file
+    return cast(IO[bytes], gzip.GzipFile(fileobj=file, mode="rb")) if dataset.manifest.compression == "gzip" else file
 
 
 def read_index(dataset: Dataset, shard: Shard) -> Array | None:
@@ -120,7 +120,7 @@ def read_stretch(dataset: Dataset, stretch: Stretch) -> Iterator[Stored]:
     shard, start, stop = stretch
     require_whole(dataset, shard)
     # A gzip stream can only be read from its beginning.
-    number = start if dataset.contents.compression == "none" else 0
+    number = start if dataset.manifest.compression == "none" else 0
     offset = int(record_offsets(dataset, shard, up_to=number)[number]) if number else 0
     with storage.open_read(dataset.path(shard.path)) as file:
         file.seek(offset)
@@ -143,11 +143,11 @@ def features_of(dataset: Dataset, stored: Stored) -> dict[str, Array]:
             raise ValueError(mismatch)
     except ValueError as error:
         raise damaged(dataset, stored.shard, stored.number, stored.offset, str(error)) from error
-    return {name: features[name] for name in dataset.contents.features}
+    return {name: features[name] for name in dataset.manifest.features}
 
 
 def shape_mismatch(dataset: Dataset, features: dict[str, Array]) -> str | None:
-    declared = dataset.contents.features
+    declared = dataset.manifest.features
     if features.keys() != declared.keys():
         return f"the record's features are {sorted(features)}, and the manifest says {sorted(declared)}"
     for name, feature in declared.items():

@@ -71,7 +71,7 @@ def tensorflow_complaint(dataset: Dataset, shard: Shard) -> str | None:
 
 
 def _compression(dataset: Dataset) -> str:
-    return "GZIP" if dataset.contents.compression == "gzip" else ""
+    return "GZIP" if dataset.manifest.compression == "gzip" else ""
 
 
 def _specification(dataset: Dataset) -> dict[str, Any]:
@@ -79,7 +79,7 @@ def _specification(dataset: Dataset) -> dict[str, Any]:
         name: tf.io.FixedLenSequenceFeature([], tf.as_dtype(feature.dtype), allow_missing=True)
         if feature.length is None
         else tf.io.FixedLenFeature([feature.length], tf.as_dtype(feature.dtype))
-        for name, feature in dataset.contents.features.items()
+        for name, feature in dataset.manifest.features.items()
     }
 
 

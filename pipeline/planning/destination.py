@@ -13,7 +13,8 @@ from typing import Any, Self, cast
 
 from pipeline import storage
 from pipeline.config import Config
-from pipeline.containers.sidecars import shard_globs, sidecar_names
+from pipeline.containers import shard_globs
+from pipeline.containers.trainers import sidecar_names
 from pipeline.errors import Problems, SettingsError, plural, quote, size_text
 from pipeline.manifest import Dataset, DatasetWarning, Shard, load_dataset, manifest_path, names_in
 from pipeline.storage import lock
@@ -81,7 +82,7 @@ class Destination:
         return load_dataset(self.manifest) if storage.stat(self.manifest) else None
 
     def is_up_to_date(self, existing: Dataset | None, fingerprint: str) -> bool:
-        if existing is None or existing.manifest.get("fingerprint") != fingerprint:
+        if existing is None or existing.manifest.fingerprint != fingerprint:
             return False
 
         def is_whole(shard: Shard) -> bool:
@@ -93,8 +94,8 @@ class Destination:
                 and (not self.config.overwrite or _sha256(found.path) == shard.sha256)
             )
 
-        shards = [shard for split in existing.contents.splits.values() for shard in split.shards]
-        others = set(existing.contents.all_files()) - {shard.path for shard in shards}
+        shards = [shard for split in existing.manifest.splits.values() for shard in split.shards]
+        others = set(existing.manifest.all_files()) - {shard.path for shard in shards}
         return all(in_parallel(is_whole, shards)) and all(in_parallel(storage.stat, map(existing.path, others)))
 
     def check_free(self, existing: Dataset | None, settings: dict[str, Any], fingerprint: str | None) -> None:
@@ -115,7 +116,7 @@ class Destination:
                 f"{min(name, other, key=len)}_* would find the shards of both",
                 "Choose another --name or --output_dir.",
             )
-        listed = set(existing.contents.all_files() if existing else ())
+        listed = set(existing.manifest.all_files() if existing else ())
         patterns = [*shard_globs(name), *sidecar_names(self.config), f"{name}.rejected.jsonl"]
         found = storage.list_files(self.output) + storage.list_files(storage.join(self.output, "validation"))
         relatives = (file.path[len(self.output) :].lstrip("/") for file in found)
@@ -139,8 +140,8 @@ class Destination:
 
 
 def _difference(existing: Dataset, settings: dict[str, Any], fingerprint: str | None) -> str:
-    old = existing.manifest.get("settings", {})
-    if existing.manifest.get("fingerprint") == fingerprint:
+    old = existing.manifest.settings
+    if existing.manifest.fingerprint == fingerprint:
         return "it has these settings, but some of its files are missing or damaged"
     changed = [
         f"--{name} {_shown(old[name])}, not {_shown(value)}"[:120]

@@ -3,16 +3,26 @@
 import copy
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import Any
 
 import msgspec
 
 from pipeline.config import Config
 from pipeline.config.sources import SPLITS
+from pipeline.containers.trainers import trainer_warnings
 from pipeline.counters import Counters
 from pipeline.hashing import to_json
-from pipeline.manifest import FORMAT_VERSION, Manifest, Split, tokenizer_folder
+from pipeline.manifest import (
+    CorpusStatistics,
+    DocumentCounts,
+    InputShare,
+    Manifest,
+    PassedOverFiles,
+    SavedTokenizer,
+    Split,
+    TokenCounts,
+    tokenizer_folder,
+)
 from pipeline.objectives.base import Objective
 from pipeline.runtime.checkpoints import Receipt
 from pipeline.runtime.job import Job, Worker
@@ -23,21 +33,29 @@ MAX_INPUTS_LISTED = 100
 _COMMONEST_LISTED = 30
 
 
-def ledger(counts: Counters) -> dict[str, Any]:
-    documents = {name: counts["documents"][name] for name in ("read", "kept")}
-    tokens = {"encoded": counts["tokens"]["encoded"], "added": counts["added"].total()}
-    tokens |= {"written": counts["tokens"]["written"], "dropped": counts["dropped"].total()}
+def ledger(counts: Counters) -> tuple[DocumentCounts, TokenCounts]:
+    documents = DocumentCounts(
+        read=counts["documents"]["read"],
+        kept=counts["documents"]["kept"],
+        skipped={"empty": 0, **_sorted(counts["skipped"])},
+        truncated=counts["documents"]["truncated"],
+        repeats=counts["documents"]["repeats"],
+    )
+    tokens = TokenCounts(
+        encoded=counts["tokens"]["encoded"],
+        added=counts["added"].total(),
+        written=counts["tokens"]["written"],
+        dropped=counts["dropped"].total(),
+        padding=counts["tokens"]["padding"],
+        added_by_reason=_sorted(counts["added"]),
+        dropped_by_reason=_sorted(counts["dropped"]),
+    )
     if (
-        documents["read"] != documents["kept"] + counts["skipped"].total()
-        or tokens["encoded"] + tokens["added"] != tokens["written"] + tokens["dropped"]
+        documents.read != documents.kept + sum(documents.skipped.values())
+        or tokens.encoded + tokens.added != tokens.written + tokens.dropped
     ):
         raise AssertionError(f"the ledger does not balance, so nothing is published: {documents} {tokens}")
-    more = {name: counts["documents"][name] for name in ("truncated", "repeats")}
-    reasons = {f"{name}_by_reason": _sorted(counts[name]) for name in ("added", "dropped")}
-    return {
-        "documents": {**documents, "skipped": {"empty": 0, **_sorted(counts["skipped"])}, **more},
-        "tokens": {**tokens, "padding": counts["tokens"]["padding"], **reasons},
-    }
+    return documents, tokens
 
 
 def _sorted(counts: Mapping[str, int]) -> dict[str, int]:
@@ -70,49 +88,52 @@ def manifest_of(worker: Worker, state: Receipt, splits: dict[str, Split], files:
         *findings.about_text(objective, counts, state.examples, tokenized),
         *findings.about_selection(objective, counts),
         *findings.about_shards(objective, splits),
+        *trainer_warnings(job.config, tokenizer, splits),
     ]
     commonest = sorted(
         ((int(token), count) for token, count in counts["commonest"].items()), key=lambda one: (-one[1], one[0])
     )
-    return {
-        "format_version": FORMAT_VERSION,
-        "name": job.config.name,
-        "fingerprint": job.fingerprint,
-        "compression": job.config.compression,
-        **ledger(counts),
-        "tokenizer": {
-            "path": tokenizer_folder(job.config.name),
-            **{name: getattr(tokenizer, name) for name in ("name", "kind", "library", "vocab_size", "roles", "pad")},
-            **{name: list(getattr(tokenizer, name)) for name in ("separator", "begin")},
-            "added_token_matches": {token: counts["matches"][token] for token in tokenizer.requested},
-        },
-        "features": {name: asdict(feature) for name, feature in objective.features.items()},
-        "settings": dataset_settings(job.config, objective),
-        "inputs": _inputs(job, counts),
-        "passed_over": passed_over.by_reason(),
-        "warnings": msgspec.to_builtins(warnings),
-        "statistics": {
-            "text_bytes": counts["text"]["bytes"],
-            "tokenized": tokenized,
-            **{name: counts["text"][name] for name in ("unknown_tokens", "bytes_lost", "surrogates_replaced")},
-            "special_token_literals": _sorted(counts["literals"]),
-            "document_lengths": sorted([int(least), count] for least, count in counts["lengths"].items()),
-            "commonest_tokens": list(map(list, commonest[:_COMMONEST_LISTED])),
-        },
-        "versions": job.versions,
-        "files": files,
-        "splits": {
-            name: {"records": split.records, "shards": [_without_none(asdict(shard)) for shard in split.shards]}
-            for name, split in splits.items()
-        },
-    }
+    documents, tokens = ledger(counts)
+    return Manifest(
+        name=job.config.name,
+        fingerprint=job.fingerprint,
+        compression=job.config.compression,
+        documents=documents,
+        tokens=tokens,
+        tokenizer=SavedTokenizer(
+            path=tokenizer_folder(job.config.name),
+            name=tokenizer.name,
+            kind=tokenizer.kind,
+            library=tokenizer.library,
+            vocab_size=tokenizer.vocab_size,
+            roles=tokenizer.roles,
+            pad=tokenizer.pad,
+            separator=list(tokenizer.separator),
+            begin=list(tokenizer.begin),
+            added_token_matches={token: counts["matches"][token] for token in tokenizer.requested},
+        ),
+        features=dict(objective.features),
+        settings=dataset_settings(job.config, objective),
+        inputs=_inputs(job, counts),
+        passed_over=msgspec.convert(passed_over.by_reason(), dict[str, PassedOverFiles]),
+        warnings=warnings,
+        statistics=CorpusStatistics(
+            text_bytes=counts["text"]["bytes"],
+            tokenized=tokenized,
+            unknown_tokens=counts["text"]["unknown_tokens"],
+            bytes_lost=counts["text"]["bytes_lost"],
+            surrogates_replaced=counts["text"]["surrogates_replaced"],
+            special_token_literals=_sorted(counts["literals"]),
+            document_lengths=sorted((int(least), count) for least, count in counts["lengths"].items()),
+            commonest_tokens=commonest[:_COMMONEST_LISTED],
+        ),
+        versions=job.versions,
+        files=files,
+        splits=splits,
+    )
 
 
-def _without_none(entry: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in entry.items() if value is not None}
-
-
-def _inputs(job: Job, counts: Counters) -> list[dict[str, Any]]:
+def _inputs(job: Job, counts: Counters) -> list[InputShare]:
     """A shell's glob can make thousands of inputs. In each split, the last entry then stands for all the rest."""
     entries: dict[tuple[int, int], dict[str, Any]] = {}
     for number, (source, (files, size)) in enumerate(zip(job.sources, job.source_files, strict=True)):
@@ -136,4 +157,4 @@ def _inputs(job: Job, counts: Counters) -> list[dict[str, Any]]:
                 "repeat": source.repeat,
             } | figures
     totals = {name: max(1, counts[f"shares_{split}"].total()) for split, name in enumerate(SPLITS)}
-    return [entry | {"share": entry["tokens"] / totals[entry["split"]]} for entry in entries.values()]
+    return [InputShare(**entry, share=entry["tokens"] / totals[entry["split"]]) for entry in entries.values()]

@@ -11,7 +11,6 @@ from pipeline.objectives.base import Objective
 _MAX_UNKNOWN_SHARE = 0.01
 _MAX_TOO_LONG_SHARE = 0.1
 _LEAST_BUDGET_SHARE = 0.9
-_FEW_SHARDS = 8  # the hosts of a small TPU slice
 
 
 def about_settings(objective: Objective) -> Iterator[DatasetWarning]:
@@ -148,12 +147,3 @@ def about_shards(objective: Objective, splits: Mapping[str, Split]) -> Iterator[
             yield DatasetWarning(
                 f"The {name} split has {plural(shards, 'shard')}, not {config.num_shards}: one for each record."
             )
-        elif config.trainer == "maxtext" and shards < _FEW_SHARDS:
-            yield DatasetWarning(
-                f"The {name} split has only {plural(shards, 'shard')}, and MaxText needs at least as many files as "
-                "readers (hosts times workers). Set --num_shards."
-            )
-    if config.trainer == "gpt-neo" and objective.tokenizer.library != "tokenizers":
-        yield DatasetWarning(
-            "gpt-neo loads only a tokenizer.json: put one in its dataset config before you sample from a model."
-        )

@@ -14,7 +14,7 @@ import msgspec
 
 from pipeline import events, storage
 from pipeline.config.sources import SPLITS
-from pipeline.containers.sidecars import sidecars
+from pipeline.containers.trainers import sidecars
 from pipeline.hashing import from_json, json_bytes
 from pipeline.manifest import SUFFIX, Split, load_dataset, manifest_path, tokenizer_folder
 from pipeline.runtime.checkpoints import Receipt
@@ -67,10 +67,10 @@ def publish(worker: Worker, state: Receipt) -> None:
     if state.rejections:
         stage(f"{name}.rejected.jsonl", (json.dumps(entry).encode() + b"\n" for entry in rejected_records(job, state)))
     manifest = manifest_of(worker, state, splits, [move.target for move in others])
-    stage(name + SUFFIX, [json.dumps(manifest, indent=1).encode(), b"\n"])
+    stage(name + SUFFIX, [manifest.as_bytes()])
 
     old, moves = manifest_path(job.output, name), moves + others
-    outdated = set(load_dataset(old).contents.all_files() if storage.stat(old) else ()) - {m.target for m in moves}
+    outdated = set(load_dataset(old).manifest.all_files() if storage.stat(old) else ()) - {m.target for m in moves}
     journal = Journal(job.output, sorted(outdated), moves, job.config.keep_work_dir)
     storage.write_bytes(job.path(_JOURNAL), json_bytes(journal), durable=True)
     _carry_out(job.work, journal)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pipeline.batches.ragged import offsets_of
 from pipeline.config import Config
 from pipeline.config.sources import SPLITS
-from pipeline.containers.sidecars import shard_path
+from pipeline.containers import container_for
 from pipeline.objectives.base import Place
 from pipeline.runtime.checkpoints import Receipt
 from pipeline.runtime.job import Worker
@@ -44,7 +44,7 @@ def lay_out(worker: Worker, state: Receipt) -> Iterator[ShardPlan]:
             start, stop = first * step, min(last * step, total)
             own = overlapping(offsets, start, stop)
             yield ShardPlan(
-                path=shard_path(config, SPLITS[split], index, len(cuts) - 1, last - first),
+                path=container_for(config).shard_path(SPLITS[split], index, len(cuts) - 1, last - first),
                 place=Place(split, record=first),
                 records=last - first,
                 spools=spools[own],

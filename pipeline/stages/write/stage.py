@@ -9,9 +9,8 @@ import numpy as np
 from pipeline.batches.features import Feature, Features
 from pipeline.batches.ragged import Ragged
 from pipeline.config.sources import SPLITS
-from pipeline.containers.sidecars import index_path
-from pipeline.containers.tfrecord.example import serialise
-from pipeline.containers.tfrecord.gzip_stream import Gzip
+from pipeline.containers import container_for
+from pipeline.containers.base import Writable
 from pipeline.counters import Counters
 from pipeline.manifest import Shard
 from pipeline.runtime.checkpoints import WrittenShard
@@ -24,37 +23,42 @@ from pipeline.stages.write.segments import Read, reads_of
 _BLOCK_TOKENS = 1 << 18  # records are built this many tokens at a time, which keeps the arrays in cache
 
 
+class _HashedFile:
+    """Takes the SHA-256 of what is written to a file."""
+
+    def __init__(self, file: Writable) -> None:
+        self._file = file
+        self.digest = hashlib.sha256()
+
+    def write(self, data: bytes | memoryview) -> None:
+        self._file.write(data)
+        self.digest.update(data)
+
+
 def write(worker: Worker, plan: ShardPlan, output: Output) -> None:
-    config, digest, records, offset = worker.job.config, hashlib.sha256(), 0, 0
-    gzip = Gzip() if config.compression == "gzip" else None
+    container = container_for(worker.job.config)
+    index_path = container.index_path(plan.path)
+    records = 0
     with ExitStack() as files:
         shard = files.enter_context(output.create(".part", durable=True))
-        index = files.enter_context(output.create(".index", durable=True)) if config.write_index else None
-
-        def put(data: bytes | memoryview) -> None:
-            shard.write(data)
-            digest.update(data)
-
+        index = files.enter_context(output.create(".index", durable=True)) if index_path else None
+        hashed = _HashedFile(shard)
+        writer = container.shard_writer(hashed, index)
         for block in _records(worker, plan, output.counts):
-            put(gzip.compress(block.values.data) if gzip else block.values.data)
-            if index:
-                entries = zip((block.offsets[:-1] + offset).tolist(), block.lengths.tolist(), strict=True)
-                index.write("".join(f"{start} {size}\n" for start, size in entries).encode())
-            records, offset = records + len(block), offset + len(block.values)
+            writer.write(block)
+            records += len(block)
             output.progress(records / plan.records)
-        if gzip:
-            put(gzip.flush())
+        writer.finish()
     if records != plan.records:
         raise AssertionError(f"{plan.path} got {records} records, not the {plan.records} that were laid out")
-    described = Shard(
-        plan.path, records, shard.size, digest.hexdigest(), index_path(config.name, plan.path) if index else None
-    )
+    described = Shard(plan.path, records, shard.size, hashed.digest.hexdigest(), index_path)
     parts = [output.path(".part"), *([output.path(".index")] if index else [])]
     output.receipt.shards = [WrittenShard(SPLITS[plan.place.split], described, parts)]
 
 
 def _records(worker: Worker, plan: ShardPlan, counts: Counters) -> Iterator[Ragged]:
     objective = worker.objective
+    container = container_for(worker.job.config)
     counted = {name: feature for name, feature in objective.features.items() if feature.counted}
 
     def serialised(read: Read) -> tuple[list[Ragged], Counters]:
@@ -63,7 +67,7 @@ def _records(worker: Worker, plan: ShardPlan, counts: Counters) -> Iterator[Ragg
             place = read.place._replace(record=read.place.record + start)
             features = objective.records(contents.slice(start, stop), place, own_counts)
             _count_written(features, counted, own_counts)
-            blocks.append(serialise(features))
+            blocks.append(container.serialise(features))
         return blocks, own_counts
 
     for blocks, own_counts in ordered_map(serialised, reads_of(worker, plan), worker.threads, lambda read: read.weight):
