@@ -29,7 +29,8 @@ from pipeline.planning.destination import Destination
 from pipeline.planning.dry_run import dry_run_report
 from pipeline.planning.estimate import estimate
 from pipeline.planning.plan import make_job, save_job, without_secrets
-from pipeline.readers.read_once import DOCUMENTS, CallersError
+from pipeline.readers.python_documents import CallersError
+from pipeline.readers.read_once import DOCUMENTS
 from pipeline.runtime.job import Job
 from pipeline.runtime.job_handle import Ticket
 from pipeline.runtime.stage import STREAM_COPIES, finished_steps

@@ -1,4 +1,4 @@
-"""What a record's values are, in words that suit an error message; and the text in them."""
+"""Describes a record's values for error messages, and takes the text out of them."""
 
 import itertools
 from collections.abc import Iterable
@@ -6,8 +6,11 @@ from collections.abc import Iterable
 from pipeline.errors import BadRecord, quote
 from pipeline.readers.decoding import not_utf8
 
+_NAMES_LISTED = 20
+
 
 def describe(value: object) -> str:
+    """A value in JSON's terms, such as "the number 7"."""
     if value is None or isinstance(value, bool):
         return {None: "null", True: "true", False: "false"}[value]
     if isinstance(value, int | float):
@@ -20,12 +23,15 @@ def describe(value: object) -> str:
 
 
 def listing(names: Iterable[object]) -> str:
-    shown = [quote(str(name)) for name in itertools.islice(names, 21)]
-    return ", ".join(shown[:20] + ["…"] * len(shown[20:])) or "none"
+    """The first few names, quoted."""
+    shown = [quote(str(name)) for name in itertools.islice(names, _NAMES_LISTED + 1)]
+    if len(shown) > _NAMES_LISTED:
+        shown[-1] = "…"
+    return ", ".join(shown) or "none"
 
 
 def text_of(value: object, what: str) -> str:
-    """Null is empty, and a list of texts is its paragraphs."""
+    """The text in a field, which errors call `what`. Null is empty, and a list of texts is its paragraphs."""
     if value is None or isinstance(value, str):
         return value or ""
     if isinstance(value, bytes):
@@ -33,6 +39,11 @@ def text_of(value: object, what: str) -> str:
             return value.decode()
         except UnicodeDecodeError as error:
             raise BadRecord(f"in {what}, {not_utf8(error).reason}") from error
+    if isinstance(value, dict) and value and all(str(key).isdigit() for key in value):
+        raise BadRecord(
+            f"{what} is {describe(value)}, not text",
+            'If pandas wrote the file, write it again with to_json(path, orient="records", lines=True)',
+        )
     if not isinstance(value, list):
         raise BadRecord(f"{what} is {describe(value)}, not text")
     for number, item in enumerate(value, 1):

@@ -11,13 +11,14 @@ from pipeline import storage
 from pipeline.config import Config
 from pipeline.config.sources import Source, sources_of
 from pipeline.errors import Problems, SettingsError
-from pipeline.manifest import DatasetWarning
+from pipeline.manifest import DatasetWarning, manifest_path
 from pipeline.objectives.base import Objective
 from pipeline.planning.sampling import QUICK, THOROUGH, Sample, take_sample
 from pipeline.readers import read_once
 from pipeline.readers.discovery import CorpusFile, discover
 from pipeline.readers.fields import Fields
 from pipeline.readers.input_splits import InputSplit, cut_into_splits
+from pipeline.readers.python_documents import document_blocks
 from pipeline.readers.selection import PassedOver
 from pipeline.stats import warnings as findings
 from pipeline.stats.token_statistics import Statistics
@@ -57,6 +58,12 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+def own_manifest(config: Config) -> str:
+    """Where this run's manifest goes. After an interrupted commit, its shards are there without it."""
+    folder = config.output_dir if storage.is_url(config.output_dir) else os.path.realpath(config.output_dir)
+    return manifest_path(folder, config.name)
+
+
 @_collector_paused()
 def find_corpus(config: Config, problems: Problems) -> Corpus:
     sources = sources_of(config)
@@ -67,6 +74,7 @@ def find_corpus(config: Config, problems: Problems) -> Corpus:
         set[str](),
         {os.path.realpath(path) for path in (config.log_file, *config.add_tokens[:1]) if path},
     )
+    own_files.add(own_manifest(config))
     # Validation first: a file that both splits name is held out.
     for number, source in sorted(enumerate(sources), key=lambda numbered: -numbered[1].split):
         path = source.settings.path
@@ -93,7 +101,7 @@ def read_streams(corpus: Corpus, config: Config, documents: Iterable[Any], folde
     for number in corpus.unread_streams:
         settings = corpus.sources[number].settings
         if settings.path == read_once.DOCUMENTS:
-            blocks = read_once.document_blocks(documents, Fields(config.objective, settings, config.split_key).names)
+            blocks = document_blocks(documents, Fields(config.objective, settings, config.split_key).names)
             settings = replace(settings, input_format="jsonl", input_encoding="utf-8")
         else:
             blocks = read_once.stream_blocks(settings.path)

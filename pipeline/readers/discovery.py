@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pipeline import storage
 from pipeline.config import Input
 from pipeline.errors import SettingsError, printable, size_text
-from pipeline.readers import selection
+from pipeline.readers import selection, unsupported
 from pipeline.readers.listing import Found, list_local, list_remote
 from pipeline.readers.selection import PassedOver
 
@@ -75,6 +75,7 @@ def _named_file(settings: Input, info: storage.FileInfo, passed_over: PassedOver
 
 
 def _select(settings: Input, root: str, found: list[Found], own_files: set[str], result: Discovery) -> list[Found]:
+    own_files = own_files | selection.own_shards([info.path for _, info in found], own_files)
     reasons = [
         "our own output" if info.path in own_files else selection.why_unread(relative, settings)
         for relative, info in found
@@ -101,6 +102,8 @@ def check_mostly_read(what: str, files: int, size: int, passed_over: PassedOver)
     name = example.rpartition("/")[2]
     pattern = name if selection.kind_of(name) else f"*{os.path.splitext(name)[1]}"
     fix = f"Name the files to read, as in --include '{pattern}'. Unknown kinds are text, unless --input_format is set."
+    if known := unsupported.by_name(example):
+        fix = f"{name} is {known.description}, not plain text. {known.fix}"
     if not files and passed_over.counts:
         listing = "; ".join(
             f"{count:,} {reason} ({', '.join(passed_over.names[reason][:3])})"

@@ -13,13 +13,13 @@ from pipeline.readers.discovery import CorpusFile
 from pipeline.readers.formats import archives, columnar, dat, json_lines, json_values, table, text
 from pipeline.readers.input_splits import InputSplit
 from pipeline.readers.records import InputRecords, OpenFile, Reading
-from pipeline.readers.sniffing import format_of
+from pipeline.readers.sniffing import checked_format
 
 
 def read_file(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
     head, blocks, was_compressed = decompressed(file.name, file.blocks)
     file.blocks, file.raw = blocks, None if was_compressed else file.raw
-    return READERS[format_of(file.name, head, reading.settings)](file, reading)
+    return READERS[checked_format(file.name, head, reading)](file, reading)
 
 
 READERS: dict[str, Callable[[OpenFile, Reading], Iterator[InputRecords]]] = {

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from pipeline import manifest
 from pipeline.config import Input
 from pipeline.errors import printable
 from pipeline.readers.compression import SUFFIXES as COMPRESSED
@@ -28,9 +29,11 @@ _ABOUT_THE_DATA = re.compile(
     rf"|tokenizer_config|special_tokens_map|added_tokens)\.json|_success|{_BESIDE_THE_DATA}"
 )
 _LARGEST_README = 100_000
-_OWN_OUTPUT = re.compile(
-    r".+\.(manifest\.json|rejected\.jsonl|dataset_config\.json|report\.html|(train|val)\.index"
-    r"|tfrecords(\.gz)?(\.idx)?|tfrecord-\d+-of-\d+(\.idx)?)"
+_OWN_OUTPUT = re.compile(r".+\.(manifest\.json|rejected\.jsonl|dataset_config\.json|report\.html|(train|val)\.index)")
+# Other tools name their shards in the same ways.
+_SHARD = re.compile(
+    r"(?P<folder>.*/)(?P<dataset>[^/]+)(_\d+_\d+\.tfrecords(\.gz)?|-(train|validation)\.tfrecord-\d+-of-\d+)(\.idx)?",
+    re.DOTALL,
 )
 
 
@@ -82,6 +85,19 @@ def matches(relative: str, patterns: Sequence[str] | None) -> bool:
 
 def _literal(pattern: str) -> str:
     return pattern.replace("[", "[[]")
+
+
+def own_shards(paths: Sequence[str], own_files: set[str]) -> set[str]:
+    """The shards among `paths` that this tool wrote: their dataset's manifest is among them too, or in `own_files`."""
+    manifests = {path for path in (*paths, *own_files) if path.endswith(manifest.SUFFIX)}
+    shards = set()
+    for path in paths:
+        if ".tfrecord" in path and (shard := _SHARD.fullmatch(path)):
+            outer = shard["folder"].removesuffix("validation/").removesuffix(f"{shard['dataset']}.index/")
+            folders = (shard["folder"], outer)
+            if any(folder + shard["dataset"] + manifest.SUFFIX in manifests for folder in folders):
+                shards.add(path)
+    return shards
 
 
 def why_unwanted(relative: str) -> str | None:

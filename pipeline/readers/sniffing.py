@@ -1,44 +1,85 @@
-"""Decides a file's format from its name and its first bytes."""
+"""Decides a file's format from its name and its first bytes, and says what it had to assume."""
 
 import json
 import re
 
 from pipeline.config import Input
-from pipeline.errors import DataError, lfs_pointer
-from pipeline.readers import decoding, selection
+from pipeline.errors import DataError, lfs_pointer, quote
+from pipeline.readers import decoding, selection, unsupported
 from pipeline.readers.blocks import HEAD_BYTES
+from pipeline.readers.records import Reading
 
-_MAGIC = {b"PK\x03\x04": "zip", b"PK\x05\x06": "zip", b"PAR1\x15": "parquet", b"ARROW1\0\0": "arrow"}
-_ANY_MAGIC = tuple(_MAGIC)
+_MAGIC_NUMBERS = {b"PK\x03\x04": "zip", b"PK\x05\x06": "zip", b"PAR1\x15": "parquet", b"ARROW1\0\0": "arrow"}
+_ANY_MAGIC_NUMBER = tuple(_MAGIC_NUMBERS)
+_SHOWN_CHARACTERS = 80
+
+
+def checked_format(name: str, head: bytes, reading: Reading) -> str:
+    """A file's format. Refuses one that cannot be read, and warns where text is only an assumption."""
+    settings = reading.settings
+    file_format = format_of(name, head, settings)
+    name_says = selection.kind_of(name)
+    is_assumed = file_format == "text" and not settings.input_format and name_says != "text"
+    found = unsupported.by_magic_number(head)
+    # A TFRecord file compressed with zlib has no magic number.
+    if found is unsupported.TFRECORD or (is_assumed and unsupported.by_name(name) is unsupported.TFRECORD):
+        raise DataError(f"{name} is {unsupported.TFRECORD.description}, not text", unsupported.TFRECORD.fix)
+    if found and (file_format != "text" or (is_assumed and found is unsupported.WEB_ARCHIVE)):
+        raise DataError(
+            f"{name} is {found.description}, not plain text: its first line is {_first_line(head, settings)}",
+            f"{found.fix} To encode it as it is, markup and all, pass --input_format text.",
+        )
+    if found:
+        message = f"{name} is {found.description}, and is read as plain text, markup and all. {found.fix}"
+        reading.warn("markup_read_as_text", message, f"its first line is {_first_line(head, settings)}")
+    elif is_assumed and "assumed_text" not in reading.warnings:
+        how = "plain text" if settings.document_delimiter else "one document of plain text"
+        message = (
+            f"The name of {name} does not tell its format, so it is read as {how}, as is any other such file. "
+            "Pass --input_format text if that is right, or else name the real format."
+        )
+        reading.warn("assumed_text", message, f"its first line is {_first_line(head, settings)}")
+    return file_format
 
 
 def format_of(name: str, head: bytes, settings: Input) -> str:
+    """A file's format: by a container's magic number, else --input_format, else its name, else its first line."""
     head = head[:HEAD_BYTES]  # planning and reading must see the same, or each byte range might read the whole file
     if head[257:265] in (b"ustar\x0000", b"ustar  \0"):
         return "tar"
-    if head.startswith(_ANY_MAGIC):
-        return next(kind for magic, kind in _MAGIC.items() if head.startswith(magic))
+    if head.startswith(_ANY_MAGIC_NUMBER):
+        return next(kind for magic, kind in _MAGIC_NUMBERS.items() if head.startswith(magic))
     if problem := lfs_pointer(name, head):
         raise DataError(*problem)
-    named = selection.kind_of(name)
-    if named in selection.ARCHIVES:
-        return named
+    name_says = selection.kind_of(name)
+    if name_says in selection.ARCHIVES:
+        return name_says
     if settings.input_format:
         return settings.input_format
-    if named not in (None, "unnamed", "jsonl"):
-        return named
-    if named is None and "." in name.rpartition("/")[2] and selection.matches(name, settings.include):
+    if name_says not in (None, "unnamed", "jsonl"):
+        return name_says
+    if name_says is None and "." in name.rpartition("/")[2] and selection.matches(name, settings.include):
         return "text"
-    encoding, mark = decoding.encoding_of(head, settings.input_encoding)
-    first, line_end, rest = head[mark:].decode(encoding, "replace").lstrip().partition("\n")
-    if named == "jsonl" or re.match(r'\[\s*\{\s*"', first + rest):
-        return _json_form(first.strip(), rest)
-    is_record = first.startswith("{") and (_is_json(first) or (not line_end and first.startswith('{"')))
-    return "jsonl" if is_record else "text"
+    first_line, line_end, rest = _as_text(head, settings).partition("\n")
+    if name_says == "jsonl" or re.match(r'\[\s*\{\s*"', first_line + rest):
+        return _json_form(first_line.strip(), rest)
+    is_long_record = not line_end and first_line.startswith('{"')
+    return "jsonl" if is_long_record or (first_line.startswith("{") and _is_json(first_line)) else "text"
+
+
+def _as_text(head: bytes, settings: Input) -> str:
+    """The start of a file, from its first character that is not blank."""
+    encoding, mark_bytes = decoding.encoding_of(head, settings.input_encoding)
+    return head[mark_bytes:].decode(encoding, "replace").lstrip()
+
+
+def _first_line(head: bytes, settings: Input) -> str:
+    """The first line that is not blank, quoted for a message."""
+    return quote(re.split(r"[\r\n]", _as_text(head, settings), maxsplit=1)[0], _SHOWN_CHARACTERS)
 
 
 def _json_form(first_line: str, rest: str) -> str:
-    """One value a line, or values laid out freely."""
+    """Tells one value a line ("jsonl") from values that are laid out freely ("json")."""
     if first_line.startswith("["):
         return "jsonl" if rest.strip() and _is_json(first_line) else "json"
     is_indented_object = first_line.endswith(("{", "[", ",")) and rest[:1] in (" ", "\t", '"')

@@ -17,20 +17,53 @@ from pipeline.errors import BadRecord, size_text
 from pipeline.tokenizer import Tokenizer, TokenizerInfo
 
 PIECE_CHARACTERS = 1 << 18
-_CONTEXT = 600
+_CONTEXT = 600  # in characters
 _TRIES = 8
 # By preference: the end of a word before a space; then any end of a word, for scripts without spaces.
-_CANDIDATES = (re.compile(r"\S(?=\s)"), re.compile(r"\w(?=\W)|\n(?=\S)"))
+_WORD_ENDS = (re.compile(r"\S(?=\s)"), re.compile(r"\w(?=\W)|\n(?=\S)"))
+# Not between digits, which some tokenizers group from the start of a number.
+_BETWEEN_LETTERS = re.compile(r"[^\W\d_](?=[^\W\d_])")
+_TRIES_BETWEEN_LETTERS = 32  # enough to reach the end of a token
+
+# BPE and Unigram take 20 to 80 bytes of memory for each byte of text, far more than reading it does.
+_UNCUT_DIVISOR = 16
+_LEAST_UNCUT_BYTES = 16_000_000  # what the default --max_record_bytes gives
 
 
 def cuts_exactly(tokenizer: TokenizerInfo) -> bool:
-    """SentencePiece's Unigram sums scores in float32 along the whole text, so rounding settles its near-ties, and
-    differently in a piece. That changes a few tokens in a million, each for a spelling that is as good."""
+    """Whether pieces give exactly the ids of the whole.
+
+    SentencePiece's Unigram sums scores in float32 along the whole text, so rounding settles its near-ties, and
+    differently in a piece. That changes a few tokens in a million, each for a spelling that is as good.
+    """
     return (tokenizer.library, tokenizer.kind) != ("sentencepiece", "Unigram")
 
 
-def encode_piece(encoder: Tokenizer, context: str, piece: str, dtype: Any) -> Array:
-    ids = encoder.encode([context, context + piece], dtype)
+def max_uncut_bytes(max_record_bytes: int, kind: str) -> int:
+    """The most text that a tokenizer of this kind is given in one call."""
+    if kind in ("WordPiece", "WordLevel"):  # these do no work on a long word
+        return max_record_bytes
+    return min(max_record_bytes, max(_LEAST_UNCUT_BYTES, max_record_bytes // _UNCUT_DIVISOR))
+
+
+def check_fits_uncut(text: str, max_record_bytes: int, kind: str, needed_by: str) -> None:
+    """Refuses a document that is too long for an objective that encodes it in one call."""
+    limit = max_uncut_bytes(max_record_bytes, kind)
+    if len(text) > limit // 4 and (len(text) > limit or len(text.encode()) > limit):
+        raise BadRecord(
+            f"the document is over {size_text(limit)}, and {needed_by} needs it whole",
+            f"Split it, {_how_to_raise(limit, max_record_bytes)}",
+        )
+
+
+def _how_to_raise(limit: int, max_record_bytes: int) -> str:
+    multiple = f" to {_UNCUT_DIVISOR} times its size" if limit < max_record_bytes else ""
+    return f"raise --max_record_bytes{multiple}"
+
+
+def encode_piece(tokenizer: Tokenizer, context: str, piece: str, dtype: Any) -> Array:
+    """The ids that a piece has when it follows its context."""
+    ids = tokenizer.encode([context, context + piece], dtype)
     if not _starts_with(ids[1], ids[0]):
         raise BadRecord("the tokenizer looks too far ahead for this text to be cut", "Use --document_delimiter")
     return ids[1][len(ids[0]) :]
@@ -40,43 +73,79 @@ def _starts_with(ids: Array, start: Array) -> bool:
     return np.array_equal(ids[: len(start)], start)
 
 
-def cut_into_pieces(encoder: Tokenizer, text: Iterator[str], max_bytes: int) -> Iterator[tuple[str, str]]:
-    """Each piece, after its context."""
-    context, held, size, fresh = "", list[str](), 0, ""
+def cut_into_pieces(
+    tokenizer: Tokenizer, text: Iterator[str], max_record_bytes: int, kind: str = ""
+) -> Iterator[tuple[str, str]]:
+    """Cuts a text at safe places, and gives each piece after its context. `kind` is that of `TokenizerInfo`."""
+    limit = max_uncut_bytes(max_record_bytes, kind)
+    context = ""
+    uncut: list[str] = []  # the start of the next piece, in which no cut was found
+    uncut_bytes = 0
+    window = ""
     for part in text:
         start = 0
         while start < len(part):
             # To an exact length, so that the cuts do not depend on how the text arrived.
-            fresh += part[start : (start := start + PIECE_CHARACTERS - len(fresh))]
-            if len(fresh) < PIECE_CHARACTERS:
+            stop = start + PIECE_CHARACTERS - len(window)
+            window += part[start:stop]
+            start = stop
+            if len(window) < PIECE_CHARACTERS:
                 continue
-            if cut := _safe_cut(encoder, fresh):
-                yield context, "".join([*held, fresh[:cut]])
-                context, held, size, fresh = fresh[cut - _CONTEXT : cut], [], 0, fresh[cut:]
+            cut = _cut_after_word(tokenizer, window)
+            # This encodes the whole piece, so after a failure it is tried only each time that the piece has doubled.
+            if not cut and kind == "BPE" and len(uncut).bit_count() <= 1:
+                cut = _cut_inside_word(tokenizer, [context, *uncut], window)
+            if cut:
+                yield context, "".join([*uncut, window[:cut]])
+                context = window[cut - _CONTEXT : cut]
+                window = window[cut:]
+                uncut = []
+                uncut_bytes = 0
                 continue
-            held.append(fresh[: -3 * _CONTEXT])
-            size, fresh = size + len(held[-1].encode()), fresh[-3 * _CONTEXT :]
-            if size > max_bytes:
+            uncut.append(window[: -3 * _CONTEXT])
+            uncut_bytes += len(uncut[-1].encode())
+            window = window[-3 * _CONTEXT :]
+            if uncut_bytes > limit:
                 raise BadRecord(
-                    f"the document has a stretch of over {size_text(max_bytes)} with no safe place to cut",
-                    "Cut it with --document_delimiter, raise --max_record_bytes",
+                    f"the document has a stretch of over {size_text(limit)} with no safe place to cut",
+                    f"Split it, {_how_to_raise(limit, max_record_bytes)}",
                 )
-    yield context, "".join([*held, fresh])
+    yield context, "".join([*uncut, window])
 
 
-def _safe_cut(encoder: Tokenizer, text: str) -> int | None:
-    first, last = max(2 * _CONTEXT, len(text) - 16 * _CONTEXT), len(text) - _CONTEXT
-    for pattern in _CANDIDATES:
-        for found in itertools.islice(pattern.finditer(text, first, last), _TRIES):
-            cut = found.end()
-            # An odd difference, so that pairs counted from the start of a run fall differently.
-            near, far, after = (
-                text[cut - _CONTEXT : cut],
-                text[cut - 2 * _CONTEXT + 1 : cut],
-                text[cut : cut + _CONTEXT],
-            )
-            ids = encoder.encode([near, near + after, far, far + after])
-            agree = np.array_equal(ids[1][len(ids[0]) :], ids[3][len(ids[2]) :])
-            if len(ids[0]) and agree and _starts_with(ids[1], ids[0]) and _starts_with(ids[3], ids[2]):
-                return cut
-    return None
+def _cut_after_word(tokenizer: Tokenizer, window: str) -> int | None:
+    """A safe cut at the end of a word, near the end of the window."""
+    cuts = (cut for pattern in _WORD_ENDS for cut in _candidates(pattern, window, _TRIES))
+    return next((cut for cut in cuts if _is_safe(tokenizer, window, cut)), None)
+
+
+def _cut_inside_word(tokenizer: Tokenizer, before: list[str], window: str) -> int | None:
+    """A safe cut between two letters, for BPE only. `before` is the piece's context and start.
+
+    A run of tokens is a word's BPE encoding exactly if each two neighbours are the encoding of their own text. So two
+    encodings may be joined where they share a token: here, the last one of the piece and of the next piece's context.
+    """
+    cuts = _candidates(_BETWEEN_LETTERS, window, _TRIES_BETWEEN_LETTERS)
+    cut = next((cut for cut in cuts if _is_safe(tokenizer, window, cut)), None)
+    if not cut:
+        return None
+    ids = tokenizer.encode(["".join([*before, window[:cut]]), window[cut - _CONTEXT : cut]])
+    return cut if ids[0][-1] == ids[1][-1] else None
+
+
+def _candidates(pattern: re.Pattern[str], window: str, count: int) -> Iterator[int]:
+    """The first few places near the end of the window that follow a match, and have context on both sides."""
+    first = max(2 * _CONTEXT, len(window) - 16 * _CONTEXT)
+    matches = pattern.finditer(window, first, len(window) - _CONTEXT)
+    return (found.end() for found in itertools.islice(matches, count))
+
+
+def _is_safe(tokenizer: Tokenizer, window: str, cut: int) -> bool:
+    """Whether the tokens before the cut stay, and those after it are the same behind a short and a long context."""
+    short = window[cut - _CONTEXT : cut]
+    # An odd difference, so that pairs counted from the start of a run fall differently.
+    long = window[cut - 2 * _CONTEXT + 1 : cut]
+    after = window[cut : cut + _CONTEXT]
+    ids = tokenizer.encode([short, short + after, long, long + after])
+    agree = np.array_equal(ids[1][len(ids[0]) :], ids[3][len(ids[2]) :])
+    return len(ids[0]) > 0 and agree and _starts_with(ids[1], ids[0]) and _starts_with(ids[3], ids[2])

@@ -1,4 +1,4 @@
-"""JSON Lines."""
+"""JSON Lines: one record a line. A large file is read in byte ranges."""
 
 import codecs
 import json
@@ -6,41 +6,79 @@ import re
 from collections.abc import Iterator
 from typing import IO
 
+import msgspec
 import orjson
 
 from pipeline.errors import BadRecord, quote
 from pipeline.readers import decoding
 from pipeline.readers.blocks import Blocks, blocks_of, lines
+from pipeline.readers.formats import json_limits
+from pipeline.readers.formats.json_columns import with_columns_warning
 from pipeline.readers.records import InputRecords, OpenFile, Reading
 
-_MARK = codecs.BOM_UTF8  # `cat` leaves the marks of later files at the starts of lines
+_BYTE_ORDER_MARK = codecs.BOM_UTF8  # `cat` leaves those of later files at the starts of lines
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
 def read(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
+    """The records of a file or of its byte range, whose lines are numbered from 1."""
+    batches = _batches(file, reading)
+    return batches if file.start else with_columns_warning(batches, reading)
+
+
+def _batches(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
     if file.raw and file.stop is not None:
         blocks = decoding.with_newlines(lines_starting_in(file.raw, file.start, file.stop))
     else:
         blocks = file.utf8_blocks(reading)
-    first = 1
+    max_values = json_limits.max_values(reading.max_bytes)
+    lines_read = 0
     for batch in lines(blocks, reading.max_bytes):
-        numbers = range(first, first := first + len(batch))
-        try:
-            records = InputRecords(file.name, "line", numbers, list(map(orjson.loads, batch)))  # type: ignore[arg-type]
-        except orjson.JSONDecodeError:
-            kept = [index for index, line in enumerate(batch) if line is None or line.removeprefix(_MARK).strip()]
-            values = [_parse(batch[index], reading) for index in kept]
-            has_escapes = any(_SURROGATE_ESCAPE.search(line) for line in batch if line)
-            records = InputRecords(file.name, "line", [numbers[index] for index in kept], values, has_escapes)
-        yield records._replace(last_line=first - 1)
+        numbers = range(lines_read + 1, lines_read + 1 + len(batch))
+        lines_read += len(batch)
+        # Only a batch's first line can be longer than a block, and so long enough to hold too many values.
+        values = _parse_all(batch) if len(batch[0] or b"") <= max_values else None
+        if values is not None:
+            yield InputRecords(file.name, "line", numbers, values, last_line=lines_read)
+            continue
+        kept = [index for index, line in enumerate(batch) if not _is_blank(line)]
+        yield InputRecords(
+            file.name,
+            "line",
+            [numbers[index] for index in kept],
+            [_parse(batch[index], reading) for index in kept],
+            may_hold_surrogates=any(_SURROGATE_ESCAPE.search(line) for line in batch if line),
+            last_line=lines_read,
+        )
+
+
+def _parse_all(batch: list[bytes | None]) -> list[object] | None:
+    """The fast path, with no Python for each line. None if some line needs a closer look."""
+    try:
+        return list(map(orjson.loads, batch))  # type: ignore[arg-type]
+    except orjson.JSONDecodeError:
+        return None
+
+
+def _is_blank(line: bytes | None) -> bool:
+    if line is None:
+        return False
+    content = line.removeprefix(_BYTE_ORDER_MARK)
+    return not content or content.isspace()
 
 
 def _parse(line: bytes | None, reading: Reading) -> object:
+    """One line's value, or the BadRecord that it is."""
     if line is None:
         return reading.too_large("the line")
+    max_values = json_limits.max_values(reading.max_bytes)
+    is_long = len(line) > max_values
+    if is_long and json_limits.exceeds(line, 0, max_values):
+        return json_limits.too_many_values(reading.max_bytes)
     try:
-        return orjson.loads(line)
-    except orjson.JSONDecodeError:
+        # orjson reserves 12 times the line's size, and crashes if it cannot.
+        return msgspec.json.decode(line) if is_long else orjson.loads(line)
+    except (ValueError, RecursionError, msgspec.DecodeError):
         pass
     try:
         # The standard parser also takes NaN and lone surrogates, which real files hold.
@@ -54,13 +92,15 @@ def _parse(line: bytes | None, reading: Reading) -> object:
 
 
 def describe(error: json.JSONDecodeError, where: str) -> str:
+    """A syntax error in words, with the text around it."""
     near = quote(error.doc[max(0, error.pos - 20) : error.pos + 20])
     return f"not valid JSON: {error.msg.removesuffix(' at')} at {where}, near {near}"
 
 
 def lines_starting_in(stream: IO[bytes], start: int, stop: int) -> Blocks:
     """The whole lines whose first byte is in [start, stop)."""
-    position, skipping = max(0, start - 1), start > 0
+    position = max(0, start - 1)
+    skipping = start > 0  # the rest of a line that began before `start`
     stream.seek(position)
     for block in blocks_of(stream):
         begin = block.find(b"\n") + 1 if skipping else 0

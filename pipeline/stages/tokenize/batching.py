@@ -17,7 +17,7 @@ from pipeline.readers.fields import Fields
 from pipeline.readers.input_splits import InputSplit
 from pipeline.readers.reading import SplitReader, lines_before
 from pipeline.readers.records import InputRecords, Reading, SkippedRecord, place
-from pipeline.tokenization.long_text import cuts_exactly
+from pipeline.tokenization.long_text import check_fits_uncut, cuts_exactly
 
 BATCH_CHARACTERS = 1 << 19
 _DOCUMENT_COST = 64  # in characters, so that a batch of very short documents stays small too
@@ -129,7 +129,10 @@ class UnitDocuments:
         if isinstance(document, str) and len(document) > self._long and self._objective.reads_plain_text:
             document = LongText(iter([document]))
         if not isinstance(document, LongText):
-            self._check_literals(text_of(document))
+            self._check_literals(text := text_of(document))
+            if not self._objective.reads_plain_text:
+                needed_by = f"--objective {self._config.objective}"
+                check_fits_uncut(text, self._config.max_record_bytes, self._objective.tokenizer.kind, needed_by)
             return document
         # Whether it is cut depends on its length alone, not on the format that held it.
         pieces, start, size = self._checked_pieces(document.pieces), [], 0

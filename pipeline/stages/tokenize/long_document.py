@@ -34,7 +34,7 @@ def encode_long(
     try:
         with SpoolWriter(output, objective.dtype) as spool:
             spool.add_tokens(np.array(tokenizer.begin))
-            cuts = cut_into_pieces(objective.encoder, document.text.pieces, config.max_record_bytes)
+            cuts = cut_into_pieces(objective.encoder, document.text.pieces, config.max_record_bytes, tokenizer.kind)
             for piece, ids in ordered_map(encoded, cuts, worker.threads):
                 spool.add_tokens(ids)
                 content.update(text := piece.encode())

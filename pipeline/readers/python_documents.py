@@ -1,0 +1,116 @@
+"""Turns what a Python caller passes as `documents=` into JSON Lines.
+
+pandas and PyArrow are never imported here: a caller who has one of their objects has imported them already.
+"""
+
+import json
+import math
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from pipeline.errors import DataError, quote
+from pipeline.readers.blocks import BLOCK_BYTES, Blocks
+
+_BATCH_ROWS = 256
+
+
+class CallersError(Exception):
+    """Carries the iterable's own OSError past the code that explains ours."""
+
+
+def document_blocks(documents: Iterable[Any], fields: Sequence[str]) -> Blocks:
+    """The documents as JSON Lines. Never asks for their number: some iterables have a `__len__` that raises."""
+    wanted = {*fields, *(name.partition(".")[0] for name in fields)}
+    lines: list[str] = []
+    size = 0
+    for number, document in enumerate(_items(documents, wanted), 1):
+        if isinstance(document, Mapping):
+            # The other keys stay for error messages. Their values may be images or anything else.
+            record = {
+                str(key): _plain(value, number, key) if key in wanted else None for key, value in document.items()
+            }
+        else:
+            record = _plain(document, number)
+        lines.append(json.dumps(record, default=_as_json, skipkeys=True) + "\n")
+        size += len(lines[-1])
+        if size > BLOCK_BYTES:
+            yield "".join(lines).encode()
+            lines = []
+            size = 0
+    yield "".join(lines).encode()
+
+
+def _items(documents: Any, wanted: Collection[str]) -> Iterator[Any]:
+    """A table's rows, a column's values, or any other iterable's items. Iterating over a table gives its columns."""
+    pandas = sys.modules.get("pandas")
+    arrow = sys.modules.get("pyarrow")
+    try:
+        if pandas and isinstance(documents, pandas.DataFrame):
+            yield from _data_frame_rows(documents, wanted)
+        elif arrow and isinstance(documents, arrow.Array | arrow.ChunkedArray):
+            yield from (scalar.as_py() for scalar in documents)
+        elif arrow and isinstance(documents, arrow.Table | arrow.RecordBatch | arrow.RecordBatchReader):
+            yield from _arrow_rows(arrow.RecordBatchReader.from_stream(documents), wanted)
+        else:
+            yield from documents
+    except OSError as error:
+        raise CallersError(error) from None
+
+
+def _data_frame_rows(frame: Any, wanted: Collection[str]) -> Iterator[dict[str, Any]]:
+    names = list(map(str, frame.columns))
+    positions = _positions(names, wanted)
+    for start in range(0, len(frame), _BATCH_ROWS):
+        part = frame.iloc[start : start + _BATCH_ROWS]
+        columns = {name: part.iloc[:, position].tolist() for name, position in positions.items()}
+        yield from _rows(names, columns, len(part))
+
+
+def _arrow_rows(reader: Any, wanted: Collection[str]) -> Iterator[dict[str, Any]]:
+    names = reader.schema.names
+    positions = _positions(names, wanted)
+    for batch in reader:
+        for start in range(0, batch.num_rows, _BATCH_ROWS):
+            part = batch.slice(start, _BATCH_ROWS)
+            columns = {name: part.column(position).to_pylist() for name, position in positions.items()}
+            yield from _rows(names, columns, part.num_rows)
+
+
+def _positions(names: list[str], wanted: Collection[str]) -> dict[str, int]:
+    """Where each wanted column is."""
+    for name in names:
+        if name in wanted and names.count(name) > 1:
+            raise DataError(f"documents= has several columns named {quote(name)}", "Rename all but one.")
+    return {name: position for position, name in enumerate(names) if name in wanted}
+
+
+def _rows(names: list[str], columns: dict[str, list[Any]], count: int) -> Iterator[dict[str, Any]]:
+    """Rows with every column's name, and the values of the wanted ones."""
+    blank = dict.fromkeys(names)
+    for index in range(count):
+        yield blank | {name: values[index] for name, values in columns.items()}
+
+
+def _plain(value: Any, number: int, field: str | None = None) -> Any:
+    """A document or one of its fields, with null for each way to mark a missing value. Refuses bytes."""
+    if type(value) is str:
+        return value
+    if isinstance(value, bytes | bytearray | memoryview):
+        what = f"field {quote(field)}" if field else "the document"
+        raise DataError(
+            f"documents=, item {number}: {what} is bytes, not text",
+            'Decode it first, as in value.decode("utf-8"); or open its file in text mode.',
+        )
+    pandas = sys.modules.get("pandas")
+    is_missing = (isinstance(value, float) and math.isnan(value)) or (
+        pandas and (value is pandas.NA or value is pandas.NaT)
+    )
+    return None if is_missing else value
+
+
+def _as_json(value: Any) -> object:
+    """A stand-in for a value that JSON lacks. For an unknown type it is an object that names the type."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    return value.tolist() if hasattr(value, "tolist") else {f"Python's {type(value).__name__}": None}

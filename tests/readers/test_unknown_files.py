@@ -1,0 +1,112 @@
+"""Files whose names tell nothing, and formats that are no text corpus."""
+
+import bz2
+import gzip
+
+import pytest
+
+from pipeline import Config, DataError, SettingsError
+from pipeline.errors import Problems
+from pipeline.planning.inputs import find_corpus
+from tests.readers.writers import save, zipped
+from tests.support import jsonl, random_documents, write_jsonl
+
+WET = b"WARC/1.0\r\nWARC-Type: conversion\r\nContent-Length: 9\r\n\r\nOwls fly.\r\n\r\n"
+WIKI = b'<mediawiki xml:lang="en">\n<page><text>Owls fly.</text></page>\n</mediawiki>\n'
+
+
+def tfrecord(path, compression=""):
+    import tensorflow as tf
+
+    path.parent.mkdir(exist_ok=True)
+    with tf.io.TFRecordWriter(str(path), compression) as writer:
+        for text in random_documents(100):
+            writer.write(text.encode())
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "pack", "settings"),
+    [
+        ("wiki.train.raw", bytes, {}),
+        ("dump.gz", gzip.compress, {}),
+        ("a.py", bytes, {"include": "*.py"}),
+        ("lines", bytes, {"document_delimiter": r"\n"}),
+        ("a.zip", lambda content: zipped({"member": content}), {}),
+    ],
+)
+def test_text_by_assumption_warns_with_the_first_line(make, tmp_path, name, pack, settings):
+    path = save(tmp_path, name, pack(b"\n \x1b[2JOwls fly.\r\nElk walk.\n"))
+    (warning,) = make(path, packing="none", **settings).manifest["warnings"]
+    assert f"The name of {path}" in warning["message"]
+    assert "Owls" not in warning["message"]
+    assert warning["example"] == r'its first line is "\u001b[2JOwls fly."'
+    assert not make(path, packing="none", input_format="text", **settings).warnings
+
+
+@pytest.mark.parametrize(("name", "content"), [("a.txt", b"Owls fly."), ("RC_2019", jsonl(["Owls fly."]))])
+def test_known_text_and_json_do_not(make, tmp_path, name, content):
+    assert not make(save(tmp_path, name, content), packing="none").warnings
+
+
+@pytest.mark.parametrize("name", ["a.warc.wet.gz", "download", "a.jsonl"])
+def test_a_web_archive_is_refused_unless_it_is_asked_for_as_text(make, tmp_path, name):
+    path = save(tmp_path, name, gzip.compress(WET) * 2)
+    with pytest.raises(DataError, match=r'(?s)is a web archive.*"WARC/1.0".*--input_format text'):
+        make(path)
+    assert "is a web archive" in make(path, packing="none", input_format="text").warnings
+
+
+def test_a_wiki_dump_warns(make, tmp_path):
+    made = make(save(tmp_path, "enwiki-pages-articles.xml.bz2", bz2.compress(WIKI)), packing="none")
+    assert "is a MediaWiki dump" in made.warnings
+    assert "<mediawiki xml:lang" in made.warnings
+
+
+@pytest.mark.parametrize(
+    ("name", "compression", "settings"),
+    [
+        ("part-0", "", {}),
+        ("part-0", "GZIP", {"input_encoding": "latin-1"}),
+        ("a.txt", "", {"input_format": "text"}),
+        ("a.tfrecords", "ZLIB", {"input_encoding": "latin-1"}),
+    ],
+)
+def test_a_tfrecord_file_is_refused(make, tmp_path, name, compression, settings):
+    with pytest.raises(DataError, match="is a TFRecord file"):
+        make(tfrecord(tmp_path / name, compression), **settings)
+
+
+@pytest.mark.parametrize(
+    ("name", "description"),
+    [
+        ("CC-MAIN-00000.warc.wet.gz", "a web archive"),
+        ("enwiki-20240101-pages-articles-multistream.xml.bz2", "a MediaWiki dump"),
+        ("c4-train.tfrecord-00000-of-01024", "a TFRecord file"),
+        ("openwebtext_0_100000.tfrecords", "a TFRecord file"),
+    ],
+)
+def test_a_folder_of_them_is_named_for_what_it_is(make, tmp_path, name, description):
+    with pytest.raises(SettingsError, match=f"is {description}") as raised:
+        make(save(tmp_path / "in", name, b"content").parent)
+    assert "--include" not in str(raised.value)
+    assert "our own output" not in str(raised.value)
+
+
+@pytest.mark.parametrize("settings", [{"compression": "gzip"}, {"trainer": "tfds"}, {"write_index": True}])
+def test_only_our_own_shards_are_our_own_output(make, tmp_path, settings):
+    folder = write_jsonl(tmp_path / "in" / "a.jsonl", random_documents(50)).parent
+    make(folder, output_dir=folder / "out", validation_fraction=0.3, **settings)
+    foreign = save(folder / "out", "other_00000_5.tfrecords", b"content")
+    unknown = make(folder).manifest["passed_over"]["of unknown kind"]["examples"]
+    assert [name for name in unknown if "tfrecord" in name] == [str(foreign)]
+
+
+def test_the_shards_of_an_interrupted_commit_are_our_own_too(make, tmp_path):
+    folder = write_jsonl(tmp_path / "in" / "a.jsonl", random_documents(50)).parent
+    make(folder, output_dir=folder)
+    (folder / "dataset.manifest.json").unlink()
+    problems = Problems()
+    corpus = find_corpus(Config(input_dir=folder, output_dir=folder), problems)
+    assert not problems
+    assert list(corpus.passed_over.counts) == ["our own output"]
