@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from pipeline.config import values as v
 from pipeline.config.rules import PACKINGS, check
 from pipeline.errors import Problems
+from pipeline.settings import values as v
 from pipeline.settings.declaration import declarations, defaults, parse_fields, setting
 
 FORMATS = ("jsonl", "json", "text", "csv", "tsv", "tsv_unquoted", "parquet", "arrow", "dat")
