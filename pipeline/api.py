@@ -38,7 +38,6 @@ from pipeline.stages.commit.transaction import finish_publishing
 from pipeline.stages.token_budget import check_budget
 from pipeline.stats import warnings as findings
 from pipeline.stats.build_manifest import dataset_settings
-from pipeline.storage.object_stores import use_beam_flags
 from pipeline.tokenization.huggingface import thread_limit_restored
 from pipeline.tokenization.prepare import PreparedTokenizer, prepare_tokenizer
 
@@ -82,12 +81,12 @@ class Launch:
     def run(self) -> summary.Outcome:
         with (
             run_failures_explained(),
+            storage.using(self._config.beam_options),
             logging_left_alone(),
             thread_limit_restored(),
             ExitStack() as claim,
             self._cleanup,
         ):
-            use_beam_flags(self._config.beam_options)
             corpus, tokenizer, objective = self._check()
             if self._config.dry_run:
                 return self._dry_run(corpus, objective)
@@ -189,6 +188,7 @@ class Launch:
             finished_steps=finished_steps(job),
             workers=self._workers(corpus) if is_local else None,
             cores=config.processes or machine.cores(),
+            storage_flags=storage.client_flags(config.beam_options),
         )
         for step in job.steps[: ticket.finished_steps]:
             events.emit(events.Advanced(step, 0, reused=True))

@@ -12,14 +12,14 @@ import io
 import json
 import logging
 import os
+import re
 import threading
+import time
 import uuid
 from contextlib import contextmanager
-from urllib.parse import unquote
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
-
-from pipeline.storage.object_stores import use_beam_flags
 
 
 class LoopbackServer(http.server.ThreadingHTTPServer):
@@ -37,6 +37,7 @@ class Emulator:
     """`interfere(method, path)` sees each request, and may return a status to answer with in place of the store."""
 
     interfere = None
+    downloaded = 0  # bytes of objects' content
 
     def __init__(self):
         self._one_at_a_time = threading.Lock()  # neither emulator's store is safe in threads
@@ -48,6 +49,7 @@ class Emulator:
 class _GcsEmulator(Emulator):
     def __init__(self):
         from gcp_storage_emulator import server
+        from gcp_storage_emulator.exceptions import NotFound
         from gcp_storage_emulator.storage import Storage
 
         super().__init__()
@@ -72,7 +74,30 @@ class _GcsEmulator(Emulator):
                 if status := emulator.refusal(self.command, f"{self.path} {name}".strip()):
                     return self.send_error(status)
                 with emulator._one_at_a_time:
+                    if status := self.failed_precondition():
+                        return self.send_error(status)
                     return server.Router(self).handle(self.command)
+
+            def failed_precondition(self):
+                """The emulator ignores ifGenerationMatch, in which 0 stands for an object that does not exist."""
+                address = urlsplit(self.path)
+                wanted = parse_qs(address.query).get("ifGenerationMatch")
+                if not wanted:
+                    return None
+                bucket, key = re.search("/b/([^/]+)/o/?(.*)", address.path).groups()
+                name = unquote(key) or read_upload_exactly(self, {})["meta"]["name"]
+                try:
+                    generation = self.storage.get_file_obj(bucket, name)["generation"]
+                except NotFound:
+                    if key:
+                        return 404
+                    generation = "0"
+                return None if wanted == [generation] else 412
+
+            def send_header(self, keyword, value):
+                if keyword.lower() == "content-length" and self.path.startswith("/download/"):
+                    emulator.downloaded += int(value)
+                super().send_header(keyword, value)
 
             do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = answer
 
@@ -94,8 +119,14 @@ class _S3Emulator(Emulator):
             if status := self.refusal(environment["REQUEST_METHOD"], environment["RAW_URI"]):
                 Request(environment).get_data()
                 return Response(status=status)(environment, respond)
+
+            def respond_and_count(status, headers):
+                if environment["REQUEST_METHOD"] == "GET" and "ETag" in dict(headers):
+                    self.downloaded += int(dict(headers)["Content-Length"])
+                return respond(status, headers)
+
             with self._one_at_a_time:
-                return moto(environment, respond)
+                return moto(environment, respond_and_count)
 
         logging.getLogger("werkzeug").setLevel(logging.CRITICAL)
         listening = make_server("127.0.0.1", 0, answer, threaded=True)
@@ -112,6 +143,11 @@ class Bucket:
     def __init__(self, scheme, emulator, name):
         self.name = name or f"test-{uuid.uuid4().hex[:12]}"
         self.url, self.endpoint, self._emulator = f"{scheme}://{self.name}", emulator.endpoint, emulator
+
+    @property
+    def downloaded(self):
+        """The bytes of content that the emulator has sent so far, from any bucket."""
+        return self._emulator.downloaded
 
     def put_folder(self, prefix, folder):
         for path in folder.rglob("*"):
@@ -183,9 +219,7 @@ def _environment(**variables):
             patch.delenv(name)
         for name, value in {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true", **variables}.items():
             patch.setenv(name, value)
-        use_beam_flags(())  # drops the clients that were made for another environment
         yield
-    use_beam_flags(())
 
 
 @contextmanager
@@ -210,6 +244,15 @@ def s3_bucket(name=None):
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     ):
         yield _S3Bucket(emulator, name)
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """Makes the clients' pauses between retries pass at once, and lists how long each would have been."""
+    skipped, monotonic = [], time.monotonic
+    monkeypatch.setattr(time, "sleep", skipped.append)
+    monkeypatch.setattr(time, "monotonic", lambda: monotonic() + sum(skipped))
+    return skipped
 
 
 @pytest.fixture

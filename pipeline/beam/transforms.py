@@ -61,14 +61,14 @@ def _state(worker: Worker, finished: int, receipts: Iterable[str] | None) -> Rec
 
 
 def _plan(_: object, ticket: Ticket, index: int, receipts: Iterable[str] | None) -> Iterator[tuple[int, str]]:
-    with _reported():
+    with _reported(), storage.using(ticket.storage_flags):
         worker, name = load_worker(ticket.job_path, ticket.run_id), ticket.steps[index]
         tasks = steps.step_named(name).plan(worker, _state(worker, index, receipts))
         yield from enumerate(map(to_json, deal(name, tasks, ticket.workers, ticket.cores)))
 
 
 def _run(dealt: tuple[int, Iterable[str]], ticket: Ticket, index: int) -> Iterator[str]:
-    with _reported():
+    with _reported(), storage.using(ticket.storage_flags):
         name, step = ticket.steps[index], steps.step_named(ticket.steps[index])
         for hand in (from_json(hand, Hand) for hand in dealt[1]):
             worker = load_worker(ticket.job_path, ticket.run_id)._replace(threads=hand.threads)
@@ -80,7 +80,7 @@ def _run(dealt: tuple[int, Iterable[str]], ticket: Ticket, index: int) -> Iterat
 
 
 def _publish(_: object, ticket: Ticket, finished: int, receipts: Iterable[str] | None) -> Iterator[str]:
-    with _reported():
+    with _reported(), storage.using(ticket.storage_flags):
         # A runner may try this again after it got part of the way, or all of it.
         if finish_publishing(ticket.work, ticket.output):
             return

@@ -53,11 +53,9 @@ def inspecting(flags: argparse.Namespace) -> Iterator[tuple[Console, "Dataset"]]
         from pipeline import storage
         from pipeline.loading.shards import explained
         from pipeline.manifest import find_dataset
-        from pipeline.storage.object_stores import use_beam_flags
 
         if storage.is_url(flags.dataset) and not storage.is_remote(flags.dataset):
             shown = storage.without_secrets(flags.dataset)
             raise SettingsError(f"{shown} is not a local, gs:// or s3:// path", "Copy the dataset to one of those.")
-        use_beam_flags(storage_flags(flags))
-        with explained():
+        with storage.using(storage_flags(flags)), explained():
             yield console, find_dataset(flags.dataset)

@@ -8,11 +8,10 @@ from concurrent import futures
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pipeline import events
+from pipeline import events, storage
 from pipeline.errors import PipelineError
 from pipeline.inspection.shard_check import Checked, Limits, check_shard
 from pipeline.manifest import Dataset, Shard
-from pipeline.storage.object_stores import use_beam_flags
 
 STEP = "verify"
 _POLL_SECONDS = 0.2
@@ -33,10 +32,10 @@ def check_shards(dataset: Dataset, shards: list[Shard], limits: Limits, workers:
     read, (lifeline, held) = context.Value("q", 0), context.Pipe(duplex=False)
     # It goes with every shard, so without the list of all the others.
     light = Dataset(dataset.folder, replace(dataset.manifest, splits={}))
-    setup = (read, lifeline, workers.storage_flags)
+    setup = (read, lifeline)
     pool = futures.ProcessPoolExecutor(min(workers.count, len(shards)), context, _start_worker, setup)
     try:
-        checks, shown = [pool.submit(check_shard, light, shard, limits, _count) for shard in shards], 0
+        checks, shown = [pool.submit(_check, light, shard, limits, workers.storage_flags) for shard in shards], 0
         for check in checks:
             is_done = False
             while not is_done:
@@ -61,10 +60,9 @@ def _advance(size: int) -> None:
 _bytes_read: Any = None  # in a worker: the count that all of them share
 
 
-def _start_worker(bytes_read: Any, lifeline: Any, storage_flags: tuple[str, ...]) -> None:
+def _start_worker(bytes_read: Any, lifeline: Any) -> None:
     global _bytes_read
     _bytes_read = bytes_read
-    use_beam_flags(storage_flags)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # only the launcher writes to the terminal
 
@@ -73,6 +71,11 @@ def _start_worker(bytes_read: Any, lifeline: Any, storage_flags: tuple[str, ...]
         os._exit(1)
 
     threading.Thread(target=end_with_launcher, daemon=True).start()
+
+
+def _check(dataset: Dataset, shard: Shard, limits: Limits, storage_flags: tuple[str, ...]) -> Checked:
+    with storage.using(storage_flags):
+        return check_shard(dataset, shard, limits, _count)
 
 
 def _count(size: int) -> None:

@@ -14,14 +14,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from pipeline import events
+from pipeline import events, storage
 from pipeline.beam.importing import import_beam
 from pipeline.errors import PipelineError, to_wire
 from pipeline.hashing import from_json
 from pipeline.local import pool
 from pipeline.runtime.job import load_worker
 from pipeline.runtime.job_handle import Ticket
-from pipeline.storage.object_stores import use_beam_flags
 
 Send = Callable[[str, object], None]
 
@@ -57,7 +56,6 @@ def main() -> None:
     from pipeline.beam import fn_api
 
     fn_api.ignore_lost_connections()
-    use_beam_flags(setup["flags"])
     if not (line := sys.stdin.readline()):
         return
     ticket = from_json(line, Ticket)
@@ -118,7 +116,7 @@ def _fork_worker(setup: dict[str, Any], index: int, ticket: Ticket) -> tuple[int
         _when_cut(setup["lifeline"], lambda: os._exit(0))
         with events.sent_to(_listener(_sender(event_pipe))):
             # Now, while all are idle. If it fails, the first task will meet that again, and report it.
-            with suppress(OSError, PipelineError):
+            with suppress(OSError, PipelineError), storage.using(ticket.storage_flags):
                 load_worker(ticket.job_path, ticket.run_id)
             events.debug("started")
             if where := os.read(called, 512).decode():

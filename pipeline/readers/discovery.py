@@ -57,7 +57,7 @@ def discover(settings: Input, taken: set[str], own_files: set[str]) -> Discovery
         else:
             taken.add(info.path)
             selected = not settings.include or selection.matches(relative, settings.include)
-            result.files.append(CorpusFile(*info, printable(root + relative), selected))
+            result.files.append(CorpusFile(info.path, info.size, info.version, printable(root + relative), selected))
     if wanted and not result.files:
         result.warning = f"input {printable(path)} adds nothing: other inputs name its files, and their settings apply."
     return result

@@ -1,6 +1,6 @@
 """All that the graph holds about a job. The rest is in the work folder, so the graph's size is constant."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -15,3 +15,4 @@ class Ticket:
     finished_steps: int
     workers: int | None  # None where the runner shares out the work
     cores: int
+    storage_flags: tuple[str, ...] = field(repr=False)  # they may hold credentials

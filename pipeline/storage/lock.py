@@ -1,7 +1,6 @@
-"""Keeps two runs off one dataset."""
+"""Keeps two runs off one dataset: a file lock on a local disk, and a lease on an object store."""
 
 import fcntl
-import json
 import os
 import socket
 import threading
@@ -9,33 +8,45 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
-from pipeline import events, storage
-from pipeline.errors import SettingsError
+import msgspec
+
+from pipeline import events
+from pipeline.errors import SettingsError, printable
+from pipeline.storage.clients import store_of
+from pipeline.storage.file_info import FileInfo
+from pipeline.storage.files import delete, read_bytes, stat
+from pipeline.storage.object_store import PreconditionFailed
+from pipeline.storage.parallel import start_thread
+from pipeline.storage.paths import is_remote
 
 LEASE_SECONDS = 120
+# How long a run that ends waits for its lease to be deleted. One that is left behind lapses by itself.
+_RELEASE_SECONDS = 20
+_RELEASE_SECONDS_IF_INTERRUPTED = 0.7
 
 
 def held(path: str) -> AbstractContextManager[None]:
-    return _lease(path) if storage.is_remote(path) else _file_lock(path)
+    """Holds the lock at `path`, or raises a SettingsError that names the run that does."""
+    return _lease(path) if is_remote(path) else _file_lock(path)
 
 
 def _busy(path: str, holder: str, more: str = "") -> SettingsError:
     return SettingsError(
-        f"another run{holder} is writing this dataset (it holds {path})",
+        f"another run ({printable(holder)}) is writing this dataset (it holds {path})",
         f"Wait for it or stop it, or choose another --name, or another --output_dir and --work_dir.{more}",
     )
 
 
 @contextmanager
 def _file_lock(path: str) -> Iterator[None]:
-    """The system releases it when its process dies."""
+    """A lock that the system releases when its process dies."""
     while True:
         with open(path, "a+") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 file.seek(0)
-                raise _busy(path, f" (process {file.read(20).strip()})") from None
+                raise _busy(path, f"process {file.read(20).strip()}") from None
             except OSError as error:
                 events.warn(f"this file system has no locks ({error.strerror}): start no second run on this dataset")
             # The last holder may have removed the file between our opening and locking it.
@@ -47,46 +58,89 @@ def _file_lock(path: str) -> Iterator[None]:
                     os.write(file.fileno(), str(os.getpid()).encode())
                 yield
             finally:
-                storage.delete(path)
+                delete(path)
             return
+
+
+class _Holder(msgspec.Struct):
+    """The content of a lease."""
+
+    host: str
+    pid: int
+    renewed: float
+    token: str = ""  # tells apart the runs of one process
+
+    def is_alive(self) -> bool:
+        if self.host == socket.gethostname() and not _is_running(self.pid):
+            return False
+        return time.time() < self.renewed + LEASE_SECONDS
 
 
 @contextmanager
 def _lease(path: str) -> Iterator[None]:
-    """Best effort: two runs that start in the same second may both get it."""
-    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
-        holder = json.loads(storage.read_bytes(path))
-        is_dead = holder["host"] == socket.gethostname() and not _is_running(holder["pid"])
-        if not is_dead and time.time() < holder["renewed"] + LEASE_SECONDS:
-            lapse = f" If it has died, its claim lapses within {LEASE_SECONDS} seconds."
-            raise _busy(path, f" (process {holder['pid']} on {holder['host']})", lapse)
-    ours = {"host": socket.gethostname(), "pid": os.getpid()}
-
-    def renew() -> None:
-        storage.write_bytes(path, json.dumps(ours | {"renewed": time.time()}).encode())
-
-    def is_ours() -> bool:
-        """Not if this machine slept for so long that another run took over."""
-        return bool(ours.items() <= json.loads(storage.read_bytes(path)).items())
-
-    def keep_renewing() -> None:
-        while not released.wait(LEASE_SECONDS / 4):
-            with suppress(OSError, ValueError):
-                if is_ours():
-                    renew()
-
-    renew()
+    """A lock that lapses unless it is renewed. Every change to it is conditional, so only one run can win it."""
+    token = os.urandom(8).hex()
+    _acquire(path, token)
     released = threading.Event()
-    renewer = threading.Thread(target=keep_renewing, daemon=True)
-    renewer.start()
+
+    def renew_until_released() -> None:
+        while not released.wait(LEASE_SECONDS / 4):
+            with suppress(OSError, PreconditionFailed):
+                if lease := _lease_if_ours(path, token):
+                    _write(path, token, lease)
+        with suppress(OSError, PreconditionFailed):
+            if lease := _lease_if_ours(path, token):
+                store_of(path).delete(path, lease.generation)
+
+    renewer = start_thread(renew_until_released)
+    patience: float = _RELEASE_SECONDS
     try:
         yield
+    except BaseException as error:
+        if not isinstance(error, Exception):
+            patience = _RELEASE_SECONDS_IF_INTERRUPTED
+        raise
     finally:
         released.set()
-        renewer.join()
-        with suppress(OSError, ValueError):
-            if is_ours():
-                storage.delete(path)
+        renewer.join(patience)
+
+
+def _acquire(path: str, token: str) -> None:
+    while True:
+        lease, holder = _read(path)
+        if holder and holder.token == token:
+            return  # our write arrived, and only its answer was lost
+        if holder and holder.is_alive():
+            lapse = f" If it has died, its claim lapses within {LEASE_SECONDS} seconds."
+            raise _busy(path, f"process {holder.pid} on {holder.host}", lapse)
+        try:
+            _write(path, token, lease)
+            return
+        except PreconditionFailed:
+            continue
+        except FileNotFoundError:
+            if lease is None:  # so it is the bucket that is missing
+                raise
+
+
+def _read(path: str) -> tuple[FileInfo | None, _Holder | None]:
+    """The lease, if there is one, and its holder, if it is intact."""
+    lease = stat(path)
+    try:
+        return lease, msgspec.json.decode(read_bytes(path), type=_Holder) if lease else None
+    except (FileNotFoundError, msgspec.DecodeError):
+        return lease, None
+
+
+def _lease_if_ours(path: str, token: str) -> FileInfo | None:
+    """The lease, unless this machine slept for so long that another run took it over."""
+    lease, holder = _read(path)
+    return lease if holder and holder.token == token else None
+
+
+def _write(path: str, token: str, replacing: FileInfo | None) -> None:
+    holder = _Holder(socket.gethostname(), os.getpid(), time.time(), token)
+    store_of(path).write_if_unchanged(path, msgspec.json.encode(holder), replacing.generation if replacing else None)
 
 
 def _is_running(pid: int) -> bool:

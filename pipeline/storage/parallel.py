@@ -1,13 +1,56 @@
 """Many requests to a store or a disk at once."""
 
+import contextvars
+import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+_THREADS = 8
+
 
 def in_parallel(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
-    """Hides the latency of many small requests."""
-    with ThreadPoolExecutor(8) as pool:
-        return list(pool.map(function, items))
+    """Maps a function over items in a few threads, which hides the latency of many small requests.
+
+    After a failure no new call starts, and the error of the earliest item is raised once the running calls have
+    ended. Ctrl-C waits for nothing, because a request may be retrying for minutes.
+    """
+    arguments = list(items)
+    waiting = iter(enumerate(arguments))
+    results: list[Any] = [None] * len(arguments)
+    errors: dict[int, BaseException] = {}
+    stopped = threading.Event()
+    taking = threading.Lock()
+
+    def work() -> None:
+        while not stopped.is_set():
+            with taking:
+                taken = next(waiting, None)
+            if taken is None:
+                return
+            index, argument = taken
+            try:
+                results[index] = function(argument)
+            except BaseException as error:
+                errors[index] = error
+                stopped.set()
+
+    try:
+        for thread in [start_thread(work) for _ in range(min(_THREADS, len(arguments)))]:
+            thread.join()
+    finally:
+        stopped.set()
+    if errors:
+        raise errors[min(errors)]
+    return results
+
+
+def start_thread(function: Callable[[], None]) -> threading.Thread:
+    """Starts a thread that has the caller's storage flags and listener.
+
+    It is a daemon: Python would wait at exit for any other, and for those of a ThreadPoolExecutor.
+    """
+    thread = threading.Thread(target=contextvars.copy_context().run, args=[function], daemon=True)
+    thread.start()
+    return thread

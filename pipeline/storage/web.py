@@ -5,7 +5,7 @@ import urllib.request
 from collections.abc import Iterator
 
 from pipeline.errors import PipelineError, SettingsError
-from pipeline.storage import without_secrets
+from pipeline.storage.paths import without_secrets
 
 
 def download(url: str) -> Iterator[bytes]:

@@ -4,7 +4,9 @@ import collections
 import gzip
 import http.server
 import io
+import logging
 import os
+import random
 import sys
 
 import pyarrow
@@ -12,14 +14,13 @@ import pyarrow.parquet
 import pytest
 
 import pipeline
-from pipeline import storage
+from pipeline import events, storage
 from pipeline.errors import PipelineError, SettingsError
 from pipeline.readers import input_splits as units
-from pipeline.storage import object_stores
 from tests import emulators
 from tests.support import Made, create, jsonl, random_documents
 
-bucket, gcs, s3 = emulators.bucket, emulators.gcs, emulators.s3
+bucket, gcs, s3, pauses = emulators.bucket, emulators.gcs, emulators.s3, emulators.pauses
 DOCUMENTS = random_documents(120, words=(3, 30))
 SECRETS = {"access_key_id": "KEYIDNOTTOSHOW", "secret_access_key": "secret-not-to-show", "session_token": "tok-no-show"}
 
@@ -37,12 +38,6 @@ def run(tmp_path, tokenizers):
         return Made(bucket.get_folder("out", next(copies)))
 
     return run
-
-
-@pytest.fixture
-def no_pauses(monkeypatch):
-    monkeypatch.setattr(object_stores, "_PAUSES", (0, 0, 0, None))
-    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")  # so that the retries are ours
 
 
 def parquet(documents):
@@ -132,7 +127,7 @@ def test_worker_processes_get_the_s3_flags_and_nothing_shows_or_stores_them(s3, 
     assert not [secret for secret in SECRETS.values() if secret in done.stdout + done.stderr]
 
 
-def test_a_client_error_that_quotes_a_credential_is_censored(s3, run, no_pauses, capsys):
+def test_a_client_error_that_quotes_a_credential_is_censored(s3, run, pauses, capsys):
     flags = [f"--s3_{name}={value}\n" for name, value in SECRETS.items()]  # as when read from a file
     with pytest.raises(PipelineError, match=r"\(hidden\)") as failed:
         run(s3, beam_options=flags, log_level="debug")
@@ -158,7 +153,7 @@ def test_up_to_date_and_overwrite(bucket, run, make):
         run(bucket, input_dir=corpus)
 
 
-def test_passing_errors_on_every_request_change_no_byte(bucket, run, make, no_pauses, tmp_path):
+def test_passing_errors_on_every_request_change_no_byte(bucket, run, make, pauses, tmp_path):
     corpus, tries = bucket.put("corpus.jsonl", jsonl(DOCUMENTS)), collections.Counter()
 
     def refuse_at_first(method, path):
@@ -171,8 +166,8 @@ def test_passing_errors_on_every_request_change_no_byte(bucket, run, make, no_pa
     assert Made(bucket.get_folder("out", tmp_path / "copy")).shards() == make(DOCUMENTS).shards()
 
 
-@pytest.mark.parametrize(("bucket", "status", "attempts"), [("gs", 503, 4), ("s3", 403, 1)], indirect=["bucket"])
-def test_a_lasting_error_gets_one_message_and_the_rerun_resumes(bucket, run, make, no_pauses, capsys, status, attempts):
+@pytest.mark.parametrize(("bucket", "status"), [("gs", 503), ("s3", 403)], indirect=["bucket"])
+def test_a_lasting_error_gets_one_message_and_the_rerun_resumes(bucket, run, make, pauses, capsys, status):
     refused = []
 
     def refuse_shards(method, path):
@@ -186,7 +181,7 @@ def test_a_lasting_error_gets_one_message_and_the_rerun_resumes(bucket, run, mak
     ((what, fix),) = failed.value.problems
     assert what.startswith(f"{bucket.url}/out/.dataset.work/write/") and str(status) in what
     assert "\n" not in what and "Run the same command" in fix
-    assert len(refused) == attempts
+    assert len(set(refused)) == 1
     assert bucket.list("out/dataset") == []
     made = run(bucket, log_level="debug")
     log = capsys.readouterr().err
@@ -209,19 +204,31 @@ def test_half_a_key_is_a_bad_setting(s3, run):
 
 def test_a_missing_extra_is_named(s3, run, monkeypatch):
     monkeypatch.setitem(sys.modules, "boto3", None)
+    monkeypatch.delitem(sys.modules, "pipeline.storage.s3", raising=False)
     with pytest.raises(SettingsError, match="s3:// paths need the aws extra"):
-        run(s3, input_dir=f"{s3.url}/in")
+        run(s3, input_dir=f"{s3.url}/in", beam_options=["--s3_region_name=for-a-new-client"])
 
 
-@pytest.mark.parametrize(("status", "attempts"), [(403, 1), (503, 4)])
-def test_only_an_error_that_may_pass_is_tried_again(bucket, no_pauses, status, attempts):
-    path, refused = bucket.put("a", b"a"), []
-    with bucket.interfering(lambda *request: refused.append(request) or status):
-        for request in (lambda: storage.read_range(path, 0, 1), lambda: storage.write_bytes(path, b"b")):
-            with pytest.raises(OSError, match=str(status)):
-                request()
-    # Google's client also asks about the bucket, in the background.
-    assert sum("projection=" not in path for _, path in refused) == 2 * attempts
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_passing_error_is_retried_for_minutes_with_jitter_and_a_warning(bucket, pauses, status):
+    path = bucket.put("a", b"a")
+    random.seed(0)
+    for request in (lambda: storage.read_range(path, 0, 1), lambda: storage.write_bytes(path, b"b")):
+        logs, before = [], len(pauses)
+        with bucket.interfering(lambda *_: status), events.sent_to(logs.append), pytest.raises(OSError) as failed:
+            request()
+        assert str(status) in str(failed.value)
+        assert 100 < sum(pauses[before:]) < 600
+        assert sum(log.level == logging.WARNING and str(status) in log.message for log in logs) == 1
+    assert len(set(pauses)) == len(pauses)
+
+
+def test_a_refusal_is_not_retried(bucket, pauses):
+    path = bucket.put("a", b"a")
+    for request in (lambda: storage.read_range(path, 0, 1), lambda: storage.write_bytes(path, b"b")):
+        with bucket.interfering(lambda *_: 403), pytest.raises(OSError, match="403"):
+            request()
+    assert not pauses
 
 
 def test_ranges_end_with_the_file(bucket):

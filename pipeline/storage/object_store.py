@@ -1,0 +1,93 @@
+"""What storage asks of an object store, and how a client's errors become ours.
+
+Beam's `FileSystems` is not used: it expands globs when it deletes, publishes half-written S3 objects, reads 16 MiB
+for any range, and has no conditional requests.
+"""
+
+import errno
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from pipeline import events
+from pipeline.errors import PipelineError, printable
+from pipeline.storage.file_info import FileInfo
+
+UPLOAD_PART_BYTES = 8 << 20  # the most that a failed request has to send again
+_LONGEST_REASON = 400  # a proxy may answer with a whole page
+_ATTEMPTS_BEFORE_WARNING = 4
+
+
+class PreconditionFailed(Exception):
+    """A conditional request found another generation of the object than the one that it named."""
+
+
+class ObjectStore(ABC):
+    """One vendor's client. It retries for some minutes, with jitter, and then raises an OSError.
+
+    A missing object or bucket is a FileNotFoundError. A request that names a `generation` is conditional.
+    """
+
+    secrets: Sequence[str] = ()
+
+    @abstractmethod
+    def stat(self, path: str) -> FileInfo: ...
+
+    @abstractmethod
+    def list_objects(self, prefix: str, recursive: bool) -> list[FileInfo]: ...
+
+    @abstractmethod
+    def read(self, path: str, span: range | None = None, generation: str | None = None) -> bytes:
+        """The whole object, or as much of a span of bytes as it has."""
+
+    @abstractmethod
+    def upload(self, local_path: str, path: str) -> None:
+        """Uploads a file in parts. The object appears only when it is complete."""
+
+    @abstractmethod
+    def write_if_unchanged(self, path: str, content: bytes, generation: str | None) -> None:
+        """Replaces that generation of a small object or, given None, creates one that does not exist."""
+
+    @abstractmethod
+    def copy(self, source: str, target: str) -> None: ...
+
+    @abstractmethod
+    def delete(self, path: str, generation: str | None = None) -> None: ...
+
+    @abstractmethod
+    def status_of(self, error: BaseException) -> int | None:
+        """The HTTP status behind one of the client's errors."""
+
+    @contextmanager
+    def errors_translated(self, path: str) -> Iterator[None]:
+        """Turns the client's errors into ours. None is chained: it may quote a credential, which tracebacks show."""
+        try:
+            yield
+        except PipelineError:
+            raise
+        except Exception as error:
+            status = self.status_of(error)
+            if status == 404:
+                raise FileNotFoundError(errno.ENOENT, "no such object or bucket", path) from None
+            if status == 412:
+                raise PreconditionFailed(path) from None
+            if status == 416:  # a span that starts at or after the end holds no bytes
+                return
+            if isinstance(error, MemoryError | FileNotFoundError):
+                raise
+            raise OSError(errno.EIO, self.describe(error), path) from None
+
+    def describe(self, error: object) -> str:
+        """An error on one line, without credentials."""
+        reason = str(error) or type(error).__name__
+        for secret in self.secrets:
+            reason = reason.replace(secret, "(hidden)")
+        return printable(" ".join(reason.split())[:_LONGEST_REASON])
+
+    def report_failed_attempt(self, place: str, attempt: int, error: object) -> None:
+        """Logs a failure that the client will retry. One of them is a warning, so that no long wait is silent."""
+        message = f"{printable(place)}: {self.describe(error)}"
+        if attempt == _ATTEMPTS_BEFORE_WARNING:
+            events.warn(f"{message}; trying again for a few minutes")
+        else:
+            events.debug(f"{message}; attempt {attempt} failed")

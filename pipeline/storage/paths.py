@@ -1,0 +1,39 @@
+"""Paths and addresses as text. Nothing here touches a disk or a network."""
+
+import os
+import re
+
+
+def is_url(path: str) -> bool:
+    return "://" in path and re.match(r"[a-zA-Z][\w+.-]+://", path) is not None
+
+
+def is_remote(path: str) -> bool:
+    """Whether the path is on an object store."""
+    return path.startswith(("gs://", "s3://"))
+
+
+def is_web(path: str) -> bool:
+    return path.startswith(("http://", "https://"))
+
+
+def absolute(path: str) -> str:
+    return path.rstrip("/") if is_url(path) else os.path.abspath(path)
+
+
+def join(folder: str, *names: str) -> str:
+    return "/".join([folder.rstrip("/"), *names])
+
+
+def scheme_of(url: str) -> str:
+    return url.partition("://")[0]
+
+
+def bucket_and_key(url: str) -> tuple[str, str]:
+    bucket, _, key = url.partition("://")[2].partition("/")
+    return bucket, key
+
+
+def without_secrets(path: str) -> str:
+    """The path without the password or the signature that a web address may carry."""
+    return re.sub(r"(?<=://)[^/]*@|\?.*", "", path) if is_web(path) else path

@@ -1,0 +1,150 @@
+"""Amazon S3 and the stores that speak its protocol, through boto3. Importing this module needs the aws extra."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import boto3
+from boto3.exceptions import S3UploadFailedError
+from boto3.s3.transfer import TransferConfig
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError, IncompleteReadError
+
+from pipeline.errors import SettingsError
+from pipeline.storage.file_info import FileInfo
+from pipeline.storage.flags import last_value
+from pipeline.storage.object_store import UPLOAD_PART_BYTES, ObjectStore
+from pipeline.storage.paths import bucket_and_key
+from pipeline.storage.secret_manager import fetch_secret
+
+# The pauses double from a random fraction of a second, and add up to four minutes on average. The other modes
+# share a small quota of retries among a client's threads, and give up when a throttled bucket has used it up.
+_RETRY_MODE = "legacy"
+_ATTEMPTS = 10
+_DOWNLOAD_ATTEMPTS = 5
+_CREDENTIALS = ("access_key_id", "secret_access_key", "session_token")
+# Without threads, Ctrl-C ends a transfer at once. The callers run several transfers at a time.
+_TRANSFER = TransferConfig(multipart_chunksize=UPLOAD_PART_BYTES, use_threads=False)
+
+
+class S3Store(ObjectStore):
+    """The objects on s3://."""
+
+    def __init__(self, flags: Sequence[str]) -> None:
+        credentials = _credentials(flags)
+        self.secrets = [word for value in credentials.values() for word in value.split()]
+        retries = {
+            "mode": os.environ.get("AWS_RETRY_MODE", _RETRY_MODE),
+            **({} if "AWS_MAX_ATTEMPTS" in os.environ else {"total_max_attempts": _ATTEMPTS}),
+        }
+        try:
+            self._client = boto3.session.Session().client(
+                "s3",
+                api_version=last_value(flags, "--s3_api_version"),
+                region_name=_setting(flags, "region_name"),
+                endpoint_url=_setting(flags, "endpoint_url"),
+                verify=_setting(flags, "verify"),
+                use_ssl="--s3_disable_ssl" not in flags and "--aws_disable_ssl" not in flags,
+                config=Config(retries=retries),
+                **credentials,
+            )
+        except (BotoCoreError, ValueError) as error:
+            raise SettingsError(
+                f"S3 cannot be used: {self.describe(error)}", "Check the --s3_ and --aws_ flags and AWS_ variables."
+            ) from None
+        self._client.meta.events.register("response-received.s3", self._report_response)
+
+    def stat(self, path: str) -> FileInfo:
+        with self.errors_translated(path):
+            head = self._client.head_object(**_address(path))
+        return FileInfo(path, head["ContentLength"], head["ETag"], head["ETag"])
+
+    def list_objects(self, prefix: str, recursive: bool) -> list[FileInfo]:
+        bucket, key = bucket_and_key(prefix)
+        depth = {} if recursive else {"Delimiter": "/"}
+        with self.errors_translated(prefix):
+            pages = self._client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=key, **depth)
+            return [
+                FileInfo(f"s3://{bucket}/{item['Key']}", item["Size"], item["ETag"], item["ETag"])
+                for page in pages
+                for item in page.get("Contents", ())
+            ]
+
+    def read(self, path: str, span: range | None = None, generation: str | None = None) -> bytes:
+        request = _address(path)
+        if span:
+            request["Range"] = f"bytes={span[0]}-{span[-1]}"
+        if generation:
+            request["IfMatch"] = generation
+        with self.errors_translated(path):
+            # boto3 retries a request only until its headers arrive, so a body that breaks off is left to us.
+            for attempt in range(1, _DOWNLOAD_ATTEMPTS + 1):
+                body = self._client.get_object(**request)["Body"]
+                try:
+                    return bytes(body.read())
+                except (HTTPClientError, IncompleteReadError) as error:
+                    if attempt == _DOWNLOAD_ATTEMPTS:
+                        raise
+                    self.report_failed_attempt(path, attempt, error)
+        return b""  # the span starts past the end
+
+    def upload(self, local_path: str, path: str) -> None:
+        with self.errors_translated(path):
+            self._client.upload_file(local_path, *bucket_and_key(path), Config=_TRANSFER)
+
+    def write_if_unchanged(self, path: str, content: bytes, generation: str | None) -> None:
+        condition = {"IfMatch": generation} if generation else {"IfNoneMatch": "*"}
+        with self.errors_translated(path):
+            self._send_conditional(self._client.put_object, {**_address(path), "Body": content}, condition)
+
+    def copy(self, source: str, target: str) -> None:
+        with self.errors_translated(source):
+            self._client.copy(_address(source), *bucket_and_key(target))
+
+    def delete(self, path: str, generation: str | None = None) -> None:
+        condition = {"IfMatch": generation} if generation else {}
+        with self.errors_translated(path):
+            self._send_conditional(self._client.delete_object, _address(path), condition)
+
+    def status_of(self, error: BaseException) -> int | None:
+        if isinstance(error, S3UploadFailedError) and error.__context__:
+            error = error.__context__
+        if not isinstance(error, ClientError):
+            return None
+        if error.response.get("Error", {}).get("Code") == "ConditionalRequestConflict":
+            return 412  # S3's word for losing to a request that is still under way
+        status: int | None = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        return status
+
+    def _send_conditional(self, send: Callable[..., Any], request: dict[str, Any], condition: dict[str, str]) -> None:
+        """Sends a request with a condition, or without it to a store that does not implement conditions."""
+        try:
+            send(**request, **condition)
+        except ClientError as error:
+            if self.status_of(error) != 501:
+                raise
+            send(**request)
+
+    def _report_response(self, response_dict: Any, context: Any, exception: Exception | None, **_: Any) -> None:
+        status = response_dict["status_code"] if response_dict else 0
+        if exception or status == 429 or status >= 500:
+            attempt = context.get("retries", {}).get("attempt", 1)
+            self.report_failed_attempt("S3", attempt, exception or f"status {status}")
+
+
+def _address(path: str) -> dict[str, str]:
+    bucket, key = bucket_and_key(path)
+    return {"Bucket": bucket, "Key": key}
+
+
+def _setting(flags: Sequence[str], name: str) -> str | None:
+    """The value of --s3_NAME, or else of --aws_NAME."""
+    return last_value(flags, f"--s3_{name}") or last_value(flags, f"--aws_{name}")
+
+
+def _credentials(flags: Sequence[str]) -> dict[str, str]:
+    """The credentials that the flags give, as boto3's arguments."""
+    given = {f"aws_{name}": value for name in _CREDENTIALS if (value := _setting(flags, name))}
+    if manager := last_value(flags, "--aws_credentials_secret_manager"):
+        return {name: fetch_secret(manager, specification) for name, specification in given.items()}
+    return given
