@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -22,7 +23,7 @@ def ordered_map(
     with ThreadPoolExecutor(threads) as pool:
         running: deque[tuple[Future[R], float]] = deque()
         for item in items:
-            running.append((pool.submit(function, item), max(1, weight(item))))
+            running.append((pool.submit(copy_context().run, function, item), max(1, weight(item))))
             while sum(held for _, held in running) > threads + 1:
                 yield running.popleft()[0].result()
         while running:
