@@ -38,8 +38,15 @@ from pipeline.stages.commit.transaction import finish_publishing
 from pipeline.stages.token_budget import check_budget
 from pipeline.stats import warnings as findings
 from pipeline.stats.build_manifest import dataset_settings
-from pipeline.tokenization.huggingface import thread_limit_restored
+from pipeline.tokenization.load import thread_limit_restored
 from pipeline.tokenization.prepare import PreparedTokenizer, prepare_tokenizer
+from pipeline.tokenizer import TokenizerNeeds
+
+_TOKENIZER_NEEDS = {
+    "mlm": TokenizerNeeds(separator=False, written_roles=("cls", "bos", "sep", "eos", "mask")),
+    "span_corruption": TokenizerNeeds(sentinels=True, written_roles=("eos",)),
+    "sft": TokenizerNeeds(chat_template=True),
+}
 
 SMALL_INPUT_BYTES = 8 << 20
 _DRY_RUN_STREAM_BYTES = 64 << 20
@@ -106,7 +113,7 @@ class Launch:
         if not problems and not config.dry_run and (config.processes or not corpus.unread_streams):
             self._start_workers(corpus)
         with problems.gathering():
-            tokenizer = prepare_tokenizer(config)
+            tokenizer = prepare_tokenizer(config, _TOKENIZER_NEEDS.get(config.objective))
             objective = objective_for(config, tokenizer.info, tokenizer.tokenizer)
             check_budget(objective, problems)
             corpus.findings += findings.about_settings(objective)

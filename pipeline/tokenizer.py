@@ -10,37 +10,62 @@ from pipeline.batches.ragged import Array, Ragged
 
 
 @dataclass(frozen=True)
+class TokenizerNeeds:
+    """What an objective asks of the tokenizer. The defaults suit plain language modelling."""
+
+    separator: bool = True  # a token ends each document
+    sentinels: bool = False  # it writes T5's <extra_id_N>
+    chat_template: bool = False  # it may render conversations
+    written_roles: tuple[str, ...] = ()  # keys of `TokenizerInfo.roles` whose tokens it writes by itself
+
+
+@dataclass(frozen=True)
 class TokenizerInfo:
-    """What the launcher learned about the tokenizer."""
+    """What the launcher learned about the tokenizer. It travels to the workers with the job."""
 
     name: str
     kind: str  # "BPE", "Unigram", "WordPiece" or "WordLevel"
-    library: str  # "tokenizers" or "sentencepiece"
+    library: str  # the name of its backend
     digest: str
     vocab_size: int
     roles: dict[str, int]  # "bos", "eos", "pad", "unk", "cls", "sep" and "mask", where there is one
     special_tokens: dict[str, int]  # tokens that no text may give, by their literal
-    added: dict[str, int] = field(default_factory=dict)  # tokens of their own that text does give
+    added: dict[str, int] = field(default_factory=dict)  # added tokens that text does give
     requested: tuple[str, ...] = ()  # those of `added` that --add_tokens named
     sentinels: tuple[int, ...] = ()
     unknown: int | None = None  # what the model gives for text that it cannot spell
     missing_bytes: tuple[int, ...] = ()
-    template_begins: bool = False
-    context: int | None = None
+    template_begins: bool = False  # left to itself, the tokenizer puts a begin token before each text
+    context: int | None = None  # the model's number of positions
     chat_template: str | None = None
     separator: tuple[int, ...] = ()
     begin: tuple[int, ...] = ()  # what --bos puts before each document
     pad: int = 0
 
+    # The fields above are in stored fingerprints, by name and in order. Those below are not, but for `chat_digest`.
+    template_variables: dict[str, str] = field(default_factory=dict)  # such as "eos_token": "</s>"
+    tool_chat_template: str | None = None  # for conversations with tools, where the tokenizer has a second template
+    chat_digest: str | None = None  # of whatever in those two changes this job's ids
+
+    def fingerprint_fields(self) -> dict[str, Any]:
+        """What stands for this tokenizer in a dataset's fingerprint, under the names that stored datasets used."""
+        names = list(vars(self))
+        hashed = names[: names.index("pad") + 1] + (["chat_digest"] if self.chat_digest else [])
+        fields = {"controls" if name == "special_tokens" else name: getattr(self, name) for name in hashed}
+        return fields | {"name": ""}
+
 
 class Tokenizer(Protocol):
     """Text to ids, with no template, truncation, padding or dropout. A call uses one core; threads may share it."""
 
-    def encode(self, texts: Sequence[str], dtype: Any = np.uint32) -> Ragged: ...
+    def encode(self, texts: Sequence[str], dtype: Any = np.uint32) -> Ragged:
+        """The ids of each text."""
 
     def encode_parts(self, parts: Sequence[str | int]) -> Array:
-        """One sequence from texts and the control ids between them."""
+        """One sequence from texts and the ids of the special tokens between them."""
 
-    def decode(self, ids: Sequence[int]) -> str: ...
+    def decode(self, ids: Sequence[int]) -> str:
+        """The text of the ids, with special tokens as their literals."""
 
-    def vocabulary(self) -> dict[int, str]: ...
+    def vocabulary(self) -> dict[int, str]:
+        """Every token by its id."""

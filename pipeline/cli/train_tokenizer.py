@@ -48,12 +48,12 @@ def _train(config: Config, flags: argparse.Namespace) -> list[str]:
     from pipeline.planning import inputs as survey
     from pipeline.planning.destination import Destination
     from pipeline.planning.text_sample import sample_passages
-    from pipeline.tokenization.sentence_piece import SentencePieceTokenizer
-    from pipeline.tokenization.training import Recipe, train
+    from pipeline.tokenization.backends.sentence_piece import SentencePieceTokenizer
+    from pipeline.tokenization.training import TrainingSettings, train
 
     problems, path = Problems(), storage.join(config.output_dir, "tokenizer.model")
     with problems.gathering():
-        recipe = Recipe(
+        settings = TrainingSettings(
             flags.vocab_size, flags.model_type, flags.special_tokens, flags.sentinels, flags.normalize, config.seed
         )
     corpus = survey.find_corpus(config, problems)
@@ -76,7 +76,7 @@ def _train(config: Config, flags: argparse.Namespace) -> list[str]:
     events.info(
         f"Training a {flags.model_type} model of {flags.vocab_size:,} tokens on {size_text(trained_on)} of text"
     )
-    model = train(training, recipe)
+    model = train(training, settings)
     storage.write_bytes(path, model)
     tokens = len(SentencePieceTokenizer(model, {}, parses=False).encode(held_out).values)
     return [

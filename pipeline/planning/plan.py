@@ -42,7 +42,7 @@ def versions() -> dict[str, str]:
 def make_job(corpus: Corpus, objective: Objective, destination: Destination) -> Job:
     config, tokenizer = without_secrets(objective.config), objective.tokenizer
     nameless, files = replace(tokenizer, name=""), ContentHash()
-    fields = {{"special_tokens": "controls"}.get(name, name): value for name, value in vars(nameless).items()}
+    fields = tokenizer.fingerprint_fields()
     for source, own in zip(corpus.sources, corpus.files, strict=True):
         # A stream's copy is known by its content, wherever the work folder is.
         entries = [("" if file.version.startswith("content ") else file.path, file.size, file.version) for file in own]

@@ -1,1 +1,1 @@
-"""An encoder path to an `Tokenizer`. `prepare` runs once, in the launcher; `load` runs in every worker."""
+"""From --encoder_path to a `Tokenizer`. `prepare` runs once, in the launcher; `load` runs in every worker."""

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from pipeline import storage
 from pipeline.errors import SettingsError, plural, quote
 from pipeline.tokenization import specs
-from pipeline.tokenization.roles import SENTINEL
+from pipeline.tokenization.special_tokens import SENTINEL
 
 _UNUSED = re.compile(r"\[unused\d+\]")
 
 
-def wanted_tokens(given: Sequence[str]) -> list[str]:
-    """One value may name a file: a token a line, or a JSON list."""
+def requested_tokens(given: Sequence[str]) -> list[str]:
+    """The tokens of --add_tokens. A single value may name a file: a token a line, or a JSON list."""
     tokens = list(given)
     if len(given) == 1 and (given[0].endswith((".txt", ".json")) or storage.is_file(given[0])):
         try:
@@ -30,9 +30,9 @@ def wanted_tokens(given: Sequence[str]) -> list[str]:
 
 
 def add_tokens(
-    spec: specs.Spec, ids: dict[str, int], tokens: list[str], reuse_unused: bool, controls: set[object]
+    spec: specs.Spec, ids: dict[str, int], tokens: list[str], reuse_unused: bool, placed: set[object]
 ) -> None:
-    """Edits `spec`, and `ids`, which is its whole vocabulary. New tokens among `controls` become special ones."""
+    """Adds tokens to `spec`, and to `ids`, its whole vocabulary. New ones among `placed` become special tokens."""
     vocabulary = spec["model"]["vocab"]
     entries = {entry["content"]: entry for entry in spec["added_tokens"]}
     new = [token for token in tokens if token not in ids]
@@ -62,7 +62,7 @@ def add_tokens(
         else:
             # Or "CT" would be found in "effect". Scripts without spaces have no word boundaries to go by.
             whole_word = token.isalpha() and not any("\u2e80" <= letter <= "\u9fff" for letter in token)
-            special = token in controls or SENTINEL.fullmatch(token)
+            special = token in placed or SENTINEL.fullmatch(token)
             flags = {"single_word": whole_word and not special, "normalized": lowercases, "special": special}
             spec["added_tokens"].append(specs.added_token(ids[token], token, **flags))
 

@@ -1,21 +1,39 @@
 """Makes the `Tokenizer` from what the launcher prepared."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from pipeline.tokenization.backends import BACKENDS
 from pipeline.tokenizer import Tokenizer, TokenizerInfo
 
 
-def hidden_name(token_id: int, digest: str) -> str:
-    """A name for a control token that no corpus holds, and that any normaliser leaves apart from other text."""
-    return f"<|control{token_id}x{digest[:24]}|>"
-
-
 def load_tokenizer(model: bytes, info: TokenizerInfo, parses: bool) -> Tokenizer:
-    """`parses`: a control token's literal in the text gives its id."""
-    literals = {token_id: text for text, token_id in info.special_tokens.items()}
-    if info.library == "sentencepiece":
-        from pipeline.tokenization.sentence_piece import SentencePieceTokenizer
+    """The tokenizer of `PreparedTokenizer.model`. If it `parses`, a special token's literal in text gives its id."""
+    return BACKENDS[info.library].load(model, info, parses)
 
-        return SentencePieceTokenizer(model, literals, parses)
-    from pipeline.tokenization.huggingface import HuggingFaceTokenizer
 
-    spellings = literals if parses else {token_id: hidden_name(token_id, info.digest) for token_id in literals}
-    return HuggingFaceTokenizer(model, spellings, literals, parses)
+_lock = threading.Lock()
+_active_runs = 0
+_saved_limits = ExitStack()
+
+
+@contextmanager
+def thread_limit_restored() -> Iterator[None]:
+    """Gives the caller its thread limits back when the last of the runs in this process ends.
+
+    Loading a tokenizer may limit its library to one thread, and that limit is the whole process's.
+    """
+    global _active_runs
+    with _lock:
+        if _active_runs == 0:
+            for backend in BACKENDS.values():
+                _saved_limits.enter_context(backend.thread_limit_restored())
+        _active_runs += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _active_runs -= 1
+            if _active_runs == 0:
+                _saved_limits.close()

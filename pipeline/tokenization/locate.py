@@ -1,45 +1,24 @@
 """Finds a tokenizer's files: at a path or URL, else by a preset, else on the Hugging Face Hub."""
 
-import json
 import logging
 import os
 import re
 import tomllib
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pipeline import storage
 from pipeline.errors import SettingsError, did_you_mean
 from pipeline.settings.paths import PRESETS, missing_tokenizer, preset_names
+from pipeline.tokenization.files import COMPANIONS, TokenizerFiles
 
-_COMPANIONS = (
-    *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "config.json", "chat_template.jinja"),
-    *("merges.txt", "vocab.bpe"),
-)
 # By preference. Where a folder has both, the JSON has the model's ids, and the .model may not (XLM-R).
 _MAIN_FILES = (r"tokenizer\.json", r".+[._-]tokenizer\.json", r".+\.model", r"(vocab|encoder)\.json", r"vocab\.txt")
 _MAX_BYTES = 1 << 28
 
 
-@dataclass(frozen=True)
-class TokenizerFiles:
-    name: str  # for messages
-    main_name: str
-    main: bytes
-    companions: dict[str, bytes]
-    beside_json: bool = False  # a .model was named, though a tokenizer.json lies beside it
-
-    def settings(self, name: str) -> dict[str, Any]:
-        """A companion JSON file's content; empty if there is none."""
-        try:
-            content = json.loads(self.companions.get(name, b"{}"))
-        except ValueError as error:
-            raise SettingsError(f"{name} beside tokenizer {self.name} is not valid JSON: {error}", "Fix it.") from error
-        return content if isinstance(content, dict) else {}
-
-
 def locate(encoder_path: str) -> TokenizerFiles:
+    """Reads the files that --encoder_path names."""
     shown = storage.without_secrets(encoder_path)
     if storage.is_web(encoder_path):
         from pipeline.storage.web import download
@@ -78,8 +57,9 @@ def _at_path(path: str, name: str) -> TokenizerFiles:
         )
     if main.size > _MAX_BYTES:
         raise SettingsError(f"tokenizer {name} is too large to be one", "Give the tokenizer, not the model's weights.")
-    folder, main_name = main.path[: main.path.rfind("/") + 1], Path(main.path).name
-    companions = {one: storage.read_bytes(folder + one) for one in _COMPANIONS if storage.is_file(folder + one)}
+    folder = main.path[: main.path.rfind("/") + 1]
+    main_name = Path(main.path).name
+    companions = {one: storage.read_bytes(folder + one) for one in COMPANIONS if storage.is_file(folder + one)}
     beside_json = main_name.endswith(".model") and storage.is_file(folder + "tokenizer.json")
     return TokenizerFiles(name, main_name, storage.read_bytes(main.path), companions, beside_json)
 
@@ -88,7 +68,7 @@ def _download(hub_id: str) -> str:
     import huggingface_hub
     from huggingface_hub import errors, utils
 
-    wanted = [*_COMPANIONS, "tokenizer.json", "*.model", "vocab.json", "vocab.txt"]
+    wanted = [*COMPANIONS, "tokenizer.json", "*.model", "vocab.json", "vocab.txt"]
     verbosity = utils.logging.get_verbosity()
     utils.logging.set_verbosity(logging.ERROR)
     try:

@@ -1,26 +1,30 @@
 """Resolves --encoder_path and the token settings, once, in the launcher."""
 
 import json
-import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pipeline import storage
 from pipeline.config import Config
-from pipeline.errors import FETCH_AGAIN, Problems, SettingsError, did_you_mean, lfs_pointer, plural, quote
+from pipeline.errors import FETCH_AGAIN, Problems, SettingsError, did_you_mean, lfs_pointer, quote
 from pipeline.settings.values import unescaped
+from pipeline.tokenization import chat_settings
+from pipeline.tokenization.backends import BACKENDS
+from pipeline.tokenization.backends.base import OpenedTokenizer, OpenRequest
+from pipeline.tokenization.files import KINDS_OF_FILE, TokenizerFiles
 from pipeline.tokenization.load import load_tokenizer
-from pipeline.tokenization.locate import TokenizerFiles, locate
-from pipeline.tokenization.open_json import open_json
-from pipeline.tokenization.opened import Opened
-from pipeline.tokenization.roles import find_sentinels
-from pipeline.tokenizer import Tokenizer, TokenizerInfo
+from pipeline.tokenization.locate import locate
+from pipeline.tokenization.model_size import check_model_size
+from pipeline.tokenization.special_tokens import find_sentinels, named_tokens
+from pipeline.tokenizer import Tokenizer, TokenizerInfo, TokenizerNeeds
 
 MAX_VOCAB_SIZE = 2**24
+_MAX_CONTEXT = 2**26  # transformers writes a huge number for "unknown"
 
 
 @dataclass(frozen=True)
 class PreparedTokenizer:
+    """A tokenizer that suits the job's settings, with what workers and users need to load it again."""
+
     info: TokenizerInfo
     tokenizer: Tokenizer
     tokens: dict[int, str]
@@ -28,159 +32,151 @@ class PreparedTokenizer:
     saved_files: dict[str, bytes]  # NAME.tokenizer/
 
 
-def prepare_tokenizer(config: Config) -> PreparedTokenizer:
-    try:
-        files = locate(config.encoder_path)
-    except OSError as error:
-        where = error.filename or config.encoder_path
-        raise SettingsError(
-            f"tokenizer {where} cannot be read: {error.strerror}", "Check the path and its permissions."
-        ) from error
-    template = _chat_template(files, config)
-    opened = _open(files, config, template)
+def prepare_tokenizer(config: Config, needs: TokenizerNeeds | None = None) -> PreparedTokenizer:
+    """Finds and opens the tokenizer, and checks the token settings and the objective's `needs` against it."""
+    needs = needs or TokenizerNeeds()
+    files = _read_files(config.encoder_path)
+    templates = chat_settings.find_templates(files, config.chat_template)
+    rendered = "\n".join(filter(None, templates)) if needs.chat_template else ""
+    request = OpenRequest(files, config, needs, rendered or None)
+    opened = _open(request)
     if opened.info.vocab_size > MAX_VOCAB_SIZE:
         raise SettingsError(f"tokenizer {files.name} has ids above {MAX_VOCAB_SIZE:,}", "Check its vocabulary.")
-    encoder = load_tokenizer(opened.model, opened.info, config.on_special_token == "parse")
-    problems, info = Problems(), opened.info
-    info = replace(info, sentinels=find_sentinels(info.special_tokens), context=_context(files), chat_template=template)
+    info = replace(
+        opened.info,
+        sentinels=find_sentinels(opened.info.special_tokens),
+        context=_context(files),
+        chat_template=templates.default,
+        tool_chat_template=templates.tool_use,
+        template_variables=chat_settings.template_variables(files, opened.info),
+    )
+    if needs.chat_template:
+        info = replace(info, chat_digest=chat_settings.chat_digest(info))
+    tokenizer = load_tokenizer(opened.model, info, request.parses)
+
+    problems = Problems()
     with problems.gathering():
-        info = replace(info, separator=_separator(config, opened, encoder))
+        info = replace(info, separator=_separator(config, opened, tokenizer) if needs.separator else ())
     with problems.gathering():
         info = replace(info, begin=_begin(info) if config.bos else ())
     with problems.gathering():
-        usual = info.roles.get("pad", info.separator[-1] if info.separator else info.roles.get("sep", 0))
-        info = replace(
-            info, pad=usual if config.pad_token is None else _token_id("pad_token", config.pad_token, opened)
-        )
+        info = replace(info, pad=_pad(config, opened, info.separator))
     with problems.gathering():
-        _check_model_size(config, files, info, opened.tokens)
+        check_model_size(request, info, opened.tokens)
     problems.raise_any()
-    main_file = "tokenizer.json" if info.library == "tokenizers" else "tokenizer.model"
-    saved = {main_file: opened.saved, "tokenizer_config.json": _saved_settings(info, opened.tokens)}
-    return PreparedTokenizer(info, encoder, opened.tokens, opened.model, saved)
+
+    saved_files = {
+        BACKENDS[info.library].saved_name: opened.saved,
+        "tokenizer_config.json": _saved_config(files, opened, info),
+    }
+    return PreparedTokenizer(info, tokenizer, opened.tokens, opened.model, saved_files)
 
 
-def _open(files: TokenizerFiles, config: Config, chat_template: str | None) -> Opened:
+def _read_files(encoder_path: str) -> TokenizerFiles:
+    try:
+        files = locate(encoder_path)
+    except OSError as error:
+        where = error.filename or encoder_path
+        raise SettingsError(
+            f"tokenizer {where} cannot be read: {error.strerror}", "Check the path and its permissions."
+        ) from error
     if problem := lfs_pointer(f"tokenizer {files.name}", files.main):
         raise SettingsError(*problem)
     if not files.main.strip():
         raise SettingsError(f"tokenizer {files.name} is an empty file", FETCH_AGAIN)
-    # A model starts with its first piece: field 1, whose own first field is the text.
-    if re.match(rb"\n[\x01-\x7f]\n", files.main) and not files.main_name.endswith((".json", ".txt")):
-        from pipeline.tokenization.open_sentencepiece import open_sentencepiece
+    return files
 
-        return open_sentencepiece(files, config)
+
+def _open(request: OpenRequest) -> OpenedTokenizer:
+    files = request.files
+    backend = next((backend for backend in BACKENDS.values() if backend.recognises(files)), None)
+    if backend is None:
+        raise SettingsError(f"tokenizer {files.name} is neither JSON nor a SentencePiece model", KINDS_OF_FILE)
     try:
-        return open_json(files, config, chat_template)
+        return backend.open(request)
     except (KeyError, TypeError, AttributeError, IndexError, ValueError) as error:
         raise SettingsError(f"tokenizer {files.name} is corrupt: {error!r}", FETCH_AGAIN) from error
 
 
-def _token_id(flag: str, token: int | str, opened: Opened) -> int:
+def _context(files: TokenizerFiles) -> int | None:
+    """The model's number of positions, if a config gives it."""
+    lengths = [files.model_config.get(key) for key in ("max_position_embeddings", "n_positions")]
+    lengths.append(files.tokenizer_config.get("model_max_length"))
+    return min((length for length in lengths if type(length) is int and 0 < length < _MAX_CONTEXT), default=None)
+
+
+def _token_id(flag: str, token: int | str, opened: OpenedTokenizer) -> int:
+    """The id of a token that a flag gives as an id or as a literal."""
     info = opened.info
-    ids = {name: token_id for token_id, name in opened.tokens.items()}
-    if (token_id := token if isinstance(token, int) else ids.get(token)) in opened.tokens:
-        return int(token_id or 0)
-    fix = did_you_mean(str(token), info.special_tokens) + _special_tokens(info)
+    ids = {literal: token_id for token_id, literal in opened.tokens.items()}
+    token_id = token if isinstance(token, int) else ids.get(token)
+    if token_id is not None and token_id in opened.tokens:
+        return token_id
     shown = token if isinstance(token, int) else quote(token)
     raise SettingsError(
-        f"--{flag} {shown} is not in the vocabulary of {info.name} (ids 0 to {info.vocab_size - 1})", fix
+        f"--{flag} {shown} is not in the vocabulary of {info.name} (ids 0 to {info.vocab_size - 1})",
+        did_you_mean(str(token), info.special_tokens) + _list_special_tokens(info),
     )
 
 
-def _special_tokens(info: TokenizerInfo) -> str:
+def _list_special_tokens(info: TokenizerInfo) -> str:
     special = ", ".join(f"{quote(name)} ({token_id})" for name, token_id in list(info.special_tokens.items())[:8])
     return f"Its special tokens are {special}." if special else "It has no special tokens; --add_tokens can add one."
 
 
-def _separator(config: Config, opened: Opened, encoder: Tokenizer) -> tuple[int, ...]:
-    if config.objective == "mlm":
-        return ()
+def _separator(config: Config, opened: OpenedTokenizer, tokenizer: Tokenizer) -> tuple[int, ...]:
     separator: list[int] = []
     for token in config.separator:
-        spaces = encoder.encode([unescaped(token)])[0] if isinstance(token, str) and unescaped(token).isspace() else ()
-        separator += map(int, spaces) if len(spaces) else [_token_id("separator", token, opened)]
+        text = unescaped(token) if isinstance(token, str) else ""
+        white_space_ids = tokenizer.encode([text])[0].tolist() if text.isspace() else []
+        separator += white_space_ids or [_token_id("separator", token, opened)]
+    if separator:
+        return tuple(separator)
     info = opened.info
-    if not separator and not {"eos", "sep"} & info.roles.keys():
+    end = info.roles.get("eos", info.roles.get("sep"))
+    if end is None:
         raise SettingsError(
             f"tokenizer {info.name} has no clear end-of-text token to put between documents",
-            f"Choose one with --separator, as an id or a token. {_special_tokens(info)}",
+            f"Choose one with --separator, as an id or a token. {_list_special_tokens(info)}",
         )
-    return tuple(separator) or (info.roles["eos" if "eos" in info.roles else "sep"],)
+    return (end,)
 
 
 def _begin(info: TokenizerInfo) -> tuple[int]:
-    if not {"bos", "cls"} & info.roles.keys():
+    begin = info.roles.get("bos", info.roles.get("cls"))
+    if begin is None:
         raise SettingsError(
             f"--bos is set, but tokenizer {info.name} has no begin token",
             "Leave --bos out, or name bos_token in a tokenizer_config.json beside the tokenizer.",
         )
-    return (info.roles["bos" if "bos" in info.roles else "cls"],)
+    return (begin,)
 
 
-def _model_config(files: TokenizerFiles) -> dict[str, Any]:
-    config = files.settings("config.json")
-    return config | config["text_config"] if isinstance(config.get("text_config"), dict) else config
+def _pad(config: Config, opened: OpenedTokenizer, separator: tuple[int, ...]) -> int:
+    if config.pad_token is not None:
+        return _token_id("pad_token", config.pad_token, opened)
+    roles = opened.info.roles
+    return roles.get("pad", separator[-1] if separator else roles.get("sep", 0))
 
 
-def _context(files: TokenizerFiles) -> int | None:
-    lengths = [_model_config(files).get(key) for key in ("max_position_embeddings", "n_positions")]
-    lengths.append(files.settings("tokenizer_config.json").get("model_max_length"))
-    return min((length for length in lengths if type(length) is int and 0 < length < 2**26), default=None)
-
-
-def _chat_template(files: TokenizerFiles, config: Config) -> str | None:
-    if config.chat_template and config.chat_template.endswith(".json"):
-        raise SettingsError(
-            f"--chat_template {quote(config.chat_template)} is JSON, not a Jinja file",
-            "A tokenizer's own template is used by default. For another, save its text in a file.",
-        )
-    if config.chat_template:
-        try:
-            return storage.read_bytes(config.chat_template).decode("utf-8-sig")
-        except (OSError, UnicodeDecodeError) as error:
-            reason = getattr(error, "strerror", "it is not UTF-8")
-            raise SettingsError(
-                f"--chat_template {quote(config.chat_template)} cannot be read: {reason}", "Give a Jinja file's path."
-            ) from error
-    if "chat_template.jinja" in files.companions:
-        return files.companions["chat_template.jinja"].decode("utf-8-sig", "replace")
-    template = files.settings("tokenizer_config.json").get("chat_template")
-    if isinstance(template, list):
-        template = next((named.get("template") for named in template if named.get("name") == "default"), None)
-    return template if isinstance(template, str) else None
-
-
-def _check_model_size(config: Config, files: TokenizerFiles, info: TokenizerInfo, tokens: dict[int, str]) -> None:
-    size = config.model_vocab_size or _model_config(files).get("vocab_size")
-    if type(size) is not int or info.vocab_size <= size:
-        return
-    never_written = set(info.special_tokens.values()) - {*info.separator, *info.begin, info.pad, info.unknown}
-    if config.objective != "lm" or config.on_special_token == "parse":
-        never_written = set()
-    outside = [token_id for token_id in sorted(tokens) if token_id >= size and token_id not in never_written]
-    if not outside:
-        return
-    named = ", ".join(f"{quote(tokens[token_id])} ({token_id})" for token_id in outside[:8])
-    origin = "--model_vocab_size" if config.model_vocab_size else "config.json"
-    reuse = "; or pass --reuse_unused_tokens, which uses BERT's [unusedN] slots" if config.add_tokens else ""
-    raise SettingsError(
-        f"the model's vocabulary has {size} ids ({origin}), "
-        f"and {plural(len(outside), 'token')} would fall outside it: {named}{', …' if outside[8:] else ''}",
-        f"Resize the model's embedding to {info.vocab_size} rows and pass --model_vocab_size {info.vocab_size}{reuse}.",
-    )
-
-
-def _saved_settings(info: TokenizerInfo, tokens: dict[int, str]) -> bytes:
-    """With a class that takes the file as it is: transformers' model classes rebuild parts of a tokenizer."""
+def _saved_config(files: TokenizerFiles, opened: OpenedTokenizer, info: TokenizerInfo) -> bytes:
+    """A tokenizer_config.json that gives the saved tokenizer the same special tokens and conversations."""
+    templates = chat_settings.ChatTemplates(info.chat_template, info.tool_chat_template)
+    tokens = opened.tokens
     settings: dict[str, Any] = {f"{role}_token": tokens[token_id] for role, token_id in info.roles.items()}
+    # A token that we only guessed would otherwise become a variable of the template.
+    settings = {
+        key: token for key, token in settings.items() if key in info.template_variables or not templates.mention(key)
+    }
+    # transformers would give a new id to a token that the vocabulary lacks.
+    known = set(tokens.values())
+    settings |= {
+        key: token for key, token in info.template_variables.items() if token in known or templates.mention(key)
+    }
+    settings |= {key: None for key, token in named_tokens(files).items() if token is None}
     if tokens.get(info.pad) in info.special_tokens and info.pad not in info.separator:
         settings["pad_token"] = tokens[info.pad]
-    if info.library == "tokenizers":
-        settings |= {"tokenizer_class": "PreTrainedTokenizerFast", "tokens_matched_in_text": info.requested or None}
-    else:
-        declared = {token_id: {"content": name, "special": True} for name, token_id in info.special_tokens.items()}
-        settings |= {"tokenizer_class": "SentencePieceBackend", "added_tokens_decoder": declared}
-        settings["add_bos_token"] = info.template_begins or None
-    settings |= {"model_max_length": info.context, "chat_template": info.chat_template}
-    return json.dumps({key: value for key, value in settings.items() if value is not None}, indent=2).encode()
+    settings |= opened.saved_config
+    optional = {"model_max_length": info.context, "chat_template": chat_settings.as_setting(templates)}
+    settings |= {key: value for key, value in optional.items() if value is not None}
+    return json.dumps(settings, indent=2).encode()

@@ -11,14 +11,16 @@ from pipeline import Config, SettingsError
 from pipeline.errors import BadRecord
 from pipeline.tokenization import long_text as pieces
 from pipeline.tokenization.prepare import prepare_tokenizer
+from pipeline.tokenizer import TokenizerNeeds
 from tests import tiny_tokenizers as tiny
 from tests.support import FAMILIES, library_encoder, random_documents
 
+CHAT = TokenizerNeeds(chat_template=True)
 TEXTS = [*tiny.sample_texts()[:10], *tiny.sample_texts()[-4:], "  two  spaces\n\n\tand 😀 {x}"]
 
 
-def prepared(path, **settings):
-    return prepare_tokenizer(Config(encoder_path=path, **settings))
+def prepared(path, needs=None, **settings):
+    return prepare_tokenizer(Config(encoder_path=path, **settings), needs)
 
 
 def ids(tokenizer, text):
@@ -224,7 +226,7 @@ def test_real_tokenizers(hub, monkeypatch, hub_id, file, separator):
 def test_t5_spells_a_literal_pad_as_sentencepiece_does(hub):
     folder = hub("google-t5/t5-small")
     assert ids(prepared("t5"), "a <pad> b") == library_encoder(f"{folder}/spiece.model")("a <pad> b")
-    bare = prepared(f"{folder}/spiece.model", objective="span_corruption")
+    bare = prepared(f"{folder}/spiece.model", TokenizerNeeds(sentinels=True))
     assert bare.info.sentinels == prepared("t5").info.sentinels == tuple(range(32099, 31999, -1))
 
 
@@ -253,6 +255,6 @@ def test_a_sentencepiece_model_that_is_not_the_whole_tokenizer(tokenizers, tmp_p
 def test_new_tokens_that_we_place_are_out_of_the_texts_reach(tokenizers, tmp_path):
     (tmp_path / "chat.jinja").write_text("{% for m in messages %}{{ m.content }}<|turn|>{% endfor %}")
     settings = {"objective": "sft", "chat_template": tmp_path / "chat.jinja", "pad_token": "<pad>"}
-    tokenizer = prepared(tokenizers["bpe"], add_tokens=["<|turn|>", "<pad>"], **settings)
+    tokenizer = prepared(tokenizers["bpe"], CHAT, add_tokens=["<|turn|>", "<pad>"], **settings)
     assert ids(tokenizer, "a <|turn|> <pad>") == library_encoder(tokenizers["bpe"])("a <|turn|> <pad>")
     assert json.loads(tokenizer.saved_files["tokenizer_config.json"])["pad_token"] == "<pad>"

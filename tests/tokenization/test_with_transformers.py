@@ -35,7 +35,7 @@ def test_conversations_equal_apply_chat_template_and_its_offsets(hub, reply, sys
     turns = [*system, Turn("user", "Hi\n"), Turn("assistant", reply), Turn("user", " More?"), Turn("assistant", "No.")]
     config = Config(encoder_path=hub(SMOL), objective="sft")
     ours = prepare_tokenizer(config)
-    tokens, _ = objective_for(config, ours.info, ours.encoder).prepare(turns)
+    tokens, _ = objective_for(config, ours.info, ours.tokenizer).prepare(turns)
     theirs = transformers.AutoTokenizer.from_pretrained(hub(SMOL))
     messages = [{"role": role, "content": text} for role, text in turns]
     assert (tokens & ID_BITS).tolist() == theirs.apply_chat_template(messages)["input_ids"]

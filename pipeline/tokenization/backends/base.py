@@ -1,0 +1,48 @@
+"""What a backend, the code for one tokenizer library, is given and has to provide."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+from pipeline.config import Config
+from pipeline.tokenization.files import TokenizerFiles
+from pipeline.tokenizer import Tokenizer, TokenizerInfo, TokenizerNeeds
+
+
+@dataclass(frozen=True)
+class OpenRequest:
+    """A tokenizer's files, and what the job wants of it."""
+
+    files: TokenizerFiles
+    config: Config
+    needs: TokenizerNeeds
+    chat_template: str | None  # the one that the job may render
+
+    @property
+    def parses(self) -> bool:
+        """Whether a special token's literal in the text gives its id."""
+        return self.config.on_special_token == "parse"
+
+
+@dataclass(frozen=True)
+class OpenedTokenizer:
+    """The one form into which every library's tokenizers are opened."""
+
+    info: TokenizerInfo
+    tokens: dict[int, str]
+    model: bytes  # for `Backend.load`, with special tokens out of the text's reach
+    saved: bytes  # the tokenizer for users, with any added tokens
+    saved_config: dict[str, Any] = field(default_factory=dict)  # what its tokenizer_config.json has to say
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A library that runs tokenizers."""
+
+    name: str  # stored as `TokenizerInfo.library`
+    saved_name: str  # of the main file in NAME.tokenizer/
+    recognises: Callable[[TokenizerFiles], bool]
+    open: Callable[[OpenRequest], OpenedTokenizer]  # once, in the launcher
+    load: Callable[[bytes, TokenizerInfo, bool], Tokenizer]  # in every worker: see `load_tokenizer`
+    thread_limit_restored: Callable[[], AbstractContextManager[None]] = nullcontext  # if `load` sets a global one

@@ -1,0 +1,90 @@
+"""Finds a tokenizer's chat templates, and the special tokens that transformers passes to them."""
+
+import re
+from typing import Any, NamedTuple
+
+from pipeline import storage
+from pipeline.errors import SettingsError, quote
+from pipeline.hashing import fingerprint
+from pipeline.tokenization.files import TOOL_TEMPLATE_FILE, TokenizerFiles
+from pipeline.tokenization.special_tokens import named_tokens
+from pipeline.tokenization.tokenizer_classes import DEFAULT_TOKENS, tokenizer_class
+from pipeline.tokenizer import TokenizerInfo
+
+
+class ChatTemplates(NamedTuple):
+    """The source of the usual template, and of the one for conversations with tools."""
+
+    default: str | None = None
+    tool_use: str | None = None
+
+    def mention(self, variable: str) -> bool:
+        return any(re.search(rf"\b{re.escape(variable)}\b", source) for source in self if source)
+
+
+def find_templates(files: TokenizerFiles, path: str | None) -> ChatTemplates:
+    """The template at `path`, which is --chat_template; else the tokenizer's own."""
+    if path:
+        return _read_template(path)
+    in_files = [files.companions.get(name) for name in ("chat_template.jinja", TOOL_TEMPLATE_FILE)]
+    if in_files != [None, None]:
+        return ChatTemplates(*(None if one is None else one.decode("utf-8-sig", "replace") for one in in_files))
+    return _from_setting(files.tokenizer_config.get("chat_template"))
+
+
+def _read_template(path: str) -> ChatTemplates:
+    if path.endswith(".json"):
+        raise SettingsError(
+            f"--chat_template {quote(path)} is JSON, not a Jinja file",
+            "A tokenizer's own template is used by default. For another, save its text in a file.",
+        )
+    try:
+        return ChatTemplates(storage.read_bytes(path).decode("utf-8-sig"))
+    except (OSError, UnicodeDecodeError) as error:
+        reason = getattr(error, "strerror", "it is not UTF-8")
+        raise SettingsError(
+            f"--chat_template {quote(path)} cannot be read: {reason}", "Give a Jinja file's path."
+        ) from error
+
+
+def _from_setting(setting: Any) -> ChatTemplates:
+    """The templates of a `chat_template` key, which holds one template or several named ones."""
+    if isinstance(setting, list):
+        setting = {entry.get("name"): entry.get("template") for entry in setting if isinstance(entry, dict)}
+    by_name = setting if isinstance(setting, dict) else {"default": setting}
+    sources = (by_name.get(name) for name in ChatTemplates._fields)
+    return ChatTemplates(*(source if isinstance(source, str) else None for source in sources))
+
+
+def as_setting(templates: ChatTemplates) -> Any:
+    """The value of `chat_template` in a tokenizer_config.json."""
+    if templates.tool_use is None:
+        return templates.default
+    return [{"name": name, "template": source} for name, source in templates._asdict().items() if source is not None]
+
+
+def _variables_of_roles(info: TokenizerInfo) -> dict[str, str]:
+    literals = {token_id: literal for literal, token_id in (info.special_tokens | info.added).items()}
+    return {f"{role}_token": literals[token_id] for role, token_id in info.roles.items() if token_id in literals}
+
+
+def template_variables(files: TokenizerFiles, info: TokenizerInfo) -> dict[str, str]:
+    """The tokens that the configs name, over their class's defaults. With no known class, over those that we found."""
+    defaults = DEFAULT_TOKENS.get(tokenizer_class(files) or "")
+    if defaults is None:
+        variables = _variables_of_roles(info)
+    else:
+        variables = {f"{role}_token": literal for role, literal in defaults.items()}
+    return {key: literal for key, literal in (variables | named_tokens(files)).items() if literal is not None}
+
+
+def chat_digest(info: TokenizerInfo) -> str | None:
+    """A digest of what decides a conversation's text and does not follow from the rest of the fingerprint."""
+    templates = ChatTemplates(info.chat_template, info.tool_chat_template)
+    implied = _variables_of_roles(info)
+    differing = {
+        key: info.template_variables.get(key)
+        for key in sorted({*implied, *info.template_variables})
+        if info.template_variables.get(key) != implied.get(key) and templates.mention(key)
+    }
+    return fingerprint(differing, templates.tool_use) if differing or templates.tool_use else None

@@ -1,0 +1,34 @@
+"""Tells apart the tokenizer files that are JSON, by their content."""
+
+import codecs
+import re
+
+import orjson
+
+from pipeline.config import Config
+from pipeline.errors import FETCH_AGAIN, SettingsError
+from pipeline.tokenization import specs
+from pipeline.tokenization.files import KINDS_OF_FILE, TokenizerFiles
+from pipeline.tokenization.formats import vocab_merges
+
+_CONFIG_KEYS = {"model_type", "architectures", "vocab_size", "tokenizer_class", "model_max_length"}
+
+
+def recognises(files: TokenizerFiles) -> bool:
+    return files.main_name.lower() != "vocab.txt" and bool(re.match(rb"(\xef\xbb\xbf)?\s*\{", files.main))
+
+
+def read(files: TokenizerFiles, config: Config) -> specs.Spec:
+    try:
+        data: specs.Spec = orjson.loads(files.main.removeprefix(codecs.BOM_UTF8))
+    except orjson.JSONDecodeError as error:
+        raise SettingsError(f"tokenizer {files.name} is corrupt or cut off: {error}", FETCH_AGAIN) from error
+    if isinstance(data.get("model"), dict) and isinstance(data["model"].get("vocab"), dict | list):
+        return data
+    if data and all(type(value) is int for value in data.values()) and "vocab_size" not in data:
+        return vocab_merges.to_spec(files, data)
+    if _CONFIG_KEYS & data.keys():
+        what = "a model's or tokenizer's configuration, with no vocabulary"
+    else:
+        what = "JSON, but not a tokenizer"
+    raise SettingsError(f"tokenizer {files.name} is {what}", KINDS_OF_FILE)
