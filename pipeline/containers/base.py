@@ -32,6 +32,9 @@ class Container(Protocol):
     def shard_globs(name: str) -> list[str]:
         """The patterns by which trainers look for the shards of the dataset called `name`."""
 
+    def split_glob(self, split: str) -> str:
+        """The pattern that finds exactly the shards of one split."""
+
     def shard_path(self, split: str, index: int, shards: int, records: int) -> str:
         """The path of shard number `index` of a split's `shards`, which holds `records` records."""
 

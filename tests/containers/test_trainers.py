@@ -9,7 +9,8 @@ import sys
 import pytest
 
 from pipeline import Config, SettingsError
-from tests.support import library_encoder, random_documents, reference_records
+from tests import tiny_tokenizers
+from tests.support import library_encoder, random_documents, reference_records, write_jsonl
 
 DOCUMENTS = random_documents(120)
 
@@ -23,6 +24,41 @@ def test_gpt_neo_finds_counts_in_names_and_its_config(make):
         assert sum(int(re.search(r"_(\d+)\.tfrecords$", path)[1]) for path in paths) == len(made.records(split))
     assert (config["eos_id"], config["padding_id"], config["tokenizer_is_pretrained"]) == (0, 0, False)
     assert max(library_encoder(config["tokenizer_path"])(" ".join(DOCUMENTS))) < config["n_vocab"]
+
+
+def test_gpt_neos_config_finds_shards_with_tfds_names(make):
+    made = make(DOCUMENTS, trainer="tfds", write_dataset_config=True, files_per=100, validation_fraction=0.2)
+    config = json.loads((made.folder / "dataset.dataset_config.json").read_text())
+    for key, split in (("path", "train"), ("eval_path", "validation")):
+        assert sorted(glob.glob(config[key])) == list(map(str, made.shard_paths(split)))
+    assert "a resumed run repeats or skips" in made.warnings
+    assert "gpt-neo" not in make(DOCUMENTS, trainer="tfds", write_dataset_config=True, num_shards=1).warnings
+
+
+@pytest.mark.parametrize("settings", [{"trainer": "gpt-neo"}, {"write_dataset_config": True}])
+def test_gpt_neo_cannot_start_with_a_sentencepiece_model(make, tokenizers, settings):
+    warnings = make(DOCUMENTS, encoder_path=tokenizers["sentencepiece"], **settings).warnings
+    assert "gpt-neo will not start" in warnings and '"no_dataset": true' in warnings
+    assert "gpt-neo" not in make(DOCUMENTS, **settings).warnings
+
+
+def test_mesh_transformer_jax_gets_no_empty_index(make, tmp_path):
+    too_short = write_jsonl(tmp_path / "short.jsonl", ["a"])
+    for settings in ({}, {"validation_input": too_short}):
+        made = make(DOCUMENTS, trainer="mesh-transformer-jax", **settings)
+        assert [path.name for path in made.folder.glob("*.index")] == ["dataset.train.index"]
+
+
+def test_mesh_transformer_jax_drops_partial_batches(make):
+    import tensorflow as tf
+
+    made = make(DOCUMENTS, trainer="mesh-transformer-jax", num_shards=8)
+    batches = [tf.data.TFRecordDataset(path).batch(32, drop_remainder=True) for path in map(str, made.shard_paths())]
+    seen = sum(len(batch) for shard in batches for batch in shard)
+    total = len(made.records())
+    assert f"With batches of 32, it would never see {total - seen} of the {total} " in made.warnings
+    for advice in ({"num_shards": 1}, {"files_per": 512}):
+        assert "partial batch" not in make(DOCUMENTS, trainer="mesh-transformer-jax", **advice).warnings
 
 
 def test_mesh_transformer_jax_indexes_feed_tf_data(make):
@@ -48,6 +84,29 @@ def test_maxtext_records_have_no_extra_token_and_grain_reads_them(make, tokenize
     read = [list(tf.train.Example.FromString(raw).features.feature["text"].int64_list.value) for raw in raws]
     assert read == reference_records(DOCUMENTS, library_encoder(tokenizers["bpe"]), 0, 16)
     assert "only 1 shard, and MaxText" in made.warnings
+
+
+@pytest.mark.parametrize(
+    ("named", "effect"),
+    [
+        ({"unk_token": "<|endoftext|>"}, "never learn to end a document"),
+        ({"pad_token": "<|endoftext|>", "unk_token": "<|start|>"}, "never learn to end a document"),
+        ({}, "the separator or id 0"),
+    ],
+)
+def test_maxtexts_pad_id_must_not_be_the_separator(make, tmp_path, named, effect):
+    tokenizer = tiny_tokenizers.save(tmp_path / "tokenizer", tiny_tokenizers.bpe_spec(), **named)
+    warnings = make(DOCUMENTS, trainer="maxtext", encoder_path=tokenizer).warnings
+    assert effect in warnings
+    advised = re.search(r'--pad_token .*such as "(.*?)"', warnings)[1]
+    made = make(DOCUMENTS, trainer="maxtext", encoder_path=tokenizer, pad_token=advised)
+    assert "pad id" not in made.warnings
+    assert json.loads((made.folder / "dataset.tokenizer/tokenizer_config.json").read_text())["pad_token"] == advised
+
+
+@pytest.mark.parametrize("family", ["unigram", "sentencepiece", "sentencepiece_unigram"])
+def test_maxtext_is_content_with_a_pad_or_unknown_token_of_its_own(make, tokenizers, family):
+    assert "pad id" not in make(DOCUMENTS, trainer="maxtext", encoder_path=tokenizers[family]).warnings
 
 
 def test_maxtext_documents_fit_its_length(make):

@@ -18,15 +18,22 @@ class TFRecordContainer:
     def shard_globs(name: str) -> list[str]:
         return [f"{name}_*.tfrecords*", f"validation/{name}_*.tfrecords*", f"{name}-*.tfrecord-*"]
 
+    def split_glob(self, split: str) -> str:
+        return self._path(split, "*")
+
     def shard_path(self, split: str, index: int, shards: int, records: int) -> str:
+        if self._config.trainer == "tfds":
+            return self._path(split, f"{index:05}-of-{shards:05}")
+        width = max(5, len(str(shards - 1)))  # equal widths keep sorted names in order
+        return self._path(split, f"{index:0{width}}_{records}")  # gpt-neo takes the last number for the record count
+
+    def _path(self, split: str, numbers: str) -> str:
         name = self._config.name
         if self._config.trainer == "tfds":
-            return f"{name}-{split}.tfrecord-{index:05}-of-{shards:05}"
+            return f"{name}-{split}.tfrecord-{numbers}"
         folder = "" if split == "train" else f"{split}/"
-        width = max(5, len(str(shards - 1)))  # equal widths keep sorted names in order
         suffix = ".gz" if self._config.compression == "gzip" else ""
-        # gpt-neo takes the last number for the record count.
-        return f"{folder}{name}_{index:0{width}}_{records}.tfrecords{suffix}"
+        return f"{folder}{name}_{numbers}.tfrecords{suffix}"
 
     def index_path(self, shard_path: str) -> str | None:
         # In a folder of their own, no trainer's glob for shards finds the indexes.

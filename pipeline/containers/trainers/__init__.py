@@ -39,6 +39,11 @@ def sidecars(
     return {name: content for trainer in _trainers_for(config) for name, content in trainer.sidecars(dataset).items()}
 
 
+def holds_absolute_paths(file: str) -> bool:
+    """Whether a dataset's file is a sidecar that goes stale when the dataset is moved."""
+    return any(file.endswith(trainer.suffixes_with_paths) for trainer in TRAINERS.values())
+
+
 def trainer_warnings(config: Config, tokenizer: TokenizerInfo, splits: Mapping[str, Split]) -> list[DatasetWarning]:
     """What the trainer would get wrong about these shards, and what to do about it."""
     return [warning for trainer in _trainers_for(config) for warning in trainer.warnings(tokenizer, splits)]

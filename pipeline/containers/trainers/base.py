@@ -23,6 +23,8 @@ class WrittenDataset:
 class Trainer:
     """A trainer that wants no sidecar and needs no warning. Subclasses override what differs."""
 
+    suffixes_with_paths: tuple[str, ...] = ()  # of the sidecars that hold absolute paths
+
     def __init__(self, config: Config) -> None:
         self.config = config
 

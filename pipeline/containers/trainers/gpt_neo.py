@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from pipeline import storage
+from pipeline.containers import container_for
 from pipeline.containers.trainers.base import Trainer, WrittenDataset, json_file
 from pipeline.manifest import DatasetWarning, Split, tokenizer_folder
 from pipeline.tokenizer import TokenizerInfo
@@ -10,6 +11,8 @@ from pipeline.tokenizer import TokenizerInfo
 
 class GptNeo(Trainer):
     """Writes NAME.dataset_config.json, for gpt-neo's `configs/dataset_configs` folder."""
+
+    suffixes_with_paths = (".dataset_config.json",)
 
     def sidecar_names(self) -> list[str]:
         return [f"{self.config.name}.dataset_config.json"]
@@ -30,13 +33,24 @@ class GptNeo(Trainer):
         return {name: json_file(dataset_config)}
 
     def _glob(self, dataset: WrittenDataset, split: str) -> str:
-        folder = "" if split == "train" else f"{split}/"
-        return storage.join(dataset.folder, f"{folder}{self.config.name}_*.tfrecords")
+        return storage.join(dataset.folder, container_for(self.config).split_glob(split))
 
     def warnings(self, tokenizer: TokenizerInfo, splits: Mapping[str, Split]) -> Iterator[DatasetWarning]:
         if tokenizer.library != "tokenizers":
             yield DatasetWarning(
-                "gpt-neo loads only a tokenizer.json: put one in its dataset config before you sample from a model."
+                "gpt-neo will not start with this dataset config, because it loads only a tokenizer.json. To train "
+                'without a tokenizer, set "no_dataset": true and "predict_steps": 0 in its model config. To sample '
+                "too, point tokenizer_path at a tokenizer.json with the same vocabulary."
+            )
+        elif storage.is_remote(self.config.output_dir):
+            yield DatasetWarning(
+                "gpt-neo will not start with this dataset config, because it loads its tokenizer only from a local "
+                "disk. Copy the file that tokenizer_path names to the training machine, and point tokenizer_path there."
+            )
+        if self.config.trainer == "tfds" and len({shard.records for shard in splits["train"].shards}) > 1:
+            yield DatasetWarning(
+                "TFDS's shard names hold no record count, so gpt-neo takes every shard to be as long as one of them, "
+                "and a resumed run repeats or skips some records. Pass --num_shards 1, or use --trainer gpt-neo."
             )
 
 

@@ -43,7 +43,7 @@ def _features_dict(features: Mapping[str, Feature]) -> object:
         name: {
             "pythonClassName": f"{_FEATURES_MODULE}.tensor_feature.Tensor",
             "tensor": {
-                "dtype": feature.dtype,
+                "dtype": "string" if feature.dtype == "bytes" else feature.dtype,
                 "encoding": "none",
                 "shape": {"dimensions": [str(feature.length or -1)]},
             },
