@@ -25,6 +25,7 @@ _STORAGE_VALUES = (
 
 
 def dataset_parser(prog: str, description: str) -> FlagParser:
+    """A parser with the flags that the three commands share."""
     parser = FlagParser(prog, description, usage="%(prog)s DATASET [flags]")
     parser.add_argument(
         "dataset", type=checked(values.path), metavar="DATASET", help="Its folder or manifest: local, gs:// or s3://."
@@ -41,6 +42,7 @@ def dataset_parser(prog: str, description: str) -> FlagParser:
 
 
 def storage_flags(flags: argparse.Namespace) -> tuple[str, ...]:
+    """The object stores' flags, as Beam takes them."""
     given = vars(flags)
     switches = (f"--{name}" for name in _STORAGE_SWITCHES if given[name])
     return (*switches, *(f"--{name}={given[name]}" for name in _STORAGE_VALUES if given[name] is not None))
@@ -48,6 +50,7 @@ def storage_flags(flags: argparse.Namespace) -> tuple[str, ...]:
 
 @contextmanager
 def inspecting(flags: argparse.Namespace) -> Iterator[tuple[Console, "Dataset"]]:
+    """Opens the console and the dataset, and turns a failure inside into a message and an exit status."""
     config = Config(**{name: value for name, value in vars(flags).items() if name in _LOGGING})
     with reported(config) as console:
         from pipeline import storage

@@ -5,10 +5,11 @@ import io
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from pipeline import __version__
 from pipeline.config import Config
+from pipeline.console.standard_streams import discard_unwritable_output, print_result, replace_closed_streams
 from pipeline.console.terminal import Console
 from pipeline.errors import PipelineError, SettingsError, did_you_mean, quote
 
@@ -22,35 +23,60 @@ COMMANDS = {
 
 
 def _set_up_process() -> None:
+    replace_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that is not UTF-8 must not fail a finished run
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or NumPy's import sets a thread spinning on every core
 
 
-def run_command(name: str, prog: str, arguments: Sequence[str]) -> int:
+def _run(command: Callable[[], int], arguments: Sequence[str]) -> int:
+    """Runs a command in this process, and returns its exit status."""
     _set_up_process()
     try:
-        if name not in COMMANDS:
-            raise SettingsError(
-                f"unknown command {quote(name)}", f"{did_you_mean(name, COMMANDS)}The commands: {', '.join(COMMANDS)}."
-            )
-        status: int = importlib.import_module(f"pipeline.cli.{name.replace('-', '_')}").main(prog, arguments)
+        return command()
     except PipelineError as error:
         # From reading the flags, so the log's format is not known in the usual way.
         wants_json = re.search(r"--log[_-]format[= ]json\b", " ".join(arguments))
         Console(Config(log_format="json" if wants_json else "text")).show_error(error)
         return error.exit_status
-    return status
+    except BrokenPipeError:
+        return 0
+    finally:
+        discard_unwritable_output()
+
+
+def run_command(name: str, prog: str, arguments: Sequence[str]) -> int:
+    """Runs one of `COMMANDS`, and returns its exit status. `prog` is how its help names it."""
+
+    def command() -> int:
+        if name not in COMMANDS:
+            raise SettingsError(
+                f"unknown command {quote(name)}", f"{did_you_mean(name, COMMANDS)}The commands: {', '.join(COMMANDS)}."
+            )
+        status: int = importlib.import_module(f"pipeline.cli.{name.replace('-', '_')}").main(prog, arguments)
+        return status
+
+    return _run(command, arguments)
+
+
+def _answer(text: str, status: int) -> int:
+    """Prints the version or the list of commands."""
+
+    def command() -> int:
+        print_result(text)
+        return status
+
+    return _run(command, [])
 
 
 def main(prog: str = "tfrecord-pipeline") -> int:
+    """Runs the command that the process's arguments name."""
     name, *arguments = sys.argv[1:] or [""]
     if name == "--version":
-        print(__version__)
-        return 0
+        return _answer(__version__, 0)
     if name in ("", "-h", "--help"):
         listing = "".join(f"\n  {command:<17}{about}" for command, about in COMMANDS.items())
-        print(f"usage: {prog} COMMAND [flags]\n\ncommands:{listing}\n\nEach has its own --help.")
-        return 0 if name else SettingsError.exit_status
+        usage = f"usage: {prog} COMMAND [flags]\n\ncommands:{listing}\n\nEach has its own --help."
+        return _answer(usage, 0 if name else SettingsError.exit_status)
     name = {"create_tfrecords": "create"}.get(name.replace("-", "_"), name.replace("_", "-"))
     return run_command(name, f"{prog} {name}", arguments)

@@ -1,8 +1,6 @@
 """How a command ends: errors as messages, interrupts as one line, and the exit status."""
 
-import os
 import signal
-import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,8 +35,8 @@ def reported(config: Config | None = None, after_interrupt: str = "") -> Iterato
         except KeyboardInterrupt:
             console.show_error(PipelineError(f"interrupted. {after_interrupt}".strip()))
             raise SystemExit(INTERRUPTED) from None
-        except BrokenPipeError:  # as under `| head`
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except BrokenPipeError:
+            pass  # as under `| head`
         except Exception:
             console.show_error(PipelineError(f"this is a bug in tfrecord-pipeline:\n{traceback.format_exc().rstrip()}"))
             raise SystemExit(1) from None

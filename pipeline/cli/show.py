@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from pipeline.cli.dataset_flags import dataset_parser, inspecting
 from pipeline.cli.parsing import FlagParser, checked
+from pipeline.console.standard_streams import print_result
 from pipeline.settings import values
 
 
@@ -23,5 +24,5 @@ def main(prog: str, arguments: Sequence[str]) -> int:
         from pipeline.inspection.show import shown
 
         for text in shown(dataset, flags.split, flags.record, flags.count, flags.json):
-            print(text, flush=True)
+            print_result(text)
     return 0

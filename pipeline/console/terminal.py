@@ -12,14 +12,17 @@ from typing import IO, Any, Self
 
 from pipeline import events
 from pipeline.config import Config
+from pipeline.console.standard_streams import replace_closed_streams
 from pipeline.errors import PipelineError, SettingsError, printable
 
 
 class Console:
-    """While it is entered, it gets every event."""
+    """Shows logs, progress, errors and the summary. While it is entered, it gets every event."""
 
     def __init__(self, config: Config) -> None:
-        self._config, self._lock, self._open = config, threading.RLock(), ExitStack()
+        self._config = config
+        self._lock = threading.RLock()
+        self._open = ExitStack()
         self._file_level = logging.getLevelNamesMapping()[config.log_level.upper()]
         self._level = max(self._file_level, logging.WARNING) if config.quiet else self._file_level
         self._file: IO[str] | None = None
@@ -27,6 +30,7 @@ class Console:
         self.saw_reused_work = False
 
     def __enter__(self) -> Self:
+        replace_closed_streams()
         if self._config.log_file:
             try:
                 os.makedirs(os.path.dirname(self._config.log_file) or ".", exist_ok=True)
@@ -85,16 +89,20 @@ class Console:
                 self._file.write(text)
         if on_terminal and log.level >= self._level:
             with suppress(OSError):
-                self._progress.write_above(text) if self._progress else print(text, end="", file=sys.stderr, flush=True)
+                if self._progress:
+                    self._progress.write_above(text)
+                else:
+                    print(text, end="", file=sys.stderr, flush=True)
 
     def show_error(self, error: PipelineError) -> None:
+        """Shows each of an error's problems, and at the debug level its traceback."""
         self._end_progress()
         self._log(events.Log(logging.DEBUG, "".join(traceback.format_exception(error)).rstrip()))
         for problem in error.problems:
             self._log(events.Log(logging.ERROR, str(problem)))
 
     def show_summary(self, lines: list[str], warnings: list[str]) -> None:
-        """On stdout. Whoever sends that elsewhere still gets the warnings on stderr."""
+        """Prints the summary on stdout. Whoever sends that elsewhere still gets the warnings on stderr."""
         self._end_progress()
         try:
             is_one_stream = os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
@@ -104,4 +112,11 @@ class Console:
             self._log(events.Log(logging.INFO, line), on_terminal=False)
         for warning in warnings:
             self._log(events.Log(logging.WARNING, warning), on_terminal=not is_one_stream)
-        print("\n".join(map(printable, [*lines, *(f"warning: {warning}" for warning in warnings)])), flush=True)
+        try:
+            print("\n".join(map(printable, [*lines, *(f"warning: {warning}" for warning in warnings)])), flush=True)
+        except BrokenPipeError:
+            pass  # the reader has seen enough
+        except OSError as error:
+            # The work is done, so this is no failure.
+            message = "\n".join([f"stdout cannot be written ({error.strerror}), so the summary is here:", *lines])
+            self._log(events.Log(logging.WARNING, message))
