@@ -15,6 +15,7 @@ from pipeline.errors import DataError, SettingsError
 
 FORMAT_VERSION = 1
 SUFFIX = ".manifest.json"
+REPORT_HEAD_BYTES = 4096
 
 # How every release's report begins.
 _REPORT_HEAD = re.compile(
@@ -214,7 +215,7 @@ def report_name(name: str) -> str:
 
 
 def is_report(content: bytes) -> bool:
-    """Whether a file is a page that `report` wrote, in any release. Its first 4 kB are enough to tell."""
+    """Whether a file is a page that `report` wrote, in any release. Its first `REPORT_HEAD_BYTES` are enough."""
     return _REPORT_HEAD.match(content.lstrip()) is not None
 
 

@@ -5,6 +5,8 @@ from html.parser import HTMLParser
 import pytest
 import sentencepiece
 
+from pipeline.manifest import is_report
+
 HOSTILE = 'zebra <script>alert(1)</script> "><img src=x> \x1b[2J\x07\x9b\r\u202e ⟦loss⟧ 日本語 🦓\nend'
 RAW_CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]")
 
@@ -81,7 +83,7 @@ def test_corpus_text_stays_text(cli, make):
     assert not page.tags & {"script", "img", "link"} and not page.attributes & {"src", "href"}
 
 
-def test_report_has_the_ledger(cli, each_kind, tmp_path):
+def test_report_has_the_accounting(cli, each_kind, tmp_path):
     assert cli("report", each_kind.folder, "--output", tmp_path / "page.html").status == 0
     text = Page(tmp_path / "page.html").text
     assert f"written{each_kind.manifest['tokens']['written']:,}" in text and "train record 0" in text
@@ -101,3 +103,31 @@ def test_report_does_not_replace_a_shard(cli, copy_of):
     before = dataset.shards()
     assert cli("report", dataset.folder, "--output", dataset.shard_paths()[0]).status == 2
     assert dataset.shards() == before
+
+
+@pytest.mark.parametrize("content", [b"", b"<!DOCTYPE html><title>My notes on the dataset report</title>"])
+def test_report_keeps_a_users_file_at_its_default_path(cli, copy_of, content):
+    dataset = copy_of("lm")
+    path = dataset.folder / "dataset.report.html"
+    path.write_bytes(content)
+    result = cli("report", dataset.folder)
+    assert result.status == 2 and "is not a report of ours" in result.err
+    assert path.read_bytes() == content
+    assert cli("report", dataset.folder, "--output", path).status == 0
+    assert cli("report", dataset.folder, "--no_samples").status == 0
+    assert "holds no text from the corpus" in path.read_text()
+
+
+def test_the_first_releases_report_is_recognised():
+    head = b"""
+<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>v1: dataset report</title>
+<style>
+"""
+    assert is_report(head)
+    assert not is_report(head.replace(b"v1: dataset report", b"Notes"))
