@@ -43,19 +43,25 @@ class Passage(NamedTuple):
 
 
 class Decoded(NamedTuple):
+    """One record, with its features of token ids decoded."""
+
     split: str
     number: int  # in the split
-    stored: shards.Stored
+    stored: shards.StoredRecord
     features: dict[str, Array]
     passages: dict[str, Passage]
 
 
 class RecordDecoder:
+    """Decodes a dataset's records with its saved tokenizer."""
+
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
         manifest = dataset.manifest
         tokenizer = open_tokenizer(dataset)
-        self._decode, self._names, info = tokenizer.tokenizer.decode, tokenizer.tokens, tokenizer.info
+        info = tokenizer.info
+        self._decode = tokenizer.tokenizer.decode
+        self._names = tokenizer.tokens
         self._special = set(info.special_tokens.values())
         self._sentinels = set(info.sentinels) if manifest.objective == "span_corruption" else set()
         # What follows one of these starts a text, so a space that the tokenizer put before it is not the text's.
@@ -64,10 +70,11 @@ class RecordDecoder:
         self.loss_covers = _LOSS.get(manifest.objective, "")
 
     def records(self, split: str, start: int, count: int, limit: int | None = None) -> Iterator[Decoded]:
-        """`limit` is the most tokens to decode of each feature."""
-        dataset, number = self._dataset, start
-        for stretch in shards.stretches(shards.split_of(dataset, split), start, start + count):
-            for stored in shards.read_stretch(dataset, stretch):
+        """Decodes `count` records from `start` on. `limit` is the most tokens to decode of each feature."""
+        dataset = self._dataset
+        number = start
+        for shard_range in shards.ranges_of(shards.split_of(dataset, split), start, start + count):
+            for stored in shards.read_range(dataset, shard_range):
                 features = shards.features_of(dataset, stored)
                 counted = (name for name, feature in dataset.manifest.features.items() if feature.counted)
                 passages = {name: self._passage(name, features, limit) for name in counted}
@@ -75,7 +82,7 @@ class RecordDecoder:
                 number += 1
 
     def token_text(self, token_id: int) -> str:
-        """As it reads in the middle of a text."""
+        """A token's text, as it reads in the middle of a text."""
         if self._is_special(token_id):
             return self._names.get(token_id, f"<id {token_id}>")
         text = self._text_after(self._letter, [token_id])
@@ -85,8 +92,9 @@ class RecordDecoder:
         return token_id in self._special or token_id not in self._names
 
     def _text_after(self, before: list[int], ids: list[int]) -> str:
-        """A decoder drops or adds spaces by what comes before."""
-        lead, whole = self._decode(before), self._decode([*before, *ids])
+        """The text of `ids` where they follow `before`, on which a decoder's spaces depend."""
+        lead = self._decode(before)
+        whole = self._decode([*before, *ids])
         return whole[len(lead) :] if whole.startswith(lead) else self._decode(ids)
 
     def _passage(self, name: str, features: dict[str, Array], limit: int | None) -> Passage:
@@ -95,7 +103,8 @@ class RecordDecoder:
         length = int(np.count_nonzero(features[telling])) if telling else len(ids)
         ends = self._document_ends(features[name][:length], features[telling] if telling else None)
         loss, originals = features.get("loss_mask"), _originals(features)
-        pieces, shown = [], ids[:length][:limit]
+        shown = ids[:length][:limit]
+        pieces = []
         for piece in self._pieces(shown, ends, set(originals)):
             in_loss = loss is not None and bool(loss[piece.start])
             piece = replace(piece, in_loss=in_loss, ends_document=piece.start + len(piece.ids) in ends)
@@ -130,9 +139,12 @@ class RecordDecoder:
         return ends
 
     def _pieces(self, ids: list[int], ends: set[int], masked: set[int]) -> Iterator[Piece]:
-        start, before = 0, list[int]()
+        """Cuts ids into pieces. A piece never crosses a document's end or a masked position."""
+        start = 0
+        before: list[int] = []
         while start < len(ids):
-            token_id, stop = ids[start], start + 1
+            token_id = ids[start]
+            stop = start + 1
             if self._is_special(token_id):
                 kind: Literal["masked", "special"] = "masked" if token_id in self._sentinels else "special"
                 yield Piece(start, [token_id], self.token_text(token_id), kind)
@@ -147,7 +159,9 @@ class RecordDecoder:
                     text = self._text_after(before, ids[start:stop])
                 yield Piece(start, ids[start:stop], text, "text")
                 before = self._letter
-            start, before = stop, [] if stop in ends else before
+            if stop in ends:
+                before = []
+            start = stop
 
 
 def _originals(features: dict[str, Array]) -> dict[int, int]:

@@ -11,7 +11,7 @@ import markupsafe
 
 from pipeline.errors import plural, printable, size_text
 from pipeline.inspection.decoding_records import Decoded, RecordDecoder, sentence_order
-from pipeline.loading.shards import stretches
+from pipeline.loading.shards import ranges_of
 from pipeline.manifest import Dataset
 
 SAMPLE_TOKENS = 600
@@ -27,26 +27,31 @@ _OBJECTIVES = {
 _REASONS = {"cls_and_sep": "[CLS] and [SEP]", "remainder": "the last partial record"}
 
 
-class Column(NamedTuple):
+class HistogramBin(NamedTuple):
+    """The number of documents whose length is from `least` to `most` tokens."""
+
     least: int
     most: int
     documents: int
 
 
 class Histogram(NamedTuple):
-    columns: list[Column]
+    """The documents' lengths, with a mark at the record length."""
+
+    columns: list[HistogramBin]
     record_length: int | None
     record_place: float  # from 0 at the left edge to 1 at the right
 
 
 def render_report(dataset: Dataset, with_samples: bool) -> str:
+    """The page's HTML. `manifest.is_report` recognises it by its first lines."""
     decoder = RecordDecoder(dataset) if with_samples else None
     splits = dataset.manifest.splits
     return _template().render(
         manifest=dataset.manifest,
         objective=_OBJECTIVES.get(dataset.manifest.objective, dataset.manifest.objective),
         records=sum(split.records for split in splits.values()),
-        size=sum(shard.bytes for split in splits.values() for shard in split.shards),
+        size=sum(split.bytes for split in splits.values()),
         histogram=histogram_of(dataset.manifest.statistics.document_lengths, _record_length(dataset)),
         commonest=[
             (token_id, count, decoder.token_text(token_id) if decoder else None)
@@ -79,14 +84,14 @@ def _template() -> jinja2.Template:
 
 
 def _visible(value: object) -> object:
-    """Escaping HTML leaves control characters, and those that turn the direction of the text around them."""
+    """Escapes what HTML's escaping leaves: control characters, and those that turn the direction of text."""
     if isinstance(value, str) and not isinstance(value, markupsafe.Markup):
         return "\n".join(map(printable, value.split("\n")))
     return value
 
 
 def _percent(part: float, whole: float) -> str:
-    """Never rounds a little to nothing, nor nearly all to all."""
+    """A percentage that never rounds a little to nothing, nor nearly all to all."""
     share = part / whole if whole else 0
     if share in (0, 1):
         return f"{share:.0%}"
@@ -94,7 +99,7 @@ def _percent(part: float, whole: float) -> str:
 
 
 def _short(length: int) -> str:
-    """A power of two."""
+    """A power of two as an axis label, such as 4k."""
     return f"{length >> 20}M" if length >> 20 else f"{length >> 10}k" if length >> 10 else str(length)
 
 
@@ -111,23 +116,26 @@ def histogram_of(bins: list[tuple[int, int]], record_length: int | None) -> Hist
     for least, documents in bins:
         counts[max(1, least).bit_length() - 1] += documents
     powers = [*counts, *([record_length.bit_length() - 1] if record_length else [])] or [0]
-    low, high = max(0, min(powers) - 1), max(powers) + 2
-    columns = [Column(1 << power, (2 << power) - 1, counts.get(power, 0)) for power in range(low, high)]
+    low = max(0, min(powers) - 1)
+    high = max(powers) + 2
+    columns = [HistogramBin(1 << power, (2 << power) - 1, counts.get(power, 0)) for power in range(low, high)]
     return Histogram(columns, record_length, (math.log2(record_length or 1) - low) / (high - low))
 
 
 def _samples(dataset: Dataset, decoder: RecordDecoder) -> Iterator[Decoded]:
+    """A few records, spread over each split."""
     for name, split in dataset.manifest.splits.items():
-        wanted, numbers = _SAMPLES if name == "train" else 1, set()
+        wanted = _SAMPLES if name == "train" else 1
+        numbers = set()
         for number in (split.records * step // wanted for step in range(wanted)):
-            for stretch in stretches(split, number, number + 1):
-                numbers.add(number - stretch.start + stretch.start % _DEEPEST_SAMPLE)
+            for shard_range in ranges_of(split, number, number + 1):
+                numbers.add(number - shard_range.start + shard_range.start % _DEEPEST_SAMPLE)
         for number in sorted(numbers):
             yield from decoder.records(name, number, 1, SAMPLE_TOKENS)
 
 
 def _settings(settings: Mapping[str, Any]) -> dict[str, str]:
-    """Those that are set to something."""
+    """The settings that are set to something, as text."""
     return {
         name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         for name, value in settings.items()

@@ -1,12 +1,10 @@
-"""Reads every byte of one shard, and holds it against the manifest."""
+"""Reads every byte of some shards, and checks them against the manifest."""
 
 import array
-import gzip
 import hashlib
 import io
-import zlib
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
 import numpy as np
@@ -20,16 +18,32 @@ from pipeline.manifest import Dataset, Shard
 
 MAX_RECORDS_NAMED = 10
 _BLOCK_BYTES = 1 << 20
+_MAX_BUNDLE_SHARDS = 500
+_MAX_BUNDLE_BYTES = 32 << 20
+_BUNDLES_PER_WORKER = 8  # so that the workers end at about the same time
 
 
 @dataclass(frozen=True)
 class Limits:
+    """The sizes that every token id must be below."""
+
     vocab_size: int
     model_vocab_size: int | None = None
 
 
+@dataclass(frozen=True)
+class ShardBundle:
+    """One task of `verify`: a large shard, or many small ones."""
+
+    dataset: Dataset  # without its splits, which would be pickled with every task
+    shards: list[Shard]
+    limits: Limits
+
+
 @dataclass
 class Checked:
+    """What was found in one shard."""
+
     problems: list[str] = field(default_factory=list)
     written: int = 0
     padding: int = 0
@@ -42,8 +56,10 @@ class _Hashed(io.RawIOBase):
     """Hashes a file as it is read."""
 
     def __init__(self, file: IO[bytes], advance: Callable[[int], None]) -> None:
-        self._file, self._advance = file, advance
-        self.digest, self.size = hashlib.sha256(), 0
+        self._file = file
+        self._advance = advance
+        self.digest = hashlib.sha256()
+        self.size = 0
 
     def readable(self) -> bool:
         return True
@@ -57,8 +73,34 @@ class _Hashed(io.RawIOBase):
         return len(data)
 
 
-def check_shard(dataset: Dataset, shard: Shard, limits: Limits, advance: Callable[[int], None]) -> Checked:
-    """`advance` is told of the bytes read."""
+def bundles_of(dataset: Dataset, all_shards: Sequence[Shard], limits: Limits, workers: int) -> list[ShardBundle]:
+    """The tasks that check these shards, in their order."""
+    without_splits = Dataset(dataset.folder, replace(dataset.manifest, splits={}))
+    most = min(len(all_shards) // (workers * _BUNDLES_PER_WORKER), _MAX_BUNDLE_SHARDS)
+    return [ShardBundle(without_splits, group, limits) for group in grouped(all_shards, most)]
+
+
+def grouped(all_shards: Sequence[Shard], most: int = _MAX_BUNDLE_SHARDS) -> Iterator[list[Shard]]:
+    """Cuts shards into groups of at least one and up to `most`. A group also ends once it is large."""
+    group: list[Shard] = []
+    size = 0
+    for shard in all_shards:
+        group.append(shard)
+        size += shard.bytes
+        if len(group) >= most or size >= _MAX_BUNDLE_BYTES:
+            yield group
+            group = []
+            size = 0
+    if group:
+        yield group
+
+
+def check_bundle(bundle: ShardBundle, advance: Callable[[int], None]) -> list[Checked]:
+    """Checks each shard of a bundle. `advance` is told of the bytes read."""
+    return [_check_shard(bundle.dataset, shard, bundle.limits, advance) for shard in bundle.shards]
+
+
+def _check_shard(dataset: Dataset, shard: Shard, limits: Limits, advance: Callable[[int], None]) -> Checked:
     check = _ShardCheck(dataset, shard, limits)
     try:
         check.run(advance)
@@ -71,14 +113,20 @@ def check_shard(dataset: Dataset, shard: Shard, limits: Limits, advance: Callabl
 
 
 class _ShardCheck:
+    """The check of one shard, which gathers its problems in `result`."""
+
     def __init__(self, dataset: Dataset, shard: Shard, limits: Limits) -> None:
-        self._dataset, self._shard, self._limits = dataset, shard, limits
+        self._dataset = dataset
+        self._shard = shard
+        self._limits = limits
         self._offsets = array.array("q", [0])  # the last is that of the record in hand
         self._bad_records = 0
         self.result = Checked()
 
     def run(self, advance: Callable[[int], None]) -> None:
-        shard, path, problems = self._shard, self._dataset.path(self._shard.path), self.result.problems
+        shard = self._shard
+        path = self._dataset.path(shard.path)
+        problems = self.result.problems
         with storage.open_read(path) as file:
             hashed = _Hashed(file, advance)
             with io.BufferedReader(hashed, _BLOCK_BYTES) as buffered:
@@ -87,24 +135,23 @@ class _ShardCheck:
             problems.append(f"{path} has {plural(self._bad_records - MAX_RECORDS_NAMED, 'more bad record')}")
         found = len(self._offsets) - 1
         if reached_end and found < shard.records:
-            problems.append(
-                f"{self._place()}: the file is cut off before this record; the manifest says {shard.records:,} records"
-            )
+            expected = f"the manifest says {shard.records:,} records"
+            problems.append(f"{self._location()}: the file is cut off before this record; {expected}")
         elif found > shard.records:
-            where = shards.place(self._dataset, shard, shard.records, self._offsets[shard.records])
+            where = shards.location(self._dataset, shard, shard.records, self._offsets[shard.records])
             problems.append(f"{where}: the file goes on, and the manifest says {plural(shard.records, 'record')}")
         # Whatever was found above changes the size or the hash too, and says more.
         if not problems and hashed.size != shard.bytes:
             problems.append(f"{path} has {hashed.size:,} bytes, and the manifest says {shard.bytes:,}")
         if not problems and hashed.digest.hexdigest() != shard.sha256:
             problems.append(f"{path} has well-formed records, but its SHA-256 is not the manifest's")
-        self._check_index(shard_is_sound=not problems)
+        self._check_index(shard_is_valid=not problems)
 
-    def _place(self) -> str:
-        return shards.place(self._dataset, self._shard, len(self._offsets) - 1, self._offsets[-1])
+    def _location(self) -> str:
+        return shards.location(self._dataset, self._shard, len(self._offsets) - 1, self._offsets[-1])
 
     def _check_records(self, stream: IO[bytes]) -> bool:
-        """False if damage hides where the next record starts."""
+        """Checks each record. Returns False if damage hides where the next record starts."""
         try:
             while head := stream.read(framing.HEADER_BYTES):
                 length = framing.payload_length(head, self._offsets[-1])
@@ -119,9 +166,9 @@ class _ShardCheck:
                     self._bad_record(str(error))
                 self._offsets.append(self._offsets[-1] + length + framing.FRAMING_BYTES)
         except framing.CorruptRecord as corrupt:
-            self.result.problems.append(f"{self._place()}: {corrupt.reason}")
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            self.result.problems.append(f"{self._place()}: the gzip stream is cut off or corrupt ({error})")
+            self.result.problems.append(f"{self._location()}: {corrupt.reason}")
+        except framing.GZIP_ERRORS as error:
+            self.result.problems.append(f"{self._location()}: the gzip stream is cut off or corrupt ({error})")
         else:
             return True
         return False
@@ -129,16 +176,21 @@ class _ShardCheck:
     def _bad_record(self, reason: str) -> None:
         self._bad_records += 1
         if self._bad_records <= MAX_RECORDS_NAMED:
-            self.result.problems.append(f"{self._place()}: {reason}")
+            self.result.problems.append(f"{self._location()}: {reason}")
 
     def _check_record(self, payload: bytes) -> None:
-        features, result, highest = parse_example(payload), self.result, -1
+        """Checks and counts one record's features. Raises `ValueError` with what is wrong."""
+        features = parse_example(payload)
+        result = self.result
+        highest = -1
         if mismatch := shards.shape_mismatch(self._dataset, features):
             raise ValueError(mismatch)
         for name, feature in self._dataset.manifest.features.items():
             values = features[name]
             if feature.token_ids and len(values):
-                low, high, size = int(values.min()), int(values.max()), self._limits.vocab_size
+                low = int(values.min())
+                high = int(values.max())
+                size = self._limits.vocab_size
                 if low < 0 or high >= size:
                     outside = low if low < 0 else high
                     raise ValueError(f"feature {name} has id {outside}, and the tokenizer's are 0 to {size - 1}")
@@ -151,12 +203,13 @@ class _ShardCheck:
         result.highest_id = max(result.highest_id, highest)
         if self._limits.model_vocab_size is not None and highest >= self._limits.model_vocab_size:
             result.beyond_model += 1
-            result.first_beyond_model = result.first_beyond_model or f"id {highest} in {self._place()}"
+            result.first_beyond_model = result.first_beyond_model or f"id {highest} in {self._location()}"
 
-    def _check_index(self, shard_is_sound: bool) -> None:
+    def _check_index(self, shard_is_valid: bool) -> None:
         if self._shard.index is None:
             return
-        path, problems = self._dataset.path(self._shard.index), self.result.problems
+        path = self._dataset.path(self._shard.index)
+        problems = self.result.problems
         try:
             offsets = shards.read_index(self._dataset, self._shard)
         except DataError as error:
@@ -164,8 +217,8 @@ class _ShardCheck:
             return
         if offsets is None:
             problems.append(f"{path} is missing")
-        elif shard_is_sound and len(wrong := np.flatnonzero(offsets != np.array(self._offsets))):
-            number = int(wrong[0])
+        elif shard_is_valid and not np.array_equal(offsets, self._offsets):
+            number = int(np.argmax(offsets != np.array(self._offsets)))
             problems.append(
                 f"{path}, line {number + 1}: record {number} starts at byte {self._offsets[number]}, "
                 f"not {offsets[number]}"

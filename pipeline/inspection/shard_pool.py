@@ -5,12 +5,12 @@ import os
 import signal
 import threading
 from concurrent import futures
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from pipeline import events, storage
 from pipeline.errors import PipelineError
-from pipeline.inspection.shard_check import Checked, Limits, check_shard
+from pipeline.inspection.shard_check import Checked, Limits, ShardBundle, bundles_of, check_bundle
 from pipeline.manifest import Dataset, Shard
 
 STEP = "verify"
@@ -25,17 +25,16 @@ class Workers:
 
 def check_shards(dataset: Dataset, shards: list[Shard], limits: Limits, workers: Workers) -> list[Checked]:
     events.emit(events.Started(STEP, sum(shard.bytes for shard in shards)))
-    if min(workers.count, len(shards)) <= 1:
-        return [check_shard(dataset, shard, limits, _advance) for shard in shards]
+    bundles = bundles_of(dataset, shards, limits, workers.count)
+    if min(workers.count, len(bundles)) <= 1:
+        return [checked for bundle in bundles for checked in check_bundle(bundle, _advance)]
     # Not forked: this process may have threads, and a store's connections.
     context = multiprocessing.get_context("spawn")
     read, (lifeline, held) = context.Value("q", 0), context.Pipe(duplex=False)
-    # It goes with every shard, so without the list of all the others.
-    light = Dataset(dataset.folder, replace(dataset.manifest, splits={}))
     setup = (read, lifeline)
-    pool = futures.ProcessPoolExecutor(min(workers.count, len(shards)), context, _start_worker, setup)
+    pool = futures.ProcessPoolExecutor(min(workers.count, len(bundles)), context, _start_worker, setup)
     try:
-        checks, shown = [pool.submit(_check, light, shard, limits, workers.storage_flags) for shard in shards], 0
+        checks, shown = [pool.submit(_check, bundle, workers.storage_flags) for bundle in bundles], 0
         for check in checks:
             is_done = False
             while not is_done:
@@ -43,7 +42,7 @@ def check_shards(dataset: Dataset, shards: list[Shard], limits: Limits, workers:
                 # Without the lock, which a killed worker may have taken with it.
                 before, shown = shown, read.get_obj().value
                 _advance(shown - before)
-        results = [check.result() for check in checks]
+        results = [checked for check in checks for checked in check.result()]
         pool.shutdown()
     except futures.BrokenExecutor as error:
         raise PipelineError("a worker process died, perhaps for lack of memory", "Try fewer --processes.") from error
@@ -73,9 +72,9 @@ def _start_worker(bytes_read: Any, lifeline: Any) -> None:
     threading.Thread(target=end_with_launcher, daemon=True).start()
 
 
-def _check(dataset: Dataset, shard: Shard, limits: Limits, storage_flags: tuple[str, ...]) -> Checked:
+def _check(bundle: ShardBundle, storage_flags: tuple[str, ...]) -> list[Checked]:
     with storage.using(storage_flags):
-        return check_shard(dataset, shard, limits, _count)
+        return check_bundle(bundle, _count)
 
 
 def _count(size: int) -> None:

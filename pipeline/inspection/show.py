@@ -1,9 +1,12 @@
 """Draws a decoded record as lines for a terminal, or as JSON."""
 
+import base64
 import json
+import math
 from collections.abc import Iterator
 from dataclasses import asdict
 
+from pipeline.batches.ragged import Array
 from pipeline.errors import SettingsError, plural, printable
 from pipeline.inspection.decoding_records import Decoded, Passage, Piece, RecordDecoder, sentence_order
 from pipeline.loading.shards import split_of
@@ -35,11 +38,28 @@ def _json(record: Decoded) -> str:
             "shard": record.stored.shard.path,
             "record_in_shard": record.stored.number,
             "offset": record.stored.offset,
-            "features": {name: values.tolist() for name, values in record.features.items()},
+            "features": {name: _json_values(values) for name, values in record.features.items()},
             "text": {name: "".join(piece.text for piece in passage.pieces) for name, passage in passages},
             "pieces": {name: list(map(asdict, passage.pieces)) for name, passage in passages},
         }
     )
+
+
+def _json_values(values: Array) -> list[object]:
+    """A feature's values in strict JSON, which has no bytes, NaN or infinity."""
+    plain: list[object] = values.tolist()
+    return plain if values.dtype.kind == "i" else list(map(_json_value, plain))
+
+
+def _json_value(value: object) -> object:
+    if isinstance(value, float) and not math.isfinite(value):
+        return json.dumps(value)  # the texts "NaN", "Infinity" and "-Infinity", as in protobuf's JSON
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return {"base64": base64.b64encode(value).decode()}
+    return value
 
 
 def _lines(record: Decoded, total: int, loss_covers: str) -> Iterator[str]:
@@ -59,7 +79,9 @@ def _lines(record: Decoded, total: int, loss_covers: str) -> Iterator[str]:
 
 
 def _marked(passage: Passage) -> str:
-    parts, in_loss = [], False
+    """A passage's text, with marks around what the loss covers and at the ends of documents."""
+    parts = []
+    in_loss = False
     for piece in passage.pieces:
         if piece.in_loss != in_loss:
             parts.append("⟦loss⟧" if piece.in_loss else "⟦/loss⟧")

@@ -1,4 +1,4 @@
-"""Holds a whole dataset against its manifest, and gathers everything that is wrong."""
+"""Checks a whole dataset against its manifest, and gathers everything that is wrong."""
 
 import fnmatch
 import json
@@ -8,32 +8,37 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from pipeline import storage
+from pipeline import events, storage
 from pipeline.containers import shard_globs
+from pipeline.containers.trainers import holds_absolute_paths
 from pipeline.errors import DataError, PipelineError, Problem, plural, size_text
 from pipeline.inspection.saved_tokenizer import open_tokenizer, tokenizer_files
-from pipeline.inspection.shard_check import Checked, Limits
+from pipeline.inspection.shard_check import Checked, Limits, grouped
 from pipeline.inspection.shard_pool import Workers, check_shards
 from pipeline.loading.shards import RESTORE
 from pipeline.manifest import Dataset, Shard, manifest_path
 
+_TENSORFLOW_STEP = "parse with TensorFlow"
+
 
 class Verified(NamedTuple):
+    """The summary of a valid dataset."""
+
     lines: list[str]
     warnings: list[str]
 
 
 def verify(dataset: Dataset, model_vocab_size: int | None, workers: Workers) -> Verified:
-    """Raises one `DataError` with every problem."""
+    """Checks a dataset, and raises one `DataError` with every problem."""
     shards = dataset.manifest.all_shards()
     checks = check_shards(dataset, shards, Limits(dataset.manifest.tokenizer.vocab_size, model_vocab_size), workers)
-    sound = [shard for shard, check in zip(shards, checks, strict=True) if not check.problems]
-    in_manifest = [*_sums(dataset), *(_recount(dataset, checks) if len(sound) == len(shards) else ())]
+    valid = [shard for shard, check in zip(shards, checks, strict=True) if not check.problems]
+    in_manifest = [*_sums(dataset), *(_recount(dataset, checks) if len(valid) == len(shards) else ())]
     damage = [
         *(f"{manifest_path(dataset.folder, dataset.manifest.name)}: {what}" for what in in_manifest),
         *(what for check in checks for what in check.problems),
         *_other_files(dataset),
-        *_refused_by_tensorflow(dataset, sound),
+        *_refused_by_tensorflow(dataset, valid),
     ]
     # One remedy serves for all damage, so it is given once.
     problems = [Problem(what) for what in damage[:-1]]
@@ -45,10 +50,13 @@ def verify(dataset: Dataset, model_vocab_size: int | None, workers: Workers) -> 
 
 
 def _sums(dataset: Dataset) -> Iterator[str]:
+    """The sums in the manifest that do not hold."""
     for name, split in dataset.manifest.splits.items():
-        if split.records != (listed := sum(shard.records for shard in split.shards)):
+        listed = sum(shard.records for shard in split.shards)
+        if split.records != listed:
             yield f"the {name} split has {plural(split.records, 'record')}, and its shards add up to {listed:,}"
-    documents, tokens = dataset.manifest.documents, dataset.manifest.tokens
+    documents = dataset.manifest.documents
+    tokens = dataset.manifest.tokens
     if documents.read != documents.kept + sum(documents.skipped.values()):
         yield "the documents read are not those kept plus those skipped"
     if tokens.encoded + tokens.added != tokens.written + tokens.dropped:
@@ -56,13 +64,16 @@ def _sums(dataset: Dataset) -> Iterator[str]:
 
 
 def _recount(dataset: Dataset, checks: list[Checked]) -> Iterator[str]:
+    """The token counts in the manifest that are not what the shards hold."""
     for name in ("written", "padding"):
-        stated, counted = getattr(dataset.manifest.tokens, name), sum(getattr(check, name) for check in checks)
+        stated = getattr(dataset.manifest.tokens, name)
+        counted = sum(getattr(check, name) for check in checks)
         if stated != counted:
             yield f"tokens.{name} is {stated:,}, and the shards hold {counted:,}"
 
 
 def _other_files(dataset: Dataset) -> Iterator[str]:
+    """What is wrong with the tokenizer and the sidecars."""
     missing = [name for name in dataset.manifest.files if not storage.is_file(dataset.path(name))]
     yield from (f"{dataset.path(name)} is missing" for name in missing)
     if set(missing).isdisjoint(tokenizer_files(dataset)):
@@ -73,6 +84,7 @@ def _other_files(dataset: Dataset) -> Iterator[str]:
 
 
 def _strays(dataset: Dataset) -> Iterator[Problem]:
+    """The files that look like shards, and that the manifest does not list."""
     listed = set(map(dataset.path, dataset.manifest.all_files()))
     for pattern in shard_globs(dataset.manifest.name):
         folder, _, name_pattern = dataset.path(pattern).rpartition("/")
@@ -85,6 +97,7 @@ def _strays(dataset: Dataset) -> Iterator[Problem]:
 
 
 def _beyond_model(checks: list[Checked], model_vocab_size: int | None) -> Iterator[Problem]:
+    """The problem of ids that the model has no row for."""
     if records := sum(check.beyond_model for check in checks):
         first = next(check.first_beyond_model for check in checks if check.beyond_model)
         rows = max(check.highest_id for check in checks) + 1
@@ -94,19 +107,24 @@ def _beyond_model(checks: list[Checked], model_vocab_size: int | None) -> Iterat
         )
 
 
-def _refused_by_tensorflow(dataset: Dataset, shards: list[Shard]) -> list[str]:
+def _refused_by_tensorflow(dataset: Dataset, shards: list[Shard]) -> Iterator[str]:
+    """The shards whose first records TensorFlow cannot parse."""
     if not shards:
-        return []
+        return
+    events.emit(events.Started(_TENSORFLOW_STEP, sum(shard.bytes for shard in shards)))
     with _native_stderr_hidden():
-        from pipeline.loading.tf_data import tensorflow_complaint
+        from pipeline.loading.tf_data import tensorflow_errors
 
-        complaints = {shard.path: tensorflow_complaint(dataset, shard) for shard in shards}
-    return [f"TensorFlow cannot parse {dataset.path(path)}: {why}" for path, why in complaints.items() if why]
+    for group in grouped(shards):
+        with _native_stderr_hidden():  # but not while the progress is written
+            errors = tensorflow_errors(dataset, group)
+        yield from (f"TensorFlow cannot parse {dataset.path(path)}: {why}" for path, why in errors.items())
+        events.emit(events.Advanced(_TENSORFLOW_STEP, sum(shard.bytes for shard in group)))
 
 
 @contextmanager
 def _native_stderr_hidden() -> Iterator[None]:
-    """TensorFlow writes some of its start-up notes before it reads any setting that would stop them."""
+    """Hides descriptor 2, where TensorFlow writes start-up notes before it reads any setting that would stop them."""
     sys.stderr.flush()
     original = os.dup(2)
     try:
@@ -120,11 +138,11 @@ def _native_stderr_hidden() -> Iterator[None]:
 
 
 def _stale_sidecars(dataset: Dataset) -> Iterator[str]:
-    """These trainers' files hold whole paths, which a move leaves behind."""
+    """Warnings for the sidecars whose absolute paths a move of the dataset has left behind."""
     folder = dataset.path("")
     spellings = (folder.encode("utf-8", "surrogateescape"), json.dumps(folder)[1:-1].encode())
     for name in dataset.manifest.files:
-        if name.endswith((".dataset_config.json", ".train.index", ".val.index")):
+        if holds_absolute_paths(name):
             content = storage.read_bytes(dataset.path(name))
             if content and not any(spelling in content for spelling in spellings):
                 yield f"{dataset.path(name)} names shards in another folder. If the dataset was moved, edit its paths."
@@ -132,8 +150,7 @@ def _stale_sidecars(dataset: Dataset) -> Iterator[str]:
 
 def _summary(dataset: Dataset, checks: list[Checked], model_vocab_size: int | None) -> list[str]:
     rows = {
-        name: f"{plural(split.records, 'record')} in {plural(len(split.shards), 'shard')}, "
-        + size_text(sum(shard.bytes for shard in split.shards))
+        name: f"{plural(split.records, 'record')} in {plural(len(split.shards), 'shard')}, " + size_text(split.bytes)
         for name, split in dataset.manifest.splits.items()
     }
     rows["tokens"] = (
@@ -144,4 +161,4 @@ def _summary(dataset: Dataset, checks: list[Checked], model_vocab_size: int | No
     if model_vocab_size:
         rows["ids"] += f"; all fit a model of {model_vocab_size:,}"
     rows["checked"] = "every checksum, count, shape and id; TensorFlow parsed records of each shard"
-    return [f'Dataset "{dataset.manifest.name}" is sound.', *(f"  {label:<12}{text}" for label, text in rows.items())]
+    return [f'Dataset "{dataset.manifest.name}" is valid.', *(f"  {label:<12}{text}" for label, text in rows.items())]

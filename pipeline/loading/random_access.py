@@ -39,10 +39,13 @@ def open_dataset(path: str | os.PathLike[str], split: str = "train") -> Sequence
 
 
 class Records(Sequence[Record]):
-    """Keeps no file open between reads, so threads and forked processes can share it."""
+    """The records of one split. It keeps no file open between reads, so threads and forked processes can share it."""
 
     def __init__(self, dataset: Dataset, split: str) -> None:
-        self._dataset, self._split, self._shards = dataset, split, shards.split_of(dataset, split).shards
+        # Users' pickles hold these attributes by name.
+        self._dataset = dataset
+        self._split = split
+        self._shards = shards.split_of(dataset, split).shards
         self._firsts = [0, *itertools.accumulate(shard.records for shard in self._shards)]
         self._offsets: dict[int, Array] = {}
 
@@ -67,25 +70,28 @@ class Records(Sequence[Record]):
         if not -len(self) <= number < len(self):
             raise IndexError(f"there is no record {number}: the {self._split} split has {len(self):,}")
         number %= len(self)
-        which = bisect.bisect_right(self._firsts, number) - 1
+        shard_index = bisect.bisect_right(self._firsts, number) - 1
         with shards.explained():
-            return shards.features_of(self._dataset, self._read(which, number - self._firsts[which]))
+            return shards.features_of(self._dataset, self._read(shard_index, number - self._firsts[shard_index]))
 
-    def _read(self, which: int, number: int) -> shards.Stored:
-        shard = self._shards[which]
-        start, stop = self._offsets_in(which)[number : number + 2].tolist()
+    def _read(self, shard_index: int, number: int) -> shards.StoredRecord:
+        shard = self._shards[shard_index]
+        start, stop = self._offsets_in(shard_index)[number : number + 2].tolist()
         data = storage.read_range(self._dataset.path(shard.path), start, stop - start)
         try:
             length = framing.payload_length(data[: framing.HEADER_BYTES], start)
-            return shards.Stored(shard, number, start, framing.payload_of(data[framing.HEADER_BYTES :], length, start))
+            return shards.StoredRecord(
+                shard, number, start, framing.payload_of(data[framing.HEADER_BYTES :], length, start)
+            )
         except framing.CorruptRecord as corrupt:
             raise shards.damaged(self._dataset, shard, number, start, corrupt.reason) from corrupt
 
-    def _offsets_in(self, which: int) -> Array:
-        if which not in self._offsets:
+    def _offsets_in(self, shard_index: int) -> Array:
+        """The offsets of a shard's records, found on first use."""
+        if shard_index not in self._offsets:
             with _scan_locks.setdefault(os.getpid(), threading.Lock()):
-                if which not in self._offsets:
-                    shard = self._shards[which]
-                    shards.require_whole(self._dataset, shard)
-                    self._offsets[which] = shards.record_offsets(self._dataset, shard, up_to=shard.records)
-        return self._offsets[which]
+                if shard_index not in self._offsets:
+                    shard = self._shards[shard_index]
+                    shards.require_intact(self._dataset, shard)
+                    self._offsets[shard_index] = shards.record_offsets(self._dataset, shard, up_to=shard.records)
+        return self._offsets[shard_index]

@@ -10,6 +10,7 @@ from typing import IO, NamedTuple, cast
 import numpy as np
 
 from pipeline import storage
+from pipeline.batches.features import aligned_with, dtype_of
 from pipeline.batches.ragged import Array, offsets_of
 from pipeline.containers.tfrecord import framing
 from pipeline.containers.tfrecord.parsing import parse_example
@@ -19,7 +20,7 @@ from pipeline.manifest import Dataset, Shard, Split
 RESTORE = "Restore what is damaged from a copy, or make the dataset again with --overwrite."
 
 
-class Stretch(NamedTuple):
+class ShardRange(NamedTuple):
     """Some records of one shard, by their numbers in it."""
 
     shard: Shard
@@ -27,7 +28,9 @@ class Stretch(NamedTuple):
     stop: int
 
 
-class Stored(NamedTuple):
+class StoredRecord(NamedTuple):
+    """One record's serialised features, and where they are."""
+
     shard: Shard
     number: int  # in the shard
     offset: int  # in a gzip shard, among the uncompressed bytes
@@ -47,30 +50,35 @@ def explained() -> Iterator[None]:
 
 
 def split_of(dataset: Dataset, name: str) -> Split:
+    """The split of this name, which a user gave."""
     splits = dataset.manifest.splits
     if name not in splits:
         raise SettingsError(f"{dataset.folder} has no split {quote(str(name))}", f"It has: {', '.join(splits)}.")
     return splits[name]
 
 
-def stretches(split: Split, start: int, stop: int) -> Iterator[Stretch]:
+def ranges_of(split: Split, start: int, stop: int) -> Iterator[ShardRange]:
     """Where the split's records from `start` up to `stop` are."""
     for shard in split.shards:
         if max(start, 0) < min(stop, shard.records):
-            yield Stretch(shard, max(start, 0), min(stop, shard.records))
-        start, stop = start - shard.records, stop - shard.records
+            yield ShardRange(shard, max(start, 0), min(stop, shard.records))
+        start -= shard.records
+        stop -= shard.records
 
 
-def place(dataset: Dataset, shard: Shard, number: int, offset: int) -> str:
+def location(dataset: Dataset, shard: Shard, number: int, offset: int) -> str:
+    """Where a record is, for a message."""
     unit = "uncompressed byte" if dataset.manifest.compression == "gzip" else "byte"
     return f"{dataset.path(shard.path)}, record {number}, {unit} {offset}"
 
 
 def damaged(dataset: Dataset, shard: Shard, number: int, offset: int, reason: str) -> DataError:
-    return DataError(f"{place(dataset, shard, number, offset)}: {reason}", RESTORE)
+    """The error for a record that cannot be read."""
+    return DataError(f"{location(dataset, shard, number, offset)}: {reason}", RESTORE)
 
 
-def require_whole(dataset: Dataset, shard: Shard) -> None:
+def require_intact(dataset: Dataset, shard: Shard) -> None:
+    """Raises `DataError` unless the shard is there, with the manifest's size."""
     path = dataset.path(shard.path)
     found = storage.stat(path)
     if found is None:
@@ -80,6 +88,7 @@ def require_whole(dataset: Dataset, shard: Shard) -> None:
 
 
 def uncompressed(dataset: Dataset, file: IO[bytes]) -> IO[bytes]:
+    """An open shard as a stream of framed records."""
     return cast(IO[bytes], gzip.GzipFile(fileobj=file, mode="rb")) if dataset.manifest.compression == "gzip" else file
 
 
@@ -116,9 +125,10 @@ def record_offsets(dataset: Dataset, shard: Shard, up_to: int) -> Array:
     return np.array(offsets)
 
 
-def read_stretch(dataset: Dataset, stretch: Stretch) -> Iterator[Stored]:
-    shard, start, stop = stretch
-    require_whole(dataset, shard)
+def read_range(dataset: Dataset, shard_range: ShardRange) -> Iterator[StoredRecord]:
+    """Reads the records of a range in order, and checks their checksums."""
+    shard, start, stop = shard_range
+    require_intact(dataset, shard)
     # A gzip stream can only be read from its beginning.
     number = start if dataset.manifest.compression == "none" else 0
     offset = int(record_offsets(dataset, shard, up_to=number)[number]) if number else 0
@@ -127,16 +137,17 @@ def read_stretch(dataset: Dataset, stretch: Stretch) -> Iterator[Stored]:
         try:
             for _, payload in itertools.islice(framing.read_records(uncompressed(dataset, file)), stop - number):
                 if number >= start:
-                    yield Stored(shard, number, offset, payload)
-                number, offset = number + 1, offset + len(payload) + framing.FRAMING_BYTES
+                    yield StoredRecord(shard, number, offset, payload)
+                number += 1
+                offset += len(payload) + framing.FRAMING_BYTES
         except framing.CorruptRecord as corrupt:
             raise damaged(dataset, shard, number, offset, corrupt.reason) from corrupt
     if number < stop:
         raise damaged(dataset, shard, number, offset, "the file ends before this record")
 
 
-def features_of(dataset: Dataset, stored: Stored) -> dict[str, Array]:
-    """In the manifest's order."""
+def features_of(dataset: Dataset, stored: StoredRecord) -> dict[str, Array]:
+    """Parses a record into its features, in the manifest's order."""
     try:
         features = parse_example(stored.payload)
         if mismatch := shape_mismatch(dataset, features):
@@ -147,17 +158,19 @@ def features_of(dataset: Dataset, stored: Stored) -> dict[str, Array]:
 
 
 def shape_mismatch(dataset: Dataset, features: dict[str, Array]) -> str | None:
+    """How a record's features differ from the manifest's in name, type or length, if they do."""
     declared = dataset.manifest.features
     if features.keys() != declared.keys():
         return f"the record's features are {sorted(features)}, and the manifest says {sorted(declared)}"
     for name, feature in declared.items():
         values = features[name]
-        if values.dtype != feature.dtype:
-            return f"feature {name} is {values.dtype}, and the manifest says {feature.dtype}"
+        if dtype_of(values) != feature.dtype:
+            return f"feature {name} is {dtype_of(values)}, and the manifest says {feature.dtype}"
         if feature.length is not None and len(values) != feature.length:
             return f"feature {name} has {len(values)} values, and the manifest says {feature.length}"
         if feature.max_length is not None and len(values) > feature.max_length:
             return f"feature {name} has {len(values)} values, and the manifest allows {feature.max_length}"
-    if "loss_mask" in features and len(features["loss_mask"]) != len(features["text"]):
-        return "features text and loss_mask differ in length"
+        tokens = aligned_with(name, declared)
+        if tokens and len(values) != len(features[tokens]):
+            return f"features {tokens} and {name} differ in length"
     return None

@@ -1,18 +1,21 @@
 """`tf_dataset`: a split as a parsed `tf.data.Dataset`. Importing this imports TensorFlow."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from pipeline import storage
+from pipeline.batches.features import Feature
 from pipeline.errors import SettingsError
 from pipeline.loading import shards
-from pipeline.loading.shards import Stretch
+from pipeline.loading.shards import ShardRange
 from pipeline.manifest import Dataset, Shard, find_dataset
+from pipeline.storage.parallel import in_parallel
 
-_TRIAL_RECORDS = 8
+_TRIAL_RECORDS = 8  # of each shard
+_TRIAL_BATCH = 64
 
 
 def tf_dataset(
@@ -31,12 +34,12 @@ def tf_dataset(
         )
     with shards.explained():
         dataset = find_dataset(os.fspath(path))
-        whole = shards.split_of(dataset, split)
-        start, stop = (whole.records * host // num_hosts for host in (host_index, host_index + 1))
-        stretches = list(shards.stretches(whole, start, stop))
+        chosen = shards.split_of(dataset, split)
+        start, stop = (chosen.records * host // num_hosts for host in (host_index, host_index + 1))
+        ranges = list(shards.ranges_of(chosen, start, stop))
         if not storage.is_remote(dataset.folder):  # there it would take a request for each shard
-            for stretch in stretches:
-                shards.require_whole(dataset, stretch.shard)
+            for shard_range in ranges:
+                shards.require_intact(dataset, shard_range.shard)
     read = _read_by_tensorflow if tensorflow_reads(dataset.folder) else _read_by_us
     specification = _specification(dataset)
 
@@ -44,30 +47,48 @@ def tf_dataset(
     def parse(payload: Any) -> Any:
         return tf.io.parse_single_example(payload, specification)
 
-    records = read(dataset, stretches).map(parse, num_parallel_calls=tf.data.AUTOTUNE)
+    records = read(dataset, ranges).map(parse, num_parallel_calls=tf.data.AUTOTUNE)
     return records.apply(tf.data.experimental.assert_cardinality(stop - start))
 
 
 def tensorflow_reads(folder: str) -> bool:
-    """It has no reader for s3://, and its reader for gs:// goes to Google whatever the environment says."""
+    """Whether TensorFlow itself can read the files in this folder.
+
+    It has no reader for s3://, and its reader for gs:// goes to Google whatever the environment says.
+    """
     if folder.startswith("gs://"):
         return "STORAGE_EMULATOR_HOST" not in os.environ and "gs" in tf.io.gfile.get_registered_schemes()
     return not storage.is_remote(folder)
 
 
-def tensorflow_complaint(dataset: Dataset, shard: Shard) -> str | None:
-    """What TensorFlow has against a shard's first records, if anything."""
-    count = min(shard.records, _TRIAL_RECORDS)
+def tensorflow_errors(dataset: Dataset, some: Sequence[Shard]) -> dict[str, str]:
+    """What TensorFlow has against the first records of these shards, by the path of each shard that it refuses.
+
+    They are tried together, because starting a `tf.data` pipeline takes far longer than reading a small shard.
+    """
     try:
-        if storage.is_remote(dataset.folder):  # TensorFlow would not know the command's credentials
-            payloads = [stored.payload for stored in shards.read_stretch(dataset, Stretch(shard, 0, count))]
-        else:
-            payloads = list(tf.data.TFRecordDataset(dataset.path(shard.path), _compression(dataset)).take(count))
-        if payloads:
-            tf.io.parse_example(payloads, _specification(dataset))
+        _parse_first_records(dataset, some)
     except tf.errors.OpError as error:
-        return " ".join(error.message.split())
-    return None
+        if len(some) == 1:
+            return {some[0].path: " ".join(error.message.split())}
+        half = len(some) // 2
+        return tensorflow_errors(dataset, some[:half]) | tensorflow_errors(dataset, some[half:])
+    return {}
+
+
+def _parse_first_records(dataset: Dataset, some: Sequence[Shard]) -> None:
+    ranges = [ShardRange(shard, 0, min(shard.records, _TRIAL_RECORDS)) for shard in some]
+
+    def download(shard_range: ShardRange) -> list[bytes]:
+        return [stored.payload for stored in shards.read_range(dataset, shard_range)]
+
+    if storage.is_remote(dataset.folder):  # TensorFlow would not know the command's credentials
+        payloads = [payload for downloaded in in_parallel(download, ranges) for payload in downloaded]
+        batches = [payloads] if payloads else []
+    else:
+        batches = _read_by_tensorflow(dataset, ranges).batch(_TRIAL_BATCH)
+    for batch in batches:
+        tf.io.parse_example(batch, _specification(dataset))
 
 
 def _compression(dataset: Dataset) -> str:
@@ -75,28 +96,31 @@ def _compression(dataset: Dataset) -> str:
 
 
 def _specification(dataset: Dataset) -> dict[str, Any]:
-    return {
-        name: tf.io.FixedLenSequenceFeature([], tf.as_dtype(feature.dtype), allow_missing=True)
-        if feature.length is None
-        else tf.io.FixedLenFeature([feature.length], tf.as_dtype(feature.dtype))
-        for name, feature in dataset.manifest.features.items()
-    }
+    """What TensorFlow's parsers need to know of the features."""
+    return {name: _feature_specification(feature) for name, feature in dataset.manifest.features.items()}
 
 
-def _read_by_tensorflow(dataset: Dataset, stretches: list[Stretch]) -> Any:
+def _feature_specification(feature: Feature) -> Any:
+    dtype = tf.string if feature.dtype == "bytes" else tf.as_dtype(feature.dtype)
+    if feature.length is None:
+        return tf.io.FixedLenSequenceFeature([], dtype, allow_missing=True)
+    return tf.io.FixedLenFeature([feature.length], dtype)
+
+
+def _read_by_tensorflow(dataset: Dataset, ranges: list[ShardRange]) -> Any:
     @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
     def read(path: Any, start: Any, stop: Any) -> Any:
         return tf.data.TFRecordDataset(path, _compression(dataset)).take(stop).skip(start)
 
-    paths = tf.constant([dataset.path(stretch.shard.path) for stretch in stretches], tf.string)
-    starts = tf.constant([stretch.start for stretch in stretches], tf.int64)
-    stops = tf.constant([stretch.stop for stretch in stretches], tf.int64)
+    paths = tf.constant([dataset.path(shard_range.shard.path) for shard_range in ranges], tf.string)
+    starts = tf.constant([shard_range.start for shard_range in ranges], tf.int64)
+    stops = tf.constant([shard_range.stop for shard_range in ranges], tf.int64)
     return tf.data.Dataset.from_tensor_slices((paths, starts, stops)).flat_map(read)
 
 
-def _read_by_us(dataset: Dataset, stretches: list[Stretch]) -> Any:
+def _read_by_us(dataset: Dataset, ranges: list[ShardRange]) -> Any:
     def payloads() -> Iterator[bytes]:
-        for stretch in stretches:
-            yield from (stored.payload for stored in shards.read_stretch(dataset, stretch))
+        for shard_range in ranges:
+            yield from (stored.payload for stored in shards.read_range(dataset, shard_range))
 
     return tf.data.Dataset.from_generator(payloads, output_signature=tf.TensorSpec([], tf.string))

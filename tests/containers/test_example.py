@@ -12,15 +12,18 @@ from tests.support import read_with_tensorflow
 EDGES = [0, 1, 127, 128, 2**14 - 1, 2**14, 2**16 - 1, 2**16, 2**21 - 1, 2**21, 2**28 - 1]
 
 
+def tensorflow_feature(values):
+    if values.dtype.kind == "f":
+        return tf.train.Feature(float_list=tf.train.FloatList(value=values))
+    if values.dtype.kind == "O":
+        return tf.train.Feature(bytes_list=tf.train.BytesList(value=values))
+    return tf.train.Feature(int64_list=tf.train.Int64List(value=values.tolist()))
+
+
 def written_by_tensorflow(path, records):
     with tf.io.TFRecordWriter(str(path)) as writer:
         for record in records:
-            features = {
-                name: tf.train.Feature(float_list=tf.train.FloatList(value=values))
-                if values.dtype.kind == "f"
-                else tf.train.Feature(int64_list=tf.train.Int64List(value=values))
-                for name, values in record.items()
-            }
+            features = {name: tensorflow_feature(values) for name, values in record.items()}
             example = tf.train.Example(features=tf.train.Features(feature=features))
             writer.write(example.SerializeToString(deterministic=True))
     return path.read_bytes()
@@ -54,7 +57,31 @@ def test_positions_equal_the_rows_that_they_stand_for(tmp_path, length):
     assert ours.values.tobytes() == written_by_tensorflow(tmp_path / "theirs", [{"positions": row} for row in rows])
 
 
-@pytest.mark.parametrize("value", [-1, 2**28])
-def test_a_value_that_the_table_cannot_spell_is_refused(value):
-    with pytest.raises(ValueError, match="feature values"):
-        serialise({"text": np.array([[value]])})
+POOLS = {
+    "labels": np.array([-100, 0, 1, 8], np.int8),
+    "ids among labels": np.array([-128, -100, -1, 0, 127, 128, 50256, 2**18 - 1], np.int32),
+    "only negative": np.array([-100, -1], np.int16),
+    "just below the table": np.array([-129, 0, 5]),
+    "just above the table": np.array([-1, 0, 2**18]),
+    "five bytes": np.array([0, 2**28, 2**32 - 1], np.uint32),
+    "unsigned": np.array([0, 2**63 - 1], np.uint64),
+    "every width": np.array([-(2**63), 2**63 - 1, *(2**bits - less for bits in range(0, 63, 7) for less in (0, 1))]),
+    "floats": np.array([0.0, -0.0, -1.5, 0.1, np.inf, np.nan]),
+    "bytes": np.array([b"", b"\0", b"ends in zero\0", "日本語".encode(), b"\xff" * 200, b"x" * 17_000], object),
+}
+
+
+@pytest.mark.parametrize("kind", POOLS)
+def test_bytes_equal_tensorflows_for_every_kind_of_value(tmp_path, kind):
+    rng = np.random.default_rng(0)
+    pool = POOLS[kind]
+    ragged = [pool[:0], pool, rng.choice(pool, 1), pool[:0], rng.choice(pool, 130)]
+    fixed = rng.choice(pool, (len(ragged), 3))
+    ours = serialise({"ragged": Ragged.of(ragged, pool.dtype), "fixed": fixed})
+    records = [{"ragged": ragged[n], "fixed": fixed[n]} for n in range(len(ragged))]
+    assert ours.values.tobytes() == written_by_tensorflow(tmp_path / "theirs", records)
+
+
+def test_a_value_beyond_int64_is_refused():
+    with pytest.raises(ValueError, match="does not fit"):
+        serialise({"text": np.array([[2**63]], np.uint64)})

@@ -1,9 +1,12 @@
+import hashlib
 import json
+import re
 import shutil
 
 import pytest
+import tensorflow as tf
 
-from tests.support import command
+from tests.support import command, random_documents
 
 
 def offsets(path):
@@ -25,7 +28,7 @@ def failure(cli, dataset, *flags):
     return result.err
 
 
-def test_a_sound_dataset_passes(cli, each_kind):
+def test_a_valid_dataset_passes(cli, each_kind):
     result = cli("verify", each_kind.folder)
     assert result.status == 0, result.err
     assert f"{len(each_kind.records())} records" in result.out
@@ -106,6 +109,34 @@ def test_model_vocab_size_is_held_against_the_highest_id(cli, made):
     highest = max(map(max, dataset.texts()))
     assert cli("verify", dataset.folder, "--model_vocab_size", highest + 1).status == 0
     assert f"at least {highest + 1} rows" in failure(cli, dataset, "--model_vocab_size", highest)
+
+
+@pytest.mark.parametrize("processes", [1, 2])
+def test_damage_among_many_small_shards_is_named(cli, make, processes):
+    dataset = make(random_documents(30), files_per=1)
+    paths = dataset.shard_paths()
+    assert len(paths) > 64
+    for path in (paths[37], paths[-1]):
+        flip(path, 20)
+    assert re.findall(r"error: (.*), record 0", failure(cli, dataset, "--processes", processes)) == [
+        str(paths[37]),
+        str(paths[-1]),
+    ]
+
+
+def test_the_shard_that_only_tensorflow_refuses_is_named(cli, copy_of):
+    dataset = copy_of("lm")
+    path = dataset.shard_paths()[1]
+    first, *others = tf.data.TFRecordDataset(str(path)).as_numpy_iterator()
+    # Protobuf passes over an unknown field among the features, and TensorFlow's own parser does not.
+    example = tf.train.Example.FromString(first)
+    example.features.MergeFromString(b"\x10\x01")
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for payload in (example.SerializeToString(), *others):
+            writer.write(payload)
+    dataset.manifest["splits"]["train"]["shards"][1]["sha256"] = hashlib.sha256(path.read_bytes()).hexdigest()
+    (dataset.folder / "dataset.manifest.json").write_text(json.dumps(dataset.manifest))
+    assert re.findall(r"error: (.*?):", failure(cli, dataset)) == [f"TensorFlow cannot parse {path}"]
 
 
 def test_tensorflow_makes_no_noise(made, monkeypatch):

@@ -3,20 +3,24 @@
 import zlib
 
 _LEVEL = 1  # higher levels take several times as long, and save little on token ids
-_PIECE_BYTES = 1 << 18
+_BLOCK_BYTES = 1 << 18
 
 
 class Gzip:
-    """Feeds zlib pieces of one size. It does not promise the same bytes for other cuts, and ours vary with threads."""
+    """A gzip compressor whose output does not depend on how its input is cut.
+
+    zlib does not promise that, and our cuts vary with the number of threads. So it is fed blocks of one size.
+    """
 
     def __init__(self) -> None:
-        self._zlib, self._held = zlib.compressobj(_LEVEL, wbits=31), bytearray()
+        self._zlib = zlib.compressobj(_LEVEL, wbits=31)
+        self._held = bytearray()
 
     def compress(self, data: bytes | memoryview) -> bytes:
         self._held += data
-        whole = len(self._held) - len(self._held) % _PIECE_BYTES
-        parts = [self._zlib.compress(self._held[at : at + _PIECE_BYTES]) for at in range(0, whole, _PIECE_BYTES)]
-        del self._held[:whole]
+        ready = len(self._held) - len(self._held) % _BLOCK_BYTES
+        parts = [self._zlib.compress(self._held[at : at + _BLOCK_BYTES]) for at in range(0, ready, _BLOCK_BYTES)]
+        del self._held[:ready]
         return b"".join(parts)
 
     def flush(self) -> bytes:

@@ -11,7 +11,8 @@ _Example = message_class(
         "Example": {1: "Features features"},
         "Features": {1: "repeated Entry entries"},  # a map, as it is on the wire
         "Entry": {1: "bytes name", 2: "Feature feature"},
-        "Feature": {2: "Floats floats", 3: "Integers integers"},
+        "Feature": {1: "Strings strings", 2: "Floats floats", 3: "Integers integers"},
+        "Strings": {1: "repeated bytes values"},
         "Floats": {1: "repeated float values"},
         "Integers": {1: "repeated int64 values"},
     }
@@ -19,18 +20,21 @@ _Example = message_class(
 
 
 def parse_example(payload: bytes) -> dict[str, Array]:
-    """Each feature as an int64 or float32 array. Raises `ValueError` with the reason."""
+    """Each feature as an array of int64, float32 or `bytes` objects. Raises `ValueError` with the reason."""
     try:
         entries = _Example.FromString(payload).features.entries
     except DecodeError as error:
         raise ValueError("the record is not a tf.train.Example") from error
     features = {}
     for entry in entries:
-        name, feature = entry.name.decode("utf-8", "replace"), entry.feature
+        name = entry.name.decode("utf-8", "replace")
+        feature = entry.feature
         if feature.HasField("integers"):
             features[name] = np.array(feature.integers.values, np.int64)
         elif feature.HasField("floats"):
             features[name] = np.array(feature.floats.values, np.float32)
+        elif feature.HasField("strings"):
+            features[name] = np.array(list(feature.strings.values), object)
         else:
-            raise ValueError(f"feature {name!r} holds neither integers nor floats")
+            raise ValueError(f"feature {name!r} holds no list of integers, floats or bytes")
     return features
