@@ -1,1 +1,1 @@
-"""Paths to documents: discovery, units, compression, one file per format, fields and cleaning."""
+"""Paths to documents: discovery, input splits, compression, one file per format, fields and cleaning."""

@@ -12,6 +12,7 @@ HEAD_BYTES = 1 << 16
 
 
 def blocks_of(stream: IO[bytes]) -> Blocks:
+    """A stream's content, from where it stands."""
     return iter(lambda: stream.read(BLOCK_BYTES), b"")
 
 
@@ -24,13 +25,14 @@ def peek(blocks: Blocks, size: int = HEAD_BYTES) -> tuple[bytes, Blocks]:
 
 
 def split(blocks: Blocks, delimiter: bytes | None) -> Iterator[list[bytes]]:
-    """Lists of cells. The first cell of each list goes on from the last cell of the list before."""
+    """Cuts each block into a list of cells. A list's first cell goes on from the last cell of the list before."""
     held = b""
     for block in blocks:
         cells = (held + block).split(delimiter) if delimiter else [block]
         if delimiter and len(delimiter) > 1:
             # The end of a block may be the start of a delimiter.
-            cells[-1], held = cells[-1][: 1 - len(delimiter)], cells[-1][1 - len(delimiter) :]
+            held = cells[-1][1 - len(delimiter) :]
+            cells[-1] = cells[-1][: 1 - len(delimiter)]
         yield cells
     if held:
         yield [held]
@@ -44,29 +46,35 @@ def lines(blocks: Blocks, max_bytes: int) -> Iterator[list[bytes | None]]:
         first, *others = io.BytesIO(block).readlines()  # four times as fast as `split`
         if block.endswith(b"\n"):
             others.append(b"")
-        was_too_long, size = size > max_bytes, size + len(first) - bool(others)
-        whole: list[bytes | None] = []
+        was_too_long = size > max_bytes
+        size += len(first) - bool(others)  # a line's end does not count
+        complete: list[bytes | None] = []
         if size <= max_bytes:
             parts.append(first)
         elif not was_too_long:
-            whole, parts = [None], []
+            complete = [None]
+            parts = []
         if others:
-            whole += [b"".join(parts)] if size <= max_bytes else []
-            parts, size = [last := others.pop()], len(last)
+            complete += [b"".join(parts)] if size <= max_bytes else []
+            parts = [others.pop()]
+            size = len(parts[0])
             if len(block) <= max_bytes:
-                whole += others
+                complete += others
             else:
-                whole += [None if len(line) - 1 > max_bytes else line for line in others]
-                whole += [None] if size > max_bytes else []
-        if whole:
-            yield whole
+                complete += [None if len(line) - 1 > max_bytes else line for line in others]
+                complete += [None] if size > max_bytes else []
+        if complete:
+            yield complete
     if 0 < size <= max_bytes:
         yield [b"".join(parts)]
 
 
 class _BlockStream(io.RawIOBase):
+    """A raw stream that reads from blocks."""
+
     def __init__(self, blocks: Blocks) -> None:
-        self._blocks, self._rest = filter(None, blocks), memoryview(b"")
+        self._blocks = filter(None, blocks)
+        self._rest = memoryview(b"")
 
     def readable(self) -> bool:
         return True
@@ -74,9 +82,11 @@ class _BlockStream(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         self._rest = self._rest or memoryview(next(self._blocks, b""))
         size = min(len(buffer), len(self._rest))
-        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
+        buffer[:size] = self._rest[:size]
+        self._rest = self._rest[size:]
         return size
 
 
 def as_stream(blocks: Blocks) -> IO[bytes]:
+    """Blocks as a stream, for libraries that want one. It cannot seek."""
     return io.BufferedReader(_BlockStream(blocks), BLOCK_BYTES)

@@ -1,4 +1,4 @@
-"""What happens to a document's text between reading and encoding."""
+"""Cleans a document's text between reading and tokenizing."""
 
 import re
 from collections.abc import Callable
@@ -16,19 +16,24 @@ def _each_text(document: str | list[Turn], change: Callable[[str], str]) -> str 
 
 
 def without_surrogates(document: Document) -> tuple[Document, int]:
-    """JSON can spell half of a character. Each such half becomes U+FFFD, and is counted."""
+    """The document with U+FFFD for each lone surrogate, which JSON can spell, and the number of those."""
     if isinstance(document, LongText):
         return document, 0
     texts = [document] if isinstance(document, str) else [turn.text for turn in document]
     count = sum(len(_SURROGATE.findall(text)) for text in texts if not text.isascii())
-    return _each_text(document, lambda text: _SURROGATE.sub("\ufffd", text)) if count else document, count
+    if count:
+        document = _each_text(document, lambda text: _SURROGATE.sub("\ufffd", text))
+    return document, count
 
 
 def whole(document: LongText, max_bytes: int, needed_by: str) -> str:
-    pieces, size = [], 0
+    """A long document as one string, for the setting `needed_by`, which cannot work on pieces."""
+    pieces = []
+    size = 0
     for piece in document.pieces:
         pieces.append(piece)
-        if (size := size + len(piece.encode())) > max_bytes:
+        size += len(piece.encode())
+        if size > max_bytes:
             raise BadRecord(
                 f"the document is over {size_text(max_bytes)}, and {needed_by} needs it whole",
                 "Cut it with --document_delimiter, raise --max_record_bytes",
@@ -37,6 +42,7 @@ def whole(document: LongText, max_bytes: int, needed_by: str) -> str:
 
 
 def cleaned(document: Document, config: Config) -> Document:
+    """The document after --ftfy and --wikitext_detokenize, where they are on."""
     if config.wikitext_detokenize and isinstance(document, LongText):
         document = whole(document, config.max_record_bytes, "--wikitext_detokenize")
     if config.ftfy:

@@ -33,11 +33,14 @@ class _Gzip:
 
     def __init__(self) -> None:
         self._zlib = zlib.decompressobj(wbits=31)
-        self.eof, self.needs_input, self.unused_data = False, True, b""
+        self.eof = False
+        self.needs_input = True
+        self.unused_data = b""
 
     def decompress(self, data: bytes, max_length: int) -> bytes:
         output = self._zlib.decompress(self._zlib.unconsumed_tail + data, max_length)
-        self.eof, self.unused_data = self._zlib.eof, self._zlib.unused_data
+        self.eof = self._zlib.eof
+        self.unused_data = self._zlib.unused_data
         self.needs_input = len(output) < max_length
         return output
 
@@ -51,6 +54,7 @@ _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
 
 
 def compression_of(head: bytes) -> str | None:
+    """The compression that a file's first bytes show, if any."""
     found = _MAGIC.match(head)
     return found.lastgroup if found else None
 
@@ -69,19 +73,23 @@ def decompressed(name: str, blocks: Blocks) -> tuple[bytes, Blocks, bool]:
 
 
 def _frames(name: str, kind: str, blocks: Blocks) -> Blocks:
+    """Decompresses one frame after another, in blocks of bounded size."""
     decompressor = None
     for data in blocks:
         while data or (decompressor and not decompressor.needs_input):
             if decompressor is None:
-                if not (data := data.lstrip(b"\0")):  # padding may follow a frame
+                data = data.lstrip(b"\0")  # padding may follow a frame
+                if not data:
                     break
                 decompressor = _DECOMPRESSORS[kind]()
             try:
-                output, data = decompressor.decompress(data, _OUTPUT_BYTES), b""
+                output = decompressor.decompress(data, _OUTPUT_BYTES)
             except (OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
                 raise DataError(f"{name}: the {kind} data is corrupt ({error})", FETCH_AGAIN) from error
+            data = b""
             if decompressor.eof:
-                data, decompressor = decompressor.unused_data, None
+                data = decompressor.unused_data
+                decompressor = None
             if output:
                 yield output
     if decompressor:

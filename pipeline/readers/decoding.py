@@ -25,10 +25,12 @@ def encoding_of(head: bytes, declared: str | None) -> tuple[str, int]:
 
 
 def looks_binary(head: bytes) -> bool:
+    """Whether a file starts with more zero bytes than text has."""
     return b"\0" in head and head[:4096].count(0) > max(2, len(head[:4096]) // 8)
 
 
-def looks_like_utf8(head: bytes) -> bool:
+def _looks_like_utf8(head: bytes) -> bool:
+    """Whether the bytes are valid UTF-8, and not only ASCII."""
     try:
         return not codecs.getincrementaldecoder("utf-8")().decode(head).isascii()
     except UnicodeDecodeError:
@@ -36,11 +38,12 @@ def looks_like_utf8(head: bytes) -> bool:
 
 
 def utf8(name: str, blocks: Blocks, declared: str | None, warn: Callable[[str, str], None]) -> Blocks:
+    """A file's content as UTF-8 with `\\n` line ends. `warn` takes a warning's kind and its message."""
     head, blocks = peek(blocks, 4)
     encoding, mark = encoding_of(head, declared)
     blocks = itertools.chain([next(blocks)[mark:]], blocks)
     if encoding != "utf-8":
-        if not mark and not encoding.startswith("utf") and looks_like_utf8(head):
+        if not mark and not encoding.startswith("utf") and _looks_like_utf8(head):
             fix = "Give it an [[input]] table of its own."
             warn("wrong_encoding", f"{name} looks like UTF-8, and is read as {encoding}. {fix}")
         blocks = _transcoded(name, blocks, encoding)
@@ -53,7 +56,8 @@ def utf8(name: str, blocks: Blocks, declared: str | None, warn: Callable[[str, s
 
 
 def _transcoded(name: str, blocks: Blocks, encoding: str) -> Blocks:
-    decoder, line = codecs.getincrementaldecoder(encoding)(), 1
+    decoder = codecs.getincrementaldecoder(encoding)()
+    line = 1
     for block in itertools.chain(filter(None, blocks), [b""]):
         try:
             data = decoder.decode(block, final=not block).encode()
@@ -61,13 +65,14 @@ def _transcoded(name: str, blocks: Blocks, encoding: str) -> Blocks:
             line += block[: getattr(error, "start", 0)].decode(encoding, "replace").count("\n")
             raise DataError(
                 f"{name}, line {line}: the bytes are not {encoding} ({getattr(error, 'reason', error)})",
-                "Pass the file's real encoding as --input_encoding, or mend the file.",
+                "Pass the file's real encoding as --input_encoding, or fix the file.",
             ) from error
         line += data.count(b"\n")
         yield data
 
 
 def with_newlines(blocks: Blocks) -> Blocks:
+    """The same content with CRLF and CR turned into `\\n`, also where a block ends between the two."""
     after_return = False
     for block in filter(None, blocks):
         if after_return:
@@ -77,6 +82,7 @@ def with_newlines(blocks: Blocks) -> Blocks:
 
 
 def not_utf8(error: UnicodeDecodeError) -> BadRecord:
+    """The error for a record with bytes that are not UTF-8."""
     return BadRecord(
         f"byte 0x{error.object[error.start]:02X} is not valid UTF-8",
         "Name the file's encoding with --input_encoding (cp1252 is common)",

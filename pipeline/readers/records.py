@@ -18,7 +18,7 @@ from pipeline.readers.selection import PassedOver
 
 @dataclass
 class Reading:
-    """The rules for reading one input, and what was left unread."""
+    """The rules for reading one input, with what was left unread and what was assumed."""
 
     settings: Input
     fields: Fields
@@ -31,15 +31,18 @@ class Reading:
         self.warnings.setdefault(kind, DatasetWarning(message, example))
 
     def too_large(self, what: str = "the record") -> BadRecord:
+        """The error for something that is over --max_record_bytes."""
         return BadRecord(f"{what} is over {size_text(self.max_bytes)}", "Split it, raise --max_record_bytes")
 
 
 @dataclass
 class OpenFile:
+    """A file, or a member of an archive, that is open for reading."""
+
     name: str  # for messages; a member of an archive is ARCHIVE/MEMBER
     blocks: Blocks  # decompressed
     raw: IO[bytes] | None = None  # the same bytes, where they can be had with seeking
-    start: int = 0  # this unit's bytes or row groups
+    start: int = 0  # this input split's bytes or row groups
     stop: int | None = None
     selected: bool = True  # False for an archive that --include did not name: it must name the members
     depth: int = 0  # of archives around it
@@ -50,6 +53,7 @@ class OpenFile:
 
     @contextmanager
     def seekable(self) -> Iterator[IO[bytes]]:
+        """The content as a stream that can seek. That takes a temporary copy if it is compressed or in an archive."""
         if self.raw:
             self.raw.seek(0)
             yield self.raw
@@ -80,6 +84,7 @@ class InputRecords(NamedTuple):
 
 
 def place(name: str, counted_in: str, number: int) -> str:
+    """Where a record is, for a message: "a.jsonl, line 7"."""
     return f"{name}, {counted_in} {number}" if counted_in else name
 
 
@@ -87,12 +92,17 @@ def batched(
     name: str, counted_in: str, items: Iterator[tuple[int, object, int]], may_hold_surrogates: bool = False
 ) -> Iterator[InputRecords]:
     """Gathers (number, value, size) into batches of about a block."""
-    numbers, values, held = [], [], 0
+    numbers: list[int] = []
+    values: list[object] = []
+    held = 0
     for number, value, size in items:
         numbers.append(number)
         values.append(value)
-        if (held := held + size + 1) >= BLOCK_BYTES:
+        held += size + 1
+        if held >= BLOCK_BYTES:
             yield InputRecords(name, counted_in, numbers, values, may_hold_surrogates)
-            numbers, values, held = [], [], 0
+            numbers = []
+            values = []
+            held = 0
     if values:
         yield InputRecords(name, counted_in, numbers, values, may_hold_surrogates)

@@ -16,6 +16,7 @@ _NEEDS_FTFY = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]
 
 
 def _by_table(text: str) -> str:
+    """Those of ftfy's fixes that replace single characters."""
     return fixes.remove_control_chars(fixes.uncurl_quotes(fixes.fix_character_width(fixes.fix_latin_ligatures(text))))
 
 
@@ -27,6 +28,7 @@ _IN_TABLE = re.compile(f"[{re.escape(''.join(_TABLE))}]")
 
 
 def _repair_line(line: str, unescape_html: bool) -> str:
+    """Applies the table until nothing changes, or hands the line to ftfy if it needs more."""
     while True:
         has_entity = unescape_html and chardata.HTML_ENTITY_RE.search(line)
         if has_entity or _NEEDS_FTFY.search(line) or (not line.isascii() and badness.is_bad(line)):
@@ -38,9 +40,13 @@ def _repair_line(line: str, unescape_html: bool) -> str:
 
 
 def repair(text: str, after_markup: bool = False) -> str:
-    """ftfy stops unescaping HTML from the first line that holds a `<`. `after_markup`: that line is behind us."""
+    """The text as ftfy repairs it.
+
+    ftfy stops unescaping HTML from the first line that holds a `<`. With `after_markup`, that line came earlier.
+    """
     markup = 0 if after_markup else text.find("<") % (len(text) + 1)
-    pieces, done = [], 0
+    pieces = []
+    done = 0
     while suspect := _SUSPECT.search(text, done):
         start = max(done, text.rfind("\n", done, suspect.start()) + 1)
         end = min(text.find("\n", suspect.start()) + 1 or len(text), start + _SEGMENT)
@@ -50,8 +56,9 @@ def repair(text: str, after_markup: bool = False) -> str:
 
 
 def repair_pieces(pieces: Iterator[str]) -> Iterator[str]:
-    """The same for a text in pieces, which are cut anew where ftfy cuts: after a line, or a segment of a long one."""
-    held, after_markup = "", False
+    """Repairs a text in pieces, which are cut anew where ftfy cuts: after a line, or a segment of a long one."""
+    held = ""
+    after_markup = False
     for piece in pieces:
         held += piece
         end = held.rfind("\n") + 1

@@ -1,4 +1,4 @@
-"""Which files are read, by their names; and the tally of those that are not."""
+"""Decides by their names which files are read, and counts those that are not."""
 
 import fnmatch
 import re
@@ -19,7 +19,10 @@ KINDS = {
     **{kind: kind for kind in ("csv", "tsv", "parquet", "zip")},
 }
 ARCHIVES = ("tar", "zip")
-UNKNOWN_KIND, NOT_INCLUDED, ABOUT_THE_DATA = "of unknown kind", "not matching --include", "README, licence or metadata"
+# Reasons for passing over a file
+UNKNOWN_KIND = "of unknown kind"
+NOT_INCLUDED = "not matching --include"
+ABOUT_THE_DATA = "README, licence or metadata"
 
 _BESIDE_THE_DATA = r"(tokenizer|vocab)\.json|(vocab|merges)\.txt|cache-[0-9a-f]{16}\w*\.arrow|_(common_)?metadata"
 _ABOUT_THE_DATA = re.compile(
@@ -29,6 +32,7 @@ _ABOUT_THE_DATA = re.compile(
     rf"|tokenizer_config|special_tokens_map|added_tokens)\.json|_success|{_BESIDE_THE_DATA}"
 )
 _LARGEST_README = 100_000
+_NAMES_KEPT = 5
 _OWN_OUTPUT = re.compile(r".+\.(manifest\.json|rejected\.jsonl|dataset_config\.json|report\.html|(train|val)\.index)")
 # Other tools name their shards in the same ways.
 _SHARD = re.compile(
@@ -39,25 +43,33 @@ _SHARD = re.compile(
 
 @dataclass
 class PassedOver:
+    """The files that were not read: how many for each reason, and some of their names."""
+
     counts: dict[str, int] = field(default_factory=dict)
     names: dict[str, list[str]] = field(default_factory=dict)  # the first few, by reason
     suspect_bytes: int = 0  # in files that may have been meant as data
     suspect: str = ""  # the first of them
 
     def note(self, reason: str, name: str, size: int = 0) -> None:
+        """Counts one file."""
         is_large = size > _LARGEST_README and not re.fullmatch(_BESIDE_THE_DATA, name.rpartition("/")[2])
-        suspect = (size, printable(name)) if reason == UNKNOWN_KIND or (reason == ABOUT_THE_DATA and is_large) else ()
-        self.add(PassedOver({reason: 1}, {reason: [printable(name)]}, *suspect))
+        one = PassedOver({reason: 1}, {reason: [printable(name)]})
+        if reason == UNKNOWN_KIND or (reason == ABOUT_THE_DATA and is_large):
+            one.suspect_bytes = size
+            one.suspect = printable(name)
+        self.add(one)
 
     def by_reason(self) -> dict[str, dict[str, object]]:
         return {reason: {"count": count, "examples": self.names[reason]} for reason, count in self.counts.items()}
 
     def add(self, other: "PassedOver") -> None:
+        """Adds the counts of files that come after these."""
         if other.counts:
             self.counts = dict(Counter(self.counts) + Counter(other.counts))
-            self.suspect_bytes, self.suspect = self.suspect_bytes + other.suspect_bytes, self.suspect or other.suspect
+            self.suspect_bytes += other.suspect_bytes
+            self.suspect = self.suspect or other.suspect
             for reason, names in other.names.items():
-                self.names[reason] = (self.names.get(reason, []) + names)[:5]
+                self.names[reason] = (self.names.get(reason, []) + names)[:_NAMES_KEPT]
 
 
 def kind_of(name: str) -> str | None:
@@ -75,7 +87,7 @@ def kind_of(name: str) -> str | None:
 
 
 def matches(relative: str, patterns: Sequence[str] | None) -> bool:
-    """A pattern may match the whole relative path, its end, or a folder on the way."""
+    """Whether some pattern matches the whole relative path, its end, or a folder on the way."""
     for pattern in patterns or ():
         pattern = pattern.removeprefix("./").replace("**/", "*").rstrip("/")
         if any(fnmatch.fnmatchcase(f"/{relative}/", form) for form in (f"*/{pattern}/*", f"*/{_literal(pattern)}/*")):
@@ -101,7 +113,7 @@ def own_shards(paths: Sequence[str], own_files: set[str]) -> set[str]:
 
 
 def why_unwanted(relative: str) -> str | None:
-    """For files and folders alike."""
+    """Why a file or folder is passed over whatever the settings are, if it is."""
     for name in relative.split("/"):
         if name == "__MACOSX" or (name.startswith(".") and name not in (".", "..")):
             return "hidden"

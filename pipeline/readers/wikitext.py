@@ -12,6 +12,7 @@ _LAST += [(" ° ", "°"), (" \n", "\n"), ("\n ", "\n"), (" N ", " 1 "), (" 's", 
 
 
 def detokenize(text: str) -> str:
+    """The text without WikiText's spaces around punctuation."""
     # The second is a slip in the original, kept so that the text stays the same as in datasets made with it.
     text = re.sub("/' [0-9]/", "/'[0-9]/", text.replace("s '", "s'"))
     for old, new in _SEPARATORS:

@@ -25,9 +25,7 @@ _WORD_ENDS = (re.compile(r"\S(?=\s)"), re.compile(r"\w(?=\W)|\n(?=\S)"))
 _BETWEEN_LETTERS = re.compile(r"[^\W\d_](?=[^\W\d_])")
 _TRIES_BETWEEN_LETTERS = 32  # enough to reach the end of a token
 
-# BPE and Unigram take 20 to 80 bytes of memory for each byte of text, far more than reading it does.
-_UNCUT_DIVISOR = 16
-_LEAST_UNCUT_BYTES = 16_000_000  # what the default --max_record_bytes gives
+_DEFAULT_RECORD_BYTES = 256_000_000  # a lower --max_record_bytes lowers the limit on uncut text only to itself
 
 
 def cuts_exactly(tokenizer: TokenizerInfo) -> bool:
@@ -41,9 +39,12 @@ def cuts_exactly(tokenizer: TokenizerInfo) -> bool:
 
 def max_uncut_bytes(max_record_bytes: int, kind: str) -> int:
     """The most text that a tokenizer of this kind is given in one call."""
-    if kind in ("WordPiece", "WordLevel"):  # these do no work on a long word
-        return max_record_bytes
-    return min(max_record_bytes, max(_LEAST_UNCUT_BYTES, max_record_bytes // _UNCUT_DIVISOR))
+    return min(max_record_bytes, max(max_record_bytes, _DEFAULT_RECORD_BYTES) // _cost_of_tokenizing(kind))
+
+
+def _cost_of_tokenizing(kind: str) -> int:
+    """About how many times more memory a text takes to tokenize than to read."""
+    return 4 if kind in ("WordPiece", "WordLevel") else 16
 
 
 def check_fits_uncut(text: str, max_record_bytes: int, kind: str, needed_by: str) -> None:
@@ -52,12 +53,13 @@ def check_fits_uncut(text: str, max_record_bytes: int, kind: str, needed_by: str
     if len(text) > limit // 4 and (len(text) > limit or len(text.encode()) > limit):
         raise BadRecord(
             f"the document is over {size_text(limit)}, and {needed_by} needs it whole",
-            f"Split it, {_how_to_raise(limit, max_record_bytes)}",
+            f"Split it, {_how_to_raise(max_record_bytes, kind)}",
         )
 
 
-def _how_to_raise(limit: int, max_record_bytes: int) -> str:
-    multiple = f" to {_UNCUT_DIVISOR} times its size" if limit < max_record_bytes else ""
+def _how_to_raise(max_record_bytes: int, kind: str) -> str:
+    is_lower = max_uncut_bytes(max_record_bytes, kind) < max_record_bytes
+    multiple = f" to {_cost_of_tokenizing(kind)} times its size" if is_lower else ""
     return f"raise --max_record_bytes{multiple}"
 
 
@@ -108,7 +110,7 @@ def cut_into_pieces(
             if uncut_bytes > limit:
                 raise BadRecord(
                     f"the document has a stretch of over {size_text(limit)} with no safe place to cut",
-                    f"Split it, {_how_to_raise(limit, max_record_bytes)}",
+                    f"Split it, {_how_to_raise(max_record_bytes, kind)}",
                 )
     yield context, "".join([*uncut, window])
 

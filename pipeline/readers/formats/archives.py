@@ -1,5 +1,6 @@
 """tar and zip. Members are read in the archive's order, as streams: none is written to disk under its name."""
 
+import errno
 import functools
 import lzma
 import stat
@@ -23,16 +24,20 @@ ReadMember = Callable[[OpenFile, Reading], Iterator[InputRecords]]
 
 
 class _Member(NamedTuple):
+    """An entry of an archive, other than a folder."""
+
     name: str
     size: int
     open: Callable[[], IO[bytes] | None] | None  # None for a link or a device
 
 
 def read_tar(file: OpenFile, reading: Reading, read_member: ReadMember) -> Iterator[InputRecords]:
+    """The records of a tar archive's members."""
     return _read_members(file, reading, read_member, _tar_members(file))
 
 
 def read_zip(file: OpenFile, reading: Reading, read_member: ReadMember) -> Iterator[InputRecords]:
+    """The records of a zip archive's members."""
     return _read_members(file, reading, read_member, _zip_members(file))
 
 
@@ -41,7 +46,9 @@ def _read_members(
 ) -> Iterator[InputRecords]:
     if file.depth >= MAX_DEPTH:
         raise DataError(f"{file.name}: archives are nested deeper than {MAX_DEPTH}", "Unpack the outer ones first.")
-    passed_over, files, size = selection.PassedOver(), 0, 0
+    passed_over = selection.PassedOver()
+    files_read = 0
+    bytes_read = 0
     for member in members:
         name = printable(f"{file.name}/{member.name.removeprefix('./')}")
         is_archive = selection.kind_of(member.name) in selection.ARCHIVES
@@ -51,18 +58,20 @@ def _read_members(
             continue
         selected = file.selected or selection.matches(member.name, reading.settings.include)
         yield from read_member(OpenFile(name, _content(name, member), selected=selected, depth=file.depth + 1), reading)
-        files, size = files + 1, size + member.size
+        files_read += 1
+        bytes_read += member.size
     reading.passed_over.add(passed_over)
     if passed_over.suspect_bytes:
-        check_mostly_read(file.name, files, size, passed_over)
+        check_mostly_read(file.name, files_read, bytes_read, passed_over)
 
 
 @contextmanager
 def _explained(name: str) -> Iterator[None]:
+    """Turns the libraries' complaints about an archive into errors that name it."""
     try:
         yield
     except (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, OSError) as error:
-        if isinstance(error, OSError) and error.errno not in (None, 22):  # 22: a damaged offset
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # the last is a damaged offset
             raise
         raise DataError(f"{name}: the archive is cut off or corrupt ({error})", FETCH_AGAIN) from error
     except RuntimeError as error:  # a password, or a compression method that Python lacks
@@ -76,7 +85,7 @@ def _content(name: str, member: _Member) -> Iterator[bytes]:
 
 
 class _StrictHeader(tarfile.TarInfo):
-    """tarfile takes a damaged or missing header for the end of the archive."""
+    """A tar header that raises if it is damaged or missing, which tarfile takes for the end of the archive."""
 
     @classmethod
     def fromtarfile(cls, archive: Any) -> Any:

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
-from pipeline.errors import FETCH_AGAIN, DataError
+from pipeline.errors import FETCH_AGAIN, BadRecord, DataError
 from pipeline.readers import decoding
 from pipeline.readers.blocks import BLOCK_BYTES, as_stream
 from pipeline.readers.records import InputRecords, OpenFile, Reading, batched
@@ -12,28 +12,38 @@ _LENGTH_BYTES = 16
 
 
 def read(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
+    """The documents of a file."""
     return batched(file.name, "item", _items(file, reading))
 
 
 def _items(file: OpenFile, reading: Reading) -> Iterator[tuple[int, object, int]]:
     stream = as_stream(file.blocks)
     for number in itertools.count(1):
-        if not (length := stream.read(_LENGTH_BYTES)):
+        length = stream.read(_LENGTH_BYTES)
+        if not length:
             return
         if len(length) < _LENGTH_BYTES or not length.strip().isdigit():
             raise DataError(
                 f"{file.name}, item {number}: expected a document's length, as lm_dataformat writes it",
                 "Write the file again; or, if it has another format, name that with --input_format.",
             )
-        size = missing = int(length)
+        size = int(length)
+        missing = size
         if size > reading.max_bytes:
             yield number, reading.too_large(), size
             while missing and (skipped := stream.read(min(missing, BLOCK_BYTES))):
                 missing -= len(skipped)
-        elif not (missing := size - len(document := stream.read(size))):
-            try:
-                yield number, document.decode(), size
-            except UnicodeDecodeError as error:
-                yield number, decoding.not_utf8(error), size
+        else:
+            document = stream.read(size)
+            missing -= len(document)
+            if not missing:
+                yield number, _decoded(document), size
         if missing:
             raise DataError(f"{file.name}, item {number}: the file is cut off", FETCH_AGAIN)
+
+
+def _decoded(document: bytes) -> str | BadRecord:
+    try:
+        return document.decode()
+    except UnicodeDecodeError as error:
+        return decoding.not_utf8(error)

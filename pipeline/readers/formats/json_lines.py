@@ -42,7 +42,7 @@ def _batches(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
             yield InputRecords(file.name, "line", numbers, values, last_line=lines_read)
             continue
         kept = [index for index, line in enumerate(batch) if not _is_blank(line)]
-        yield InputRecords(
+        records = InputRecords(
             file.name,
             "line",
             [numbers[index] for index in kept],
@@ -50,6 +50,8 @@ def _batches(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
             may_hold_surrogates=any(_SURROGATE_ESCAPE.search(line) for line in batch if line),
             last_line=lines_read,
         )
+        batch.clear()  # so that a long line is not held twice while it is tokenized
+        yield records
 
 
 def _parse_all(batch: list[bytes | None]) -> list[object] | None:

@@ -12,15 +12,18 @@ from pipeline.readers.records import InputRecords, OpenFile, Reading, SkippedRec
 
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 20
+_UNQUOTED_FIX = "If quotes are plain text in this file, pass --input_format tsv_unquoted."
 
 
 def read(file: OpenFile, reading: Reading, delimiter: str, quoted: bool = True) -> Iterator[InputRecords]:
+    """The rows of a table. `delimiter` is the usual one for its name; the header may show another."""
     # The limit is the process's, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), min(reading.max_bytes, 2**31 - 1)))
     return batched(file.name, "line", _rows(file, reading, delimiter, csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE))
 
 
 def _rows(file: OpenFile, reading: Reading, usual: str, quoting: Any) -> Iterator[tuple[int, object, int]]:
+    """Each row's first line, record and size."""
     source = _lines(file, reading)
     start = list(itertools.islice(source, _MAX_TITLE_LINES))
     if not any(map(str.strip, itertools.chain(start, source))):
@@ -33,7 +36,8 @@ def _rows(file: OpenFile, reading: Reading, usual: str, quoting: Any) -> Iterato
     is_spaced = bool(names) and all(name == f" {name.strip()}" for name in names)
     dialect = {"delimiter": delimiter, "quoting": quoting, "skipinitialspace": is_spaced}
     rows = csv.reader(itertools.chain(start[titles:], source), strict=True, **dialect)
-    line, checks_quotes = titles + 1, delimiter == "\t" and not reading.settings.input_format
+    line = titles + 1
+    checks_quotes = delimiter == "\t" and not reading.settings.input_format
     try:
         header = next(rows)
         columns = {name: header.index(column) for name, column in reading.fields.columns(file.name, header).items()}
@@ -46,8 +50,7 @@ def _rows(file: OpenFile, reading: Reading, usual: str, quoting: Any) -> Iterato
                     checks_quotes = False
                     reading.warn(
                         "quoted_rows",
-                        f"{file.name}, line {line}: a quoted cell spans lines that look like rows. "
-                        "If quotes are plain text in this file, pass --input_format tsv_unquoted.",
+                        f"{file.name}, line {line}: a quoted cell spans lines that look like rows. {_UNQUOTED_FIX}",
                     )
                 yield line, _record(row, header, columns, reading), sum(map(len, row))
             line = titles + rows.line_num + 1
@@ -55,17 +58,17 @@ def _rows(file: OpenFile, reading: Reading, usual: str, quoting: Any) -> Iterato
         if "field limit" in str(error):
             bad = reading.too_large("a cell")
             raise DataError(f"{file.name}, line {line}: {bad.reason}", f"{bad.fix}, or close its quote.") from error
-        fix = "If quotes are plain text in this file, pass --input_format tsv_unquoted." if delimiter == "\t" else ""
-        raise DataError(
-            f"{file.name}, line {line}: the quotes do not pair up ({error})", fix or 'Double each " inside a cell.'
-        ) from error
+        fix = _UNQUOTED_FIX if delimiter == "\t" else 'Double each " inside a cell.'
+        raise DataError(f"{file.name}, line {line}: the quotes do not pair up ({error})", fix) from error
 
 
 def _looks_like_rows(row: list[str], columns: int) -> bool:
+    """Whether each line of a row that spans several would be a full row of its own."""
     return columns > 1 and all(line.count("\t") == columns - 1 for line in "\t".join(row).split("\n"))
 
 
 def _record(row: list[str], header: list[str], columns: dict[str, int], reading: Reading) -> object:
+    """The wanted cells by their field names; None for a blank row; or the BadRecord that the row is."""
     if not any(map(str.strip, row)):
         return None
     # Spreadsheets add and drop empty cells at the end of a row.
@@ -87,6 +90,7 @@ def _record(row: list[str], header: list[str], columns: dict[str, int], reading:
 
 
 def _lines(file: OpenFile, reading: Reading) -> Iterator[str]:
+    """The lines of a file. Invalid bytes stay as surrogates, since only those in wanted cells matter."""
     batches = lines(file.utf8_blocks(reading), reading.max_bytes)
     for number, line in enumerate(itertools.chain.from_iterable(batches), 1):
         if line is None:

@@ -17,6 +17,7 @@ LONG_BYTES = 1 << 22
 
 
 def read(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
+    """The documents of a text file."""
     delimiter = _as_in_files(reading.settings.document_delimiter or "")
     chunks = split(file.utf8_blocks(reading), delimiter)
     return _Documents(file.name, chunks, delimiter, min(LONG_BYTES, reading.max_bytes)).read()
@@ -24,36 +25,47 @@ def read(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
 
 @functools.lru_cache(16)
 def _as_in_files(delimiter: str) -> bytes:
+    """The bytes that --document_delimiter stands for, once a file's line ends are `\\n`."""
     return b"".join(decoding.with_newlines(iter([unescaped(delimiter).encode("utf-8", "surrogateescape")])))
 
 
 class _Documents:
+    """Joins the cells of `blocks.split` into documents. One of over `long_bytes` is a LongText, read on demand."""
+
     def __init__(self, name: str, chunks: Iterator[list[bytes]], delimiter: bytes, long_bytes: int) -> None:
-        self._name, self._chunks, self._long_bytes = name, chunks, long_bytes
+        self._name = name
+        self._chunks = chunks
+        self._long_bytes = long_bytes
         self._delimiter_lines = delimiter.count(b"\n")
         self._line = 1
-        self._after_long: list[bytes] = []
+        self._after_long: list[bytes] = []  # the cells that follow a long document in its last block
 
     def read(self) -> Iterator[InputRecords]:
-        parts: list[bytes] = []
-        size, is_first = 0, True
+        parts: list[bytes] = []  # of the document that is still open
+        size = 0
+        is_first = True
         while cells := self._after_long or next(self._chunks, []):
             self._after_long = []
             parts.append(cells[0])
             size += len(cells[0])
             if len(cells) > 1:
-                yield self._whole([b"".join(parts), *cells[1:-1]])
-                parts, size, is_first = [cells[-1]], len(cells[-1]), False
+                yield self._batch([b"".join(parts), *cells[1:-1]])
+                parts = [cells[-1]]
+                size = len(cells[-1])
+                is_first = False
             if size > self._long_bytes:
                 blocks = self._long_blocks(parts)
                 yield InputRecords(self._name, "line", [self._line], [LongText(self._decoded(blocks))])
                 deque(blocks, maxlen=0)  # what is left of it, if it was rejected
-                parts, size, is_first = [], 0, False
+                parts = []
+                size = 0
+                is_first = False
         # Nothing after the last delimiter is no document, but an empty file is an empty one.
         if size or is_first:
-            yield self._whole([b"".join(parts)])
+            yield self._batch([b"".join(parts)])
 
-    def _whole(self, documents: list[bytes]) -> InputRecords:
+    def _batch(self, documents: list[bytes]) -> InputRecords:
+        """Decodes complete documents. Each is numbered by its first line, or by the line of its invalid byte."""
         lines = (document.count(b"\n") + self._delimiter_lines for document in documents)
         *numbers, self._line = itertools.accumulate(lines, initial=self._line)
         values: list[object] = []
@@ -66,6 +78,7 @@ class _Documents:
         return InputRecords(self._name, "line", numbers, values)
 
     def _long_blocks(self, start: list[bytes]) -> Iterator[bytes]:
+        """A long document's bytes, from `start` up to the next delimiter."""
         for cells in itertools.chain(([part] for part in start), self._chunks):
             yield cells[0]
             self._line += cells[0].count(b"\n")
@@ -81,5 +94,6 @@ class _Documents:
                 yield decoder.decode(block)
             decoder.decode(b"", final=True)
         except UnicodeDecodeError as error:
-            bad, line = decoding.not_utf8(error), self._line + error.object.count(b"\n", 0, error.start)
+            bad = decoding.not_utf8(error)
+            line = self._line + error.object.count(b"\n", 0, error.start)
             raise BadRecord(f"{bad.reason} (in line {line} of this document's file)", bad.fix) from error
