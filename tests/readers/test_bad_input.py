@@ -121,7 +121,7 @@ def test_empty_documents_and_lone_surrogates_are_counted(make):
 @pytest.mark.parametrize("name", ["a.jsonl", "array.json", "a.csv", "a.parquet", "a.dat.zst", "texts.zip"])
 def test_a_record_over_the_limit_is_refused(make, tmp_path, name):
     with pytest.raises(DataError, match="--max_record_bytes"):
-        make(save(tmp_path, name, FORMS[name](["fine", "a" * 700_000])), max_record_bytes="100kB")
+        make(save(tmp_path, name, FORMS[name](["fine", "=" * 700_000])), max_record_bytes="100kB")
 
 
 def test_a_line_over_the_limit_can_be_skipped(make):
