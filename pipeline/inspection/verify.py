@@ -111,10 +111,11 @@ def _refused_by_tensorflow(dataset: Dataset, shards: list[Shard]) -> Iterator[st
     """The shards whose first records TensorFlow cannot parse."""
     if not shards:
         return
-    events.emit(events.Started(_TENSORFLOW_STEP, sum(shard.bytes for shard in shards)))
+    events.info("Loading TensorFlow, to try its parser on each shard.")  # which takes seconds
     with _native_stderr_hidden():
         from pipeline.loading.tf_data import tensorflow_errors
 
+    events.emit(events.Started(_TENSORFLOW_STEP, sum(shard.bytes for shard in shards)))
     for group in grouped(shards):
         with _native_stderr_hidden():  # but not while the progress is written
             errors = tensorflow_errors(dataset, group)

@@ -15,7 +15,8 @@ from pipeline.manifest import Dataset, Shard, find_dataset
 from pipeline.storage.parallel import in_parallel
 
 _TRIAL_RECORDS = 8  # of each shard
-_TRIAL_BATCH = 64
+_TRIAL_BATCH = 1024
+_SMALL_SHARD_BYTES = 64 << 10  # parsing all of it is quicker than setting up a reader that stops early
 
 
 def tf_dataset(
@@ -69,26 +70,40 @@ def tensorflow_errors(dataset: Dataset, some: Sequence[Shard]) -> dict[str, str]
     try:
         _parse_first_records(dataset, some)
     except tf.errors.OpError as error:
-        if len(some) == 1:
-            return {some[0].path: " ".join(error.message.split())}
-        half = len(some) // 2
-        return tensorflow_errors(dataset, some[:half]) | tensorflow_errors(dataset, some[half:])
-    return {}
+        reason = " ".join(error.message.split())
+    except UnicodeDecodeError:  # TensorFlow fails on its own message where that quotes a record's bytes
+        reason = "a record is not a tf.train.Example that it can read"
+    else:
+        return {}
+    if len(some) == 1:
+        return {some[0].path: reason}
+    half = len(some) // 2
+    return tensorflow_errors(dataset, some[:half]) | tensorflow_errors(dataset, some[half:])
 
 
 def _parse_first_records(dataset: Dataset, some: Sequence[Shard]) -> None:
-    ranges = [ShardRange(shard, 0, min(shard.records, _TRIAL_RECORDS)) for shard in some]
-
-    def download(shard_range: ShardRange) -> list[bytes]:
-        return [stored.payload for stored in shards.read_range(dataset, shard_range)]
-
-    if storage.is_remote(dataset.folder):  # TensorFlow would not know the command's credentials
-        payloads = [payload for downloaded in in_parallel(download, ranges) for payload in downloaded]
-        batches = [payloads] if payloads else []
-    else:
-        batches = _read_by_tensorflow(dataset, ranges).batch(_TRIAL_BATCH)
-    for batch in batches:
+    # TensorFlow would not know the command's credentials for an object store.
+    batches = _downloaded_batches if storage.is_remote(dataset.folder) else _local_batches
+    for batch in batches(dataset, some):
         tf.io.parse_example(batch, _specification(dataset))
+
+
+def _first_records(shard: Shard) -> ShardRange:
+    return ShardRange(shard, 0, min(shard.records, _TRIAL_RECORDS))
+
+
+def _downloaded_batches(dataset: Dataset, some: Sequence[Shard]) -> Iterator[Any]:
+    def download(shard: Shard) -> list[bytes]:
+        return [stored.payload for stored in shards.read_range(dataset, _first_records(shard))]
+
+    yield from filter(None, in_parallel(download, some))
+
+
+def _local_batches(dataset: Dataset, some: Sequence[Shard]) -> Iterator[Any]:
+    if small := [dataset.path(shard.path) for shard in some if shard.bytes <= _SMALL_SHARD_BYTES]:
+        yield from tf.data.TFRecordDataset(small, _compression(dataset)).batch(_TRIAL_BATCH)
+    if large := [_first_records(shard) for shard in some if shard.bytes > _SMALL_SHARD_BYTES]:
+        yield from _read_by_tensorflow(dataset, large).batch(_TRIAL_RECORDS)
 
 
 def _compression(dataset: Dataset) -> str:

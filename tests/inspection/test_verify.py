@@ -124,8 +124,9 @@ def test_damage_among_many_small_shards_is_named(cli, make, processes):
     ]
 
 
-def test_the_shard_that_only_tensorflow_refuses_is_named(cli, copy_of):
-    dataset = copy_of("lm")
+@pytest.mark.parametrize("documents", [30, 3000], ids=["small", "large"])
+def test_the_shard_that_only_tensorflow_refuses_is_named(cli, make, documents):
+    dataset = make(random_documents(documents), chunk_size=64, num_shards=3)
     path = dataset.shard_paths()[1]
     first, *others = tf.data.TFRecordDataset(str(path)).as_numpy_iterator()
     # Protobuf passes over an unknown field among the features, and TensorFlow's own parser does not.
@@ -134,7 +135,8 @@ def test_the_shard_that_only_tensorflow_refuses_is_named(cli, copy_of):
     with tf.io.TFRecordWriter(str(path)) as writer:
         for payload in (example.SerializeToString(), *others):
             writer.write(payload)
-    dataset.manifest["splits"]["train"]["shards"][1]["sha256"] = hashlib.sha256(path.read_bytes()).hexdigest()
+    data = path.read_bytes()
+    dataset.manifest["splits"]["train"]["shards"][1] |= {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}
     (dataset.folder / "dataset.manifest.json").write_text(json.dumps(dataset.manifest))
     assert re.findall(r"error: (.*?):", failure(cli, dataset)) == [f"TensorFlow cannot parse {path}"]
 
