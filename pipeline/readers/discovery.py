@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass, field
+from typing import IO
 
 from pipeline import storage
 from pipeline.config import Input
@@ -18,33 +19,46 @@ _TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])")
 
 @dataclass(frozen=True, slots=True)
 class CorpusFile:
+    """An input file, as it was when it was listed."""
+
     path: str  # absolute, and with no symbolic link, so that it also identifies the file
     size: int
     version: str
     name: str  # as the user would write it
     selected: bool = True  # see OpenFile
 
+    def open(self) -> IO[bytes]:
+        """A seekable stream that raises a DataError in place of any byte of another version of the file."""
+        if self.version.startswith("content "):  # our own copy of a pipe or a download
+            return storage.open_read(self.path)
+        return storage.open_pinned(storage.FileInfo(self.path, self.size, self.version), self.name)
+
 
 @dataclass
 class Discovery:
+    """What was found for one input."""
+
     files: list[CorpusFile] = field(default_factory=list)
     passed_over: PassedOver = field(default_factory=PassedOver)
     warning: str | None = None
 
 
 def natural_key(relative: str) -> tuple[list[str | int], str]:
+    """A sort key that puts part-2 before part-10."""
     parts: list[str | int] = _DIGITS.split(relative)
     parts[1::2] = map(int, parts[1::2])
     return parts, relative
 
 
 def discover(settings: Input, taken: set[str], own_files: set[str]) -> Discovery:
-    """`taken` holds the files of other inputs, and gets this one's."""
-    result, path = Discovery(), settings.path
+    """Lists and sorts one input's files. `taken` holds the files of other inputs, and gets this one's."""
+    result = Discovery()
+    path = settings.path
     if storage.is_url(path) and not storage.is_remote(path):
         raise SettingsError(f"input {path}: that kind of address is not supported", "Use gs://, s3:// or https://.")
     if (storage.is_remote(path) or not os.path.isdir(path)) and (info := storage.stat(path)):
-        root, wanted = path[: path.rfind("/") + 1], _named_file(settings, info, result.passed_over)
+        root = path[: path.rfind("/") + 1]
+        wanted = _named_file(settings, info, result.passed_over)
         result.warning = None if wanted else f"input {printable(path)} is not read, because of --include or --exclude."
     else:
         root, found = list_remote(path) if storage.is_remote(path) else list_local(settings, result.passed_over)
@@ -64,6 +78,7 @@ def discover(settings: Input, taken: set[str], own_files: set[str]) -> Discovery
 
 
 def _named_file(settings: Input, info: storage.FileInfo, passed_over: PassedOver) -> list[Found]:
+    """The one file that an input names outright, unless --include or --exclude leaves it out."""
     name = info.path.rpartition("/")[2]
     if selection.matches(name, settings.exclude):
         passed_over.note("matching --exclude", info.path)
@@ -75,6 +90,7 @@ def _named_file(settings: Input, info: storage.FileInfo, passed_over: PassedOver
 
 
 def _select(settings: Input, root: str, found: list[Found], own_files: set[str], result: Discovery) -> list[Found]:
+    """The files to read. The others are noted in `result`, with the reason."""
     own_files = own_files | selection.own_shards([info.path for _, info in found], own_files)
     reasons = [
         "our own output" if info.path in own_files else selection.why_unread(relative, settings)
@@ -98,6 +114,7 @@ def _check_usable(settings: Input, wanted: list[Found], passed_over: PassedOver)
 
 
 def check_mostly_read(what: str, files: int, size: int, passed_over: PassedOver) -> None:
+    """Refuses a folder or an archive if what looks like data in it would mostly go unread."""
     example = passed_over.suspect
     name = example.rpartition("/")[2]
     pattern = name if selection.kind_of(name) else f"*{os.path.splitext(name)[1]}"
@@ -119,6 +136,7 @@ def check_mostly_read(what: str, files: int, size: int, passed_over: PassedOver)
 
 
 def _mixed_splits(path: str, relatives: list[str]) -> str | None:
+    """A warning, if the files' names suggest both training and held-out data."""
     held_out = next((name for name in relatives if _HELD_OUT.search(name.lower())), None)
     train = held_out and next((name for name in relatives if name != held_out and _TRAIN.search(name.lower())), None)
     if not held_out or not train or _TRAIN.search(held_out.lower()):

@@ -1,9 +1,10 @@
-"""Cuts an input into units of work: byte ranges, row groups, and bundles of small files.
+"""Cuts an input into input splits, which are read independently: byte ranges, row groups, and bundles of small files.
 
-No boundary depends on the worker count or on another file's size, so most units outlive a change to the corpus.
+No boundary depends on the worker count or on another file's size, so most splits outlive a change to the corpus.
 """
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -18,15 +19,19 @@ from pipeline.readers.formats import columnar
 from pipeline.readers.sniffing import format_of
 from pipeline.storage.parallel import in_parallel
 
-MIN_RANGE_BYTES, MAX_RANGE_BYTES = 4 << 20, 256 << 20
+MIN_RANGE_BYTES = 4 << 20
+MAX_RANGE_BYTES = 256 << 20
 RANGES_PER_FILE = 128
 MAX_BUNDLE_BYTES = 64 << 20
 _BUNDLE_GROWTH = 1 << 10
-_OPENING_COST = 32 << 10
+_OPENING_COST = 32 << 10  # opening a file takes as long as reading this many bytes
+_MIN_FOOTERS_PER_SPLIT = 16  # every split of a Parquet object downloads the footer again
 
 
 @dataclass(frozen=True, slots=True)
 class InputSplit:
+    """What one task reads: some whole files, or a part of one."""
+
     files: list[CorpusFile]
     size: int  # on disk
     start: int = 0  # bytes or row groups of its one file
@@ -34,16 +39,17 @@ class InputSplit:
 
 
 def cut_into_splits(files: list[CorpusFile], settings: Input) -> Iterator[InputSplit]:
+    """The splits of an input, in the order of its files."""
     large = [file for index, file in enumerate(files) if file.size > max(2 * MIN_RANGE_BYTES, _bundle_bytes(index))]
-    ranges = dict(zip(large, in_parallel(lambda file: _ranges(file, settings), large), strict=True))
+    ranges = dict(zip(large, in_parallel(lambda file: _cut_file(file, settings), large), strict=True))
     bundle: list[CorpusFile] = []
     for index, file in enumerate(files):
         is_large = file.size > 2 * MIN_RANGE_BYTES and file in ranges
         if not is_large:
             bundle.append(file)
-        # Each file tosses its own coin, weighted by its size, for whether the bundle ends after it.
-        ends = name_fraction(file.path) * _bundle_bytes(index)
-        if bundle and (is_large or index == len(files) - 1 or ends < file.size + _OPENING_COST):
+        # A hash of the file's name, weighted by its size, decides whether the bundle ends after it.
+        ends_bundle = name_fraction(file.path) * _bundle_bytes(index) < file.size + _OPENING_COST
+        if bundle and (is_large or ends_bundle or index == len(files) - 1):
             yield InputSplit(bundle, sum(file.size for file in bundle))
             bundle = []
         if is_large:
@@ -51,24 +57,35 @@ def cut_into_splits(files: list[CorpusFile], settings: Input) -> Iterator[InputS
 
 
 def _bundle_bytes(index: int) -> int:
-    """Bundles start small, so that a few files still spread over many workers, and grow, so that a million do."""
+    """A bundle's usual size. It grows, so that a few files spread over many workers and a million make few tasks."""
     return min(index * _BUNDLE_GROWTH, MAX_BUNDLE_BYTES)
 
 
-def _ranges(file: CorpusFile, settings: Input) -> list[InputSplit]:
-    size = min(max(file.size // RANGES_PER_FILE, MIN_RANGE_BYTES), MAX_RANGE_BYTES)
+def _cut_file(file: CorpusFile, settings: Input) -> list[InputSplit]:
+    """The splits of one large file. Only uncompressed JSON Lines and Parquet can be read from the middle."""
+    split_bytes = min(max(file.size // RANGES_PER_FILE, MIN_RANGE_BYTES), MAX_RANGE_BYTES)
     kind = settings.input_format or selection.kind_of(file.name)
     if kind in ("jsonl", "parquet") and not file.name.lower().endswith(SUFFIXES):
-        head = storage.read_range(file.path, 0, HEAD_BYTES)
-        kind = None if compression_of(head) else format_of(file.name, head, settings)
-        if kind == "jsonl" and decoding.encoding_of(head, settings.input_encoding)[0] == "utf-8":
-            cuts = itertools.pairwise([*range(0, file.size, size), file.size])
-            return [InputSplit([file], stop - start, start, stop) for start, stop in cuts]
-        if kind == "parquet" and (groups := columnar.row_groups(file.path, file.name)):
-            count = min(groups, -(-file.size // size))
-            cuts = itertools.pairwise(groups * index // count for index in range(count + 1))
-            return [
-                InputSplit([file], file.size * stop // groups - file.size * start // groups, start, stop)
-                for start, stop in cuts
-            ]
+        with file.open() as stream:
+            head = stream.read(HEAD_BYTES)
+            kind = None if compression_of(head) else format_of(file.name, head, settings)
+            if kind == "jsonl" and decoding.encoding_of(head, settings.input_encoding)[0] == "utf-8":
+                cuts = itertools.pairwise([*range(0, file.size, split_bytes), file.size])
+                return [InputSplit([file], stop - start, start, stop) for start, stop in cuts]
+            if kind == "parquet":
+                return _cut_by_row_groups(file, columnar.read_footer(stream, file.name), split_bytes)
     return [InputSplit([file], file.size)]
+
+
+def _cut_by_row_groups(file: CorpusFile, footer: columnar.Footer, split_bytes: int) -> list[InputSplit]:
+    groups = footer.row_groups
+    if not groups:
+        return [InputSplit([file], file.size)]
+    if storage.is_remote(file.path):
+        split_bytes = max(split_bytes, footer.size * _MIN_FOOTERS_PER_SPLIT)
+    count = min(groups, math.ceil(file.size / split_bytes))
+    cuts = itertools.pairwise(groups * index // count for index in range(count + 1))
+    return [
+        InputSplit([file], file.size * stop // groups - file.size * start // groups, start, stop)
+        for start, stop in cuts
+    ]

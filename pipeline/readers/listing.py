@@ -16,25 +16,28 @@ from pipeline.settings.paths import missing_input
 Found = tuple[str, storage.FileInfo]  # with its path relative to the input
 
 
-def _glob_root(pattern: str) -> str:
-    return pattern[: re.split(r"[*?\[]", pattern)[0].rfind("/") + 1]
+def _literal_start(pattern: str) -> tuple[str, str]:
+    """What comes before a glob's first wildcard: a folder with its slash, and the start of a name in it."""
+    folder, slash, prefix = re.split(r"[*?\[]", pattern)[0].rpartition("/")
+    return folder + slash, prefix
 
 
 def list_remote(path: str) -> tuple[str, list[Found]]:
+    """The folder that relative paths start from, and the objects that a folder or a glob names."""
     root = path.rstrip("/") + "/"
     found = [(info.path[len(root) :], info) for info in storage.list_files(root, recursive=True)]
     if not found and glob.has_magic(path):
-        root = _glob_root(path)
+        root, prefix = _literal_start(path)
         pattern = _glob_expression(path[len(root) :])
-        everything = ((info.path[len(root) :], info) for info in storage.list_files(root, recursive=True))
-        found = [(relative, info) for relative, info in everything if pattern.fullmatch(relative)]
+        candidates = ((info.path[len(root) :], info) for info in storage.list_files(root, prefix, recursive=True))
+        found = [(relative, info) for relative, info in candidates if pattern.fullmatch(relative)]
     if not found:
         raise SettingsError(*missing_input(path))
     return root, found
 
 
 def _glob_expression(pattern: str) -> re.Pattern[str]:
-    """As a local glob: only ** crosses folders, and a folder that matches brings all its files."""
+    """A glob as a regular expression. Only ** crosses folders, and a folder that matches brings all its files."""
     wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
     pieces = re.split(r"(\*\*/?|[*?]|\[!?[\w-]+\])", pattern.rstrip("/"))
     expression = "".join(
@@ -45,9 +48,10 @@ def _glob_expression(pattern: str) -> re.Pattern[str]:
 
 
 def list_local(settings: Input, passed_over: PassedOver) -> tuple[str, list[Found]]:
+    """The folder that relative paths start from, and the local files that a folder or a glob names."""
     path = settings.path
     is_folder = os.path.isdir(path)
-    root = path.rstrip("/") + "/" if is_folder else _glob_root(path)
+    root = path.rstrip("/") + "/" if is_folder else _literal_start(path)[0]
     pattern = "" if is_folder else path[len(root) :]
     # The library's own ** would follow a loop of links for ever.
     walks_all = is_folder or ("**" in pattern and os.path.isdir(root or "."))
@@ -63,7 +67,7 @@ def list_local(settings: Input, passed_over: PassedOver) -> tuple[str, list[Foun
             if not selection.why_unread(relative, settings):
                 raise DataError(
                     f"{printable(root + relative)} cannot be read: {error.strerror}",
-                    "If it is a link, mend it; or leave it out with --exclude.",
+                    "If it is a link, fix it; or leave it out with --exclude.",
                 ) from error
             return passed_over.note("broken link", root + relative)
         if stat.S_ISREG(status.st_mode):
@@ -81,9 +85,12 @@ def list_local(settings: Input, passed_over: PassedOver) -> tuple[str, list[Foun
                     yield from visit(f"{relative}/{entry.name}" if relative else entry.name, target)
         return None
 
-    found = {one[0]: one for start in starts for one in visit(start.rstrip("/"), os.path.realpath(root + start))}
+    found: dict[str, storage.FileInfo] = {}
+    for start in starts:
+        found.update(visit(start.rstrip("/"), os.path.realpath(root + start)))
     if "**" in pattern:
         expression = _glob_expression(pattern)
-        if not (found := {relative: one for relative, one in found.items() if expression.fullmatch(relative)}):
+        found = {relative: info for relative, info in found.items() if expression.fullmatch(relative)}
+        if not found:
             raise SettingsError(*missing_input(path))
-    return root, list(found.values())
+    return root, list(found.items())

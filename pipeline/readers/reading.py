@@ -1,7 +1,6 @@
-"""Opens a unit's files and hands each to its format's reader."""
+"""Opens an input split's files and hands each to its format's reader."""
 
 import functools
-import os
 from collections.abc import Callable, Iterator
 from typing import IO
 
@@ -17,8 +16,11 @@ from pipeline.readers.sniffing import checked_format
 
 
 def read_file(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
+    """The records of a file or of an archive's member, whatever its compression and format."""
     head, blocks, was_compressed = decompressed(file.name, file.blocks)
-    file.blocks, file.raw = blocks, None if was_compressed else file.raw
+    file.blocks = blocks
+    if was_compressed:
+        file.raw = None
     return READERS[checked_format(file.name, head, reading)](file, reading)
 
 
@@ -38,52 +40,47 @@ READERS: dict[str, Callable[[OpenFile, Reading], Iterator[InputRecords]]] = {
 
 
 class SplitReader:
-    """Iterates over a unit's records, and knows how far it has come."""
+    """Iterates over an input split's records, and knows how far it has come."""
 
-    def __init__(self, unit: InputSplit, reading: Reading) -> None:
-        self._unit, self._reading = unit, reading
-        self._finished = 0
-        self._position: Callable[[], int] = int
+    def __init__(self, split: InputSplit, reading: Reading) -> None:
+        self._split = split
+        self._reading = reading
+        self._bytes_of_finished_files = 0
+        self._bytes_of_open_file: Callable[[], int] = lambda: 0
 
     @property
     def bytes_read(self) -> int:
-        return min(self._finished + self._position(), self._unit.size)
+        return min(self._bytes_of_finished_files + self._bytes_of_open_file(), self._split.size)
 
     def __iter__(self) -> Iterator[InputRecords]:
-        for file in self._unit.files:
+        for file in self._split.files:
             try:
-                with storage.open_read(file.path) as stream:
+                with file.open() as stream:
                     yield from self._read(file, stream)
-                    _check_unchanged(file, stream)
             except (FileNotFoundError, PermissionError) as error:
                 raise DataError(
-                    f"{file.name} cannot be read: {error.strerror}", "Mend that, or leave it out with --exclude."
+                    f"{file.name} cannot be read: {error.strerror}", "Fix that, or leave it out with --exclude."
                 ) from error
             finally:
-                self._position = int
-            self._finished += file.size
+                self._bytes_of_open_file = lambda: 0
+            self._bytes_of_finished_files += file.size
 
     def _read(self, file: CorpusFile, stream: IO[bytes]) -> Iterator[InputRecords]:
-        unit = self._unit
-        opened = OpenFile(file.name, blocks_of(stream), stream, unit.start, unit.stop, file.selected)
-        self._position = lambda: max(0, stream.tell() - unit.start)
+        split = self._split
+        if split.stop is not None:
+            storage.limit_read_ahead(stream, split.stop)
+        opened = OpenFile(file.name, blocks_of(stream), stream, split.start, split.stop, file.selected)
+        self._bytes_of_open_file = lambda: max(0, stream.tell() - split.start)
         for records in read_file(opened, self._reading):
             if records.fraction_read is not None and opened.raw and records.name == file.name:
-                self._position = functools.partial(int, records.fraction_read * min(file.size, unit.size))
+                self._bytes_of_open_file = functools.partial(int, records.fraction_read * min(file.size, split.size))
             yield records
 
 
-def _check_unchanged(file: CorpusFile, stream: IO[bytes]) -> None:
-    if file.version.isdigit() and not storage.is_remote(file.path):
-        now = storage.local_info(file.path, os.fstat(stream.fileno()))
-        if (now.size, now.version) != (file.size, file.version):
-            raise DataError(f"{file.name} changed during the run", "Run the command again once it is complete.")
-
-
-def lines_before(unit: InputSplit) -> int:
-    """A byte range numbers its lines from 1. This reads the file again, so it is for error messages only."""
-    if not unit.start:
+def lines_before(split: InputSplit) -> int:
+    """The number of lines before a byte range. This reads the file again, so it is for error messages only."""
+    if not split.start:
         return 0
-    with storage.open_read(unit.files[0].path) as stream:
-        blocks: Blocks = json_lines.lines_starting_in(stream, 0, unit.start)
+    with split.files[0].open() as stream:
+        blocks: Blocks = json_lines.lines_starting_in(stream, 0, split.start)
         return sum(block.count(b"\n") for block in blocks)

@@ -13,6 +13,8 @@ from pipeline.storage.paths import is_remote
 _MIN_READ_AHEAD_BYTES = 16 << 10
 _MAX_READ_AHEAD_BYTES = 4 << 20
 _READ_AHEAD_GROWTH = 4
+_LONGEST_GAP_BYTES = 32 << 10  # a shorter jump forward is downloaded, and counts as sequential
+LOOK_BACK_BYTES = 1 << 20  # a sequential reader can go back this far without a request
 
 
 def open_pinned(file: FileInfo, name: str) -> IO[bytes]:
@@ -122,16 +124,20 @@ class _PinnedObject(io.BufferedIOBase):
         return self._buffer[offset : offset + size]
 
     def _fill_buffer(self, size: int) -> None:
-        if self._position != self._buffer_start + len(self._buffer):
-            self._sequential_bytes = 0
         if self._file.size <= _MAX_READ_AHEAD_BYTES:
-            span = range(self._file.size)
-        else:
-            ahead = min(_MIN_READ_AHEAD_BYTES + self._sequential_bytes * _READ_AHEAD_GROWTH, _MAX_READ_AHEAD_BYTES)
-            stop = max(self._position + size, min(self._position + ahead, self.read_ahead_stop))
-            span = range(self._position, min(stop, self._file.size))
-        self._buffer = self._download(span)
-        self._buffer_start = span.start
+            self._buffer = self._download(range(self._file.size))
+            return
+        start = self._buffer_start + len(self._buffer)
+        if not 0 <= self._position - start <= _LONGEST_GAP_BYTES:
+            start = self._buffer_start = self._position
+            self._buffer = b""
+            self._sequential_bytes = 0
+        ahead = min(_MIN_READ_AHEAD_BYTES + self._sequential_bytes * _READ_AHEAD_GROWTH, _MAX_READ_AHEAD_BYTES)
+        stop = max(self._position + size, min(self._position + ahead, self.read_ahead_stop))
+        span = range(start, min(stop, self._file.size))
+        kept = self._buffer[-LOOK_BACK_BYTES:]
+        self._buffer = kept + self._download(span)
+        self._buffer_start = start - len(kept)
         self._sequential_bytes += len(span)
 
     def _download(self, span: range) -> bytes:

@@ -1,66 +1,117 @@
-"""Parquet and Arrow. Only the columns that are needed get decoded."""
+"""Parquet and Arrow. Only the columns that are needed become Python objects, a block's worth of rows at a time."""
 
+import functools
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import IO, Any, NamedTuple
+
+import numpy as np
 
 from pipeline import storage
 from pipeline.errors import FETCH_AGAIN, BadRecord, DataError
+from pipeline.readers.formats.parquet_batches import byte_span, plan_batches
 from pipeline.readers.records import InputRecords, OpenFile, Reading
+from pipeline.storage.pinned import LOOK_BACK_BYTES
 
-_BATCH_BYTES = 1 << 20
-_MAX_BATCH_ROWS = 256  # a dictionary can make rows far larger than they are on disk
+_READ_BUFFER_BYTES = 4 << 20
+_RECORDS_BYTES = 1 << 20  # of the rows that are converted together
+_MAX_RECORDS = 256
+_ROWS_MEASURED_AT_ONCE = 1 << 16
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+
+
+class Footer(NamedTuple):
+    """What planning needs of a Parquet file's footer."""
+
+    row_groups: int
+    size: int
 
 
 @contextmanager
 def _explained(name: str, kind: str) -> Iterator[None]:
+    """Turns PyArrow's complaints about a file's content into a DataError."""
     import pyarrow as pa
 
     try:
         yield
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        if isinstance(error, OSError) and error.errno:
+        if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno):
             raise
         reason = " ".join(str(error).split())
         raise DataError(f"{name} is cut off, corrupt or not {kind}: {reason}", FETCH_AGAIN) from error
 
 
-def row_groups(path: str, name: str) -> int:
+def read_footer(stream: IO[bytes], name: str) -> Footer:
     import pyarrow.parquet as pq
 
-    with _explained(name, "Parquet"), storage.open_read(path) as stream:
-        return int(pq.ParquetFile(stream).num_row_groups)
+    with _explained(name, "Parquet"):
+        metadata = pq.read_metadata(stream)
+    return Footer(metadata.num_row_groups, metadata.serialized_size)
 
 
 def read_parquet(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
     import pyarrow.parquet as pq
 
     with file.seekable() as stream, _explained(file.name, "Parquet"):
-        table = pq.ParquetFile(stream, buffer_size=_BATCH_BYTES, pre_buffer=False, page_checksum_verification=True)
+        table = pq.ParquetFile(stream)
         columns = reading.fields.columns(file.name, table.schema_arrow.names)
-        paths = _needed_paths(columns, reading.fields.names, [leaf.path for leaf in table.schema])
+        leaf_paths = [leaf.path for leaf in table.schema]
+        paths = _needed_paths(columns, reading.fields.names, leaf_paths)
+        leaves = [index for index, leaf in enumerate(leaf_paths) if any(_is_within(leaf, path) for path in paths)]
+
+        @functools.lru_cache(1)
+        def reader(as_dictionary: tuple[int, ...]) -> Any:
+            return pq.ParquetFile(
+                stream,
+                metadata=table.metadata,
+                read_dictionary=as_dictionary,
+                buffer_size=_READ_BUFFER_BYTES,
+                pre_buffer=False,
+                page_checksum_verification=True,
+            )
+
         groups = [table.metadata.row_group(index) for index in range(file.stop or table.num_row_groups)]
-        first = done = sum(group.num_rows for group in groups[: file.start])
-        rows = sum(group.num_rows for group in groups) - first
-        for index, group in list(enumerate(groups))[file.start :]:
-            size = min(max(1, _BATCH_BYTES * group.num_rows // max(1, group.total_byte_size)), _MAX_BATCH_ROWS)
-            for batch in table.iter_batches(size, [index], paths, use_threads=False):
-                records = _records(file.name, batch, columns, done, reading)
-                done += batch.num_rows
-                yield records._replace(fraction_read=(done - first) / rows)
-        if done - first != rows:
+        rows_before = sum(group.num_rows for group in groups[: file.start])
+        rows = sum(group.num_rows for group in groups[file.start :])
+        rows_read = 0
+        for index in range(file.start, len(groups)):
+            _prepare_stream(stream, byte_span(groups[index], leaves), byte_span(groups[-1], leaves).stop)
+            plan = plan_batches(stream, table.schema, groups[index], leaves)
+            if plan.least_row_bytes > reading.max_bytes:
+                too_large = reading.too_large(f"the average row of row group {index + 1}")
+                raise DataError(f"{file.name}: {too_large.reason}", f"{too_large.fix}.")
+            for batch in reader(plan.as_dictionary).iter_batches(plan.rows, [index], paths, use_threads=False):
+                for records in _records(file.name, batch, columns, rows_before + rows_read, reading):
+                    rows_read += len(records.values)
+                    yield records._replace(fraction_read=rows_read / rows)
+        if rows_read != rows:
             raise DataError(f"{file.name} is corrupt: rows are missing", FETCH_AGAIN)
 
 
+def _prepare_stream(stream: IO[bytes], group: range, split_stop: int) -> None:
+    """Keeps the requests to an object store few, and their bytes needed, for a row group that spans `group`."""
+    if len(group) > LOOK_BACK_BYTES:
+        storage.limit_read_ahead(stream, 0)  # PyArrow jumps between the columns, and buffers each
+        return
+    # Reading small groups in passing makes the download sequential, whatever the order of PyArrow's own reads.
+    storage.limit_read_ahead(stream, split_stop)
+    stream.seek(group.start)
+    stream.read(len(group))
+
+
+def _is_within(leaf: str, path: str) -> bool:
+    return f"{leaf}.".startswith(f"{path}.")
+
+
 def _needed_paths(columns: dict[str, str], fields: list[str], leaves: list[str]) -> list[str]:
-    """Of a nested column only the field that is named, if it is there; else all, for the message to list."""
+    """The paths to read. Of a nested column that is the named field if it exists; else all, for the error to list."""
     paths = set()
     for name in fields:
         key, _, rest = (name, "", "") if name in columns else name.partition(".")
         if key in columns:
             path = f"{columns[key]}.{rest}"
-            paths.add(path if rest and any(f"{leaf}.".startswith(f"{path}.") for leaf in leaves) else columns[key])
+            paths.add(path if rest and any(_is_within(leaf, path) for leaf in leaves) else columns[key])
     return sorted(paths)
 
 
@@ -69,39 +120,56 @@ def read_arrow(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
 
     with file.seekable() as stream, _explained(file.name, "Arrow"):
         magic = stream.read(6)
-        is_file, is_legacy = magic == b"ARROW1", not magic.startswith(_END_OF_STREAM[:4])
-        # A stream cut between two batches would read as complete, but for its end mark.
-        stream.seek(max(0, stream.seek(0, 2) - len(_END_OF_STREAM)))
-        if not is_file and not stream.read().endswith(_END_OF_STREAM[4:] if is_legacy else _END_OF_STREAM):
-            raise DataError(f"{file.name} is cut off, or not Arrow: it has no end mark", FETCH_AGAIN)
+        is_file_format = magic == b"ARROW1"
+        if not is_file_format:
+            _check_end_mark(stream, file.name, is_legacy=not magic.startswith(_END_OF_STREAM[:4]))
         stream.seek(0)
-        table = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
-        columns, done = reading.fields.columns(file.name, table.schema.names), 0
-        for batch in map(table.get_batch, range(table.num_record_batches)) if is_file else table:
+        table = pa.ipc.open_file(stream) if is_file_format else pa.ipc.open_stream(stream)
+        columns = reading.fields.columns(file.name, table.schema.names)
+        rows_read = 0
+        for batch in map(table.get_batch, range(table.num_record_batches)) if is_file_format else table:
             batch = batch.select(list(set(columns.values())))
             batch.validate(full=True)
-            size = min(max(1, _BATCH_BYTES * batch.num_rows // max(1, batch.nbytes)), _MAX_BATCH_ROWS)
-            for start in range(0, batch.num_rows, size):
-                yield _records(file.name, batch.slice(start, size), columns, done + start, reading)
-            done += batch.num_rows
+            yield from _records(file.name, batch, columns, rows_read, reading)
+            rows_read += batch.num_rows
 
 
-def _records(name: str, batch: Any, columns: dict[str, str], before: int, reading: Reading) -> InputRecords:
-    def rows(part: Any) -> list[object]:
-        cells = zip(*(part.column(column).to_pylist() for column in columns.values()), strict=True)
-        return [dict(zip(columns, row, strict=True)) for row in cells]
+def _check_end_mark(stream: IO[bytes], name: str, is_legacy: bool) -> None:
+    """Refuses an Arrow stream that was cut between two batches, which would otherwise read as complete."""
+    stream.seek(max(0, stream.seek(0, os.SEEK_END) - len(_END_OF_STREAM)))
+    if not stream.read().endswith(_END_OF_STREAM[4:] if is_legacy else _END_OF_STREAM):
+        raise DataError(f"{name} is cut off, or not Arrow: it has no end mark", FETCH_AGAIN)
 
-    def checked(row: Any) -> object:
-        if sum(column.nbytes for column in row.columns if not hasattr(column, "dictionary")) > reading.max_bytes:
-            return reading.too_large("the row")
-        try:
-            return rows(row)[0]
-        except (ValueError, OverflowError) as error:
-            return BadRecord(f"a cell cannot be read: {error}")
 
+def _records(
+    name: str, batch: Any, columns: dict[str, str], rows_before: int, reading: Reading
+) -> Iterator[InputRecords]:
+    """A batch's rows as records. Each row is measured first, because it may be far larger than it is in Arrow."""
+    from pipeline.readers.formats.arrow_sizes import row_sizes
+
+    most_bytes = min(_RECORDS_BYTES, reading.max_bytes)
+    for offset in range(0, batch.num_rows, _ROWS_MEASURED_AT_ONCE):
+        sizes = row_sizes(batch.slice(offset, _ROWS_MEASURED_AT_ONCE))
+        ends = np.cumsum(sizes)
+        start = 0
+        while start < len(sizes):
+            fitting = int(np.searchsorted(ends, ends[start] - sizes[start] + most_bytes, "right")) - start
+            count = min(max(1, fitting), _MAX_RECORDS)
+            if sizes[start] > reading.max_bytes:
+                values: list[object] = [reading.too_large("the row")]
+            else:
+                values = _rows(batch.slice(offset + start, count), columns)
+            first = rows_before + offset + start + 1
+            yield InputRecords(name, "row", range(first, first + count), values)
+            start += count
+
+
+def _rows(batch: Any, columns: dict[str, str]) -> list[object]:
+    """Each row as a dictionary, or as a BadRecord if Python cannot hold one of its cells."""
     try:
-        values = rows(batch) if batch.nbytes <= reading.max_bytes else None
-    except (ValueError, OverflowError):
-        values = None
-    values = values or [checked(batch.slice(index, 1)) for index in range(batch.num_rows)]
-    return InputRecords(name, "row", range(before + 1, before + 1 + len(values)), values)
+        cells = zip(*(batch.column(column).to_pylist() for column in columns.values()), strict=True)
+        return [dict(zip(columns, row, strict=True)) for row in cells]
+    except (ValueError, OverflowError) as error:
+        if batch.num_rows == 1:
+            return [BadRecord(f"a cell cannot be read: {error}")]
+    return [row for index in range(batch.num_rows) for row in _rows(batch.slice(index, 1), columns)]

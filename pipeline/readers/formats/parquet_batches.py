@@ -1,0 +1,97 @@
+"""Chooses how to read a Parquet row group so that no batch outgrows memory.
+
+The size of a column on disk says little. With a dictionary, or with prefixes shared between values, every row can
+repeat one long text at no cost. So a batch gets as many rows as would fit if each held the longest possible value.
+One row of a list can repeat a text too, so lists are read as dictionaries, in which a repeat stays an index.
+"""
+
+from typing import IO, Any, NamedTuple
+
+LIST_ITEM_BYTES = 32  # about what Python spends on an item of a list, apart from its text
+
+_USUAL_BATCH_BYTES = 1 << 20
+_WORST_BATCH_BYTES = 128 << 20
+_MAX_BATCH_ROWS = 256
+# PyArrow gathers all the values of a column that it reads as a dictionary, so that suits only a small row group.
+_MAX_GATHERED_BYTES = 32 << 20
+_DICTIONARY_HEADER_START = b"\x15\x04\x15"  # Thrift's compact form of "type: dictionary page; uncompressed size:"
+
+
+class BatchPlan(NamedTuple):
+    """How to read one row group."""
+
+    rows: int  # in each batch
+    as_dictionary: tuple[int, ...]  # the leaf columns to read so
+    least_row_bytes: float  # of the average row, from the number of items in its lists
+
+
+def plan_batches(stream: IO[bytes], schema: Any, group: Any, leaves: list[int]) -> BatchPlan:
+    """Plans the reading of some leaf columns, given by their indices in the file's schema."""
+    rows = max(1, group.num_rows)
+    chunks = {leaf: group.column(leaf) for leaf in leaves}
+    lists = [chunk for leaf, chunk in chunks.items() if schema.column(leaf).max_repetition_level]
+    stored_bytes = sum(chunk.total_uncompressed_size for chunk in chunks.values())
+    longest = {leaf: _longest_repeated_value(stream, chunk) for leaf, chunk in chunks.items()}
+    as_dictionary: tuple[int, ...] = ()
+    if lists and stored_bytes <= max(_MAX_GATHERED_BYTES, 2 * sum(longest.values())):
+        as_dictionary = tuple(leaf for leaf, chunk in chunks.items() if _can_be_read_as_dictionary(chunk))
+    worst_bytes = sum(
+        chunk.num_values * (LIST_ITEM_BYTES + (0 if leaf in as_dictionary else longest[leaf]))
+        for leaf, chunk in chunks.items()
+    )
+    batch_rows = _WORST_BATCH_BYTES * rows // max(1, worst_bytes)
+    if not as_dictionary:  # there every batch copies the dictionary, so few are better
+        batch_rows = min(batch_rows, _USUAL_BATCH_BYTES * rows // max(1, stored_bytes), _MAX_BATCH_ROWS)
+    items_per_row = max((chunk.num_values / rows for chunk in lists), default=0)
+    # Smaller rows can be decoded and then refused one by one.
+    least_row_bytes = items_per_row * LIST_ITEM_BYTES if items_per_row * LIST_ITEM_BYTES > _WORST_BATCH_BYTES else 0
+    return BatchPlan(max(1, batch_rows), as_dictionary, least_row_bytes)
+
+
+def byte_span(group: Any, leaves: list[int]) -> range:
+    """The part of the file in which a row group has these leaf columns."""
+    chunks = [group.column(leaf) for leaf in leaves]
+    start = min(map(_start_of, chunks), default=0)
+    return range(start, max((_start_of(chunk) + chunk.total_compressed_size for chunk in chunks), default=0))
+
+
+def _start_of(chunk: Any) -> int:
+    return max(0, int(chunk.dictionary_page_offset or chunk.data_page_offset))
+
+
+def _has_dictionary(chunk: Any) -> bool:
+    return any(encoding.endswith("_DICTIONARY") for encoding in chunk.encodings)
+
+
+def _can_be_read_as_dictionary(chunk: Any) -> bool:
+    has_deltas = any(encoding.startswith("DELTA_") for encoding in chunk.encodings)
+    return chunk.physical_type == "BYTE_ARRAY" and _has_dictionary(chunk) and not has_deltas
+
+
+def _longest_repeated_value(stream: IO[bytes], chunk: Any) -> int:
+    """An upper bound on the size of a value that the column chunk may hold many times and store once."""
+    stored_bytes: int = chunk.total_uncompressed_size
+    if not chunk.physical_type.endswith("BYTE_ARRAY"):
+        return 0
+    if "DELTA_BYTE_ARRAY" in chunk.encodings:
+        # There is no better bound. A few rows at a time still cost only a multiple of the largest record.
+        return min(stored_bytes, _WORST_BATCH_BYTES // 8)
+    if not _has_dictionary(chunk):
+        return 0
+    if stored_bytes * _MAX_BATCH_ROWS <= _WORST_BATCH_BYTES:
+        return stored_bytes
+    return _dictionary_bytes(stream, chunk) or stored_bytes
+
+
+def _dictionary_bytes(stream: IO[bytes], chunk: Any) -> int | None:
+    """The uncompressed size of a chunk's dictionary, from the header of its first page. PyArrow does not give it."""
+    stream.seek(_start_of(chunk))
+    header = stream.read(len(_DICTIONARY_HEADER_START) + 5)
+    if not header.startswith(_DICTIONARY_HEADER_START):
+        return None
+    zigzag = 0
+    for index, byte in enumerate(header.removeprefix(_DICTIONARY_HEADER_START)):
+        zigzag |= (byte & 0x7F) << (7 * index)
+        if byte < 0x80:
+            break
+    return zigzag >> 1
