@@ -4,6 +4,7 @@ import difflib
 import errno
 import json
 import re
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, Self
@@ -83,19 +84,42 @@ class Problems:
             raise worst._of(list(problems)) from worst
 
 
+class ResourceAdvice(NamedTuple):
+    """How to get more memory or disk space, which depends on where the work runs."""
+
+    memory: str
+    disk: str
+    temporary_disk: str  # where files wait for their upload
+
+
+_CUT_DOCUMENTS = "or, if single documents are very long, cut them with --document_delimiter"
+LOCAL_ADVICE = ResourceAdvice(
+    memory=f"Lower --processes; {_CUT_DOCUMENTS}",
+    disk="Free some space, or point --work_dir at a larger disk",
+    temporary_disk="Free some space, or point the TMPDIR variable at a larger disk",
+)
+CLUSTER_ADVICE = LOCAL_ADVICE._replace(memory=f"Give the runner's workers more memory; {_CUT_DOCUMENTS}")
+DATAFLOW_ADVICE = ResourceAdvice(
+    memory=f"Choose more memory for each core, as with --worker_machine_type n2-highmem-4; {_CUT_DOCUMENTS}",
+    disk="Raise --disk_size_gb",
+    temporary_disk="Raise --disk_size_gb",
+)
+
+
 @contextmanager
-def run_failures_explained() -> Iterator[None]:
+def run_failures_explained(advice: ResourceAdvice = LOCAL_ADVICE) -> Iterator[None]:
     """Turns the system's complaints about files and memory into errors for whoever makes something."""
     try:
         yield
     except MemoryError as error:
-        fix = "Lower --processes; or, if single documents are very long, cut them with --document_delimiter."
-        raise PipelineError("memory ran out", f"{fix} {RUN_AGAIN}") from error
+        raise PipelineError("memory ran out", f"{advice.memory}. {RUN_AGAIN}") from error
     except OSError as error:
         place = f"{printable(str(error.filename))}: " if error.filename else ""
         reason = error.strerror or str(error)
-        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        fix = "Free some space, or point --work_dir at a larger disk" if is_full else "Mend that"
+        fix = "Fix that"
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            is_temporary = error.filename and error.filename == tempfile.tempdir
+            fix = advice.temporary_disk if is_temporary else advice.disk
         raise PipelineError(place + reason, f"{fix}. {RUN_AGAIN}") from error
 
 

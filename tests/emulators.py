@@ -228,7 +228,8 @@ def gcs_bucket(name=None):
 
     auth._Credentials._credentials_init = True  # or Beam looks for credentials
     emulator = _started(_GcsEmulator)
-    with _environment(STORAGE_EMULATOR_HOST=emulator.endpoint):
+    folders = [os.path.join(os.path.dirname(__file__), "no_credentials"), os.environ.get("PYTHONPATH")]
+    with _environment(STORAGE_EMULATOR_HOST=emulator.endpoint, PYTHONPATH=os.pathsep.join(filter(None, folders))):
         yield _GcsBucket(emulator, name)
 
 

@@ -19,7 +19,7 @@ def is_dataflow(config: Config) -> bool:
     return "dataflow" in str(config.runner).lower()
 
 
-def _has(module: str) -> bool:
+def _is_installed(module: str) -> bool:
     try:
         return importlib.util.find_spec(module) is not None
     except ModuleNotFoundError:
@@ -27,9 +27,10 @@ def _has(module: str) -> bool:
 
 
 def check_runner(config: Config, problems: Problems) -> None:
+    """Adds to `problems` whatever would keep the job from running on the chosen runner."""
     from apache_beam.runners import create_runner
 
-    if is_dataflow(config) and not (_has("google.cloud.storage") and _has("google.cloud.dataflow")):
+    if is_dataflow(config) and not (_is_installed("google.cloud.storage") and _is_installed("google.cloud.dataflow")):
         problems.add("Dataflow needs the gcp extra", 'In the checkout, run: pip install ".[gcp]"')
     else:
         try:
@@ -39,8 +40,27 @@ def check_runner(config: Config, problems: Problems) -> None:
     options = parse_beam_flags(config.beam_options).get_all_options()
     if is_dataflow(config):
         _check_dataflow(config, options, problems)
-    elif options["no_wait_until_finish"] and options["environment_type"] == "LOOPBACK":
-        problems.add("--no_wait_until_finish would end the LOOPBACK worker, which is this process", "Leave it out.")
+    elif options["no_wait_until_finish"] and (part := _part_that_ends_with_launcher(str(config.runner), options)):
+        problems.add(
+            f"--no_wait_until_finish would end the job, because {part} ends with this process",
+            "Leave it out, or use a job server and workers of their own (--job_endpoint and --environment_type).",
+        )
+
+
+def _part_that_ends_with_launcher(runner: str, options: dict[str, Any]) -> str | None:
+    """The part of a job that Beam would run inside the launcher, or as its child, if there is one."""
+    runner = runner.lower()
+    has_no_cluster = (
+        "prism" in runner
+        or ("flink" in runner and options["flink_master"] in ("[local]", "[auto]"))
+        or ("spark" in runner and re.fullmatch(r"local(\[.+\])?", options["spark_master_url"]))
+    )
+    # LOOPBACK is what those runners choose when no environment is named.
+    if options["environment_type"] == "LOOPBACK" or (has_no_cluster and not options["environment_type"]):
+        return "its LOOPBACK worker"
+    if options["job_endpoint"] == "embed" or (has_no_cluster and not options["job_endpoint"]):
+        return "the job server that Beam starts"
+    return None
 
 
 def _check_dataflow(config: Config, options: dict[str, Any], problems: Problems) -> None:

@@ -1,6 +1,5 @@
 """Submits the graph to Dataflow, or to another of Beam's runners."""
 
-import logging
 import os
 import re
 import tempfile
@@ -10,27 +9,31 @@ from typing import Any
 
 from pipeline import events, storage
 from pipeline.beam.checks import REGION_VARIABLE, is_dataflow
+from pipeline.beam.noise import beam_quieted
 from pipeline.beam.options import parse_beam_flags
 from pipeline.beam.worker_wheel import build_wheel
 from pipeline.config import Config
-from pipeline.errors import RUN_AGAIN, PipelineError, SettingsError, from_wire
+from pipeline.errors import DATAFLOW_ADVICE, RUN_AGAIN, PipelineError, SettingsError, from_wire
 from pipeline.hashing import fingerprint
 from pipeline.runtime.job_handle import Ticket
+from pipeline.storage.flags import CREDENTIAL_FLAGS
 
-# Beam says these of every wheel, and of every bucket with the default policy.
-_IDLE_ADVICE = re.compile("tfrecord_pipeline-.* must be binary-compatible|has soft-delete policy enabled")
+_OUT_OF_MEMORY = re.compile("(?i:out of memory)|MemoryError|OOM|lost contact with the service")
+_OUT_OF_SPACE = re.compile("No space left on device")
 
 
 def _beam_folder(ticket: Ticket) -> str:
-    """Beside the work folder: that is deleted while the job still runs, when a new worker may yet need the wheel."""
+    """The folder for Beam's staged files. A late worker may need them after the work folder has been deleted."""
     return ticket.work.removesuffix("work") + "beam"
 
 
 def _options(config: Config, ticket: Ticket, scratch: str) -> Any:
+    """The user's Beam options, with our defaults. The workers' wheel is built in the folder `scratch`."""
     from apache_beam.options import pipeline_options as beam
 
     options = parse_beam_flags([*config.beam_options, f"--runner={config.runner}"])
-    given, setup = options.get_all_options(), options.view_as(beam.SetupOptions)
+    given = options.get_all_options()
+    setup = options.view_as(beam.SetupOptions)
     setup.save_main_session = False
     has_image = given["sdk_container_image"] or (given["environment_config"] and not is_dataflow(config))
     if has_image and setup.sdk_location == "default":
@@ -46,24 +49,16 @@ def _options(config: Config, ticket: Ticket, scratch: str) -> Any:
         # Dataflow refuses a second active job of one name, which guards the dataset once our lock has gone with us.
         name = re.sub("[^a-z0-9]+", "-", config.name.lower())[:30]
         cloud.job_name = cloud.job_name or f"tfrecords-{name}-{fingerprint(ticket.manifest)[:12]}"
-        if cloud.no_auth:
-            from apache_beam.internal.gcp import auth
-
-            auth._Credentials._credentials_init = True  # --no_auth does not reach the code that stages files
     return options
 
 
 def run_remotely(config: Config, ticket: Ticket) -> bool:
-    """False if the job was left running."""
-    show = events.current_listener()
-
-    def listen(event: events.Event) -> None:
-        """Beam logs each error that it then raises."""
-        if isinstance(event, events.Log) and (event.level >= logging.ERROR or _IDLE_ADVICE.search(event.message)):
-            event = replace(event, level=logging.DEBUG)
-        show(event)
-
-    with events.sent_to(listen):
+    """Submits the job and waits for it. Returns False if the job was left running."""
+    if is_dataflow(config):
+        # Its graph is stored in a bucket. Its workers find the credentials among the job's options.
+        public_flags = tuple(flag for flag in ticket.storage_flags if not flag.startswith(CREDENTIAL_FLAGS))
+        ticket = replace(ticket, storage_flags=public_flags)
+    with beam_quieted():
         result, options = _submit(config, ticket)
         if is_dataflow(config) and result.has_job:
             events.info(
@@ -73,16 +68,16 @@ def run_remotely(config: Config, ticket: Ticket) -> bool:
         # A Flex Template's launcher only writes the job down, and Dataflow starts it.
         if options["no_wait_until_finish"] or options["template_location"]:
             return False
-        _wait(result)
+        _wait(result, is_dataflow(config))
     if options["temp_location"] == _beam_folder(ticket):
-        with suppress(OSError):  # the dataset is whole all the same
+        with suppress(OSError):  # the dataset is complete all the same
             for file in storage.list_files(_beam_folder(ticket), f"{options['job_name']}.", recursive=True):
                 storage.delete(file.path)
     return True
 
 
 def _submit(config: Config, ticket: Ticket) -> tuple[Any, dict[str, Any]]:
-    """Returns Beam's handle on the job, and the options that it was given."""
+    """Starts the job. Returns Beam's handle on the job, and the options that it was given."""
     import apache_beam as beam
 
     from pipeline.beam import transforms as graph
@@ -104,11 +99,12 @@ def _submit(config: Config, ticket: Ticket) -> tuple[Any, dict[str, Any]]:
                     "Wait for it or cancel it, or choose another --name or --output_dir.",
                 ) from error
             raise from_wire(str(error)) or PipelineError(
-                f"the job could not be submitted to {config.runner}: {_reason(error)}", f"Mend that. {RUN_AGAIN}"
+                f"the job could not be submitted to {config.runner}: {_reason(error)}", f"Fix that. {RUN_AGAIN}"
             ) from error
 
 
-def _wait(result: Any) -> None:
+def _wait(result: Any, on_dataflow: bool) -> None:
+    """Waits for the job, and raises a PipelineError unless it succeeds."""
     try:
         state = result.wait_until_finish()
     except AssertionError as error:  # how Dataflow's runner says that its polling broke off
@@ -117,12 +113,22 @@ def _wait(result: Any) -> None:
         ) from error
     except Exception as error:
         reason = _reason(error).removesuffix(", Error: None")
-        raise from_wire(str(error)) or PipelineError(f"the job did not finish: {reason}", RUN_AGAIN) from error
+        fix = _dataflow_fix(reason) if on_dataflow else RUN_AGAIN
+        raise from_wire(str(error)) or PipelineError(f"the job did not finish: {reason}", fix) from error
     if state != "DONE":
         raise PipelineError(f"the job ended as {state}", RUN_AGAIN)
 
 
+def _dataflow_fix(reason: str) -> str:
+    """The advice for a failure that Dataflow reported, such as a worker that was killed and could not explain."""
+    if _OUT_OF_SPACE.search(reason):
+        return f"{DATAFLOW_ADVICE.disk}. {RUN_AGAIN}"
+    if _OUT_OF_MEMORY.search(reason):
+        return f"Memory may have run out. {DATAFLOW_ADVICE.memory}. {RUN_AGAIN}"
+    return RUN_AGAIN
+
+
 def _reason(error: Exception) -> str:
-    """Of a worker's traceback only the last line, which names the exception."""
+    """An error on one line. Of a worker's traceback that is the last line, which names the exception."""
     text = str(error).strip() or type(error).__name__
     return text.splitlines()[-1] if "Traceback (most recent call last)" in text else " ".join(text.split())

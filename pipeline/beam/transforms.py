@@ -12,7 +12,8 @@ from typing import Any
 import apache_beam as beam
 
 from pipeline import events, storage
-from pipeline.errors import PipelineError, run_failures_explained, to_wire
+from pipeline.beam.job_options import on_worker
+from pipeline.errors import PipelineError, to_wire
 from pipeline.hashing import from_json, to_json
 from pipeline.local.scheduling import Hand, deal
 from pipeline.manifest import load_dataset
@@ -45,9 +46,9 @@ def build(pipeline: Any, ticket: Ticket) -> None:
 
 
 @contextmanager
-def _reported() -> Iterator[None]:
+def _reported(ticket: Ticket) -> Iterator[None]:
     try:
-        with run_failures_explained():
+        with on_worker(ticket.storage_flags):
             yield
     except PipelineError as error:
         events.emit(events.Failed(to_wire(error)))
@@ -61,14 +62,14 @@ def _state(worker: Worker, finished: int, receipts: Iterable[str] | None) -> Rec
 
 
 def _plan(_: object, ticket: Ticket, index: int, receipts: Iterable[str] | None) -> Iterator[tuple[int, str]]:
-    with _reported(), storage.using(ticket.storage_flags):
+    with _reported(ticket):
         worker, name = load_worker(ticket.job_path, ticket.run_id), ticket.steps[index]
         tasks = steps.step_named(name).plan(worker, _state(worker, index, receipts))
         yield from enumerate(map(to_json, deal(name, tasks, ticket.workers, ticket.cores)))
 
 
 def _run(dealt: tuple[int, Iterable[str]], ticket: Ticket, index: int) -> Iterator[str]:
-    with _reported(), storage.using(ticket.storage_flags):
+    with _reported(ticket):
         name, step = ticket.steps[index], steps.step_named(ticket.steps[index])
         for hand in (from_json(hand, Hand) for hand in dealt[1]):
             worker = load_worker(ticket.job_path, ticket.run_id)._replace(threads=hand.threads)
@@ -80,7 +81,7 @@ def _run(dealt: tuple[int, Iterable[str]], ticket: Ticket, index: int) -> Iterat
 
 
 def _publish(_: object, ticket: Ticket, finished: int, receipts: Iterable[str] | None) -> Iterator[str]:
-    with _reported(), storage.using(ticket.storage_flags):
+    with _reported(ticket):
         # A runner may try this again after it got part of the way, or all of it.
         if finish_publishing(ticket.work, ticket.output):
             return

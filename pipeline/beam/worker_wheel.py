@@ -1,7 +1,7 @@
 """Packs the installed package as a wheel for remote workers.
 
-By hand, because an installed package has no source tree for a build tool. It pins the launcher's own versions, so
-that workers give the same ids, and leaves out TensorFlow, which workers never import.
+No build tool is used, because an installed package has no source tree. The wheel pins the launcher's own versions,
+so that workers give the same ids, and leaves out TensorFlow, which workers never import.
 """
 
 import base64
@@ -17,12 +17,14 @@ _NEEDED_BY_WORKERS = ("ftfy", "google-crc32c", "jinja2", "msgspec", "orjson", "s
 
 
 def build_wheel(folder: str) -> str:
-    package, name = Path(pipeline.__file__).parent, f"tfrecord_pipeline-{pipeline.__version__}"
+    """Writes the wheel into a folder, and returns its path."""
+    package = Path(pipeline.__file__).parent
+    name = f"tfrecord_pipeline-{pipeline.__version__}"
     files = {path.relative_to(package.parent).as_posix(): path.read_bytes() for path in sorted(package.rglob("*.py"))}
     requirements = [f"{library}=={importlib.metadata.version(library)}" for library in _NEEDED_BY_WORKERS]
     requirements += ["numpy>=2.0", "pyarrow>=18", "backports.zstd; python_version < '3.14'"]
     if importlib.util.find_spec("boto3"):  # Beam's image promises only the gcp extra
-        requirements.append("boto3")
+        requirements.append("boto3>=1.36")
     metadata = ["Metadata-Version: 2.1", "Name: tfrecord-pipeline", f"Version: {pipeline.__version__}"]
     files[f"{name}.dist-info/METADATA"] = _lines(metadata + [f"Requires-Dist: {one}" for one in requirements])
     files[f"{name}.dist-info/WHEEL"] = _lines(
@@ -42,4 +44,5 @@ def _lines(lines: list[str]) -> bytes:
 
 
 def _digest(content: bytes) -> str:
+    """A file's hash, as a wheel's RECORD writes it."""
     return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()

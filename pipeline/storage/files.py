@@ -97,7 +97,7 @@ def create(path: str, durable: bool = False) -> Iterator[IO[bytes]]:
     `durable` also makes the content outlast a power cut.
     """
     if is_remote(path):
-        with tempfile.NamedTemporaryFile() as staged:
+        with _errors_naming(tempfile.gettempdir()), tempfile.NamedTemporaryFile() as staged:
             yield staged
             staged.flush()
             store_of(path).upload(staged.name, path)
@@ -106,15 +106,24 @@ def create(path: str, durable: bool = False) -> Iterator[IO[bytes]]:
     os.makedirs(folder, exist_ok=True)
     temporary = join(folder, f".{os.urandom(8).hex()}.tmp")
     try:
-        with open(temporary, "wb") as file:
+        with _errors_naming(path), open(temporary, "wb") as file:
             yield file
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
         os.replace(temporary, path)
-    except BaseException as error:
+    except BaseException:
         delete(temporary)
-        if isinstance(error, OSError) and error.errno and error.filename is None:
+        raise
+
+
+@contextmanager
+def _errors_naming(path: str) -> Iterator[None]:
+    """Adds a path to the errors of writing, such as a full disk, which come without one."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and error.filename is None:
             error.filename = path
         raise
 

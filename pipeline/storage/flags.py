@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-_AWS_SETTINGS = ("access_key_id", "secret_access_key", "session_token", "endpoint_url", "region_name", "verify")
+CREDENTIALS = ("access_key_id", "secret_access_key", "session_token")
+CREDENTIAL_FLAGS = tuple(f"--{prefix}_{name}" for prefix in ("aws", "s3") for name in CREDENTIALS)
+_AWS_SETTINGS = (*CREDENTIALS, "endpoint_url", "region_name", "verify")
 _WITH_VALUE = frozenset(
     [
         *(f"--{prefix}_{setting}" for prefix in ("aws", "s3") for setting in _AWS_SETTINGS),

@@ -12,7 +12,7 @@ from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError, Inc
 
 from pipeline.errors import SettingsError
 from pipeline.storage.file_info import FileInfo
-from pipeline.storage.flags import last_value
+from pipeline.storage.flags import CREDENTIALS, last_value
 from pipeline.storage.object_store import UPLOAD_PART_BYTES, ObjectStore
 from pipeline.storage.paths import bucket_and_key
 from pipeline.storage.secret_manager import fetch_secret
@@ -22,7 +22,6 @@ from pipeline.storage.secret_manager import fetch_secret
 _RETRY_MODE = "legacy"
 _ATTEMPTS = 10
 _DOWNLOAD_ATTEMPTS = 5
-_CREDENTIALS = ("access_key_id", "secret_access_key", "session_token")
 # Without threads, Ctrl-C ends a transfer at once. The callers run several transfers at a time.
 _TRANSFER = TransferConfig(multipart_chunksize=UPLOAD_PART_BYTES, use_threads=False)
 
@@ -144,7 +143,7 @@ def _setting(flags: Sequence[str], name: str) -> str | None:
 
 def _credentials(flags: Sequence[str]) -> dict[str, str]:
     """The credentials that the flags give, as boto3's arguments."""
-    given = {f"aws_{name}": value for name in _CREDENTIALS if (value := _setting(flags, name))}
+    given = {f"aws_{name}": value for name in CREDENTIALS if (value := _setting(flags, name))}
     if manager := last_value(flags, "--aws_credentials_secret_manager"):
         return {name: fetch_secret(manager, specification) for name, specification in given.items()}
     return given

@@ -9,6 +9,7 @@ from pipeline.storage.paths import without_secrets
 
 
 def download(url: str) -> Iterator[bytes]:
+    """The content at an address, in blocks. A download that ends early is an error."""
     shown = without_secrets(url)
     try:
         response = urllib.request.urlopen(url, timeout=60)

@@ -13,11 +13,9 @@ import sys
 from pathlib import Path
 
 import grpc._server
-from apache_beam.portability.api import beam_provision_api_pb2, beam_provision_api_pb2_grpc
 from apache_beam.runners.portability import local_job_service
 from apache_beam.runners.portability.fn_api_runner import fn_runner, worker_handlers
 from apache_beam.runners.worker import sdk_worker_main, worker_pool_main
-from google.protobuf import json_format
 
 LOOPBACK = "127.0.0.1"
 PARALLELISM = 2
@@ -49,13 +47,8 @@ def serve(folder):
 
 
 def work(given):
-    """What the boot program of Beam's image does: asks the runner for the job's options, and starts the harness."""
-    with grpc.insecure_channel(given.provision_endpoint) as channel:
-        provision = beam_provision_api_pb2_grpc.ProvisionServiceStub(channel)
-        request = beam_provision_api_pb2.GetProvisionInfoRequest()
-        info = provision.GetProvisionInfo(request, metadata=[("worker_id", given.id)]).info
+    """Starts the harness as Beam's own pool does, which gives it none of the job's options."""
     os.environ["WORKER_ID"] = given.id
-    os.environ["PIPELINE_OPTIONS"] = json_format.MessageToJson(info.pipeline_options)
     os.environ["CONTROL_API_SERVICE_DESCRIPTOR"] = f'url: "{given.control_endpoint}"'
     logging.getLogger("pipeline").setLevel(logging.DEBUG)
     logging.getLogger("pipeline").addHandler(logging.FileHandler(given.folder / f"worker-{os.getpid()}.log"))
@@ -65,7 +58,7 @@ def work(given):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=Path)
-    for flag in ("--id", "--provision_endpoint", "--control_endpoint"):
+    for flag in ("--id", "--control_endpoint"):
         parser.add_argument(flag)
     arguments, _ = parser.parse_known_args()
     work(arguments) if arguments.id else serve(arguments.folder)

@@ -1,9 +1,13 @@
 """The real DataflowRunner, against stand-ins for Dataflow and Cloud Storage."""
 
 import ast
+import base64
+import bz2
+import errno
 import importlib.metadata
 import json
 import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -12,17 +16,18 @@ import types
 from pathlib import Path
 
 import pytest
+from apache_beam.options.value_provider import RuntimeValueProvider
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 import pipeline
-from pipeline.beam import checks as remote_checks
+from pipeline.beam.job_options import on_worker
 from pipeline.errors import DataError, PipelineError, SettingsError
 from tests import emulators
 from tests.execution.dataflow_stand_in import JOB_ID, Dataflow
 from tests.support import Made, create, jsonl, random_documents, write_jsonl
 
-gcs = emulators.gcs
+gcs, s3 = emulators.gcs, emulators.s3
 DOCUMENTS = [*random_documents(90), {"text": 5}, ""]
 LINK = f"https://console.cloud.google.com/dataflow/jobs/us-central1/{JOB_ID}?project=my-project"
 SECRET = "hunter2-do-not-show"
@@ -136,6 +141,37 @@ def test_a_credential_goes_to_dataflow_and_nowhere_else(left_running):
     shown = left_running.launcher.stdout + left_running.launcher.stderr + (left_running.folder / "log").read_text()
     assert SECRET not in shown + json.dumps(left_running.made.manifest)
     assert not [key for key, content in left_running.submitted.items() if SECRET.encode() in content]
+    (graph,) = (content for key, content in left_running.submitted.items() if key.endswith("/pipeline.pb"))
+    pickles = b"".join(bz2.decompress(base64.b64decode(one)) for one in re.findall(rb"QlpoO[\w+/]+=*", graph))
+    assert b"--project=my-project" in pickles and SECRET.encode() not in pickles
+
+
+def test_workers_find_s3_credentials_among_the_jobs_options(submit, gcs, s3, dataflow, tmp_path, monkeypatch):
+    corpus = s3.put("a.jsonl", jsonl(DOCUMENTS[:90]))
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    submit("--no_wait_until_finish", "--s3_access_key_id=me", f"--s3_secret_access_key={SECRET}", input_dir=corpus)
+    worker = execute(gcs, dataflow.jobs[0], tmp_path / "worker")
+    assert worker.returncode == 0, worker.stderr
+    assert json.loads(gcs.get("out/dataset.manifest.json"))["documents"]["kept"] == 90
+
+
+@pytest.mark.parametrize(
+    ("failure", "message", "flag"),
+    [
+        (MemoryError(), "The worker lost contact with the service.", "--worker_machine_type"),
+        (OSError(errno.ENOSPC, "full"), "OSError: No space left on device", "--disk_size_gb"),
+    ],
+)
+def test_the_advice_for_memory_and_disk_names_dataflows_flags(submit, dataflow, monkeypatch, failure, message, flag):
+    dataflow.run, dataflow.errors = lambda job: "FAILED", [message]
+    with pytest.raises(PipelineError) as from_service:
+        submit()
+    monkeypatch.setattr(RuntimeValueProvider, "runtime_options", options_of(dataflow.jobs[0]))
+    with pytest.raises(PipelineError) as from_worker, on_worker(()):
+        raise failure
+    for advice in (str(from_service.value), str(from_worker.value)):
+        assert flag in advice and "--processes" not in advice and "--work_dir" not in advice
 
 
 def test_the_wheel_and_beam_require_all_that_a_workers_modules_import(left_running):
@@ -143,7 +179,8 @@ def test_the_wheel_and_beam_require_all_that_a_workers_modules_import(left_runni
     from_beam = [Requirement(one) for one in importlib.metadata.requires("apache-beam")]
     required = [one for one in from_beam if not one.marker or one.marker.evaluate({"extra": "gcp"})]
     required += map(Requirement, wheel.requires)
-    names = {"apache-beam", "botocore", *(canonicalize_name(one.name) for one in required)}  # boto3 brings botocore
+    names = {"apache-beam", *(canonicalize_name(one.name) for one in required)}
+    names |= {"botocore", "urllib3"}  # boto3 and requests bring them
     imported = set()
     for node in (node for file in left_running.files for node in ast.walk(ast.parse(Path(file).read_text()))):
         if isinstance(node, ast.Import | ast.ImportFrom):
@@ -157,7 +194,7 @@ def test_the_wheel_and_beam_require_all_that_a_workers_modules_import(left_runni
 
 
 def test_all_that_is_missing_is_said_at_once(gcs, dataflow, tmp_path, monkeypatch):
-    monkeypatch.setattr(remote_checks, "_has", lambda module: False)
+    monkeypatch.setitem(sys.modules, "google.cloud.dataflow", None)
     corpus = write_jsonl(tmp_path / "corpus.jsonl", DOCUMENTS[:5])
     flags = [*dataflow.flags[2:], f"--temp_location={tmp_path}"]
     settings = {"encoder_path": "sample", "runner": "DataflowRunner", "beam_options": flags}
@@ -180,6 +217,10 @@ def test_all_that_is_missing_is_said_at_once(gcs, dataflow, tmp_path, monkeypatc
         ([], "DatafloRunner", "Beam has no --runner DatafloRunner"),
         (["--num_workers=-1"], "DataflowRunner", "Beam refuses its options: .*num_workers"),
         (["--environment_type=LOOPBACK", "--no_wait_until_finish", "--job_endpoint=embed"], "PortableRunner", "LOOPB"),
+        (["--no_wait_until_finish", "--prism_location=/no/prism"], "PrismRunner", "its LOOPBACK worker ends"),
+        (["--no_wait_until_finish", "--prism_location=/no/prism", "--environment_type=DOCKER"], "Prism", "job server"),
+        (["--no_wait_until_finish", "--flink_job_server_jar=/no/jar"], "FlinkRunner", "its LOOPBACK worker ends"),
+        (["--no_wait_until_finish", "--spark_job_server_jar=/no/jar"], "SparkRunner", "its LOOPBACK worker ends"),
     ],
 )
 def test_bad_settings_submit_nothing(submit, dataflow, flags, runner, message):
@@ -210,7 +251,7 @@ def test_a_workers_error_comes_back_as_our_own_message(submit, gcs, dataflow, tm
         return "FAILED"
 
     dataflow.run = run
-    with pytest.raises(DataError, match=r"^gs://\S+/in/a.jsonl, line 81: ") as failed:
+    with pytest.raises(DataError, match=r"^gs://\S+/in/a.jsonl changed during the run") as failed:
         submit()
     assert len(str(failed.value).splitlines()) == 2
 

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from tests import emulators
-from tests.support import Made, create, jsonl, random_documents, write_jsonl
+from tests.support import CREATE, Made, create, jsonl, random_documents, write_jsonl
 
 pytestmark = pytest.mark.engines
 s3 = emulators.s3
@@ -23,7 +23,7 @@ DOCUMENTS = random_documents(800)
 
 @pytest.fixture
 def cluster(tmp_path, s3):
-    """Its workers' own S3 endpoint refuses everything, so they depend on the job's options."""
+    """Its workers' own S3 endpoint refuses everything, so they depend on the flags in the graph."""
     (folder := tmp_path / "cluster").mkdir()
     decoy = emulators.LoopbackServer(http.server.BaseHTTPRequestHandler)
     environment = os.environ | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{decoy.server_port}"}
@@ -64,7 +64,7 @@ def test_two_workers_share_the_job_and_give_a_local_runs_bytes(cluster, make, to
     assert "apache_beam" not in done.stderr and "root:" not in done.stderr
 
 
-def test_s3_flags_reach_the_workers_through_the_runner(cluster, s3, make, tokenizers, tmp_path):
+def test_s3_flags_reach_workers_that_get_no_options(cluster, s3, make, tokenizers, tmp_path):
     paths = ["--input_dir", s3.put("in.jsonl", jsonl(DOCUMENTS)), "--output_dir", f"{s3.url}/out"]
     flags = [f"--s3_endpoint_url={s3.endpoint}", "--s3_access_key_id=me", "--s3_secret_access_key=not-to-show"]
     done = create(
@@ -82,3 +82,15 @@ def test_a_workers_error_is_one_message(cluster, tmp_path):
     assert workers_that_ran("encode", cluster) == 1
     _, error, _ = done.stderr.splitlines()
     assert error.startswith(f"error: {corpus}, line 16001: ")
+
+
+def test_a_loopback_workers_error_is_one_message(tmp_path):
+    corpus = write_jsonl(tmp_path / "in.jsonl", [*DOCUMENTS * 20, {"text": 5}, *DOCUMENTS])
+    # Beam's servers listen on every interface, so they get a network that has only loopback.
+    isolated = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    flags = ["--runner=PortableRunner", "--job_endpoint=embed", "--environment_type=LOOPBACK", "--encoder_path=sample"]
+    command = [*isolated, *CREATE, "--input_dir", corpus, "--output_dir", tmp_path / "out", *flags]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=200)
+    assert done.returncode == 1
+    assert len(done.stderr.splitlines()) == 3, done.stderr
+    assert done.stderr.splitlines()[1].startswith(f"error: {corpus}, line 16001: ")

@@ -1,5 +1,6 @@
 """The lock on an object store."""
 
+import itertools
 import json
 import os
 import socket
@@ -13,7 +14,7 @@ from pipeline.errors import SettingsError
 from pipeline.storage import lock
 from tests import emulators
 
-bucket, gcs = emulators.bucket, emulators.gcs
+bucket, gcs, s3 = emulators.bucket, emulators.gcs, emulators.s3
 
 
 def lease(host="elsewhere", pid=1, age=0):
@@ -61,3 +62,28 @@ def test_a_run_that_lost_its_lease_leaves_the_new_holders(gcs):
     with lock.held(f"{gcs.url}/lock"):
         gcs.put("lock", theirs := lease())
     assert gcs.get("lock") == theirs
+
+
+@pytest.mark.parametrize("left", [None, lease(age=1000)], ids=["free", "lapsed"])
+def test_of_two_runs_that_start_at_once_the_later_write_loses(bucket, left):
+    path, theirs, raced = bucket.put("lock", left) if left else f"{bucket.url}/lock", lease(), []
+
+    def write_first(method, _):
+        if method in ("PUT", "POST") and not raced:
+            raced.append(True)
+            bucket.put("lock", theirs)
+
+    with bucket.interfering(write_first), pytest.raises(SettingsError, match="on elsewhere"), lock.held(path):
+        pass
+    assert bucket.get("lock") == theirs
+
+
+def test_a_store_without_conditional_requests_still_takes_a_lease(s3):
+    changes = itertools.count()
+
+    def refuse_each_first_try(method, _):
+        return 501 if method in ("PUT", "DELETE") and next(changes) % 2 == 0 else None
+
+    with s3.interfering(refuse_each_first_try), lock.held(f"{s3.url}/lock"):
+        assert s3.list() == ["lock"]
+    assert s3.list() == []
