@@ -24,6 +24,8 @@ _ATTEMPTS = 10
 _DOWNLOAD_ATTEMPTS = 5
 # Without threads, Ctrl-C ends a transfer at once. The callers run several transfers at a time.
 _TRANSFER = TransferConfig(multipart_chunksize=UPLOAD_PART_BYTES, use_threads=False)
+_COPY_PART_BYTES = 256 << 20  # the store copies by itself, so the link's speed does not matter
+_COPY = TransferConfig(multipart_chunksize=_COPY_PART_BYTES, use_threads=False)
 
 
 class S3Store(ObjectStore):
@@ -98,7 +100,7 @@ class S3Store(ObjectStore):
 
     def copy(self, source: str, target: str) -> None:
         with self.errors_translated(source):
-            self._client.copy(_address(source), *bucket_and_key(target))
+            self._client.copy(_address(source), *bucket_and_key(target), Config=_COPY)
 
     def delete(self, path: str, generation: str | None = None) -> None:
         condition = {"IfMatch": generation} if generation else {}

@@ -76,6 +76,11 @@ def test_parquet_with_a_dictionary_type_or_shared_prefixes(tmp_path):
     assert first_row(path) == {"text": TEXT}
 
 
+def test_parquet_whose_long_rows_hide_behind_a_short_average(tmp_path):
+    column = pa.chunked_array([pa.array([TEXT])] * 150 + [pa.array([""] * 500_000)])
+    assert first_row(write(tmp_path / "a.parquet", column, use_dictionary=False)) == {"text": TEXT}
+
+
 def test_arrow_with_runs_or_views(tmp_path):
     runs = pa.RunEndEncodedArray.from_arrays([ROWS], [TEXT])
     views = pa.ListViewArray.from_arrays([0] * ROWS, [1] * ROWS, [TEXT])

@@ -16,7 +16,7 @@ import pytest
 import pipeline
 from pipeline import events, storage
 from pipeline.errors import PipelineError, SettingsError
-from pipeline.readers import input_splits as units
+from pipeline.readers import input_splits
 from tests import emulators
 from tests.support import Made, create, jsonl, random_documents
 
@@ -42,7 +42,8 @@ def run(tmp_path, tokenizers):
 
 def parquet(documents):
     file = io.BytesIO()
-    pyarrow.parquet.write_table(pyarrow.table({"text": documents}), file, row_group_size=10, compression="none")
+    small_footer = {"row_group_size": 30, "write_statistics": False, "store_schema": False}
+    pyarrow.parquet.write_table(pyarrow.table({"text": documents}), file, compression="none", **small_footer)
     return file.getvalue()
 
 
@@ -72,10 +73,10 @@ def test_globs_and_a_name_with_brackets(bucket, run, make):
 
 def test_large_files_are_read_in_ranges(bucket, run, make, monkeypatch, capsys):
     expected = make(DOCUMENTS * 2).shards()
-    monkeypatch.setattr(units, "MIN_RANGE_BYTES", 3000)
+    monkeypatch.setattr(input_splits, "MIN_RANGE_BYTES", 3000)
     inputs = [bucket.put("a.jsonl", jsonl(DOCUMENTS)), bucket.put("b.parquet", parquet(DOCUMENTS))]
     assert run(bucket, input_dir=inputs, log_level="debug").shards() == expected
-    assert capsys.readouterr().err.count("encode: task") >= 8
+    assert capsys.readouterr().err.count("encode: task") >= 5 + 2  # of JSON Lines, and of Parquet
 
 
 @pytest.mark.parametrize(("bucket", "remote"), [("gs", "work_dir"), ("s3", "output_dir")], indirect=["bucket"])

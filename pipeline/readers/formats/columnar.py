@@ -167,6 +167,9 @@ def _records(
 def _rows(batch: Any, columns: dict[str, str]) -> list[object]:
     """Each row as a dictionary, or as a BadRecord if Python cannot hold one of its cells."""
     try:
+        if len(columns) == 1:  # the usual case, which needs no zipping
+            ((key, column),) = columns.items()
+            return [{key: cell} for cell in batch.column(column).to_pylist()]
         cells = zip(*(batch.column(column).to_pylist() for column in columns.values()), strict=True)
         return [dict(zip(columns, row, strict=True)) for row in cells]
     except (ValueError, OverflowError) as error:

@@ -12,6 +12,9 @@ LIST_ITEM_BYTES = 32  # about what Python spends on an item of a list, apart fro
 _USUAL_BATCH_BYTES = 1 << 20
 _WORST_BATCH_BYTES = 128 << 20
 _MAX_BATCH_ROWS = 256
+# The average row of a huge row group says too little: all its bytes may be in a few neighbours.
+_HUGE_GROUP_BYTES = 512 << 20
+_MAX_BATCH_ROWS_IF_HUGE = 16
 # PyArrow gathers all the values of a column that it reads as a dictionary, so that suits only a small row group.
 _MAX_GATHERED_BYTES = 32 << 20
 _DICTIONARY_HEADER_START = b"\x15\x04\x15"  # Thrift's compact form of "type: dictionary page; uncompressed size:"
@@ -41,7 +44,8 @@ def plan_batches(stream: IO[bytes], schema: Any, group: Any, leaves: list[int]) 
     )
     batch_rows = _WORST_BATCH_BYTES * rows // max(1, worst_bytes)
     if not as_dictionary:  # there every batch copies the dictionary, so few are better
-        batch_rows = min(batch_rows, _USUAL_BATCH_BYTES * rows // max(1, stored_bytes), _MAX_BATCH_ROWS)
+        most_rows = _MAX_BATCH_ROWS_IF_HUGE if stored_bytes > _HUGE_GROUP_BYTES else _MAX_BATCH_ROWS
+        batch_rows = min(batch_rows, _USUAL_BATCH_BYTES * rows // max(1, stored_bytes), most_rows)
     items_per_row = max((chunk.num_values / rows for chunk in lists), default=0)
     # Smaller rows can be decoded and then refused one by one.
     least_row_bytes = items_per_row * LIST_ITEM_BYTES if items_per_row * LIST_ITEM_BYTES > _WORST_BATCH_BYTES else 0
