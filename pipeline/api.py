@@ -1,54 +1,42 @@
-"""One run, from settings to manifest: check, plan, execute."""
+"""One run, from settings to manifest: plan, then execute."""
 
 import os
 import tempfile
 import time
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 from pipeline import events, storage
-from pipeline.beam import submit as remote
 from pipeline.beam.checks import check_runner
-from pipeline.beam.importing import import_beam
+from pipeline.beam.importing import logging_left_alone
+from pipeline.beam.in_process import InProcessRun
 from pipeline.beam.options import parse_beam_flags
+from pipeline.beam.submit import run_remotely
 from pipeline.config import Config
 from pipeline.config.rules import runs_locally
 from pipeline.console import summary
 from pipeline.console.terminal import Console
 from pipeline.errors import Problems, SettingsError, run_failures_explained
 from pipeline.local import machine
-from pipeline.local.executor import logging_left_alone, run_in_process
-from pipeline.local.pool import WorkerPool
-from pipeline.manifest import Manifest, load_dataset
-from pipeline.objectives import objective_for
-from pipeline.objectives.base import Objective
-from pipeline.planning import inputs as survey
-from pipeline.planning.destination import Destination
-from pipeline.planning.dry_run import dry_run_report
-from pipeline.planning.estimate import estimate
-from pipeline.planning.plan import make_job, save_job, without_secrets
+from pipeline.local.executor import LocalExecutor
+from pipeline.local.pool import ProcessPool
+from pipeline.manifest import load_dataset
+from pipeline.planning.dry_run import dry_run_report, sample_warnings
+from pipeline.planning.existing import check_free, up_to_date_dataset
+from pipeline.planning.inputs import copy_streams
+from pipeline.planning.plan import Plan, make_plan, replan, save_job
 from pipeline.readers.python_documents import CallersError
 from pipeline.readers.read_once import DOCUMENTS
-from pipeline.runtime.job import Job
-from pipeline.runtime.job_handle import Ticket
-from pipeline.runtime.stage import STREAM_COPIES, finished_steps
-from pipeline.stages.commit.transaction import finish_publishing
-from pipeline.stages.token_budget import check_budget
-from pipeline.stats import warnings as findings
-from pipeline.stats.build_manifest import dataset_settings
+from pipeline.runtime.execution import where_to_resume
+from pipeline.runtime.job import TaskContext
+from pipeline.runtime.job_handle import JobHandle
+from pipeline.sizes import Sizes
+from pipeline.stages.commit.transaction import Transaction
 from pipeline.tokenization.load import thread_limit_restored
-from pipeline.tokenization.prepare import PreparedTokenizer, prepare_tokenizer
-from pipeline.tokenizer import TokenizerNeeds
 
-_TOKENIZER_NEEDS = {
-    "mlm": TokenizerNeeds(separator=False, written_roles=("cls", "bos", "sep", "eos", "mask")),
-    "span_corruption": TokenizerNeeds(sentinels=True, written_roles=("eos",)),
-    "sft": TokenizerNeeds(chat_template=True),
-}
-
-SMALL_INPUT_BYTES = 8 << 20
+SMALL_INPUT_BYTES = 8 << 20  # tokenized sooner than workers start
 _DRY_RUN_STREAM_BYTES = 64 << 20
 
 
@@ -56,155 +44,142 @@ def run(config: Config, *, documents: Iterable[Any] | None = None) -> dict[str, 
     """Makes a dataset and returns its manifest.
 
     `documents` takes the place of `config.input_dir`: any iterable of strings, or of mappings with the fields
-    that a JSON record would have. It is read once.
+    that a JSON record would have; or a pandas DataFrame or an Arrow table, which is read by rows. It is read once.
 
     With `dry_run` the result is the estimate. If a remote job is left running, it is an empty dictionary.
     Raises `SettingsError`, `DataError`, or their base, `PipelineError`.
     """
     if not isinstance(config, Config):
         raise SettingsError(f"run takes a Config, not a {type(config).__name__}", "Pass pipeline.Config(**settings).")
+    if documents is not None:
+        if config.input_dir or isinstance(documents, str | bytes | Mapping | os.PathLike):
+            raise SettingsError(
+                "documents= takes an iterable of documents, in place of input_dir",
+                "Give one of the two. For a single text pass [text]; for a DatasetDict, one of its splits.",
+            )
+        config = replace(config, input_dir=[DOCUMENTS])
     with Console(config) as console:
         try:
-            return Launch(config, documents, console, owns_process=False).run().result
+            return Launcher(config, console, () if documents is None else documents).run().result
         except CallersError as carrier:
             raise carrier.args[0] from None
 
 
-class Launch:
-    def __init__(self, config: Config, documents: Iterable[Any] | None, console: Console, owns_process: bool) -> None:
-        if documents is not None:
-            if config.input_dir or isinstance(documents, str | bytes | Mapping | os.PathLike):
-                raise SettingsError(
-                    "documents= takes an iterable of documents, in place of input_dir",
-                    "Give one of the two. For a single text pass [text]; for a DatasetDict, one of its splits.",
-                )
-            config = replace(config, input_dir=[DOCUMENTS])
-        self._config, self._documents, self._console = config, () if documents is None else documents, console
-        self._destination, self._cleanup = Destination.of(config), ExitStack()
-        self._pool: WorkerPool | None = None
+class Launcher:
+    """One run. `owns_process` says that no other code of the user's shares this process."""
+
+    def __init__(
+        self,
+        config: Config,
+        console: Console,
+        documents: Iterable[Any] = (),
+        sizes: Sizes | None = None,
+        owns_process: bool = False,
+    ) -> None:
+        self._config = config
+        self._console = console
+        self._documents = documents
+        self._sizes = sizes or Sizes()
         self._owns_process = owns_process
         self._started = time.monotonic()
 
     def run(self) -> summary.Outcome:
+        config = self._config
         with (
             run_failures_explained(),
-            storage.using(self._config.beam_options),
             logging_left_alone(),
             thread_limit_restored(),
-            ExitStack() as claim,
-            self._cleanup,
+            storage.using(config.beam_options),
         ):
-            corpus, tokenizer, objective = self._check()
-            if self._config.dry_run:
-                return self._dry_run(corpus, objective)
-            # The claim is let go only after the workers have ended.
-            claim.enter_context(self._destination.claimed())
-            return self._make(corpus, tokenizer, objective)
+            plan = self._plan()
+            if config.dry_run:
+                return self._dry_run(plan)
+            # Before the claim, which a read-only disk would refuse.
+            transaction = Transaction(plan.job.work, config.name)
+            if not transaction.read_journal() and (existing := up_to_date_dataset(plan)):
+                return summary.of_dataset(existing.manifest, config.output_dir, None, up_to_date=True)
+            with plan.destination.claimed():
+                return self._make(plan, transaction)
 
-    def _check(self) -> tuple[survey.Corpus, PreparedTokenizer, Objective]:
-        """Reports, all at once, whatever can be known before any work starts."""
-        config, problems = self._config, Problems()
-        if config.beam_options:
-            parse_beam_flags(config.beam_options)
-        if not runs_locally(config):
-            check_runner(config, problems)
-        corpus = survey.find_corpus(config, problems)
-        self._destination.check_usable(problems)
-        if not problems and not config.dry_run and (config.processes or not corpus.unread_streams):
-            self._start_workers(corpus)
-        with problems.gathering():
-            tokenizer = prepare_tokenizer(config, _TOKENIZER_NEEDS.get(config.objective))
-            objective = objective_for(config, tokenizer.info, tokenizer.tokenizer)
-            check_budget(objective, problems)
-            corpus.findings += findings.about_settings(objective)
-            self._statistics = survey.sample_corpus(corpus, list(range(len(corpus.sources))), objective, problems)
-        problems.raise_any()
-        return corpus, tokenizer, objective
+    def _plan(self) -> Plan:
+        problems = Problems()
+        if self._config.beam_options:
+            parse_beam_flags(self._config.beam_options)
+        if not runs_locally(self._config):
+            check_runner(self._config, problems)
+        return make_plan(self._config, self._sizes, problems)
 
-    def _workers(self, corpus: survey.Corpus) -> int:
-        return self._config.processes or (machine.worker_limit() if corpus.size > SMALL_INPUT_BYTES else 1)
+    def _with_streams(self, plan: Plan, folder: str, limit: int | None) -> Plan:
+        if not plan.corpus.has_unread_streams:
+            return plan
+        return replan(plan, copy_streams(plan.corpus, self._config, self._sizes, self._documents, folder, limit))
 
-    def _start_workers(self, corpus: survey.Corpus) -> None:
-        """Early, so that Beam is imported on another core while we plan."""
-        if runs_locally(self._config) and self._workers(corpus) > 1 and not self._pool:
-            pool = WorkerPool(self._workers(corpus), self._config.beam_options, self._uses_clouds(corpus))
-            self._pool = self._cleanup.enter_context(pool)
-
-    def _uses_clouds(self, corpus: survey.Corpus) -> bool:
-        inputs = (source.settings.path for source in corpus.sources)
-        return any(map(storage.is_remote, (self._destination.output, self._destination.work, *inputs)))
-
-    def _read_streams(self, corpus: survey.Corpus, objective: Objective, folder: str, limit: int | None) -> None:
-        if corpus.unread_streams:
-            survey.read_streams(corpus, self._config, self._documents, folder, limit)
-            problems = Problems()
-            self._statistics.add(survey.sample_corpus(corpus, corpus.unread_streams, objective, problems))
-            problems.raise_any()
-
-    def _announce(self, corpus: survey.Corpus, objective: Objective) -> None:
-        files = sum(map(len, corpus.files))
-        separator = objective.encoder.decode(objective.tokenizer.separator)
-        events.info(summary.opening(self._config, files, corpus.size, objective.tokenizer, separator))
-        needs = estimate(corpus, objective)
-        for finding in (*corpus.findings, *self._destination.space_warnings(needs.work_bytes, needs.shard_bytes)):
-            events.warn(str(finding))
-
-    def _dry_run(self, corpus: survey.Corpus, objective: Objective) -> summary.Outcome:
+    def _dry_run(self, plan: Plan) -> summary.Outcome:
         with tempfile.TemporaryDirectory() as scratch:
-            self._read_streams(corpus, objective, scratch, _DRY_RUN_STREAM_BYTES)
-        job, existing = make_job(corpus, objective, self._destination), self._destination.existing()
-        if not self._destination.is_up_to_date(existing, job.fingerprint):
-            self._destination.check_free(existing, dataset_settings(job.config, objective), job.fingerprint)
-        self._announce(corpus, objective)
-        cores = self._config.processes or machine.cores()
-        report = dry_run_report(job, corpus, objective, self._statistics, cores)
+            plan = self._with_streams(plan, scratch, _DRY_RUN_STREAM_BYTES)
+        if not up_to_date_dataset(plan):
+            check_free(plan)
+        _announce(plan)
+        for warning in sample_warnings(plan):
+            events.warn(warning)
+        report = dry_run_report(plan, self._config.processes or machine.cores())
         return summary.Outcome(report, summary.of_estimate(report), [])
 
-    def _make(self, corpus: survey.Corpus, tokenizer: PreparedTokenizer, objective: Objective) -> summary.Outcome:
-        config, destination = self._config, self._destination
-        was_finished_now = finish_publishing(destination.work, destination.output)
-        existing, settings = destination.existing(), dataset_settings(without_secrets(config), objective)
-        if corpus.unread_streams:  # before they are used up
-            destination.check_free(existing, settings, None)
-            self._read_streams(corpus, objective, storage.join(destination.work, STREAM_COPIES), None)
-        job = make_job(corpus, objective, destination)
-        if existing and destination.is_up_to_date(existing, job.fingerprint):
-            # Kept tokens, and the work of an interrupted --overwrite, stay for the run that wants them.
-            storage.delete_folder(storage.join(destination.work, STREAM_COPIES))
-            storage.delete_if_empty(destination.work)
-            return summary.of_dataset(existing.manifest, config.output_dir, None, up_to_date=not was_finished_now)
-        destination.check_free(existing, settings, job.fingerprint)
-        self._announce(corpus, objective)
-        if not self._execute(job, corpus, tokenizer):
-            return summary.Outcome({}, [f"The job is handed over. It is done when {destination.manifest} exists."], [])
-        manifest: Manifest = load_dataset(destination.manifest).manifest
+    def _make(self, plan: Plan, transaction: Transaction) -> summary.Outcome:
+        config = self._config
+        work = plan.job.work
+        was_committed_now = transaction.finish_interrupted()
+        if was_committed_now:
+            events.info("Finished the commit of an interrupted run.")
+        if plan.corpus.has_unread_streams:
+            check_free(plan)  # before they are used up
+            plan = self._with_streams(plan, work.streams, None)
+        if existing := up_to_date_dataset(plan):
+            work.clear_streams()  # kept tokens, and the work of an interrupted --overwrite, stay
+            return summary.of_dataset(existing.manifest, config.output_dir, None, up_to_date=not was_committed_now)
+        check_free(plan)
+        _announce(plan)
+        manifest_path = plan.destination.manifest
+        if not self._execute(plan):
+            return summary.Outcome({}, [f"The job is handed over. It is done when {manifest_path} exists."], [])
         seconds = None if self._console.saw_reused_work else time.monotonic() - self._started
-        return summary.of_dataset(manifest, config.output_dir, seconds, warnings_shown=len(job.findings))
+        manifest = load_dataset(manifest_path).manifest
+        return summary.of_dataset(manifest, config.output_dir, seconds, warnings_shown=len(plan.job.warnings))
 
-    def _execute(self, job: Job, corpus: survey.Corpus, tokenizer: PreparedTokenizer) -> bool:
-        config, is_local = self._config, runs_locally(self._config)
-        self._start_workers(corpus)
-        ticket = Ticket(
-            job_path=save_job(job, corpus, tokenizer),
-            run_id=os.urandom(8).hex(),
-            fingerprint=job.fingerprint,
-            work=job.work,
-            output=job.output,
-            manifest=self._destination.manifest,
-            steps=job.steps,
-            finished_steps=finished_steps(job),
-            workers=self._workers(corpus) if is_local else None,
-            cores=config.processes or machine.cores(),
-            storage_flags=storage.client_flags(config.beam_options),
-        )
-        for step in job.steps[: ticket.finished_steps]:
-            events.emit(events.Advanced(step, 0, reused=True))
-        if not is_local:
-            return remote.run_remotely(config, ticket)
-        if self._pool:
-            self._pool.run(ticket)
-        else:
-            if self._owns_process:
-                import_beam(without_clouds=not self._uses_clouds(corpus))
-            run_in_process(ticket, config.beam_options)
+    def _execute(self, plan: Plan) -> bool:
+        """Runs the stages that an earlier run has not finished. False if a remote job is left running."""
+        config = self._config
+        job = plan.job
+        storage_flags = storage.client_flags(config.beam_options)
+        handle = JobHandle(job.work, config.name, job.fingerprint, job.run_key, os.urandom(8).hex(), storage_flags)
+        workers = config.processes or (machine.worker_limit() if plan.corpus.size > SMALL_INPUT_BYTES else 1)
+        uses_pool = runs_locally(config) and workers > 1
+        with ProcessPool(workers, storage_flags) if uses_pool else nullcontext() as pool:
+            save_job(plan)
+            finished, checkpoint = where_to_resume(job, plan.stages)
+            for stage in plan.stages[:finished]:
+                events.emit(events.Advanced(stage.name, 0, reused=True))
+            stages = plan.stages[finished:]
+            if not runs_locally(config):
+                return run_remotely(config, handle, stages, checkpoint)
+            context = TaskContext(job, plan.objective)
+            executor = LocalExecutor(context, handle, plan.stages, pool, config.processes or machine.cores())
+            paths = (job.output, job.work.root, *(source.settings.path for source in job.sources))
+            without_clouds = self._owns_process and not any(map(storage.is_remote, paths))
+            with InProcessRun(handle.run_id, stages, checkpoint, without_clouds) as beam_run:
+                if pool:
+                    executor.run_ahead(stages[0], checkpoint)
+                beam_run.serve(executor)
         return True
+
+
+def _announce(plan: Plan) -> None:
+    """Says what the run is about to do, and what is known to be amiss."""
+    job = plan.job
+    estimate = plan.estimate
+    files = sum(size.files for size in job.input_sizes)
+    separator = plan.objective.tokenizer.decode(job.tokenizer_info.separator)
+    events.info(summary.opening(job.config, files, plan.corpus.size, job.tokenizer_info, separator))
+    space_warnings = plan.destination.space_warnings(estimate.work_bytes, estimate.shard_bytes, estimate.peak_bytes)
+    for warning in (*job.warnings, *space_warnings):
+        events.warn(str(warning))

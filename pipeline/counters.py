@@ -3,9 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
+PlainCounters = dict[str, dict[str, int]]
+
 
 class Counters(defaultdict[str, Counter[str]]):
-    """Named counters in named groups, such as `counts["skipped"]["empty"]`."""
+    """Named counters in named groups, such as `counters["skipped"]["empty"]`. A counter only ever rises."""
 
     def __init__(self, *sources: Mapping[str, Mapping[str, int]]) -> None:
         super().__init__(Counter)
@@ -16,5 +18,6 @@ class Counters(defaultdict[str, Counter[str]]):
         for group, counts in other.items():
             self[group].update(counts)
 
-    def plain(self) -> dict[str, dict[str, int]]:
+    def plain(self) -> PlainCounters:
+        """The counters that are not 0, as JSON can hold them."""
         return {group: {name: int(n) for name, n in counts.items() if n} for group, counts in self.items()}

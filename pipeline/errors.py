@@ -139,6 +139,14 @@ def from_wire(text: str) -> PipelineError | None:
     return _KINDS[kind]._of([Problem(*problem) for problem in problems])
 
 
+def not_utf8(error: UnicodeDecodeError) -> BadRecord:
+    """The error for a record with bytes that are not UTF-8."""
+    return BadRecord(
+        f"byte 0x{error.object[error.start]:02X} is not valid UTF-8",
+        "Name the file's encoding with --input_encoding (cp1252 is common)",
+    )
+
+
 def lfs_pointer(name: str, head: bytes) -> Problem | None:
     if head.startswith(b"version https://git-lfs.github.com/spec/"):
         return Problem(f"{name} is a Git LFS pointer, not the file itself", "Run `git lfs pull` in its repository.")

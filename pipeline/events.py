@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from pipeline.errors import from_wire
@@ -11,6 +12,8 @@ from pipeline.errors import from_wire
 
 @dataclass(frozen=True)
 class Log:
+    """A line for the log."""
+
     level: int
     message: str
     pid: int = field(default_factory=os.getpid)
@@ -23,51 +26,48 @@ class Started:
 
     step: str
     total: int | None
+    title: str = ""  # what to show in place of the step's name
 
 
 @dataclass(frozen=True)
 class Advanced:
+    """A step has got through some more bytes."""
+
     step: str
     bytes: int
     tokens: int = 0
     reused: bool = False  # done by an earlier run, so it says nothing about speed
 
 
-@dataclass(frozen=True)
-class Failed:
-    """Sent at once, because the local runner reports an exception only when every other worker is done too."""
-
-    error: str  # from `errors.to_wire`, or a traceback
-
-
-Event = Log | Started | Advanced | Failed
+Event = Log | Started | Advanced
 Listener = Callable[[Event], None]
 
 
 def _to_logging(event: Event) -> None:
-    """On a remote runner's workers, the runner collects what `logging` gets."""
+    """The listener on a remote runner's workers, where the runner collects what `logging` gets."""
     if isinstance(event, Log):
         logging.getLogger("pipeline").log(event.level, "%s", event.message)
 
 
-_listeners: list[Listener] = [_to_logging]
+# A context variable, so that runs in different threads each have their own. A new thread must copy the context.
+_listener: ContextVar[Listener] = ContextVar("listener", default=_to_logging)
 
 
 @contextmanager
 def sent_to(listener: Listener) -> Iterator[None]:
-    _listeners.append(listener)
+    token = _listener.set(listener)
     try:
         yield
     finally:
-        _listeners.remove(listener)
+        _listener.reset(token)
 
 
 def current_listener() -> Listener:
-    return _listeners[-1]
+    return _listener.get()
 
 
 def emit(event: Event) -> None:
-    _listeners[-1](event)
+    _listener.get()(event)
 
 
 def debug(message: str) -> None:
@@ -83,14 +83,20 @@ def warn(message: str) -> None:
 
 
 class _Relay(logging.Handler):
+    """A logging handler that passes each record to its thread's listener, or else to the one given."""
+
+    def __init__(self, listener: Listener) -> None:
+        super().__init__(logging.WARNING)
+        self._listener = listener
+
     def emit(self, record: logging.LogRecord) -> None:
         message = f"{record.name}: {self.format(record)}".rstrip()
         # Beam logs the exceptions that it passes on, and ours are shown once, by the launcher.
-        if _listeners[-1] is not _to_logging and not from_wire(message):
-            emit(Log(record.levelno, message))
+        if not from_wire(message):
+            _listener.get(self._listener)(Log(record.levelno, message))
 
 
 def relay_logging() -> None:
-    """Turns libraries' logs and warnings into events. For processes that are wholly ours."""
-    logging.root.handlers = [_Relay(logging.WARNING)]
+    """Sends libraries' logs and warnings, from any thread, to the current listener. For processes that we own."""
+    logging.root.handlers = [_Relay(current_listener())]
     logging.captureWarnings(True)

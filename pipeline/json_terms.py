@@ -3,8 +3,7 @@
 import itertools
 from collections.abc import Iterable
 
-from pipeline.errors import BadRecord, quote
-from pipeline.readers.decoding import not_utf8
+from pipeline.errors import BadRecord, not_utf8, quote
 
 _NAMES_LISTED = 20
 

@@ -209,6 +209,16 @@ def tokenizer_folder(name: str) -> str:
     return f"{name}.tokenizer"
 
 
+def index_folder(name: str) -> str:
+    """The folder of the shards' indexes, in which no trainer's glob finds them, relative to the dataset's."""
+    return f"{name}.index"
+
+
+def rejected_name(name: str) -> str:
+    """The list of the bad records that were skipped, relative to the dataset's folder."""
+    return f"{name}.rejected.jsonl"
+
+
 def report_name(name: str) -> str:
     """Where `report` writes by default, relative to the dataset's folder."""
     return f"{name}.report.html"
@@ -245,6 +255,17 @@ def find_dataset(path: str) -> Dataset:
     return load_dataset(manifest_path(path, names[0]))
 
 
+def existing_dataset(folder: str, name: str) -> Dataset | None:
+    """Opens the dataset of this name in a folder, if there is one."""
+    path = manifest_path(folder, name)
+    return load_dataset(path) if storage.stat(path) else None
+
+
+def is_inside_folder(relative: str) -> bool:
+    """Whether a stored path names something inside the folder that it is relative to."""
+    return not {"", ".", ".."} & set(relative.split("/")) and "\0" not in relative
+
+
 def load_dataset(path: str) -> Dataset:
     """Opens the dataset whose manifest is at `path`."""
     fix = "Restore it from a copy, or remove the dataset's files and make it again."
@@ -259,6 +280,6 @@ def load_dataset(path: str) -> Dataset:
     except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
         raise DataError(f"{path} is damaged, or is not a manifest of ours: {error}", fix) from error
     for relative in [manifest.name, *manifest.all_files()]:
-        if {"", ".", ".."} & set(relative.split("/")) or "\0" in relative:
+        if not is_inside_folder(relative):
             raise DataError(f"{path} lists {relative!r}, which is not a path inside its folder", fix)
     return Dataset(posixpath.dirname(path) or ".", manifest)

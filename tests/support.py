@@ -1,4 +1,4 @@
-"""Helpers that share no code with the product: the tokenizer libraries themselves, and TensorFlow's reader."""
+"""Ways to run the product, and independent ways to check it: the tokenizer libraries, and TensorFlow's reader."""
 
 import json
 import random
@@ -29,6 +29,11 @@ def write_jsonl(path, documents):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(jsonl(documents))
     return path
+
+
+def listing(folder):
+    """The content of every file in a folder, by its relative path."""
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def library_encoder(path, parse=False):
@@ -92,6 +97,15 @@ class Made:
     @property
     def warnings(self):
         return "\n".join(f"{warning['message']} {warning['example']}" for warning in self.manifest["warnings"])
+
+
+def run_with_sizes(config, sizes):
+    """As `pipeline.run`, with the work cut into other sizes."""
+    from pipeline.api import Launcher
+    from pipeline.console.terminal import Console
+
+    with Console(config) as console:
+        return Launcher(config, console, sizes=sizes).run().result
 
 
 def create(*flags, **options):

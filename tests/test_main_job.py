@@ -6,6 +6,7 @@ import json
 import pytest
 
 from pipeline import DataError
+from pipeline.sizes import Sizes
 from tests import tiny_tokenizers
 from tests.support import FAMILIES, library_encoder, random_documents, reference_records
 
@@ -86,17 +87,15 @@ def test_ids_above_65535(make, tmp_path):
 
 
 @pytest.mark.parametrize("settings", [{"ftfy": True}, {"dedupe": True, "validation_fraction": 0.4, "chunk_size": 4}])
-def test_long_documents_give_the_same_shards_in_pieces(make, tmp_path, monkeypatch, settings):
+def test_long_documents_give_the_same_shards_in_pieces(make, tmp_path, settings):
     long = "\n".join([*DOCUMENTS, "cafÃ© <|endoftext|>", *DOCUMENTS])
     documents = [*DOCUMENTS[:9], long, " " * 9000, long + "!", long, DOCUMENTS[9]]
     whole = make(documents, bos=True, **settings)
-    monkeypatch.setattr("pipeline.stages.tokenize.batching.LONG_CHARACTERS", 5000)
-    monkeypatch.setattr("pipeline.readers.formats.text.LONG_BYTES", 3000)
-    monkeypatch.setattr("pipeline.tokenization.long_text.PIECE_CHARACTERS", 2500)
+    sizes = Sizes(long_document_characters=5000, long_text_bytes=3000, piece_characters=2500)
     (tmp_path / "all.txt").write_text("\f".join(documents), "utf-8")
     for made in (
-        make(documents, bos=True, **settings),
-        make(tmp_path / "all.txt", document_delimiter="\\f", bos=True, **settings),
+        make(documents, sizes, bos=True, **settings),
+        make(tmp_path / "all.txt", sizes, document_delimiter="\\f", bos=True, **settings),
     ):
         assert made.shards() == whole.shards()
         assert [made.manifest[key] for key in ("documents", "statistics")] == [

@@ -1,5 +1,6 @@
 """Ragged arrays: many sequences of different lengths in one flat array."""
 
+import bisect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -10,12 +11,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 
-# Objectives that need one flag per token (counts in the loss, starts a sentence) keep it in the id's top bit.
-MARK = np.uint32(1 << 31)
-ID_BITS = np.uint32((1 << 31) - 1)
-
-
 def offsets_of(lengths: Array | Sequence[int]) -> Array:
+    """Where sequences of these lengths start when laid end to end, and where the last one ends."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
@@ -33,6 +30,17 @@ class Ragged:
         values = np.concatenate(sequences, dtype=dtype, casting="unsafe") if sequences else np.empty(0, dtype)
         return cls(values, offsets_of(list(map(len, sequences))))
 
+    @classmethod
+    def of_ranges(cls, values: Array, starts: Array, stops: Array) -> "Ragged":
+        """A copy of `values[start:stop]` for each pair. The ranges must ascend, and must not overlap."""
+        with_gaps = Ragged(values, np.stack([starts, stops], axis=1).ravel().astype(np.int64))
+        return with_gaps.take(np.arange(len(starts)) * 2)
+
+    @classmethod
+    def concatenate(cls, batches: Sequence["Ragged"]) -> Self:
+        values = np.concatenate([batch.values for batch in batches])
+        return cls(values, offsets_of(np.concatenate([batch.lengths for batch in batches])))
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
@@ -47,8 +55,21 @@ class Ragged:
         offsets = self.offsets[start : stop + 1]
         return Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
 
+    def heads(self, lengths: Array) -> "Ragged":
+        """The first so many values of each sequence, or all that it has."""
+        starts = self.offsets[:-1]
+        return Ragged.of_ranges(self.values, starts, starts + np.minimum(lengths, self.lengths))
+
+    def sums(self) -> Array:
+        """The sum of each sequence's values."""
+        return np.diff(offsets_of(self.values)[self.offsets])
+
     def take(self, indices: Array) -> "Ragged":
+        """A copy of the sequences at `indices`, in that order."""
         import pyarrow as pa
+
+        if not len(indices):
+            return Ragged(self.values[:0], offsets_of([]))
 
         # As Arrow binary values, each sequence moves by one memcpy.
         buffers = [None, pa.py_buffer(self.offsets * self.values.itemsize), pa.py_buffer(self.values)]
@@ -65,13 +86,15 @@ class Ragged:
         """Each sequence with `before` in front of it and `after` behind it."""
         offsets = self.offsets + np.arange(len(self) + 1) * (len(before) + len(after))
         if len(self.values) > 256 * len(self):  # long sequences are quicker to copy one by one
-            first, last = (np.array(ids, self.values.dtype) for ids in (before, after))
+            first = np.array(before, self.values.dtype)
+            last = np.array(after, self.values.dtype)
             return Ragged(np.concatenate([part for n in range(len(self)) for part in (first, self[n], last)]), offsets)
         values = np.empty(offsets[-1], self.values.dtype)
         own = np.ones(len(values), bool)
         places = [offsets[:-1] + i for i in range(len(before))] + [offsets[1:] + i for i in range(-len(after), 0)]
         for place, token in zip(places, [*before, *after], strict=True):
-            values[place], own[place] = token, False
+            values[place] = token
+            own[place] = False
         values[own] = self.values
         return Ragged(values, offsets)
 
@@ -83,3 +106,8 @@ def spans_of(offsets: Array, size: int) -> Iterator[tuple[int, int]]:
         stop = max(start + 1, int(np.searchsorted(offsets, offsets[start] + size, "right")) - 1)
         yield start, stop
         start = stop
+
+
+def overlapping(offsets: list[int], start: int, stop: int) -> slice:
+    """The sequences that hold the values from `start` up to `stop`."""
+    return slice(bisect.bisect_right(offsets, start) - 1, bisect.bisect_left(offsets, stop))

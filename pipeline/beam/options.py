@@ -1,34 +1,44 @@
-"""Knows Beam's flags without importing Beam, which takes seconds. A test holds the list against Beam's parser."""
+"""Beam's own flags, as the installed Beam's parser knows them. Each function here imports Beam."""
 
+import argparse
 import contextlib
 import functools
-import importlib.util
 import io
-import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from pipeline.errors import SettingsError
 
-_SOURCES = ("options/pipeline_options.py", "runners/dask/dask_runner.py")
-
 
 @functools.cache
-def beam_flags() -> frozenset[str]:
-    spec = importlib.util.find_spec("apache_beam")
-    assert spec and spec.origin
-    source = "".join((Path(spec.origin).parent / name).read_text("utf-8") for name in _SOURCES)
-    source = re.sub(r'(?s)""".*?"""', "", source)  # its docstrings have made-up flags
-    calls = re.findall(r"add_(?:value_provider_)?argument\(((?:\s*(?:#.*|['\"]--[\w-]+['\"],?))+)", source)
-    return frozenset(flag for call in calls for flag in re.findall(r"['\"](--[\w-]+)['\"]", call))
+def _parser_and_names() -> tuple[argparse.ArgumentParser, list[str]]:
+    from apache_beam.options.pipeline_options import PipelineOptions
+
+    parsers: list[argparse.ArgumentParser] = []
+    names = PipelineOptions([]).get_all_options(add_extra_args_fn=parsers.append)
+    return parsers[0], list(names)
+
+
+def is_beam_flag(flag: str) -> bool:
+    parser, _ = _parser_and_names()
+    try:
+        with contextlib.redirect_stderr(io.StringIO()):
+            _, unknown = parser.parse_known_args([flag])
+    except SystemExit:  # it wants a value
+        return True
+    return not unknown
+
+
+def usual_beam_flags() -> list[str]:
+    """A flag for each of Beam's options, to suggest in place of a mistyped one."""
+    return [f"--{name}" for name in _parser_and_names()[1]]
 
 
 def parse_beam_flags(flags: Sequence[str]) -> Any:
-    """Imports Beam. Its parser's complaint names the flag; the values, which may be secret, are not repeated."""
+    """Beam's `PipelineOptions`. An error names the flag, and does not repeat the values, which may be secret."""
     from apache_beam.options.pipeline_options import PipelineOptions
 
-    if unknown := [flag for flag in flags if flag.startswith("--") and flag.partition("=")[0] not in beam_flags()]:
+    if unknown := [flag for flag in flags if flag.startswith("--") and not is_beam_flag(flag.partition("=")[0])]:
         raise SettingsError(f"Beam has no option {unknown[0].partition('=')[0]}", "Check its spelling.")
     complaint = io.StringIO()
     try:

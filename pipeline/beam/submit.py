@@ -3,6 +3,7 @@
 import os
 import re
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -10,24 +11,27 @@ from typing import Any
 from pipeline import events, storage
 from pipeline.beam.checks import REGION_VARIABLE, is_dataflow
 from pipeline.beam.noise import beam_quieted
+from pipeline.beam.on_workers import WorkerExecutor
 from pipeline.beam.options import parse_beam_flags
 from pipeline.beam.worker_wheel import build_wheel
 from pipeline.config import Config
 from pipeline.errors import DATAFLOW_ADVICE, RUN_AGAIN, PipelineError, SettingsError, from_wire
 from pipeline.hashing import fingerprint
-from pipeline.runtime.job_handle import Ticket
+from pipeline.manifest import manifest_path
+from pipeline.runtime.job_handle import JobHandle
+from pipeline.runtime.stage import AnyStage
 from pipeline.storage.flags import CREDENTIAL_FLAGS
 
 _OUT_OF_MEMORY = re.compile("(?i:out of memory)|MemoryError|OOM|lost contact with the service")
 _OUT_OF_SPACE = re.compile("No space left on device")
 
 
-def _beam_folder(ticket: Ticket) -> str:
+def _beam_folder(handle: JobHandle) -> str:
     """The folder for Beam's staged files. A late worker may need them after the work folder has been deleted."""
-    return ticket.work.removesuffix("work") + "beam"
+    return handle.work.root.removesuffix("work") + "beam"
 
 
-def _options(config: Config, ticket: Ticket, scratch: str) -> Any:
+def _options(config: Config, handle: JobHandle, scratch: str) -> Any:
     """The user's Beam options, with our defaults. The workers' wheel is built in the folder `scratch`."""
     from apache_beam.options import pipeline_options as beam
 
@@ -45,21 +49,23 @@ def _options(config: Config, ticket: Ticket, scratch: str) -> Any:
     if is_dataflow(config):
         cloud = options.view_as(beam.GoogleCloudOptions)
         cloud.region = cloud.region or os.environ[REGION_VARIABLE]
-        cloud.temp_location = cloud.temp_location or cloud.staging_location or _beam_folder(ticket)
+        cloud.temp_location = cloud.temp_location or cloud.staging_location or _beam_folder(handle)
         # Dataflow refuses a second active job of one name, which guards the dataset once our lock has gone with us.
         name = re.sub("[^a-z0-9]+", "-", config.name.lower())[:30]
-        cloud.job_name = cloud.job_name or f"tfrecords-{name}-{fingerprint(ticket.manifest)[:12]}"
+        cloud.job_name = (
+            cloud.job_name or f"tfrecords-{name}-{fingerprint(manifest_path(handle.work.output, handle.name))[:12]}"
+        )
     return options
 
 
-def run_remotely(config: Config, ticket: Ticket) -> bool:
+def run_remotely(config: Config, handle: JobHandle, stages: Sequence[AnyStage], checkpoint: str) -> bool:
     """Submits the job and waits for it. Returns False if the job was left running."""
     if is_dataflow(config):
         # Its graph is stored in a bucket. Its workers find the credentials among the job's options.
-        public_flags = tuple(flag for flag in ticket.storage_flags if not flag.startswith(CREDENTIAL_FLAGS))
-        ticket = replace(ticket, storage_flags=public_flags)
+        public_flags = tuple(flag for flag in handle.storage_flags if not flag.startswith(CREDENTIAL_FLAGS))
+        handle = replace(handle, storage_flags=public_flags)
     with beam_quieted():
-        result, options = _submit(config, ticket)
+        result, options = _submit(config, handle, stages, checkpoint)
         if is_dataflow(config) and result.has_job:
             events.info(
                 "Submitted. The job goes on without this process: https://console.cloud.google.com/dataflow/jobs/"
@@ -69,26 +75,28 @@ def run_remotely(config: Config, ticket: Ticket) -> bool:
         if options["no_wait_until_finish"] or options["template_location"]:
             return False
         _wait(result, is_dataflow(config))
-    if options["temp_location"] == _beam_folder(ticket):
+    if options["temp_location"] == _beam_folder(handle):
         with suppress(OSError):  # the dataset is complete all the same
-            for file in storage.list_files(_beam_folder(ticket), f"{options['job_name']}.", recursive=True):
+            for file in storage.list_files(_beam_folder(handle), f"{options['job_name']}.", recursive=True):
                 storage.delete(file.path)
     return True
 
 
-def _submit(config: Config, ticket: Ticket) -> tuple[Any, dict[str, Any]]:
+def _submit(
+    config: Config, handle: JobHandle, stages: Sequence[AnyStage], checkpoint: str
+) -> tuple[Any, dict[str, Any]]:
     """Starts the job. Returns Beam's handle on the job, and the options that it was given."""
     import apache_beam as beam
 
-    from pipeline.beam import transforms as graph
+    from pipeline.beam.transforms import RunJob
 
     with tempfile.TemporaryDirectory() as scratch:
-        options = _options(config, ticket, scratch)
+        options = _options(config, handle, scratch)
         try:
             pipeline = beam.Pipeline(options=options)
         except ValueError as error:
             raise SettingsError(f"Beam refuses its options: {_reason(error)}", "Check their values.") from error
-        graph.build(pipeline, ticket)
+        pipeline | "CreateDataset" >> RunJob(stages, checkpoint, WorkerExecutor(handle))
         given = options.get_all_options()
         try:
             return pipeline.run(), given

@@ -1,94 +1,101 @@
-"""The one Beam graph that every runner executes.
+"""The Beam graph, which is the same on every runner.
 
-    plan a step ──hands of tasks──▶ run them ──receipts──▶ plan the next step ──▶ ... ──▶ publish
+    checkpoint ─▶ RunStage(tokenize) ─▶ checkpoint ─▶ RunStage(...) ─▶ ... ─▶ RunStage(commit)
 
-Beam carries only task descriptions and receipts, as JSON. Tokens travel through the work folder.
+    RunStage:     Plan ─▶ Distribute ─▶ Run ─▶ (all the results, as a side input) ─▶ Finish
+
+Beam carries only tasks, their results and the paths of checkpoints. Tokens travel through the work folder.
 """
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
+import msgspec
 
-from pipeline import events, storage
-from pipeline.beam.job_options import on_worker
-from pipeline.errors import PipelineError, to_wire
+from pipeline.counters import Counters, PlainCounters
 from pipeline.hashing import from_json, to_json
-from pipeline.local.scheduling import Hand, deal
-from pipeline.manifest import load_dataset
-from pipeline.runtime import stage as steps
-from pipeline.runtime.checkpoints import Receipt
-from pipeline.runtime.job import Worker, load_worker
-from pipeline.runtime.job_handle import Ticket
-from pipeline.stages.commit.transaction import finish_publishing, publish
-
-COUNTERS = {
-    "documents_read": ("documents", "read"),
-    "documents_kept": ("documents", "kept"),
-    "bad_records": ("skipped", "bad_record"),
-    "tokens_encoded": ("tokens", "encoded"),
-    "tokens_written": ("tokens", "written"),
-}
+from pipeline.runtime.execution import Numbered
+from pipeline.runtime.executor import Bundle, Executor
+from pipeline.runtime.stage import AnyStage
+from pipeline.stats.accounting import running_totals
 
 
-def build(pipeline: Any, ticket: Ticket) -> None:
-    def once(label: str, function: Any, index: int, receipts: Any) -> Any:
-        after = None if receipts is None else beam.pvalue.AsIter(receipts)
-        return pipeline | f"start {label}" >> beam.Impulse() | label >> beam.FlatMap(function, ticket, index, after)
+class RunJob(beam.PTransform):  # type: ignore[misc]
+    """Runs a job's stages one after another, from the state in `checkpoint`."""
 
-    receipts = None
-    for index, name in list(enumerate(ticket.steps))[ticket.finished_steps :]:
-        hands = once("lay out" if name == "write" else f"plan {name}", _plan, index, receipts)
-        hands.element_type = beam.typehints.KV[int, str]
-        receipts = hands | f"deal {name}" >> beam.GroupByKey() | name >> beam.FlatMap(_run, ticket, index)
-    once("publish", _publish, len(ticket.steps), receipts)
+    def __init__(self, stages: Sequence[AnyStage], checkpoint: str, executor: Executor) -> None:
+        super().__init__()
+        self._stages = stages
+        self._checkpoint = checkpoint
+        self._executor = executor
 
-
-@contextmanager
-def _reported(ticket: Ticket) -> Iterator[None]:
-    try:
-        with on_worker(ticket.storage_flags):
-            yield
-    except PipelineError as error:
-        events.emit(events.Failed(to_wire(error)))
-        raise RuntimeError(f"{error}\n{to_wire(error)}") from error
+    def expand(self, start: Any) -> Any:
+        first = self._checkpoint
+        checkpoint = start | beam.Impulse() | "Start" >> beam.Map(lambda _: first).with_output_types(str)
+        for stage in self._stages:
+            checkpoint = checkpoint | stage.name >> RunStage(stage, self._executor)
+        return checkpoint
 
 
-def _state(worker: Worker, finished: int, receipts: Iterable[str] | None) -> Receipt:
-    if receipts is None:
-        return steps.saved_state(worker.job, finished)
-    return steps.finish_step(worker, finished - 1, (from_json(one, tuple[int, Receipt]) for one in receipts))
+class RunStage(beam.PTransform):  # type: ignore[misc]
+    """Runs one stage. Its input and its output each have one element, the checkpoint before it and the one after."""
+
+    def __init__(self, stage: AnyStage, executor: Executor) -> None:
+        super().__init__()
+        self._stage = stage
+        self._executor = executor
+
+    def expand(self, checkpoint: Any) -> Any:
+        results = (
+            checkpoint
+            | "Plan" >> beam.ParDo(_PlanFn(self._stage, self._executor))
+            | "Distribute" >> beam.GroupByKey()  # or a runner would fuse all the tasks onto the worker that plans
+            | "Run" >> beam.ParDo(_RunFn(self._stage, self._executor))
+        )
+        return checkpoint | "Finish" >> beam.ParDo(_FinishFn(self._stage, self._executor), beam.pvalue.AsIter(results))
 
 
-def _plan(_: object, ticket: Ticket, index: int, receipts: Iterable[str] | None) -> Iterator[tuple[int, str]]:
-    with _reported(ticket):
-        worker, name = load_worker(ticket.job_path, ticket.run_id), ticket.steps[index]
-        tasks = steps.step_named(name).plan(worker, _state(worker, index, receipts))
-        yield from enumerate(map(to_json, deal(name, tasks, ticket.workers, ticket.cores)))
+class _StageFn(beam.DoFn):  # type: ignore[misc]
+    """A DoFn that has one part of a stage's work done by the executor."""
+
+    def __init__(self, stage: AnyStage, executor: Executor) -> None:
+        super().__init__()
+        self._stage = stage
+        self._executor = executor
 
 
-def _run(dealt: tuple[int, Iterable[str]], ticket: Ticket, index: int) -> Iterator[str]:
-    with _reported(ticket):
-        name, step = ticket.steps[index], steps.step_named(ticket.steps[index])
-        for hand in (from_json(hand, Hand) for hand in dealt[1]):
-            worker = load_worker(ticket.job_path, ticket.run_id)._replace(threads=hand.threads)
-            for number, task in hand.tasks:
-                receipt = step.run(worker, name, from_json(task, step.task_type))
-                for counter, (group, key) in COUNTERS.items():
-                    beam.metrics.Metrics.counter("pipeline", counter).inc(receipt.counts.get(group, {}).get(key, 0))
-                yield to_json((number, receipt))
+class _PlanFn(_StageFn):
+    """Turns the checkpoint into numbered bundles of tasks, as JSON."""
+
+    def process(self, checkpoint: str) -> Iterator[tuple[int, str]]:
+        yield from enumerate(map(to_json, self._executor.plan(self._stage, checkpoint)))
 
 
-def _publish(_: object, ticket: Ticket, finished: int, receipts: Iterable[str] | None) -> Iterator[str]:
-    with _reported(ticket):
-        # A runner may try this again after it got part of the way, or all of it.
-        if finish_publishing(ticket.work, ticket.output):
-            return
-        is_over = not storage.stat(ticket.job_path) and storage.stat(ticket.manifest)
-        if is_over and load_dataset(ticket.manifest).manifest.fingerprint == ticket.fingerprint:
-            return
-        worker = load_worker(ticket.job_path, ticket.run_id)
-        events.debug("publish: dealt 1 task")
-        publish(worker, _state(worker, finished, receipts))
-        yield ticket.manifest
+class _RunFn(_StageFn):
+    """Turns a bundle into its tasks' results."""
+
+    def process(self, numbered: tuple[int, Iterable[str]]) -> Iterator[tuple[int, str]]:
+        _, (bundle, *_) = numbered
+        for result in self._executor.run(self._stage, from_json(bundle, Bundle)):
+            _update_metrics(result)
+            yield result
+
+
+class _FinishFn(_StageFn):
+    """Turns the checkpoint and all the results into the next checkpoint."""
+
+    def process(self, checkpoint: str, results: Any) -> Iterator[str]:
+        yield self._executor.finish(self._stage, checkpoint, results)
+
+
+class _Counted(msgspec.Struct):
+    """The part of a task result that the metrics need."""
+
+    counters: PlainCounters
+
+
+def _update_metrics(result: Numbered) -> None:
+    for name, change in running_totals(Counters(from_json(result[1], _Counted).counters)).items():
+        if change:
+            beam.metrics.Metrics.counter("pipeline", name).inc(change)

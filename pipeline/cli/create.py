@@ -13,8 +13,8 @@ def main(prog: str, arguments: Sequence[str]) -> int:
     if not runs_locally(config):
         resuming = "A job that was submitted goes on by itself. If none was, run the same command."
     with reported(config, resuming) as console:
-        from pipeline.api import Launch
+        from pipeline.api import Launcher
 
-        outcome = Launch(config, None, console, owns_process=True).run()
+        outcome = Launcher(config, console, owns_process=True).run()
         console.show_summary(outcome.lines, outcome.warnings)
     return 0

@@ -1,16 +1,17 @@
 """The flags of `create`: ours, Beam's, and the spellings from gpt-neo's README."""
 
+import difflib
 import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from pipeline.beam.options import beam_flags
+from pipeline.beam.options import is_beam_flag, usual_beam_flags
 from pipeline.cli.parsing import FlagParser, add_setting
-from pipeline.config import Config
+from pipeline.config import DECLARATIONS, Config
 from pipeline.config.rules import check
 from pipeline.config.toml_file import read_settings
 from pipeline.errors import Problems
-from pipeline.settings.declaration import declarations, defaults
+from pipeline.settings.declaration import defaults
 from pipeline.settings.paths import missing_paths
 
 _DESCRIPTION = """\
@@ -39,7 +40,7 @@ _INSTEAD = {
 def make_parser(prog: str) -> FlagParser:
     parser = FlagParser(prog, _DESCRIPTION, usage="%(prog)s --input_dir PATH [flags]", epilog=_EPILOG)
     usual = defaults(Config)
-    for title, members in itertools.groupby(declarations(Config).items(), lambda item: item[1].group):
+    for title, members in itertools.groupby(DECLARATIONS.items(), lambda item: item[1].group):
         group = parser.add_argument_group(title)
         for name, declaration in members:
             add_setting(group, name, declaration, usual[name], ["--input"] if name == "input_dir" else [])
@@ -48,7 +49,8 @@ def make_parser(prog: str) -> FlagParser:
 
 
 def parse_config(prog: str, arguments: Sequence[str]) -> Config:
-    parser, problems = make_parser(prog), Problems()
+    parser = make_parser(prog)
+    problems = Problems()
     namespace, others = parser.parse_known(arguments)
     flags: dict[str, Any] = vars(namespace)
     file = flags.pop("config")
@@ -72,7 +74,9 @@ def parse_config(prog: str, arguments: Sequence[str]) -> Config:
 
 
 def _beam_options(parser: FlagParser, arguments: list[str], problems: Problems) -> list[str]:
-    options, last = [], ""
+    """Those of the arguments that are Beam's flags and their values. Any other is reported."""
+    options = []
+    last = ""  # the flag that a value may belong to
     for argument in arguments:
         if not argument.startswith("-") or argument[1:2].isdigit():
             if not last:
@@ -84,9 +88,11 @@ def _beam_options(parser: FlagParser, arguments: list[str], problems: Problems) 
         usual = "--" + flag[2:].replace("-", "_") if flag.startswith("--") else flag
         if usual in _INSTEAD:
             problems.add(f"{usual} is not a flag here", _INSTEAD[usual])
-        elif usual in beam_flags() or flag in beam_flags():
-            options.append((usual if usual in beam_flags() else flag) + equals + value)
+        elif difflib.get_close_matches(usual, parser.flags, cutoff=0.9):  # spares the import of Beam
+            problems.add(*parser.unknown(argument))
+        elif known := next(filter(is_beam_flag, (usual, flag)), None):
+            options.append(known + equals + value)
         else:
-            problems.add(*parser.unknown(argument, beam_flags()))
+            problems.add(*parser.unknown(argument, usual_beam_flags()))
         last = "" if equals else flag
     return options

@@ -8,10 +8,11 @@ from pipeline import events
 from pipeline.cli.outcome import reported
 from pipeline.cli.parsing import FlagParser, add_setting, checked
 from pipeline.config import Config
-from pipeline.config.settings import READ
 from pipeline.errors import DataError, Problems, plural, run_failures_explained, size_text
 from pipeline.settings import values
+from pipeline.settings.common import READ
 from pipeline.settings.declaration import declarations, defaults
+from pipeline.sizes import Sizes
 
 _HELD_OUT_ONE_IN = 20
 _SHARED = ("input_dir", "seed", "overwrite", "log_level", "log_format", "log_file", "quiet")
@@ -45,8 +46,8 @@ def main(prog: str, arguments: Sequence[str]) -> int:
 
 def _train(config: Config, flags: argparse.Namespace) -> list[str]:
     from pipeline import storage
-    from pipeline.planning import inputs as survey
     from pipeline.planning.destination import Destination
+    from pipeline.planning.inputs import copy_streams, find_corpus
     from pipeline.planning.text_sample import sample_passages
     from pipeline.tokenization.backends.sentence_piece import SentencePieceTokenizer
     from pipeline.tokenization.training import TrainingSettings, train
@@ -56,7 +57,7 @@ def _train(config: Config, flags: argparse.Namespace) -> list[str]:
         settings = TrainingSettings(
             flags.vocab_size, flags.model_type, flags.special_tokens, flags.sentinels, flags.normalize, config.seed
         )
-    corpus = survey.find_corpus(config, problems)
+    corpus = find_corpus(config, Sizes(), problems)
     Destination.of(config).check_usable(problems)
     if storage.stat(storage.join(config.output_dir, "tokenizer.json")):
         problems.add(
@@ -66,7 +67,7 @@ def _train(config: Config, flags: argparse.Namespace) -> list[str]:
         problems.add(f"{path} exists", "Pass --overwrite to replace it, or choose another --output_dir.")
     problems.raise_any()
     with tempfile.TemporaryDirectory() as scratch:
-        survey.read_streams(corpus, config, (), scratch, None)
+        corpus = copy_streams(corpus, config, Sizes(), (), scratch, None)
         passages = sample_passages(corpus, config, flags.sample_size)
     if len(passages) < 2:
         raise DataError("the sample has too little text to train on", "Add text, or raise --sample_size.")

@@ -1,5 +1,5 @@
-"""The settings. Imports nothing slow, so that `--help` and a bad flag answer at once."""
+"""The settings of a run. Imports no tokenizer library and no Beam, so that `--help` answers at once."""
 
-from pipeline.config.settings import Config, Input
+from pipeline.config.settings import DECLARATIONS, Config, Input
 
-__all__ = ["Config", "Input"]
+__all__ = ["DECLARATIONS", "Config", "Input"]

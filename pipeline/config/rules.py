@@ -2,59 +2,42 @@
 
 import re
 from collections.abc import Set
-from typing import TYPE_CHECKING
 
 from pipeline.errors import Problems, plural, quote
+from pipeline.objectives import OBJECTIVES
+from pipeline.settings.common import Settings
 from pipeline.settings.declaration import declarations
 
-if TYPE_CHECKING:
-    from pipeline.config.settings import Config
 
-# Each objective's packings; the first is its default.
-PACKINGS: dict[str, tuple[str, ...]] = {
-    "lm": ("concat", "best_fit", "none"),
-    "sft": ("best_fit", "none"),
-    "seq2seq": ("none", "best_fit"),
-    "span_corruption": (),
-    "mlm": (),
-}
-
-
-def packing_of(config: "Config") -> str | None:
-    return config.packing or next(iter(PACKINGS[config.objective]), None)
-
-
-def runs_locally(config: "Config") -> bool:
+def runs_locally(config: Settings) -> bool:
     return (config.runner or "direct").lower().removesuffix("runner") in ("direct", "fnapi", "local")
 
 
-def check(config: "Config", given: Set[str], problems: Problems) -> None:
-    """`given` names the settings that the user set."""
+def check(config: Settings, given: Set[str], problems: Problems) -> None:
+    """Reports settings that do not go together. `given` names the settings that the user set."""
     _check_objective(config, given, problems)
     _check_pairs(config, given, problems)
     if config.trainer:
         _check_trainer(config, problems)
 
 
-def _check_objective(config: "Config", given: Set[str], problems: Problems) -> None:
-    objective, packing = config.objective, packing_of(config)
+def _check_objective(config: Settings, given: Set[str], problems: Problems) -> None:
+    objective = OBJECTIVES[config.objective]
     per_input = [source for source in (*config.input_dir, *config.validation_input) if not isinstance(source, str)]
     for name, declaration in declarations(config).items():
         is_set = name in given or any(getattr(source, name, None) is not None for source in per_input)
-        if is_set and declaration.only and objective not in declaration.only:
+        if is_set and declaration.only and config.objective not in declaration.only:
             problems.add(
-                f"--{name} does not apply to --objective {objective}",
+                f"--{name} does not apply to --objective {config.objective}",
                 f"Leave it out, or pass --objective {' or '.join(declaration.only)}.",
             )
-    if PACKINGS[objective] and packing not in PACKINGS[objective]:
-        problems.add(f"--objective {objective} has no --packing {packing}", f"Use {' or '.join(PACKINGS[objective])}.")
-    if objective == "lm" and packing != "concat" and "remainder" in given:
-        problems.add(f"--remainder does not apply to --packing {packing}, which leaves none", "Leave it out.")
-    if objective == "lm" and "on_too_long" in given and (packing, config.trainer) != ("none", "maxtext"):
-        problems.add(f"--on_too_long does not apply to lm with --packing {packing}: all lengths fit", "Leave it out.")
+    if config.packing and objective.packings and config.packing not in objective.packings:
+        fix = f"Use {' or '.join(objective.packings)}."
+        problems.add(f"--objective {config.objective} has no --packing {config.packing}", fix)
+    objective.check_settings(config, given, problems)
 
 
-def _check_pairs(config: "Config", given: Set[str], problems: Problems) -> None:
+def _check_pairs(config: Settings, given: Set[str], problems: Problems) -> None:
     for first, second in (("files_per", "num_shards"), ("validation_input", "validation_fraction")):
         if {first, second} <= given:
             problems.add(f"--{first} and --{second} cannot both be set", "Keep one of them.")
@@ -87,7 +70,7 @@ def _check_pairs(config: "Config", given: Set[str], problems: Problems) -> None:
         problems.add(f"--separator {quote(listed)} is written as a list", f"Type --separator {ids} instead.")
 
 
-def _check_trainer(config: "Config", problems: Problems) -> None:
+def _check_trainer(config: Settings, problems: Problems) -> None:
     def refuse(setting: str, why: str) -> None:
         problems.add(f"--trainer {config.trainer} would misread {setting}: {why}", "Change that, or the trainer.")
 
@@ -97,13 +80,5 @@ def _check_trainer(config: "Config", problems: Problems) -> None:
         if not re.fullmatch(r"[a-z][a-z0-9_]*", config.name):
             refuse(f"--name {config.name}", "its names are lower-case letters, digits and underscores")
         return
-    if config.objective == "sft":
-        refuse("--objective sft", "it ignores loss_mask, and so would train on the prompts")
-    elif config.objective != "lm":
-        refuse(f"--objective {config.objective}", "it reads one feature, text")
-    elif config.packing == "best_fit" or config.remainder == "pad":
-        padded = "--packing best_fit" if config.packing == "best_fit" else "--remainder pad"
-        refuse(padded, "it ignores segment_ids, and so would train on the padding")
-    elif config.trainer != "maxtext" and (config.packing == "none" or config.remainder == "keep"):
-        uneven = "--packing none" if config.packing == "none" else "--remainder keep"
-        refuse(uneven, "it needs exactly chunk_size + 1 ids in every record")
+    if mismatch := OBJECTIVES[config.objective].text_trainer_mismatch(config):
+        refuse(*mismatch)

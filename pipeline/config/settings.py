@@ -1,193 +1,95 @@
-"""Each setting, declared once: its flag, TOML key, Python field and help."""
+"""`Config` and `Input`: the common settings, put together with those that each objective declares."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
-from pipeline.config.rules import PACKINGS, check
+from pipeline.config.rules import check
 from pipeline.errors import Problems
-from pipeline.settings import values as v
-from pipeline.settings.declaration import declarations, defaults, parse_fields, setting
+from pipeline.objectives import OBJECTIVES
+from pipeline.settings import values
+from pipeline.settings.common import GROUPS, InputSettings, Settings
+from pipeline.settings.declaration import Declaration, declarations, defaults, parse_fields
 
-FORMATS = ("jsonl", "json", "text", "csv", "tsv", "tsv_unquoted", "parquet", "arrow", "dat")
-TRAINERS = ("gpt-neo", "mesh-transformer-jax", "maxtext", "tfds")
-TEXT_OBJECTIVES = ("lm", "span_corruption", "mlm")
+_FieldSpec = tuple[str, Any, Any]  # a name, a type and a field, as `make_dataclass` takes them
 
-MAIN, READ, TOKENS, RECORDS = "most runs", "reading", "tokenizer", "records"
-OBJECTIVE, ORDER, OUTPUT, RUN = "objectives", "order and selection", "output", "running"
 
-# Settings that change the tokens, so that encoded work is not reused; and those that change no output.
-encoding = partial(setting, changes="tokens")
-running = partial(setting, changes="nothing")
+def _all_fields() -> list[dataclasses.Field[Any]]:
+    """The field of each setting, in the order of --help."""
+    classes: list[type[Settings]] = [Settings, *(objective.settings_class for objective in OBJECTIVES.values())]
+    fields = {field.name: field for settings in classes for field in dataclasses.fields(settings) if field.metadata}
+    return sorted(fields.values(), key=lambda field: GROUPS.index(field.metadata["declaration"].group))
+
+
+def _completed(name: str, declared: Declaration) -> Declaration:
+    """A declaration with what only the table of objectives can tell."""
+    if name == "objective":
+        return replace(declared, parse=values.one_of(OBJECTIVES), metavar="{" + ",".join(OBJECTIVES) + "}")
+    if name in declarations(Settings) and not declared.by_objective:
+        return declared
+    return replace(declared, only=tuple(key for key, objective in OBJECTIVES.items() if objective.takes(name)))
+
+
+DECLARATIONS = {field.name: _completed(field.name, field.metadata["declaration"]) for field in _all_fields()}
+
+
+def _input_fields() -> Iterator[_FieldSpec]:
+    for field in _all_fields():
+        if DECLARATIONS[field.name].per_input and field.name not in defaults(InputSettings):
+            yield field.name, field.type | None, dataclasses.field(default=None, kw_only=True)  # type: ignore[operator]
+
+
+def _config_fields() -> Iterator[_FieldSpec]:
+    for field in _all_fields():
+        kind = Sequence[str | Input] if field.name in ("input_dir", "validation_input") else field.type
+        yield (
+            field.name,
+            kind,
+            dataclasses.field(default=field.default, metadata={"declaration": DECLARATIONS[field.name]}),
+        )
+
+
+if TYPE_CHECKING:
+    _InputFields = InputSettings
+else:
+    _InputFields = dataclasses.make_dataclass("InputFields", _input_fields(), bases=(InputSettings,), frozen=True)
 
 
 @dataclass(frozen=True)
-class Input:
+class Input(_InputFields):
     """One input with settings of its own. What is left as None comes from the `Config`."""
-
-    path: str
-    text_field: Sequence[str] | None = None
-    messages_field: str | None = None
-    prompt_field: str | None = None
-    completion_field: str | None = None
-    inputs_field: str | None = None
-    targets_field: str | None = None
-    input_format: str | None = None
-    input_encoding: str | None = None
-    document_delimiter: str | None = None
-    include: Sequence[str] | None = None
-    exclude: Sequence[str] | None = None
-    repeat: float | None = None
-
-    def __post_init__(self) -> None:
-        problems, declared = Problems(), declarations(Config)
-        own = {"path": declared["output_dir"], "repeat": replace(declared["repeat"], many=False)}
-        parse_fields(self, declared | own, problems)
-        problems.raise_any()
-
-
-def _input(value: Any) -> "str | Input":
-    return value if isinstance(value, Input) else v.path(value)
-
-
-# fmt: off
-@dataclass(frozen=True, kw_only=True)
-class Config:
-    """The settings of one run. Each field is the flag of the same name; see docs/options.md."""
-
-    input_dir: Sequence[str | Input] = setting(
-        (), MAIN, _input, "Folders (recursive), files, globs, URLs, or - for JSON Lines on stdin. Also --input.",
-        many=True, metavar="PATH")
-    encoder_path: str = setting(
-        "gpt2", MAIN, v.path, "A tokenizer file or folder, else a preset (gpt2, t5, bert, sample), else a Hub id.",
-        metavar="PATH")
-    output_dir: str = running("./tfrecords", MAIN, v.path, "Where the dataset goes.", metavar="PATH")
-    name: str = setting("dataset", MAIN, v.dataset_name, "Starts the name of every output file.", metavar="NAME")
-    chunk_size: int | None = setting(
-        None, MAIN, v.whole(1, 2**26), "The model's context, in tokens: 2048, or for objectives other than lm the "
-        "model's own where that is shorter. Concatenated lm records hold one more, for the shifted target.")
-    processes: int = running(
-        0, MAIN, v.whole(0, 1024), "Worker processes. 0: what the cores and memory allow, or none for a small "
-        "input. 1: work in this process.")
-
-    include: Sequence[str] = setting(
-        (), READ, v.text, "Read only files that match. One of unknown kind is read as text.", many=True, metavar="GLOB")
-    exclude: Sequence[str] = setting((), READ, v.text, "Leave out files that match.", many=True, metavar="GLOB")
-    text_field: Sequence[str] = setting(
-        ("text",), READ, v.text, "Dotted for a nested field. Several are joined by a blank line.",
-        many=True, only=TEXT_OBJECTIVES, metavar="FIELD")
-    input_format: str | None = setting(None, READ, FORMATS, "Overrides what names and content suggest.")
-    input_encoding: str | None = setting(
-        None, READ, v.encoding, "For files that are not UTF-8 and have no byte-order mark.", metavar="NAME")
-    document_delimiter: str | None = setting(
-        None, READ, v.text, r"Cuts text files into documents: '<|endoftext|>', '\n' for lines, '\n\n' for blank lines.",
-        only=TEXT_OBJECTIVES, metavar="TEXT")
-    on_bad_record: str = setting(
-        "fail", READ, ("fail", "skip"), "skip lists each one's place and reason in NAME.rejected.jsonl.")
-    max_bad_records: int | None = setting(None, READ, v.whole(0), "With skip, fail once there are more than this.")
-    max_record_bytes: int = encoding(
-        256_000_000, READ, v.byte_size, "The longest record, or stretch of text with no safe cut.", metavar="SIZE")
-    ftfy: bool = encoding(False, READ, v.switch, "Repair text with ftfy, and normalise it to NFKC.")
-    wikitext_detokenize: bool = encoding(False, READ, v.switch, "Undo WikiText's spaces around punctuation.")
-    minimum_size: int = encoding(0, READ, v.whole(0), "Skip, and count, documents of fewer tokens.")
-
-    separator: Sequence[int | str] = setting(
-        (), TOKENS, v.token, "Ids or tokens after each document. By default the end-of-text token.",
-        many=True, only=("lm", "sft", "seq2seq", "span_corruption"), metavar="TOKEN")
-    bos: bool = setting(
-        False, TOKENS, v.switch, "Start each document with the begin token.",
-        only=("lm", "sft", "seq2seq", "span_corruption"))
-    pad_token: int | str | None = setting(
-        None, TOKENS, v.token, "By default the tokenizer's, else the separator.",
-        only=("lm", "sft", "seq2seq", "mlm"), metavar="TOKEN")
-    on_special_token: str = encoding(
-        "text", TOKENS, ("text", "parse", "fail"), "What a literal such as <pad> inside a document is.")
-    add_tokens: Sequence[str] = setting(
-        (), TOKENS, v.text, "Tokens to add, or a file with one a line.", many=True, metavar="TOKEN")
-    reuse_unused_tokens: bool = setting(False, TOKENS, v.switch, "Put added tokens into BERT's [unusedN] slots.")
-    model_vocab_size: int | None = setting(
-        None, TOKENS, v.whole(1), "Rows in the model's embedding. By default from the tokenizer's config.json.")
-
-    objective: str = encoding("lm", RECORDS, tuple(PACKINGS), "What the records train.")
-    packing: str | None = setting(
-        None, RECORDS, ("concat", "best_fit", "none"), "By default concat for lm, best_fit for sft, none for seq2seq.",
-        only=("lm", "sft", "seq2seq"))
-    remainder: str = setting(
-        "drop", RECORDS, ("drop", "keep", "pad"), "The last partial record of concat. pad adds segment_ids to all.",
-        only=("lm",))
-    on_too_long: str = setting(
-        "skip", RECORDS, ("skip", "truncate"), "An example that must stay whole and does not fit. Counted either way.",
-        only=("lm", "sft", "seq2seq"))
-
-    messages_field: str | None = setting(
-        None, OBJECTIVE, v.text, "The conversation. By default messages, else conversations.",
-        only=("sft",), metavar="FIELD")
-    prompt_field: str = setting("prompt", OBJECTIVE, v.text, "Read, not learned.", only=("sft",), metavar="FIELD")
-    completion_field: str = setting("completion", OBJECTIVE, v.text, "Learned.", only=("sft",), metavar="FIELD")
-    chat_template: str | None = setting(
-        None, OBJECTIVE, v.path, "A Jinja file to use in place of the tokenizer's template.",
-        only=("sft",), metavar="FILE")
-    inputs_field: str = setting("inputs", OBJECTIVE, v.text, "The encoder's text.", only=("seq2seq",), metavar="FIELD")
-    targets_field: str = setting(
-        "targets", OBJECTIVE, v.text, "The decoder's text.", only=("seq2seq",), metavar="FIELD")
-    target_length: int | None = setting(
-        None, OBJECTIVE, v.whole(1, 2**26), "The longest targets. By default --chunk_size.", only=("seq2seq",))
-    noise_density: float = setting(
-        0.15, OBJECTIVE, v.fraction, "The share of tokens that go into spans.", only=("span_corruption",), metavar="X")
-    mean_span_length: float = setting(
-        3.0, OBJECTIVE, v.number(lambda value: value >= 1, "a number, 1 or more"), "In tokens.",
-        only=("span_corruption",), metavar="X")
-    masked_lm_prob: float = setting(
-        0.15, OBJECTIVE, v.fraction, "The share of tokens to predict.", only=("mlm",), metavar="X")
-    max_predictions_per_seq: int | None = setting(
-        None, OBJECTIVE, v.whole(1, 2**26), "By default enough for --masked_lm_prob, and at least 20.", only=("mlm",))
-    whole_word_mask: bool = setting(False, OBJECTIVE, v.switch, "Mask all pieces of a word together.", only=("mlm",))
-
-    shuffle: bool = setting(False, ORDER, v.switch, "Shuffle the training documents, over the whole corpus.")
-    seed: int = setting(0, ORDER, v.whole(0), "For shuffling, sampling and masking.")
-    dedupe: bool = encoding(False, ORDER, v.switch, "Keep only the first of documents with the same text.")
-    repeat: Sequence[float] = setting(
-        (), ORDER, v.repeat_factor, "A factor for each input, or one for all: 0.3 samples, 2.5 repeats.",
-        many=True, metavar="X")
-    max_tokens: int | None = setting(
-        None, ORDER, v.token_count, "A budget for the training split, such as 10B, applied after shuffling.")
-    validation_input: Sequence[str | Input] = setting(
-        (), ORDER, _input, "A ready-made validation split.", many=True, metavar="PATH")
-    validation_fraction: float | None = encoding(
-        None, ORDER, v.fraction, "Hold out this share of documents, by a hash of their content.", metavar="X")
-    split_key: str | None = encoding(
-        None, ORDER, v.text, "Hold out by this field's hash, so that a group stays on one side.", metavar="FIELD")
-
-    files_per: int = setting(100_000, OUTPUT, v.whole(1), "Records per shard.")
-    num_shards: int | None = setting(None, OUTPUT, v.whole(1), "Or this many near-equal shards in each split.")
-    trainer: str | None = setting(None, OUTPUT, TRAINERS, "Enforce this trainer's contract and write its sidecars.")
-    write_dataset_config: bool = setting(False, OUTPUT, v.switch, "Write gpt-neo's dataset config.", only=("lm",))
-    write_index: bool = setting(False, OUTPUT, v.switch, "Write record offsets, for DALI and PyTorch readers.")
-    compression: str = setting("none", OUTPUT, ("none", "gzip"), "Of the shards.")
-    overwrite: bool = running(False, OUTPUT, v.switch, "Replace a dataset of this name, once the new one is ready.")
-
-    dry_run: bool = running(False, RUN, v.switch, "Check everything, estimate from a sample, and write nothing.")
-    work_dir: str | None = running(
-        None, RUN, v.path, "Where the hidden work folder goes. By default --output_dir.", metavar="PATH")
-    keep_work_dir: bool = running(False, RUN, v.switch, "Keep the tokens, so that another layout needs no encoding.")
-    log_level: str = running("info", RUN, ("debug", "info", "warning", "error"), "debug also shows tracebacks.")
-    log_format: str = running("text", RUN, ("text", "json"), "json: one object a line, with level, message and pid.")
-    log_file: str | None = running(None, RUN, v.path, "Append the log to this file too.", metavar="FILE")
-    quiet: bool = running(False, RUN, v.switch, "Show only warnings, errors and the summary.")
-    runner: str | None = running(
-        None, RUN, v.text, "A Beam runner, such as DataflowRunner. By default this machine.", metavar="NAME")
-
-    # Beam's own flags, as on the command line. They may hold credentials, so they are never shown or stored.
-    beam_options: Sequence[str] = field(default=(), repr=False)
-    # fmt: on
 
     def __post_init__(self) -> None:
         problems = Problems()
-        parse_fields(self, declarations(self), problems)
+        own = {"path": DECLARATIONS["output_dir"], "repeat": replace(DECLARATIONS["repeat"], many=False)}
+        parse_fields(self, DECLARATIONS | own, problems)
+        problems.raise_any()
+
+
+if TYPE_CHECKING:
+    _ConfigFields = Settings
+else:
+    _ConfigFields = dataclasses.make_dataclass(
+        "ConfigFields", _config_fields(), bases=(Settings,), frozen=True, kw_only=True
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(_ConfigFields):
+    """The settings of one run. Each field is the flag of the same name; see docs/options.md."""
+
+    if TYPE_CHECKING:  # a type checker cannot see the objectives' settings
+
+        def __init__(self, **settings: Any) -> None: ...
+
+    def __post_init__(self) -> None:
+        problems = Problems()
+        parse_fields(self, DECLARATIONS, problems)
         if isinstance(self.beam_options, str) or not all(isinstance(option, str) for option in self.beam_options):
             problems.add("beam_options must be a list of flags", 'For example ["--project=my-project"].')
         else:
             object.__setattr__(self, "beam_options", tuple(self.beam_options))
-        check(self, {name for name, default in defaults(self).items() if getattr(self, name) != default}, problems)
+        given = {name for name, default in defaults(self).items() if getattr(self, name) != default}
+        check(self, given, problems)
         problems.raise_any()

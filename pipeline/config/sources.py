@@ -18,13 +18,13 @@ class Source:
     repeat: float
 
 
-def reorders(config: Config, sources: list[Source]) -> bool:
-    return bool(
-        config.dedupe or config.shuffle or config.validation_fraction or any(one.repeat != 1 for one in sources)
-    )
+def splits_of(config: Config) -> list[int]:
+    """The splits that the dataset will have."""
+    return [TRAIN, VALIDATION] if config.validation_fraction or config.validation_input else [TRAIN]
 
 
 def sources_of(config: Config) -> list[Source]:
+    """The training inputs and then the validation inputs."""
     factors = list(config.repeat or [1.0])
     factors *= len(config.input_dir) if len(factors) == 1 else 1
     entries = [(entry, TRAIN, factor) for entry, factor in zip(config.input_dir, factors, strict=True)]
@@ -32,7 +32,7 @@ def sources_of(config: Config) -> list[Source]:
     inheritable = [name for name in defaults(Input) if name not in ("path", "repeat")]
     sources = []
     for entry, split, factor in entries:
-        own = Input(entry) if isinstance(entry, str) else entry
+        own = entry if isinstance(entry, Input) else Input(str(entry))
         inherited = {name: getattr(config, name) for name in inheritable if getattr(own, name) is None}
         sources.append(Source(replace(own, repeat=None, **inherited), split, own.repeat or factor))
     return sources

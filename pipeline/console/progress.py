@@ -19,6 +19,10 @@ _FIRST_LINE_SECONDS = 2
 
 @dataclass
 class _Step:
+    """The progress of the step that is under way, in bytes."""
+
+    name: str = ""
+    title: str = ""
     total: int | None = None
     done: int = 0
     reused: int = 0
@@ -26,33 +30,33 @@ class _Step:
 
 
 class _Bar(tqdm):  # type: ignore[type-arg]
-    monitor_interval = 0  # no thread of its own
+    """A tqdm bar without a thread of its own."""
+
+    monitor_interval = 0
 
 
 _Bar.set_lock(threading.RLock())  # tqdm's own lock would start a helper process on some systems
 
 
 class Progress:
-    """`write_line` is used in place of the bar, if given."""
+    """Shows the steps' progress: as a bar, or through `write_line` if that is given."""
 
     def __init__(self, write_line: Callable[[str], None] | None) -> None:
-        self._write_line, self._next_line = write_line, time.monotonic() + _FIRST_LINE_SECONDS
-        # By name, since a worker's first progress can overtake the news that its step has started.
-        self._steps: dict[str, _Step] = {}
-        self._current, self._tokens = "", 0
+        self._write_line = write_line
+        self._next_line = time.monotonic() + _FIRST_LINE_SECONDS
+        self._step = _Step()
+        self._tokens = 0
         self._bar: Any = None
 
     def update(self, event: events.Started | events.Advanced) -> None:
-        step = self._steps.setdefault(event.step, _Step())
         if isinstance(event, events.Started):
-            step.total, self._current = event.total, event.step
-            self._start_bar(step)
-        else:
-            step.done += event.bytes
-            step.reused += event.bytes * event.reused
+            self._step = _Step(event.step, event.title or event.step, event.total)
+            self._start_bar(self._step)
+        elif event.step == self._step.name:
+            self._step.done += event.bytes
+            self._step.reused += event.bytes * event.reused
             self._tokens += event.tokens
-        if event.step != self._current:
-            return
+        step = self._step
         tokens = f"{tqdm.format_sizeof(self._tokens)} tokens" if self._tokens else ""
         if self._bar is not None:
             self._bar.initial = step.reused
@@ -67,7 +71,7 @@ class Progress:
             return
         if self._bar is None:
             self._bar = _Bar(
-                desc=self._current,
+                desc=step.title,
                 total=step.total,
                 unit="B",
                 unit_scale=True,
@@ -80,14 +84,15 @@ class Progress:
                 nrows=24,
             )
         else:
-            self._bar.desc, self._bar.total = self._current, step.total
+            self._bar.desc = step.title
+            self._bar.total = step.total
             self._bar.reset()
 
     def _line(self, step: _Step, tokens: str) -> str:
         rate = (step.done - step.reused) / max(1e-3, time.monotonic() - step.started)
         done = f"{step.done / step.total:.0%} of {size_text(step.total)}" if step.total else size_text(step.done)
         left = f"ETA {tqdm.format_interval((step.total - step.done) / rate)}" if step.total and rate else ""
-        return f"{self._current}: " + ", ".join(filter(None, [done, f"{rate / 1e6:.1f} MB/s", tokens, left]))
+        return f"{step.title}: " + ", ".join(filter(None, [done, f"{rate / 1e6:.1f} MB/s", tokens, left]))
 
     def write_above(self, text: str) -> None:
         if self._bar is not None:

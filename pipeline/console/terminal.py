@@ -54,7 +54,7 @@ class Console:
         with self._lock:
             if isinstance(event, events.Log):
                 self._log(event)
-            elif not isinstance(event, events.Failed):
+            else:
                 if isinstance(event, events.Advanced) and event.reused and not self.saw_reused_work:
                     self.saw_reused_work = True
                     events.info("Resuming: work that an earlier run finished is reused.")

@@ -9,16 +9,11 @@ import numpy as np
 from pipeline.batches.ragged import Array
 from pipeline.inspection.saved_tokenizer import open_tokenizer
 from pipeline.loading import shards
-from pipeline.manifest import Dataset
+from pipeline.manifest import Dataset, Manifest
+from pipeline.objectives import OBJECTIVES
+from pipeline.objectives.display import Display, ShownFeature
 
 _LONGEST_CHARACTER = 4  # in bytes, and so in tokens
-_LOSS = {
-    "lm": "every token but padding",
-    "sft": "the marked tokens",
-    "seq2seq": "the targets",
-    "span_corruption": "the targets",
-    "mlm": "the masked tokens",
-}
 
 
 @dataclass(frozen=True)
@@ -50,6 +45,7 @@ class Decoded(NamedTuple):
     stored: shards.StoredRecord
     features: dict[str, Array]
     passages: dict[str, Passage]
+    note: str | None  # about its other features
 
 
 class RecordDecoder:
@@ -57,17 +53,16 @@ class RecordDecoder:
 
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
-        manifest = dataset.manifest
+        self.display = display_of(dataset.manifest)
         tokenizer = open_tokenizer(dataset)
         info = tokenizer.info
         self._decode = tokenizer.tokenizer.decode
         self._names = tokenizer.tokens
         self._special = set(info.special_tokens.values())
-        self._sentinels = set(info.sentinels) if manifest.objective == "span_corruption" else set()
+        self._sentinels = set(info.sentinels) if self.display.legend == "sentinels" else set()
         # What follows one of these starts a text, so a space that the tokenizer put before it is not the text's.
         self._openers = {info.roles[role] for role in ("bos", "eos", "cls", "sep") if role in info.roles}
         self._letter: list[int] = tokenizer.tokenizer.encode(["a"])[0].tolist()
-        self.loss_covers = _LOSS.get(manifest.objective, "")
 
     def records(self, split: str, start: int, count: int, limit: int | None = None) -> Iterator[Decoded]:
         """Decodes `count` records from `start` on. `limit` is the most tokens to decode of each feature."""
@@ -78,7 +73,7 @@ class RecordDecoder:
                 features = shards.features_of(dataset, stored)
                 counted = (name for name, feature in dataset.manifest.features.items() if feature.counted)
                 passages = {name: self._passage(name, features, limit) for name in counted}
-                yield Decoded(split, number, stored, features, passages)
+                yield Decoded(split, number, stored, features, passages, self.display.note(features))
                 number += 1
 
     def token_text(self, token_id: int) -> str:
@@ -98,15 +93,22 @@ class RecordDecoder:
         return whole[len(lead) :] if whole.startswith(lead) else self._decode(ids)
 
     def _passage(self, name: str, features: dict[str, Array], limit: int | None) -> Passage:
-        telling = self._dataset.manifest.features[name].nonzero_unless_padding
+        manifest = self._dataset.manifest
+        telling = manifest.features[name].nonzero_unless_padding
         ids: list[int] = features[name].tolist()
         length = int(np.count_nonzero(features[telling])) if telling else len(ids)
-        ends = self._document_ends(features[name][:length], features[telling] if telling else None)
-        loss, originals = features.get("loss_mask"), _originals(features)
+        segment_ids = features[telling] if telling else None
+        marks = self.display.marks(
+            ShownFeature(
+                name, features[name][:length], features, segment_ids, manifest.tokenizer.separator, manifest.settings
+            )
+        )
+        ends = marks.document_ends
+        originals = marks.originals
         shown = ids[:length][:limit]
         pieces = []
         for piece in self._pieces(shown, ends, set(originals)):
-            in_loss = loss is not None and bool(loss[piece.start])
+            in_loss = marks.loss_mask is not None and bool(marks.loss_mask[piece.start])
             piece = replace(piece, in_loss=in_loss, ends_document=piece.start + len(piece.ids) in ends)
             if piece.start in originals:
                 piece = replace(piece, kind="masked", original=self.token_text(originals[piece.start]))
@@ -114,29 +116,6 @@ class RecordDecoder:
         if length < len(ids):
             pieces.append(Piece(length, ids[length:], "", "padding"))
         return Passage(length, len(ids) - length, pieces)
-
-    def _document_ends(self, ids: Array, segments: Array | None) -> set[int]:
-        """The positions that follow a document's last token."""
-        manifest = self._dataset.manifest
-        ends = set[int]()
-        if manifest.objective == "mlm":
-            return ends
-        if segments is not None:
-            ends.update((np.flatnonzero(np.diff(segments[: len(ids)])) + 1).tolist())
-        separator = manifest.tokenizer.separator
-        # In a conversation the separator may end every turn.
-        if manifest.objective in ("lm", "span_corruption") and 0 < len(separator) <= len(ids):
-            windows = np.lib.stride_tricks.sliding_window_view(ids, len(separator))
-            found = set((np.flatnonzero((windows == separator).all(axis=1)) + len(separator)).tolist())
-            if manifest.objective == "span_corruption":  # the last token ends the record, not a document
-                ends |= found - {len(ids)}
-            elif segments is None and manifest.settings.get("packing") == "concat":
-                ends |= found
-            else:
-                ends |= found & {len(ids)}
-        elif manifest.objective in ("sft", "seq2seq"):
-            ends.add(len(ids))
-        return ends
 
     def _pieces(self, ids: list[int], ends: set[int], masked: set[int]) -> Iterator[Piece]:
         """Cuts ids into pieces. A piece never crosses a document's end or a masked position."""
@@ -164,17 +143,7 @@ class RecordDecoder:
             start = stop
 
 
-def _originals(features: dict[str, Array]) -> dict[int, int]:
-    """By position, the ids that BERT is to predict."""
-    if "masked_lm_weights" not in features:
-        return {}
-    real = features["masked_lm_weights"] > 0
-    positions, ids = (features[name][real].tolist() for name in ("masked_lm_positions", "masked_lm_ids"))
-    return dict(zip(positions, ids, strict=True))
-
-
-def sentence_order(record: Decoded) -> str | None:
-    if "next_sentence_labels" not in record.features:
-        return None
-    is_random = record.features["next_sentence_labels"][0]
-    return "the second part is from elsewhere" if is_random else "the second part follows the first"
+def display_of(manifest: Manifest) -> Display:
+    """How to show a dataset's records. One of a later release's objectives is shown without marks of its own."""
+    objective = OBJECTIVES.get(manifest.objective)
+    return objective.display if objective else Display(manifest.objective, "")

@@ -10,20 +10,13 @@ import jinja2
 import markupsafe
 
 from pipeline.errors import plural, printable, size_text
-from pipeline.inspection.decoding_records import Decoded, RecordDecoder, sentence_order
+from pipeline.inspection.decoding_records import Decoded, RecordDecoder, display_of
 from pipeline.loading.shards import ranges_of
 from pipeline.manifest import Dataset
 
 SAMPLE_TOKENS = 600
 _SAMPLES = 3
 _DEEPEST_SAMPLE = 1000  # in its shard: without an index, all the records before it must be passed
-_OBJECTIVES = {
-    "lm": "Language modelling",
-    "sft": "Supervised fine-tuning",
-    "seq2seq": "Sequence to sequence",
-    "span_corruption": "Span corruption",
-    "mlm": "Masked language modelling",
-}
 _REASONS = {"cls_and_sep": "[CLS] and [SEP]", "remainder": "the last partial record"}
 
 
@@ -49,7 +42,7 @@ def render_report(dataset: Dataset, with_samples: bool) -> str:
     splits = dataset.manifest.splits
     return _template().render(
         manifest=dataset.manifest,
-        objective=_OBJECTIVES.get(dataset.manifest.objective, dataset.manifest.objective),
+        display=display_of(dataset.manifest),
         records=sum(split.records for split in splits.values()),
         size=sum(split.bytes for split in splits.values()),
         histogram=histogram_of(dataset.manifest.statistics.document_lengths, _record_length(dataset)),
@@ -60,7 +53,6 @@ def render_report(dataset: Dataset, with_samples: bool) -> str:
         with_samples=with_samples,
         samples=list(_samples(dataset, decoder)) if decoder else [],
         sample_tokens=SAMPLE_TOKENS,
-        loss_covers=decoder.loss_covers if decoder else "",
         settings=_settings(dataset.manifest.settings),
     )
 
@@ -79,7 +71,7 @@ def _template() -> jinja2.Template:
     )
     environment.filters |= {"number": "{:,}".format, "short": _short, "size": size_text, "plural": plural}
     environment.filters["reason"] = lambda reason: _REASONS.get(reason, reason.replace("_", " "))
-    environment.globals |= {"percent": _percent, "sentence_order": sentence_order}
+    environment.globals |= {"percent": _percent}
     return environment.get_template("report.html.jinja")
 
 
@@ -106,8 +98,7 @@ def _short(length: int) -> str:
 def _record_length(dataset: Dataset) -> int | None:
     counted = [feature for feature in dataset.manifest.features.values() if feature.counted]
     lengths = [feature.length or feature.max_length or 0 for feature in counted]
-    # A seq2seq document is its inputs and its targets together.
-    return sum(lengths if dataset.manifest.objective == "seq2seq" else lengths[:1]) or None
+    return display_of(dataset.manifest).room(lengths) or None
 
 
 def histogram_of(bins: list[tuple[int, int]], record_length: int | None) -> Histogram:

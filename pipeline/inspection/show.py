@@ -8,7 +8,7 @@ from dataclasses import asdict
 
 from pipeline.batches.ragged import Array
 from pipeline.errors import SettingsError, plural, printable
-from pipeline.inspection.decoding_records import Decoded, Passage, Piece, RecordDecoder, sentence_order
+from pipeline.inspection.decoding_records import Decoded, Passage, Piece, RecordDecoder
 from pipeline.loading.shards import split_of
 from pipeline.manifest import Dataset
 
@@ -26,7 +26,7 @@ def shown(dataset: Dataset, split: str, first: int, count: int, as_json: bool) -
         )
     decoder = RecordDecoder(dataset)
     for record in decoder.records(split, first % total, count):
-        yield _json(record) if as_json else "\n".join(_lines(record, total, decoder.loss_covers))
+        yield _json(record) if as_json else "\n".join(_lines(record, total, decoder.display.loss_covers))
 
 
 def _json(record: Decoded) -> str:
@@ -72,8 +72,8 @@ def _lines(record: Decoded, total: int, loss_covers: str) -> Iterator[str]:
         padding = f" and {passage.padding:,} of padding" if passage.padding else ""
         yield printable(f"{name}: {plural(passage.tokens, 'token')}{padding}")
         yield from (f"  {printable(line)}" for line in _marked(passage).removesuffix("\n").split("\n"))
-    if order := sentence_order(record):
-        yield f"next sentence: {order}"
+    if record.note:
+        yield record.note
     yield f"loss: {loss_covers}"
     yield ""
 

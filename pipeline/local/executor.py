@@ -1,59 +1,65 @@
-"""Runs the graph in the launcher's own process, which is quicker for a small input."""
+"""The executor for a run on this machine."""
 
-import logging
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 
 from pipeline import events
-from pipeline.errors import from_wire
-from pipeline.runtime.job_handle import Ticket
+from pipeline.errors import plural
+from pipeline.local.pool import ProcessPool
+from pipeline.local.scheduling import MAX_THREADS, progress_title, schedule
+from pipeline.runtime.execution import Numbered, finish_stage, plan_stage, run_task
+from pipeline.runtime.executor import Bundle
+from pipeline.runtime.job import TaskContext
+from pipeline.runtime.job_handle import JobHandle
+from pipeline.runtime.stage import AnyStage
 
 
-@contextmanager
-def logging_left_alone() -> Iterator[None]:
-    """Beam calls `logging.basicConfig`, which does nothing while the root logger has a handler."""
-    placeholder, beam = logging.NullHandler(), logging.getLogger("apache_beam.runners.common")
-    logging.root.addHandler(placeholder)
-    beam.addFilter(_is_not_our_error)
-    try:
-        yield
-    finally:
-        beam.removeFilter(_is_not_our_error)
-        logging.root.removeHandler(placeholder)
+class LocalExecutor:
+    """Plans and finishes stages in the launcher, and runs their tasks on a pool, or without one in the launcher too.
+
+    All of a stage's tasks are one bundle, so that the pool can give them to workers as those come free.
+    """
+
+    def __init__(
+        self, context: TaskContext, handle: JobHandle, stages: Sequence[AnyStage], pool: ProcessPool | None, cores: int
+    ) -> None:
+        self._context = context
+        self._handle = handle
+        self._stages = stages
+        self._pool = pool
+        self._cores = cores
+        self._costs: list[int] = []  # of the tasks that were planned last
+        self._done_ahead: dict[str, tuple[list[Bundle], list[Numbered]]] = {}
+
+    def run_ahead(self, stage: AnyStage, checkpoint: str) -> None:
+        """Runs a stage's tasks before Beam asks for them, so that the workers do not wait for its import."""
+        bundles = self.plan(stage, checkpoint)
+        self._done_ahead[stage.name] = bundles, [result for bundle in bundles for result in self.run(stage, bundle)]
+
+    def plan(self, stage: AnyStage, checkpoint: str) -> list[Bundle]:
+        if stage.name in self._done_ahead:
+            return self._done_ahead[stage.name][0]
+        tasks = list(plan_stage(self._context, stage, checkpoint))
+        self._costs = [task.cost for task in tasks]
+        return [[task.numbered for task in tasks]] if tasks else []
+
+    def run(self, stage: AnyStage, bundle: Bundle) -> list[Numbered]:
+        if stage.name in self._done_ahead:
+            return self._done_ahead.pop(stage.name)[1]
+        events.emit(events.Started(stage.name, sum(self._costs), progress_title(stage, self._stages)))
+        queue = schedule(self._costs, self._cores) if self._pool else []
+        threads = sum(one.threads for one in queue) or self._cores
+        events.debug(f"{stage.name}: scheduled {plural(len(bundle), 'task')} on {plural(threads, 'thread')}")
+        if self._pool:
+            return self._pool.map(
+                _run_on_worker, [(self._handle, stage, bundle[one.number], one.threads) for one in queue]
+            )
+        context = self._context._replace(threads=min(self._cores, MAX_THREADS))
+        return [run_task(context, stage, task) for task in bundle]
+
+    def finish(self, stage: AnyStage, checkpoint: str, results: Iterable[Numbered]) -> str:
+        events.debug(f"{stage.name}: finishing")
+        return finish_stage(self._context, stage, checkpoint, results)
 
 
-def _is_not_our_error(record: logging.LogRecord) -> bool:
-    return not (record.exc_info and from_wire(str(record.exc_info[1])))
-
-
-def run_in_process(ticket: Ticket, flags: Sequence[str]) -> None:
-    from pipeline.beam import fn_api
-
-    # Beam works in threads of its own, which an interrupt does not reach. They stop at their next event.
-    stopping, failures, show = threading.Event(), list[BaseException](), events.current_listener()
-
-    def listen(event: events.Event) -> None:
-        if stopping.is_set() and isinstance(event, events.Advanced):
-            raise InterruptedError
-        if not stopping.is_set():
-            show(event)
-
-    def work() -> None:
-        try:
-            fn_api.run_in_process(ticket, flags)
-        except BaseException as error:
-            failures.append(error)
-        finally:
-            ended.set()
-
-    ended = threading.Event()
-    with events.sent_to(listen):
-        threading.Thread(target=work, daemon=True).start()
-        try:
-            ended.wait()
-        finally:
-            stopping.set()
-            ended.wait(3)
-    if failures:
-        raise from_wire(str(failures[0])) or failures[0]
+def _run_on_worker(handle: JobHandle, stage: AnyStage, task: Numbered, threads: int) -> Numbered:
+    return run_task(handle.load()._replace(threads=threads), stage, task)

@@ -1,34 +1,32 @@
-"""The launcher's side of a run on local worker processes.
+"""A pool of worker processes, as the launcher sees it.
 
-    launcher ── runner process (`pool_runner.py`) ─┬─ worker 1
-       ▲                                           └─ worker 2
-       └──── two pipes from each: its events, and whatever else it prints
-
-The launcher never imports Beam for this. It plans while the runner process does, and then only listens, so it can
-end the run at any moment, whatever state the runner is in.
+Each worker is a new Python process (`worker.py`), so the caller's script needs no main guard. It has one connection
+to the launcher, for calls, events and results, and one pipe for whatever it prints. The launcher alone writes to the
+terminal. A worker ends when its connection closes, by the launcher's choice or by its death.
 """
 
-import json
 import logging
+import multiprocessing
 import os
+import resource
 import selectors
 import signal
 import subprocess
 import sys
-import time
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, Self, TypeVar
 
 from pipeline import events
-from pipeline.errors import RUN_AGAIN, PipelineError, from_wire
-from pipeline.hashing import to_json
-from pipeline.runtime.job_handle import Ticket
+from pipeline.errors import RUN_AGAIN, PipelineError, SettingsError, from_wire
+from pipeline.local.worker import Call, Failure, Success
 
-_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; from pipeline.local.worker import main; main()"
+R = TypeVar("R")
+
+_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[2:]; from pipeline.local.worker import main; main(int(sys.argv[1]))"
 _ENVIRONMENT = {
-    "GRPC_VERBOSITY": "ERROR",
-    "GRPC_ENABLE_FORK_SUPPORT": "0",
     "OPENBLAS_NUM_THREADS": "1",
     # Or glibc hands each batch's arrays back to the system, and the next batch faults them in again.
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
@@ -37,105 +35,128 @@ _ENVIRONMENT = {
     # Huge pages, for the tables that tokenizing and serialising look things up in: about 5% less time.
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
-_GRACE_SECONDS = 3
+_DESCRIPTORS_PER_WORKER = 2
+_SPARE_DESCRIPTORS = 128  # for the launcher's own files and connections
 
 
-class WorkerPool:
-    def __init__(self, workers: int, flags: Sequence[str], uses_clouds: bool) -> None:
-        self._names = ["runner", *(f"worker {number + 1}" for number in range(workers))]
-        pipes = [(os.pipe(), os.pipe()) for _ in self._names]
-        # Nothing is written to this. When it closes, by our choice or by our death, the others end.
-        lifeline, self._lifeline = os.pipe()
-        theirs = [[event_pipe[1], print_pipe[1]] for event_pipe, print_pipe in pipes]
-        self._runner = subprocess.Popen(
-            [sys.executable, "-u", "-c", _BOOTSTRAP, *map(os.path.abspath, sys.path)],
-            stdin=subprocess.PIPE,
-            stdout=theirs[0][1],
-            stderr=theirs[0][1],
-            pass_fds=[lifeline, *(descriptor for pair in theirs for descriptor in pair)],
-            env=_ENVIRONMENT | dict(os.environ) | {"no_grpc_proxy": "127.0.0.1"},
-        )
-        os.close(lifeline)
-        self._selector = selectors.DefaultSelector()
-        for index, pair in enumerate(pipes):
-            for is_print, (ours, their_end) in enumerate(pair):
-                os.close(their_end)
-                self._selector.register(ours, selectors.EVENT_READ, (index, is_print, bytearray()))
-        self._pids = [self._runner.pid]
-        self._tell(
-            json.dumps({"lifeline": lifeline, "pipes": theirs, "flags": list(flags), "uses_clouds": uses_clouds})
-        )
+class _Worker:
+    """One worker process."""
+
+    def __init__(self, number: int) -> None:
+        self.name = f"worker {number}"
+        self.connection, theirs = multiprocessing.Pipe()
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-u", "-c", _BOOTSTRAP, str(theirs.fileno()), *map(os.path.abspath, sys.path)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                bufsize=0,
+                pass_fds=[theirs.fileno()],
+                env=_ENVIRONMENT | dict(os.environ),
+            )
+        assert self.process.stdout
+        self.printed = self.process.stdout
+        os.set_blocking(self.printed.fileno(), False)
+        self._partial_line = b""
+
+    def relay_printed(self, has_ended: bool = False) -> None:
+        """Logs the whole lines that it has printed, and once it has ended the rest too."""
+        *lines, self._partial_line = (self._partial_line + (self.printed.read() or b"")).split(b"\n")
+        if has_ended and self._partial_line:
+            lines.append(self._partial_line)
+            self._partial_line = b""
+        for line in lines:
+            events.emit(events.Log(logging.WARNING, line.decode("utf-8", "replace"), self.process.pid, self.name))
+
+    def receive(self) -> Success | None:
+        """Takes its next message, and returns it if it is a result. Raises the error if it has failed or died."""
+        try:
+            message = self.connection.recv()
+        except (EOFError, OSError):
+            status = self.process.wait()
+            self.relay_printed(has_ended=True)
+            raise self._death(status) from None
+        if isinstance(message, Success):
+            return message
+        if isinstance(message, Failure):
+            self.relay_printed()
+            raise from_wire(message.error) or RuntimeError(f"in {self.name}:\n{message.error}")
+        events.emit(replace(message, source=self.name) if isinstance(message, events.Log) else message)
+        return None
+
+    def _death(self, status: int) -> PipelineError:
+        how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
+        memory = " If memory ran out, lower --processes." if status == -signal.SIGKILL else ""
+        return PipelineError(f"{self.name} (process {self.process.pid}) {how}", RUN_AGAIN + memory)
+
+
+class ProcessPool:
+    """Runs calls on worker processes, which reach object stores with `storage_flags`. Leaving it ends them."""
+
+    def __init__(self, workers: int, storage_flags: Sequence[str]) -> None:
+        self._count = workers
+        self._storage_flags = tuple(storage_flags)
+        self._workers: list[_Worker] = []
 
     def __enter__(self) -> Self:
+        _allow_descriptors(self._count)
+        try:
+            for number in range(1, self._count + 1):
+                self._workers.append(_Worker(number))
+        except BaseException as error:
+            self.__exit__(type(error))
+            raise
         return self
 
-    def __exit__(self, *_: object) -> None:
-        os.close(self._lifeline)
-        if len(self._pids) == 1:  # it has not forked, and watches nothing yet
-            self._runner.kill()
-        try:
-            self._runner.wait(_GRACE_SECONDS)
-        except subprocess.TimeoutExpired:
-            for pid in reversed(self._pids):
-                with suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
-            self._runner.wait()
-        for key in list(self._selector.get_map().values()):
-            os.close(key.fd)
-        self._selector.close()
-        with suppress(BrokenPipeError):
-            assert self._runner.stdin
-            self._runner.stdin.close()
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        for worker in self._workers:
+            worker.process.kill()
+        for worker in self._workers:
+            worker.process.wait()
+            if error_type is None:
+                worker.relay_printed(has_ended=True)
+            worker.printed.close()
+            worker.connection.close()
 
-    def _tell(self, line: str) -> None:
-        assert self._runner.stdin
-        with suppress(BrokenPipeError):  # its death is noticed when we listen
-            self._runner.stdin.write(line.encode() + b"\n")
-            self._runner.stdin.flush()
+    def map(self, function: Callable[..., R], calls: Sequence[tuple[Any, ...]]) -> list[R]:
+        """The results of a module-level function for each tuple of arguments. Workers take calls as they come free."""
+        waiting = deque(enumerate(calls))
+        results: dict[int, R] = {}
+        running: dict[_Worker, int] = {}
 
-    def run(self, ticket: Ticket) -> None:
-        self._tell(to_json(ticket))
-        is_done, deadline = False, None
-        while self._selector.get_map() and (deadline is None or time.monotonic() < deadline):
-            for index, kind, fields in self._messages():
-                if kind == "Forked":
-                    self._pids += fields
-                elif kind == "Done":
-                    is_done = True
-                elif kind == "Failed":
-                    raise from_wire(fields["error"]) or RuntimeError(f"in {self._names[index]}:\n{fields['error']}")
-                elif kind == "Log":
-                    events.emit(events.Log(**fields | {"source": self._names[index]}))
-                else:
-                    events.emit(getattr(events, kind)(**fields))
-            if deadline is None and self._runner.poll() is not None:
-                deadline = time.monotonic() + _GRACE_SECONDS
-        if not is_done:
-            raise died("the runner", self._runner.pid, self._runner.wait())
+        def start_next(worker: _Worker) -> None:
+            if waiting:
+                running[worker], arguments = waiting.popleft()
+                with suppress(OSError):  # its death is noticed below
+                    worker.connection.send(Call(function, arguments, self._storage_flags))
 
-    def _messages(self) -> Iterator[tuple[int, str, Any]]:
-        """Whole lines only. What a process printed comes before its events, so that it is shown before its failure."""
-        for key, _ in sorted(self._selector.select(0.5), key=lambda ready: -ready[0].data[1]):
-            (index, is_print, held), data = key.data, os.read(key.fd, 1 << 16)
-            if not data:
-                self._selector.unregister(key.fd)
-                os.close(key.fd)
-            held += data or (b"\n" if is_print and held else b"")
-            end = held.rfind(b"\n", max(0, len(held) - max(1, len(data)))) + 1
-            lines, held[:end] = held[:end].split(b"\n")[:-1], b""
-            for line in lines:
-                if is_print:
-                    pid = self._pids[index] if index < len(self._pids) else self._runner.pid
-                    yield (
-                        index,
-                        "Log",
-                        {"level": logging.WARNING, "message": line.decode("utf-8", "replace"), "pid": pid},
-                    )
-                else:
-                    yield index, *json.loads(line)
+        with selectors.DefaultSelector() as selector:
+            for worker in self._workers:
+                selector.register(worker.connection, selectors.EVENT_READ, worker)
+                selector.register(worker.printed, selectors.EVENT_READ, worker)
+                start_next(worker)
+            while running:
+                for key, _ in selector.select():
+                    worker = key.data
+                    if key.fileobj is worker.printed:
+                        worker.relay_printed()
+                    elif success := worker.receive():
+                        results[running.pop(worker)] = success.value
+                        start_next(worker)
+        return [results[number] for number in range(len(calls))]
 
 
-def died(who: str, pid: int, status: int) -> PipelineError:
-    how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
-    memory = " If memory ran out, lower --processes." if status == -signal.SIGKILL else ""
-    return PipelineError(f"{who} (process {pid}) {how}", RUN_AGAIN + memory)
+def _allow_descriptors(workers: int) -> None:
+    """Raises this process's limit on open files, if so many workers need that."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    in_use = len(os.listdir("/dev/fd"))
+    needed = in_use + _SPARE_DESCRIPTORS + workers * _DESCRIPTORS_PER_WORKER
+    if soft == resource.RLIM_INFINITY or needed <= soft:
+        return
+    if hard != resource.RLIM_INFINITY and needed > hard:
+        raise SettingsError(
+            f"{workers} worker processes need {needed} open files, and the limit is {hard}",
+            "Raise it (ulimit -n), or lower --processes.",
+        )
+    resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))

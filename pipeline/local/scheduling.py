@@ -1,38 +1,33 @@
-"""Shares a step's tasks out. The local runner deals elements once, in turn, whatever they cost."""
+"""In which order a machine runs a stage's tasks, with how many threads, and what progress calls the stage."""
 
-import heapq
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from pipeline import events
-from pipeline.errors import plural
-from pipeline.hashing import to_json
+from pipeline.runtime.stage import AnyStage, StageWithoutTasks
 
-_MAX_THREADS = 16  # more would only wait for the thread that reads and writes, and hold memory
+MAX_THREADS = 16  # more would only wait for the thread that reads and writes, and hold memory
+_IDLE_SHARE = 0.2  # of a core, that is not worth one more thread
 
 
-@dataclass(frozen=True)
-class Hand:
-    tasks: list[tuple[int, str]]  # numbered, as JSON
-    threads: int = 1
+class Scheduled(NamedTuple):
+    """One task's place in the queue."""
+
+    number: int
+    threads: int
 
 
-def deal(step: str, tasks: Iterable[Any], workers: int | None, cores: int) -> Iterator[Hand]:
-    """One hand for each local worker, of near-equal cost. One that cannot be made smaller gets more threads."""
-    if workers is None:
-        yield from (Hand([(number, to_json(task))]) for number, task in enumerate(tasks))
-        return
-    costed = [(task.cost, number, to_json(task)) for number, task in enumerate(tasks)]
-    total = sum(cost for cost, _, _ in costed)
-    events.emit(events.Started(step, total))
-    hands: list[tuple[int, int, list[tuple[int, str]]]] = [(0, index, []) for index in range(min(workers, len(costed)))]
-    for cost, number, task in sorted(costed, key=lambda entry: -entry[0]):
-        load, index, held = hands[0]
-        held.append((number, task))
-        heapq.heapreplace(hands, (load + max(1, cost), index, held))
-    shares = (math.ceil(cores * load / max(1, total, load) - 0.2) for load, _, _ in hands)
-    threads = [min(max(1, share), _MAX_THREADS) for share in shares]
-    events.debug(f"{step}: dealt {plural(len(costed), 'task')} to {plural(sum(threads), 'thread')}")
-    yield from (Hand(sorted(held), count) for (_, _, held), count in zip(hands, threads, strict=True))
+def schedule(costs: Sequence[int], cores: int) -> list[Scheduled]:
+    """Largest first, so that the last to end is small. A task that is several cores' share gets as many threads."""
+    total = max(1, sum(costs))
+    order = sorted(range(len(costs)), key=lambda number: -costs[number])
+    threads = (math.ceil(cores * costs[number] / total - _IDLE_SHARE) for number in order)
+    return [Scheduled(number, min(max(1, count), MAX_THREADS)) for number, count in zip(order, threads, strict=True)]
+
+
+def progress_title(stage: AnyStage, stages: Sequence[AnyStage]) -> str:
+    """A title such as "step 3 of 6: shuffle, pass 1 of 2". Stages without tasks take no time, and are not counted."""
+    steps = list(dict.fromkeys(one.step for one in stages if not isinstance(one, StageWithoutTasks)))
+    passes = [one.name for one in stages if one.step == stage.step]
+    title = f"step {steps.index(stage.step) + 1} of {len(steps)}: {stage.step}"
+    return title + (f", pass {passes.index(stage.name) + 1} of {len(passes)}" if len(passes) > 1 else "")

@@ -1,22 +1,14 @@
-"""Documents to tokens, and tokens to features: one file per objective, and the packers."""
+"""The objectives, one file each. An objective turns documents into columns, and columns into features."""
 
-from pipeline.config import Config
+from typing import Any
+
+from pipeline.objectives import lm, mlm, seq2seq, sft, span_corruption
 from pipeline.objectives.base import Objective
-from pipeline.objectives.lm import LanguageModel
-from pipeline.objectives.mlm import MaskedLanguageModel
-from pipeline.objectives.seq2seq import SequenceToSequence
-from pipeline.objectives.sft import SupervisedFineTuning
-from pipeline.objectives.span_corruption import SpanCorruption
-from pipeline.tokenizer import Tokenizer, TokenizerInfo
 
-OBJECTIVES: dict[str, type[Objective]] = {
-    "lm": LanguageModel,
-    "sft": SupervisedFineTuning,
-    "seq2seq": SequenceToSequence,
-    "span_corruption": SpanCorruption,
-    "mlm": MaskedLanguageModel,
+OBJECTIVES: dict[str, type[Objective[Any]]] = {
+    "lm": lm.LanguageModel,
+    "sft": sft.SupervisedFineTuning,
+    "seq2seq": seq2seq.SequenceToSequence,
+    "span_corruption": span_corruption.SpanCorruption,
+    "mlm": mlm.MaskedLanguageModel,
 }
-
-
-def objective_for(config: Config, tokenizer: TokenizerInfo, encoder: Tokenizer) -> Objective:
-    return OBJECTIVES[config.objective](config, tokenizer, encoder)

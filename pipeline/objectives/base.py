@@ -1,101 +1,189 @@
-"""What the stages ask of an objective."""
+"""The base class of the objectives: all that the settings, the stages and the viewers ask of one."""
 
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Set
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from pipeline.batches.documents import Column, Documents, RecordBatch, Schema
 from pipeline.batches.features import Feature, Features
-from pipeline.batches.ragged import Array, Ragged, offsets_of, spans_of
-from pipeline.batches.texts import Turn
-from pipeline.config import Config
-from pipeline.config.rules import packing_of
+from pipeline.batches.ragged import Array, Ragged
+from pipeline.batches.texts import StructuredDocument
 from pipeline.counters import Counters
-from pipeline.tokenizer import Tokenizer, TokenizerInfo
+from pipeline.errors import Problems
+from pipeline.objectives.display import Display
+from pipeline.objectives.layouts import RecordLayout, plain_text
+from pipeline.settings.common import Settings
+from pipeline.settings.declaration import declarations
+from pipeline.sizes import Sizes
+from pipeline.tokenizer import Tokenizer, TokenizerInfo, TokenizerNeeds
 
 DEFAULT_CHUNK_SIZE = 2048
-ASSEMBLED_TOKENS = 1 << 20  # at a time
-LEAST_COST = 32  # of a record or a piece, in tokens, so that a run of very short ones stays small too
+TEXT_SETTINGS = ("text_field", "document_delimiter")  # the shared settings of objectives that read plain text
+
+SettingsT = TypeVar("SettingsT", bound=Settings)
 
 
-class Place(NamedTuple):
-    """Where in the dataset some records are. Randomness is drawn from this, never from how work was cut."""
+class RecordKey(NamedTuple):
+    """Where in the dataset a run of records is. Randomness is drawn from this, never from how the work was cut."""
 
     split: int
-    group: int = 0  # in which they were assembled
+    group: int = 0  # in which they were packed
     record: int = 0  # the number of the first: in its group, or for windows in its split
 
-
-@dataclass(frozen=True)
-class Contents:
-    """What some records hold. Record i has the pieces from `firsts[i]` up to `firsts[i + 1]`."""
-
-    pieces: Ragged
-    firsts: Array
-
-    def __len__(self) -> int:
-        return len(self.firsts) - 1
-
-    @property
-    def lengths(self) -> Array:
-        return np.diff(self.pieces.offsets[self.firsts])
-
-    def slice(self, start: int, stop: int) -> "Contents":
-        firsts = self.firsts[start : stop + 1]
-        return Contents(self.pieces.slice(firsts[0], firsts[-1]), firsts - firsts[0])
+    def numbers(self, count: int) -> Array:
+        """The numbers of so many records, as a column that broadcasts against their positions."""
+        return np.arange(self.record, self.record + count)[:, None]
 
 
-class Objective(ABC):
-    """With a `window`, each record holds the next so many tokens of the stream. If it `assembles`, records are put
-    together from groups of whole documents, and their number is known only afterwards. Else each document is one."""
+class Tokenized(NamedTuple):
+    """A batch of documents, just tokenized."""
+
+    columns: Mapping[str, Ragged | Array]  # all that the schema declares
+    text_lengths: Array  # for --minimum_size: the tokens of each, without those that were put around its text
+
+
+class Objective(ABC, Generic[SettingsT]):
+    """What the records train: the settings, the fields that are read, the documents' columns and the features.
+
+    The defaults suit plain text, with one record for each document. Set `window` if each record is the next so many
+    tokens of the stream. Set `packs`, and write `pack`, if records are put together from chosen segments.
+    """
+
+    display: ClassVar[Display]
+    settings_class: ClassVar[type[Settings]] = Settings  # a subclass declares the objective's own settings
+    shared_settings: ClassVar[tuple[str, ...]] = ()  # those of `Settings` that are `by_objective`, and apply to it
+    packings: ClassVar[tuple[str, ...]] = ()  # the values of --packing; the first is the default
 
     window: int | None = None
-    has_length_limit = False  # whether `fit` is needed
-    reads_plain_text = True  # its tokens are the text's, between the begin token and the separator
+    has_length_limit = False  # whether a document must fit one record, and so `truncate` is needed
+    is_plain_text = True  # whether a document is only its text's tokens, so that a long one may be done in pieces
+    needs_document_ends = False  # whether a window's segments must be its documents, and not simply all its tokens
 
-    def __init__(self, config: Config, tokenizer: TokenizerInfo, encoder: Tokenizer) -> None:
-        self.config, self.tokenizer, self.encoder = config, tokenizer, encoder
-        self.packing = packing_of(config)
-        context = DEFAULT_CHUNK_SIZE if config.objective == "lm" else tokenizer.context or DEFAULT_CHUNK_SIZE
-        self.chunk_size = config.chunk_size or min(context, DEFAULT_CHUNK_SIZE)
-        self.dtype = "<u2" if self.reads_plain_text and tokenizer.vocab_size <= 1 << 16 else "<u4"
+    def __init__(self, config: SettingsT, info: TokenizerInfo, tokenizer: Tokenizer, sizes: Sizes) -> None:
+        self.config = config
+        self.info = info
+        self.tokenizer = tokenizer
+        self.sizes = sizes
+        self.packing = self.packing_of(config)
+        self.packs = self.packing == "best_fit"
+        self.chunk_size = config.chunk_size or min(info.context or DEFAULT_CHUNK_SIZE, DEFAULT_CHUNK_SIZE)
+        self.token_dtype = "<u2" if info.vocab_size <= 1 << 16 else "<u4"
+        self.set_up()
 
-    @property
-    @abstractmethod
-    def features(self) -> dict[str, Feature]: ...
+    def set_up(self) -> None:
+        """Works out what follows from the settings and the tokenizer. Raises `SettingsError` if they cannot work."""
 
-    def prepare(self, document: str | list[Turn]) -> Any:
-        """The work on one document that may find it to be a bad record. None if it is empty."""
+    # Settings.
+
+    @classmethod
+    def takes(cls, setting: str) -> bool:
+        """Whether a setting that does not apply to all objectives applies to this one."""
+        own = declarations(cls.settings_class).keys() - declarations(Settings).keys()
+        return setting in own or setting in cls.shared_settings
+
+    @classmethod
+    def packing_of(cls, config: Settings) -> str | None:
+        return config.packing or next(iter(cls.packings), None)
+
+    @classmethod
+    def check_settings(cls, config: SettingsT, given: Set[str], problems: Problems) -> None:
+        """Reports settings that do not go together. `given` names those that the user set."""
+
+    @classmethod
+    def text_trainer_mismatch(cls, config: SettingsT) -> tuple[str, str] | None:
+        """The setting that a trainer of plain language models would misread, and why; or None."""
+        return f"--objective {config.objective}", "it reads one feature, text"
+
+    @classmethod
+    def tokenizer_needs(cls, config: SettingsT) -> TokenizerNeeds:
+        return TokenizerNeeds()
+
+    # Reading and tokenizing.
+
+    @classmethod
+    def layouts(cls, settings: SettingsT) -> list[RecordLayout]:
+        """The layouts that a record may have, by preference. Only the `per_input` settings may be read."""
+        return [plain_text(settings.text_field)]
+
+    def token_column(self, name: str) -> Column:
+        return Column(name, self.token_dtype, holds_tokens=True)
+
+    def columns(self) -> Schema:
+        """The columns that `tokenize` gives each document. They reach `build_features` through every stage."""
+        return Schema((self.token_column("text"),))
+
+    @functools.cached_property
+    def schema(self) -> Schema:
+        """The objective's columns, and those that the settings add."""
+        own = self.columns()
+        added = (Column("split_hash", "<u8"),) if self.config.split_key else ()
+        return Schema(own.per_token, own.per_document + added)
+
+    def prepare(self, document: str | StructuredDocument, counters: Counters) -> Any:
+        """The work on one document that may raise `BadRecord`. It returns None for an empty document."""
         return document
 
-    def encode(self, prepared: list[Any]) -> tuple[Ragged, Array]:
-        """The documents' tokens, and for --minimum_size their lengths without what was put around them."""
-        batch = self.encoder.encode(prepared, self.dtype)
-        return batch.wrapped(self.tokenizer.begin, self.tokenizer.separator), batch.lengths
+    def tokenize(self, prepared: list[Any]) -> Tokenized:
+        """The columns of a batch of prepared documents. Several threads may call this at once."""
+        tokens = self.tokenizer.encode(prepared, self.token_dtype)
+        return Tokenized({"text": tokens.wrapped(self.info.begin, self.info.separator)}, tokens.lengths)
 
-    def fit(self, tokens: Array) -> Array | None:
-        """A document cut to what a record can hold, or None if that leaves nothing to learn."""
-        return tokens[: self.chunk_size]
+    # Making records.
 
     @property
-    def assembles(self) -> bool:
-        return self.packing == "best_fit"
+    def drops_remainder(self) -> bool:
+        """Whether the tokens after the last whole window are dropped."""
+        return bool(self.window) and self.config.remainder == "drop"
 
-    def assemble(self, documents: Ragged, place: Place, counts: Counters) -> Iterator[Contents]:
-        """Shares a group's documents out among records. Counters what it uses again in `counts["added"]`."""
+    def truncate(self, documents: Documents) -> Documents:
+        """The documents, each cut to what a record holds. One that has nothing left to learn gets no tokens."""
+        limits = np.full(len(documents), self.chunk_size)
+        names = [column.name for column in documents.schema.per_token]
+        return documents.with_columns({name: documents.column(name).heads(limits) for name in names})
+
+    def pack(self, documents: Documents, key: RecordKey, counters: Counters) -> Iterator[RecordBatch]:
+        """Shares a group's documents out among records. Counts the tokens that it uses again in `counters["added"]`."""
         raise NotImplementedError
 
+    @property
     @abstractmethod
-    def records(self, contents: Contents, place: Place, counts: Counters) -> Features:
-        """Counters what it inserts in `counts["added"]`."""
+    def features(self) -> dict[str, Feature]:
+        """The features of a record, as the manifest describes them."""
 
-    def spans(self, lengths: Array, tokens: int) -> Iterator[tuple[int, int]]:
-        """Cuts records that hold these `lengths` into runs of about so many tokens, their padding included."""
-        padded = sum(feature.length or 0 for feature in self.features.values() if feature.counted)
-        return spans_of(offsets_of(np.maximum(lengths, max(padded, LEAST_COST))), tokens)
+    @abstractmethod
+    def build_features(self, records: RecordBatch, key: RecordKey, counters: Counters) -> Features:
+        """The features of a run of records. Counts the tokens that it inserts in `counters["added"]`."""
+
+    def estimate_records(self, documents: float, tokens: float) -> float:
+        """About how many records so many documents and tokens give."""
+        return tokens / (self.window or self.chunk_size) if self.window or self.packs else documents
+
+    # Warnings.
+
+    @property
+    def length_flags(self) -> str:
+        """The flags to raise if documents are too long."""
+        return "--chunk_size"
+
+    @property
+    def wants_begin_token(self) -> bool:
+        """Whether to warn if the tokenizer's own template starts with a token, and --bos is off."""
+        return self.takes("bos")
+
+    def settings_warnings(self) -> Iterator[str]:
+        """What is known to be amiss before any work starts."""
+        if self.info.context and self.chunk_size > self.info.context:
+            yield (
+                f"--chunk_size {self.chunk_size} is more than the model's {self.info.context} positions. "
+                f"To train that model, pass --chunk_size {self.info.context}."
+            )
+
+    def data_warnings(self, counters: Counters) -> Iterator[str]:
+        """What the counters show to be amiss."""
+        yield from ()
 
 
-def column(count: int, first: int = 0) -> Array:
-    return np.arange(first, first + count)[:, None]
+AnyObjective = Objective[Any]

@@ -7,42 +7,101 @@ best_fit    a b c $ _ | d e $ _ _ | f g h i $
 none        a b c $ | d e $ | f g h i $
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
+from pipeline.batches.documents import Documents, RecordBatch
 from pipeline.batches.features import Feature, Features
-from pipeline.batches.ragged import Ragged
-from pipeline.config import Config
 from pipeline.counters import Counters
+from pipeline.errors import Problems, plural
 from pipeline.objectives import packing
-from pipeline.objectives.base import Contents, Objective, Place
-from pipeline.tokenizer import Tokenizer, TokenizerInfo
+from pipeline.objectives.base import DEFAULT_CHUNK_SIZE, TEXT_SETTINGS, Objective, RecordKey
+from pipeline.objectives.display import Display, Marks, ShownFeature
+from pipeline.settings.common import Settings
 
 
-class LanguageModel(Objective):
-    def __init__(self, config: Config, tokenizer: TokenizerInfo, encoder: Tokenizer) -> None:
-        super().__init__(config, tokenizer, encoder)
+class LanguageModelDisplay(Display):
+    """Marks a document's end only after a separator, since a record may end inside a document."""
+
+    def marks(self, feature: ShownFeature) -> Marks:
+        if feature.segment_ids is None and feature.settings.get("packing") == "concat":
+            return Marks(feature.separator_ends())
+        return Marks(feature.segment_ends() | (feature.separator_ends() & {len(feature.ids)}))
+
+
+class LanguageModel(Objective[Settings]):
+    """The objective `lm`: predicting the next token of plain text."""
+
+    display = LanguageModelDisplay("Language modelling", "every token but padding")
+    packings = ("concat", "best_fit", "none")
+    shared_settings = (
+        *TEXT_SETTINGS,
+        *("separator", "bos", "pad_token", "packing", "remainder", "on_too_long", "write_dataset_config"),
+    )
+
+    def set_up(self) -> None:
+        self.chunk_size = self.config.chunk_size or DEFAULT_CHUNK_SIZE
         if self.packing == "concat":
             # One more than the context, for the shifted target. MaxText shifts by itself.
-            self.window = self.chunk_size + (config.trainer != "maxtext")
-        self.has_length_limit = self.packing == "none" and config.trainer == "maxtext"
+            self.window = self.chunk_size + (self.config.trainer != "maxtext")
+        self.has_length_limit = self.packing == "none" and self.config.trainer == "maxtext"
+        self.needs_document_ends = self.config.remainder == "pad"
+        self._is_unbounded = self.packing == "none" and not self.has_length_limit
+
+    @classmethod
+    def check_settings(cls, config: Settings, given: Set[str], problems: Problems) -> None:
+        chosen = cls.packing_of(config)
+        if chosen != "concat" and "remainder" in given:
+            problems.add(f"--remainder does not apply to --packing {chosen}, which leaves none", "Leave it out.")
+        if "on_too_long" in given and (chosen, config.trainer) != ("none", "maxtext"):
+            problems.add(
+                f"--on_too_long does not apply to lm with --packing {chosen}: all lengths fit", "Leave it out."
+            )
+
+    @classmethod
+    def text_trainer_mismatch(cls, config: Settings) -> tuple[str, str] | None:
+        if config.packing == "best_fit" or config.remainder == "pad":
+            padded = "--packing best_fit" if config.packing == "best_fit" else "--remainder pad"
+            return padded, "it ignores segment_ids, and so would train on the padding"
+        if config.trainer != "maxtext" and (config.packing == "none" or config.remainder == "keep"):
+            uneven = "--packing none" if config.packing == "none" else "--remainder keep"
+            return uneven, "it needs exactly chunk_size + 1 ids in every record"
+        return None
 
     @property
     def features(self) -> dict[str, Feature]:
         length = self.window or self.chunk_size
         if self.packing == "none" or self.config.remainder == "keep":
-            limit = length if self.window or self.has_length_limit else None
+            limit = None if self._is_unbounded else length
             return {"text": Feature(None, max_length=limit, token_ids=True, counted=True)}
         if self.packing == "concat" and self.config.remainder == "drop":
             return {"text": Feature(length, token_ids=True, counted=True)}
         text = Feature(length, token_ids=True, counted=True, nonzero_unless_padding="segment_ids")
         return {"text": text, "segment_ids": Feature(length)} | ({} if self.window else {"positions": Feature(length)})
 
-    def assemble(self, documents: Ragged, place: Place, counts: Counters) -> Iterator[Contents]:
-        pieces = packing.cut_to_fit(documents, self.chunk_size)
-        return packing.gathered(pieces, packing.best_fit(pieces.lengths, self.chunk_size))
+    def pack(self, documents: Documents, key: RecordKey, counters: Counters) -> Iterator[RecordBatch]:
+        segments = packing.cut_to_fit(documents, self.chunk_size)
+        return packing.gather(segments, packing.best_fit(segments.tokens, self.chunk_size), self.sizes)
 
-    def records(self, contents: Contents, place: Place, counts: Counters) -> Features:
+    def build_features(self, records: RecordBatch, key: RecordKey, counters: Counters) -> Features:
+        text = records.segments.column("text")
+        if self._is_unbounded and self.info.context:
+            # The last token is only a target, and takes no position.
+            counters["records"]["past_context"] += int((text.lengths > self.info.context + 1).sum())
         if "segment_ids" not in self.features:
-            return {"text": contents.pieces}
-        text, segment_ids, positions = packing.padded(contents, self.window or self.chunk_size, self.tokenizer.pad)
-        return {"text": text, "segment_ids": segment_ids, **({} if self.window else {"positions": positions})}
+            return {"text": text}
+        packed = packing.pad(text, records.firsts, self.window or self.chunk_size, self.info.pad)
+        features = {"text": packed.values, "segment_ids": packed.segment_ids}
+        return features if self.window else {**features, "positions": packed.positions}
+
+    def settings_warnings(self) -> Iterator[str]:
+        if not self._is_unbounded:
+            yield from super().settings_warnings()
+        elif self.config.chunk_size:
+            yield "--chunk_size has no effect with --packing none: each record is a whole document."
+
+    def data_warnings(self, counters: Counters) -> Iterator[str]:
+        if count := counters["records"]["past_context"]:
+            yield (
+                f"The model's {self.info.context} positions are too few for {plural(count, 'record')}. "
+                f"To cut long documents, pass --packing best_fit --chunk_size {self.info.context}."
+            )

@@ -7,7 +7,7 @@ import re
 
 import numpy as np
 
-from pipeline.batches.ragged import MARK, Array
+from pipeline.batches.ragged import Array
 from pipeline.batches.texts import Turn
 from pipeline.errors import BadRecord, SettingsError
 from pipeline.objectives.chat_template import ChatTemplate
@@ -94,7 +94,7 @@ class ConversationEncoder:
                 break
         return None
 
-    def encode(self, turns: list[Turn]) -> Array:
+    def encode(self, turns: list[Turn]) -> tuple[Array, Array]:
         if not self._parses:
             turns = [
                 Turn(role, self._literal.sub(lambda found: self._disguises[found[0]], text)) for role, text in turns
@@ -112,4 +112,4 @@ class ConversationEncoder:
             after = self._next_own_token(ids, last)
             if after is not None and (ids[after] == self._end_of_turn or ids[after] not in self._openers):
                 learned[after] = True
-        return ids | learned * MARK
+        return ids, learned

@@ -10,48 +10,142 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from pipeline.batches.documents import Column, Documents, RecordBatch, Schema
 from pipeline.batches.features import Feature, Features
-from pipeline.batches.ragged import ID_BITS, MARK, Array, Ragged, offsets_of
-from pipeline.batches.texts import Turn
-from pipeline.config import Config
+from pipeline.batches.ragged import Array, Ragged, offsets_of
+from pipeline.batches.texts import StructuredDocument
 from pipeline.counters import Counters
 from pipeline.errors import SettingsError
 from pipeline.hashing import HashRng
-from pipeline.objectives.base import ASSEMBLED_TOKENS, Contents, Objective, Place, column
-from pipeline.objectives.sentence_pairs import sentence_pairs
-from pipeline.tokenizer import Tokenizer, TokenizerInfo
+from pipeline.objectives.base import TEXT_SETTINGS, Objective, RecordKey, Tokenized
+from pipeline.objectives.display import Display, Marks, ShownFeature
+from pipeline.objectives.masking import Masker
+from pipeline.objectives.sentence_pairs import Pair, sentence_pairs
+from pipeline.settings import values
+from pipeline.settings.common import OBJECTIVE, Settings
+from pipeline.settings.declaration import setting
+from pipeline.tokenizer import TokenizerNeeds
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?=\s)|(?<=\S)(?=\n)|(?<=[。！？])")
 _LAST_TOKENS = (*".!?。！？\n", "Ċ", "<0x0A>")  # the last two are line breaks, as bytes
 _FRAME = 3  # [CLS] and two [SEP]
 
 
-class MaskedLanguageModel(Objective):
-    assembles = True
-    reads_plain_text = False
+@dataclass(frozen=True, kw_only=True)
+class MaskedLanguageModelSettings(Settings):
+    """The settings of `mlm`."""
 
-    def __init__(self, config: Config, tokenizer: TokenizerInfo, encoder: Tokenizer) -> None:
-        super().__init__(config, tokenizer, encoder)
-        roles = tokenizer.roles
-        needed = {"[CLS]": roles.get("cls", roles.get("bos")), "[SEP]": roles.get("sep", roles.get("eos"))}
-        needed["[MASK]"] = roles.get("mask")
+    masked_lm_prob: float = setting(0.15, OBJECTIVE, values.fraction, "The share of tokens to predict.", metavar="X")
+    max_predictions_per_seq: int | None = setting(
+        None, OBJECTIVE, values.whole(1, 2**26), "By default enough for --masked_lm_prob, and at least 20."
+    )
+    whole_word_mask: bool = setting(False, OBJECTIVE, values.switch, "Mask all pieces of a word together.")
+
+
+class MaskedLanguageModelDisplay(Display):
+    """Shows what the model must predict beside what it sees."""
+
+    def marks(self, feature: ShownFeature) -> Marks:
+        is_real = feature.record["masked_lm_weights"] > 0
+        positions = feature.record["masked_lm_positions"][is_real].tolist()
+        ids = feature.record["masked_lm_ids"][is_real].tolist()
+        return Marks(originals=dict(zip(positions, ids, strict=True)))
+
+    def note(self, record: Mapping[str, Array]) -> str:
+        is_random = record["next_sentence_labels"][0]
+        return "next sentence: the second part " + ("is from elsewhere" if is_random else "follows the first")
+
+
+class MaskedLanguageModel(Objective[MaskedLanguageModelSettings]):
+    """The objective `mlm`: predicting masked tokens, and whether one sentence follows another."""
+
+    display = MaskedLanguageModelDisplay("Masked language modelling", "the masked tokens", legend="predictions")
+    settings_class = MaskedLanguageModelSettings
+    shared_settings = (*TEXT_SETTINGS, "pad_token")
+    is_plain_text = False
+
+    def set_up(self) -> None:
+        config = self.config
+        roles = self.info.roles
+        needed = {
+            "[CLS]": roles.get("cls", roles.get("bos")),
+            "[SEP]": roles.get("sep", roles.get("eos")),
+            "[MASK]": roles.get("mask"),
+        }
         if missing := [name for name, token_id in needed.items() if token_id is None]:
             raise SettingsError(
-                f"--objective mlm needs tokens that {tokenizer.name} lacks: {', '.join(missing)}",
+                f"--objective mlm needs tokens that {self.info.name} lacks: {', '.join(missing)}",
                 "Use a BERT-like tokenizer, or name cls_token, sep_token and mask_token in its tokenizer_config.json.",
             )
         if self.chunk_size < _FRAME + 2:
             raise SettingsError(f"--chunk_size {self.chunk_size} leaves no room for a sentence pair", "Use 5 or more.")
-        self._cls, self._sep, self._mask = (token_id or 0 for token_id in needed.values())
-        self._predictions = config.max_predictions_per_seq or max(
-            20, math.ceil(self.chunk_size * config.masked_lm_prob)
+        self.packs = True
+        self._cls = needed["[CLS]"]
+        self._sep = needed["[SEP]"]
+        enough = max(20, math.ceil(self.chunk_size * config.masked_lm_prob))
+        self._predictions = config.max_predictions_per_seq or enough
+
+    @classmethod
+    def tokenizer_needs(cls, config: MaskedLanguageModelSettings) -> TokenizerNeeds:
+        return TokenizerNeeds(separator=False, written_roles=("cls", "bos", "sep", "eos", "mask"))
+
+    def columns(self) -> Schema:
+        return Schema((self.token_column("text"), Column("starts_sentence", "?")), (Column("is_random", "?"),))
+
+    def prepare(self, document: str | StructuredDocument, counters: Counters) -> Any:
+        # Only WordPiece is sure to give a sentence the ids that it has within the document.
+        return _SENTENCE_END.split(str(document)) if self.info.kind == "WordPiece" else [document]
+
+    def tokenize(self, prepared: list[Any]) -> Tokenized:
+        sentences = self.tokenizer.encode(list(itertools.chain.from_iterable(prepared)), self.token_dtype)
+        ids = sentences.values
+        starts_sentence = np.zeros(len(ids), bool)
+        if self.info.kind != "WordPiece":
+            starts_sentence[1:] = self._ends_sentence[ids[:-1]] & ~self._ends_sentence[ids[1:]]
+        starts_sentence[sentences.offsets[:-1][sentences.lengths > 0]] = True
+        offsets = sentences.offsets[offsets_of(list(map(len, prepared)))]
+        columns = {"text": Ragged(ids, offsets), "starts_sentence": Ragged(starts_sentence, offsets)}
+        return Tokenized(columns, np.diff(offsets))
+
+    @functools.cached_property
+    def _ends_sentence(self) -> Array:
+        """By id, whether a token ends a sentence."""
+        ends = np.zeros(self.info.vocab_size, bool)
+        ends[[token_id for token_id, token in self.tokenizer.vocabulary().items() if token.endswith(_LAST_TOKENS)]] = (
+            True
         )
-        self._pair_dice, self._mask_dice = HashRng(config.seed, "sentence_pairs"), HashRng(config.seed, "masks")
+        return ends
+
+    def pack(self, documents: Documents, key: RecordKey, counters: Counters) -> Iterator[RecordBatch]:
+        text = documents.column("text")
+        starts_sentence = documents.column("starts_sentence").values
+        rng = HashRng(self.config.seed, "sentence_pairs")
+        pairs = sentence_pairs(text, starts_sentence, self.chunk_size - _FRAME, rng, (key.split, key.group))
+        batch_size = max(1, self.sizes.packed_batch_tokens // max(self.chunk_size, 128))
+        while batch := list(itertools.islice(pairs, batch_size)):
+            segments = self._segments(documents, text, batch)
+            is_random = segments.rows["is_random"]
+            random_pairs = int(is_random.sum())
+            counters["added"]["random_sentences"] += int(segments.tokens[is_random].sum())
+            counters["pairs"].update(random=random_pairs, following=len(batch) - random_pairs)
+            yield RecordBatch(segments, np.arange(len(batch) + 1) * 2)
+
+    def _segments(self, documents: Documents, text: Ragged, pairs: list[Pair]) -> Documents:
+        """Two segments for each pair, each with the id of the document that it is from."""
+        halves = [half for pair in pairs for half in (pair.first, pair.second)]
+        owners = np.searchsorted(text.offsets, [half.start for half in halves], "right") - 1
+        columns = {
+            "text": Ragged.of([text.values[half] for half in halves], self.token_dtype),
+            "starts_sentence": Ragged(np.empty(0, bool), np.zeros(len(halves) + 1, np.int64)),  # needed no more
+            "is_random": np.array([(False, pair.is_random) for pair in pairs]).ravel(),
+        }
+        return Documents.of(documents.schema, columns, documents.rows.take(owners))  # type: ignore[arg-type]
 
     @property
     def features(self) -> dict[str, Feature]:
@@ -65,100 +159,39 @@ class MaskedLanguageModel(Objective):
             "next_sentence_labels": Feature(1),
         }
 
-    def prepare(self, document: str | list[Turn]) -> Any:
-        # Only WordPiece is sure to give a sentence the ids that it has within the document.
-        return _SENTENCE_END.split(str(document)) if self.tokenizer.kind == "WordPiece" else [document]
-
-    def encode(self, prepared: list[Any]) -> tuple[Ragged, Array]:
-        sentences = self.encoder.encode(list(itertools.chain.from_iterable(prepared)), self.dtype)
-        ids = sentences.values
-        if self.tokenizer.kind != "WordPiece":
-            ids[1:][self._ends_sentence[ids[:-1]] & ~self._ends_sentence[ids[1:]]] |= MARK
-        ids[sentences.offsets[:-1][sentences.lengths > 0]] |= MARK
-        documents = Ragged(sentences.values, sentences.offsets[offsets_of(list(map(len, prepared)))])
-        return documents, documents.lengths
-
-    @functools.cached_property
-    def _ends_sentence(self) -> Array:
-        ends = np.zeros(self.tokenizer.vocab_size, bool)
-        ends[[token_id for token_id, token in self.encoder.vocabulary().items() if token.endswith(_LAST_TOKENS)]] = True
-        return ends
-
-    @functools.cached_property
-    def _kinds(self) -> tuple[Array, Array]:
-        """By id: whether it is an ordinary token, and whether it goes on from the token before."""
-        tokens = self.encoder.vocabulary()
-        ordinary, continues = np.zeros((2, self.tokenizer.vocab_size), bool)
-        ordinary[list(tokens)] = True
-        ordinary[[*self.tokenizer.special_tokens.values(), *self.tokenizer.roles.values()]] = False
-        if self.tokenizer.kind == "WordPiece":
-            continues[[token_id for token_id, token in tokens.items() if token.startswith("##")]] = True
-        elif self.tokenizer.kind != "WordLevel":
-            continues[[n for n, token in tokens.items() if token[:1].isalnum() and token[0] not in "ĠĊĉ"]] = True
-        return ordinary, continues
-
-    def assemble(self, documents: Ragged, place: Place, counts: Counters) -> Iterator[Contents]:
-        """Two pieces for each record. The second is marked if it is a random one."""
-        pairs = sentence_pairs(documents, self.chunk_size - _FRAME, self._pair_dice, (place.split, place.group))
-        while block := list(itertools.islice(pairs, max(1, ASSEMBLED_TOKENS // max(self.chunk_size, 128)))):
-            pieces = Ragged.of([documents.values[half] for pair in block for half in pair[:2]], self.dtype)
-            ids, is_random = pieces.values & ID_BITS, np.array([pair.is_random for pair in block])
-            ids[pieces.offsets[1::2][is_random]] |= MARK
-            counts["added"]["random_sentences"] += int(pieces.lengths[1::2][is_random].sum())
-            counts["pairs"].update(random=int(is_random.sum()), following=int((~is_random).sum()))
-            yield Contents(Ragged(ids, pieces.offsets), np.arange(len(block) + 1) * 2)
-
-    def records(self, contents: Contents, place: Place, counts: Counters) -> Features:
-        counts["added"]["cls_and_sep"] += _FRAME * len(contents)
-        features = self._framed(contents.pieces)
-        return features | self._masked(features, (place.split, place.group, column(len(contents), place.record)))
+    def build_features(self, records: RecordBatch, key: RecordKey, counters: Counters) -> Features:
+        counters["added"]["cls_and_sep"] += _FRAME * len(records)
+        features = self._framed(records.segments.column("text"))
+        features["next_sentence_labels"] = records.segments.rows["is_random"][1::2, None].astype(np.uint8)
+        return features | self._masker.mask(features["input_ids"], features["input_mask"] == 1, key)
 
     def _framed(self, halves: Ragged) -> dict[str, Array]:
-        places, first = np.arange(self.chunk_size), halves.lengths[::2, None]
-        middle, last = first + 1, first + halves.lengths[1::2, None] + 2  # where the two [SEP] are
-        is_sep, is_real = (places == middle) | (places == last), places <= last
-        ids = np.full(is_real.shape, self.tokenizer.pad, np.uint32)
-        ids[is_real & ~is_sep & (places > 0)] = halves.values & ID_BITS
-        ids[:, 0], ids[is_sep] = self._cls, self._sep
-        return {
-            "input_ids": ids,
-            "input_mask": is_real.view(np.uint8),
-            "segment_ids": (is_real & (places > middle)).view(np.uint8),
-            "next_sentence_labels": halves.values[halves.offsets[1::2], None] >> 31,
-        }
+        """The pairs between [CLS] and [SEP], padded."""
+        places = np.arange(self.chunk_size)
+        first_sep = halves.lengths[::2, None] + 1
+        last_sep = first_sep + halves.lengths[1::2, None] + 1
+        is_sep = (places == first_sep) | (places == last_sep)
+        is_real = places <= last_sep
+        ids = np.full(is_real.shape, self.info.pad, np.uint32)
+        ids[is_real & ~is_sep & (places > 0)] = halves.values
+        ids[:, 0] = self._cls
+        ids[is_sep] = self._sep
+        segment_ids = is_real & (places > first_sep)
+        return {"input_ids": ids, "input_mask": is_real.view(np.uint8), "segment_ids": segment_ids.view(np.uint8)}
 
-    def _masked(self, features: dict[str, Array], numbers: tuple[Any, ...]) -> dict[str, Array]:
-        ids, ordinary = features["input_ids"], self._kinds[0]
-        chosen = self._chosen(ids, ordinary[ids] & (features["input_mask"] == 1), numbers)
-        rows, places = np.nonzero(chosen)
-        slots = rows, np.cumsum(chosen, axis=1)[chosen] - 1
-        positions, originals = np.zeros((2, len(ids), self._predictions), np.uint32)
-        weights = np.zeros(positions.shape, np.float32)
-        positions[slots], originals[slots], weights[slots] = places, ids[chosen], 1
-        fate, pick = (self._mask_dice.uniform(*numbers[:2], numbers[2][rows, 0], places, draw) for draw in (1, 2))
-        drawable = np.flatnonzero(ordinary)
-        drawn = drawable[(pick * len(drawable)).astype(np.int64)]
-        masked = ids.copy()
-        masked[chosen] = np.where(fate < 0.8, self._mask, np.where(fate < 0.9, drawn, ids[chosen]))
-        predictions = {"masked_lm_positions": positions, "masked_lm_ids": originals, "masked_lm_weights": weights}
-        return {"input_ids": masked, **predictions}
+    @functools.cached_property
+    def _masker(self) -> Masker:
+        config = self.config
+        rng = HashRng(config.seed, "masks")
+        return Masker(self.info, self.tokenizer, rng, config.masked_lm_prob, self._predictions, config.whole_word_mask)
 
-    def _chosen(self, ids: Array, candidates: Array, numbers: tuple[Any, ...]) -> Array:
-        """Takes words in random order while they fit the record's share. Without whole words, each token is one."""
-        wanted = np.clip(np.rint(candidates.sum(axis=1) * self.config.masked_lm_prob), 1, self._predictions)
-        starts_word = np.ones(ids.shape, bool)
-        if self.config.whole_word_mask:
-            starts_word[:, 1:] = ~(self._kinds[1][ids[:, 1:]] & candidates[:, 1:] & candidates[:, :-1])
-        word = np.cumsum(starts_word).reshape(ids.shape) - 1
-        sizes = np.bincount(word.ravel())[word] * (starts_word & candidates)  # at each word's first token
-        order = np.argsort(self._mask_dice.bits(*numbers, np.arange(ids.shape[1])), axis=1)
-        waiting, left = np.take_along_axis(sizes, order, axis=1), wanted[:, None].astype(np.int64)
-        taken = np.zeros(ids.shape, bool)
-        while (waiting := waiting * (waiting <= left)).any():
-            now = (np.cumsum(waiting, axis=1) <= left) & (waiting > 0)
-            left = left - (waiting * now).sum(axis=1, keepdims=True)
-            taken, waiting = taken | now, waiting * ~now
-        is_taken = np.zeros(word.size, bool)
-        is_taken[np.take_along_axis(word, order, axis=1)[taken]] = True
-        chosen: Array = is_taken[word]
-        return chosen
+    def estimate_records(self, documents: float, tokens: float) -> float:
+        # Random pairs use tokens again, and no pair goes on into the next document.
+        return 1.7 * max(tokens / self.chunk_size, documents)
+
+    def data_warnings(self, counters: Counters) -> Iterator[str]:
+        if counters["pairs"]["random"] > 0.9 * counters["pairs"].total():
+            yield (
+                "Nearly all sentence pairs are random, because documents have one sentence each. If a line is a "
+                "sentence, cut at blank lines: --document_delimiter '\\n\\n'."
+            )

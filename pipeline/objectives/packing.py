@@ -16,13 +16,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pipeline.batches.documents import LEAST_COST, Documents, RecordBatch
 from pipeline.batches.features import Positions
 from pipeline.batches.ragged import Array, Ragged, offsets_of, spans_of
-from pipeline.objectives.base import ASSEMBLED_TOKENS, LEAST_COST, Contents
+from pipeline.sizes import Sizes
 
 
 class Packed(NamedTuple):
-    tokens: Array
+    """Records of one length, one in each row."""
+
+    values: Array
     segment_ids: Array
     positions: Positions
 
@@ -37,7 +40,8 @@ def best_fit(lengths: Array, capacity: int) -> Array:
     chosen = []
     for index, length in zip(order.tolist(), lengths[order].tolist(), strict=True):
         tightest = bisect.bisect_left(rooms, length)
-        room, opener = capacity, index
+        room = capacity
+        opener = index
         if tightest < len(rooms):
             room = rooms[tightest]
             opener = with_room[room].pop()
@@ -53,48 +57,62 @@ def best_fit(lengths: Array, capacity: int) -> Array:
 
 
 def best_fit_pairs(first: Array, second: Array, capacities: tuple[int, int]) -> Array:
-    """The same where each sequence takes room on two sides."""
+    """Best-fit decreasing where each sequence takes room on two sides, as an encoder's and a decoder's."""
     sizes = np.stack([first, second], axis=1)
-    openers, records = np.arange(len(sizes)), 0
-    rooms, opened_by = np.empty((2, len(sizes)), np.int64), np.empty(len(sizes), np.int64)
+    openers = np.arange(len(sizes))
+    records = 0
+    rooms = np.empty((2, len(sizes)), np.int64)
+    opened_by = np.empty(len(sizes), np.int64)
     weights = np.array(capacities[::-1])  # compares shares of the two capacities, in whole numbers
     for index in np.argsort(-(sizes * weights).max(axis=1), kind="stable"):
         fitting = np.flatnonzero((rooms[0, :records] >= first[index]) & (rooms[1, :records] >= second[index]))
         if len(fitting):
             record = fitting[np.argmin(weights @ rooms[:, fitting])]
         else:
-            record, records = records, records + 1
-            rooms[:, record], opened_by[record] = capacities, index
+            record = records
+            records += 1
+            rooms[:, record] = capacities
+            opened_by[record] = index
         rooms[:, record] -= sizes[index]
         openers[index] = opened_by[record]
     return openers
 
 
-def cut_to_fit(documents: Ragged, capacity: int) -> Ragged:
-    """Only a document longer than a record is cut: into full records and a rest."""
-    counts = -(-documents.lengths // capacity)
+def cut_to_fit(documents: Documents, capacity: int) -> Documents:
+    """Cuts each document that is longer than a record into full records and a rest."""
+    offsets = offsets_of(documents.tokens)
+    counts = -(-documents.tokens // capacity)
     nth = np.arange(counts.sum()) - np.repeat(offsets_of(counts)[:-1], counts)
-    starts = np.repeat(documents.offsets[:-1], counts) + nth * capacity
-    return Ragged(documents.values, np.append(starts, documents.offsets[-1]))
+    starts = np.repeat(offsets[:-1], counts) + nth * capacity
+    return documents.cut(np.append(starts, offsets[-1]))
 
 
-def gathered(sequences: Ragged, openers: Array) -> Iterator[Contents]:
-    """Records come in the order of their openers, so that a shuffled input gives shuffled records."""
+def gather(segments: Documents, openers: Array, sizes: Sizes) -> Iterator[RecordBatch]:
+    """Brings each record's segments together. Records come in the order of their openers, so that shuffled documents
+    give shuffled records.
+    """
     order = np.argsort(openers, kind="stable")
     firsts = np.append(np.flatnonzero(np.diff(openers[order], prepend=-1)), len(order))
-    costs = np.maximum(sequences.lengths[order], LEAST_COST)
-    for start, stop in spans_of(offsets_of(costs)[firsts], ASSEMBLED_TOKENS):
+    costs = np.maximum(segments.tokens[order], LEAST_COST)
+    for start, stop in spans_of(offsets_of(costs)[firsts], sizes.packed_batch_tokens):
         own = firsts[start : stop + 1]
-        yield Contents(sequences.take(order[own[0] : own[-1]]), own - own[0])
+        yield RecordBatch(segments.take(order[own[0] : own[-1]]), own - own[0])
 
 
-def padded(contents: Contents, length: int, pad: int) -> Packed:
-    sequences, firsts = contents.pieces, contents.firsts
+def pad(segments: Ragged, firsts: Array, length: int, padding: int) -> Packed:
+    """Lays segments out in rows of one length. Row i has those from `firsts[i]` up to `firsts[i + 1]`."""
     counts = np.diff(firsts)
-    numbers = (np.arange(len(sequences)) - np.repeat(firsts[:-1], counts) + 1).astype(np.min_scalar_type(counts.max()))
+    numbers = np.arange(len(segments)) - np.repeat(firsts[:-1], counts) + 1
+    numbers = numbers.astype(np.min_scalar_type(counts.max()))
     # Each record's padding is one more run, with the segment id 0.
-    runs = np.insert(sequences.lengths, firsts[1:], length - contents.lengths)
+    runs = np.insert(segments.lengths, firsts[1:], length - np.diff(segments.offsets[firsts]))
     segment_ids = np.repeat(np.insert(numbers, firsts[1:], 0), runs).reshape(-1, length)
-    tokens = np.full(segment_ids.shape, pad, sequences.values.dtype)
-    tokens[segment_ids != 0] = sequences.values
-    return Packed(tokens, segment_ids, Positions(Ragged(sequences.lengths, firsts), length))
+    positions = Positions(Ragged(segments.lengths, firsts), length)
+    return Packed(spread(segments.values, segment_ids, padding), segment_ids, positions)
+
+
+def spread(values: Array, segment_ids: Array, padding: int) -> Array:
+    """Lays a per-token column's values out in the rows that `segment_ids` describe."""
+    rows = np.full(segment_ids.shape, padding, values.dtype)
+    rows[segment_ids != 0] = values
+    return rows

@@ -6,21 +6,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.batches.ragged import MARK, Ragged
+from pipeline.batches.ragged import Array, Ragged
 from pipeline.hashing import HashRng
 
 _TRIES_FOR_ANOTHER_DOCUMENT = 16
 
 
 class Pair(NamedTuple):
+    """Two ranges of a batch's tokens."""
+
     first: slice
     second: slice
     is_random: bool
 
 
-def sentence_pairs(documents: Ragged, room: int, dice: HashRng, place: tuple[int, int]) -> Iterator[Pair]:
-    """Marked tokens start sentences. Each pair has at most `room` tokens. `place` is the split and the group."""
-    starts = np.append(np.flatnonzero(documents.values >= MARK), len(documents.values)).tolist()
+def sentence_pairs(
+    documents: Ragged, starts_sentence: Array, room: int, rng: HashRng, key: tuple[int, int]
+) -> Iterator[Pair]:
+    """The pairs of a group of documents, each of at most `room` tokens. `key` is the split and the group."""
+    starts = np.append(np.flatnonzero(starts_sentence), len(documents.values)).tolist()
     offsets = documents.offsets.tolist()
 
     def sentences_up_to(start: int, limit: int) -> int:
@@ -31,11 +35,12 @@ def sentence_pairs(documents: Ragged, room: int, dice: HashRng, place: tuple[int
     def random_run(document: int, at: int, length: int) -> slice:
         other = document
         for attempt in range(_TRIES_FOR_ANOTHER_DOCUMENT):
-            other = dice.below(len(documents), *place, at, 2 + attempt)
+            other = rng.below(len(documents), *key, at, 2 + attempt)
             if not np.array_equal(documents[other][:64], documents[document][:64]):  # nor a repeat of this one
                 break
-        low, high = bisect.bisect_left(starts, offsets[other]), bisect.bisect_left(starts, offsets[other + 1])
-        start = starts[low + dice.below(high - low, *place, at, 1 << 8)]
+        low = bisect.bisect_left(starts, offsets[other])
+        high = bisect.bisect_left(starts, offsets[other + 1])
+        start = starts[low + rng.below(high - low, *key, at, 1 << 8)]
         return slice(start, sentences_up_to(start, min(start + length, offsets[other + 1])))
 
     for document in range(len(documents)):
@@ -44,10 +49,10 @@ def sentence_pairs(documents: Ragged, room: int, dice: HashRng, place: tuple[int
             end = sentences_up_to(at, min(at + room, stop))
             inner = range(bisect.bisect_right(starts, at), bisect.bisect_left(starts, end))
             if inner:
-                middle = starts[inner[dice.below(len(inner), *place, at, 0)]]
+                middle = starts[inner[rng.below(len(inner), *key, at, 0)]]
             else:  # one sentence: it is cut only if it leaves no room for a second
-                middle = end if end - at < room else at + 1 + dice.below(room - 1, *place, at, 0)
-            if middle == end or dice.below(2, *place, at, 1):
+                middle = end if end - at < room else at + 1 + rng.below(room - 1, *key, at, 0)
+            if middle == end or rng.below(2, *key, at, 1):
                 yield Pair(slice(at, middle), random_run(document, at, room - (middle - at)), True)
                 at = middle
             else:

@@ -1,26 +1,91 @@
-"""An encoder's inputs and a decoder's targets, under seqio's names. A document's targets are its marked tokens."""
+"""Sequence to sequence: an encoder's inputs and a decoder's targets, under seqio's names."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from pipeline.batches.documents import Documents, RecordBatch, Schema
 from pipeline.batches.features import Feature, Features, Rows
-from pipeline.batches.ragged import ID_BITS, MARK, Array, Ragged, offsets_of
-from pipeline.batches.texts import Turn
+from pipeline.batches.ragged import Ragged
+from pipeline.batches.texts import StructuredDocument, Turns
 from pipeline.counters import Counters
 from pipeline.errors import BadRecord
 from pipeline.objectives import packing
-from pipeline.objectives.base import Contents, Objective, Place
+from pipeline.objectives.base import Objective, RecordKey, Tokenized
+from pipeline.objectives.display import Display
+from pipeline.objectives.layouts import RecordLayout, read_turns
+from pipeline.settings import values
+from pipeline.settings.common import OBJECTIVE, Settings
+from pipeline.settings.declaration import per_input, setting
 
 
-class SequenceToSequence(Objective):
+@dataclass(frozen=True, kw_only=True)
+class SequenceToSequenceSettings(Settings):
+    """The settings of `seq2seq`."""
+
+    inputs_field: str = per_input("inputs", OBJECTIVE, values.text, "The encoder's text.", metavar="FIELD")
+    targets_field: str = per_input("targets", OBJECTIVE, values.text, "The decoder's text.", metavar="FIELD")
+    target_length: int | None = setting(
+        None, OBJECTIVE, values.whole(1, 2**26), "The longest targets. By default --chunk_size."
+    )
+
+
+class SequenceToSequence(Objective[SequenceToSequenceSettings]):
+    """The objective `seq2seq`: writing one text in answer to another."""
+
+    display = Display("Sequence to sequence", "the targets")
+    settings_class = SequenceToSequenceSettings
+    shared_settings = ("separator", "bos", "pad_token", "packing", "on_too_long")
+    packings = ("none", "best_fit")
     has_length_limit = True
-    reads_plain_text = False
+    is_plain_text = False
+    length_flags = "--chunk_size or --target_length"
 
-    @property
-    def _lengths(self) -> dict[str, int]:
-        return {"inputs": self.chunk_size, "targets": self.config.target_length or self.chunk_size}
+    def set_up(self) -> None:
+        self._lengths = {"inputs": self.chunk_size, "targets": self.config.target_length or self.chunk_size}
+
+    @classmethod
+    def layouts(cls, settings: SequenceToSequenceSettings) -> list[RecordLayout]:
+        fields = {"inputs": settings.inputs_field, "targets": settings.targets_field}
+        return [RecordLayout(fields, "--inputs_field and --targets_field", lambda found, _: read_turns(fields, found))]
+
+    def columns(self) -> Schema:
+        return Schema((self.token_column("inputs"), self.token_column("targets")))
+
+    def prepare(self, document: str | StructuredDocument, counters: Counters) -> Any:
+        assert isinstance(document, Turns)
+        blank = [turn.role for turn in document.turns if not turn.text.strip()]
+        if len(blank) == 1:
+            raise BadRecord(f"the record's {blank[0]} are empty")
+        return None if blank else document.texts()
+
+    def tokenize(self, prepared: list[Any]) -> Tokenized:
+        inputs, targets = (self.tokenizer.encode(texts, self.token_dtype) for texts in zip(*prepared, strict=True))
+        columns = {
+            "inputs": inputs.wrapped(self.info.begin, self.info.separator),
+            "targets": targets.wrapped(self.info.begin, self.info.separator),
+        }
+        return Tokenized(columns, inputs.lengths + targets.lengths)
+
+    def truncate(self, documents: Documents) -> Documents:
+        """Each side keeps its separator, as in seqio, so that the model still learns to stop."""
+        separator = self.info.separator
+        has_room = min(self._lengths.values()) > len(separator) + len(self.info.begin)
+        columns: dict[str, Ragged] = {}
+        for name, limit in self._lengths.items():
+            side = documents.column(name)
+            if has_room:
+                columns[name] = side.heads(np.minimum(side.lengths, limit) - len(separator)).wrapped((), separator)
+            else:
+                columns[name] = side.heads(np.zeros(len(side), np.int64))
+        return documents.with_columns(columns)
+
+    def pack(self, documents: Documents, key: RecordKey, counters: Counters) -> Iterator[RecordBatch]:
+        inputs, targets = documents.rows["lengths"].T
+        capacities = (self._lengths["inputs"], self._lengths["targets"])
+        return packing.gather(documents, packing.best_fit_pairs(inputs, targets, capacities), self.sizes)
 
     @property
     def features(self) -> dict[str, Feature]:
@@ -29,51 +94,26 @@ class SequenceToSequence(Objective):
             if self.packing == "none":
                 features[name] = Feature(None, max_length=length, token_ids=True, counted=True)
             else:
-                segments = f"{name}_segment_ids"
-                features[name] = Feature(length, token_ids=True, counted=True, nonzero_unless_padding=segments)
-                features[segments] = features[f"{name}_positions"] = Feature(length)
+                segment_ids = f"{name}_segment_ids"
+                features[name] = Feature(length, token_ids=True, counted=True, nonzero_unless_padding=segment_ids)
+                features[segment_ids] = Feature(length)
+                features[f"{name}_positions"] = Feature(length)
         return features
 
-    def prepare(self, document: str | list[Turn]) -> Any:
-        assert isinstance(document, list)
-        blank = [turn.role for turn in document if not turn.text.strip()]
-        if len(blank) == 1:
-            raise BadRecord(f"the record's {blank[0]} are empty")
-        return None if blank else [turn.text for turn in document]
-
-    def encode(self, prepared: list[Any]) -> tuple[Ragged, Array]:
-        sides, own_lengths = super().encode([text for pair in prepared for text in pair])
-        is_target = np.repeat(np.arange(len(sides)) % 2 == 1, sides.lengths)
-        return Ragged(sides.values | is_target * MARK, sides.offsets[::2]), own_lengths[::2] + own_lengths[1::2]
-
-    def fit(self, tokens: Array) -> Array | None:
-        """Each side keeps its separator, as in seqio, so that the model still learns to stop."""
-        end = len(self.tokenizer.separator)
-        if min(self._lengths.values()) <= end + len(self.tokenizer.begin):
-            return None
-        sides = zip((tokens[tokens < MARK], tokens[tokens >= MARK]), self._lengths.values(), strict=True)
-        return np.concatenate([part for side, length in sides for part in (side[:-end][: length - end], side[-end:])])
-
-    def assemble(self, documents: Ragged, place: Place, counts: Counters) -> Iterator[Contents]:
-        inputs, targets = (side.lengths for side in _sides(documents).values())
-        capacities = (self._lengths["inputs"], self._lengths["targets"])
-        return packing.gathered(documents, packing.best_fit_pairs(inputs, targets, capacities))
-
-    def records(self, contents: Contents, place: Place, counts: Counters) -> Features:
-        sides = _sides(contents.pieces)
-        if self.packing == "none":
-            return sides
+    def build_features(self, records: RecordBatch, key: RecordKey, counters: Counters) -> Features:
         features: dict[str, Rows] = {}
         for name, length in self._lengths.items():
-            packed = packing.padded(Contents(sides[name], contents.firsts), length, self.tokenizer.pad)
-            features[name], features[f"{name}_segment_ids"], features[f"{name}_positions"] = packed
+            side = records.segments.column(name)
+            if self.packing == "none":
+                features[name] = side
+            else:
+                packed = packing.pad(side, records.firsts, length, self.info.pad)
+                features[name] = packed.values
+                features[f"{name}_segment_ids"] = packed.segment_ids
+                features[f"{name}_positions"] = packed.positions
         return features
 
-
-def _sides(documents: Ragged) -> dict[str, Ragged]:
-    is_target = documents.values >= MARK
-    target_lengths = np.add.reduceat(is_target, documents.offsets[:-1], dtype=np.int64)
-    return {
-        "inputs": Ragged(documents.values[~is_target], offsets_of(documents.lengths - target_lengths)),
-        "targets": Ragged(documents.values[is_target] & ID_BITS, offsets_of(target_lengths)),
-    }
+    def settings_warnings(self) -> Iterator[str]:
+        yield from super().settings_warnings()
+        if self.info.context and (self.config.target_length or 0) > self.info.context:
+            yield f"--target_length {self.config.target_length} is more than the model's {self.info.context} positions."

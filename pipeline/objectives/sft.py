@@ -1,40 +1,97 @@
-"""Supervised fine-tuning. A document's marked tokens are those that the loss covers.
+"""Supervised fine-tuning: conversations, or prompts and completions, with a mask of the tokens to learn.
 
 text        <user> Hi <end> <assistant> Hello ! <end>
 loss_mask   0      0  0     0           1     1 1
 """
 
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from pipeline.batches.documents import Column, Documents, RecordBatch, Schema
 from pipeline.batches.features import Feature, Features
-from pipeline.batches.ragged import ID_BITS, MARK, Array, Ragged
-from pipeline.batches.texts import Turn
-from pipeline.config import Config
+from pipeline.batches.ragged import Array, Ragged
+from pipeline.batches.texts import StructuredDocument, Turn, Turns
 from pipeline.counters import Counters
-from pipeline.errors import BadRecord, SettingsError
-from pipeline.objectives import packing
-from pipeline.objectives.base import Contents, Objective, Place
-from pipeline.tokenizer import Tokenizer, TokenizerInfo
+from pipeline.errors import BadRecord, SettingsError, quote
+from pipeline.objectives import conversations, packing
+from pipeline.objectives.base import Objective, RecordKey, Tokenized
+from pipeline.objectives.display import Display, Marks, ShownFeature
+from pipeline.objectives.layouts import RecordLayout, Values, read_turns
+from pipeline.settings import values
+from pipeline.settings.common import OBJECTIVE, Settings
+from pipeline.settings.declaration import per_input
+from pipeline.tokenizer import TokenizerNeeds
 
 
-class SupervisedFineTuning(Objective):
+@dataclass(frozen=True, kw_only=True)
+class FineTuningSettings(Settings):
+    """The settings of `sft`."""
+
+    messages_field: str | None = per_input(
+        None, OBJECTIVE, values.text, "The conversation. By default messages, else conversations.", metavar="FIELD"
+    )
+    prompt_field: str = per_input("prompt", OBJECTIVE, values.text, "Read, not learned.", metavar="FIELD")
+    completion_field: str = per_input("completion", OBJECTIVE, values.text, "Learned.", metavar="FIELD")
+
+
+class Example(NamedTuple):
+    """One tokenized document."""
+
+    ids: Array
+    loss_mask: Array
+    text_length: int
+
+
+class FineTuningDisplay(Display):
+    """Marks the tokens that the loss covers."""
+
+    def marks(self, feature: ShownFeature) -> Marks:
+        return replace(super().marks(feature), loss_mask=feature.record["loss_mask"])
+
+
+def _conversation_layout(field: str) -> RecordLayout:
+    def read(found: Values, record: dict[str, Any]) -> Turns | None:
+        turns = conversations.turns_of(found["messages"], field, record)
+        return None if turns is None else Turns(turns)
+
+    return RecordLayout({"messages": field}, "--messages_field", read, conversations.BESIDE_MESSAGES)
+
+
+def _completion_layout(fields: dict[str, str]) -> RecordLayout:
+    def read(found: Values, record: dict[str, Any]) -> Turns:
+        turns = read_turns(fields, found)
+        for name in conversations.BESIDE_MESSAGES:
+            if record.get(name) and name not in fields.values():
+                raise BadRecord(f"field {quote(name)} would be lost", "Put it into the prompt, or use messages")
+        return turns
+
+    return RecordLayout(fields, "--prompt_field and --completion_field", read, conversations.BESIDE_MESSAGES)
+
+
+class SupervisedFineTuning(Objective[FineTuningSettings]):
+    """The objective `sft`: learning the assistant's part of a conversation."""
+
+    display = FineTuningDisplay("Supervised fine-tuning", "the marked tokens", legend="loss")
+    settings_class = FineTuningSettings
+    shared_settings = ("separator", "bos", "pad_token", "packing", "on_too_long", "chat_template")
+    packings = ("best_fit", "none")
     has_length_limit = True
-    reads_plain_text = False
+    is_plain_text = False
+    wants_begin_token = False  # a chat template places it
 
-    def __init__(self, config: Config, tokenizer: TokenizerInfo, encoder: Tokenizer) -> None:
-        super().__init__(config, tokenizer, encoder)
-        self._conversations: Any = self._conversation_encoder() if config.chat_template else None
+    def set_up(self) -> None:
+        self._conversations: Any = self._conversation_encoder() if self.config.chat_template else None
 
     def _conversation_encoder(self) -> Any:
         from pipeline.objectives.loss_mask import ConversationEncoder  # Jinja is slow to import
 
-        config, template = self.config, self.tokenizer.chat_template
-        if template is None:
+        config = self.config
+        if self.info.chat_template is None:
             raise SettingsError(
-                f"the corpus has conversations, and tokenizer {self.tokenizer.name} has no chat template",
+                f"the corpus has conversations, and tokenizer {self.info.name} has no chat template",
                 "Pass --chat_template FILE, or use the tokenizer of a chat model.",
             )
         if config.bos or config.separator:
@@ -42,7 +99,68 @@ class SupervisedFineTuning(Objective):
                 "--bos and --separator do not apply to conversations: the chat template places those tokens",
                 "Leave them out.",
             )
-        return ConversationEncoder(template, self.tokenizer, self.encoder, config.on_special_token == "parse")
+        return ConversationEncoder(
+            self.info.chat_template, self.info, self.tokenizer, config.on_special_token == "parse"
+        )
+
+    @classmethod
+    def text_trainer_mismatch(cls, config: FineTuningSettings) -> tuple[str, str]:
+        return "--objective sft", "it ignores loss_mask, and so would train on the prompts"
+
+    @classmethod
+    def tokenizer_needs(cls, config: FineTuningSettings) -> TokenizerNeeds:
+        return TokenizerNeeds(chat_template=True)
+
+    @classmethod
+    def layouts(cls, settings: FineTuningSettings) -> list[RecordLayout]:
+        names = [settings.messages_field] if settings.messages_field else ["messages", "conversations"]
+        chats = list(map(_conversation_layout, names))
+        pair = _completion_layout({"prompt": settings.prompt_field, "completion": settings.completion_field})
+        pair_was_named = list(pair.fields) != list(pair.fields.values()) and not settings.messages_field
+        return [pair, *chats] if pair_was_named else [*chats, pair]
+
+    def columns(self) -> Schema:
+        return Schema((self.token_column("text"), Column("loss_mask", "u1")))
+
+    def prepare(self, document: str | StructuredDocument, counters: Counters) -> Example | None:
+        assert isinstance(document, Turns)
+        turns = document.turns
+        if not any(turn.text.strip() for turn in turns):
+            return None
+        if turns[0].role == "prompt":
+            prompt, completion = document.texts()
+            if not completion.strip():
+                raise BadRecord("the record has nothing to learn from: its completion is empty")
+            if not self.config.chat_template:
+                return self._completion_example(prompt, completion)
+            turns = [Turn("user", prompt), Turn("assistant", completion)]
+        self._conversations = self._conversations or self._conversation_encoder()
+        ids, loss_mask = self._conversations.encode(turns)
+        return Example(ids, loss_mask, len(ids))
+
+    def _completion_example(self, prompt: str, completion: str) -> Example:
+        from pipeline.objectives.loss_mask import tokens_before
+
+        encoded = self.tokenizer.encode([prompt + completion, prompt])
+        ids = encoded.slice(0, 1).wrapped(self.info.begin, self.info.separator).values
+        first_learned = len(self.info.begin) + tokens_before(self.tokenizer, encoded[0], encoded[1], False)
+        return Example(ids, np.arange(len(ids)) >= first_learned, len(encoded[0]))
+
+    def tokenize(self, prepared: list[Example]) -> Tokenized:
+        ids, loss_masks, text_lengths = zip(*prepared, strict=True)
+        columns = {"text": Ragged.of(ids, self.token_dtype), "loss_mask": Ragged.of(loss_masks, np.uint8)}
+        return Tokenized(columns, np.array(text_lengths))
+
+    def truncate(self, documents: Documents) -> Documents:
+        loss_mask = documents.column("loss_mask")
+        limits = np.full(len(documents), self.chunk_size)
+        limits[loss_mask.heads(limits).sums() == 0] = 0
+        return documents.with_columns(
+            {"text": documents.column("text").heads(limits), "loss_mask": loss_mask.heads(limits)}
+        )
+
+    def pack(self, documents: Documents, key: RecordKey, counters: Counters) -> Iterator[RecordBatch]:
+        return packing.gather(documents, packing.best_fit(documents.tokens, self.chunk_size), self.sizes)
 
     @property
     def features(self) -> dict[str, Feature]:
@@ -52,43 +170,15 @@ class SupervisedFineTuning(Objective):
         text = Feature(self.chunk_size, token_ids=True, counted=True, nonzero_unless_padding="segment_ids")
         return {"text": text} | dict.fromkeys(("loss_mask", "segment_ids", "positions"), Feature(self.chunk_size))
 
-    def prepare(self, document: str | list[Turn]) -> Any:
-        assert isinstance(document, list)
-        if not any(turn.text.strip() for turn in document):
-            return None
-        if document[0].role == "prompt":
-            prompt, completion = (turn.text for turn in document)
-            if not completion.strip():
-                raise BadRecord("the record has nothing to learn from: its completion is empty")
-            if not self.config.chat_template:
-                return self._completed(prompt, completion)
-            document = [Turn("user", prompt), Turn("assistant", completion)]
-        self._conversations = self._conversations or self._conversation_encoder()
-        tokens = self._conversations.encode(document)
-        return tokens, len(tokens)
-
-    def _completed(self, prompt: str, completion: str) -> tuple[Array, int]:
-        from pipeline.objectives.loss_mask import tokens_before
-
-        encoded = self.encoder.encode([prompt + completion, prompt])
-        tokens = encoded.slice(0, 1).wrapped(self.tokenizer.begin, self.tokenizer.separator).values
-        tokens[len(self.tokenizer.begin) + tokens_before(self.encoder, encoded[0], encoded[1], False) :] |= MARK
-        return tokens, len(encoded[0])
-
-    def encode(self, prepared: list[Any]) -> tuple[Ragged, Array]:
-        sequences, own_lengths = zip(*prepared, strict=True)
-        return Ragged.of(sequences, self.dtype), np.array(own_lengths)
-
-    def fit(self, tokens: Array) -> Array | None:
-        kept = tokens[: self.chunk_size]
-        return kept if kept.max() >= MARK else None
-
-    def assemble(self, documents: Ragged, place: Place, counts: Counters) -> Iterator[Contents]:
-        return packing.gathered(documents, packing.best_fit(documents.lengths, self.chunk_size))
-
-    def records(self, contents: Contents, place: Place, counts: Counters) -> Features:
+    def build_features(self, records: RecordBatch, key: RecordKey, counters: Counters) -> Features:
+        text = records.segments.column("text")
+        loss_mask = records.segments.column("loss_mask")
         if self.packing == "none":
-            tokens, offsets = contents.pieces.values, contents.pieces.offsets
-            return {"text": Ragged(tokens & ID_BITS, offsets), "loss_mask": Ragged(tokens >> 31, offsets)}
-        tokens, segment_ids, positions = packing.padded(contents, self.chunk_size, self.tokenizer.pad)
-        return {"text": tokens & ID_BITS, "loss_mask": tokens >> 31, "segment_ids": segment_ids, "positions": positions}
+            return {"text": text, "loss_mask": loss_mask}
+        packed = packing.pad(text, records.firsts, self.chunk_size, self.info.pad)
+        return {
+            "text": packed.values,
+            "loss_mask": packing.spread(loss_mask.values, packed.segment_ids, 0),
+            "segment_ids": packed.segment_ids,
+            "positions": packed.positions,
+        }

@@ -1,45 +1,49 @@
 """What --dry_run finds."""
 
-from collections import ChainMap
+from collections.abc import Iterator
 from typing import Any
 
-from pipeline import events
-from pipeline.objectives.base import Objective
-from pipeline.planning.estimate import estimate
-from pipeline.planning.inputs import Corpus
-from pipeline.runtime.job import Job
-from pipeline.stats import warnings as findings
-from pipeline.stats.token_statistics import Statistics
+from pipeline.planning.plan import Plan
+from pipeline.stats import warnings
 
 _START_SECONDS = 3
-_WRITTEN_BYTES_PER_SECOND = 150e6  # for each core, through the steps after encoding
+_WRITTEN_BYTES_PER_SECOND = 150e6  # for each core, through the stages after tokenizing
 
 
-def dry_run_report(
-    job: Job, corpus: Corpus, objective: Objective, statistics: Statistics, cores: int
-) -> dict[str, Any]:
-    counts, needs = statistics.totals(), estimate(corpus, objective)
-    first_of_each_kind = ChainMap(*(sample.warnings for sample in corpus.samples))
-    for kind in sorted(first_of_each_kind):
-        events.warn(str(first_of_each_kind[kind]))
-    for finding in findings.about_text(objective, counts, statistics.examples, counts["tokens"]["encoded"]):
-        events.warn(f"In the sample: {finding}")
-    if objective.window and job.config.remainder == "drop" and needs.records < 1:
-        events.warn(f"The corpus looks too small for one record, which takes {objective.window:,} tokens.")
-    work = sum(sample.seconds for sample in corpus.samples) + needs.work_bytes / _WRITTEN_BYTES_PER_SECOND
+def sample_warnings(plan: Plan) -> Iterator[str]:
+    """The warnings that a real run would give at its end, as far as the sample shows them."""
+    sample = plan.sample
+    yield from (str(sample.reader_warnings[kind]) for kind in sorted(sample.reader_warnings))
+    for warning in warnings.about_text(plan.objective, sample.statistics.totals(), sample.statistics.examples):
+        yield f"In the sample: {warning}"
+    if plan.objective.drops_remainder and plan.estimate.records < 1:
+        yield f"The corpus looks too small for one record, which takes {plan.objective.window:,} tokens."
+
+
+def dry_run_report(plan: Plan, cores: int) -> dict[str, Any]:
+    """The estimates, as `pipeline.run` returns them."""
+    job = plan.job
+    estimate = plan.estimate
+    tokenizing_seconds = sum(one.seconds for one in plan.sample.estimates)
+    core_seconds = tokenizing_seconds + estimate.peak_bytes / _WRITTEN_BYTES_PER_SECOND
     inputs = [
-        {"path": source.settings.path, "files": files, "bytes": size}
-        | {"documents": round(sample.documents), "tokens": round(sample.tokens)}
-        for source, (files, size), sample in zip(job.sources, job.source_files, corpus.samples, strict=True)
+        {
+            "path": source.settings.path,
+            "files": size.files,
+            "bytes": size.bytes,
+            "documents": round(expected.documents),
+            "tokens": round(expected.tokens),
+        }
+        for source, size, expected in zip(job.sources, job.input_sizes, plan.sample.estimates, strict=True)
     ]
     return {
         "dry_run": True,
         "inputs": inputs,
         "passed_over": job.passed_over.by_reason(),
-        "tokens": round(needs.tokens),
-        "records": round(needs.records),
-        "shard_bytes": round(needs.shard_bytes),
-        "peak_disk_bytes": round(needs.work_bytes),
-        "seconds": round(_START_SECONDS + work / cores),
+        "tokens": round(estimate.tokens),
+        "records": round(estimate.records),
+        "shard_bytes": round(estimate.shard_bytes),
+        "peak_disk_bytes": round(estimate.peak_bytes),
+        "seconds": round(_START_SECONDS + core_seconds / cores),
         "cores": cores,
     }

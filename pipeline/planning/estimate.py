@@ -1,45 +1,62 @@
-"""The size of a job, from its sample."""
+"""Estimates the size of a job from its sample."""
 
 import itertools
 from dataclasses import dataclass
 
-import numpy as np
-
-from pipeline.config.sources import reorders
-from pipeline.objectives.base import Objective
+from pipeline.objectives.base import AnyObjective
 from pipeline.planning.inputs import Corpus
-from pipeline.runtime.token_files import ROW
+from pipeline.planning.sampling import Sample
+from pipeline.stages import ExpectedSize
+
+# A varint of an id takes a little over two bytes, and one of another feature about one and a half.
+_BYTES_PER_ID = 2.2
+_BYTES_PER_OTHER_VALUE = 1.5
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """What a job is expected to write."""
+
     tokens: float
     records: float
-    spool_bytes: float
+    tokenized: ExpectedSize
     shard_bytes: float
-    work_bytes: float  # at the peak
+    work_bytes: float  # in the work folder, at its peak
+    peak_bytes: float  # of work files and shards together
 
 
-def estimate(corpus: Corpus, objective: Objective) -> Estimate:
-    config, pairs = objective.config, list(zip(corpus.samples, corpus.sources, strict=True))
-    width = np.dtype(objective.dtype).itemsize
-    spool_bytes = sum(sample.tokens * width + sample.documents * ROW.itemsize for sample in corpus.samples)
-    repeated = sum(sample.tokens * source.repeat for sample, source in pairs)
-    documents = sum(sample.documents * source.repeat for sample, source in pairs)
-    tokens = min(repeated, config.max_tokens or repeated)
-    whole, cut = documents * tokens / max(1, repeated), tokens / (objective.window or objective.chunk_size)
-    records = whole if objective.packing == "none" else cut
-    if config.objective == "mlm":  # random pairs use tokens again, and no pair goes on into the next document
-        records = 1.7 * max(cut, whole)
+def estimate_job(corpus: Corpus, sample: Sample, objective: AnyObjective) -> Estimate:
+    config = objective.config
+    schema = objective.schema
+    repeats = [one.source.repeat for one in corpus.inputs]
+    documents = sum(one.documents for one in sample.estimates)
+    tokens = sum(one.tokens for one in sample.estimates)
+    repeated_documents = sum(one.documents * repeat for one, repeat in zip(sample.estimates, repeats, strict=True))
+    repeated_tokens = sum(one.tokens * repeat for one, repeat in zip(sample.estimates, repeats, strict=True))
+    written_tokens = min(repeated_tokens, config.max_tokens or repeated_tokens)
+    written_share = written_tokens / max(1, repeated_tokens)
+    records = objective.estimate_records(repeated_documents * written_share, written_tokens)
+
     features = objective.features.values()
-    # A varint of an id takes a little over two bytes, and the other features' about one and a half.
-    shard_bytes = records * (16 + 24 * len(features)) + tokens * 2.2
-    shard_bytes += records * sum(1.5 * (feature.length or 0) for feature in features if not feature.counted)
-    reordered = repeated * width + documents * ROW.itemsize
-    steps = [spool_bytes] * (2 if objective.has_length_limit or config.dedupe else 1)
-    steps += [reordered] * (2 if reorders(config, corpus.sources) else 0)
-    steps += [reordered * tokens / max(1, repeated) + records * ROW.itemsize] if objective.assembles else []
-    # A step's files are deleted when the next step is done.
-    peak = max(map(sum, itertools.pairwise([*steps, shard_bytes])))
-    kept = spool_bytes if config.keep_work_dir and len(steps) > 1 else 0
-    return Estimate(tokens, records, spool_bytes, shard_bytes, peak + kept)
+    other_values = sum(feature.length or 0 for feature in features if not feature.counted)
+    record_overhead = 16 + 24 * len(features) + _BYTES_PER_OTHER_VALUE * other_values
+    shard_bytes = records * record_overhead + written_tokens * _BYTES_PER_ID
+
+    token_bytes = schema.widths.sum() / sum(column.holds_tokens for column in schema.per_token)
+    row_bytes = schema.row.itemsize
+    tokenized_bytes = tokens * token_bytes + documents * row_bytes
+    repeated_bytes = repeated_tokens * token_bytes + repeated_documents * row_bytes
+    selects = objective.has_length_limit or config.dedupe or config.shuffle or config.validation_fraction
+    selection_bytes = repeated_documents * row_bytes if selects or set(repeats) != {1} else 0
+
+    # Each of these sets of files is deleted once the next is complete, but the last stays until the commit.
+    generations = [tokenized_bytes + selection_bytes]
+    generations += [repeated_bytes] * 2 if config.shuffle else []
+    generations += [repeated_bytes * written_share + records * row_bytes] if objective.packs else []
+    kept_bytes = tokenized_bytes if config.keep_work_dir and len(generations) > 1 else 0
+    work_bytes = kept_bytes + max(map(sum, itertools.pairwise([*generations, 0])))
+    peak_bytes = max(work_bytes, kept_bytes + generations[-1] + shard_bytes)
+
+    token_files = sum(len(one.splits) for one in corpus.inputs) + tokenized_bytes / objective.sizes.token_file_bytes
+    tokenized = ExpectedSize(documents, token_files, repeated_bytes)
+    return Estimate(written_tokens, records, tokenized, shard_bytes, work_bytes, peak_bytes)

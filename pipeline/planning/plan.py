@@ -1,87 +1,121 @@
-"""The second half of planning: names the job by what decides its result, and saves it for the workers."""
+"""Planning: from settings to a frozen `Plan`. It checks all that can be checked before the work, and writes nothing."""
 
-import importlib.metadata
-import platform
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-import pipeline
 from pipeline import storage
 from pipeline.config import Config
-from pipeline.hashing import ContentHash, fingerprint, json_bytes
-from pipeline.objectives.base import Objective
+from pipeline.errors import Problems
+from pipeline.hashing import fingerprint, json_bytes
+from pipeline.objectives import OBJECTIVES
+from pipeline.objectives.base import AnyObjective
+from pipeline.planning import fingerprints
 from pipeline.planning.destination import Destination
-from pipeline.planning.estimate import estimate
-from pipeline.planning.inputs import Corpus
-from pipeline.runtime.job import Job
-from pipeline.runtime.stage import step_names
-from pipeline.settings.declaration import declarations
-from pipeline.stages.tokenize.stage import EncodeTask
-from pipeline.stats.build_manifest import dataset_settings
-from pipeline.tokenization.prepare import PreparedTokenizer
+from pipeline.planning.estimate import Estimate, estimate_job
+from pipeline.planning.inputs import Corpus, find_corpus
+from pipeline.planning.sampling import Sample, sample_corpus
+from pipeline.runtime.job import InputSize, Job
+from pipeline.runtime.stage import AnyStage
+from pipeline.sizes import Sizes
+from pipeline.stages import stages_of
+from pipeline.stages.token_budget import check_budget
+from pipeline.stages.tokenize.stage import TokenizeTask
+from pipeline.stats import warnings
+from pipeline.tokenization.prepare import PreparedTokenizer, prepare_tokenizer
 
-# What these name is in the fingerprint, so how they are spelled need not be.
-_PATH_SETTINGS = ("input_dir", "validation_input", "encoder_path", "add_tokens", "chat_template")
+
+@dataclass(frozen=True)
+class Plan:
+    """All that a run is going to do. If the corpus has unread streams, `replan` must follow once they are copied."""
+
+    corpus: Corpus
+    tokenizer: PreparedTokenizer
+    objective: AnyObjective
+    destination: Destination
+    sample: Sample
+    estimate: Estimate
+    stages: list[AnyStage]
+    job: Job
+
+
+def make_plan(config: Config, sizes: Sizes, problems: Problems) -> Plan:
+    """Plans a run, or raises one error with all the mistakes, those that `problems` has already among them."""
+    corpus = find_corpus(config, sizes, problems)
+    destination = Destination.of(config)
+    destination.check_usable(problems)
+    with problems.gathering():
+        objective_class = OBJECTIVES[config.objective]
+        tokenizer = prepare_tokenizer(config, objective_class.tokenizer_needs(config))
+        objective = objective_class(config, tokenizer.info, tokenizer.tokenizer, sizes)
+        check_budget(objective, problems)
+        sample = sample_corpus(corpus, objective, problems)
+    problems.raise_any()
+    return _plan(corpus, tokenizer, objective, destination, sample)
+
+
+def replan(plan: Plan, corpus: Corpus) -> Plan:
+    """The plan for the same settings, on the corpus whose streams have been copied."""
+    problems = Problems()
+    sample = sample_corpus(corpus, plan.objective, problems)
+    problems.raise_any()
+    return _plan(corpus, plan.tokenizer, plan.objective, plan.destination, sample)
+
+
+def _plan(
+    corpus: Corpus, tokenizer: PreparedTokenizer, objective: AnyObjective, destination: Destination, sample: Sample
+) -> Plan:
+    config = _without_secrets(objective.config)
+    sources = [replace(one.source, settings=_public(one.source.settings)) for one in corpus.inputs]
+    estimate = estimate_job(corpus, sample, objective)
+    stages = stages_of(objective, sources, estimate.tokenized)
+    versions = fingerprints.versions()
+    dataset = fingerprints.dataset_fingerprint(config, corpus, objective)
+    tokens_key = fingerprints.tokens_key(config, objective, versions)
+    job = Job(
+        config=config,
+        sizes=objective.sizes,
+        sources=sources,
+        input_sizes=[InputSize(len(one.files), one.size, len(one.splits)) for one in corpus.inputs],
+        tokenizer_info=tokenizer.info,
+        tokenizer_files=sorted(tokenizer.saved_files),
+        work=destination.work,
+        fingerprint=dataset,
+        tokens_key=tokens_key,
+        run_key=fingerprint(dataset, tokens_key, objective.sizes, list(map(repr, stages)))[:16],
+        passed_over=corpus.passed_over,
+        warnings=[
+            *corpus.warnings,
+            *warnings.about_settings(objective),
+            *warnings.about_sample(objective, sample.texts),
+        ],
+        versions=versions,
+    )
+    return Plan(corpus, tokenizer, objective, destination, sample, estimate, stages, job)
 
 
 def _public(entry: Any) -> Any:
+    """A path or an `Input` without the password or signature that a web address may carry."""
     return storage.without_secrets(entry) if isinstance(entry, str) else replace(entry, path=_public(entry.path))
 
 
-def without_secrets(config: Config) -> Config:
-    inputs = {name: [_public(entry) for entry in getattr(config, name)] for name in ("input_dir", "validation_input")}
-    return replace(config, beam_options=(), encoder_path=_public(config.encoder_path), **inputs)  # type: ignore[arg-type]
-
-
-def versions() -> dict[str, str]:
-    libraries = ("apache-beam", "tokenizers", "sentencepiece", "ftfy", "jinja2", "numpy")
-    found = {name: importlib.metadata.version(name) for name in libraries}
-    return {"tfrecord-pipeline": pipeline.__version__, "python": platform.python_version(), **found}
-
-
-def make_job(corpus: Corpus, objective: Objective, destination: Destination) -> Job:
-    config, tokenizer = without_secrets(objective.config), objective.tokenizer
-    nameless, files = replace(tokenizer, name=""), ContentHash()
-    fields = tokenizer.fingerprint_fields()
-    for source, own in zip(corpus.sources, corpus.files, strict=True):
-        # A stream's copy is known by its content, wherever the work folder is.
-        entries = [("" if file.version.startswith("content ") else file.path, file.size, file.version) for file in own]
-        files.update(json_bytes([replace(source.settings, path="."), source.split, source.repeat, entries]))
-    settings = {
-        name: value for name, value in dataset_settings(config, objective).items() if name not in _PATH_SETTINGS
-    }
-    dataset = fingerprint(settings, bool(config.chat_template), fields, files.digest().hex())
-    encoding = {
-        name: getattr(config, name) for name, declared in declarations(config).items() if declared.changes == "tokens"
-    }
-    steps = step_names(config, corpus.sources, objective, estimate(corpus, objective).spool_bytes)
-    used = versions()
-    encoding_key = fingerprint(encoding, bool(config.chat_template), replace(nameless, pad=0, context=None), used)
-    return Job(
-        config=config,
-        sources=[replace(source, settings=_public(source.settings)) for source in corpus.sources],
-        source_files=[(len(own), sum(file.size for file in own)) for own in corpus.files],
-        tokenizer=tokenizer,
-        output=destination.output,
-        work=destination.work,
-        fingerprint=dataset,
-        encoding_key=encoding_key,
-        run_key=fingerprint(dataset, used, steps),
-        steps=steps,
-        passed_over=corpus.passed_over,
-        findings=corpus.findings,
-        versions=used,
+def _without_secrets(config: Config) -> Config:
+    return replace(
+        config,
+        input_dir=list(map(_public, config.input_dir)),
+        validation_input=list(map(_public, config.validation_input)),
+        encoder_path=_public(config.encoder_path),
+        beam_options=(),
     )
 
 
-def save_job(job: Job, corpus: Corpus, tokenizer: PreparedTokenizer) -> str:
-    """Returns the path of the job file. Workers load this copy of the tokenizer, and never call the Hub."""
-    folder = job.path(job.own_folder)
-    with storage.create(storage.join(folder, "units.jsonl")) as file:
-        for number, units in enumerate(corpus.units):
-            file.writelines(json_bytes(EncodeTask(number, unit)) + b"\n" for unit in units)
-    for name, content in tokenizer.saved_files.items():
-        storage.write_bytes(storage.join(folder, "tokenizer", name), content)
-    storage.write_bytes(storage.join(folder, "encoder"), tokenizer.model)
-    storage.write_bytes(path := storage.join(folder, "job.json"), json_bytes(job))
-    return path
+def save_job(plan: Plan) -> None:
+    """Writes the job to the work folder, with the input splits and the tokenizer that its tasks need."""
+    job = plan.job
+    # First, since it also tells other jobs that this work folder is in use.
+    storage.write_bytes(job.work.job_path(job.run_key), json_bytes(job))
+    with storage.create(job.input_splits_path) as file:
+        for number, one in enumerate(plan.corpus.inputs):
+            file.writelines(json_bytes(TokenizeTask(number, split)) + b"\n" for split in one.splits)
+    for name, content in plan.tokenizer.saved_files.items():
+        storage.write_bytes(job.tokenizer_file_path(name), content)
+    storage.write_bytes(job.tokenizer_model_path, plan.tokenizer.model)

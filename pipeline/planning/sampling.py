@@ -2,124 +2,158 @@
 
 import itertools
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
+from pipeline.batches.texts import StructuredDocument, joined_text
 from pipeline.config import Input
 from pipeline.counters import Counters
 from pipeline.errors import Problems
 from pipeline.manifest import DatasetWarning
-from pipeline.objectives.base import Objective
+from pipeline.objectives.base import AnyObjective
+from pipeline.planning.inputs import Corpus, FoundInput
 from pipeline.readers.input_splits import InputSplit
-from pipeline.stages.tokenize.batching import Batch, Long, UnitDocuments, text_of
+from pipeline.stages.tokenize.batching import DocumentReader, LongDocument, TextBatch
 from pipeline.stages.tokenize.kept import kept_documents
-from pipeline.stats.token_statistics import Statistics
+from pipeline.stats.token_statistics import TokenStatistics
+
+_MAX_INPUTS_SAMPLED = 16
+_MAX_SKIPPED = 1000
 
 
 @dataclass(frozen=True)
 class Effort:
-    units: int
-    read_characters: int  # of each unit
-    encoded_characters: int
+    """How much of the corpus is sampled."""
+
+    splits: int
+    read_bytes: int  # of each input split's text
+    tokenized_characters: int  # of those
 
 
-QUICK, THOROUGH = Effort(8, 1, 1 << 15), Effort(24, 1 << 22, 1 << 19)
-_MAX_SKIPPED = 1000
+QUICK = Effort(8, 1, 1 << 15)
+THOROUGH = Effort(24, 1 << 22, 1 << 19)
 
 
-class _Enough(Exception):
-    pass
-
-
-@dataclass
-class Sample:
-    """Of one input. What was read is scaled up to all its bytes."""
+class InputEstimate(NamedTuple):
+    """What one input is expected to hold."""
 
     documents: float = 0
-    text_bytes: float = 0
     tokens: float = 0
-    seconds: float = 0  # on one core
+    seconds: float = 0  # to read and tokenize it on one core
+
+    def times(self, factor: float) -> "InputEstimate":
+        return InputEstimate(*(figure * factor for figure in self))
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What the sample showed."""
+
+    statistics: TokenStatistics
+    estimates: list[InputEstimate] = field(default_factory=list)  # by input
     texts: list[str] = field(default_factory=list)
-    warnings: dict[str, DatasetWarning] = field(default_factory=dict)  # the readers', by kind
+    reader_warnings: dict[str, DatasetWarning] = field(default_factory=dict)  # by kind
 
 
-def take_sample(
-    units: list[InputSplit],
-    settings: Input,
-    objective: Objective,
-    statistics: Statistics,
-    effort: Effort,
-    problems: Problems,
-) -> Sample:
-    sample, on_disk, encoded_bytes, encoded_tokens, encoding_seconds = Sample(), 0, 0, 0, 0.0
-    for unit in _spread(units, effort.units):
-        with problems.gathering():
-            started = time.perf_counter()
-            documents, texts, read = _read(unit, settings, objective, effort, sample)
-            sample.seconds, on_disk = sample.seconds + time.perf_counter() - started, on_disk + read
-            if documents.documents:
-                counts, started = Counters(), time.perf_counter()
-                kept_documents(objective, documents, *objective.encode(documents.prepared), counts, statistics)
-                encoding_seconds += time.perf_counter() - started
-                statistics.counts.add(counts)
-                encoded_tokens += counts["tokens"]["encoded"]
-                encoded_bytes += sum(len(text.encode()) for text in texts)
-                for one in documents.documents:
-                    sample.texts += [one] if isinstance(one, str) else [turn.text for turn in one]
-    scale, per_byte = sum(unit.size for unit in units) / max(1, on_disk), sample.text_bytes / max(1, encoded_bytes)
-    sample.tokens, sample.seconds = (
-        encoded_tokens * per_byte * scale,
-        (sample.seconds + encoding_seconds * per_byte) * scale,
-    )
-    sample.documents, sample.text_bytes = sample.documents * scale, sample.text_bytes * scale
+def sample_corpus(corpus: Corpus, objective: AnyObjective, problems: Problems) -> Sample:
+    """Samples every input; or of very many some, and takes the others to be like the last of those."""
+    sample = Sample(TokenStatistics(objective))
+    readable = [number for number, one in enumerate(corpus.inputs) if one.splits]
+    chosen = readable[:: max(1, -(-len(readable) // _MAX_INPUTS_SAMPLED))]
+    effort = THOROUGH if objective.config.dry_run else QUICK
+    effort = replace(effort, splits=max(2, effort.splits // max(1, len(chosen))))
+    per_byte = InputEstimate()
+    for number, one in enumerate(corpus.inputs):
+        if number in chosen:
+            per_byte = _InputSampler(objective, effort, sample).estimate_per_byte(one, problems)
+        sample.estimates.append(per_byte.times(one.size))
     return sample
 
 
-def _spread(units: list[InputSplit], count: int) -> Iterator[InputSplit]:
-    count = min(count, len(units))
-    return (units[index * len(units) // count] for index in range(count))
+class _TooManySkipped(Exception):
+    """Stops reading an input split that holds little but bad records."""
 
 
-def _start_of(document: Long) -> str:
-    """What has been read of it already."""
-    return "".join(itertools.islice(document.text.pieces, document.text.pieces_held))
+class _InputSampler:
+    """Reads the start of a few of one input's splits, and tokenizes a part of that."""
+
+    def __init__(self, objective: AnyObjective, effort: Effort, sample: Sample) -> None:
+        self._objective = objective
+        self._effort = effort
+        self._sample = sample
+        self._documents = 0
+        self._file_bytes = 0
+        self._text_bytes = 0
+        self._reading_seconds = 0.0
+        self._tokens = 0
+        self._tokenized_bytes = 0
+        self._tokenizing_seconds = 0.0
+
+    def estimate_per_byte(self, found: FoundInput, problems: Problems) -> InputEstimate:
+        count = min(self._effort.splits, len(found.splits))
+        for split in (found.splits[index * len(found.splits) // count] for index in range(count)):
+            with problems.gathering():
+                started = time.perf_counter()
+                batch = self._read(split, found.source.settings)
+                self._reading_seconds += time.perf_counter() - started
+                if batch.documents:
+                    self._tokenize(batch)
+        untokenized = self._text_bytes / max(1, self._tokenized_bytes)
+        seconds = self._reading_seconds + self._tokenizing_seconds * untokenized
+        return InputEstimate(self._documents, self._tokens * untokenized, seconds).times(1 / max(1, self._file_bytes))
+
+    def _read(self, split: InputSplit, settings: Input) -> TextBatch:
+        """The documents to tokenize."""
+        own_counters = Counters()
+
+        def skip(*_: object) -> None:
+            if own_counters["skipped"].total() > _MAX_SKIPPED:
+                raise _TooManySkipped
+
+        reader = DocumentReader(split, settings, self._objective, own_counters, skip)
+        reader.reading.warnings = self._sample.reader_warnings
+        chosen = TextBatch()
+        enough = self._text_bytes + self._effort.read_bytes
+        items = iter(reader)  # held, because the reader forgets its position once this is closed
+        with suppress(_TooManySkipped):
+            for item in items:
+                for document, prepared in _held_documents(item):
+                    self._documents += 1
+                    self._text_bytes += len(joined_text(document).encode())
+                    self._choose(document, prepared, chosen)
+                if self._text_bytes >= enough or isinstance(item, LongDocument):
+                    break
+        self._file_bytes += reader.records.bytes_read
+        self._sample.statistics.counters.add(own_counters)
+        return chosen
+
+    def _choose(self, document: str | StructuredDocument, prepared: Any, chosen: TextBatch) -> None:
+        limit = self._effort.tokenized_characters
+        if chosen.characters >= limit:
+            return
+        if isinstance(document, str) and len(document) > limit:
+            document = document[:limit]
+            prepared = self._objective.prepare(document, Counters())
+        chosen.documents.append(document)
+        chosen.prepared.append(prepared)
+        chosen.indices.append(0)
+        chosen.characters += len(joined_text(document))
+
+    def _tokenize(self, batch: TextBatch) -> None:
+        started = time.perf_counter()
+        tokenized = self._objective.tokenize(batch.prepared)
+        documents = kept_documents(self._objective, batch, tokenized, Counters(), self._sample.statistics)
+        self._tokenizing_seconds += time.perf_counter() - started
+        self._tokens += int(documents.tokens.sum())
+        for document in batch.documents:
+            self._tokenized_bytes += len(joined_text(document).encode())
+            self._sample.texts.extend([document] if isinstance(document, str) else document.texts())
 
 
-def _read(
-    unit: InputSplit, settings: Input, objective: Objective, effort: Effort, sample: Sample
-) -> tuple[Batch, list[str], int]:
-    """The documents to encode, their texts, and the bytes of the unit that were read. Adds what it read to `sample`."""
-    chosen, texts, counts, read, held = Batch(), [], Counters(), 0, 0
-
-    def skip(*_: object) -> None:
-        if counts["skipped"].total() > _MAX_SKIPPED:
-            raise _Enough
-
-    documents = UnitDocuments(unit, settings, objective, counts, skip)
-    documents.reading.warnings = sample.warnings
-    try:
-        for item in documents:
-            if isinstance(item, Batch):
-                own = list(zip(item.documents, item.prepared, strict=True))
-                size = sum(len(text_of(document).encode()) for document in item.documents)
-            else:
-                start = _start_of(item)
-                own, size = [(start, start)], len(start.encode())
-            sample.documents, sample.text_bytes, read = (
-                sample.documents + len(own),
-                sample.text_bytes + size,
-                read + size,
-            )
-            for document, prepared in own:
-                if held < effort.encoded_characters:
-                    if isinstance(document, str) and len(document) > effort.encoded_characters:
-                        prepared = objective.prepare(document := document[: effort.encoded_characters])
-                    chosen.documents.append(document)
-                    chosen.prepared.append(prepared)
-                    texts.append(text_of(document))
-                    held += len(texts[-1])
-            if read >= effort.read_characters or not isinstance(item, Batch):
-                return chosen, texts, documents.reader.bytes_read
-    except _Enough:
-        pass
-    return chosen, texts, documents.reader.bytes_read
+def _held_documents(item: TextBatch | LongDocument) -> list[tuple[str | StructuredDocument, Any]]:
+    """Each document with its prepared form. Of a long one, that is the start that has been read already."""
+    if isinstance(item, TextBatch):
+        return list(zip(item.documents, item.prepared, strict=True))
+    start = "".join(itertools.islice(item.text.pieces, item.text.pieces_held))
+    return [(start, start)]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pipeline import events
-from pipeline.batches.texts import LongText
+from pipeline.batches.texts import LongText, joined_text
 from pipeline.config import Config
 from pipeline.errors import BadRecord, plural
 from pipeline.hashing import HashRng, content_digest
@@ -15,30 +15,35 @@ from pipeline.readers import cleaning
 from pipeline.readers.fields import Fields
 from pipeline.readers.reading import SplitReader
 from pipeline.readers.records import Reading, SkippedRecord
-from pipeline.stages.tokenize.batching import check_limit
+from pipeline.stages.tokenize.rejected import check_limit
 
 _PASSAGE_CHARACTERS = 2000
-_READ_FACTOR = 50  # of a corpus over this many times the sample, only some units are read, chosen at random
+_READ_FACTOR = 50  # of a corpus over this many times the sample, only some input splits are read, chosen at random
 _STEP = "sample"
 
 
 def sample_passages(corpus: Corpus, config: Config, max_bytes: int) -> list[str]:
     """The distinct passages with the lowest seeded hashes, in the hashes' order."""
-    salt, kept, chosen, size, read = config.seed.to_bytes(8), list[tuple[int, bytes]](), set[int](), 0, 0
+    salt = config.seed.to_bytes(8)
+    heap: list[tuple[int, bytes]] = []  # by negated hash, so that the highest is dropped first
+    keys: set[int] = set()
+    kept_bytes = 0
+    read_bytes = 0
     for text in _texts(corpus, config):
         for passage in map(str.encode, _passages(text)):
-            key, read = -int.from_bytes(content_digest(salt + passage)), read + len(passage)
-            if key not in chosen:
-                heapq.heappush(kept, (key, passage))
-                chosen.add(key)
-                size += len(passage)
-            while size > max_bytes:
-                key, dropped = heapq.heappop(kept)
-                chosen.remove(key)
-                size -= len(dropped)
-        if read > _READ_FACTOR * max_bytes:
+            key = -int.from_bytes(content_digest(salt + passage))
+            read_bytes += len(passage)
+            if key not in keys:
+                heapq.heappush(heap, (key, passage))
+                keys.add(key)
+                kept_bytes += len(passage)
+            while kept_bytes > max_bytes:
+                key, dropped = heapq.heappop(heap)
+                keys.remove(key)
+                kept_bytes -= len(dropped)
+        if read_bytes > _READ_FACTOR * max_bytes:
             break
-    return [passage.decode() for _, passage in sorted(kept, reverse=True)]
+    return [passage.decode() for _, passage in sorted(heap, reverse=True)]
 
 
 def _passages(text: str) -> Iterator[str]:
@@ -53,14 +58,17 @@ def _passages(text: str) -> Iterator[str]:
 
 
 def _texts(corpus: Corpus, config: Config) -> Iterator[str]:
-    units = [(unit, source.settings) for source, own in zip(corpus.sources, corpus.units, strict=True) for unit in own]
+    """The cleaned texts of all input splits, which come in a seeded order."""
+    splits = [(split, one.source.settings) for one in corpus.inputs for split in one.splits]
     events.emit(events.Started(_STEP, corpus.size))
     skipped = 0
     warned: set[str] = set()
-    for index in np.argsort(HashRng(config.seed, "units").bits(np.arange(len(units)))):
-        (unit, settings), reported = units[index], 0
-        reading = Reading(settings, Fields("lm", settings, None), config.max_record_bytes)
-        for records in (reader := SplitReader(unit, reading)):
+    for index in np.argsort(HashRng(config.seed, "units").bits(np.arange(len(splits)))):
+        split, settings = splits[index]
+        reading = Reading(settings, Fields.of(config, settings), config.max_record_bytes)
+        reader = SplitReader(split, reading)
+        reported = 0
+        for records in reader:
             for kind in sorted(reading.warnings.keys() - warned):
                 events.warn(str(reading.warnings[kind]))
                 warned.add(kind)
@@ -70,10 +78,10 @@ def _texts(corpus: Corpus, config: Config) -> Iterator[str]:
                 try:
                     document, _ = cleaning.without_surrogates(reading.fields.document(value) or "")
                     document = cleaning.cleaned(document, config)
-                    yield from document.pieces if isinstance(document, LongText) else [str(document)]
+                    yield from document.pieces if isinstance(document, LongText) else [joined_text(document)]
                 except BadRecord as bad:
                     skipped += 1
-                    check_limit(config, skipped, unit, records, number, bad)
+                    check_limit(config, skipped, split, records, number, bad)
             events.emit(events.Advanced(_STEP, reader.bytes_read - reported))
             reported = reader.bytes_read
     if skipped:

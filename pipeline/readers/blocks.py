@@ -11,9 +11,9 @@ BLOCK_BYTES = 1 << 17
 HEAD_BYTES = 1 << 16
 
 
-def blocks_of(stream: IO[bytes]) -> Blocks:
+def blocks_of(stream: IO[bytes], size: int = BLOCK_BYTES) -> Blocks:
     """A stream's content, from where it stands."""
-    return iter(lambda: stream.read(BLOCK_BYTES), b"")
+    return iter(lambda: stream.read(size), b"")
 
 
 def peek(blocks: Blocks, size: int = HEAD_BYTES) -> tuple[bytes, Blocks]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from pipeline.batches.texts import Document, LongText, Turn
+from pipeline.batches.texts import Document, LongText, StructuredDocument
 from pipeline.config import Config
 from pipeline.errors import BadRecord, size_text
 from pipeline.readers.wikitext import detokenize
@@ -11,15 +11,15 @@ from pipeline.readers.wikitext import detokenize
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def _each_text(document: str | list[Turn], change: Callable[[str], str]) -> str | list[Turn]:
-    return change(document) if isinstance(document, str) else [Turn(role, change(text)) for role, text in document]
+def _each_text(document: str | StructuredDocument, change: Callable[[str], str]) -> str | StructuredDocument:
+    return change(document) if isinstance(document, str) else document.map_texts(change)
 
 
 def without_surrogates(document: Document) -> tuple[Document, int]:
     """The document with U+FFFD for each lone surrogate, which JSON can spell, and the number of those."""
     if isinstance(document, LongText):
         return document, 0
-    texts = [document] if isinstance(document, str) else [turn.text for turn in document]
+    texts = [document] if isinstance(document, str) else document.texts()
     count = sum(len(_SURROGATE.findall(text)) for text in texts if not text.isascii())
     if count:
         document = _each_text(document, lambda text: _SURROGATE.sub("\ufffd", text))

@@ -4,7 +4,7 @@ import codecs
 import itertools
 from collections.abc import Callable
 
-from pipeline.errors import BadRecord, DataError
+from pipeline.errors import DataError
 from pipeline.readers.blocks import Blocks, peek
 
 _BYTE_ORDER_MARKS = {
@@ -79,11 +79,3 @@ def with_newlines(blocks: Blocks) -> Blocks:
             block = block.removeprefix(b"\n")
         after_return = block.endswith(b"\r")
         yield block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
-
-
-def not_utf8(error: UnicodeDecodeError) -> BadRecord:
-    """The error for a record with bytes that are not UTF-8."""
-    return BadRecord(
-        f"byte 0x{error.object[error.start]:02X} is not valid UTF-8",
-        "Name the file's encoding with --input_encoding (cp1252 is common)",
-    )

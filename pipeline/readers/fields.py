@@ -2,44 +2,35 @@
 
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
-from pipeline.batches.texts import Document, LongText, Turn
-from pipeline.config import Input
+from pipeline.batches.texts import Document, LongText
+from pipeline.config import Config, Input
 from pipeline.errors import BadRecord, DataError, did_you_mean, quote
-from pipeline.json_terms import describe, listing, text_of
-from pipeline.objectives import conversations
+from pipeline.json_terms import describe, listing
+from pipeline.objectives import OBJECTIVES
+from pipeline.objectives.layouts import RecordLayout
 
 _MISSING = object()
 
 
 class Fields:
-    """The fields that an objective reads from one input."""
+    """The fields that an objective reads from one input, in any of its layouts."""
 
-    def __init__(self, objective: str, settings: Input, split_key: str | None) -> None:
-        # Each form is one way to give a document: field name by role.
-        self._forms: list[dict[str, str]]
+    def __init__(self, layouts: list[RecordLayout], split_key: str | None = None) -> None:
+        self._layouts = layouts
         self._split_key = split_key
-        self._optional: tuple[str, ...] = ()
-        if objective == "sft":
-            names = [settings.messages_field] if settings.messages_field else ["messages", "conversations"]
-            pair = {"prompt": str(settings.prompt_field), "completion": str(settings.completion_field)}
-            chats = [{"messages": name} for name in names]
-            pair_was_named = list(pair) != list(pair.values()) and not settings.messages_field
-            self._forms = [pair, *chats] if pair_was_named else [*chats, pair]
-            self._optional = conversations.BESIDE_MESSAGES
-            self._flags = "--messages_field, or --prompt_field and --completion_field"
-        elif objective == "seq2seq":
-            self._forms = [{"inputs": str(settings.inputs_field), "targets": str(settings.targets_field)}]
-            self._flags = "--inputs_field and --targets_field"
-        else:
-            self._forms = [{f"text {index}": name for index, name in enumerate(settings.text_field or ())}]
-            self._flags = "--text_field"
-        self._is_text = "text 0" in self._forms[0]
-        self._only = self._forms[0]["text 0"] if self._is_text and len(self._forms[0]) == 1 else None
+        self._flags = ", or ".join(dict.fromkeys(layout.flags for layout in layouts))
+        self._is_text = layouts[0].is_plain_text
+        names = list(layouts[0].fields.values())
+        self._only = names[0] if self._is_text and len(names) == 1 else None
+
+    @classmethod
+    def of(cls, config: Config, settings: Input) -> Self:
+        return cls(OBJECTIVES[config.objective].layouts(settings), config.split_key)
 
     def document(self, record: object) -> Document | None:
-        """None for a null document."""
+        """The document that a record holds, or None for a null one. Raises `BadRecord`."""
         if type(record) is dict:
             text = record.get(self._only)
             return text if type(text) is str else self._from_fields(record)
@@ -51,7 +42,7 @@ class Fields:
         raise BadRecord(f"the record is {shown}, not an object with {self._expected()}")
 
     def plain_texts(self, records: Sequence[Any]) -> list[str] | None:
-        """The same for a whole batch, several times faster, if it is simply one text in each record."""
+        """The documents of a whole batch, if each record simply holds one text. It is much faster than `document`."""
         try:
             texts = list(records if type(records[0]) is str else map(operator.itemgetter(self._only), records))
         except (KeyError, TypeError, IndexError):
@@ -59,24 +50,22 @@ class Fields:
         return texts if self._is_text and set(map(type, texts)) == {str} else None
 
     def _from_fields(self, record: dict[str, Any]) -> Document | None:
-        found = [{role: _lookup(record, name) for role, name in form.items()} for form in self._forms]
-        present = [index for index, values in enumerate(found) if all(v is not _MISSING for v in values.values())]
+        present = []
+        for layout in self._layouts:
+            values = {role: _lookup(record, name) for role, name in layout.fields.items()}
+            if any(value is _MISSING for value in values.values()):
+                continue
+            # In a table of mixed layouts, the fields of those that a row does not have are null.
+            if any(value is not None for value in values.values()):
+                return layout.read(values, record)
+            present.append((layout, values))
         if not present:
             raise self._missing_field(record)
-        # In a table of mixed forms, those that a row does not use are null.
-        index = next((index for index in present if any(v is not None for v in found[index].values())), present[0])
-        form, values = self._forms[index], found[index]
-        if "messages" in form:
-            return conversations.turns_of(values["messages"], form["messages"], record)
-        texts = {role: text_of(value, f"field {quote(form[role])}") for role, value in values.items()}
-        if self._is_text:
-            return "\n\n".join(text for text in texts.values() if text.strip())
-        if lost := next((name for name in self._optional if record.get(name) and name not in form.values()), None):
-            raise BadRecord(f"field {quote(lost)} would be lost", "Put it into the prompt, or use messages")
-        return [Turn(role, text) for role, text in texts.items()]
+        layout, values = present[0]
+        return layout.read(values, record)
 
     def split_key(self, record: object) -> bytes:
-        """The same for 17 in JSON and "17" in CSV."""
+        """The value of the field --split_key, spelled alike for 17 in JSON and "17" in CSV."""
         name = str(self._split_key)
         value = _lookup(record, name) if isinstance(record, dict) else _MISSING
         if value is _MISSING:
@@ -88,18 +77,18 @@ class Fields:
         return value if isinstance(value, bytes) else str(value).encode("utf-8", "surrogatepass")
 
     def _expected(self) -> str:
-        return ", or ".join(" and ".join(map(quote, form.values())) for form in self._forms)
+        return ", or ".join(" and ".join(map(quote, layout.fields.values())) for layout in self._layouts)
 
     def _missing_field(self, record: dict[str, Any]) -> BadRecord:
         paths = list(_paths(record))
-        absent = next(name for name in self._forms[0].values() if _lookup(record, name) is _MISSING)
+        absent = next(name for name in self._layouts[0].fields.values() if _lookup(record, name) is _MISSING)
         close = next(
             (f"Did you mean {path}? " for path in paths if _plain(path) == absent), did_you_mean(absent, paths)
         )
         if self._is_text and {"messages", "conversations", "completion"} & record.keys():
             close += "For conversations, or prompts and completions, pass --objective sft. "
         return BadRecord(
-            f"the record has no field {quote(absent) if len(self._forms) == 1 else self._expected()}; "
+            f"the record has no field {quote(absent) if len(self._layouts) == 1 else self._expected()}; "
             f"its fields are {listing(paths)}",
             f"{close}Name the right one with {self._flags}",
         )
@@ -107,11 +96,12 @@ class Fields:
     @property
     def names(self) -> list[str]:
         """Every field that may be read."""
-        names = [name for form in self._forms for name in form.values()]
-        return [*names, *self._optional, *([self._split_key] if self._split_key else [])]
+        names = [name for layout in self._layouts for name in (*layout.fields.values(), *layout.optional)]
+        return list(dict.fromkeys([*names, self._split_key] if self._split_key else names))
 
     def are_among(self, columns: Sequence[str]) -> bool:
-        return any(all(_matching(name, columns)[1] for name in form.values()) for form in self._forms)
+        """Whether a table with these columns has one of the layouts."""
+        return any(all(_matching(name, columns)[1] for name in layout.fields.values()) for layout in self._layouts)
 
     def columns(self, file_name: str, columns: Sequence[str]) -> dict[str, str]:
         """A table's columns that are needed, each by the key that a record should give it."""
@@ -142,7 +132,7 @@ def _plain(column: str) -> str:
 
 
 def _matching(name: str, columns: Sequence[str]) -> tuple[str, list[str]]:
-    """A header may differ in case and spaces. A dotted name may lie inside a nested column."""
+    """The columns that hold a field, and its key. Case and spaces may differ, and a column may be nested."""
     for key in (name, name.partition(".")[0]):
         exact = [column for column in columns if column == key]
         if matching := exact or [column for column in columns if _plain(column) == _plain(key)]:

@@ -17,9 +17,9 @@ from pipeline.readers.compression import SUFFIXES, compression_of
 from pipeline.readers.discovery import CorpusFile
 from pipeline.readers.formats import columnar
 from pipeline.readers.sniffing import format_of
+from pipeline.sizes import Sizes
 from pipeline.storage.parallel import in_parallel
 
-MIN_RANGE_BYTES = 4 << 20
 MAX_RANGE_BYTES = 256 << 20
 RANGES_PER_FILE = 128
 MAX_BUNDLE_BYTES = 64 << 20
@@ -38,13 +38,15 @@ class InputSplit:
     stop: int | None = None
 
 
-def cut_into_splits(files: list[CorpusFile], settings: Input) -> Iterator[InputSplit]:
+def cut_into_splits(files: list[CorpusFile], settings: Input, sizes: Sizes) -> Iterator[InputSplit]:
     """The splits of an input, in the order of its files."""
-    large = [file for index, file in enumerate(files) if file.size > max(2 * MIN_RANGE_BYTES, _bundle_bytes(index))]
-    ranges = dict(zip(large, in_parallel(lambda file: _cut_file(file, settings), large), strict=True))
+    large = [
+        file for index, file in enumerate(files) if file.size > max(2 * sizes.min_range_bytes, _bundle_bytes(index))
+    ]
+    ranges = dict(zip(large, in_parallel(lambda file: _cut_file(file, settings, sizes), large), strict=True))
     bundle: list[CorpusFile] = []
     for index, file in enumerate(files):
-        is_large = file.size > 2 * MIN_RANGE_BYTES and file in ranges
+        is_large = file.size > 2 * sizes.min_range_bytes and file in ranges
         if not is_large:
             bundle.append(file)
         # A hash of the file's name, weighted by its size, decides whether the bundle ends after it.
@@ -61,9 +63,9 @@ def _bundle_bytes(index: int) -> int:
     return min(index * _BUNDLE_GROWTH, MAX_BUNDLE_BYTES)
 
 
-def _cut_file(file: CorpusFile, settings: Input) -> list[InputSplit]:
+def _cut_file(file: CorpusFile, settings: Input, sizes: Sizes) -> list[InputSplit]:
     """The splits of one large file. Only uncompressed JSON Lines and Parquet can be read from the middle."""
-    split_bytes = min(max(file.size // RANGES_PER_FILE, MIN_RANGE_BYTES), MAX_RANGE_BYTES)
+    split_bytes = min(max(file.size // RANGES_PER_FILE, sizes.min_range_bytes), MAX_RANGE_BYTES)
     kind = settings.input_format or selection.kind_of(file.name)
     if kind in ("jsonl", "parquet") and not file.name.lower().endswith(SUFFIXES):
         with file.open() as stream:

@@ -6,6 +6,7 @@ The launcher copies each into the work folder. From there on it is a file, which
 import os
 import stat
 import sys
+from dataclasses import replace
 
 from pipeline import events, storage
 from pipeline.errors import SettingsError, printable, size_text
@@ -58,3 +59,8 @@ def save_stream(path: str, blocks: Blocks, copy: str, limit: int | None = None) 
     if not size:
         raise SettingsError(f"input {name} is empty", "Check what feeds it.")
     return CorpusFile(copy, size, f"content {content.digest().hex()}", name)
+
+
+def without_copy_path(file: CorpusFile) -> CorpusFile:
+    """A file as hashes should see it: a stream's copy is known by its content, wherever the work folder is."""
+    return replace(file, path="") if file.version.startswith("content ") else file

@@ -69,7 +69,8 @@ class SplitReader:
         split = self._split
         if split.stop is not None:
             storage.limit_read_ahead(stream, split.stop)
-        opened = OpenFile(file.name, blocks_of(stream), stream, split.start, split.stop, file.selected)
+        blocks = blocks_of(stream, self._reading.sizes.block_bytes)
+        opened = OpenFile(file.name, blocks, stream, split.start, split.stop, file.selected)
         self._bytes_of_open_file = lambda: max(0, stream.tell() - split.start)
         for records in read_file(opened, self._reading):
             if records.fraction_read is not None and opened.raw and records.name == file.name:

@@ -14,6 +14,7 @@ from pipeline.readers import decoding
 from pipeline.readers.blocks import BLOCK_BYTES, Blocks, as_stream
 from pipeline.readers.fields import Fields
 from pipeline.readers.selection import PassedOver
+from pipeline.sizes import Sizes
 
 
 @dataclass
@@ -23,6 +24,7 @@ class Reading:
     settings: Input
     fields: Fields
     max_bytes: int
+    sizes: Sizes = field(default_factory=Sizes)
     passed_over: PassedOver = field(default_factory=PassedOver)
     warnings: dict[str, DatasetWarning] = field(default_factory=dict)  # by kind
 

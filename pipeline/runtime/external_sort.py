@@ -1,131 +1,161 @@
-"""Reorder: sorts documents that do not fit in memory, from spools to spools.
+"""An external sort of documents, or of their keys alone, in passes.
 
-Each task reads what it can hold, sorts that, and writes one file, which it reports as a part for each range of
-buckets. The next pass gathers parts of the same range and narrows it. The last pass has whole buckets. A task
-makes at most about `FAN_OUT` parts, so reads grow with the corpus times the passes, not with its square.
+Every document belongs to a bucket, and buckets follow the sort order. Each task reads what it can hold, sorts that, and
+writes one file, partitioned by ranges of buckets. The next pass gathers the partitions of one range and narrows it. The
+last pass has whole buckets, so their number never shows in the result. A task makes about `fan_out` partitions at
+most, so the reads grow with the corpus times the passes, not with its square.
 """
 
-import itertools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-from msgspec.structs import replace
 
+from pipeline.batches.documents import Documents, Schema
 from pipeline.batches.ragged import Array, offsets_of, spans_of
-from pipeline.runtime.checkpoints import Receipt
-from pipeline.runtime.job import Worker
-from pipeline.runtime.task_output import Output
-from pipeline.runtime.token_file_writer import SpoolWriter
-from pipeline.runtime.token_files import ROW, Spool, read_documents, shares_of
-from pipeline.stages import shuffle as orders
+from pipeline.runtime.job import TaskContext
+from pipeline.runtime.stage import Stage
+from pipeline.runtime.state import SortedFile, State, TaskResult
+from pipeline.runtime.task_output import TaskOutput
+from pipeline.runtime.token_file_writer import TokenFileWriter
+from pipeline.runtime.token_files import TokenSlice
+from pipeline.sizes import Sizes
 
-TASK_BYTES = 64 << 20
-FAN_OUT = 64
-ORDERS: dict[str, type[orders.Order]] = {"dedupe": orders.ByContent, "reorder": orders.ForTraining}
-
-
-@dataclass(frozen=True)
-class ExchangeTask:
-    spools: list[Spool]
-    sizes: list[int]
-    copy: int = 0
-    starts: list[tuple[int, int]] | None = None  # each spool's first number and position, where rows have none yet
-
-    @property
-    def cost(self) -> int:
-        return sum(spool.size for spool in self.spools)
+# A run of a sorted file's documents whose buckets are in one range.
+PARTITION = np.dtype([(name, "<i8") for name in ("range", "documents", "tokens", "size", "start", "rows_at")])
+_COPY_BYTES = 2 << 20
 
 
-def pass_names(order: str, estimated_bytes: float) -> list[str]:
-    """The graph is fixed before the true size is known. A wrong estimate changes the fan-out, not the result."""
-    scatters = max(1, math.ceil(math.log(max(2, estimated_bytes / orders.BUCKET_BYTES), FAN_OUT)))
-    return [f"{order}-{number + 1}" for number in range(scatters + 1)]
+def scatters_needed(buckets: float, sizes: Sizes) -> int:
+    """The passes that it takes to reach single buckets. A wrong estimate changes the fan-out, not the result."""
+    return max(1, math.ceil(math.log(max(2, buckets), sizes.fan_out)))
 
 
-def fan_out(buckets: int, scatters: int) -> int:
-    return math.ceil(math.pow(buckets, 1 / scatters))
+def bucket_of_hash(hashes: Array, buckets: int) -> Array:
+    """Spreads 64-bit hashes evenly over buckets, in their order."""
+    spread: Array = (hashes >> 32) * buckets >> 32
+    return spread.astype(np.int64)
 
 
-def position(worker: Worker, step: str) -> tuple[str, int, int]:
-    """The order, how many of its passes came before this one, and how many come after."""
-    name = step.partition("-")[0]
-    passes = [other for other in worker.job.steps if other.partition("-")[0] == name]
-    return name, passes.index(step), len(passes) - 1 - passes.index(step)
+def partitions_by_range(files: Sequence[SortedFile]) -> tuple[Array, Array]:
+    """All the partitions of some files in the order of their ranges, and the position of each one's file."""
+    partitions = np.frombuffer(b"".join(file.partitions for file in files), PARTITION)
+    counts = [len(file.partitions) // PARTITION.itemsize for file in files]
+    order = np.argsort(partitions["range"], kind="stable")
+    return partitions[order], np.repeat(np.arange(len(files)), counts)[order]
 
 
-def plan(worker: Worker, step: str, state: Receipt) -> Iterator[ExchangeTask]:
-    (name, before, after), sizes = position(worker, step), orders.bytes_by_input(worker, state)
-    if before:
-        spools = sorted(state.spools, key=lambda spool: spool.group)
-        for run in _runs(spools, keep_groups_whole=not after):
-            yield ExchangeTask(spools[run], sizes)
-        return
-    is_first_exchange = step == next(other for other in worker.job.steps if other.partition("-")[0] in ORDERS)
-    counted = (
-        offsets_of([spool.documents for spool in state.spools]),
-        offsets_of([spool.size for spool in state.spools]),
-    )
-    starts = list(zip(*(offsets.tolist() for offsets in counted), strict=True))
-    copies = ORDERS[name](worker, sizes).copies
-    needed = [max(copies[int(source)] for source in spool.shares or ()) for spool in state.spools]
-    for copy in range(max(needed, default=0)):
-        chosen = [index for index, count in enumerate(needed) if copy < count]
-        spools = [state.spools[index] for index in chosen]
-        for run in _runs(spools, keep_groups_whole=False):
-            yield ExchangeTask(
-                spools[run], sizes, copy, [starts[n] for n in chosen[run]] if is_first_exchange else None
-            )
-
-
-def _runs(spools: list[Spool], keep_groups_whole: bool) -> Iterator[slice]:
-    cuts = [
-        index
-        for index in range(len(spools))
-        if not (keep_groups_whole and index and spools[index].group == spools[index - 1].group)
-    ] + [len(spools)]
-    sizes = offsets_of([spool.size for spool in spools])[cuts]
-    return (slice(cuts[start], cuts[stop]) for start, stop in spans_of(sizes, TASK_BYTES))
-
-
-def exchange(worker: Worker, task: ExchangeTask, output: Output) -> None:
-    name, before, after = position(worker, output.step)
-    order = ORDERS[name](worker, task.sizes)
-    documents, rows = read_documents(worker.job.work, task.spools)
-    if task.starts:
-        _number(rows, task.spools, task.starts)
-    chosen = np.arange(len(rows)) if before else order.admit(rows, task.copy, output.counts)
-    chosen = chosen[order.arrange(rows[chosen], output.counts)]
-    rows = rows[chosen]
-    offsets = offsets_of(rows["length"])
-    with SpoolWriter(output, task.spools[0].dtype, max_bytes=math.inf) as writer:
-        for start, stop in spans_of(offsets, 1 << 20):
-            writer.add(documents.take(chosen[start:stop]), rows[start:stop])
-    if not len(rows):
-        return
-    if after:
-        groups = order.buckets(rows) // fan_out(order.bucket_count, before + after) ** (after - 1)
-    else:
-        groups = rows["split"] * (name == "reorder")
-    (whole,) = output.receipt.spools
-    cuts = [0, *(np.flatnonzero(groups[1:] != groups[:-1]) + 1), len(rows)]
-    output.receipt.spools = [
-        replace(
-            whole.part(start, stop - start, offsets[start], offsets[stop] - offsets[start]),
-            group=int(groups[start]),
-            shares=None if after else shares_of(rows[start:stop]),
+def slices_of_partitions(files: Sequence[SortedFile], partitions: Array, owners: Array) -> list[TokenSlice]:
+    return [
+        TokenSlice(files[owner].path, documents, tokens, size, rows_at, start)
+        for owner, (_, documents, tokens, size, start, rows_at) in zip(
+            owners.tolist(), partitions.tolist(), strict=True
         )
-        for start, stop in itertools.pairwise(cuts)
     ]
 
 
-def _number(rows: Array, spools: list[Spool], starts: list[tuple[int, int]]) -> None:
-    """Encoding does not know a unit's place in the dataset, so the rows learn it here."""
-    done = 0
-    for spool, (number, offset) in zip(spools, starts, strict=True):
-        own, done = rows[done : done + spool.documents], done + spool.documents
-        own["number"] = number + np.arange(len(own))
-        own["key"] = offset + offsets_of(own["length"] * spool.width + ROW.itemsize)[:-1]
-        (own["input"],) = map(int, spool.shares or ())
-        own["split"] |= spool.group
+def spans_of_slices(slices: Sequence[TokenSlice], schema: Schema, sizes: Sizes) -> Iterator[tuple[int, int]]:
+    """Cuts slices into runs that one task can hold."""
+    return spans_of(offsets_of([one.stored_bytes(schema) for one in slices]), sizes.sort_task_bytes)
+
+
+@dataclass(frozen=True)
+class SortTask:
+    """Some slices to sort."""
+
+    slices: list[TokenSlice]
+    buckets: int
+    cost: int
+    first_slice: int = 0  # in a first pass: the position of the first slice among the job's
+    first_number: int = 0  # in a first pass: the documents before it
+
+
+@dataclass(frozen=True)
+class SortPass(Stage[SortTask]):
+    """One pass of an external sort. The first `scatters` passes partition; one more, if there is one, only sorts."""
+
+    number: int  # from 0
+    scatters: int
+
+    task_type = SortTask
+
+    @property
+    def name(self) -> str:
+        return f"{super().name}_{self.number + 1}"
+
+    @property
+    def is_scatter(self) -> bool:
+        return self.number < self.scatters
+
+    @abstractmethod
+    def schema(self, context: TaskContext) -> Schema:
+        """The columns of what is sorted."""
+
+    @abstractmethod
+    def unsorted(self, state: State) -> list[TokenSlice]:
+        """What the first pass reads."""
+
+    def count_buckets(self, context: TaskContext, state: State) -> int:
+        """The number of buckets, decided before the first pass."""
+        schema = self.schema(context)
+        return sum(one.stored_bytes(schema) for one in self.unsorted(state)) // context.job.sizes.bucket_bytes + 1
+
+    def plan(self, context: TaskContext, state: State) -> Iterable[SortTask]:
+        return self._plan_later_pass(context, state) if self.number else self._plan_first_pass(context, state)
+
+    def _plan_first_pass(self, context: TaskContext, state: State) -> Iterator[SortTask]:
+        schema = self.schema(context)
+        slices = self.unsorted(state)
+        buckets = self.count_buckets(context, state)
+        first_numbers = offsets_of([one.documents for one in slices]).tolist()
+        for start, stop in spans_of_slices(slices, schema, context.job.sizes):
+            cost = sum(one.stored_bytes(schema) for one in slices[start:stop])
+            yield SortTask(slices[start:stop], buckets, cost, start, first_numbers[start])
+
+    def _plan_later_pass(self, context: TaskContext, state: State) -> Iterator[SortTask]:
+        partitions, owners = partitions_by_range(state.sorted_files)
+        offsets = offsets_of(partitions["size"] + partitions["documents"] * self.schema(context).row.itemsize)
+        if self.is_scatter:
+            cuts = np.arange(len(partitions) + 1)
+        else:  # a bucket must stay in one task
+            cuts = np.append(np.flatnonzero(np.diff(partitions["range"], prepend=-1)), len(partitions))
+        for first_cut, last_cut in spans_of(offsets[cuts], context.job.sizes.sort_task_bytes):
+            start, stop = cuts[first_cut], cuts[last_cut]
+            slices = slices_of_partitions(state.sorted_files, partitions[start:stop], owners[start:stop])
+            yield SortTask(slices, state.buckets, int(offsets[stop] - offsets[start]))
+
+    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
+        buckets = state.buckets if self.number else self.count_buckets(context, state)
+        return replace(
+            state, sorted_files=[file for result in results for file in result.sorted_files], buckets=buckets
+        )
+
+    def scatter(
+        self, documents: Documents, order: Array, buckets: Array, task: SortTask, output: TaskOutput
+    ) -> SortedFile:
+        """Writes the documents in this order, in which their `buckets` ascend, and partitions them."""
+        schema = documents.schema
+        whole = write_in_order(documents, order, output)
+        fan_out = math.ceil(math.pow(task.buckets, 1 / self.scatters))
+        ranges = buckets[order] // fan_out ** (self.scatters - 1 - self.number)
+        cuts = np.append(np.flatnonzero(np.diff(ranges, prepend=-1)), len(ranges))
+        bytes_before = offsets_of(documents.data.lengths[order])[cuts]
+        partitions = np.empty(len(cuts) - 1, PARTITION)
+        partitions["range"] = ranges[cuts[:-1]]
+        partitions["documents"] = np.diff(cuts)
+        partitions["tokens"] = np.diff(offsets_of(documents.tokens[order])[cuts])
+        partitions["size"] = np.diff(bytes_before)
+        partitions["start"] = bytes_before[:-1]
+        partitions["rows_at"] = whole.rows_at + cuts[:-1] * schema.row.itemsize
+        return SortedFile(whole.path, partitions.tobytes())
+
+
+def write_in_order(documents: Documents, order: Array, output: TaskOutput) -> TokenSlice:
+    """Writes at least one of the documents to one token file, without holding a second copy of them all."""
+    sizes = documents.data.lengths[order] + documents.schema.row.itemsize
+    with TokenFileWriter(output, documents.schema, max_bytes=math.inf) as writer:
+        for start, stop in spans_of(offsets_of(sizes), _COPY_BYTES):
+            writer.add(documents.take(order[start:stop]))
+    return writer.slices[0]

@@ -1,4 +1,4 @@
-"""What the launcher decided, as every worker sees it. It is saved in the work folder, so the graph stays small."""
+"""The job: what the launcher decided, as every worker sees it."""
 
 import functools
 from dataclasses import dataclass
@@ -9,50 +9,76 @@ from pipeline.config import Config
 from pipeline.config.sources import Source
 from pipeline.hashing import from_json
 from pipeline.manifest import DatasetWarning
-from pipeline.objectives import objective_for
-from pipeline.objectives.base import Objective
+from pipeline.objectives import OBJECTIVES
+from pipeline.objectives.base import AnyObjective
 from pipeline.readers.selection import PassedOver
+from pipeline.runtime.work_folder import WorkFolder
+from pipeline.sizes import Sizes
 from pipeline.tokenization.load import load_tokenizer
 from pipeline.tokenizer import TokenizerInfo
 
 
+class InputSize(NamedTuple):
+    """How large one input is."""
+
+    files: int
+    bytes: int
+    input_splits: int
+
+
 @dataclass(frozen=True)
 class Job:
-    config: Config
+    """Everything about a run that its tasks need. It is saved in the work folder, so the Beam graph stays small."""
+
+    config: Config  # without secrets
+    sizes: Sizes
     sources: list[Source]
-    source_files: list[tuple[int, int]]  # how many each has, and their bytes
-    tokenizer: TokenizerInfo
-    output: str
-    work: str
+    input_sizes: list[InputSize]
+    tokenizer_info: TokenizerInfo
+    tokenizer_files: list[str]  # the names in the dataset's NAME.tokenizer/
+    work: WorkFolder
     fingerprint: str  # of everything that decides the dataset
-    encoding_key: str  # of the settings and versions that decide a unit's tokens
-    run_key: str  # of the fingerprint, the versions and the steps
-    steps: list[str]
+    tokens_key: str  # of the settings and versions that decide an input split's tokens
+    run_key: str  # of the fingerprint, the versions and the stages
     passed_over: PassedOver
-    findings: list[DatasetWarning]
+    warnings: list[DatasetWarning]  # those that were known before the work started
     versions: dict[str, str]
 
-    def path(self, *names: str) -> str:
-        return storage.join(self.work, *names)
+    @property
+    def output(self) -> str:
+        return self.work.output
 
     @property
-    def own_folder(self) -> str:
-        """For the files that only this job can use."""
-        return f"job-{self.run_key}"
+    def folder(self) -> str:
+        """The folder, inside the work folder, for the files that only this job can use."""
+        return f"{self.work.own_folder}/{self.run_key}"
+
+    @property
+    def input_splits_path(self) -> str:
+        return self.work.path(f"{self.folder}/input_splits.jsonl")
+
+    @property
+    def tokenizer_model_path(self) -> str:
+        """The tokenizer that workers load, so that they never call the Hub."""
+        return self.work.path(f"{self.folder}/tokenizer_model")
+
+    def tokenizer_file_path(self, name: str) -> str:
+        return self.work.path(f"{self.folder}/tokenizer/{name}")
 
 
-class Worker(NamedTuple):
-    """What a task runs with."""
+class TaskContext(NamedTuple):
+    """What a stage plans, runs and finishes with."""
 
     job: Job
-    objective: Objective
-    threads: int = 1
+    objective: AnyObjective
+    threads: int = 1  # that one task may use
 
 
 @functools.lru_cache(1)
-def load_worker(job_path: str, run_id: str) -> Worker:
-    """Once in each process, for each run."""
+def load_context(job_path: str, run_id: str) -> TaskContext:
+    """Loads a saved job and its tokenizer, once in each worker process for each run."""
     job: Job = from_json(storage.read_bytes(job_path), Job)
-    model = storage.read_bytes(job.path(job.own_folder, "encoder"))
-    encoder = load_tokenizer(model, job.tokenizer, job.config.on_special_token == "parse")
-    return Worker(job, objective_for(job.config, job.tokenizer, encoder))
+    model = storage.read_bytes(job.tokenizer_model_path)
+    tokenizer = load_tokenizer(model, job.tokenizer_info, job.config.on_special_token == "parse")
+    objective = OBJECTIVES[job.config.objective](job.config, job.tokenizer_info, tokenizer, job.sizes)
+    return TaskContext(job, objective)

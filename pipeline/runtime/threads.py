@@ -1,9 +1,9 @@
 """Lets one task use several cores, where there are fewer tasks than cores."""
 
+import contextvars
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import copy_context
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -23,7 +23,8 @@ def ordered_map(
     with ThreadPoolExecutor(threads) as pool:
         running: deque[tuple[Future[R], float]] = deque()
         for item in items:
-            running.append((pool.submit(copy_context().run, function, item), max(1, weight(item))))
+            future = pool.submit(contextvars.copy_context().run, function, item)
+            running.append((future, max(1, weight(item))))
             while sum(held for _, held in running) > threads + 1:
                 yield running.popleft()[0].result()
         while running:

@@ -1,72 +1,89 @@
-"""Writes a task's documents to spools."""
+"""Writes a task's token files and selections."""
 
 import math
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any, Self
 
 import numpy as np
+from msgspec.structs import replace
 
-from pipeline.batches.ragged import Array, Ragged
-from pipeline.runtime.task_output import CountingFile, Output
-from pipeline.runtime.token_files import ROW, Spool
+from pipeline.batches.documents import Documents, Schema
+from pipeline.batches.ragged import Array, offsets_of
+from pipeline.runtime.task_output import TaskOutput
+from pipeline.runtime.token_files import TokenSlice
+from pipeline.runtime.work_files import ChecksummedFile
 
-SPOOL_BYTES = 32 << 20
 
+class TokenFileWriter:
+    """Writes documents to token files of a bounded size, so that any later task can hold one.
 
-class SpoolWriter:
-    """Writes documents to spools of a bounded size, so that any later task can hold one."""
+    `slices` has one slice for each finished file. If an exception passes through, the open file is discarded.
+    """
 
-    def __init__(
-        self,
-        output: Output,
-        dtype: str,
-        group: int = 0,
-        max_bytes: float = SPOOL_BYTES,
-        max_documents: float = math.inf,
-    ) -> None:
-        self._output, self._dtype, self._group = output, dtype, group
-        self._max_bytes, self._max_documents = max_bytes, max_documents
-        self._open, self._rows = ExitStack(), list[Array]()
-        self._file: CountingFile | None = None
+    def __init__(self, output: TaskOutput, schema: Schema, max_bytes: float, max_documents: float = math.inf) -> None:
+        self._output = output
+        self._schema = schema
+        self._max_bytes = max_bytes
+        self._max_documents = max_documents
+        self._opened = ExitStack()
+        self._file: ChecksummedFile | None = None
+        self._path = ""
+        self._rows: list[Array] = []
         self._documents = 0
+        self.slices: list[TokenSlice] = []
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: Any) -> None:
         if error[0]:
-            self._open.__exit__(*error)
+            self._opened.__exit__(*error)
         else:
-            self.end_spool()
+            self.end_file()
 
-    def add(self, documents: Ragged, rows: Array) -> None:
+    def add(self, documents: Documents) -> None:
         if len(documents):
-            rows["length"] = documents.lengths
-            self.add_tokens(documents.values)
-            self.add_rows(rows)
+            self.add_data(documents.data.values)
+            self.add_rows(documents.rows)
 
-    def add_tokens(self, tokens: Array) -> None:
+    def add_data(self, values: Array) -> None:
+        """Appends per-token values, whose rows are still to come."""
         if self._file is None:
-            self._file = self._open.enter_context(self._output.create(f".{len(self._output.receipt.spools)}.spool"))
-        if len(tokens):
-            self._file.write(tokens.astype(self._dtype, copy=False))
+            self._path = self._output.new_path(".tokens")
+            self._file = self._opened.enter_context(self._output.create(self._path))
+        self._file.write(values)
 
     def add_rows(self, rows: Array) -> None:
-        """For the documents whose tokens were just added."""
+        """Notes the rows of the documents whose values were just added, and sets their places in the file."""
+        assert self._file is not None
+        offsets = offsets_of(self._schema.sizes(rows))
+        rows["offset"] = offsets[:-1] + (self._file.size - offsets[-1])
         self._rows.append(rows)
         self._documents += len(rows)
-        size = (self._file.size if self._file else 0) + self._documents * ROW.itemsize
+        size = self._file.size + self._documents * self._schema.row.itemsize
         if size >= self._max_bytes or self._documents >= self._max_documents:
-            self.end_spool()
+            self.end_file()
 
-    def end_spool(self) -> None:
+    def end_file(self) -> None:
         if self._file is None:
             return
-        rows_at, receipt = self._file.size, self._output.receipt
+        size = self._file.size
         for rows in self._rows:
             self._file.write(rows.view(np.uint8))
-        self._open.close()
-        width = np.dtype(self._dtype).itemsize
-        tokens = rows_at // width
-        receipt.spools.append(Spool(receipt.files[-1].path, width, self._documents, tokens, rows_at, 0, self._group))
-        self._file, self._rows, self._documents = None, [], 0
+        self._opened.close()
+        tokens = sum(int(self._schema.tokens(rows).sum()) for rows in self._rows)
+        self.slices.append(TokenSlice(self._path, self._documents, tokens, size, rows_at=size))
+        self._file = None
+        self._rows = []
+        self._documents = 0
+
+
+def write_selection(output: TaskOutput, source: TokenSlice, rows: Array, schema: Schema) -> Sequence[TokenSlice]:
+    """The slice that holds only these rows of `source`, or none if there are no rows. No token is copied."""
+    if not len(rows):
+        return []
+    path = output.new_path(".selection")
+    with output.create(path) as file:
+        file.write(rows.view(np.uint8))
+    return [replace(source.holding(rows, schema), selection=path, rows_at=0, origin=None)]

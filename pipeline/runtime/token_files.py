@@ -1,6 +1,8 @@
-"""Spools: the files in which tokens travel from step to step.
+"""Token files: how documents travel from stage to stage. They are no stored format.
 
-A spool file is the documents' tokens, end to end, and then one `ROW` for each document. It is no stored format.
+A token file holds its documents' per-token columns, end to end, and then one row for each document. A row has the
+document's place in the file, so a stage can choose documents without moving their tokens: it writes the rows that it
+keeps to a small file of their own, a selection, and the next reader fetches only those documents.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,112 +13,154 @@ import numpy as np
 from msgspec.structs import replace
 
 from pipeline import storage
+from pipeline.batches.documents import Documents, Schema
 from pipeline.batches.ragged import Array, Ragged, offsets_of
 from pipeline.errors import RUN_AGAIN, PipelineError
+from pipeline.runtime.job import TaskContext
 from pipeline.storage.parallel import in_parallel
 
-ROW = np.dtype(
-    [
-        ("length", "<i8"),
-        ("digest", "<u8", 2),  # of the content, when --dedupe needs it
-        ("number", "<i8"),  # among the kept documents, once reordering starts; once assembled, of its record
-        ("key", "<u8"),  # what reordering sorts by
-        ("input", "<u4"),
-        ("split", "<u4"),
-    ]
-)
+
+class Origin(NamedTuple):
+    """Where in the job a tokenize task's documents are from. Its rows cannot say, since other jobs reuse them."""
+
+    input: int
+    input_split: int
 
 
-class Assembly(NamedTuple):
-    """The records whose pieces a spool's documents are."""
+class PackedRecords(NamedTuple):
+    """The records whose segments a slice holds."""
 
     group: int
-    first: int  # its number in the group
+    first: int  # the number of the first, in its group
     records: int
 
 
-class Spool(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
-    """A run of documents in a spool file: all of them, or a part. Compact, as a large shuffle plans millions."""
+class TokenSlice(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+    """A run of documents of one token file."""
 
     path: str  # inside the work folder
-    width: int  # of a token, in bytes
     documents: int
     tokens: int
-    rows_at: int
-    tokens_at: int = 0
-    group: int = 0  # the split; between the passes of an exchange, the range of buckets
-    shares: dict[str, int] | None = None  # tokens by input
-    assembly: Assembly | None = None
+    size: int  # the bytes of the documents' per-token columns
+    rows_at: int  # the byte at which the rows start: in the selection, or else in the token file
+    start: int = 0  # without a selection, the byte at which the documents start
+    selection: str | None = None
+    split: int = 0
+    tokens_by_input: dict[int, int] | None = None
+    origin: Origin | None = None
+    packed: PackedRecords | None = None
 
     @property
     def records(self) -> int:
-        """Where records are not windows."""
-        return self.assembly.records if self.assembly else self.documents
+        """The number of output records in this slice, for objectives that do not cut fixed windows."""
+        return self.packed.records if self.packed else self.documents
 
-    @property
-    def dtype(self) -> str:
-        return f"<u{self.width}"
+    def stored_bytes(self, schema: Schema) -> int:
+        return self.size + self.documents * schema.row.itemsize
 
-    @property
-    def size(self) -> int:
-        return self.tokens * self.width + self.documents * ROW.itemsize
-
-    def part(self, first_document: int, documents: int, first_token: int, tokens: int) -> "Spool":
+    def holding(self, rows: Array, schema: Schema) -> "TokenSlice":
+        """This slice, with the counts of these rows."""
+        tokens = schema.tokens(rows)
+        by_input = np.bincount(rows["input"], tokens)
         return replace(
             self,
-            documents=int(documents),
-            tokens=int(tokens),
-            rows_at=self.rows_at + int(first_document) * ROW.itemsize,
-            tokens_at=self.tokens_at + int(first_token) * self.width,
-            shares=None,
+            documents=len(rows),
+            tokens=int(tokens.sum()),
+            size=int(schema.sizes(rows).sum()),
+            tokens_by_input={int(number): int(by_input[number]) for number in np.flatnonzero(by_input)},
         )
 
 
-def shares_of(rows: Array) -> dict[str, int]:
-    tokens = np.bincount(rows["input"], rows["length"])
-    return {str(number): int(tokens[number]) for number in np.flatnonzero(tokens)}
+class _Request(NamedTuple):
+    """Byte ranges of one file that are near enough to be fetched together, and where they go."""
+
+    path: str
+    starts: Array
+    stops: Array
+    target: Array
 
 
-def _read_into(array: Array, work: str, spool: Spool, start: int) -> Array:
-    path = storage.join(work, spool.path)
-    if storage.read_into(path, int(start), array.view(np.uint8).data) != array.nbytes:
-        raise PipelineError(f"the work file {path} is cut short", RUN_AGAIN)
-    return array
+class TokenFileReader:
+    """Reads slices of a job's token files."""
 
+    def __init__(self, context: TaskContext, schema: Schema | None = None) -> None:
+        self._work = context.job.work
+        self._max_gap = context.job.sizes.max_gap_bytes
+        self._objective = context.objective
+        self.schema = schema or context.objective.schema
 
-def read_rows(work: str, spool: Spool) -> Array:
-    return _read_into(np.empty(spool.documents, ROW), work, spool, spool.rows_at)
+    def rows(self, slices: Sequence[TokenSlice]) -> Array:
+        """The rows of the slices, end to end."""
+        offsets = offsets_of([one.documents for one in slices])
+        rows = np.empty(offsets[-1], self.schema.row)
 
+        def load(position: int) -> None:
+            one = slices[position]
+            own = rows[offsets[position] : offsets[position + 1]]
+            self._read_into(own.view(np.uint8), one.selection or one.path, one.rows_at)
+            if one.origin:
+                own["input"], own["input_split"] = one.origin
 
-def read_tokens(work: str, spools: Sequence[Spool], start: int, stop: int) -> Array:
-    """A range of the spools' tokens, taken end to end."""
-    tokens, offsets = np.empty(stop - start, spools[0].dtype), offsets_of([spool.tokens for spool in spools]) - start
+        self._for_each(load, len(slices))
+        return rows
 
-    def load(index: int) -> None:
-        spool, first = spools[index], max(0, offsets[index])
-        skipped = (first - offsets[index]) * spool.width
-        _read_into(tokens[first : offsets[index + 1]], work, spool, spool.tokens_at + skipped)
+    def documents(self, slices: Sequence[TokenSlice]) -> Documents:
+        """The documents of the slices, end to end."""
+        rows = self.rows(slices)
+        ends = np.cumsum([one.documents for one in slices])
+        return self.chosen_documents([one.path for one in slices], np.split(rows, ends[:-1]))
 
-    _each(work, load, np.flatnonzero((offsets[1:] > 0) & (offsets[:-1] < len(tokens))).tolist())
-    return tokens
+    def chosen_documents(self, paths: Sequence[str], rows: Sequence[Array]) -> Documents:
+        """The documents that the rows of each token file describe, truncated where a row says so."""
+        if not any(own["truncated"].any() for own in rows):
+            return self._stored_documents(paths, rows)
+        # One file at a time, since the documents may be far longer than what is kept of them.
+        batches = [
+            self._objective.truncate(self._stored_documents([path], [own]))
+            for path, own in zip(paths, rows, strict=True)
+        ]
+        documents = Documents.concatenate(batches)
+        documents.rows["truncated"] = 0
+        return documents
 
+    def _stored_documents(self, paths: Sequence[str], rows: Sequence[Array]) -> Documents:
+        sizes = [self.schema.sizes(own) for own in rows]
+        ranges = [(own["offset"], own["offset"] + size) for own, size in zip(rows, sizes, strict=True)]
+        data = Ragged(self.read_ranges(paths, ranges), offsets_of(np.concatenate(sizes)))
+        return Documents(self.schema, data, np.concatenate(rows))
 
-def read_documents(work: str, spools: Sequence[Spool]) -> tuple[Ragged, Array]:
-    """The tokens and the rows of several spools, in two reads each."""
-    documents = offsets_of([spool.documents for spool in spools])
-    rows = np.empty(documents[-1], ROW)
+    def read_ranges(self, paths: Sequence[str], ranges: Sequence[tuple[Array, Array]]) -> Array:
+        """The bytes between the ascending starts and stops of each file, end to end."""
+        data = np.empty(sum(int((stops - starts).sum()) for starts, stops in ranges), np.uint8)
+        requests = []
+        filled = 0
+        for path, (starts, stops) in zip(paths, ranges, strict=True):
+            far_apart = np.flatnonzero(starts[1:] - stops[:-1] > self._max_gap) + 1
+            for own_starts, own_stops in zip(np.split(starts, far_apart), np.split(stops, far_apart), strict=True):
+                if size := int((own_stops - own_starts).sum()):
+                    requests.append(_Request(path, own_starts, own_stops, data[filled : filled + size]))
+                    filled += size
+        self._for_each(lambda position: self._fetch(requests[position]), len(requests))
+        return data
 
-    def load(index: int) -> None:
-        _read_into(rows[documents[index] : documents[index + 1]], work, spools[index], spools[index].rows_at)
+    def _fetch(self, request: _Request) -> None:
+        start = int(request.starts[0])
+        size = int(request.stops[-1]) - start
+        if size == len(request.target):
+            self._read_into(request.target, request.path, start)
+            return
+        with_gaps = np.empty(size, np.uint8)
+        self._read_into(with_gaps, request.path, start)
+        request.target[:] = Ragged.of_ranges(with_gaps, request.starts - start, request.stops - start).values
 
-    _each(work, load, range(len(spools)))
-    tokens = read_tokens(work, spools, 0, sum(spool.tokens for spool in spools))
-    return Ragged(tokens, offsets_of(rows["length"])), rows
+    def _read_into(self, target: Array, path: str, start: int) -> None:
+        path = self._work.path(path)
+        if storage.read_into(path, int(start), target.data) != len(target):
+            raise PipelineError(f"the work file {path} is cut short", RUN_AGAIN)
 
-
-def _each(work: str, load: Callable[[int], None], indices: Sequence[int]) -> None:
-    if storage.is_remote(work) and len(indices) > 1:
-        in_parallel(load, indices)
-    else:
-        for index in indices:
-            load(index)
+    def _for_each(self, load: Callable[[int], None], count: int) -> None:
+        if storage.is_remote(self._work.root) and count > 1:
+            in_parallel(load, range(count))
+        else:
+            for position in range(count):
+                load(position)

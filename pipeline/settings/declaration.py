@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterator, Set
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pipeline.errors import Problems, quote
@@ -11,12 +12,16 @@ from pipeline.settings import values
 
 @dataclass(frozen=True)
 class Declaration:
+    """How one setting is shown and parsed, and what it affects."""
+
     group: str
     help: str
     parse: values.Parser
     metavar: str = ""
     many: bool = False
-    only: tuple[str, ...] = ()  # the objectives that it applies to; empty for all
+    per_input: bool = False  # whether an `Input` may have a value of its own
+    by_objective: bool = False  # whether it applies only to the objectives that name it in `shared_settings`
+    only: tuple[str, ...] = ()  # the objectives that it applies to, or empty for all; `Config` fills this in
     changes: str = "layout"  # the first thing that a new value outdates: "tokens", "layout" or "nothing"
 
 
@@ -24,8 +29,13 @@ def setting(default: Any, group: str, parse: values.Parser | tuple[str, ...], he
     """A dataclass field. A tuple for `parse` lists the choices."""
     if isinstance(parse, tuple):
         more["metavar"] = "{" + ",".join(parse) + "}"
-        parse = values.one_of(*parse)
+        parse = values.one_of(parse)
     return dataclasses.field(default=default, metadata={"declaration": Declaration(group, help, parse, **more)})
+
+
+encoding = partial(setting, changes="tokens")  # a setting that changes the tokens, so that they are not reused
+running = partial(setting, changes="nothing")  # a setting that changes no output
+per_input = partial(setting, per_input=True)  # a setting that each input may have its own value of
 
 
 def declarations(settings: Any) -> dict[str, Declaration]:

@@ -7,7 +7,7 @@ import codecs
 import math
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from decimal import Decimal
 from typing import Any
 
@@ -80,9 +80,9 @@ fraction = number(lambda value: 0 < value < 1, "a number between 0 and 1")
 repeat_factor = number(lambda value: 0 < value <= 10_000, "a number above 0, up to 10,000")
 
 
-def one_of(*choices: str) -> Parser:
+def one_of(choices: Collection[str]) -> Parser:
     def parse(value: Any) -> str:
-        if value not in choices:
+        if not isinstance(value, str) or value not in choices:
             raise ValueError("one of " + ", ".join(choices))
         return str(value)
 

@@ -1,1 +1,51 @@
-"""The stages, as plain functions: plan, encode, reorder, assemble, lay out, write, publish. See `steps.py`."""
+"""The stages, one file or folder each, and the order in which a job runs them.
+
+tokenize ─▶ [limit length] ─▶ [dedupe] ─▶ [select] ─▶ [shuffle] ─▶ token budget ─▶ [pack] ─▶ write ─▶ commit
+"""
+
+from typing import NamedTuple
+
+from pipeline.config.sources import Source
+from pipeline.objectives.base import AnyObjective
+from pipeline.runtime.external_sort import scatters_needed
+from pipeline.runtime.stage import AnyStage
+from pipeline.stages.commit.stage import Commit
+from pipeline.stages.dedupe import KEYS, FindDuplicates, RouteDuplicates
+from pipeline.stages.limit_length import LimitLength
+from pipeline.stages.pack import Pack
+from pipeline.stages.select import Select
+from pipeline.stages.shuffle import Shuffle
+from pipeline.stages.token_budget import TokenBudget
+from pipeline.stages.tokenize.stage import Tokenize
+from pipeline.stages.write.stage import Write
+
+
+class ExpectedSize(NamedTuple):
+    """How large the tokenized corpus is expected to be. The graph is fixed before the true size is known."""
+
+    documents: float
+    token_files: float
+    repeated_bytes: float  # of the token files, with all repeats
+
+
+def stages_of(objective: AnyObjective, sources: list[Source], expected: ExpectedSize) -> list[AnyStage]:
+    """The stages that a job with these settings needs."""
+    config = objective.config
+    sizes = objective.sizes
+    stages: list[AnyStage] = [Tokenize()]
+    if objective.has_length_limit:
+        stages.append(LimitLength())
+    if config.dedupe:
+        scatters = scatters_needed(expected.documents * KEYS.row.itemsize / sizes.bucket_bytes, sizes)
+        stages += [FindDuplicates(number, scatters) for number in range(scatters + 1)]
+        scatters = scatters_needed(expected.token_files, sizes)
+        stages += [RouteDuplicates(number, scatters) for number in range(scatters)]
+    if config.dedupe or config.shuffle or config.validation_fraction or any(one.repeat != 1 for one in sources):
+        stages.append(Select())
+    if config.shuffle:
+        scatters = scatters_needed(expected.repeated_bytes / sizes.bucket_bytes, sizes)
+        stages += [Shuffle(number, scatters) for number in range(scatters + 1)]
+    stages.append(TokenBudget())
+    if objective.packs:
+        stages.append(Pack())
+    return [*stages, Write(), Commit()]

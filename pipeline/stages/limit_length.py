@@ -1,52 +1,52 @@
-"""Fit: skips or truncates the examples that must stay whole and are too long for a record.
+"""The limit length stage: skips or truncates the documents that must fit one record, and are too long for it."""
 
-Apart from encoding, so that another --chunk_size needs no tokenizing; and before repeats and budgets are counted.
-"""
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-
-import numpy as np
-from msgspec.structs import replace
-
-from pipeline.batches.ragged import Ragged
-from pipeline.runtime.checkpoints import Receipt
-from pipeline.runtime.job import Worker
-from pipeline.runtime.task_output import Output
-from pipeline.runtime.token_file_writer import SpoolWriter
-from pipeline.runtime.token_files import Spool, read_documents
+from pipeline.runtime.job import TaskContext
+from pipeline.runtime.stage import Stage
+from pipeline.runtime.state import State, TaskResult
+from pipeline.runtime.task_output import TaskOutput
+from pipeline.runtime.token_file_writer import write_selection
+from pipeline.runtime.token_files import TokenFileReader, TokenSlice
+from pipeline.stats import accounting
 
 
 @dataclass(frozen=True)
-class FitTask:
-    spool: Spool
+class LimitLengthTask:
+    """One token file."""
+
+    slice: TokenSlice
 
     @property
     def cost(self) -> int:
-        return self.spool.size
+        return self.slice.size
 
 
-def plan(worker: Worker, state: Receipt) -> Iterator[FitTask]:
-    return map(FitTask, state.spools)
+class LimitLength(Stage[LimitLengthTask]):
+    """Writes a selection of the documents that stay, in which each row says how many tokens its reader must cut off.
 
+    It is apart from tokenizing, so that another --chunk_size can reuse the tokens.
+    """
 
-def fit(worker: Worker, task: FitTask, output: Output) -> None:
-    documents, rows = read_documents(worker.job.work, [task.spool])
-    objective, counts = worker.objective, output.counts
-    kept, sequences = np.ones(len(documents), bool), []
-    for index, length in enumerate(documents.lengths.tolist()):
-        fitted = objective.fit(documents[index])
-        if fitted is None or (len(fitted) < length and worker.job.config.on_too_long == "skip"):
-            kept[index] = False
-            counts["skipped"]["too_long"] += 1
-            counts["documents"]["kept"] -= 1
-            counts["tokens"]["encoded"] -= length
-        else:
-            sequences.append(fitted)
-            counts["documents"]["truncated"] += len(fitted) < length
-            counts["dropped"]["truncated"] += length - len(fitted)
-    with SpoolWriter(output, task.spool.dtype, task.spool.group) as spools:
-        spools.add(Ragged.of(sequences, task.spool.dtype), rows[kept])
-    output.receipt.spools = [
-        replace(spool, shares=dict.fromkeys(task.spool.shares or (), spool.tokens)) for spool in output.receipt.spools
-    ]
+    step = "limit length"
+    task_type = LimitLengthTask
+
+    def plan(self, context: TaskContext, state: State) -> Iterable[LimitLengthTask]:
+        return map(LimitLengthTask, state.slices)
+
+    def run(self, context: TaskContext, task: LimitLengthTask, output: TaskOutput) -> TaskResult:
+        documents = TokenFileReader(context).documents([task.slice])
+        tokens_left = context.objective.truncate(documents).tokens
+        tokens_cut = documents.tokens - tokens_left
+        stays = tokens_left > 0
+        if context.job.config.on_too_long == "skip":
+            stays &= tokens_cut == 0
+        accounting.count_left_out(output.counters, "too_long", documents.rows[~stays], documents.schema)
+        rows = documents.rows[stays]
+        rows["truncated"] = tokens_cut[stays]
+        accounting.count_truncated(output.counters, rows)
+        return TaskResult(slices=list(write_selection(output, task.slice, rows, documents.schema)))
+
+    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
+        return replace(state, slices=[one for result in results for one in result.slices])

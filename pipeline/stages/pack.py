@@ -1,80 +1,104 @@
-"""Assemble: decides what each record holds, where the receipts cannot tell, and spools the pieces in that order.
+"""The pack stage: decides which segments share a record, and writes them in that order.
 
-A group is the documents that start in a range of the stream, so it does not depend on the files that held them.
+It works on groups. A group is the documents that start in a range of a split's tokens, so it does not depend on the
+files that held them.
 """
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import msgspec
 import numpy as np
-from msgspec.structs import replace
 
-from pipeline.batches.ragged import Ragged, offsets_of
-from pipeline.objectives.base import Place
-from pipeline.runtime.checkpoints import Receipt
-from pipeline.runtime.job import Worker
-from pipeline.runtime.task_output import Output
-from pipeline.runtime.token_file_writer import SpoolWriter
-from pipeline.runtime.token_files import ROW, Assembly, Spool, read_documents, read_rows
-from pipeline.stages.token_budget import overlapping, streams_of
+from pipeline.batches.documents import Documents
+from pipeline.batches.ragged import offsets_of, overlapping
+from pipeline.config.sources import splits_of
+from pipeline.objectives.base import RecordKey
+from pipeline.runtime.job import TaskContext
+from pipeline.runtime.stage import Stage
+from pipeline.runtime.state import State, TaskResult
+from pipeline.runtime.task_output import TaskOutput
+from pipeline.runtime.token_file_writer import TokenFileWriter
+from pipeline.runtime.token_files import PackedRecords, TokenFileReader, TokenSlice
 
 # These decide output bytes. Packing wastes about half a record in each group.
 RECORDS_PER_GROUP = 4096
-MIN_GROUP_TOKENS, MAX_GROUP_TOKENS = 1 << 17, 1 << 23
-
-_SPOOL_PIECES = 1 << 14  # a shard reads all the rows of each spool that it touches
+MIN_GROUP_TOKENS = 1 << 17
 
 
 @dataclass(frozen=True)
-class Group:
-    place: Place
-    spools: list[Spool]
-    start: int  # in tokens, from the start of the first spool
+class PackTask:
+    """One group."""
+
+    key: RecordKey
+    slices: list[TokenSlice]
+    start: int  # in tokens, from the start of the first slice
     stop: int
-
-    @property
-    def cost(self) -> int:
-        return (self.stop - self.start) * self.spools[0].width
+    cost: int
 
 
-def plan(worker: Worker, state: Receipt) -> Iterator[Group]:
-    size = min(max(worker.objective.chunk_size * RECORDS_PER_GROUP, MIN_GROUP_TOKENS), MAX_GROUP_TOKENS)
-    for split, spools in streams_of(worker.job.config, state):
-        offsets = offsets_of([spool.tokens for spool in spools]).tolist()
-        groups = max(1, offsets[-1] // size) if spools else 0
-        cuts = (offsets[-1] * number // max(1, groups) for number in range(groups + 1))
-        for number, (start, stop) in enumerate(itertools.pairwise(cuts)):
-            own = overlapping(offsets, start, stop)
-            yield Group(Place(split, number), spools[own], start - offsets[own.start], stop - offsets[own.start])
+class Pack(Stage[PackTask]):
+    """Lets the objective pack each group. It writes segments, not features, which are far larger."""
+
+    step = "pack"
+    task_type = PackTask
+
+    def plan(self, context: TaskContext, state: State) -> Iterator[PackTask]:
+        objective = context.objective
+        group_tokens = min(
+            max(objective.chunk_size * RECORDS_PER_GROUP, MIN_GROUP_TOKENS), objective.sizes.max_group_tokens
+        )
+        token_bytes = np.dtype(objective.token_dtype).itemsize
+        for split in splits_of(context.job.config):
+            slices = state.slices_of(split)
+            if not slices:
+                continue
+            offsets = offsets_of([one.tokens for one in slices]).tolist()
+            groups = max(1, offsets[-1] // group_tokens)
+            cuts = (offsets[-1] * group // groups for group in range(groups + 1))
+            for group, (start, stop) in enumerate(itertools.pairwise(cuts)):
+                own = overlapping(offsets, start, stop)
+                before = offsets[own.start]
+                yield PackTask(
+                    RecordKey(split, group), slices[own], start - before, stop - before, (stop - start) * token_bytes
+                )
+
+    def run(self, context: TaskContext, task: PackTask, output: TaskOutput) -> TaskResult:
+        documents = _read_group(context, task)
+        if not len(documents):  # one long document covers the whole range
+            return TaskResult()
+        sizes = context.job.sizes
+        group_tokens = int(documents.tokens.sum())
+        records = 0
+        tokens = 0
+        records_by_file = {}  # the records up to the end of each file
+        with TokenFileWriter(output, documents.schema, sizes.token_file_bytes, sizes.packed_file_segments) as writer:
+            for batch in context.objective.pack(documents, task.key, output.counters):
+                batch.segments.rows["record"] = records + np.repeat(np.arange(len(batch)), np.diff(batch.firsts))
+                records += len(batch)
+                tokens += int(batch.tokens.sum())
+                records_by_file[len(writer.slices)] = records
+                writer.add(batch.segments)
+                output.progress(tokens / group_tokens)
+        bounds = itertools.pairwise([0, *records_by_file.values()])
+        slices = [
+            msgspec.structs.replace(one, split=task.key.split, packed=PackedRecords(task.key.group, first, end - first))
+            for one, (first, end) in zip(writer.slices, bounds, strict=True)
+        ]
+        return TaskResult(slices=slices)
+
+    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
+        return replace(state, slices=[one for result in results for one in result.slices])
 
 
-def assemble(worker: Worker, group: Group, output: Output) -> None:
-    documents, records, tokens = _documents(worker.job.work, group), 0, 0
-    if documents is None:
-        return
-    ends = {}  # by spool, the records up to its end
-    with SpoolWriter(output, worker.objective.dtype, group.place.split, max_documents=_SPOOL_PIECES) as writer:
-        for contents in worker.objective.assemble(documents, group.place, output.counts):
-            rows = np.zeros(len(contents.pieces), ROW)
-            rows["number"] = np.repeat(np.arange(len(contents)) + records, np.diff(contents.firsts))
-            records, tokens = records + len(contents), tokens + len(contents.pieces.values)
-            ends[len(output.receipt.spools)] = records
-            writer.add(contents.pieces, rows)
-            output.progress(tokens / len(documents.values))
-    output.receipt.spools = [
-        replace(spool, assembly=Assembly(group.place.group, first, end - first))
-        for spool, (first, end) in zip(output.receipt.spools, itertools.pairwise([0, *ends.values()]), strict=True)
-    ]
-
-
-def _documents(work: str, group: Group) -> Ragged | None:
-    """None where one long document covers the whole range."""
-    parts, before = [], 0
-    for spool in group.spools:
-        offsets = offsets_of(read_rows(work, spool)["length"])
-        first, last = np.searchsorted(offsets[:-1], [group.start - before, group.stop - before])
-        if first < last:
-            parts.append(spool.part(first, last - first, offsets[first], offsets[last] - offsets[first]))
-        before += spool.tokens
-    return read_documents(work, parts)[0] if parts else None
+def _read_group(context: TaskContext, task: PackTask) -> Documents:
+    reader = TokenFileReader(context)
+    chosen = []
+    before = 0
+    for one in task.slices:
+        rows = reader.rows([one])
+        starts = before + offsets_of(reader.schema.tokens(rows))[:-1]
+        chosen.append(rows[(task.start <= starts) & (starts < task.stop)])
+        before += one.tokens
+    return reader.chosen_documents([one.path for one in task.slices], chosen)

@@ -1,90 +1,95 @@
-"""A split's stream: its spools, end to end. Here each is cut to its final length."""
+"""The token budget stage: cuts each split to its final length, from the slices' counts."""
 
 import bisect
 from collections import Counter
-from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
-from msgspec.structs import replace
 
 from pipeline.batches.ragged import offsets_of
-from pipeline.config import Config
-from pipeline.config.sources import TRAIN, VALIDATION
+from pipeline.config.sources import SPLITS, TRAIN, splits_of
 from pipeline.counters import Counters
 from pipeline.errors import DataError, Problems, plural
-from pipeline.objectives.base import Objective
-from pipeline.runtime.checkpoints import Receipt
-from pipeline.runtime.job import Worker
-from pipeline.runtime.token_files import Spool, read_rows, shares_of
+from pipeline.objectives.base import AnyObjective
+from pipeline.runtime.job import TaskContext
+from pipeline.runtime.stage import StageWithoutTasks
+from pipeline.runtime.state import State, TaskResult
+from pipeline.runtime.token_files import TokenFileReader, TokenSlice
 
 
-def splits_of(config: Config) -> list[int]:
-    return [TRAIN, VALIDATION] if config.validation_fraction or config.validation_input else [TRAIN]
+class TokenBudget(StageWithoutTasks):
+    """Applies --max_tokens, and drops the one remainder that each split has."""
+
+    step = "token budget"
+
+    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
+        counters = Counters()
+        counters["documents"]["selected"] = sum(one.documents for one in state.slices)
+        counters["tokens"]["selected"] = _tokens(state.slices)
+        final: list[TokenSlice] = []
+        for split in splits_of(context.job.config):
+            slices = _cut_to_length(context, split, state.slices_of(split), counters)
+            if split == TRAIN and not slices:
+                totals = Counters(state.totals(), counters)
+                raise _too_small(context.objective, totals, _tokens(state.slices_of(split)))
+            for one in slices:
+                shares = {str(number): tokens for number, tokens in (one.tokens_by_input or {}).items()}
+                counters[f"{SPLITS[split]}_tokens_by_input"].update(shares)
+            final += slices
+        return replace(state, slices=final, counters=state.counters | {self.name: counters.plain()})
 
 
-def streams_of(config: Config, state: Receipt) -> Iterator[tuple[int, list[Spool]]]:
-    return ((split, [spool for spool in state.spools if spool.group == split]) for split in splits_of(config))
-
-
-def overlapping(offsets: list[int], start: int, stop: int) -> slice:
-    """The spools that hold [start, stop), given where each starts."""
-    return slice(bisect.bisect_right(offsets, start) - 1, bisect.bisect_left(offsets, stop))
-
-
-def check_budget(objective: Objective, problems: Problems) -> None:
-    config, window = objective.config, objective.window
-    if config.max_tokens and window and config.max_tokens < window and config.remainder == "drop":
+def check_budget(objective: AnyObjective, problems: Problems) -> None:
+    """Reports a budget that is too small for any corpus."""
+    config = objective.config
+    if config.max_tokens and objective.drops_remainder and config.max_tokens < (objective.window or 0):
         problems.add(
-            f"--max_tokens {config.max_tokens} is too small for one record, which takes {window:,}",
+            f"--max_tokens {config.max_tokens} is too small for one record, which takes {objective.window:,}",
             "Raise it, or lower --chunk_size.",
         )
 
 
-def close_streams(worker: Worker, state: Receipt) -> None:
-    """Applies --max_tokens, and drops the one remainder that each split has."""
-    config, window = worker.job.config, worker.objective.window
-    counts, closed = Counters(state.counts), []
-    for split, spools in streams_of(config, state):
-        total = available = _tokens(spools)
-        if split == TRAIN and config.max_tokens and total > config.max_tokens:
-            spools = _first_tokens(worker, spools, config.max_tokens)
-            counts["dropped"]["over_budget"] += total - (total := _tokens(spools))
-        if window and config.remainder == "drop":
-            spools = _first_tokens(worker, spools, total - total % window)
-            counts["dropped"]["remainder"] += total % window
-        if split == TRAIN and not spools:
-            raise _too_small(worker, counts, available)
-        for spool in spools:
-            counts[f"shares_{split}"].update(spool.shares)
-        closed += spools
-    state.spools, state.counts = closed, counts.plain()
+def _tokens(slices: list[TokenSlice]) -> int:
+    return sum(one.tokens for one in slices)
 
 
-def _tokens(spools: list[Spool]) -> int:
-    return sum(spool.tokens for spool in spools)
+def _cut_to_length(context: TaskContext, split: int, slices: list[TokenSlice], counters: Counters) -> list[TokenSlice]:
+    budget = context.job.config.max_tokens
+    available = _tokens(slices)
+    if split == TRAIN and budget and available > budget:
+        slices = _first_tokens(context, slices, budget)
+        counters["dropped"]["over_budget"] += available - _tokens(slices)
+    if context.objective.drops_remainder:
+        remainder = _tokens(slices) % (context.objective.window or 1)
+        slices = _first_tokens(context, slices, _tokens(slices) - remainder)
+        counters["dropped"]["remainder"] += remainder
+    return slices
 
 
-def _first_tokens(worker: Worker, spools: list[Spool], limit: int) -> list[Spool]:
-    """Windows may end inside a document. Other records take whole documents only."""
-    offsets = offsets_of([spool.tokens for spool in spools]).tolist()
+def _first_tokens(context: TaskContext, slices: list[TokenSlice], limit: int) -> list[TokenSlice]:
+    """The slices that hold the first so many tokens. Windows may end inside a document; other records may not."""
+    offsets = offsets_of([one.tokens for one in slices]).tolist()
     whole = bisect.bisect_right(offsets, limit) - 1
-    if offsets[whole] == limit:
-        return spools[:whole]
-    spool, wanted = spools[whole], limit - offsets[whole]
-    rows = read_rows(worker.job.work, spool)
-    ends = np.cumsum(rows["length"])
-    if worker.objective.window:
-        rows["length"] = np.diff(np.minimum(ends, wanted), prepend=0)
-    rows = rows[rows["length"] > 0 if worker.objective.window else ends <= wanted]
-    tokens = int(rows["length"].sum())
-    shares = dict.fromkeys(spool.shares, tokens) if spool.shares and len(spool.shares) == 1 else shares_of(rows)
-    return spools[:whole] + ([replace(spool.part(0, len(rows), 0, tokens), shares=shares)] if tokens else [])
+    wanted = limit - offsets[whole]
+    if not wanted:
+        return slices[:whole]
+    schema = context.objective.schema
+    rows = TokenFileReader(context).rows([slices[whole]])
+    ends = np.cumsum(schema.tokens(rows))
+    if context.objective.window:
+        rows = rows[: np.searchsorted(ends, wanted) + 1]
+        rows["lengths"][-1] -= ends[len(rows) - 1] - wanted  # for the counts alone: the stored row stays as it is
+    else:
+        rows = rows[ends <= wanted]
+    return slices[:whole] + ([slices[whole].holding(rows, schema)] if len(rows) else [])
 
 
-def _too_small(worker: Worker, counts: Counters, available: int) -> DataError:
-    config, window = worker.job.config, worker.objective.window
-    skipped = Counter({reason.replace("_", " "): count for reason, count in counts["skipped"].items() if count})
-    read = f"{plural(counts['documents']['read'], 'document')} read"
+def _too_small(objective: AnyObjective, counters: Counters, available: int) -> DataError:
+    """The error for a training split without a record. `available` is its tokens before they were cut."""
+    config = objective.config
+    window = objective.window
+    skipped = Counter({reason.replace("_", " "): count for reason, count in counters["skipped"].items() if count})
+    read = f"{plural(counters['documents']['read'], 'document')} read"
     read += "".join(f", {count:,} skipped as {reason}" for reason, count in skipped.most_common())
     if config.max_tokens and available > config.max_tokens:
         return DataError(
@@ -93,7 +98,7 @@ def _too_small(worker: Worker, counts: Counters, available: int) -> DataError:
             "Raise it, or cut the documents with --document_delimiter.",
         )
     if available and window:
-        keep = " Or pass --remainder keep or pad." if config.objective == "lm" else ""
+        keep = " Or pass --remainder keep or pad." if objective.takes("remainder") else ""
         return DataError(
             f"the corpus is too small for one record: it has {plural(available, 'token')} to train on, "
             f"and a record takes {window:,} ({read})",
@@ -108,6 +113,6 @@ def _too_small(worker: Worker, counts: Counters, available: int) -> DataError:
     fix = next(
         (hints[reason] for reason, _ in skipped.most_common() if reason in hints), "Check the input and its fields."
     )
-    if counts["documents"]["kept"] > 0:
+    if counters["documents"]["selected"]:
         fix = "All that was kept went to validation: hold out less, or add text."
     return DataError(f"the corpus is too small for one record: no document is left to train on ({read})", fix)

@@ -2,95 +2,101 @@
 
 from collections.abc import Iterator, Mapping
 
-from pipeline.config.sources import TRAIN
 from pipeline.counters import Counters
 from pipeline.errors import plural, printable, quote
 from pipeline.manifest import DatasetWarning, Split
-from pipeline.objectives.base import Objective
+from pipeline.objectives.base import AnyObjective
 
 _MAX_UNKNOWN_SHARE = 0.01
 _MAX_TOO_LONG_SHARE = 0.1
 _LEAST_BUDGET_SHARE = 0.9
 
 
-def about_settings(objective: Objective) -> Iterator[DatasetWarning]:
-    config, tokenizer = objective.config, objective.tokenizer
-    own_tokens = {*tokenizer.special_tokens.values(), *tokenizer.added.values()}
-    if tokenizer.separator and not own_tokens.intersection(tokenizer.separator):
-        text = quote(objective.encoder.decode(tokenizer.separator))
+def about_settings(objective: AnyObjective) -> Iterator[DatasetWarning]:
+    """The warnings that follow from the settings and the tokenizer alone."""
+    info = objective.info
+    own_tokens = {*info.special_tokens.values(), *info.added.values()}
+    if info.separator and not own_tokens.intersection(info.separator):
+        text = quote(objective.tokenizer.decode(info.separator))
         yield DatasetWarning(
-            f"The separator {' '.join(map(str, tokenizer.separator))} is ordinary text, {text}, so a model cannot tell "
+            f"The separator {' '.join(map(str, info.separator))} is ordinary text, {text}, so a model cannot tell "
             "where documents end. Leave --separator out to use the end-of-text token."
         )
-    if tokenizer.template_begins and not config.bos and config.objective in ("lm", "seq2seq", "span_corruption"):
-        begin = tokenizer.roles.get("bos", tokenizer.roles.get("cls"))
-        name = next(
-            (quote(name) for name, token_id in tokenizer.special_tokens.items() if token_id == begin), "a begin token"
-        )
+    if info.template_begins and not objective.config.bos and objective.wants_begin_token:
+        begin = info.roles.get("bos", info.roles.get("cls"))
+        names = (quote(name) for name, token_id in info.special_tokens.items() if token_id == begin)
+        name = next(names, "a begin token")
         yield DatasetWarning(
             f"The tokenizer's template starts a text with {name}, but --bos is off, so documents will not."
         )
-    if config.objective != "lm" and objective.chunk_size > (tokenizer.context or objective.chunk_size):
-        yield DatasetWarning(
-            f"--chunk_size {objective.chunk_size} is more than the model's {tokenizer.context} positions."
-        )
-    if config.chunk_size and (config.objective, objective.packing, objective.has_length_limit) == ("lm", "none", False):
-        yield DatasetWarning("--chunk_size has no effect with --packing none: each record is a whole document.")
+    yield from map(DatasetWarning, objective.settings_warnings())
 
 
-def about_sample(objective: Objective, texts: list[str]) -> Iterator[DatasetWarning]:
-    encoder, tokenizer = objective.encoder, objective.tokenizer
-    broken = next((text for text in texts if "\n" in text.strip()), None)
-    if broken and "\n" not in encoder.decode(encoder.encode(["a\nb"])[0].tolist()):
-        at = broken.strip().index("\n")
-        example = quote(broken.strip()[max(0, at - 25) : at + 25])
+def about_sample(objective: AnyObjective, texts: list[str]) -> Iterator[DatasetWarning]:
+    """The warnings that take a closer look at the text than the whole corpus can be given."""
+    tokenizer = objective.tokenizer
+    with_break = next((text.strip() for text in texts if "\n" in text.strip()), None)
+    if with_break and "\n" not in tokenizer.decode(tokenizer.encode(["a\nb"])[0].tolist()):
+        at = with_break.index("\n")
+        example = quote(with_break[max(0, at - 25) : at + 25])
         yield DatasetWarning("The tokenizer loses line breaks, so a model will never see or write one.", example)
-    if not tokenizer.missing_bytes:  # those are counted exactly
-        characters = [character for character in sorted(set("".join(texts))) if not character.isspace()]
-        ids, nothing = encoder.encode([f"a{character}a" for character in characters]), encoder.encode(["aa", "a a"])
-        gone = (nothing[0].tolist(), nothing[1].tolist())
-        if lost := [character for index, character in enumerate(characters) if ids[index].tolist() in gone]:
-            example = ", ".join(f"U+{ord(character):04X}" for character in lost[:5])
-            yield DatasetWarning(
-                f"The tokenizer loses {plural(len(lost), 'character')} of this corpus without a trace.", example
-            )
-    if any(
-        text.startswith('{"') and text.partition("\n")[0].rstrip().endswith("}") and '\n{"' in text for text in texts
-    ):
+    if not objective.info.missing_bytes and (lost := _lost_characters(objective, texts)):  # bytes are counted exactly
+        example = ", ".join(f"U+{ord(character):04X}" for character in lost[:5])
+        yield DatasetWarning(
+            f"The tokenizer loses {plural(len(lost), 'character')} of this corpus without a trace.", example
+        )
+    if any(map(_looks_like_json_lines, texts)):
         yield DatasetWarning(
             "A document looks like JSON Lines, and is encoded as it is. Did you mean --input_format jsonl?"
         )
 
 
-def about_text(
-    objective: Objective, counts: Counters, examples: Mapping[str, str], tokens: int
-) -> Iterator[DatasetWarning]:
-    text, tokenizer = counts["text"], objective.tokenizer
+def _lost_characters(objective: AnyObjective, texts: list[str]) -> list[str]:
+    characters = [character for character in sorted(set("".join(texts))) if not character.isspace()]
+    between_letters = objective.tokenizer.encode([f"a{character}a" for character in characters])
+    without = objective.tokenizer.encode(["aa", "a a"])
+    gone = (without[0].tolist(), without[1].tolist())
+    return [character for index, character in enumerate(characters) if between_letters[index].tolist() in gone]
+
+
+def _looks_like_json_lines(text: str) -> bool:
+    return text.startswith('{"') and text.partition("\n")[0].rstrip().endswith("}") and '\n{"' in text
+
+
+def about_text(objective: AnyObjective, counters: Counters, examples: Mapping[str, str]) -> Iterator[DatasetWarning]:
+    """The warnings that follow from what was counted while tokenizing."""
+    text = counters["text"]
+    tokens = counters["tokens"]["tokenized"]
     if text["unknown_tokens"] > _MAX_UNKNOWN_SHARE * tokens:
-        yield DatasetWarning(
-            f"{text['unknown_tokens'] / tokens:.1%} of the tokens are the unknown token: this tokenizer may not suit "
-            "the corpus.",
-            examples.get("unknown", ""),
-        )
+        share = f"{text['unknown_tokens'] / tokens:.1%}"
+        message = f"{share} of the tokens are the unknown token: this tokenizer may not suit the corpus."
+        yield DatasetWarning(message, examples.get("unknown", ""))
     if text["bytes_lost"]:
         message = f"The tokenizer loses {plural(text['bytes_lost'], 'byte')} of this corpus: it has no token for them."
         yield DatasetWarning(message, examples.get("bytes_lost", ""))
-    if counts["pairs"]["random"] > 0.9 * counts["pairs"].total():
-        yield DatasetWarning(
-            "Nearly all sentence pairs are random, because documents have one sentence each. If a line is a sentence, "
-            "cut at blank lines: --document_delimiter '\\n\\n'."
-        )
     if text["inexact_cuts"]:
         yield DatasetWarning(
             f"{plural(text['inexact_cuts'], 'very long document')} went through SentencePiece's Unigram in pieces. It "
             "rounds differently then, so a few tokens in a million may be other, equally good, spellings."
         )
-    for literal, count in counts["literals"].items():
-        is_text = objective.config.on_special_token == "text" and objective.config.objective in (
-            "lm",
-            "span_corruption",
-        )
-        if count and is_text and tokenizer.special_tokens[literal] in tokenizer.separator:
+    yield from _about_special_tokens(objective, counters)
+    yield from map(DatasetWarning, objective.data_warnings(counters))
+
+
+def _about_special_tokens(objective: AnyObjective, counters: Counters) -> Iterator[DatasetWarning]:
+    info = objective.info
+    if doubled := counters["doubled"]["begin"]:
+        fix = "Leave --bos out" if objective.config.bos else "Remove it from the text"
+        yield DatasetWarning(f"The begin token is doubled in {plural(doubled, 'text')}, which had its own. {fix}.")
+    if doubled := counters["doubled"]["end"]:
+        fix = "Remove it from the text"
+        if objective.takes("document_delimiter") and len(info.separator) == 1:
+            fix += f", or for text files pass --document_delimiter '{objective.tokenizer.decode(info.separator)}'"
+        yield DatasetWarning(f"The end token is doubled in {plural(doubled, 'text')}, which had its own. {fix}.")
+    if objective.config.on_special_token != "text" or not objective.takes("document_delimiter"):
+        return
+    for literal, count in counters["literals"].items():
+        if count and info.special_tokens[literal] in info.separator:
             yield DatasetWarning(
                 f"The separator {literal} stands in the text {plural(count, 'time')}, and was encoded as plain text. "
                 f"If it divides documents, pass --document_delimiter '{literal}' (for text files) or "
@@ -98,19 +104,31 @@ def about_text(
             )
 
 
-def about_selection(objective: Objective, counts: Counters) -> Iterator[DatasetWarning]:
-    config, shares = objective.config, counts[f"shares_{TRAIN}"]
-    too_long, read = counts["skipped"]["too_long"], counts["documents"]["read"]
-    if too_long > _MAX_TOO_LONG_SHARE * read:
+def about_selection(objective: AnyObjective, counters: Counters) -> Iterator[DatasetWarning]:
+    """The warnings about documents that were tokenized, and then left out."""
+    config = objective.config
+    too_long_share = counters["skipped"]["too_long"] / max(1, counters["documents"]["read"])
+    if too_long_share > _MAX_TOO_LONG_SHARE:
         truncate = ", or pass --on_too_long truncate" if config.on_too_long == "skip" else ""
-        lengths = "--chunk_size or --target_length" if config.objective == "seq2seq" else "--chunk_size"
         yield DatasetWarning(
-            f"{too_long / read:.0%} of the documents were skipped as too long. Raise {lengths}{truncate}."
+            f"{too_long_share:.0%} of the documents were skipped as too long. Raise {objective.length_flags}{truncate}."
         )
-    if not (budget := config.max_tokens):
-        return
+    if duplicates := counters["duplicates_by_split"]["validation"]:
+        yield DatasetWarning(
+            f"--dedupe removed {plural(duplicates, 'document')} from --validation_input, as copies of training "
+            "documents or of each other, so scores on this split cannot be compared with scores on the whole. "
+            "To keep it whole, make it as a dataset of its own."
+        )
+    if config.max_tokens:
+        yield from _about_budget(objective, counters)
+
+
+def _about_budget(objective: AnyObjective, counters: Counters) -> Iterator[DatasetWarning]:
+    config = objective.config
+    budget = config.max_tokens
+    shares = counters["train_tokens_by_input"]
     short = f"--max_tokens {budget:,} was not reached: the training split has {plural(shares.total(), 'token')}"
-    if not counts["dropped"]["over_budget"]:
+    if not counters["dropped"]["over_budget"]:
         if shares.total() + (objective.window or 1) <= budget:
             yield DatasetWarning(f"{short}. Add text, or raise --repeat.")
         return
@@ -121,7 +139,7 @@ def about_selection(objective: Objective, counts: Counters) -> Iterator[DatasetW
     left_out = [
         entry if isinstance(entry, str) else entry.path
         for number, entry in enumerate(config.input_dir)
-        if counts["tokens_by_input"][str(number)] and not shares[str(number)]
+        if counters["tokens_by_input"][str(number)] and not shares[str(number)]
     ]
     if left_out and not config.shuffle:
         yield DatasetWarning(
@@ -130,20 +148,12 @@ def about_selection(objective: Objective, counts: Counters) -> Iterator[DatasetW
         )
 
 
-def about_shards(objective: Objective, splits: Mapping[str, Split]) -> Iterator[DatasetWarning]:
-    config = objective.config
+def about_shards(objective: AnyObjective, splits: Mapping[str, Split]) -> Iterator[DatasetWarning]:
+    """The warnings about splits that are smaller than was asked for."""
+    wanted = objective.config.num_shards
     for name, split in splits.items():
         shards = len(split.shards)
         if not split.records:
-            copies = (
-                " --dedupe drops those that are also in the training data."
-                if config.dedupe and config.validation_input
-                else ""
-            )
-            yield DatasetWarning(
-                f"The {name} split is empty: it got no documents, or too few tokens for one record.{copies}"
-            )
-        elif config.num_shards and shards < config.num_shards:
-            yield DatasetWarning(
-                f"The {name} split has {plural(shards, 'shard')}, not {config.num_shards}: one for each record."
-            )
+            yield DatasetWarning(f"The {name} split is empty: it got no documents, or too few tokens for one record.")
+        elif wanted and shards < wanted:
+            yield DatasetWarning(f"The {name} split has {plural(shards, 'shard')}, not {wanted}: one for each record.")

@@ -106,12 +106,13 @@ def create(path: str, durable: bool = False) -> Iterator[IO[bytes]]:
     os.makedirs(folder, exist_ok=True)
     temporary = join(folder, f".{os.urandom(8).hex()}.tmp")
     try:
-        with _errors_naming(path), open(temporary, "wb") as file:
-            yield file
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        os.replace(temporary, path)
+        with _errors_naming(path):
+            with open(temporary, "wb") as file:
+                yield file
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            os.replace(temporary, path)
     except BaseException:
         delete(temporary)
         raise

@@ -16,7 +16,6 @@ from pipeline.batches.ragged import Array
 from pipeline.errors import BadRecord, size_text
 from pipeline.tokenizer import Tokenizer, TokenizerInfo
 
-PIECE_CHARACTERS = 1 << 18
 _CONTEXT = 600  # in characters
 _TRIES = 8
 # By preference: the end of a word before a space; then any end of a word, for scripts without spaces.
@@ -76,7 +75,7 @@ def _starts_with(ids: Array, start: Array) -> bool:
 
 
 def cut_into_pieces(
-    tokenizer: Tokenizer, text: Iterator[str], max_record_bytes: int, kind: str = ""
+    tokenizer: Tokenizer, text: Iterator[str], max_record_bytes: int, kind: str, piece_characters: int
 ) -> Iterator[tuple[str, str]]:
     """Cuts a text at safe places, and gives each piece after its context. `kind` is that of `TokenizerInfo`."""
     limit = max_uncut_bytes(max_record_bytes, kind)
@@ -88,10 +87,10 @@ def cut_into_pieces(
         start = 0
         while start < len(part):
             # To an exact length, so that the cuts do not depend on how the text arrived.
-            stop = start + PIECE_CHARACTERS - len(window)
+            stop = start + piece_characters - len(window)
             window += part[start:stop]
             start = stop
-            if len(window) < PIECE_CHARACTERS:
+            if len(window) < piece_characters:
                 continue
             cut = _cut_after_word(tokenizer, window)
             # This encodes the whole piece, so after a failure it is tried only each time that the piece has doubled.

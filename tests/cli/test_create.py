@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -7,8 +8,7 @@ import sys
 import pytest
 
 from pipeline import Input, SettingsError
-from pipeline.beam.options import beam_flags
-from pipeline.cli.create_flags import parse_config
+from pipeline.cli.create_flags import make_parser, parse_config
 from tests.support import ROOT, create, write_jsonl
 
 
@@ -68,14 +68,16 @@ def test_beams_options_are_passed_on():
     assert config.beam_options == ("--project", "p", "--num_workers=3", "--experiments", "a", "--no_auth")
 
 
-def test_we_know_exactly_beams_flags():
-    from apache_beam.options import pipeline_options
+def test_every_flag_of_beams_is_passed_on():
+    from apache_beam.options.pipeline_options import PipelineOptions
 
-    parser = pipeline_options._BeamArgumentParser(add_help=False, conflict_handler="resolve")
-    for options in pipeline_options.PipelineOptions.__subclasses__():
-        if options.__module__ == pipeline_options.__name__:
-            options._add_argparse_args(parser)
-    assert {flag for flag in beam_flags() if not flag.startswith("--dask")} == set(parser._option_string_actions)
+    parsers = []
+    PipelineOptions([]).get_all_options(add_extra_args_fn=parsers.append)
+    flags = set(re.findall(r"\[(--\w+)", parsers[0].format_usage())) - set(make_parser("create").flags)
+    flags -= {"--direct_num_workers", "--direct_running_mode"}  # these are answered with --processes
+    assert len(flags) > 100
+    for flag in flags:
+        assert parsed(f"--runner DataflowRunner {flag}=1").beam_options == (f"{flag}=1",)
 
 
 def test_flags_win_over_a_config_file(tmp_path):
@@ -99,7 +101,7 @@ def test_help_and_bad_flags_import_nothing_slow(arguments):
         for line in subprocess.run(line, capture_output=True, text=True).stderr.splitlines()
     }
     assert "pipeline.config" in imported
-    assert not imported & {"numpy", "apache_beam", "tokenizers", "tensorflow", "tqdm"}
+    assert not imported & {"jinja2", "pyarrow", "apache_beam", "tokenizers", "tensorflow", "tqdm"}
 
 
 @pytest.mark.parametrize("more", [["--output_dir", "file/out"], ["--chunk_size", "0"]])

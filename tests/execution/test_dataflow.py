@@ -131,7 +131,7 @@ def test_documents_tokens_and_bad_records_are_beam_counters(left_running):
     assert left_running.counters == documents | {f"tokens_{key}": tokens[key] for key in ("encoded", "written")}
 
 
-def test_publishing_leaves_the_staged_files_for_workers_that_start_late(left_running):
+def test_the_commit_leaves_the_staged_files_for_workers_that_start_late(left_running):
     assert list(left_running.made.folder.glob(".dataset.beam/*/*.whl"))
     assert not (left_running.made.folder / ".dataset.work").exists()
 

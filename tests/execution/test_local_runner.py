@@ -1,4 +1,4 @@
-"""One test for each way in which Beam's own multi-process mode fails its users, and the terminal's promises."""
+"""Runs on the process pool, and the terminal's promises."""
 
 import contextlib
 import json
@@ -7,14 +7,12 @@ import pty
 import re
 import sys
 from collections import Counter
-from dataclasses import dataclass
 
-import psutil
 import pytest
 
 from pipeline.local import machine
-from pipeline.local.scheduling import deal
-from tests.execution.real_runs import Run
+from pipeline.local.scheduling import schedule
+from tests.execution.real_runs import Run, wait_for
 from tests.support import CREATE, Made, create, jsonl, random_documents, write_jsonl
 
 
@@ -38,7 +36,7 @@ def test_workers_give_the_same_bytes_and_no_noise(flags, make, tmp_path):
     done = create(*flags, "--processes", 3)
     opening, *progress = done.stderr.splitlines()
     assert re.fullmatch(r'Reading 8 files .*; tokenizer .*; separator "<\|endoftext\|>" \(0\); cleaning: none', opening)
-    assert all(re.match(r"\w+: \d+% of", line) for line in progress)
+    assert all(re.match(r"step \d of 2: \w+: \d+% of", line) for line in progress)
     assert [line.split()[0] for line in done.stdout.splitlines()] == [
         "Dataset",
         "documents",
@@ -50,17 +48,23 @@ def test_workers_give_the_same_bytes_and_no_noise(flags, make, tmp_path):
     assert Made(tmp_path / "out").shards() == make(tmp_path / "in").shards()
 
 
-def test_ports_are_on_loopback_and_tensorflow_is_not_loaded(flags, tmp_path):
-    with Run([*flags, "--processes", 2], tmp_path, "hang:/write/") as run:
+def test_no_port_is_open_and_workers_load_neither_beam_nor_tensorflow(flags, tmp_path):
+    with Run([*flags, "--processes", 2], tmp_path, "hang:staging/") as run:
         run.wait_for_fault()
         family = run.family()
-        listening = [
-            one.laddr.ip for process in family for one in process.net_connections() if one.status == psutil.CONN_LISTEN
-        ]
-        assert len(family) == 4
-        assert listening
-        assert all(address.endswith("127.0.0.1") for address in listening)
-        assert not [one.path for process in family for one in process.memory_maps() if "/tensorflow/" in one.path]
+        assert len(family) == 3
+        assert not [one for process in family for one in process.net_connections()]
+        loaded = {process.pid: " ".join(one.path for one in process.memory_maps()) for process in family}
+        assert [pid for pid, paths in loaded.items() if "/apache_beam/" in paths] == [run.process.pid]
+        assert not [paths for paths in loaded.values() if "/tensorflow/" in paths]
+
+
+def test_more_workers_than_the_usual_limit_on_open_files_allows(flags, tmp_path):
+    with Run([*flags, "--processes", 12], tmp_path, command=["prlimit", "--nofile=24:", *CREATE]) as run:
+        assert run.finish() == 0, run.stderr
+    with Run([*flags, "--processes", 12, "--name=b"], tmp_path, command=["prlimit", "--nofile=24", *CREATE]) as run:
+        assert run.finish() == 2
+    assert "ulimit -n" in run.stderr
 
 
 def test_a_space_in_pythons_path(flags, tmp_path):
@@ -79,7 +83,7 @@ def test_a_worker_that_dies_while_starting(flags, tmp_path):
 def test_a_workers_error_reads_like_the_launchers_and_stops_the_others(flags, tmp_path):
     # Past what the launcher samples. The other worker hangs, so the run ends only if it is stopped.
     (tmp_path / "in/7.jsonl").write_bytes(jsonl(random_documents(6000)) + b'{"text": 5}\n')
-    with Run([*flags, "--processes", 2, "--quiet"], tmp_path, r"hang:/encode/.*receipt") as run:
+    with Run([*flags, "--processes", 2, "--quiet"], tmp_path, r"hang:/tokenize/.*checkpoint") as run:
         assert run.finish() == 1
     assert run.stderr == create(*flags, "--processes", 1, "--quiet").stderr
     assert run.stderr == (
@@ -90,7 +94,7 @@ def test_a_workers_error_reads_like_the_launchers_and_stops_the_others(flags, tm
 
 
 def test_eight_workers_logging_at_once_tear_and_lose_nothing(flags, tmp_path):
-    with Run([*flags, "--processes", 8, "--log_file", tmp_path / "log"], tmp_path, "chatter:/encode/") as run:
+    with Run([*flags, "--processes", 8, "--log_file", tmp_path / "log"], tmp_path, "chatter:/tokenize/") as run:
         assert run.finish() == 0
     found = Counter()
     for line in run.stderr.splitlines():
@@ -110,7 +114,7 @@ def test_json_logs_name_each_workers_process(flags):
     done = create(*flags, "--processes", 2, "--num_shards", 2, "--log_format", "json", "--log_level", "debug")
     entries = [json.loads(line) for line in done.stderr.splitlines()]
     assert all({"level", "message", "pid"} <= entry.keys() for entry in entries)
-    for step in ("encode", "write"):
+    for step in ("tokenize", "write"):
         assert len({entry["pid"] for entry in entries if entry["message"].startswith(f"{step}: task")}) == 2
 
 
@@ -131,26 +135,24 @@ def test_a_terminal_gets_one_bar_that_moves_within_a_file(flags, tmp_path):
         assert run.finish() == 0
     text = shown.decode()
     assert re.search(r"read <stdin>: [\d.]+MB \[", text)
-    assert len(set(re.findall(r"encode: +(\d+)%.*?<[\d:]+, [\d.]+[kM]B/s, [\d.]+[kM] tokens", text))) >= 3
+    assert (
+        len(set(re.findall(r"step 1 of 2: tokenize: +(\d+)%.*?<[\d:]+, [\d.]+[kM]B/s, [\d.]+[kM] tokens", text))) >= 3
+    )
     assert text.count("\n") == 1
 
 
-def hands(costs, workers, cores):
-    dealt = deal("step", [Task(cost) for cost in costs], workers, cores)
-    return sorted((sum(costs[number] for number, _ in hand.tasks), hand.threads) for hand in dealt)
-
-
-@dataclass
-class Task:
-    cost: int
-
-
-def test_hands_are_even_where_dealing_in_turn_would_not_be():
-    assert hands([9, 1, 9, 1, 9, 1, 9, 1], 2, 2) == [(20, 1), (20, 1)]
+def test_the_largest_task_goes_first():
+    assert [one.number for one in schedule([1, 9, 5, 9], 2)] == [1, 3, 2, 0]
 
 
 def test_a_task_that_cannot_be_split_gets_the_idle_cores():
-    assert hands([100, 1, 1], 8, 8) == [(1, 1), (1, 1), (100, 8)]
+    assert [one.threads for one in schedule([100, 1, 1], 8)] == [8, 1, 1]
+
+
+def test_a_worker_that_is_held_up_leaves_the_other_tasks_to_the_rest(flags, tmp_path):
+    with Run([*flags, "--processes", 2], tmp_path, "hang:/tokenize/.*tokens") as run:
+        run.wait_for_fault()
+        wait_for(lambda: len(list(tmp_path.rglob("*.checkpoint"))) == 7)
 
 
 def test_container_limits_count(tmp_path, monkeypatch):

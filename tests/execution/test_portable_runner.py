@@ -60,7 +60,7 @@ def test_two_workers_share_the_job_and_give_a_local_runs_bytes(cluster, make, to
     done = create(*paths, *(f"--{name}={value}" for name, value in settings.items()), *cluster.flags)
     assert done.returncode == 0, done.stderr
     assert Made(tmp_path / "out").shards() == make(DOCUMENTS, **settings).shards()
-    assert workers_that_ran("encode", cluster) == workers_that_ran("write", cluster) == 2
+    assert workers_that_ran("tokenize", cluster) == workers_that_ran("write", cluster) == 2
     assert "apache_beam" not in done.stderr and "root:" not in done.stderr
 
 
@@ -79,7 +79,7 @@ def test_a_workers_error_is_one_message(cluster, tmp_path):
     corpus = write_jsonl(tmp_path / "in.jsonl", [*DOCUMENTS * 20, {"text": 5}, *DOCUMENTS])  # beyond the sample
     done = create("--input_dir", corpus, "--output_dir", tmp_path / "out", "--encoder_path=sample", *cluster.flags)
     assert done.returncode == 1
-    assert workers_that_ran("encode", cluster) == 1
+    assert workers_that_ran("tokenize", cluster) == 1
     _, error, _ = done.stderr.splitlines()
     assert error.startswith(f"error: {corpus}, line 16001: ")
 

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+from pipeline.batches.documents import Column, Documents, Schema
 from pipeline.batches.ragged import Ragged
 from pipeline.objectives import packing
+from pipeline.sizes import Sizes
 from tests.support import library_encoder, random_documents
 
 PACKERS = {
@@ -26,9 +28,11 @@ def segments(record, name="text", ids="segment_ids", positions="positions"):
 @pytest.mark.parametrize("packer", PACKERS.values(), ids=PACKERS)
 def test_the_worked_example(packer):
     sequences = Ragged.of([np.full(length, n) for n, length in enumerate([5, 2, 3, 1])], np.uint16)
-    (contents,) = packing.gathered(sequences, packer(sequences.lengths, 6))
-    records = packing.padded(contents, 6, pad=9)
-    assert records.tokens.tolist() in (
+    schema = Schema((Column("text", "<u2", holds_tokens=True),))
+    documents = Documents.of(schema, {"text": sequences}, schema.new_rows(4))
+    (batch,) = packing.gather(documents, packer(sequences.lengths, 6), Sizes())
+    records = packing.pad(batch.segments.column("text"), batch.firsts, 6, padding=9)
+    assert records.values.tolist() in (
         [[0, 0, 0, 0, 0, 3], [1, 1, 2, 2, 2, 9]],
         [[0, 0, 0, 0, 0, 9], [1, 1, 2, 2, 2, 3]],
     )

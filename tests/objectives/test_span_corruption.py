@@ -10,7 +10,8 @@ SENTINELS = list(range(899, 799, -1))
 
 
 @pytest.mark.parametrize(
-    ("given", "raw", "targets"), [((512, 0.15, 3), 568, 114), ((64, 0.2, 2), 70, 22), ((64, 0.2, 1), 63, 27)]
+    ("given", "raw", "targets"),
+    [((512, 0.15, 3), 568, 114), ((64, 0.2, 2), 70, 22), ((64, 0.2, 1), 63, 27), ((128, 0.5, 3), 190, 128)],
 )
 def test_lengths_are_t5s(given, raw, targets):
     found, noise, spans = span_shape(*given)

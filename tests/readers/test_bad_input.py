@@ -8,11 +8,12 @@ import pytest
 
 from pipeline import DataError, SettingsError
 from pipeline.errors import BadRecord
-from pipeline.readers import input_splits as units
+from pipeline.sizes import Sizes
 from tests.readers.writers import COMPRESSORS, FORMS, json_lines, one_each, read, save, tar, zipped
 from tests.support import jsonl, random_documents
 
 GOOD = random_documents(20)
+SMALL_RANGES = Sizes(min_range_bytes=300)  # which must still give the file's own line numbers
 
 
 @pytest.mark.parametrize(
@@ -87,14 +88,12 @@ def test_skip_does_not_excuse_a_cut_off_file(make, tmp_path):
 
 
 @pytest.fixture
-def with_bad_lines(tmp_path, monkeypatch):
-    """In byte ranges, which must still give the file's own line numbers."""
-    monkeypatch.setattr(units, "MIN_RANGE_BYTES", 300)
+def with_bad_lines(tmp_path):
     return save(tmp_path, "a.jsonl", jsonl(GOOD[:12]) + b"\n{broken\n" + jsonl(GOOD[12:]) + b'{"text": 5}\n')
 
 
 def test_skip_lists_each_bad_record_and_keeps_the_rest(make, with_bad_lines):
-    made = make(with_bad_lines, on_bad_record="skip", max_bad_records=2, shuffle=True)
+    made = make(with_bad_lines, SMALL_RANGES, on_bad_record="skip", max_bad_records=2, shuffle=True)
     listed = [json.loads(line) for line in (made.folder / "dataset.rejected.jsonl").read_text().splitlines()]
     assert [(entry["file"], entry["line"]) for entry in listed] == [
         (str(with_bad_lines), 14),
@@ -108,7 +107,7 @@ def test_skip_lists_each_bad_record_and_keeps_the_rest(make, with_bad_lines):
 @pytest.mark.parametrize("settings", [{}, {"on_bad_record": "skip", "max_bad_records": 1}])
 def test_the_limit_counts_over_all_units(make, with_bad_lines, settings):
     with pytest.raises(DataError, match="line 14: not valid JSON"):
-        make(with_bad_lines, **settings)
+        make(with_bad_lines, SMALL_RANGES, **settings)
 
 
 def test_empty_documents_and_lone_surrogates_are_counted(make):

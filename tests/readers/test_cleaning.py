@@ -68,14 +68,15 @@ def test_repair_equals_ftfy(seed):
         assert "".join(repair.repair_pieces(iter([text[:cut], text[cut:]]))) == expected, ascii(text)
 
 
-def test_repair_cuts_long_lines_where_ftfy_does(monkeypatch):
-    monkeypatch.setattr(repair, "_SEGMENT", 7)
-    rng = random.Random(0)
-    for _ in range(1000):
-        text = "a" * rng.randint(0, 20) + damaged_text(rng)
-        expected = ftfy.fix_text(text, normalization="NFKC", max_decode_length=7)
-        assert repair.repair(text) == expected, ascii(text)
-        assert "".join(repair.repair_pieces(iter(text))) == expected, ascii(text)
+@pytest.mark.parametrize("seed", range(4))
+def test_repair_cuts_long_lines_where_ftfy_does(seed):
+    """The damaged text lies across the cut."""
+    rng = random.Random(seed)
+    segment = ftfy.TextFixerConfig().max_decode_length
+    text = "a" * (segment - 1 - seed) + "Ã©&amp;Ã©" + damaged_text(rng)
+    expected = ftfy.fix_text(text, normalization="NFKC")
+    assert repair.repair(text) == expected
+    assert "".join(repair.repair_pieces(iter([text[:999], text[999:segment], text[segment:]]))) == expected
 
 
 @pytest.mark.parametrize(

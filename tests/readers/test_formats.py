@@ -9,9 +9,8 @@ import pytest
 import zstandard
 
 from pipeline.errors import BadRecord
-from pipeline.readers import blocks
-from pipeline.readers import input_splits as units
-from pipeline.readers.formats import text
+from pipeline.readers.blocks import HEAD_BYTES
+from pipeline.sizes import Sizes
 from tests.readers.writers import COMPRESSORS, FORMS, json_lines, read, save, table, tar
 from tests.support import random_documents
 
@@ -42,36 +41,36 @@ def awkward_documents(rng):
 
 
 @pytest.mark.parametrize("name", FORMS)
-def test_any_documents_come_back(tmp_path, monkeypatch, name):
+def test_any_documents_come_back(tmp_path, name):
     for seed in range(8):
         rng = random.Random(seed)
-        monkeypatch.setattr(blocks, "BLOCK_BYTES", rng.choice([16, 61, 4096]))
-        monkeypatch.setattr(units, "MIN_RANGE_BYTES", rng.choice([1, 7, 100, 1 << 20]))
-        monkeypatch.setattr(text, "LONG_BYTES", rng.choice([10, 1 << 20]))
+        sizes = Sizes(
+            block_bytes=rng.choice([16, 61, 4096]),
+            min_range_bytes=rng.choice([1, 7, 100, 1 << 20]),
+            long_text_bytes=rng.choice([10, 1 << 20]),
+        )
         documents = awkward_documents(rng)
-        assert read(save(tmp_path, name, FORMS[name](documents))) == documents, seed
+        assert read(save(tmp_path, name, FORMS[name](documents)), sizes=sizes) == documents, seed
 
 
 @pytest.mark.parametrize("size", range(1, 14))
 @pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])
-def test_byte_ranges_share_the_lines_out_exactly(tmp_path, monkeypatch, size, line_end):
-    monkeypatch.setattr(units, "MIN_RANGE_BYTES", size)
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", 5)
+def test_byte_ranges_share_the_lines_out_exactly(tmp_path, size, line_end):
+    sizes = Sizes(min_range_bytes=size, block_bytes=5)
     documents = ["a", "bb", "c" * 30, "d", "é"]
     content = b"\xef\xbb\xbf" + (line_end * (1 + size % 2)).join(json.dumps(one).encode() for one in documents)
-    assert read(save(tmp_path, "a.jsonl", content)) == documents
+    assert read(save(tmp_path, "a.jsonl", content), sizes=sizes) == documents
 
 
 @pytest.mark.parametrize("delimiter", ["<|endoftext|>", "\n", "\n\n"])
 @pytest.mark.parametrize("seed", range(6))
-def test_a_delimiter_cuts_as_str_split_does(tmp_path, monkeypatch, delimiter, seed):
+def test_a_delimiter_cuts_as_str_split_does(tmp_path, delimiter, seed):
     rng = random.Random(seed)
-    monkeypatch.setattr(blocks.peek, "__defaults__", (1,))
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", rng.choice([1, 3, 50]))
-    monkeypatch.setattr(text, "LONG_BYTES", rng.choice([4, 1000]))
-    content = delimiter.join(awkward_documents(rng)) + "end"
+    sizes = Sizes(block_bytes=rng.choice([1, 3, 50]), long_text_bytes=rng.choice([4, 1000]))
+    # The readers look at a file's head first, in one block.
+    content = "x" * HEAD_BYTES + delimiter.join(awkward_documents(rng)) + "end"
     path = save(tmp_path, "a.txt", content.replace("\n", rng.choice(["\n", "\r\n"])))
-    assert read(path, document_delimiter=delimiter.replace("\n", "\\n")) == content.split(delimiter)
+    assert read(path, sizes=sizes, document_delimiter=delimiter.replace("\n", "\\n")) == content.split(delimiter)
 
 
 def test_every_form_gives_the_same_shards(make, tmp_path):
@@ -166,12 +165,12 @@ def test_joined_tars_and_members_named_to_escape(tmp_path):
     assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["a.tar"]
 
 
-def test_planning_and_reading_agree_on_the_form_of_json(tmp_path, monkeypatch):
-    monkeypatch.setattr(units, "MIN_RANGE_BYTES", 30_000)
+def test_planning_and_reading_agree_on_the_form_of_json(tmp_path):
+    sizes = Sizes(min_range_bytes=30_000)
     path = save(tmp_path, "a.json", '{"text": "' + "a" * 80_000 + '",\n "id": 0}\n{"text": "b"}')
     with pytest.raises(BadRecord, match="not valid JSON"):
-        read(path)
-    assert read(path, input_format="json") == ["a" * 80_000, "b"]
+        read(path, sizes=sizes)
+    assert read(path, sizes=sizes, input_format="json") == ["a" * 80_000, "b"]
 
 
 def test_json_under_a_name_that_tells_nothing(tmp_path):

@@ -62,12 +62,11 @@ def one_long_word(seed):
 
 @pytest.mark.parametrize("name", ["bpe", "sentencepiece", "openai-community/gpt2"])
 @pytest.mark.parametrize("seed", range(3))
-def test_bpe_cuts_inside_a_word_and_keeps_the_ids_of_the_whole(tokenizers, hub, monkeypatch, name, seed):
-    monkeypatch.setattr(long_text, "PIECE_CHARACTERS", 2500 + seed)
+def test_bpe_cuts_inside_a_word_and_keeps_the_ids_of_the_whole(tokenizers, hub, name, seed):
     folder = tokenizers.get(name) or hub(name)
     tokenizer = prepare_tokenizer(Config(encoder_path=folder)).tokenizer
     text = one_long_word(seed)
-    cuts = list(long_text.cut_into_pieces(tokenizer, iter([text]), 10**9, "BPE"))
+    cuts = list(long_text.cut_into_pieces(tokenizer, iter([text]), 10**9, "BPE", 2500 + seed))
     ids = np.concatenate([long_text.encode_piece(tokenizer, *cut, np.uint32) for cut in cuts])
     assert ids.tolist() == list(library_encoder(folder)(text))
     assert len(cuts) > 5

@@ -8,6 +8,7 @@ import pytest
 from pipeline import Config, DataError, SettingsError
 from pipeline.errors import Problems
 from pipeline.planning.inputs import find_corpus
+from pipeline.sizes import Sizes
 from tests.readers.writers import save, zipped
 from tests.support import jsonl, random_documents, write_jsonl
 
@@ -107,6 +108,6 @@ def test_the_shards_of_an_interrupted_commit_are_our_own_too(make, tmp_path):
     make(folder, output_dir=folder)
     (folder / "dataset.manifest.json").unlink()
     problems = Problems()
-    corpus = find_corpus(Config(input_dir=folder, output_dir=folder), problems)
+    corpus = find_corpus(Config(input_dir=folder, output_dir=folder), Sizes(), problems)
     assert not problems
     assert list(corpus.passed_over.counts) == ["our own output"]

@@ -21,6 +21,7 @@ from pipeline.readers.fields import Fields
 from pipeline.readers.input_splits import cut_into_splits
 from pipeline.readers.reading import SplitReader
 from pipeline.readers.records import Reading, SkippedRecord
+from pipeline.sizes import Sizes
 
 COMPRESSORS = {
     "gz": gzip.compress,
@@ -110,13 +111,14 @@ FORMS = {
 }
 
 
-def read(path, max_record_bytes=256_000_000, **settings):
-    """The documents that the corpus package finds, null ones as empty."""
-    (source,) = sources_of(Config(input_dir=path, **settings))
+def read(path, max_record_bytes=256_000_000, sizes=None, **settings):
+    """The documents that the readers package finds, null ones as empty."""
+    config, sizes = Config(input_dir=path, **settings), sizes or Sizes()
+    (source,) = sources_of(config)
     files, documents = discover(source.settings, set(), set()).files, []
-    for unit in cut_into_splits(files, source.settings):
-        reading = Reading(source.settings, Fields("lm", source.settings, None), max_record_bytes)
-        for records in SplitReader(unit, reading):
+    for split in cut_into_splits(files, source.settings, sizes):
+        reading = Reading(source.settings, Fields.of(config, source.settings), max_record_bytes, sizes)
+        for records in SplitReader(split, reading):
             values = [value for value in records.values if not isinstance(value, SkippedRecord)]
             for document in map(reading.fields.document, values):
                 documents.append("".join(document.pieces) if isinstance(document, LongText) else document or "")

@@ -15,9 +15,13 @@ def test_the_peak_on_disk_is_near_the_estimate(make, tokenizers, tmp_path, monke
     corpus, sizes, delete_folder = write_jsonl(tmp_path / "in.jsonl", documents), [], storage.delete_folder
 
     def measured(folder):
-        """Steps are deleted when the work folder is at its fullest."""
-        files = (tmp_path / "work").rglob("*")
-        sizes.append(sum(file.stat().st_size for file in files if file.suffix in (".spool", ".part")))
+        """A stage's files are deleted when the disk is at its fullest."""
+        files = tmp_path.rglob("*")
+        sizes.append(
+            sum(
+                file.stat().st_size for file in files if file.suffix in (".tokens", ".selection", ".part", ".tfrecords")
+            )
+        )
         delete_folder(folder)
 
     monkeypatch.setattr(storage, "delete_folder", measured)
@@ -25,3 +29,9 @@ def test_the_peak_on_disk_is_near_the_estimate(make, tokenizers, tmp_path, monke
     estimate = pipeline.run(pipeline.Config(input_dir=corpus, output_dir=tmp_path / "dry", dry_run=True, **settings))
     make(corpus, **settings)
     assert estimate["peak_disk_bytes"] == pytest.approx(max(sizes), rel=0.25)
+
+
+def test_a_file_that_is_sampled_in_part_is_scaled_by_what_was_read(make):
+    documents = random_documents(30_000)
+    estimate = make(documents, dry_run=True).manifest
+    assert estimate["inputs"][0]["documents"] == pytest.approx(len(documents), rel=0.1)

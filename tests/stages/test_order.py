@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 from pipeline import DataError, storage
-from pipeline.runtime import external_sort as exchange
-from pipeline.stages import shuffle as orders
+from pipeline.sizes import Sizes
 from tests.support import library_encoder, random_documents, write_jsonl
 
 DOCUMENTS = random_documents(1500, words=(1, 6))
+# Makes a small corpus go the way of a huge one.
+MANY_PASSES = Sizes(bucket_bytes=6000, sort_task_bytes=12_000, fan_out=3, read_tokens=100, max_group_tokens=3000)
 
 
 @pytest.fixture
@@ -29,27 +30,14 @@ def numbers(make, tokenizers):
     return run
 
 
-@pytest.fixture
-def many_passes(monkeypatch):
-    """Makes a small corpus go the way of a huge one."""
-
-    def shrink():
-        monkeypatch.setattr(orders, "BUCKET_BYTES", 6000)
-        monkeypatch.setattr(exchange, "TASK_BYTES", 12_000)
-        monkeypatch.setattr(exchange, "FAN_OUT", 3)
-
-    return shrink
-
-
 def in_files(folder, documents, size):
     for start in range(0, len(documents), size):
         write_jsonl(folder / f"{start}.jsonl", documents[start : start + size])
     return folder
 
 
-def test_the_shuffle_is_global(numbers, many_passes, tmp_path):
-    many_passes()
-    order = np.array(numbers(in_files(tmp_path / "in", DOCUMENTS, 150), shuffle=True))
+def test_the_shuffle_is_global(numbers, tmp_path):
+    order = np.array(numbers(in_files(tmp_path / "in", DOCUMENTS, 150), sizes=MANY_PASSES, shuffle=True))
     assert sorted(order) == list(range(1500))
     # Ten sources against ten stretches of the output: chi-squared with 81 degrees of freedom, within four sigma.
     table = np.bincount(order // 150 * 10 + np.arange(1500) // 150, minlength=100)
@@ -76,14 +64,11 @@ def test_repeats_do_not_land_together(numbers):
         {"objective": "span_corruption", "chunk_size": 32, "shuffle": True},
     ],
 )
-def test_bytes_do_not_depend_on_files_buckets_or_passes(make, tokenizers, many_passes, monkeypatch, tmp_path, settings):
+def test_bytes_do_not_depend_on_files_buckets_passes_or_workers(make, tokenizers, tmp_path, settings):
     family = {"mlm": "wordpiece", "span_corruption": "unigram"}.get(settings.get("objective"), "bpe")
     documents, settings = DOCUMENTS[:700] + DOCUMENTS[100:300], settings | {"encoder_path": tokenizers[family]}
-    monkeypatch.setattr("pipeline.stages.pack.MAX_GROUP_TOKENS", 3000)
-    at_once = make(documents, files_per=300, **settings)
-    many_passes()
-    monkeypatch.setattr("pipeline.stages.write.segments._READ_TOKENS", 100)
-    spread = make(in_files(tmp_path / "in", documents, 97), files_per=300, processes=0, **settings)
+    at_once = make(documents, Sizes(max_group_tokens=3000), files_per=300, **settings)
+    spread = make(in_files(tmp_path / "in", documents, 97), MANY_PASSES, files_per=300, processes=2, **settings)
     assert spread.shards() == at_once.shards()
     assert [spread.manifest[key] for key in ("documents", "tokens")] == [
         at_once.manifest[key] for key in ("documents", "tokens")
@@ -138,13 +123,12 @@ def test_the_budget_comes_after_the_shuffle_and_spares_validation(make, numbers)
     assert documents == numbers(shuffle=True)[: len(documents)]
 
 
-def test_reads_grow_with_the_passes_not_with_the_square(make, many_passes, monkeypatch, tmp_path):
-    many_passes()
+def test_reads_grow_with_the_passes_not_with_the_square(make, monkeypatch, tmp_path):
     reads, original = [], storage.read_into
     monkeypatch.setattr(storage, "read_into", lambda *arguments: reads.append(arguments) or original(*arguments))
     counts = []
     for copies in (1, 4):
         reads.clear()
-        make(in_files(tmp_path / f"in{copies}", DOCUMENTS * copies, 100), shuffle=True)
+        make(in_files(tmp_path / f"in{copies}", DOCUMENTS * copies, 100), MANY_PASSES, shuffle=True)
         counts.append(len(reads))
     assert counts[1] < 8 * counts[0]  # in one pass it would be 16 times

@@ -1,19 +1,19 @@
 """What is reused, what is refused, and what --overwrite may touch."""
 
 import json
+import os
+import re
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pytest
 
-from pipeline import DataError, SettingsError, events, storage
-from pipeline.runtime import stage as steps
-from pipeline.stages.commit.transaction import publish
-from pipeline.stages.tokenize import stage as encode
+import pipeline
+from pipeline import DataError, SettingsError, events
 from tests import tiny_tokenizers as tiny
-from tests.support import random_documents, write_jsonl
+from tests.saved_job import SavedJob
+from tests.support import Made, listing, random_documents, write_jsonl
 
 
 @pytest.fixture
@@ -24,65 +24,42 @@ def corpus(tmp_path):
 
 
 @pytest.fixture
-def run(make, corpus, tmp_path, monkeypatch):
-    """Runs onto one dataset. `run.encoded` then names the files that were encoded."""
-    original = encode._encode_unit
-
-    def noting(worker, unit, *rest):
-        run.encoded += [file.name[-7:] for file in unit.files]
-        original(worker, unit, *rest)
+def run(make, corpus, tmp_path, capsys):
+    """Runs onto one dataset. `run.tokenized` is then the number of files that were tokenized."""
 
     def run(**settings):
-        run.encoded = []
-        return make(corpus, **{"output_dir": tmp_path / "out"} | settings)
+        capsys.readouterr()
+        made = make(corpus, **{"output_dir": tmp_path / "out", "log_level": "debug"} | settings)
+        run.tokenized = len(re.findall(r"tokenize: task \w+ starts", capsys.readouterr().err))
+        return made
 
-    run.encoded = []
-    monkeypatch.setattr(encode, "_encode_unit", noting)
     return run
 
 
 @pytest.fixture
-def interrupted(run, monkeypatch):
-    """Leaves the work of a run that failed just before publishing."""
-
-    def fail(*_):
-        raise DataError("interrupted")
-
-    with monkeypatch.context() as patch, pytest.raises(DataError):
-        patch.setattr("pipeline.runtime.stage.close_streams", fail)
-        run()
+def saved_job(corpus, tokenizers, tmp_path):
+    usual = {"input_dir": corpus, "encoder_path": tokenizers["bpe"], "output_dir": tmp_path / "out", "chunk_size": 16}
+    return lambda **settings: SavedJob(pipeline.Config(**usual | settings))
 
 
-def listing(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+@pytest.fixture
+def interrupted(saved_job):
+    """Leaves the work of a run that ended after tokenizing."""
+    saved_job().run_until("token_budget")
 
 
 def test_the_same_command_is_up_to_date(run):
     first = run()
     written = first.shard_paths()[0].stat().st_mtime_ns
     assert run().manifest == run(overwrite=True).manifest == first.manifest
-    assert (run.encoded, first.shard_paths()[0].stat().st_mtime_ns) == ([], written)
+    assert (run.tokenized, first.shard_paths()[0].stat().st_mtime_ns) == (0, written)
 
 
 def test_a_run_with_nothing_to_do_leaves_the_kept_tokens(run):
     before = listing(run(keep_work_dir=True).folder)
     assert listing(run().folder) == before
     run(chunk_size=8, overwrite=True)
-    assert run.encoded == []
-
-
-def test_a_crash_while_the_work_is_cleared_is_finished_by_a_rerun(run, make, corpus, monkeypatch):
-    delete_folder = storage.delete_folder
-
-    def failing(folder):
-        if folder.endswith("/publish"):
-            raise DataError("interrupted")
-        delete_folder(folder)
-
-    with monkeypatch.context() as patch, pytest.raises(DataError):
-        patch.setattr(storage, "delete_folder", failing)
-        run()
-    assert listing(run().folder) == listing(make(corpus).folder)
+    assert run.tokenized == 0
 
 
 def test_other_settings_or_inputs_need_overwrite(run, corpus):
@@ -97,7 +74,7 @@ def test_other_settings_or_inputs_need_overwrite(run, corpus):
     assert listing(corpus.parent / "out") == before
 
 
-def test_overwrite_mends_a_damaged_shard(run):
+def test_overwrite_fixes_a_damaged_shard(run):
     made = run()
     good = made.shards()
     made.shard_paths()[0].write_bytes(made.shard_paths()[0].read_bytes()[::-1])
@@ -121,7 +98,9 @@ def test_overwrite_deletes_nothing_outside_the_folder(run, tmp_path, path):
     made = run()
     (tmp_path / "precious").write_text("mine")
     (made.folder / "link").symlink_to(tmp_path)
-    (made.folder / "dataset.manifest.json").write_text(json.dumps(made.manifest | {"files": [path]}))
+    (made.folder / "dataset.manifest.json").write_text(
+        json.dumps(made.manifest | {"files": [*made.manifest["files"], path]})
+    )
     if path.startswith(".."):
         with pytest.raises(DataError, match="not a path inside its folder"):
             run(overwrite=True, chunk_size=8)
@@ -140,26 +119,28 @@ def test_datasets_share_a_folder_unless_a_glob_would_mix_them(run):
         run(name="old", overwrite=True)
 
 
-def test_mending_one_file_does_not_redo_the_others(run, make, corpus):
+def test_fixing_one_file_does_not_redo_the_others(run, make, corpus):
     good = (corpus / "3.jsonl").read_bytes()
     # Far enough in for the launcher's sample to miss it.
     (corpus / "3.jsonl").write_bytes(good * 500 + b"{broken")
     with pytest.raises(DataError, match="line 5001"):
         run()
     (corpus / "3.jsonl").write_bytes(good)
-    mended = run()
-    assert run.encoded == ["3.jsonl"]
-    assert mended.shards() == make(corpus).shards()
+    fixed = run()
+    assert run.tokenized == 1
+    assert fixed.shards() == make(corpus).shards()
 
 
 @pytest.mark.usefixtures("interrupted")
-@pytest.mark.parametrize("pattern", ["*.spool", "*.receipt"])
+@pytest.mark.parametrize("pattern", ["*.tokens", "*.checkpoint"])
 @pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda data: bytes(len(data))])
 def test_damaged_work_is_made_again(run, make, corpus, tmp_path, pattern, damage):
-    path = next((tmp_path / "out/.dataset.work/encode").glob(pattern))
+    path = next((tmp_path / "out/.dataset.work/tokenize").glob(pattern))
     path.write_bytes(damage(path.read_bytes()))
+    if path.suffix == ".checkpoint":  # a task's is only looked at while its stage is unfinished
+        next(tmp_path.rglob("after-tokenize.json")).unlink()
     resumed = run()
-    assert len(run.encoded) == 1
+    assert run.tokenized == 1
     assert resumed.shards() == make(corpus).shards()
 
 
@@ -167,7 +148,7 @@ def test_damaged_work_is_made_again(run, make, corpus, tmp_path, pattern, damage
 @pytest.mark.parametrize("settings", [{"bos": True}, {"minimum_size": 50}, {"add_tokens": "the"}, {"separator": 2}])
 def test_stale_work_is_never_reused(run, make, corpus, settings):
     resumed = run(**settings)
-    assert len(run.encoded) == 4
+    assert run.tokenized == 4
     assert resumed.shards() == make(corpus, **settings).shards()
 
 
@@ -186,64 +167,86 @@ def test_kept_tokens_serve_another_layout_and_one_more_file(run, make, corpus, t
     run(keep_work_dir=True, work_dir=tmp_path / "work", shuffle=True)
     write_jsonl(corpus / "00.jsonl", random_documents(5, 9))
     again = run(keep_work_dir=True, work_dir=tmp_path / "work", output_dir=tmp_path / "other", **settings)
-    assert run.encoded == ["0.jsonl"]
+    assert run.tokenized == 1
     assert again.shards() == make(corpus, **settings).shards()
 
 
-def test_spools_are_deleted_once_superseded(run, monkeypatch, tmp_path):
-    seen = []
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({}, {"dedupe": True}),
+        ({}, {"validation_fraction": 0.2}),
+        ({"objective": "sft"}, {"objective": "sft", "on_too_long": "truncate"}),
+    ],
+    ids=str,
+)
+def test_kept_tokens_serve_another_selection(run, make, corpus, before, after):
+    fields = {"prompt_field": "text", "completion_field": "text", "chunk_size": 128} if before else {}
+    run(keep_work_dir=True, **before, **fields)
+    again = run(keep_work_dir=True, overwrite=True, **after, **fields)
+    assert run.tokenized == 0
+    assert again.shards() == make(corpus, **after, **fields).shards()
 
-    def looking(worker, state):
-        seen.extend({path.parent.name for path in (tmp_path / "out").rglob("*") if path.suffix in (".spool", ".part")})
-        publish(worker, state)
 
-    monkeypatch.setattr("pipeline.beam.transforms.publish", looking)
-    run(shuffle=True, dedupe=True, packing="best_fit")
-    assert seen == ["write"]
+def test_selecting_copies_no_token(saved_job, tmp_path):
+    pairs = {"objective": "seq2seq", "inputs_field": "text", "targets_field": "text", "on_too_long": "truncate"}
+    job = saved_job(dedupe=True, validation_fraction=0.2, repeat=2.5, **pairs)
+    job.run_until("write")
+    slices = job.state().slices
+    assert len(slices) > 4
+    assert {os.path.dirname(one.path) for one in slices} == {"tokenize"}
 
 
-def test_every_task_can_run_twice_at_once(run, make, corpus, monkeypatch):
+def test_token_files_are_deleted_once_superseded(saved_job, tmp_path):
+    saved_job(shuffle=True, dedupe=True, packing="best_fit").run_until("commit")
+    files = [path for path in (tmp_path / "out").rglob("*") if path.suffix in (".tokens", ".selection")]
+    assert {path.parent.name for path in files} == {"pack"}
+
+
+def test_every_task_can_run_twice_at_once(saved_job, make, corpus, tmp_path):
     """As Dataflow does with a straggler."""
-    original, both_started = steps.step_named, threading.Barrier(2)
+    settings = {"shuffle": True, "dedupe": True, "packing": "best_fit"}
+    job = saved_job(**settings)
+    both_started = threading.Barrier(2)
 
-    def at_once(message):
-        if message.endswith("starts"):
+    def at_once(event):
+        if isinstance(event, events.Log) and event.message.endswith("starts"):
             both_started.wait(30)
 
-    def doubled(name):
-        step = original(name)
+    def attempt(stage, bundle):
+        with events.sent_to(at_once):
+            return job.executor.run(stage, bundle)
 
-        def twice(*arguments):
-            with ThreadPoolExecutor(2) as pool:
-                first, second = pool.map(lambda _: step.run(*arguments), range(2))
-            assert first == second
-            return first
+    def twice(stage, bundle):
+        with ThreadPoolExecutor(2) as pool:
+            first, second = pool.map(attempt, [stage] * 2, [bundle] * 2)
+        assert first == second
+        return first
 
-        return replace(step, run=twice)
-
-    expected = make(corpus, shuffle=True, packing="best_fit")
-    monkeypatch.setattr(steps, "step_named", doubled)
-    monkeypatch.setattr(events, "debug", at_once)
-    made = run(shuffle=True, packing="best_fit")
-    assert len(run.encoded) == 8
+    job.run_until(None, twice)
+    made, expected = Made(tmp_path / "out"), make(corpus, **settings)
     assert (made.shards(), made.manifest["tokens"]) == (expected.shards(), expected.manifest["tokens"])
 
 
-def test_a_ledger_that_does_not_balance_publishes_nothing(run, monkeypatch, tmp_path):
-    def losing(worker, state):
-        state.counts["tokens"]["written"] -= 1
-        publish(worker, state)
+def test_accounting_that_does_not_balance_commits_nothing(saved_job, tmp_path):
+    job = saved_job()
 
-    monkeypatch.setattr("pipeline.beam.transforms.publish", losing)
-    with pytest.raises(Exception, match="ledger does not balance"):
-        run()
-    assert [path.name for path in (tmp_path / "out").iterdir()] == [".dataset.work"]
+    def losing_a_token(stage, bundle):
+        for number, text in job.executor.run(stage, bundle):
+            result = json.loads(text)
+            if stage.name == "write":
+                result["counters"]["tokens"]["written"] -= 1
+            yield number, json.dumps(result)
+
+    with pytest.raises(AssertionError, match="accounting does not balance"):
+        job.run_until(None, losing_a_token)
+    assert sorted(os.listdir(tmp_path / "out")) == [".dataset.staging", ".dataset.work"]
 
 
-def test_a_small_disk_is_warned_of(run, monkeypatch, capsys):
+def test_a_small_disk_is_warned_of(make, corpus, monkeypatch, capsys):
     usage = shutil.disk_usage(".")._replace(free=100)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
-    run()
+    make(corpus)
     assert "and 100 B is free" in capsys.readouterr().err
 
 

@@ -3,6 +3,7 @@ from collections import Counter
 
 import pytest
 
+from pipeline.sizes import Sizes
 from pipeline.stats.literals import LiteralFinder
 from tests.support import random_documents
 
@@ -23,15 +24,16 @@ def test_literals_are_counted_as_str_count_does_wherever_the_text_is_cut(seed):
         assert finder.count(data[:cut]) + finder.count(data[cut:], data[:cut]) == expected
 
 
-def test_the_commonest_tokens_are_exact_at_first_and_then_close(make, monkeypatch):
+def test_the_commonest_tokens_are_exact_at_first_and_then_close(make):
     documents = random_documents(3000)
     made = make(documents, remainder="keep")
     true = Counter(token for text in made.texts() for token in text)
-    monkeypatch.setattr("pipeline.stages.tokenize.batching.BATCH_CHARACTERS", 1)
-    monkeypatch.setattr("pipeline.stats.token_statistics.COUNTED_EXACTLY", true.total())
-    exact = make(documents).manifest["statistics"]["commonest_tokens"]
+    exact = make(documents, Sizes(batch_characters=1, exactly_counted_tokens=true.total())).manifest["statistics"][
+        "commonest_tokens"
+    ]
     assert exact == [[token, true[token]] for token, _ in exact]
-    monkeypatch.setattr("pipeline.stats.token_statistics.COUNTED_EXACTLY", 0)
-    sampled = make(documents).manifest["statistics"]["commonest_tokens"]
+    sampled = make(documents, Sizes(batch_characters=1, exactly_counted_tokens=0)).manifest["statistics"][
+        "commonest_tokens"
+    ]
     assert sampled != exact
     assert [count for _, count in sampled[:5]] == pytest.approx([true[token] for token, _ in sampled[:5]], rel=0.2)

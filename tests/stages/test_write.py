@@ -1,5 +1,6 @@
 import pytest
 
+from pipeline.sizes import Sizes
 from tests.support import random_documents
 
 RECORDS = [{"text": text, "title": text[:9]} for text in random_documents(120, words=(1, 30))]
@@ -8,6 +9,7 @@ SEQ2SEQ = {"objective": "seq2seq", "inputs_field": "text", "targets_field": "tit
 LAYOUTS = {
     "concat": ("bpe", {"remainder": "keep"}),
     "padded": ("bpe", {"remainder": "pad"}),
+    "padded, selected": ("bpe", {"remainder": "pad", "validation_fraction": 0.3, "repeat": 1.5}),
     "best_fit": ("bpe", {"packing": "best_fit"}),
     "whole": ("bpe", {"packing": "none"}),
     "sft": ("bpe", SFT),
@@ -20,16 +22,18 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize(("family", "settings"), LAYOUTS.values(), ids=LAYOUTS)
-def test_records_do_not_depend_on_shards_reads_or_blocks(make, tokenizers, monkeypatch, family, settings):
-    monkeypatch.setattr("pipeline.stages.pack.MAX_GROUP_TOKENS", 1000)
+def test_records_do_not_depend_on_shards_reads_or_blocks(make, tokenizers, family, settings):
     settings = settings | {"encoder_path": tokenizers[family], "chunk_size": 48}
-    whole = make(RECORDS, **settings)
-    monkeypatch.setattr("pipeline.stages.write.segments._READ_TOKENS", 300)
-    monkeypatch.setattr("pipeline.stages.write.stage._BLOCK_TOKENS", 100)
-    monkeypatch.setattr("pipeline.stages.pack._SPOOL_PIECES", 9)
-    for module in ("packing", "mlm"):
-        monkeypatch.setattr(f"pipeline.objectives.{module}.ASSEMBLED_TOKENS", 400)
-    cut = make(RECORDS, files_per=11, **settings)
+    whole = make(RECORDS, Sizes(max_group_tokens=1000), **settings)
+    sizes = Sizes(
+        max_group_tokens=1000,
+        read_tokens=300,
+        block_tokens=100,
+        packed_file_segments=9,
+        packed_batch_tokens=400,
+        max_gap_bytes=50,
+    )
+    cut = make(RECORDS, sizes, files_per=11, **settings)
     assert len(cut.shards()) > 3
     assert b"".join(cut.shards().values()) == b"".join(whole.shards().values())
     assert cut.manifest["tokens"] == whole.manifest["tokens"]

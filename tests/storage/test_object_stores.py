@@ -7,6 +7,7 @@ import io
 import logging
 import os
 import random
+import re
 import sys
 
 import pyarrow
@@ -16,9 +17,9 @@ import pytest
 import pipeline
 from pipeline import events, storage
 from pipeline.errors import PipelineError, SettingsError
-from pipeline.readers import input_splits
+from pipeline.sizes import Sizes
 from tests import emulators
-from tests.support import Made, create, jsonl, random_documents
+from tests.support import Made, create, jsonl, random_documents, run_with_sizes
 
 bucket, gcs, s3, pauses = emulators.bucket, emulators.gcs, emulators.s3, emulators.pauses
 DOCUMENTS = random_documents(120, words=(3, 30))
@@ -30,11 +31,11 @@ def run(tmp_path, tokenizers):
     """Runs a job in this process, into the bucket's `out`, and returns a local copy of that."""
     copies = (tmp_path / f"copy{number}" for number in range(100))
 
-    def run(bucket, **settings):
+    def run(bucket, sizes=None, **settings):
         if "input_dir" not in settings:
             settings["input_dir"] = bucket.put("corpus.jsonl", jsonl(DOCUMENTS))
         usual = {"encoder_path": tokenizers["bpe"], "output_dir": f"{bucket.url}/out", "chunk_size": 16}
-        pipeline.run(pipeline.Config(**usual | {"processes": 1} | settings))
+        run_with_sizes(pipeline.Config(**usual | {"processes": 1} | settings), sizes)
         return Made(bucket.get_folder("out", next(copies)))
 
     return run
@@ -71,12 +72,11 @@ def test_globs_and_a_name_with_brackets(bucket, run, make):
     assert run(bucket, input_dir=inputs).shards() == make(DOCUMENTS).shards()
 
 
-def test_large_files_are_read_in_ranges(bucket, run, make, monkeypatch, capsys):
+def test_large_files_are_read_in_ranges(bucket, run, make, capsys):
     expected = make(DOCUMENTS * 2).shards()
-    monkeypatch.setattr(input_splits, "MIN_RANGE_BYTES", 3000)
     inputs = [bucket.put("a.jsonl", jsonl(DOCUMENTS)), bucket.put("b.parquet", parquet(DOCUMENTS))]
-    assert run(bucket, input_dir=inputs, log_level="debug").shards() == expected
-    assert capsys.readouterr().err.count("encode: task") >= 5 + 2  # of JSON Lines, and of Parquet
+    assert run(bucket, Sizes(min_range_bytes=3000), input_dir=inputs, log_level="debug").shards() == expected
+    assert capsys.readouterr().err.count("tokenize: task") >= 5 + 2  # of JSON Lines, and of Parquet
 
 
 @pytest.mark.parametrize(("bucket", "remote"), [("gs", "work_dir"), ("s3", "output_dir")], indirect=["bucket"])
@@ -110,7 +110,7 @@ def test_worker_processes_get_the_s3_flags_and_nothing_shows_or_stores_them(s3, 
 
     def keep_what_is_deleted(method, path):
         key = path.removeprefix(f"/{s3.name}/")
-        if method == "DELETE" and ".work/job-" in key:
+        if method == "DELETE" and ".work/" in key:
             stored[key] = s3.get(key)
 
     flags = [f"--s3_endpoint_url={s3.endpoint}", *(f"--s3_{name}={value}" for name, value in SECRETS.items())]
@@ -122,7 +122,7 @@ def test_worker_processes_get_the_s3_flags_and_nothing_shows_or_stores_them(s3, 
         decoy.shutdown()
     expected = make(DOCUMENTS, files_per=250, shuffle=True).shards()
     assert Made(s3.get_folder("out", tmp_path / "copy")).shards() == expected
-    assert any(key.endswith("/job.json") for key in stored)
+    assert any(re.search(r"\.work/[^/]+\.json$", key) for key in stored)
     everything = b"".join([*stored.values(), *map(s3.get, s3.list()), (tmp_path / "log").read_bytes()])
     assert not [secret for secret in SECRETS.values() if secret.encode() in everything]
     assert not [secret for secret in SECRETS.values() if secret in done.stdout + done.stderr]
@@ -180,13 +180,13 @@ def test_a_lasting_error_gets_one_message_and_the_rerun_resumes(bucket, run, mak
     with bucket.interfering(refuse_shards), pytest.raises(PipelineError) as failed:
         run(bucket)
     ((what, fix),) = failed.value.problems
-    assert what.startswith(f"{bucket.url}/out/.dataset.work/write/") and str(status) in what
+    assert what.startswith(f"{bucket.url}/out/.dataset.staging/") and str(status) in what
     assert "\n" not in what and "Run the same command" in fix
     assert len(set(refused)) == 1
     assert bucket.list("out/dataset") == []
     made = run(bucket, log_level="debug")
     log = capsys.readouterr().err
-    assert "write: task" in log and "encode: task" not in log
+    assert "write: task" in log and "tokenize: task" not in log
     assert made.shards() == make(DOCUMENTS).shards()
 
 

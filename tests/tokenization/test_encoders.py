@@ -170,8 +170,8 @@ def test_a_vocabulary_with_gaps(tmp_path):
     assert (ids(tokenizer, " themm³"), tokenizer.info.vocab_size) == ([70_000, 70_001], 70_002)
 
 
-def in_pieces(tokenizer, text, max_bytes=10**9):
-    cuts = list(pieces.cut_into_pieces(tokenizer.tokenizer, iter([text]), max_bytes))
+def in_pieces(tokenizer, text, max_bytes=10**9, characters=2500):
+    cuts = list(pieces.cut_into_pieces(tokenizer.tokenizer, iter([text]), max_bytes, "", characters))
     return np.concatenate([pieces.encode_piece(tokenizer.tokenizer, *cut, np.uint32) for cut in cuts]).tolist(), len(
         cuts
     )
@@ -185,15 +185,13 @@ def long_text(seed):
 
 @pytest.mark.parametrize("family", [family for family in FAMILIES if family != "sentencepiece_unigram"])
 @pytest.mark.parametrize("seed", range(3))
-def test_pieces_give_the_ids_of_the_whole(tokenizers, monkeypatch, family, seed):
-    monkeypatch.setattr(pieces, "PIECE_CHARACTERS", 2500 + seed)
-    found, count = in_pieces(prepared(tokenizers[family]), long_text(seed))
+def test_pieces_give_the_ids_of_the_whole(tokenizers, family, seed):
+    found, count = in_pieces(prepared(tokenizers[family]), long_text(seed), characters=2500 + seed)
     assert found == library_encoder(tokenizers[family])(long_text(seed))
     assert count > 10
 
 
-def test_sentencepiece_unigram_in_pieces_spells_the_same_text(tokenizers, monkeypatch):
-    monkeypatch.setattr(pieces, "PIECE_CHARACTERS", 2500)
+def test_sentencepiece_unigram_in_pieces_spells_the_same_text(tokenizers):
     tokenizer = prepared(tokenizers["sentencepiece_unigram"])
     found, whole = in_pieces(tokenizer, long_text(0))[0], ids(tokenizer, long_text(0))
     assert tokenizer.tokenizer.decode(found) == tokenizer.tokenizer.decode(whole)
@@ -215,8 +213,7 @@ def test_a_stretch_with_no_safe_cut_is_refused(tokenizers):
         ("HuggingFaceTB/SmolLM2-135M-Instruct", "tokenizer.json", 2),
     ],
 )
-def test_real_tokenizers(hub, monkeypatch, hub_id, file, separator):
-    monkeypatch.setattr(pieces, "PIECE_CHARACTERS", 2500)
+def test_real_tokenizers(hub, hub_id, file, separator):
     tokenizer, encode = prepared(f"{hub(hub_id)}/{file}"), library_encoder(hub(hub_id))
     assert tokenizer.info.separator == (separator,)
     assert [ids(tokenizer, text) for text in TEXTS] == list(map(encode, TEXTS))
@@ -230,11 +227,10 @@ def test_t5_spells_a_literal_pad_as_sentencepiece_does(hub):
     assert bare.info.sentinels == prepared("t5").info.sentinels == tuple(range(32099, 31999, -1))
 
 
-def test_cuts_do_not_depend_on_how_the_text_arrives(tokenizers, monkeypatch):
-    monkeypatch.setattr(pieces, "PIECE_CHARACTERS", 2500)
+def test_cuts_do_not_depend_on_how_the_text_arrives(tokenizers):
     encoder, text = prepared(tokenizers["bpe"]).tokenizer, long_text(0)
     arrivals = ([text[at : at + size] for at in range(0, len(text), size)] for size in (700, 10**6))
-    first, second = (list(pieces.cut_into_pieces(encoder, iter(parts), 10**9)) for parts in arrivals)
+    first, second = (list(pieces.cut_into_pieces(encoder, iter(parts), 10**9, "", 2500)) for parts in arrivals)
     assert first == second
 
 

@@ -3,9 +3,10 @@
 import pytest
 
 from pipeline import Config
-from pipeline.batches.ragged import ID_BITS, MARK
-from pipeline.batches.texts import Turn
-from pipeline.objectives import objective_for
+from pipeline.batches.texts import Turn, Turns
+from pipeline.counters import Counters
+from pipeline.objectives import OBJECTIVES
+from pipeline.sizes import Sizes
 from pipeline.tokenization.prepare import prepare_tokenizer
 from tests.tokenization.test_encoders import TEXTS, ids, prepared, saved_copy
 
@@ -35,12 +36,14 @@ def test_conversations_equal_apply_chat_template_and_its_offsets(hub, reply, sys
     turns = [*system, Turn("user", "Hi\n"), Turn("assistant", reply), Turn("user", " More?"), Turn("assistant", "No.")]
     config = Config(encoder_path=hub(SMOL), objective="sft")
     ours = prepare_tokenizer(config)
-    tokens, _ = objective_for(config, ours.info, ours.tokenizer).prepare(turns)
+    tokens, loss_mask, _ = OBJECTIVES["sft"](config, ours.info, ours.tokenizer, Sizes()).prepare(
+        Turns(turns), Counters()
+    )
     theirs = transformers.AutoTokenizer.from_pretrained(hub(SMOL))
     messages = [{"role": role, "content": text} for role, text in turns]
-    assert (tokens & ID_BITS).tolist() == theirs.apply_chat_template(messages)["input_ids"]
+    assert tokens.tolist() == theirs.apply_chat_template(messages)["input_ids"]
     text = theirs.apply_chat_template(messages, tokenize=False)
     wanted = [f"{turn.text}<|im_end|>" for turn in turns if turn.role == "assistant"]
     spans = [(start := text.index(f"assistant\n{one}") + len("assistant\n"), start + len(one)) for one in wanted]
     offsets = theirs(text, return_offsets_mapping=True, add_special_tokens=False)["offset_mapping"]
-    assert (tokens >= MARK).tolist() == [any(a < end and b > start for start, end in spans) for a, b in offsets]
+    assert loss_mask.tolist() == [any(a < end and b > start for start, end in spans) for a, b in offsets]

@@ -3,8 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
-from pipeline.errors import FETCH_AGAIN, BadRecord, DataError
-from pipeline.readers import decoding
+from pipeline.errors import FETCH_AGAIN, BadRecord, DataError, not_utf8
 from pipeline.readers.blocks import BLOCK_BYTES, as_stream
 from pipeline.readers.records import InputRecords, OpenFile, Reading, batched
 
@@ -46,4 +45,4 @@ def _decoded(document: bytes) -> str | BadRecord:
     try:
         return document.decode()
     except UnicodeDecodeError as error:
-        return decoding.not_utf8(error)
+        return not_utf8(error)

@@ -9,9 +9,9 @@ from typing import IO
 import msgspec
 import orjson
 
-from pipeline.errors import BadRecord, quote
+from pipeline.errors import BadRecord, not_utf8, quote
 from pipeline.readers import decoding
-from pipeline.readers.blocks import Blocks, blocks_of, lines
+from pipeline.readers.blocks import BLOCK_BYTES, Blocks, blocks_of, lines
 from pipeline.readers.formats import json_limits
 from pipeline.readers.formats.json_columns import with_columns_warning
 from pipeline.readers.records import InputRecords, OpenFile, Reading
@@ -28,7 +28,7 @@ def read(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
 
 def _batches(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
     if file.raw and file.stop is not None:
-        blocks = decoding.with_newlines(lines_starting_in(file.raw, file.start, file.stop))
+        blocks = decoding.with_newlines(lines_starting_in(file.raw, file.start, file.stop, reading.sizes.block_bytes))
     else:
         blocks = file.utf8_blocks(reading)
     max_values = json_limits.max_values(reading.max_bytes)
@@ -86,7 +86,7 @@ def _parse(line: bytes | None, reading: Reading) -> object:
         # The standard parser also takes NaN and lone surrogates, which real files hold.
         return json.loads(line.decode("utf-8-sig").removesuffix("\n"))
     except UnicodeDecodeError as error:
-        return decoding.not_utf8(error)
+        return not_utf8(error)
     except json.JSONDecodeError as error:
         return BadRecord(describe(error, f"column {error.colno}"), "Fix the line (for plain text: --input_format text)")
     except (ValueError, RecursionError) as error:
@@ -99,12 +99,12 @@ def describe(error: json.JSONDecodeError, where: str) -> str:
     return f"not valid JSON: {error.msg.removesuffix(' at')} at {where}, near {near}"
 
 
-def lines_starting_in(stream: IO[bytes], start: int, stop: int) -> Blocks:
+def lines_starting_in(stream: IO[bytes], start: int, stop: int, block_bytes: int = BLOCK_BYTES) -> Blocks:
     """The whole lines whose first byte is in [start, stop)."""
     position = max(0, start - 1)
     skipping = start > 0  # the rest of a line that began before `start`
     stream.seek(position)
-    for block in blocks_of(stream):
+    for block in blocks_of(stream, block_bytes):
         begin = block.find(b"\n") + 1 if skipping else 0
         skipping = skipping and not begin
         if position + (len(block) if skipping else begin) >= stop and (skipping or begin):

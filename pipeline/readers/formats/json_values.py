@@ -5,8 +5,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from pipeline.errors import BadRecord, DataError
-from pipeline.readers import decoding
+from pipeline.errors import BadRecord, DataError, not_utf8
 from pipeline.readers.formats import json_limits
 from pipeline.readers.formats.json_columns import with_columns_warning
 from pipeline.readers.formats.json_lines import describe
@@ -104,7 +103,7 @@ class _Scanner:
         except UnicodeDecodeError as error:
             before = (self._text, *pieces, error.object[: error.start].decode())
             line = self._lines_dropped + sum(text.count("\n") for text in before) + 1
-            bad = decoding.not_utf8(error)
+            bad = not_utf8(error)
             raise DataError(f"{self._name}, line {line}: {bad.reason}", f"{bad.fix}.") from error
         if size:
             self._lines_dropped += self._text.count("\n", 0, self._at)

@@ -5,8 +5,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from pipeline.errors import BadRecord, DataError, plural
-from pipeline.readers import decoding
+from pipeline.errors import BadRecord, DataError, not_utf8, plural
 from pipeline.readers.blocks import lines
 from pipeline.readers.records import InputRecords, OpenFile, Reading, SkippedRecord, batched
 
@@ -85,7 +84,7 @@ def _record(row: list[str], header: list[str], columns: dict[str, int], reading:
             try:
                 cell.encode("utf-8", "surrogateescape").decode()
             except UnicodeDecodeError as error:
-                return decoding.not_utf8(error)
+                return not_utf8(error)
     return record
 
 

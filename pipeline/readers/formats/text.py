@@ -7,20 +7,18 @@ from collections import deque
 from collections.abc import Iterator
 
 from pipeline.batches.texts import LongText
-from pipeline.errors import BadRecord
+from pipeline.errors import BadRecord, not_utf8
 from pipeline.readers import decoding
 from pipeline.readers.blocks import split
 from pipeline.readers.records import InputRecords, OpenFile, Reading
 from pipeline.settings.values import unescaped
-
-LONG_BYTES = 1 << 22
 
 
 def read(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
     """The documents of a text file."""
     delimiter = _as_in_files(reading.settings.document_delimiter or "")
     chunks = split(file.utf8_blocks(reading), delimiter)
-    return _Documents(file.name, chunks, delimiter, min(LONG_BYTES, reading.max_bytes)).read()
+    return _Documents(file.name, chunks, delimiter, min(reading.sizes.long_text_bytes, reading.max_bytes)).read()
 
 
 @functools.lru_cache(16)
@@ -74,7 +72,7 @@ class _Documents:
                 values.append(document.decode())
             except UnicodeDecodeError as error:
                 numbers[len(values)] += document.count(b"\n", 0, error.start)
-                values.append(decoding.not_utf8(error))
+                values.append(not_utf8(error))
         return InputRecords(self._name, "line", numbers, values)
 
     def _long_blocks(self, start: list[bytes]) -> Iterator[bytes]:
@@ -94,6 +92,6 @@ class _Documents:
                 yield decoder.decode(block)
             decoder.decode(b"", final=True)
         except UnicodeDecodeError as error:
-            bad = decoding.not_utf8(error)
+            bad = not_utf8(error)
             line = self._line + error.object.count(b"\n", 0, error.start)
             raise BadRecord(f"{bad.reason} (in line {line} of this document's file)", bad.fix) from error

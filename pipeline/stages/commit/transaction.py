@@ -1,139 +1,160 @@
-"""Publish: moves a finished dataset into place.
+"""The transaction that replaces one dataset by another.
 
-Everything is first made ready in the work folder and listed in a journal. From then on only deletions and moves
-remain, which a rerun can finish.
+All of the new dataset is staged on the output's disk first, and listed in a journal. Only then is anything changed:
+
+    delete the old manifest ─▶ delete the outdated files ─▶ move the new files in ─▶ move the new manifest in
+
+From the journal on, anyone can finish the commit. Each step may be done twice, and by two attempts at once.
 """
 
-import json
 import os
-from collections.abc import Iterable
+import posixpath
 from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
 
-from pipeline import events, storage
-from pipeline.config.sources import SPLITS
-from pipeline.containers.trainers import sidecars
-from pipeline.hashing import from_json, json_bytes
-from pipeline.manifest import SUFFIX, Split, load_dataset, manifest_path, tokenizer_folder
-from pipeline.runtime.checkpoints import Receipt
-from pipeline.runtime.job import Worker
-from pipeline.stages.token_budget import splits_of
-from pipeline.stages.tokenize.rejected import FOLDER as REJECTED
-from pipeline.stages.tokenize.rejected import rejected_records
-from pipeline.stats.build_manifest import manifest_of
+from pipeline import storage
+from pipeline.errors import RUN_AGAIN, PipelineError
+from pipeline.hashing import content_digest, from_json, json_bytes
+from pipeline.manifest import Dataset, is_inside_folder, manifest_path
+from pipeline.runtime.staging import Staging
+from pipeline.runtime.work_files import WorkFile, holds, look_up
+from pipeline.runtime.work_folder import WorkFolder
+from pipeline.stages.commit.ownership import in_the_way
 from pipeline.storage.parallel import in_parallel
-
-_JOURNAL = "journal.json"
-
-
-@dataclass(frozen=True)
-class Move:
-    source: str  # inside the work folder
-    target: str  # inside the output folder
-    size: int
 
 
 @dataclass(frozen=True)
 class Journal:
-    output: str
-    outdated: list[str]
-    moves: list[Move]  # the manifest is last
+    """A commit that is ready. Its paths are relative to the output folder."""
+
+    run_key: str
+    files: list[WorkFile]  # the new dataset's, at their final paths; the manifest is last
+    old_manifest: str | None  # the checksum of the one that it replaces
+    old_files: list[str]  # all that it may replace or delete
     keeps_tokens: bool
 
-
-def publish(worker: Worker, state: Receipt) -> None:
-    job, name = worker.job, worker.job.config.name
-    sizes = {file.path: file.size for file in state.files}
-    moves = [
-        Move(part, str(target), sizes[part])
-        for written in state.shards
-        for part, target in zip(written.parts, (written.shard.path, written.shard.index), strict=False)
-    ]
-    by_split = {SPLITS[n]: [one.shard for one in state.shards if one.split == SPLITS[n]] for n in splits_of(job.config)}
-    splits = {split: Split(sum(shard.records for shard in shards), shards) for split, shards in by_split.items()}
-    others: list[Move] = []
-
-    def stage(target: str, content: Iterable[bytes]) -> None:
-        source = f"publish/{target}"
-        with storage.create(job.path(source), durable=True) as file:
-            others.append(Move(source, target, sum(map(file.write, content))))
-
-    for file in storage.list_files(job.path(job.own_folder, "tokenizer")):
-        stage(f"{tokenizer_folder(name)}/{file.path.rpartition('/')[2]}", [storage.read_bytes(file.path)])
-    for target, content in sidecars(job.config, job.output, splits, worker.objective.features, job.tokenizer).items():
-        stage(target, [content])
-    if state.rejections:
-        stage(f"{name}.rejected.jsonl", (json.dumps(entry).encode() + b"\n" for entry in rejected_records(job, state)))
-    manifest = manifest_of(worker, state, splits, [move.target for move in others])
-    stage(name + SUFFIX, [manifest.as_bytes()])
-
-    old, moves = manifest_path(job.output, name), moves + others
-    outdated = set(load_dataset(old).manifest.all_files() if storage.stat(old) else ()) - {m.target for m in moves}
-    journal = Journal(job.output, sorted(outdated), moves, job.config.keep_work_dir)
-    storage.write_bytes(job.path(_JOURNAL), json_bytes(journal), durable=True)
-    _carry_out(job.work, journal)
+    @property
+    def paths(self) -> list[str]:
+        return [*self.old_files, *(file.path for file in self.files)]
 
 
-def finish_publishing(work: str, output: str) -> bool:
-    """Finishes what an interrupted run had begun to publish. False if it had not, or if that cannot be done."""
-    try:
-        journal: Journal = from_json(storage.read_bytes(storage.join(work, _JOURNAL)), Journal)
-    except (FileNotFoundError, NotADirectoryError, ValueError, msgspec.ValidationError):
-        return False
-    paths = [*journal.outdated, *(path for move in journal.moves for path in (move.source, move.target))]
-    if journal.output != output or not journal.moves or any(".." in path.split("/") for path in paths):
-        return False
+class Transaction:
+    """The commit of one dataset into its output folder."""
 
-    def is_whole(move: Move) -> bool:
-        found = storage.stat(storage.join(work, move.source)) or storage.stat(storage.join(output, move.target))
-        return found is not None and found.size == move.size
+    def __init__(self, work: WorkFolder, name: str) -> None:
+        self._work = work
+        self._output = work.output
+        self._staging = Staging(work.output, name)
+        self._manifest = manifest_path(work.output, name)
 
-    if all(in_parallel(is_whole, journal.moves)):
-        events.info("Finishing the publishing of an interrupted run.")
-        _carry_out(work, journal)
+    def read_journal(self) -> Journal | None:
+        try:
+            journal: Journal = from_json(storage.read_bytes(self._staging.journal), Journal)
+        except (FileNotFoundError, NotADirectoryError, ValueError, msgspec.ValidationError):
+            return None
+        is_valid = journal.files and all(map(is_inside_folder, [journal.run_key, *journal.paths]))
+        return journal if is_valid else None
+
+    def own_files(self, existing: Dataset | None) -> set[str]:
+        """The files that we wrote: those that the manifest lists, or the journal of a commit that removed it."""
+        if existing:
+            return {*existing.manifest.all_files(), posixpath.basename(self._manifest)}
+        journal = self.read_journal()
+        return set(journal.paths) if journal else set()
+
+    def read_manifest(self) -> tuple[storage.FileInfo | None, str | None]:
+        """The manifest that is in place now, and its checksum."""
+        found = storage.stat(self._manifest)
+        with suppress(FileNotFoundError):
+            if found:
+                return found, content_digest(storage.read_bytes(self._manifest)).hex()
+        return None, None
+
+    def commit(self, journal: Journal) -> None:
+        """Commits files that have just been staged or checked."""
+        storage.sync_folder(self._staging.job_folder(journal.run_key))
+        with self._staging.full_disk_explained():
+            storage.write_bytes(self._staging.journal, json_bytes(journal), durable=True)
+        storage.sync_folder(self._staging.folder)
+        storage.sync_folder(self._output)
+        self._apply(journal)
+
+    def finish_interrupted(self) -> bool:
+        """Finishes the commit that another attempt began. False if there is none, or if it can no longer be done."""
+        journal = self.read_journal()
+        if journal is None or not self._may_replace(journal, self.read_manifest()[1]):
+            return False
+        # The staged files are looked up first: one that is moved meanwhile is then found in place.
+        staged = look_up([self._staging.path(journal.run_key, file.path) for file in journal.files])
+        is_staged = in_parallel(lambda pair: holds(*pair), zip(staged, journal.files, strict=True))
+        placed = look_up([storage.join(self._output, file.path) for file in journal.files])
+        is_placed = in_parallel(lambda pair: holds(*pair), zip(placed, journal.files, strict=True))
+        if not all(map(max, is_staged, is_placed)):
+            return False
+        taken = {
+            file.path
+            for file, found, is_new in zip(journal.files, placed, is_placed, strict=True)
+            if found and not is_new
+        }
+        if foreign := taken - set(journal.old_files):
+            raise in_the_way(self._output, foreign)
+        for found, is_intact in zip(staged, is_staged, strict=True):
+            if found and not is_intact:  # it must not replace the good one that is in place
+                storage.delete(found.path)
+        self._apply(journal)
         return True
-    if not storage.stat(storage.join(output, journal.moves[-1].target)):
-        _delete_inside(output, [*journal.outdated, *(move.target for move in journal.moves)])
-    storage.delete(storage.join(work, _JOURNAL))
-    return False
+
+    @staticmethod
+    def _may_replace(journal: Journal, manifest_checksum: str | None) -> bool:
+        """Whether the manifest in place, if any, is the journal's old or new one, and not a later dataset's."""
+        return manifest_checksum in (None, journal.old_manifest, journal.files[-1].checksum)
+
+    def _apply(self, journal: Journal) -> None:
+        *files, manifest = journal.files
+        found, checksum = self.read_manifest()
+        if not self._may_replace(journal, checksum):
+            raise PipelineError(f"another run has just replaced {self._manifest}", "Run the command again.")
+        if found and checksum != manifest.checksum:
+            storage.delete_if_unchanged(found)  # by now, another attempt may have put the new one there
+        storage.sync_folder(self._output)
+
+        self._delete_inside(set(journal.old_files) - {file.path for file in journal.files})
+        in_parallel(lambda file: self._move_in(journal, file), files)
+        for folder in {folder for file in files for folder in _folders_above(file.path)}:
+            storage.sync_folder(storage.join(self._output, folder))
+        self._move_in(journal, manifest)
+        storage.sync_folder(self._output)
+
+        self._work.clear(journal.keeps_tokens)
+        storage.delete_folder(
+            self._staging.folder
+        )  # the journal is in there, so that a rerun finishes the clearing too
+
+    def _move_in(self, journal: Journal, file: WorkFile) -> None:
+        target = storage.join(self._output, file.path)
+        try:
+            storage.move(self._staging.path(journal.run_key, file.path), target)
+        except FileNotFoundError:
+            if not holds(storage.stat(target), file):  # else another attempt has moved it
+                raise PipelineError(f"the new {target} was lost before it was in place", RUN_AGAIN) from None
+
+    def _delete_inside(self, files: set[str]) -> None:
+        """Deletes files of the output folder, and the subfolders that this empties. It follows no link out of it."""
+        if storage.is_remote(self._output):
+            in_parallel(storage.delete, [storage.join(self._output, file) for file in files])
+            return
+        inside = os.path.realpath(self._output).rstrip("/") + "/"
+        for file in sorted(files):
+            path = storage.join(self._output, file)
+            if (os.path.realpath(os.path.dirname(path)) + "/").startswith(inside):
+                storage.delete(path)
+                for folder in filter(None, _folders_above(file)):
+                    storage.delete_if_empty(storage.join(self._output, folder))
 
 
-def _carry_out(work: str, journal: Journal) -> None:
-    def move(one: Move) -> None:
-        if storage.stat(storage.join(work, one.source)):
-            storage.move(storage.join(work, one.source), storage.join(journal.output, one.target))
-
-    *files, manifest = journal.moves
-    if storage.stat(storage.join(work, manifest.source)):
-        storage.delete(storage.join(journal.output, manifest.target))
-        _delete_inside(journal.output, journal.outdated)
-        in_parallel(move, files)
-        move(manifest)
-    _clear_work(work, journal.keeps_tokens)
-
-
-def _clear_work(work: str, keep_tokens: bool) -> None:
-    """The journal goes last, so that a rerun finishes this too."""
-    folders = {file.path[len(work) + 1 :].partition("/")[0] for file in storage.list_files(work, recursive=True)}
-    for folder in (folders | {"publish"}) - {_JOURNAL, *(("encode", REJECTED) if keep_tokens else ())}:
-        storage.delete_folder(storage.join(work, folder))
-    storage.delete(storage.join(work, _JOURNAL))
-    if not keep_tokens:
-        storage.delete_folder(work)
-
-
-def _delete_inside(folder: str, files: list[str]) -> None:
-    """Never through a link that leads out of the folder. Subfolders that this empties go too."""
-    paths = [storage.join(folder, file) for file in files]
-    if storage.is_remote(folder):
-        in_parallel(storage.delete, paths)
-        return
-    inside = os.path.realpath(folder).rstrip("/") + "/"
-    for path in paths:
-        if (os.path.realpath(os.path.dirname(path)) + "/").startswith(inside):
-            storage.delete(path)
-            with suppress(OSError):
-                while len(path := os.path.dirname(path)) > len(folder):
-                    os.rmdir(path)
+def _folders_above(relative: str) -> list[str]:
+    """The folders that hold a relative path, from the innermost to the empty one."""
+    parts = relative.split("/")[:-1]
+    return ["/".join(parts[:depth]) for depth in range(len(parts), -1, -1)]

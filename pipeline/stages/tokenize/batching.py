@@ -1,4 +1,4 @@
-"""A unit's documents, checked and cleaned, in batches that are ready for the tokenizer."""
+"""Reads an input split's documents, checks and cleans them, and gathers them into batches for the tokenizer."""
 
 import functools
 import itertools
@@ -7,146 +7,184 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from pipeline.batches.texts import Document, LongText, Turn
-from pipeline.config import Config, Input
+from pipeline.batches.texts import Document, LongText, StructuredDocument, joined_text
+from pipeline.config import Input
 from pipeline.counters import Counters
-from pipeline.errors import BadRecord, DataError, quote
-from pipeline.objectives.base import Objective
+from pipeline.errors import BadRecord, quote
+from pipeline.objectives.base import AnyObjective
 from pipeline.readers import cleaning
 from pipeline.readers.fields import Fields
 from pipeline.readers.input_splits import InputSplit
-from pipeline.readers.reading import SplitReader, lines_before
-from pipeline.readers.records import InputRecords, Reading, SkippedRecord, place
+from pipeline.readers.reading import SplitReader
+from pipeline.readers.records import InputRecords, Reading, SkippedRecord
+from pipeline.stages.tokenize.rejected import check_limit
 from pipeline.tokenization.long_text import check_fits_uncut, cuts_exactly
 
-BATCH_CHARACTERS = 1 << 19
 _DOCUMENT_COST = 64  # in characters, so that a batch of very short documents stays small too
-LONG_CHARACTERS, LONG_WHERE_CUTS_ARE_INEXACT = 4 << 20, 32 << 20
-
-
-@dataclass
-class Batch:
-    documents: list[str | list[Turn]] = field(default_factory=list)
-    prepared: list[Any] = field(default_factory=list)
-    split_keys: list[bytes] = field(default_factory=list)
-    size: int = 0  # in characters
-    bytes_read: int = 0  # of the unit, by the end of this batch
-
-
-@dataclass
-class Long:
-    """Its pieces must be read before the next batch is asked for."""
-
-    text: LongText
-    split_keys: list[bytes]
-    reject: Callable[[BadRecord], None]
-
+_INEXACT_CUT_FACTOR = 8  # where cutting may change a few ids, documents stay whole up to so many times the usual length
 
 OnBadRecord = Callable[[InputRecords, int, BadRecord], None]
 
 
-class UnitDocuments:
+@dataclass
+class TextBatch:
+    """Documents that are ready for the tokenizer."""
+
+    documents: list[str | StructuredDocument] = field(default_factory=list)
+    prepared: list[Any] = field(default_factory=list)  # by the objective
+    indices: list[int] = field(default_factory=list)  # among the input split's records
+    split_keys: list[bytes] = field(default_factory=list)  # with --split_key
+    characters: int = 0
+    bytes_read: int = 0  # of the input split, by the end of this batch
+
+
+@dataclass
+class LongDocument:
+    """A document that is too long for a batch. Its pieces must be read before the next batch is asked for."""
+
+    text: LongText
+    index: int
+    split_keys: list[bytes]
+    reject: Callable[[BadRecord], None]
+
+
+class DocumentReader:
+    """Iterates over one input split's documents, and counts the records that hold none."""
+
     def __init__(
-        self, unit: InputSplit, settings: Input, objective: Objective, counts: Counters, skip: OnBadRecord
+        self, split: InputSplit, settings: Input, objective: AnyObjective, counters: Counters, skip: OnBadRecord
     ) -> None:
-        config = self._config = objective.config
-        self._unit, self._objective, self._counts, self._skip = unit, objective, counts, skip
-        self.reading = Reading(settings, Fields(config.objective, settings, config.split_key), config.max_record_bytes)
-        self.reader = SplitReader(unit, self.reading)
+        config = objective.config
+        self.reading = Reading(settings, Fields.of(config, settings), config.max_record_bytes, objective.sizes)
+        self.records = SplitReader(split, self.reading)
         self.lines = 0
-        long = LONG_CHARACTERS if cuts_exactly(objective.tokenizer) else LONG_WHERE_CUTS_ARE_INEXACT
-        self._long = min(long, config.max_record_bytes)
-        literals = objective.tokenizer.special_tokens if config.on_special_token == "fail" else {}
+        self._config = config
+        self._split = split
+        self._objective = objective
+        self._counters = counters
+        self._skip = skip
+        self._batch = TextBatch()
+
+        factor = 1 if cuts_exactly(objective.info) else _INEXACT_CUT_FACTOR
+        self._longest = min(objective.sizes.long_document_characters * factor, config.max_record_bytes)
+        literals = objective.info.special_tokens if config.on_special_token == "fail" else {}
         self._forbidden = re.compile("|".join(map(re.escape, literals))) if literals else None
         self._longest_literal = max(map(len, literals), default=0)
         looks_closely = config.ftfy or config.wikitext_detokenize or config.split_key or self._forbidden
-        self._is_plain = objective.reads_plain_text and not looks_closely
-        self._batch = Batch()
+        self._may_take_all = objective.is_plain_text and not looks_closely
 
-    def __iter__(self) -> Iterator[Batch | Long]:
-        for records in self.reader:
-            self._counts["documents"]["read"] += len(records.values)
+    def __iter__(self) -> Iterator[TextBatch | LongDocument]:
+        records_read = 0
+        for records in self.records:
+            indices = range(records_read, records_read + len(records.values))
+            records_read = indices.stop
+            self._counters["documents"]["read"] += len(indices)
             self.lines = records.last_line
-            if not self._take_all(records):
-                for number, value in zip(records.numbers, records.values, strict=True):
-                    reject = functools.partial(self._reject, records, number)
-                    try:
-                        long = self._take(value, records)
-                    except BadRecord as bad:
-                        reject(bad)
-                    else:
-                        if long:
-                            yield self._finished_batch()
-                            yield Long(*long, reject)
-            if self._batch.size >= BATCH_CHARACTERS:
+            if not self._take_all(records, indices):
+                yield from self._take_each(records, indices)
+            if self._batch.characters >= self._objective.sizes.batch_characters:
                 yield self._finished_batch()
         yield self._finished_batch()
 
-    def _finished_batch(self) -> Batch:
-        batch, self._batch = self._batch, Batch()
-        batch.bytes_read = self.reader.bytes_read
+    def _finished_batch(self) -> TextBatch:
+        batch = self._batch
+        batch.bytes_read = self.records.bytes_read
+        self._batch = TextBatch()
         return batch
 
-    def _take_all(self, records: InputRecords) -> bool:
-        """The common case, with no Python for each record. False if some record needs a closer look."""
-        texts = self._is_plain and not records.may_hold_surrogates and self.reading.fields.plain_texts(records.values)
-        if not texts or (size := sum(map(len, texts))) > self._long:
+    def _take_all(self, records: InputRecords, indices: range) -> bool:
+        """Takes plain texts with no Python for each record. False if some record needs a closer look."""
+        if not self._may_take_all or records.may_hold_surrogates:
+            return False
+        texts = self.reading.fields.plain_texts(records.values)
+        characters = sum(map(len, texts or ()))
+        if not texts or characters > self._longest:
             return False
         kept = list(itertools.filterfalse(str.isspace, filter(None, texts)))
-        self._counts["skipped"]["empty"] += len(texts) - len(kept)
+        self._counters["skipped"]["empty"] += len(texts) - len(kept)
         self._batch.documents += kept
         self._batch.prepared += kept
-        self._batch.size += size + _DOCUMENT_COST * len(kept)
+        self._batch.indices += (
+            indices if len(kept) == len(texts) else itertools.compress(indices, map(str.strip, texts))
+        )
+        self._batch.characters += characters + _DOCUMENT_COST * len(kept)
         return True
 
-    def _take(self, value: object, records: InputRecords) -> tuple[LongText, list[bytes]] | None:
-        """Adds one record to the batch; or returns it, with its split key, if it is too long for one."""
+    def _take_each(self, records: InputRecords, indices: range) -> Iterator[TextBatch | LongDocument]:
+        for index, number, value in zip(indices, records.numbers, records.values, strict=True):
+            reject = functools.partial(self._reject, records, number)
+            try:
+                long_document = self._take(value, index, records, reject)
+            except BadRecord as bad:
+                reject(bad)
+                continue
+            if long_document:
+                yield self._finished_batch()
+                yield long_document
+
+    def _take(
+        self, value: object, index: int, records: InputRecords, reject: Callable[[BadRecord], None]
+    ) -> LongDocument | None:
+        """Adds one record to the batch; or returns it, if it is too long for one."""
         if isinstance(value, SkippedRecord):
-            self._counts["skipped"][value.reason] += 1
+            self._counters["skipped"][value.reason] += 1
             return None
         fields = self.reading.fields
         document = self._checked(fields.document(value) or "", records)
         is_blank = isinstance(document, str) and not document.strip()
-        keys = [fields.split_key(value)] if self._config.split_key and not is_blank else []
+        split_keys = [fields.split_key(value)] if self._config.split_key and not is_blank else []
         if isinstance(document, LongText):
-            return document, keys
-        if is_blank or (prepared := self._objective.prepare(document)) is None:
-            self._counts["skipped"]["empty"] += 1
+            return LongDocument(document, index, split_keys, reject)
+        prepared = None if is_blank else self._objective.prepare(document, self._counters)
+        if prepared is None:
+            self._counters["skipped"]["empty"] += 1
             return None
         self._batch.documents.append(document)
         self._batch.prepared.append(prepared)
-        self._batch.split_keys += keys
-        self._batch.size += _DOCUMENT_COST + len(text_of(document))
+        self._batch.indices.append(index)
+        self._batch.split_keys += split_keys
+        self._batch.characters += _DOCUMENT_COST + len(joined_text(document))
         return None
 
     def _checked(self, document: Document, records: InputRecords) -> Document:
-        if records.may_hold_surrogates or isinstance(document, list):  # a cell may hold a conversation as JSON
+        """The document cleaned, and as a `LongText` exactly if it is to be tokenized in pieces."""
+        config = self._config
+        may_be_cut = self._objective.is_plain_text
+        needed_by = f"--objective {config.objective}"
+        # A table's cell may hold a structured document as JSON, which can spell surrogates.
+        if records.may_hold_surrogates or isinstance(document, StructuredDocument):
             document, replaced = cleaning.without_surrogates(document)
-            self._counts["text"]["surrogates_replaced"] += replaced
-        if isinstance(document, LongText) and not self._objective.reads_plain_text:
-            document = cleaning.whole(document, self._config.max_record_bytes, f"--objective {self._config.objective}")
-        document = cleaning.cleaned(document, self._config)
-        if isinstance(document, str) and len(document) > self._long and self._objective.reads_plain_text:
+            self._counters["text"]["surrogates_replaced"] += replaced
+        if isinstance(document, LongText) and not may_be_cut:
+            document = cleaning.whole(document, config.max_record_bytes, needed_by)
+        document = cleaning.cleaned(document, config)
+        if isinstance(document, str) and len(document) > self._longest and may_be_cut:
             document = LongText(iter([document]))
-        if not isinstance(document, LongText):
-            self._check_literals(text := text_of(document))
-            if not self._objective.reads_plain_text:
-                needed_by = f"--objective {self._config.objective}"
-                check_fits_uncut(text, self._config.max_record_bytes, self._objective.tokenizer.kind, needed_by)
-            return document
-        # Whether it is cut depends on its length alone, not on the format that held it.
-        pieces, start, size = self._checked_pieces(document.pieces), [], 0
+        if isinstance(document, LongText):
+            return self._whole_if_short(self._checked_pieces(document.pieces))
+        text = joined_text(document)
+        self._check_literals(text)
+        if not may_be_cut:
+            check_fits_uncut(text, config.max_record_bytes, self._objective.info.kind, needed_by)
+        return document
+
+    def _whole_if_short(self, pieces: Iterator[str]) -> str | LongText:
+        """Whether a text is cut must depend on its length alone, not on the format that held it."""
+        held = []
+        characters = 0
         for piece in pieces:
-            start.append(piece)
-            if (size := size + len(piece)) > self._long:
-                return LongText(itertools.chain(start, pieces), len(start))
-        return "".join(start)
+            held.append(piece)
+            characters += len(piece)
+            if characters > self._longest:
+                return LongText(itertools.chain(held, pieces), len(held))
+        return "".join(held)
 
     def _checked_pieces(self, pieces: Iterator[str]) -> Iterator[str]:
         tail = ""
         for piece in pieces:
             if self._forbidden:
-                self._check_literals(tail := tail[-self._longest_literal :] + piece)
+                tail = tail[-self._longest_literal :] + piece
+                self._check_literals(tail)
             yield piece
 
     def _check_literals(self, text: str) -> None:
@@ -157,32 +195,6 @@ class UnitDocuments:
             )
 
     def _reject(self, records: InputRecords, number: int, bad: BadRecord) -> None:
-        self._counts["skipped"]["bad_record"] += 1
-        check_limit(self._config, self._counts["skipped"]["bad_record"], self._unit, records, number, bad)
+        self._counters["skipped"]["bad_record"] += 1
+        check_limit(self._config, self._counters["skipped"]["bad_record"], self._split, records, number, bad)
         self._skip(records, number, bad)
-
-
-def is_over_limit(config: Config, bad_records: int) -> bool:
-    limit = config.max_bad_records if config.on_bad_record == "skip" else 0
-    return limit is not None and bad_records > limit
-
-
-def check_limit(
-    config: Config, bad_records: int, unit: InputSplit, records: InputRecords, number: int, bad: BadRecord
-) -> None:
-    if is_over_limit(config, bad_records):
-        number += lines_before(unit) if records.counted_in == "line" else 0
-        raise bad_record_error(f"{place(records.name, records.counted_in, number)}: {bad.reason}", bad.fix, config)
-
-
-def bad_record_error(what: str, fix: str, config: Config) -> DataError:
-    if config.on_bad_record == "fail":
-        return DataError(what, f"{fix}, or pass --on_bad_record skip to list such records and go on.")
-    return DataError(
-        what,
-        f"There are more bad records than --max_bad_records {config.max_bad_records}. {fix}, or raise it.",
-    )
-
-
-def text_of(document: str | list[Turn]) -> str:
-    return document if isinstance(document, str) else "\n".join(turn.text for turn in document)

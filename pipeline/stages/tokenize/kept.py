@@ -1,55 +1,55 @@
-"""Decides which encoded documents are kept, counts them, and makes their spool rows."""
+"""Gives tokenized documents their rows, decides which are kept, and counts them."""
 
 import itertools
-import json
+from collections.abc import Sequence
 
 import numpy as np
 
-from pipeline.batches.ragged import Array, Ragged
-from pipeline.batches.texts import Turn
+from pipeline.batches.documents import Documents, Schema
+from pipeline.batches.ragged import Array
+from pipeline.batches.texts import joined_text
 from pipeline.counters import Counters
 from pipeline.hashing import content_digest
-from pipeline.objectives.base import Objective
-from pipeline.runtime.token_files import ROW
-from pipeline.stages.tokenize.batching import Batch, text_of
-from pipeline.stats.token_statistics import Statistics
+from pipeline.objectives.base import AnyObjective, Tokenized
+from pipeline.stages.tokenize.batching import TextBatch
+from pipeline.stats.token_statistics import TokenStatistics
 
 
 def kept_documents(
-    objective: Objective, batch: Batch, tokens: Ragged, own_lengths: Array, counts: Counters, statistics: Statistics
-) -> tuple[Ragged, Array]:
-    config, keys = objective.config, batch.split_keys
-    texts = list(map(str.encode, batch.prepared if objective.reads_plain_text else map(text_of, batch.documents)))
-    digests = list(map(_digest, batch.documents, texts)) if config.dedupe or config.validation_fraction else []
-    too_short = own_lengths < config.minimum_size
-    no_tokens = (tokens.lengths == 0) & ~too_short
-    if too_short.any() or no_tokens.any():
-        counts["skipped"].update(too_short=int(too_short.sum()), no_tokens=int(no_tokens.sum()))
-        kept = ~(too_short | no_tokens)
-        tokens = tokens.take(np.flatnonzero(kept))
-        texts, digests, keys = (list(itertools.compress(values, kept)) for values in (texts, digests, keys))
-    statistics.see_text(b"\n".join(texts))
-    statistics.counts["text"]["bytes"] -= max(0, len(texts) - 1)
-    statistics.see_tokens(tokens, texts)
-    statistics.see_lengths(tokens.lengths)
-    counts["tokens"]["encoded"] += len(tokens.values)
-    return tokens, rows_of(objective, len(tokens), digests, keys)
+    objective: AnyObjective, batch: TextBatch, tokenized: Tokenized, counters: Counters, statistics: TokenStatistics
+) -> Documents:
+    """The batch's documents, without those that are too short or have no tokens."""
+    if objective.is_plain_text:
+        texts = contents = list(map(str.encode, batch.prepared))
+    else:
+        texts = [joined_text(document).encode() for document in batch.documents]
+        contents = [
+            text if isinstance(one, str) else one.content() for one, text in zip(batch.documents, texts, strict=True)
+        ]
+    # Always, so that turning --dedupe or --validation_fraction on can reuse the tokens.
+    digests = list(map(content_digest, contents))
+    rows = new_rows(objective.schema, batch.indices, digests, batch.split_keys)
+    documents = Documents.of(objective.schema, tokenized.columns, rows)
+
+    is_too_short = tokenized.text_lengths < objective.config.minimum_size
+    has_no_tokens = (documents.tokens == 0) & ~is_too_short
+    is_kept = ~(is_too_short | has_no_tokens)
+    if not is_kept.all():
+        counters["skipped"].update(too_short=int(is_too_short.sum()), no_tokens=int(has_no_tokens.sum()))
+        documents = documents.take(np.flatnonzero(is_kept))
+        texts = list(itertools.compress(texts, is_kept))
+    statistics.see_documents(documents, texts)
+    return documents
 
 
-def _digest(document: str | list[Turn], text: bytes) -> bytes:
-    """A conversation's roles, and where its turns end, are part of its content."""
-    return content_digest(text if isinstance(document, str) else json.dumps(document).encode())
-
-
-def rows_of(objective: Objective, count: int, digests: list[bytes], split_keys: list[bytes]) -> Array:
-    def numbers(digests: list[bytes]) -> Array:
-        return np.frombuffer(b"".join(digests), ">u8").reshape(-1, 2)
-
-    rows = np.zeros(count, ROW)
-    if digests:
-        rows["digest"] = numbers(digests)
-    if digests and (fraction := objective.config.validation_fraction):
-        # No seed plays a part, so that a document is on the same side in every dataset made from it.
-        deciding = numbers(list(map(content_digest, split_keys)) if split_keys else digests)
-        rows["split"] = deciding[:, 1] < np.uint64(fraction * 2**64)
+def new_rows(schema: Schema, indices: Sequence[int], digests: list[bytes], split_keys: list[bytes]) -> Array:
+    rows = schema.new_rows(len(indices))
+    rows["index"] = indices
+    rows["digest"] = _as_numbers(digests)
+    if split_keys:
+        rows["split_hash"] = _as_numbers(list(map(content_digest, split_keys)))[:, 1]
     return rows
+
+
+def _as_numbers(digests: list[bytes]) -> Array:
+    return np.frombuffer(b"".join(digests), ">u8").reshape(-1, 2)

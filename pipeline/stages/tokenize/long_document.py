@@ -1,5 +1,6 @@
-"""Encodes a document that is too long to hold, piece by piece."""
+"""Tokenizes a document that is too long to hold, piece by piece."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -7,13 +8,14 @@ import numpy as np
 from pipeline.batches.ragged import Array, Ragged
 from pipeline.errors import BadRecord
 from pipeline.hashing import ContentHash
-from pipeline.runtime.job import Worker
-from pipeline.runtime.task_output import Output
+from pipeline.runtime.job import TaskContext
+from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.threads import ordered_map
-from pipeline.runtime.token_file_writer import SpoolWriter
-from pipeline.stages.tokenize.batching import Long
-from pipeline.stages.tokenize.kept import rows_of
-from pipeline.stats.token_statistics import Statistics
+from pipeline.runtime.token_file_writer import TokenFileWriter
+from pipeline.runtime.token_files import TokenSlice
+from pipeline.stages.tokenize.batching import LongDocument
+from pipeline.stages.tokenize.kept import new_rows
+from pipeline.stats.token_statistics import TokenStatistics
 from pipeline.tokenization.long_text import cut_into_pieces, cuts_exactly, encode_piece
 
 
@@ -21,39 +23,71 @@ class _Skipped(Exception):
     """A long document turned out not to be wanted. The argument is the reason."""
 
 
-def encode_long(
-    worker: Worker, document: Long, output: Output, statistics: Statistics, report: Callable[[int], None]
-) -> None:
-    """Into a spool of its own, which is dropped if the document is."""
-    objective, tokenizer, config = worker.objective, worker.job.tokenizer, worker.job.config
-    own, content, is_blank, length, before = Statistics(objective), ContentHash(), True, 0, b""
-
-    def encoded(cut: tuple[str, str]) -> tuple[str, Array]:
-        return cut[1], encode_piece(objective.encoder, *cut, objective.dtype)
-
+def tokenize_long(
+    context: TaskContext,
+    document: LongDocument,
+    output: TaskOutput,
+    statistics: TokenStatistics,
+    report: Callable[[int], None],
+) -> list[TokenSlice]:
+    """Writes the document to a token file of its own, which is discarded if the document is."""
+    own_statistics = TokenStatistics(context.objective)
     try:
-        with SpoolWriter(output, objective.dtype) as spool:
-            spool.add_tokens(np.array(tokenizer.begin))
-            cuts = cut_into_pieces(objective.encoder, document.text.pieces, config.max_record_bytes, tokenizer.kind)
-            for piece, ids in ordered_map(encoded, cuts, worker.threads):
-                spool.add_tokens(ids)
-                content.update(text := piece.encode())
-                own.see_text(text, before)
-                own.see_tokens(Ragged(ids, np.array([0, len(ids)])), [text])
-                is_blank, length, before = is_blank and not piece.strip(), length + len(ids), text
-                report(len(ids))
-            if is_blank or length < config.minimum_size:
-                raise _Skipped("empty" if is_blank else "too_short")
-            spool.add_tokens(np.array(tokenizer.separator))
-            rows = rows_of(objective, 1, [content.digest()], document.split_keys)
-            rows["length"] = length = length + len(tokenizer.begin) + len(tokenizer.separator)
-            spool.add_rows(rows)
+        with TokenFileWriter(output, context.objective.schema, max_bytes=math.inf) as writer:
+            _write(context, document, writer, own_statistics, report)
     except _Skipped as skipped:
-        output.counts["skipped"][skipped.args[0]] += 1
+        output.counters["skipped"][skipped.args[0]] += 1
     except BadRecord as bad:
         document.reject(bad)
     else:
-        own.see_lengths(rows["length"])
-        own.counts["text"]["inexact_cuts"] += not cuts_exactly(tokenizer)
-        statistics.add(own)
-        output.counts["tokens"]["encoded"] += length
+        statistics.add(own_statistics)
+    return writer.slices
+
+
+def _write(
+    context: TaskContext,
+    document: LongDocument,
+    writer: TokenFileWriter,
+    statistics: TokenStatistics,
+    report: Callable[[int], None],
+) -> None:
+    objective = context.objective
+    info = objective.info
+    config = context.job.config
+    begin = np.array(info.begin, objective.token_dtype)
+    separator = np.array(info.separator, objective.token_dtype)
+
+    def tokenized(cut: tuple[str, str]) -> tuple[str, Array]:
+        return cut[1], encode_piece(objective.tokenizer, *cut, objective.token_dtype)
+
+    content = ContentHash()
+    is_blank = True
+    length = 0
+    previous_text = b""
+    first_id = last_id = begin[:0]
+    writer.add_data(begin)
+    cuts = cut_into_pieces(
+        objective.tokenizer, document.text.pieces, config.max_record_bytes, info.kind, objective.sizes.piece_characters
+    )
+    for piece, ids in ordered_map(tokenized, cuts, context.threads):
+        writer.add_data(ids)
+        text = piece.encode()
+        content.update(text)
+        statistics.see_text(text, previous_text)
+        statistics.see_tokens(Ragged(ids, np.array([0, len(ids)])), [text])
+        is_blank = is_blank and not piece.strip()
+        first_id = first_id if length else ids[:1]
+        last_id = ids[-1:] if len(ids) else last_id
+        length += len(ids)
+        previous_text = text
+        report(len(ids))
+    if is_blank or length < config.minimum_size:
+        raise _Skipped("empty" if is_blank else "too_short")
+    writer.add_data(separator)
+
+    rows = new_rows(objective.schema, [document.index], [content.digest()], document.split_keys)
+    rows["lengths"] = len(begin) + length + len(separator)
+    writer.add_rows(rows)
+    statistics.see_lengths(rows["lengths"][:, 0])
+    statistics.see_ends(Ragged.of([np.concatenate([begin, first_id, last_id, separator])], objective.token_dtype))
+    statistics.counters["text"]["inexact_cuts"] += not cuts_exactly(info)

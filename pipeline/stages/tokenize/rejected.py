@@ -1,51 +1,90 @@
-"""The list of bad records that were skipped."""
+"""Bad records: the limit on them, and the list of those that were skipped."""
 
 import json
+import posixpath
 from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 
 from pipeline import storage
-from pipeline.errors import BadRecord
+from pipeline.config import Config
+from pipeline.errors import BadRecord, DataError
+from pipeline.readers.input_splits import InputSplit
+from pipeline.readers.reading import lines_before
 from pipeline.readers.records import InputRecords, place
-from pipeline.runtime.checkpoints import Receipt, Rejections
 from pipeline.runtime.job import Job
-from pipeline.runtime.task_output import CountingFile, Output
-from pipeline.stages.tokenize.batching import bad_record_error, is_over_limit
+from pipeline.runtime.state import ReadingNotes, RejectedRecords
+from pipeline.runtime.task_output import TaskOutput
+from pipeline.runtime.work_files import ChecksummedFile
+from pipeline.runtime.work_folder import REJECTED_FOLDER
 
-FOLDER = "rejected"  # apart from the unit's spools, which are deleted sooner
+
+class _Entry(NamedTuple):
+    """One bad record, as a work file lists it."""
+
+    file: str
+    counted_in: str  # "line", "row" or "item"
+    number: int
+    reason: str
+    fix: str
 
 
-class RejectedList(ExitStack):
-    """One unit's."""
+class RejectedWriter(ExitStack):
+    """Lists one input split's bad records in a work file, which is made only if there is one."""
 
-    def __init__(self, output: Output) -> None:
+    def __init__(self, output: TaskOutput) -> None:
         super().__init__()
-        self._output, self._path = output, f"{FOLDER}/{output.key}.jsonl"
-        self._file: CountingFile | None = None
+        self._output = output
+        self._file: ChecksummedFile | None = None
+        self.written: list[RejectedRecords] = []
 
     def add(self, records: InputRecords, number: int, bad: BadRecord) -> None:
         if self._file is None:
-            file = self._file = CountingFile(self.enter_context(storage.create(self._output.job.path(self._path))))
-            self.callback(lambda: self._output.receipt.rejections.append(Rejections(file.described(self._path))))
-        self._file.write(json.dumps([records.name, records.counted_in, number, bad.reason, bad.fix]).encode() + b"\n")
+            path = f"{REJECTED_FOLDER}/{posixpath.basename(self._output.prefix)}.jsonl"
+            self._file = self.enter_context(self._output.create(path))
+            self.written.append(RejectedRecords(path))
+        entry = _Entry(records.name, records.counted_in, number, bad.reason, bad.fix)
+        self._file.write(json.dumps(entry).encode() + b"\n")
 
 
-def _entries(job: Job, state: Receipt) -> Iterator[tuple[str, str, int, str, str]]:
-    for rejections in state.rejections:
-        with storage.open_read(job.path(rejections.file.path)) as file:
-            for name, counted_in, number, reason, fix in map(json.loads, file):
-                yield name, counted_in, number + rejections.lines_before, reason, fix
+def rejected_records(job: Job, notes: ReadingNotes) -> Iterator[dict[str, Any]]:
+    """The entries of NAME.rejected.jsonl."""
+    for entry in _entries(job, notes):
+        yield {"file": entry.file, entry.counted_in: entry.number, "reason": entry.reason}
 
 
-def rejected_records(job: Job, state: Receipt) -> Iterator[dict[str, Any]]:
-    for name, counted_in, number, reason, _ in _entries(job, state):
-        yield {"file": name, counted_in: number, "reason": reason}
+def _entries(job: Job, notes: ReadingNotes) -> Iterator[_Entry]:
+    for rejected in notes.rejected:
+        with storage.open_read(job.work.path(rejected.path)) as file:
+            for line in file:
+                entry = _Entry(*json.loads(line))
+                yield entry._replace(number=entry.number + rejected.lines_before)
 
 
-def check_bad_records(job: Job, state: Receipt) -> None:
-    """Each unit knows only its own, and one from an earlier run may have had another limit."""
-    config = job.config
-    if is_over_limit(config, state.counts.get("skipped", {}).get("bad_record", 0)):
-        name, counted_in, number, reason, fix = next(_entries(job, state))
-        raise bad_record_error(f"{place(name, counted_in, number)}: {reason}", fix, config)
+def check_limit(
+    config: Config, bad_records: int, split: InputSplit, records: InputRecords, number: int, bad: BadRecord
+) -> None:
+    """Raises the error for a bad record, if it is one too many in its input split."""
+    if _is_over_limit(config, bad_records):
+        number += lines_before(split) if records.counted_in == "line" else 0
+        raise _error(_Entry(records.name, records.counted_in, number, bad.reason, bad.fix), config)
+
+
+def check_total(job: Job, notes: ReadingNotes, bad_records: int) -> None:
+    """Raises the error for the first bad record, if all the input splits together have too many."""
+    if _is_over_limit(job.config, bad_records):
+        raise _error(next(_entries(job, notes)), job.config)
+
+
+def _is_over_limit(config: Config, bad_records: int) -> bool:
+    limit = config.max_bad_records if config.on_bad_record == "skip" else 0
+    return limit is not None and bad_records > limit
+
+
+def _error(entry: _Entry, config: Config) -> DataError:
+    what = f"{place(entry.file, entry.counted_in, entry.number)}: {entry.reason}"
+    if config.on_bad_record == "fail":
+        return DataError(what, f"{entry.fix}, or pass --on_bad_record skip to list such records and go on.")
+    return DataError(
+        what, f"There are more bad records than --max_bad_records {config.max_bad_records}. {entry.fix}, or raise it."
+    )

@@ -1,6 +1,5 @@
-"""Encode: one unit's documents to spools of tokens."""
+"""The tokenize stage: reads, cleans and tokenizes each input split into token files."""
 
-import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,81 +7,118 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from pipeline import storage
-from pipeline.config import Input
+from pipeline.counters import Counters
 from pipeline.hashing import fingerprint, from_json
 from pipeline.readers.input_splits import InputSplit
-from pipeline.runtime.checkpoints import Receipt
-from pipeline.runtime.job import Worker
-from pipeline.runtime.task_output import Output, remembered
+from pipeline.readers.read_once import without_copy_path
+from pipeline.runtime.job import Job, TaskContext
+from pipeline.runtime.stage import Stage
+from pipeline.runtime.state import ReadingNotes, State, TaskResult
+from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.threads import ordered_map
-from pipeline.runtime.token_file_writer import SpoolWriter
-from pipeline.stages.tokenize.batching import Batch, Long, UnitDocuments
+from pipeline.runtime.token_file_writer import TokenFileWriter
+from pipeline.runtime.token_files import Origin
+from pipeline.runtime.work_folder import TOKENS_FOLDER
+from pipeline.stages.tokenize.batching import DocumentReader, LongDocument, TextBatch
 from pipeline.stages.tokenize.kept import kept_documents
-from pipeline.stages.tokenize.long_document import encode_long
-from pipeline.stages.tokenize.rejected import RejectedList
-from pipeline.stats.token_statistics import Statistics
-
-_BY_INPUT = {
-    "documents_by_input": ("documents", "kept"),
-    "tokens_by_input": ("tokens", "encoded"),
-    "bytes_by_input": ("text", "bytes"),
-}
+from pipeline.stages.tokenize.long_document import tokenize_long
+from pipeline.stages.tokenize.rejected import RejectedWriter, check_total
+from pipeline.stats.token_statistics import TokenStatistics
 
 
 @dataclass(frozen=True, slots=True)
-class EncodeTask:
-    source: int
-    unit: InputSplit
+class TokenizeTask:
+    """One input split."""
+
+    input: int
+    split: InputSplit
 
     @property
     def cost(self) -> int:
-        return self.unit.size
+        return self.split.size
 
 
-def plan(worker: Worker, state: Receipt) -> Iterator[EncodeTask]:
-    with storage.open_read(worker.job.path(worker.job.own_folder, "units.jsonl")) as file:
-        yield from (from_json(line, EncodeTask) for line in file)
+class Tokenize(Stage[TokenizeTask]):
+    """The first stage. A task knows nothing of its place in the dataset, so other jobs can reuse its tokens."""
+
+    step = "tokenize"
+    task_type = TokenizeTask
+
+    def plan(self, context: TaskContext, state: State) -> Iterator[TokenizeTask]:
+        with storage.open_read(context.job.input_splits_path) as file:
+            yield from (from_json(line, TokenizeTask) for line in file)
+
+    def task_prefix(self, job: Job, task: TokenizeTask) -> str:
+        settings = replace(job.sources[task.input].settings, path=".")
+        split = replace(task.split, files=list(map(without_copy_path, task.split.files)))
+        return f"{TOKENS_FOLDER}/{fingerprint(job.tokens_key, settings, split)}"
+
+    def run(self, context: TaskContext, task: TokenizeTask, output: TaskOutput) -> TaskResult:
+        objective = context.objective
+        settings = context.job.sources[task.input].settings
+        statistics = TokenStatistics(objective)
+        result = TaskResult()
+        with RejectedWriter(output) as rejected:
+            reader = DocumentReader(task.split, settings, objective, output.counters, rejected.add)
+
+            def report(tokens: int) -> None:
+                output.progress(reader.records.bytes_read / max(1, task.cost), tokens)
+
+            for is_long, items in itertools.groupby(reader, lambda item: isinstance(item, LongDocument)):
+                if is_long:
+                    for document in items:
+                        assert isinstance(document, LongDocument)
+                        result.slices += tokenize_long(context, document, output, statistics, report)
+                    continue
+                batches = (batch for batch in items if isinstance(batch, TextBatch) and batch.documents)
+                tokenized = ordered_map(
+                    lambda batch: (batch, objective.tokenize(batch.prepared)), batches, context.threads
+                )
+                with TokenFileWriter(output, objective.schema, context.job.sizes.token_file_bytes) as writer:
+                    for batch, columns in tokenized:
+                        documents = kept_documents(objective, batch, columns, output.counters, statistics)
+                        writer.add(documents)
+                        output.progress(batch.bytes_read / max(1, task.cost), int(documents.tokens.sum()))
+                result.slices += writer.slices
+
+        output.counters.add(statistics.totals())
+        result.notes = ReadingNotes(
+            examples=statistics.examples,
+            warnings=reader.reading.warnings,
+            passed_over=reader.reading.passed_over,
+            rejected=rejected.written,
+            text_bytes=output.counters["text"]["bytes"],
+            lines=reader.lines,
+            continues_file=task.split.start > 0,
+        )
+        return result
+
+    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
+        job = context.job
+        counters = Counters(state.counters[self.name])
+        inputs = (number for number, size in enumerate(job.input_sizes) for _ in range(size.input_splits))
+        slices = []
+        for position, (number, result) in enumerate(zip(inputs, results, strict=True)):
+            placed = {"split": job.sources[number].split, "origin": Origin(number, position)}
+            for one in result.slices:
+                slices.append(msgspec.structs.replace(one, tokens_by_input={number: one.tokens}, **placed))
+                counters["documents_by_input"][str(number)] += one.documents
+                counters["tokens_by_input"][str(number)] += one.tokens
+            counters["bytes_by_input"][str(number)] += result.notes.text_bytes if result.notes else 0
+        notes = _joined([result.notes for result in results if result.notes])
+        check_total(job, notes, counters["skipped"]["bad_record"])
+        return replace(state, slices=slices, notes=notes, counters={self.name: counters.plain()})
 
 
-def encode(worker: Worker, step: str, task: EncodeTask) -> Receipt:
-    # The unit's place in the dataset is no part of the key, so that its tokens outlive another layout.
-    source = worker.job.sources[task.source]
-    key = fingerprint(worker.job.encoding_key, replace(source.settings, path="."), task.unit)
-    work = functools.partial(_encode_unit, worker, task.unit, source.settings)
-    receipt, number = remembered(worker.job, step, key, task.cost, work), str(task.source)
-    receipt.spools = [
-        msgspec.structs.replace(spool, group=source.split, shares={number: spool.tokens}) for spool in receipt.spools
-    ]
-    for name, (group, counter) in _BY_INPUT.items():
-        receipt.counts[name] = {number: receipt.counts.get(group, {}).get(counter, 0)}
-    return receipt
-
-
-def _encode_unit(worker: Worker, unit: InputSplit, settings: Input, output: Output) -> None:
-    objective, statistics = worker.objective, Statistics(worker.objective)
-    with RejectedList(output) as rejected, SpoolWriter(output, objective.dtype) as spools:
-        documents = UnitDocuments(unit, settings, objective, output.counts, rejected.add)
-
-        def report(tokens: int) -> None:
-            output.progress(documents.reader.bytes_read / max(1, unit.size), tokens)
-
-        for is_long, run in itertools.groupby(documents, lambda item: isinstance(item, Long)):
-            if is_long:
-                for document in run:
-                    assert isinstance(document, Long)
-                    spools.end_spool()
-                    encode_long(worker, document, output, statistics, report)
-                continue
-            batches = (batch for batch in run if isinstance(batch, Batch) and batch.documents)
-            for encoded in ordered_map(
-                lambda batch: (batch, *objective.encode(batch.prepared)), batches, worker.threads
-            ):
-                tokens, rows = kept_documents(objective, *encoded, output.counts, statistics)
-                spools.add(tokens, rows)
-                output.progress(encoded[0].bytes_read / max(1, unit.size), len(tokens.values))
-    output.counts.add(statistics.totals())
-    output.counts["documents"]["kept"] += sum(spool.documents for spool in output.receipt.spools)
-    receipt = output.receipt
-    receipt.examples, receipt.passed_over = statistics.examples, documents.reading.passed_over
-    receipt.warnings = documents.reading.warnings
-    receipt.lines, receipt.continues_file = documents.lines, unit.start > 0
+def _joined(all_notes: list[ReadingNotes]) -> ReadingNotes:
+    """The notes of all input splits as one. Of each kind of example and warning, the first stays."""
+    joined = ReadingNotes()
+    lines_before = 0
+    for notes in all_notes:
+        joined.examples = notes.examples | joined.examples
+        joined.warnings = notes.warnings | joined.warnings
+        joined.passed_over.add(notes.passed_over)
+        lines_before = lines_before if notes.continues_file else 0
+        joined.rejected += [replace(rejected, lines_before=lines_before) for rejected in notes.rejected]
+        lines_before += notes.lines
+    return joined

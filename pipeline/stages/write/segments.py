@@ -1,4 +1,4 @@
-"""Reads what a shard's records hold from its spools, in parts that threads can take."""
+"""Reads the segments of a shard's records, in batches that threads can take."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -6,64 +6,118 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.batches.ragged import Array, Ragged, offsets_of
-from pipeline.objectives.base import LEAST_COST, Contents, Place
-from pipeline.runtime.job import Worker
-from pipeline.runtime.token_files import Spool, read_rows, read_tokens
-from pipeline.stages.token_budget import overlapping
-from pipeline.stages.write.plan_shards import ShardPlan
-
-_READ_TOKENS = 1 << 21  # by all of a task's threads together
+from pipeline.batches.documents import LEAST_COST, Documents, RecordBatch
+from pipeline.batches.ragged import Array, Ragged, offsets_of, overlapping, spans_of
+from pipeline.objectives.base import AnyObjective, RecordKey
+from pipeline.runtime.job import TaskContext
+from pipeline.runtime.token_files import TokenFileReader
+from pipeline.stages.write.plan_shards import ShardTask
 
 
-class Read(NamedTuple):
-    contents: Callable[[], Contents]
-    place: Place
-    weight: float  # above 1 where a single record is larger than a read should be
+class PendingRead(NamedTuple):
+    """A batch of records that is still to be read."""
+
+    read: Callable[[], RecordBatch]
+    key: RecordKey
+    weight: float  # above 1 where a single record is larger than a batch should be
 
 
-def reads_of(worker: Worker, plan: ShardPlan) -> Iterator[Read]:
-    size, window = _READ_TOKENS // worker.threads, worker.objective.window
-    return _windows(worker, plan, size, window) if window else _whole_pieces(worker, plan, size)
+def plan_reads(context: TaskContext, task: ShardTask) -> Iterator[PendingRead]:
+    batch_tokens = max(1, context.job.sizes.read_tokens // context.threads)
+    if context.objective.window:
+        return _plan_windows(context, task, batch_tokens, context.objective.window)
+    return _plan_whole_segments(context, task, batch_tokens)
 
 
-def _windows(worker: Worker, plan: ShardPlan, size: int, window: int) -> Iterator[Read]:
-    work, offsets = worker.job.work, offsets_of([spool.tokens for spool in plan.spools]).tolist()
-
-    @functools.lru_cache(2)
-    def document_ends(index: int) -> Array:
-        ends: Array = offsets[index] + np.cumsum(read_rows(work, plan.spools[index])["length"])
-        return ends
-
-    def read(start: int, stop: int) -> Contents:
-        own = overlapping(offsets, start, stop)
-        tokens = read_tokens(work, plan.spools[own], start - offsets[own.start], stop - offsets[own.start])
-        cuts = records = np.append(np.arange(0, len(tokens), window), len(tokens))
-        if "segment_ids" in worker.objective.features:  # nothing else needs to know where documents end
-            ends = np.concatenate(list(map(document_ends, range(own.start, own.stop))))
-            cuts = np.union1d(records, np.clip(ends, start, stop) - start)
-        return Contents(Ragged(tokens, cuts), np.searchsorted(cuts, records))
-
-    step = max(1, size // max(window, LEAST_COST)) * window
-    for start in range(plan.start, plan.stop, step):
-        place = plan.place._replace(record=plan.place.record + (start - plan.start) // window)
-        yield Read(functools.partial(read, start, min(start + step, plan.stop)), place, step / size)
+def spans_of_records(objective: AnyObjective, tokens: Array, batch_tokens: int) -> Iterator[tuple[int, int]]:
+    """Cuts records of so many `tokens` each into runs of about `batch_tokens`, their padding included."""
+    padded = sum(feature.length or 0 for feature in objective.features.values() if feature.counted)
+    return spans_of(offsets_of(np.maximum(tokens, max(padded, LEAST_COST))), batch_tokens)
 
 
-def _whole_pieces(worker: Worker, plan: ShardPlan, size: int) -> Iterator[Read]:
-    def read(spool: Spool, offsets: Array, firsts: Array) -> Contents:
-        offsets = offsets[firsts[0] : firsts[-1] + 1]
-        tokens = read_tokens(worker.job.work, [spool], offsets[0], offsets[-1])
-        return Contents(Ragged(tokens, offsets - offsets[0]), firsts - firsts[0])
+def _plan_windows(context: TaskContext, task: ShardTask, batch_tokens: int, window: int) -> Iterator[PendingRead]:
+    reader = _WindowReader(context, task, window)
+    step = max(1, batch_tokens // max(window, LEAST_COST)) * window
+    for start in range(task.start, task.stop, step):
+        key = task.key._replace(record=task.key.record + (start - task.start) // window)
+        yield PendingRead(functools.partial(reader.read, start, min(start + step, task.stop)), key, step / batch_tokens)
+
+
+class _WindowReader:
+    """Reads ranges of a shard's tokens, which may start and end inside documents."""
+
+    def __init__(self, context: TaskContext, task: ShardTask, window: int) -> None:
+        self._reader = TokenFileReader(context)
+        self._slices = task.slices
+        self._offsets = offsets_of([one.tokens for one in task.slices]).tolist()
+        self._window = window
+        self._needs_document_ends = context.objective.needs_document_ends
+        self._rows_and_offsets = functools.lru_cache(2)(self._read_rows)
+
+    def _read_rows(self, position: int) -> tuple[Array, Array]:
+        rows = self._reader.rows([self._slices[position]])
+        return rows, offsets_of(rows["lengths"][:, 0])
+
+    def read(self, start: int, stop: int) -> RecordBatch:
+        positions = range(len(self._slices))[overlapping(self._offsets, start, stop)]
+        rows = [self._segment_rows(position, start, stop) for position in positions]
+        segments = self._reader.chosen_documents([self._slices[position].path for position in positions], rows)
+        record_offsets = np.append(np.arange(0, stop - start, self._window), stop - start)
+        if not self._needs_document_ends:
+            return self._as_whole_records(segments, record_offsets)
+        cuts = np.union1d(record_offsets, offsets_of(segments.tokens))
+        return RecordBatch(segments.cut(cuts), np.searchsorted(cuts, record_offsets))
+
+    def _segment_rows(self, position: int, start: int, stop: int) -> Array:
+        """Rows that describe one slice's part of the range."""
+        one = self._slices[position]
+        start = max(0, start - self._offsets[position])
+        stop = min(one.tokens, stop - self._offsets[position])
+        if one.selection or self._needs_document_ends:
+            rows, offsets = self._rows_and_offsets(position)
+            first = np.searchsorted(offsets, start, "right") - 1
+            last = np.searchsorted(offsets, stop)
+            rows = rows[first:last].copy()
+            offsets = offsets[first : last + 1]
+        else:  # the tokens lie end to end, so the rows need not be read
+            rows = self._reader.schema.new_rows(1)
+            rows["offset"] = one.start
+            offsets = np.array([0, one.tokens])
+        rows["lengths"][:, 0] = np.diff(np.clip(offsets, start, stop))
+        rows["offset"][0] += (start - offsets[0]) * self._reader.schema.widths[0]
+        return rows
+
+    def _as_whole_records(self, segments: Documents, record_offsets: Array) -> RecordBatch:
+        """One segment for each record, with no document's id."""
+        schema = segments.schema
+        (column,) = schema.per_token
+        records = len(record_offsets) - 1
+        tokens = Ragged(segments.column(column.name).values, record_offsets)
+        return RecordBatch(
+            Documents.of(schema, {column.name: tokens}, schema.new_rows(records)), np.arange(records + 1)
+        )
+
+
+def _plan_whole_segments(context: TaskContext, task: ShardTask, batch_tokens: int) -> Iterator[PendingRead]:
+    reader = TokenFileReader(context)
+
+    def read(path: str, rows: Array, firsts: Array) -> RecordBatch:
+        return RecordBatch(reader.chosen_documents([path], [rows[firsts[0] : firsts[-1]]]), firsts - firsts[0])
 
     before = 0
-    for spool in plan.spools:
-        rows, assembly = read_rows(worker.job.work, spool), spool.assembly
-        numbers = np.arange(max(0, plan.start - before), min(spool.records, plan.stop - before) + 1)
-        numbers += assembly.first if assembly else 0
-        offsets, firsts = offsets_of(rows["length"]), np.searchsorted(rows["number"], numbers) if assembly else numbers
-        for start, stop in worker.objective.spans(np.diff(offsets[firsts]), size):
-            place = Place(plan.place.split, assembly.group if assembly else 0, int(numbers[start]))
-            weight = (offsets[firsts[stop]] - offsets[firsts[start]]) / size
-            yield Read(functools.partial(read, spool, offsets, firsts[start : stop + 1]), place, weight)
-        before += spool.records
+    for one in task.slices:
+        rows = reader.rows([one])
+        # The slice's records that are in this shard, and one more for the end.
+        numbers = np.arange(max(0, task.start - before), min(one.records, task.stop - before) + 1)
+        if one.packed:
+            numbers += one.packed.first
+            firsts = np.searchsorted(rows["record"], numbers)
+            key = RecordKey(task.key.split, one.packed.group, int(numbers[0]))
+        else:
+            firsts = numbers
+            key = task.key._replace(record=task.key.record + before + int(numbers[0]) - task.start)
+        tokens = np.diff(offsets_of(reader.schema.stored_tokens(rows))[firsts])
+        for start, stop in spans_of_records(context.objective, tokens, batch_tokens):
+            pending = functools.partial(read, one.path, rows, firsts[start : stop + 1])
+            yield PendingRead(pending, key._replace(record=key.record + start), tokens[start:stop].sum() / batch_tokens)
+        before += one.records

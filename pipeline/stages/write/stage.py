@@ -1,8 +1,9 @@
-"""Write: one shard, as a `.part` file in the work folder."""
+"""The write stage: builds each shard's records, and stages the shard on the output's disk."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,75 +11,99 @@ from pipeline.batches.features import Feature, Features
 from pipeline.batches.ragged import Ragged
 from pipeline.config.sources import SPLITS
 from pipeline.containers import container_for
-from pipeline.containers.base import Writable
+from pipeline.containers.base import Container, Writable
 from pipeline.counters import Counters
 from pipeline.manifest import Shard
-from pipeline.runtime.checkpoints import WrittenShard
-from pipeline.runtime.job import Worker
-from pipeline.runtime.task_output import Output
+from pipeline.runtime.job import TaskContext
+from pipeline.runtime.stage import Stage
+from pipeline.runtime.staging import Staging
+from pipeline.runtime.state import State, TaskResult, WrittenShard
+from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.threads import ordered_map
-from pipeline.stages.write.plan_shards import ShardPlan
-from pipeline.stages.write.segments import Read, reads_of
-
-_BLOCK_TOKENS = 1 << 18  # records are built this many tokens at a time, which keeps the arrays in cache
+from pipeline.stages.write.plan_shards import ShardTask, plan_shards
+from pipeline.stages.write.segments import PendingRead, plan_reads, spans_of_records
 
 
-class _HashedFile:
-    """Takes the SHA-256 of what is written to a file."""
+class Write(Stage[ShardTask]):
+    """Writes the shards, one in each task. None gets its final name before the commit."""
+
+    step = "write"
+    task_type = ShardTask
+
+    def plan(self, context: TaskContext, state: State) -> Iterable[ShardTask]:
+        return plan_shards(context, state)
+
+    def run(self, context: TaskContext, task: ShardTask, output: TaskOutput) -> TaskResult:
+        job = context.job
+        container = container_for(job.config)
+        staging = Staging(job.output, job.config.name)
+        index_path = container.index_path(task.path)
+        records = 0
+        with staging.full_disk_explained(), ExitStack() as files:
+
+            def create(path: str) -> Writable:
+                return files.enter_context(output.create(staging.path(job.run_key, path), durable=True))
+
+            shard_file = _Sha256File(create(task.path))
+            writer = container.shard_writer(shard_file, create(index_path) if index_path else None)
+            for block in _serialised_blocks(context, task, container, output.counters):
+                writer.write(block)
+                records += len(block)
+                output.progress(records / task.records)
+            writer.finish()
+        if records != task.records:
+            raise AssertionError(f"{task.path} got {records} records, not the {task.records} that were planned")
+        shard = Shard(task.path, records, shard_file.size, shard_file.digest.hexdigest(), index_path)
+        return TaskResult(shards=[WrittenShard(SPLITS[task.key.split], shard)])
+
+    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
+        # The slices stay, so that a shard that is found damaged can be written again without tokenizing.
+        return replace(state, shards=[shard for result in results for shard in result.shards])
+
+
+class _Sha256File:
+    """A file that keeps the SHA-256 of what is written to it."""
 
     def __init__(self, file: Writable) -> None:
         self._file = file
         self.digest = hashlib.sha256()
+        self.size = 0
 
     def write(self, data: bytes | memoryview) -> None:
         self._file.write(data)
         self.digest.update(data)
+        self.size += len(data)
 
 
-def write(worker: Worker, plan: ShardPlan, output: Output) -> None:
-    container = container_for(worker.job.config)
-    index_path = container.index_path(plan.path)
-    records = 0
-    with ExitStack() as files:
-        shard = files.enter_context(output.create(".part", durable=True))
-        index = files.enter_context(output.create(".index", durable=True)) if index_path else None
-        hashed = _HashedFile(shard)
-        writer = container.shard_writer(hashed, index)
-        for block in _records(worker, plan, output.counts):
-            writer.write(block)
-            records += len(block)
-            output.progress(records / plan.records)
-        writer.finish()
-    if records != plan.records:
-        raise AssertionError(f"{plan.path} got {records} records, not the {plan.records} that were laid out")
-    described = Shard(plan.path, records, shard.size, hashed.digest.hexdigest(), index_path)
-    parts = [output.path(".part"), *([output.path(".index")] if index else [])]
-    output.receipt.shards = [WrittenShard(SPLITS[plan.place.split], described, parts)]
-
-
-def _records(worker: Worker, plan: ShardPlan, counts: Counters) -> Iterator[Ragged]:
-    objective = worker.objective
-    container = container_for(worker.job.config)
+def _serialised_blocks(
+    context: TaskContext, task: ShardTask, container: Container, counters: Counters
+) -> Iterator[Ragged]:
+    objective = context.objective
     counted = {name: feature for name, feature in objective.features.items() if feature.counted}
 
-    def serialised(read: Read) -> tuple[list[Ragged], Counters]:
-        contents, blocks, own_counts = read.contents(), [], Counters()
-        for start, stop in objective.spans(contents.lengths, _BLOCK_TOKENS):
-            place = read.place._replace(record=read.place.record + start)
-            features = objective.records(contents.slice(start, stop), place, own_counts)
-            _count_written(features, counted, own_counts)
+    def serialise(pending: PendingRead) -> tuple[list[Ragged], Counters]:
+        records = pending.read()
+        blocks = []
+        own_counters = Counters()
+        for start, stop in spans_of_records(objective, records.tokens, context.job.sizes.block_tokens):
+            key = pending.key._replace(record=pending.key.record + start)
+            features = objective.build_features(records.slice(start, stop), key, own_counters)
+            _count_written(features, counted, own_counters)
             blocks.append(container.serialise(features))
-        return blocks, own_counts
+        return blocks, own_counters
 
-    for blocks, own_counts in ordered_map(serialised, reads_of(worker, plan), worker.threads, lambda read: read.weight):
-        counts.add(own_counts)
+    reads = plan_reads(context, task)
+    for blocks, own_counters in ordered_map(serialise, reads, context.threads, lambda pending: pending.weight):
+        counters.add(own_counters)
         yield from blocks
 
 
-def _count_written(features: Features, counted: dict[str, Feature], counts: Counters) -> None:
-    """From the finished features, so that the ledger checks the objective's own sums."""
+def _count_written(features: Features, counted: dict[str, Feature], counters: Counters) -> None:
+    """Counts the tokens in finished features, so that the accounting checks the objective's own sums."""
     for name, feature in counted.items():
-        rows, telling = features[name], feature.nonzero_unless_padding
+        rows = features[name]
         positions = np.asarray(rows.values if isinstance(rows, Ragged) else rows).size
-        written = int(np.count_nonzero(np.asarray(features[telling]))) if telling else positions
-        counts["tokens"].update(written=written, padding=positions - written)
+        written = positions
+        if feature.nonzero_unless_padding:
+            written = int(np.count_nonzero(np.asarray(features[feature.nonzero_unless_padding])))
+        counters["tokens"].update(written=written, padding=positions - written)

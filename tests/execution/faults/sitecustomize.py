@@ -42,14 +42,13 @@ def strike(event, arguments):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         if ACTION == "kill_self":
             os.kill(os.getpid(), signal.SIGKILL)
-        if ACTION == "kill_runner":
-            os.kill(os.getppid(), signal.SIGKILL)
         if ACTION == "kill_launcher":
             os.kill(LAUNCHER, signal.SIGKILL)
-        time.sleep(100)
+        time.sleep(3 if ACTION == "pause" else 100)
 
 
 if ACTION == "die_at_start":
-    os.register_at_fork(after_in_child=lambda: os._exit(3))
+    if os.getpid() != LAUNCHER:
+        os._exit(3)
 elif ACTION:
     sys.addaudithook(strike)

@@ -1,0 +1,41 @@
+"""Record layouts: the fields in which an input's records hold a document."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pipeline.batches.texts import Document, Turn, Turns
+from pipeline.errors import quote
+from pipeline.json_terms import text_of
+
+Values = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class RecordLayout:
+    """One way in which a record can hold a document.
+
+    A record has this layout if it has all the `fields`. `read` then gets their values by role, and the whole record.
+    It returns the document, or None for a null one, or raises `BadRecord`.
+    """
+
+    fields: dict[str, str]  # each role's field name, which may be dotted
+    flags: str  # those that name the fields, for error messages
+    read: Callable[[Values, dict[str, Any]], Document | None]
+    optional: tuple[str, ...] = ()  # other fields that `read` looks at, so that a table's reader decodes them
+    is_plain_text: bool = False  # whether a bare string, such as a text file, is a document too
+
+
+def plain_text(names: Sequence[str]) -> RecordLayout:
+    """The layout of one text, in one field or joined from several."""
+    fields = {f"text {number}": name for number, name in enumerate(names)}
+
+    def read(values: Values, _record: dict[str, Any]) -> str:
+        return "\n\n".join(text for text in read_turns(fields, values).texts() if text.strip())
+
+    return RecordLayout(fields, "--text_field", read, is_plain_text=True)
+
+
+def read_turns(fields: Mapping[str, str], values: Values) -> Turns:
+    """The text of each field, under its role."""
+    return Turns([Turn(role, text_of(values[role], f"field {quote(name)}")) for role, name in fields.items()])

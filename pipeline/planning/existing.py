@@ -1,0 +1,111 @@
+"""What the output folder holds already: the same dataset, another one, or files that are in the way."""
+
+import hashlib
+import io
+from typing import Any, cast
+
+from pipeline import storage
+from pipeline.containers import shard_globs
+from pipeline.containers.trainers import sidecar_names
+from pipeline.errors import Problems, printable, quote
+from pipeline.manifest import Dataset, existing_dataset, index_folder, names_in, rejected_name, tokenizer_folder
+from pipeline.planning.plan import Plan
+from pipeline.runtime.work_files import look_up
+from pipeline.stages.commit.ownership import existing_files, in_the_way, occupied_paths
+from pipeline.stages.commit.transaction import Transaction
+from pipeline.stats.build_manifest import dataset_settings
+from pipeline.storage.parallel import in_parallel
+
+
+def up_to_date_dataset(plan: Plan) -> Dataset | None:
+    """The dataset in the output folder, if it is the one that the plan would make, with all its files."""
+    job = plan.job
+    existing = existing_dataset(job.output, job.config.name)
+    if existing is None or existing.manifest.fingerprint != job.fingerprint or plan.corpus.has_unread_streams:
+        return None
+    shards = existing.manifest.all_shards()
+    paths = existing.manifest.all_files()
+    sizes = {
+        path: found.size for path, found in zip(paths, look_up(list(map(existing.path, paths))), strict=True) if found
+    }
+    if len(sizes) < len(set(paths)) or any(sizes[shard.path] != shard.bytes for shard in shards):
+        return None
+    # Whoever passes --overwrite may be out to fix a damaged shard, so then the content is checked too.
+    if job.config.overwrite and not all(
+        in_parallel(lambda shard: _sha256(existing.path(shard.path)) == shard.sha256, shards)
+    ):
+        return None
+    return existing
+
+
+def _sha256(path: str) -> str:
+    with storage.open_read(path) as file:
+        return hashlib.file_digest(cast(io.BufferedReader, file), "sha256").hexdigest()
+
+
+def check_free(plan: Plan) -> None:
+    """Raises an error if the run would replace anything unasked, or if a trainer's glob would find two datasets."""
+    config = plan.job.config
+    name = config.name
+    output = plan.job.output
+    problems = Problems()
+    existing = existing_dataset(output, name)
+    if existing and not config.overwrite:
+        problems.add(
+            f"another dataset named {quote(name)} is already in {config.output_dir}: {_difference(existing, plan)}",
+            "Pass --overwrite to replace it, or choose another --name or --output_dir.",
+        )
+    clashing = [other for other in names_in(output) if other.startswith(f"{name}_") or name.startswith(f"{other}_")]
+    for other in clashing:
+        problems.add(
+            f"the dataset {quote(other)} is in {config.output_dir}, and the glob {min(name, other, key=len)}_* would "
+            "find the shards of both",
+            "Choose another --name or --output_dir.",
+        )
+    foreign = set() if clashing else _foreign_files(plan, Transaction(plan.job.work, name).own_files(existing))
+    if foreign:
+        problems.add(*in_the_way(config.output_dir, foreign).problems[0])
+    problems.raise_any()
+
+
+def _foreign_files(plan: Plan, own_files: set[str]) -> set[str]:
+    """The files that we did not write, and that are known to be in the way before the shards' names are."""
+    job = plan.job
+    name = job.config.name
+    tokenizer = tokenizer_folder(name)
+    targets = [
+        *sidecar_names(job.config),
+        rejected_name(name),
+        *(f"{tokenizer}/{file}" for file in job.tokenizer_files),
+    ]
+    patterns = shard_globs(name)
+    # A folder of the user's is not ours to add to: another tokenizer file in it may change how it loads.
+    for folder in [tokenizer, index_folder(name)] if job.config.write_index else [tokenizer]:
+        if not any(path.startswith(f"{folder}/") for path in own_files):
+            patterns.append(f"{folder}/*")
+    return (occupied_paths(job.output, targets) | existing_files(job.output, patterns)) - own_files
+
+
+def _difference(existing: Dataset, plan: Plan) -> str:
+    old = existing.manifest.settings
+    changed = [
+        f"--{name} {_shown(old[name])}, not {_shown(value)}"[:120]
+        for name, value in dataset_settings(plan.job.config, plan.objective).items()
+        if old.get(name, value) != value
+    ]
+    if existing.manifest.fingerprint == plan.job.fingerprint:
+        return "it has these settings, but some of its files are missing or damaged"
+    if changed:
+        return "it was made with " + "; ".join(changed[:3])
+    if plan.corpus.has_unread_streams:
+        return "a stream cannot be compared with it"
+    return "its tokenizer, or the path, size or modification time of an input file, has changed since"
+
+
+def _shown(value: Any) -> str:
+    """A setting's value, on one line."""
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if value in (None, []):
+        return "unset"
+    return printable(" ".join(map(str, value)) if isinstance(value, list) else str(value))

@@ -1,0 +1,86 @@
+"""What a task returns, and the state that one stage hands to the next."""
+
+from dataclasses import dataclass, field
+
+from pipeline.counters import Counters, PlainCounters
+from pipeline.manifest import DatasetWarning, Shard
+from pipeline.readers.selection import PassedOver
+from pipeline.runtime.token_files import TokenSlice
+from pipeline.runtime.work_files import WorkFile
+
+
+@dataclass(frozen=True)
+class RejectedRecords:
+    """A work file that lists one input split's bad records."""
+
+    path: str
+    lines_before: int = 0  # a byte range numbers its lines from 1
+
+
+@dataclass
+class ReadingNotes:
+    """What reading the corpus found out, beside the counters."""
+
+    examples: dict[str, str] = field(default_factory=dict)  # for warnings, by kind
+    warnings: dict[str, DatasetWarning] = field(default_factory=dict)  # by kind
+    passed_over: PassedOver = field(default_factory=PassedOver)
+    rejected: list[RejectedRecords] = field(default_factory=list)
+    text_bytes: int = 0
+    lines: int = 0
+    continues_file: bool = False  # whether the input split starts inside a file
+
+
+@dataclass(frozen=True, slots=True)
+class SortedFile:
+    """A token file between two passes of an external sort, and how it is partitioned."""
+
+    path: str
+    partitions: bytes  # an array of `external_sort.PARTITION`, since a large sort has millions
+
+
+@dataclass(frozen=True)
+class WrittenShard:
+    """A shard that waits to be committed."""
+
+    split: str
+    shard: Shard
+
+
+@dataclass(slots=True)
+class TaskResult:
+    """What one task made. The runtime adds `counters` and `files`."""
+
+    slices: list[TokenSlice] = field(default_factory=list)
+    sorted_files: list[SortedFile] = field(default_factory=list)
+    shards: list[WrittenShard] = field(default_factory=list)
+    notes: ReadingNotes | None = None
+    counters: PlainCounters = field(default_factory=dict)
+    files: list[WorkFile] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class State:
+    """A job after some of its stages."""
+
+    slices: list[TokenSlice] = field(default_factory=list)  # the documents so far; those of a split are in order
+    sorted_files: list[SortedFile] = field(default_factory=list)  # of the external sort that is under way
+    buckets: int = 0  # of that sort
+    duplicates: list[TokenSlice] = field(default_factory=list)  # the keys of those found so far
+    shards: list[WrittenShard] = field(default_factory=list)
+    notes: ReadingNotes = field(default_factory=ReadingNotes)
+    counters: dict[str, PlainCounters] = field(default_factory=dict)  # by stage
+    files: list[WorkFile] = field(default_factory=list)  # all that later stages need
+
+    def totals(self) -> Counters:
+        """The counters of all stages together."""
+        return Counters(*self.counters.values())
+
+    def slices_of(self, split: int) -> list[TokenSlice]:
+        return [one for one in self.slices if one.split == split]
+
+    def needed_paths(self) -> set[str | None]:
+        """The token files, selections and lists that this state refers to."""
+        paths = {path for one in (*self.slices, *self.duplicates) for path in (one.path, one.selection)}
+        paths.update(file.path for file in self.sorted_files)
+        paths.update(rejected.path for rejected in self.notes.rejected)
+        return paths

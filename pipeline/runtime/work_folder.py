@@ -1,0 +1,65 @@
+"""The hidden folder that holds a run's unfinished work.
+
+    .NAME.work/
+      tokenize/  rejected/        the tokenize stage's files, which jobs for different outputs share
+      OUTPUT-RUN.json             a job
+      OUTPUT/streams/             copies of inputs that can be read only once
+      OUTPUT/RUN/                 that job's plan and checkpoints, and a folder for each of its later stages
+
+OUTPUT and RUN are hashes of the output folder's path and of the job.
+"""
+
+from dataclasses import dataclass
+
+from pipeline import storage
+from pipeline.hashing import fingerprint
+
+TOKENS_FOLDER = "tokenize"
+REJECTED_FOLDER = "rejected"  # apart from the tokens, which are deleted sooner
+
+
+def is_staged(path: str) -> bool:
+    """Whether a task's file is staged in the output folder. Those are known by their whole paths, and no others are."""
+    return path.startswith("/") or storage.is_url(path)
+
+
+@dataclass(frozen=True)
+class WorkFolder:
+    """A work folder, as the jobs for one output folder use it."""
+
+    root: str
+    output: str
+
+    @property
+    def own_folder(self) -> str:
+        """The folder, inside `root`, that no job for another output touches."""
+        return fingerprint(self.output)[:12]
+
+    @property
+    def streams(self) -> str:
+        return storage.join(self.root, self.own_folder, "streams")
+
+    def path(self, relative: str) -> str:
+        """The whole path of a task's file."""
+        return relative if is_staged(relative) else storage.join(self.root, relative)
+
+    def job_path(self, run_key: str) -> str:
+        return self.path(f"{self.own_folder}-{run_key}.json")
+
+    def is_shared(self) -> bool:
+        """Whether an unfinished job for another output may need the tokens here."""
+        names = (file.path.rpartition("/")[2] for file in storage.list_files(self.root))
+        return any(name.endswith(".json") and not name.startswith(self.own_folder) for name in names)
+
+    def clear_streams(self) -> None:
+        storage.delete_folder(self.streams)
+        storage.delete_if_empty(self.path(self.own_folder))
+        storage.delete_if_empty(self.root)
+
+    def clear(self, keep_tokens: bool) -> None:
+        """Deletes the work for this output, and the tokens too unless they are still wanted."""
+        for job_file in storage.list_files(self.root, f"{self.own_folder}-"):
+            storage.delete(job_file.path)
+        storage.delete_folder(self.path(self.own_folder))
+        if not keep_tokens and not self.is_shared():
+            storage.delete_folder(self.root)

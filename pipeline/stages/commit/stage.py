@@ -1,0 +1,106 @@
+"""The commit stage: checks the accounting, stages the dataset's small files, and moves everything into place."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from pipeline import storage
+from pipeline.config.sources import SPLITS, splits_of
+from pipeline.containers import shard_globs
+from pipeline.containers.trainers import sidecars
+from pipeline.errors import SettingsError
+from pipeline.manifest import SUFFIX, Split, existing_dataset, rejected_name, tokenizer_folder
+from pipeline.runtime.job import Job, TaskContext
+from pipeline.runtime.job_handle import JobHandle
+from pipeline.runtime.stage import StageWithoutTasks
+from pipeline.runtime.staging import Staging
+from pipeline.runtime.state import State, TaskResult
+from pipeline.runtime.work_files import WorkFile, create_work_file
+from pipeline.stages.commit.ownership import existing_files, in_the_way, occupied_paths, own_report
+from pipeline.stages.commit.transaction import Journal, Transaction
+from pipeline.stages.tokenize.rejected import rejected_records
+from pipeline.stats.build_manifest import build_manifest
+
+
+class Commit(StageWithoutTasks):
+    """Ends the job. A runner may start it again, or twice at once, after any part of it."""
+
+    step = "commit"
+
+    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> None:
+        transaction = Transaction(context.job.work, context.job.config.name)
+        transaction.commit(_prepare(context, state, transaction))
+
+    def recover(self, handle: JobHandle) -> bool:
+        """Another attempt may have moved or cleared what this one was about to use. This one then finishes for it."""
+        transaction = Transaction(handle.work, handle.name)
+        journal = transaction.read_journal()
+        if journal and journal.run_key == handle.run_key and transaction.finish_interrupted():
+            return True
+        existing = existing_dataset(handle.work.output, handle.name)
+        if storage.stat(handle.job_path) or not existing or existing.manifest.fingerprint != handle.fingerprint:
+            return False
+        staging = Staging(handle.work.output, handle.name)
+        storage.delete_folder(staging.job_folder(handle.run_key))
+        storage.delete_if_empty(staging.folder)
+        return True
+
+
+def _prepare(context: TaskContext, state: State, transaction: Transaction) -> Journal:
+    """Stages all that the write stage has not, and checks that nothing of the user's is in the way."""
+    job = context.job
+    name = job.config.name
+    staging = Staging(job.output, name)
+    splits = _splits(job, state)
+    written = {file.path: file for file in state.files}
+    shard_files = [path for one in state.shards for path in (one.shard.path, one.shard.index) if path]
+    files = [replace(written[staging.path(job.run_key, path)], path=path) for path in shard_files]
+
+    def stage(target: str, content: Iterable[bytes]) -> WorkFile:
+        staged: list[WorkFile] = []
+        path = staging.path(job.run_key, target)
+        with staging.full_disk_explained(), create_work_file(job.work, path, staged, durable=True) as file:
+            for block in content:
+                file.write(block)
+        return replace(staged[0], path=target)
+
+    others = [stage(target, content) for target, content in _other_files(context, state, splits)]
+    manifest = build_manifest(context, state, splits, [file.path for file in others])
+    files += [*others, stage(name + SUFFIX, [manifest.as_bytes()])]
+
+    # In this order, whatever another attempt moves in meanwhile is known to be ours by the time that we ask.
+    present = occupied_paths(job.output, [file.path for file in files]) | existing_files(job.output, shard_globs(name))
+    _, old_manifest = transaction.read_manifest()
+    existing = existing_dataset(job.output, name)
+    old_files = transaction.own_files(existing)
+    if foreign := present - old_files:
+        raise in_the_way(job.output, foreign)
+    if existing and existing.manifest.fingerprint != job.fingerprint and not job.config.overwrite:
+        raise SettingsError(
+            f"another run has made a dataset of this name in {job.output} meanwhile", "Pass --overwrite."
+        )
+    if old_manifest != files[-1].checksum:
+        old_files.update(own_report(job.output, name))
+    return Journal(job.run_key, files, old_manifest, sorted(old_files), job.config.keep_work_dir)
+
+
+def _splits(job: Job, state: State) -> dict[str, Split]:
+    splits = {}
+    for name in (SPLITS[split] for split in splits_of(job.config)):
+        shards = [one.shard for one in state.shards if one.split == name]
+        splits[name] = Split(sum(shard.records for shard in shards), shards)
+    return splits
+
+
+def _other_files(context: TaskContext, state: State, splits: dict[str, Split]) -> Iterator[tuple[str, Iterable[bytes]]]:
+    """The path and the content of each file beside the shards and the manifest."""
+    job = context.job
+    name = job.config.name
+    for file in job.tokenizer_files:
+        yield f"{tokenizer_folder(name)}/{file}", [storage.read_bytes(job.tokenizer_file_path(file))]
+    for path, content in sidecars(
+        job.config, job.output, splits, context.objective.features, job.tokenizer_info
+    ).items():
+        yield path, [content]
+    if state.notes.rejected:
+        yield rejected_name(name), (json.dumps(entry).encode() + b"\n" for entry in rejected_records(job, state.notes))

@@ -1,0 +1,96 @@
+"""The select stage: decides which split each document goes to, and how often. It reads and writes rows, not tokens."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import msgspec
+import numpy as np
+
+from pipeline.batches.ragged import Array, offsets_of
+from pipeline.config.sources import SPLITS, TRAIN, VALIDATION
+from pipeline.hashing import HashRng
+from pipeline.runtime.external_sort import partitions_by_range, slices_of_partitions
+from pipeline.runtime.job import TaskContext
+from pipeline.runtime.stage import Stage
+from pipeline.runtime.state import State, TaskResult
+from pipeline.runtime.task_output import TaskOutput
+from pipeline.runtime.token_file_writer import write_selection
+from pipeline.runtime.token_files import TokenFileReader, TokenSlice
+from pipeline.stages.dedupe import KEYS
+from pipeline.stats import accounting
+
+
+@dataclass(frozen=True)
+class SelectTask:
+    """One copy of one token file."""
+
+    slice: TokenSlice
+    first_number: int  # the documents before it
+    drop_list: list[TokenSlice]  # the keys of its duplicates
+    repeat: float
+    copy: int
+    cost: int
+
+
+class Select(Stage[SelectTask]):
+    """Drops duplicates, holds the validation documents out, and samples or repeats the training documents.
+
+    Each round of copies follows the last, so the slices are in the dataset's order unless it is shuffled.
+    """
+
+    step = "select"
+    task_type = SelectTask
+
+    def plan(self, context: TaskContext, state: State) -> Iterator[SelectTask]:
+        sources = context.job.sources
+        first_numbers = offsets_of([one.documents for one in state.slices]).tolist()
+        partitions, owners = partitions_by_range(state.sorted_files)
+        bounds = np.searchsorted(partitions["range"], np.arange(len(state.slices) + 1)).tolist()
+        row_bytes = context.objective.schema.row.itemsize
+        for copy in range(max(math.ceil(source.repeat) for source in sources)):
+            for position, one in enumerate(state.slices):
+                input_number = min(one.tokens_by_input or [0])  # before a shuffle, a slice has just one
+                repeat = sources[input_number].repeat
+                if copy < repeat:
+                    own = slice(bounds[position], bounds[position + 1])
+                    drop_list = slices_of_partitions(state.sorted_files, partitions[own], owners[own])
+                    yield SelectTask(one, first_numbers[position], drop_list, repeat, copy, one.documents * row_bytes)
+
+    def run(self, context: TaskContext, task: SelectTask, output: TaskOutput) -> TaskResult:
+        schema = context.objective.schema
+        counters = output.counters
+        rows = TokenFileReader(context).rows([task.slice])
+        rows["number"] = task.first_number + np.arange(len(rows))
+        rows["copy"] = task.copy
+
+        is_duplicate = np.isin(rows["number"], TokenFileReader(context, KEYS).rows(task.drop_list)["number"])
+        is_held_out = _is_held_out(context, task.slice, rows) & ~is_duplicate
+        is_for_training = ~is_duplicate & ~is_held_out
+        is_drawn = task.copy + HashRng(context.job.config.seed, "sample").uniform(rows["number"]) < task.repeat
+        chosen = {TRAIN: rows[is_for_training & is_drawn]}
+        if task.copy:
+            accounting.count_repeats(counters, chosen[TRAIN], schema)
+        else:
+            chosen[VALIDATION] = rows[is_held_out]
+            accounting.count_left_out(counters, "duplicate", rows[is_duplicate], schema)
+            accounting.count_left_out(counters, "not_sampled", rows[is_for_training & ~is_drawn], schema)
+            counters["duplicates_by_split"][SPLITS[task.slice.split]] += int(is_duplicate.sum())
+
+        result = TaskResult()
+        for split, own in chosen.items():
+            result.slices += write_selection(output, msgspec.structs.replace(task.slice, split=split), own, schema)
+        return result
+
+    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
+        return replace(state, slices=[one for result in results for one in result.slices], sorted_files=[])
+
+
+def _is_held_out(context: TaskContext, source: TokenSlice, rows: Array) -> Array:
+    """Whether each document is for validation. No seed plays a part, so it is on the same side in every dataset."""
+    fraction = context.job.config.validation_fraction
+    if not fraction:
+        return np.full(len(rows), source.split == VALIDATION)
+    hashes = rows["split_hash"] if context.job.config.split_key else rows["digest"][:, 1]
+    is_held_out: Array = hashes < np.uint64(fraction * 2**64)
+    return is_held_out

@@ -1,0 +1,82 @@
+"""The accounting: what the stages count of documents and tokens, and the totals that follow from it.
+
+Counters only rise. A stage that leaves a document out counts that; it never takes back what an earlier one counted.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from pipeline.batches.documents import Schema
+from pipeline.batches.ragged import Array
+from pipeline.counters import Counters
+from pipeline.manifest import DocumentCounts, TokenCounts
+
+
+def count_left_out(counters: Counters, reason: str, rows: Array, schema: Schema) -> None:
+    """Counts documents that were tokenized, and are skipped after all."""
+    counters["skipped"][reason] += len(rows)
+    counters["documents"]["left_out"] += len(rows)
+    counters["tokens"]["left_out"] += int(schema.stored_tokens(rows).sum())
+    counters["documents"]["truncated_and_left_out"] += int(np.count_nonzero(rows["truncated"]))
+    counters["tokens"]["truncated_and_left_out"] += int(rows["truncated"].sum())
+
+
+def count_truncated(counters: Counters, rows: Array) -> None:
+    counters["documents"]["truncated"] += int(np.count_nonzero(rows["truncated"]))
+    counters["tokens"]["truncated"] += int(rows["truncated"].sum())
+
+
+def count_repeats(counters: Counters, rows: Array, schema: Schema) -> None:
+    counters["documents"]["repeated"] += len(rows)
+    counters["tokens"]["repeated"] += int(schema.tokens(rows).sum())
+
+
+def running_totals(counters: Counters) -> dict[str, int]:
+    """What some counters add to the main figures. A stage that leaves documents out adds a negative number."""
+    documents = counters["documents"]
+    tokens = counters["tokens"]
+    return {
+        "documents_read": documents["read"],
+        "documents_kept": documents["tokenized"] - documents["left_out"],
+        "bad_records": counters["skipped"]["bad_record"],
+        "tokens_encoded": tokens["tokenized"] - tokens["left_out"] + tokens["repeated"],
+        "tokens_written": tokens["written"],
+    }
+
+
+def final_totals(counters: Counters) -> tuple[DocumentCounts, TokenCounts]:
+    """The manifest's figures. It checks that they balance, and that they are what reached the later stages."""
+    running = running_totals(counters)
+    truncated_documents, truncated_tokens = (
+        counters[group]["truncated"] - counters[group]["truncated_and_left_out"] for group in ("documents", "tokens")
+    )
+    dropped = _by_reason({**counters["dropped"], "truncated": truncated_tokens})
+    documents = DocumentCounts(
+        read=running["documents_read"],
+        kept=running["documents_kept"],
+        skipped={"empty": 0, **_by_reason(counters["skipped"])},
+        truncated=truncated_documents,
+        repeats=counters["documents"]["repeated"],
+    )
+    tokens = TokenCounts(
+        encoded=running["tokens_encoded"],
+        added=counters["added"].total(),
+        written=running["tokens_written"],
+        dropped=sum(dropped.values()),
+        padding=counters["tokens"]["padding"],
+        added_by_reason=_by_reason(counters["added"]),
+        dropped_by_reason=dropped,
+    )
+    balances = (
+        documents.read == documents.kept + sum(documents.skipped.values())
+        and documents.kept + documents.repeats == counters["documents"]["selected"]
+        and tokens.encoded + tokens.added == tokens.written + tokens.dropped
+    )
+    if not balances:
+        raise AssertionError(f"the accounting does not balance, so nothing is committed: {documents} {tokens}")
+    return documents, tokens
+
+
+def _by_reason(counts: Mapping[str, int]) -> dict[str, int]:
+    return {reason: count for reason, count in sorted(counts.items()) if count}

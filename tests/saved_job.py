@@ -1,0 +1,39 @@
+"""A job that a test runs stage by stage, as a remote runner's workers would."""
+
+import os
+
+from pipeline.beam.on_workers import WorkerExecutor
+from pipeline.errors import Problems
+from pipeline.planning.plan import make_plan, save_job
+from pipeline.runtime.checkpoints import load_checkpoint
+from pipeline.runtime.job_handle import JobHandle
+from pipeline.runtime.state import State
+from pipeline.sizes import Sizes
+
+
+class SavedJob:
+    """A job that has been submitted, and whose launcher has gone with its lock."""
+
+    def __init__(self, config):
+        plan = make_plan(config, Sizes(), Problems())
+        save_job(plan)
+        job = plan.job
+        self.handle = JobHandle(job.work, config.name, job.fingerprint, job.run_key, os.urandom(8).hex(), ())
+        self.executor = WorkerExecutor(self.handle)
+        self.stages = plan.stages
+        self.checkpoint = ""
+
+    def run_until(self, name, run_bundle=None):
+        """Runs the stages before the one of this name, or all that remain."""
+        run_bundle = run_bundle or self.executor.run
+        while self.stages and self.stages[0].name != name:
+            stage = self.stages.pop(0)
+            bundles = self.executor.plan(stage, self.checkpoint)
+            results = [result for bundle in bundles for result in run_bundle(stage, bundle)]
+            self.checkpoint = self.executor.finish(stage, self.checkpoint, results)
+
+    def attempt_commit(self):
+        self.executor.finish(self.stages[-1], self.checkpoint, [])
+
+    def state(self):
+        return load_checkpoint(self.handle.work, self.checkpoint, State)
