@@ -17,7 +17,17 @@ from pipeline.runtime.state import State, TaskResult
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.token_files import TokenFileReader, TokenSlice
 
-KEYS = Schema(per_document=(Column("slice", "<u4"),))  # a key is a document's row, and which slice holds it
+REASONS = ("duplicate", "near_duplicate")
+
+# A key is a document's row, and which slice holds it. In a drop list it also says why the document is dropped.
+KEYS = Schema(
+    per_document=(
+        Column("slice", "<u4"),
+        Column("reason", "u1"),  # a position in REASONS
+        Column("original_input_split", "<u4"),  # with the next, the id of the document that it is a copy of
+        Column("original_index", "<u8"),
+    )
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,9 @@ class FindDuplicates(SortPass):
         is_copy[1:] = (digests[order[1:]] == digests[order[:-1]]).all(axis=1)
         result = TaskResult()
         if is_copy.any():
+            originals = order[~is_copy][np.cumsum(~is_copy) - 1]
+            keys.rows["original_input_split"][order] = keys.rows["input_split"][originals]
+            keys.rows["original_index"][order] = keys.rows["index"][originals]
             result.slices = [write_in_order(keys, order[is_copy], output)]
         if self.is_scatter:
             buckets = bucket_of_hash(digests[:, 0], task.buckets)

@@ -17,7 +17,7 @@ from pipeline.runtime.state import State, TaskResult
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.token_file_writer import write_selection
 from pipeline.runtime.token_files import TokenFileReader, TokenSlice
-from pipeline.stages.dedupe import KEYS
+from pipeline.stages.dedupe import KEYS, REASONS
 from pipeline.stats import accounting
 
 
@@ -64,7 +64,9 @@ class Select(Stage[SelectTask]):
         rows["number"] = task.first_number + np.arange(len(rows))
         rows["copy"] = task.copy
 
-        is_duplicate = np.isin(rows["number"], TokenFileReader(context, KEYS).rows(task.drop_list)["number"])
+        drop_list = TokenFileReader(context, KEYS).rows(task.drop_list)
+        dropped = drop_list["number"] - task.first_number  # the position in `rows` of each key's document
+        is_duplicate = np.isin(rows["number"], drop_list["number"])
         is_held_out = _is_held_out(context, task.slice, rows) & ~is_duplicate
         is_for_training = ~is_duplicate & ~is_held_out
         is_drawn = task.copy + HashRng(context.job.config.seed, "sample").uniform(rows["number"]) < task.repeat
@@ -73,7 +75,8 @@ class Select(Stage[SelectTask]):
             accounting.count_repeats(counters, chosen[TRAIN], schema)
         else:
             chosen[VALIDATION] = rows[is_held_out]
-            accounting.count_left_out(counters, "duplicate", rows[is_duplicate], schema)
+            for code, reason in enumerate(REASONS):
+                accounting.count_left_out(counters, reason, rows[dropped[drop_list["reason"] == code]], schema)
             accounting.count_left_out(counters, "not_sampled", rows[is_for_training & ~is_drawn], schema)
             counters["duplicates_by_split"][SPLITS[task.slice.split]] += int(is_duplicate.sum())
 
