@@ -11,6 +11,7 @@ from pipeline.errors import SettingsError, printable, size_text
 from pipeline.readers import selection, unsupported
 from pipeline.readers.listing import Found, list_local, list_remote
 from pipeline.readers.selection import PassedOver
+from pipeline.settings.input_formats import ARCHIVES
 
 _DIGITS = re.compile(r"([0-9]+)")
 _HELD_OUT = re.compile(r"(?<![a-z])(val|valid|validation|dev|test|eval)(?![a-z])")
@@ -82,7 +83,7 @@ def _named_file(settings: Input, info: storage.FileInfo, passed_over: PassedOver
     name = info.path.rpartition("/")[2]
     if selection.matches(name, settings.exclude):
         passed_over.note("matching --exclude", info.path)
-    elif not (selection.matches(name, settings.include or ["*"]) or selection.kind_of(name) in selection.ARCHIVES):
+    elif not (selection.matches(name, settings.include or ["*"]) or selection.kind_of(name) in ARCHIVES):
         passed_over.note(selection.NOT_INCLUDED, info.path)
     else:
         return [(name, info if storage.is_remote(info.path) else info._replace(path=os.path.realpath(info.path)))]

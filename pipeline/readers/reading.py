@@ -1,6 +1,7 @@
 """Opens an input split's files and hands each to its format's reader."""
 
 import functools
+import pkgutil
 from collections.abc import Callable, Iterator
 from typing import IO
 
@@ -9,10 +10,11 @@ from pipeline.errors import DataError
 from pipeline.readers.blocks import Blocks, blocks_of
 from pipeline.readers.compression import decompressed
 from pipeline.readers.discovery import CorpusFile
-from pipeline.readers.formats import archives, columnar, dat, json_lines, json_values, table, text
+from pipeline.readers.formats import json_lines
 from pipeline.readers.input_splits import InputSplit
 from pipeline.readers.records import InputRecords, OpenFile, Reading
 from pipeline.readers.sniffing import checked_format
+from pipeline.settings.input_formats import INPUT_FORMATS
 
 
 def read_file(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
@@ -21,22 +23,16 @@ def read_file(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
     file.blocks = blocks
     if was_compressed:
         file.raw = None
-    return READERS[checked_format(file.name, head, reading)](file, reading)
+    return _reader_of(checked_format(file.name, head, reading))(file, reading)
 
 
-READERS: dict[str, Callable[[OpenFile, Reading], Iterator[InputRecords]]] = {
-    "jsonl": json_lines.read,
-    "json": json_values.read,
-    "text": text.read,
-    "csv": functools.partial(table.read, delimiter=","),
-    "tsv": functools.partial(table.read, delimiter="\t"),
-    "tsv_unquoted": functools.partial(table.read, delimiter="\t", quoted=False),
-    "parquet": columnar.read_parquet,
-    "arrow": columnar.read_arrow,
-    "dat": dat.read,
-    "tar": functools.partial(archives.read_tar, read_member=read_file),
-    "zip": functools.partial(archives.read_zip, read_member=read_file),
-}
+@functools.cache
+def _reader_of(format_name: str) -> Callable[[OpenFile, Reading], Iterator[InputRecords]]:
+    """The function that reads a format. Its module is imported when the first such file is met."""
+    input_format = INPUT_FORMATS[format_name]
+    reader: Callable[..., Iterator[InputRecords]]
+    reader = pkgutil.resolve_name(f"pipeline.readers.formats.{input_format.reader}")
+    return functools.partial(reader, read_member=read_file) if input_format.is_archive else reader
 
 
 class SplitReader:

@@ -10,15 +10,9 @@ from pipeline import manifest
 from pipeline.config import Input
 from pipeline.errors import printable
 from pipeline.readers.compression import SUFFIXES as COMPRESSED
+from pipeline.settings.input_formats import INPUT_FORMATS
 
-KINDS = {
-    **dict.fromkeys(("jsonl", "ndjson", "jsonlines", "jl", "json"), "jsonl"),  # the content tells JSON's forms apart
-    **dict.fromkeys(("txt", "text", "md", "markdown", "rst"), "text"),
-    **dict.fromkeys(("tar", "tgz", "txz", "tbz2", "tzst"), "tar"),
-    **dict.fromkeys(("arrow", "feather"), "arrow"),
-    **{kind: kind for kind in ("csv", "tsv", "parquet", "zip")},
-}
-ARCHIVES = ("tar", "zip")
+_FORMAT_OF_EXTENSION = {extension: name for name, one in INPUT_FORMATS.items() for extension in one.extensions}
 # Reasons for passing over a file
 UNKNOWN_KIND = "of unknown kind"
 NOT_INCLUDED = "not matching --include"
@@ -81,9 +75,10 @@ def kind_of(name: str) -> str | None:
     _, dot, extension = name.rpartition(".")
     if is_compressed and (not dot or not extension.isalpha()):
         return "unnamed"
-    if is_compressed and extension == "dat":
-        return "dat"
-    return KINDS.get(extension) if dot else None
+    kind = _FORMAT_OF_EXTENSION.get(extension) if dot else None
+    if kind and INPUT_FORMATS[kind].is_always_compressed and not is_compressed:
+        return None
+    return kind
 
 
 def matches(relative: str, patterns: Sequence[str] | None) -> bool:

@@ -8,8 +8,9 @@ from pipeline.errors import DataError, lfs_pointer, quote
 from pipeline.readers import decoding, selection, unsupported
 from pipeline.readers.blocks import HEAD_BYTES
 from pipeline.readers.records import Reading
+from pipeline.settings.input_formats import ARCHIVES, INPUT_FORMATS
 
-_MAGIC_NUMBERS = {b"PK\x03\x04": "zip", b"PK\x05\x06": "zip", b"PAR1\x15": "parquet", b"ARROW1\0\0": "arrow"}
+_MAGIC_NUMBERS = {magic: name for name, one in INPUT_FORMATS.items() for magic in one.magic_numbers}
 _ANY_MAGIC_NUMBER = tuple(_MAGIC_NUMBERS)
 _SHOWN_CHARACTERS = 80
 
@@ -52,7 +53,7 @@ def format_of(name: str, head: bytes, settings: Input) -> str:
     if problem := lfs_pointer(name, head):
         raise DataError(*problem)
     name_says = selection.kind_of(name)
-    if name_says in selection.ARCHIVES:
+    if name_says in ARCHIVES:
         return name_says
     if settings.input_format:
         return settings.input_format

@@ -6,8 +6,8 @@ from typing import Any
 
 from pipeline.settings import values as v
 from pipeline.settings.declaration import encoding, per_input, running, setting
+from pipeline.settings.input_formats import FORMAT_CHOICES
 
-FORMATS = ("jsonl", "json", "text", "csv", "tsv", "tsv_unquoted", "parquet", "arrow", "dat")
 TRAINERS = ("gpt-neo", "mesh-transformer-jax", "maxtext", "tfds")
 
 MAIN, READ, TOKENS, RECORDS = "most runs", "reading", "tokenizer", "records"
@@ -64,7 +64,7 @@ class Settings:
     text_field: Sequence[str] = per_input(
         ("text",), READ, v.text, "Dotted for a nested field. Several are joined by a blank line.",
         many=True, by_objective=True, metavar="FIELD")
-    input_format: str | None = per_input(None, READ, FORMATS, "Overrides what names and content suggest.")
+    input_format: str | None = per_input(None, READ, FORMAT_CHOICES, "Overrides what names and content suggest.")
     input_encoding: str | None = per_input(
         None, READ, v.encoding, "For files that are not UTF-8 and have no byte-order mark.", metavar="NAME")
     document_delimiter: str | None = per_input(

@@ -2,13 +2,14 @@
 
 import json
 import random
+import tarfile
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import zstandard
 
-from pipeline.errors import BadRecord
+from pipeline.errors import BadRecord, DataError
 from pipeline.readers.blocks import HEAD_BYTES
 from pipeline.sizes import Sizes
 from tests.readers.writers import COMPRESSORS, FORMS, json_lines, read, save, table, tar
@@ -186,3 +187,15 @@ def test_an_unused_part_of_a_nested_column_is_not_decoded(tmp_path):
     meta = pa.StructArray.from_arrays([pa.array(["a"]), pa.array([2**62], pa.timestamp("us"))], ["text", "when"])
     pq.write_table(pa.table({"meta": meta}), tmp_path / "a.parquet")
     assert read(tmp_path / "a.parquet", text_field="meta.text") == ["a"]
+
+
+@pytest.mark.parametrize("tar_format", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_a_tar_header_may_be_long_but_not_huge(tmp_path, tar_format):
+    def archive(name_length):
+        member = tarfile.TarInfo("a" * name_length + ".txt")
+        member.size = 4
+        return save(tmp_path, "a.tar", member.tobuf(tar_format) + b"Owls".ljust(3 * tarfile.BLOCKSIZE, b"\0"))
+
+    assert read(archive(5000)) == ["Owls"]
+    with pytest.raises(DataError, match="a header is too long"):
+        read(archive(2 << 20))

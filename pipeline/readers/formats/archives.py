@@ -16,6 +16,7 @@ from pipeline.readers import selection
 from pipeline.readers.blocks import BLOCK_BYTES, as_stream, blocks_of
 from pipeline.readers.discovery import check_mostly_read
 from pipeline.readers.records import InputRecords, OpenFile, Reading
+from pipeline.settings.input_formats import ARCHIVES
 
 MAX_DEPTH = 3
 _MAX_TAR_HEADER_BYTES = 1 << 20
@@ -51,7 +52,7 @@ def _read_members(
     bytes_read = 0
     for member in members:
         name = printable(f"{file.name}/{member.name.removeprefix('./')}")
-        is_archive = selection.kind_of(member.name) in selection.ARCHIVES
+        is_archive = selection.kind_of(member.name) in ARCHIVES
         reason = selection.why_unread(member.name, reading.settings, file.selected or is_archive, in_archive=True)
         if reason or not member.open:
             passed_over.note(reason or "not a regular file", name, member.size)
@@ -84,11 +85,30 @@ def _content(name: str, member: _Member) -> Iterator[bytes]:
         yield from blocks_of(stream) if stream else ()
 
 
+class _HeaderStream:
+    """A tar's stream while one header is read. tarfile would hold a long name in memory, whatever size it claims."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self._bytes_left = _MAX_TAR_HEADER_BYTES
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= self._bytes_left:
+            raise ValueError("a header is too long")
+        self._bytes_left -= size
+        return self._stream.read(size)
+
+    def tell(self) -> int:
+        return self._stream.tell()
+
+
 class _StrictHeader(tarfile.TarInfo):
     """A tar header that raises if it is damaged or missing, which tarfile takes for the end of the archive."""
 
     @classmethod
     def fromtarfile(cls, archive: Any) -> Any:
+        stream = archive.fileobj
+        archive.fileobj = _HeaderStream(stream)
         try:
             header = super().fromtarfile(archive)
         except tarfile.HeaderError as error:
@@ -97,13 +117,10 @@ class _StrictHeader(tarfile.TarInfo):
             if archive.at_end_mark or (was_end_mark and "empty" in str(error)):
                 raise
             raise ValueError(str(error)) from error
+        finally:
+            archive.fileobj = stream
         archive.at_end_mark = False
         return header
-
-    def _proc_member(self, archive: Any) -> Any:
-        if self.type in (b"L", b"K", b"x", b"g", b"X") and not 0 <= self.size <= _MAX_TAR_HEADER_BYTES:
-            raise ValueError("a header is too long")
-        return super()._proc_member(archive)  # type: ignore[misc]
 
 
 def _tar_members(file: OpenFile) -> Iterator[_Member]:

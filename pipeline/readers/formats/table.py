@@ -14,11 +14,26 @@ _MAX_TITLE_LINES = 20
 _UNQUOTED_FIX = "If quotes are plain text in this file, pass --input_format tsv_unquoted."
 
 
-def read(file: OpenFile, reading: Reading, delimiter: str, quoted: bool = True) -> Iterator[InputRecords]:
+def read_csv(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
+    """The rows of a CSV file."""
+    return _read(file, reading, ",", csv.QUOTE_MINIMAL)
+
+
+def read_tsv(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
+    """The rows of a TSV file."""
+    return _read(file, reading, "\t", csv.QUOTE_MINIMAL)
+
+
+def read_unquoted_tsv(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
+    """The rows of a TSV file in which quotes are ordinary text."""
+    return _read(file, reading, "\t", csv.QUOTE_NONE)
+
+
+def _read(file: OpenFile, reading: Reading, delimiter: str, quoting: Any) -> Iterator[InputRecords]:
     """The rows of a table. `delimiter` is the usual one for its name; the header may show another."""
     # The limit is the process's, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), min(reading.max_bytes, 2**31 - 1)))
-    return batched(file.name, "line", _rows(file, reading, delimiter, csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE))
+    return batched(file.name, "line", _rows(file, reading, delimiter, quoting))
 
 
 def _rows(file: OpenFile, reading: Reading, usual: str, quoting: Any) -> Iterator[tuple[int, object, int]]:
