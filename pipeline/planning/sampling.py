@@ -14,8 +14,9 @@ from pipeline.manifest import DatasetWarning
 from pipeline.objectives.base import AnyObjective
 from pipeline.planning.inputs import Corpus, FoundInput
 from pipeline.readers.input_splits import InputSplit
-from pipeline.stages.tokenize.batching import DocumentReader, LongDocument, TextBatch
+from pipeline.stages.tokenize.batching import DocumentReader, LongDocument, Places, TextBatch
 from pipeline.stages.tokenize.kept import kept_documents
+from pipeline.stages.tokenize.skipped import SkipLog
 from pipeline.stats.token_statistics import TokenStatistics
 
 _MAX_INPUTS_SAMPLED = 16
@@ -111,24 +112,25 @@ class _InputSampler:
             if own_counters["skipped"].total() > _MAX_SKIPPED:
                 raise _TooManySkipped
 
-        reader = DocumentReader(split, settings, self._objective, own_counters, skip)
+        reader = DocumentReader(split, settings, self._objective, SkipLog(own_counters), skip)
         reader.reading.warnings = self._sample.reader_warnings
         chosen = TextBatch()
         enough = self._text_bytes + self._effort.read_bytes
         items = iter(reader)  # held, because the reader forgets its position once this is closed
         with suppress(_TooManySkipped):
             for item in items:
-                for document, prepared in _held_documents(item):
+                chosen.places += item.places if isinstance(item, TextBatch) else [Places.of_one(item.index, item.place)]
+                for index, document, prepared in _held_documents(item):
                     self._documents += 1
                     self._text_bytes += len(joined_text(document).encode())
-                    self._choose(document, prepared, chosen)
+                    self._choose(index, document, prepared, chosen)
                 if self._text_bytes >= enough or isinstance(item, LongDocument):
                     break
         self._file_bytes += reader.records.bytes_read
         self._sample.statistics.counters.add(own_counters)
         return chosen
 
-    def _choose(self, document: str | StructuredDocument, prepared: Any, chosen: TextBatch) -> None:
+    def _choose(self, index: int, document: str | StructuredDocument, prepared: Any, chosen: TextBatch) -> None:
         limit = self._effort.tokenized_characters
         if chosen.characters >= limit:
             return
@@ -137,13 +139,13 @@ class _InputSampler:
             prepared = self._objective.prepare(document, Counters())
         chosen.documents.append(document)
         chosen.prepared.append(prepared)
-        chosen.indices.append(0)
+        chosen.indices.append(index)
         chosen.characters += len(joined_text(document))
 
     def _tokenize(self, batch: TextBatch) -> None:
         started = time.perf_counter()
         tokenized = self._objective.tokenize(batch.prepared)
-        documents = kept_documents(self._objective, batch, tokenized, Counters(), self._sample.statistics)
+        documents = kept_documents(self._objective, batch, tokenized, SkipLog(Counters()), self._sample.statistics)
         self._tokenizing_seconds += time.perf_counter() - started
         self._tokens += int(documents.tokens.sum())
         for document in batch.documents:
@@ -151,9 +153,9 @@ class _InputSampler:
             self._sample.texts.extend([document] if isinstance(document, str) else document.texts())
 
 
-def _held_documents(item: TextBatch | LongDocument) -> list[tuple[str | StructuredDocument, Any]]:
-    """Each document with its prepared form. Of a long one, that is the start that has been read already."""
+def _held_documents(item: TextBatch | LongDocument) -> list[tuple[int, str | StructuredDocument, Any]]:
+    """Each document with its index and its prepared form. Of a long one, the start that has been read already."""
     if isinstance(item, TextBatch):
-        return list(zip(item.documents, item.prepared, strict=True))
+        return list(zip(item.indices, item.documents, item.prepared, strict=True))
     start = "".join(itertools.islice(item.text.pieces, item.text.pieces_held))
-    return [(start, start)]
+    return [(item.index, start, start)]

@@ -1,15 +1,15 @@
 """Reads an input split's documents, checks and cleans them, and gathers them into batches for the tokenizer."""
 
+import bisect
 import functools
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from pipeline.batches.texts import Document, LongText, StructuredDocument, joined_text
 from pipeline.config import Input
-from pipeline.counters import Counters
 from pipeline.errors import BadRecord, quote
 from pipeline.objectives.base import AnyObjective
 from pipeline.readers import cleaning
@@ -18,12 +18,29 @@ from pipeline.readers.input_splits import InputSplit
 from pipeline.readers.reading import SplitReader
 from pipeline.readers.records import InputRecords, Reading, SkippedRecord
 from pipeline.stages.tokenize.rejected import check_limit
+from pipeline.stages.tokenize.skipped import RecordPlace, Skip, SkipLog
 from pipeline.tokenization.long_text import check_fits_uncut, cuts_exactly
 
 _DOCUMENT_COST = 64  # in characters, so that a batch of very short documents stays small too
 _INEXACT_CUT_FACTOR = 8  # where cutting may change a few ids, documents stay whole up to so many times the usual length
 
 OnBadRecord = Callable[[InputRecords, int, BadRecord], None]
+
+
+class Places(NamedTuple):
+    """Where some consecutive records of one file are."""
+
+    first_index: int
+    file: str
+    counted_in: str
+    numbers: Sequence[int]
+
+    @classmethod
+    def of_one(cls, index: int, place: RecordPlace) -> "Places":
+        return cls(index, place.file, place.counted_in, [place.number])
+
+    def of(self, index: int) -> RecordPlace:
+        return RecordPlace(self.file, self.counted_in, self.numbers[index - self.first_index])
 
 
 @dataclass
@@ -36,6 +53,12 @@ class TextBatch:
     split_keys: list[bytes] = field(default_factory=list)  # with --split_key
     characters: int = 0
     bytes_read: int = 0  # of the input split, by the end of this batch
+    places: list[Places] = field(default_factory=list)
+
+    def place(self, index: int) -> RecordPlace:
+        """Where the record is that one of these documents came from."""
+        position = bisect.bisect_right(self.places, index, key=lambda places: places.first_index) - 1
+        return self.places[position].of(index)
 
 
 @dataclass
@@ -44,6 +67,7 @@ class LongDocument:
 
     text: LongText
     index: int
+    place: RecordPlace
     split_keys: list[bytes]
     reject: Callable[[BadRecord], None]
 
@@ -52,7 +76,7 @@ class DocumentReader:
     """Iterates over one input split's documents, and counts the records that hold none."""
 
     def __init__(
-        self, split: InputSplit, settings: Input, objective: AnyObjective, counters: Counters, skip: OnBadRecord
+        self, split: InputSplit, settings: Input, objective: AnyObjective, skipped: SkipLog, on_bad: OnBadRecord
     ) -> None:
         config = objective.config
         self.reading = Reading(settings, Fields.of(config, settings), config.max_record_bytes, objective.sizes)
@@ -61,8 +85,10 @@ class DocumentReader:
         self._config = config
         self._split = split
         self._objective = objective
-        self._counters = counters
-        self._skip = skip
+        self._counters = skipped.counters
+        self._skipped = skipped
+        self._on_bad = on_bad
+        self._places = Places(0, "", "", ())  # of the records at hand
         self._batch = TextBatch()
 
         factor = 1 if cuts_exactly(objective.info) else _INEXACT_CUT_FACTOR
@@ -80,11 +106,22 @@ class DocumentReader:
             records_read = indices.stop
             self._counters["documents"]["read"] += len(indices)
             self.lines = records.last_line
+            self._places = Places(indices.start, records.name, records.counted_in, records.numbers)
             if not self._take_all(records, indices):
                 yield from self._take_each(records, indices)
+            self._note_places()
             if self._batch.characters >= self._objective.sizes.batch_characters:
                 yield self._finished_batch()
         yield self._finished_batch()
+
+    def _note_places(self) -> None:
+        """Tells the batch where the records at hand are, if it has any of them."""
+        batch = self._batch
+        if batch.indices and batch.indices[-1] >= self._places.first_index:
+            batch.places.append(self._places)
+
+    def _skip(self, index: int, reason: str, value: object) -> None:
+        self._skipped.add(Skip(index, reason, self._places.of(index), value))
 
     def _finished_batch(self) -> TextBatch:
         batch = self._batch
@@ -101,7 +138,10 @@ class DocumentReader:
         if not texts or characters > self._longest:
             return False
         kept = list(itertools.filterfalse(str.isspace, filter(None, texts)))
-        self._counters["skipped"]["empty"] += len(texts) - len(kept)
+        if len(kept) < len(texts):
+            for index, text, value in zip(indices, texts, records.values, strict=True):
+                if not text or text.isspace():
+                    self._skip(index, "empty", value)
         self._batch.documents += kept
         self._batch.prepared += kept
         self._batch.indices += (
@@ -112,13 +152,14 @@ class DocumentReader:
 
     def _take_each(self, records: InputRecords, indices: range) -> Iterator[TextBatch | LongDocument]:
         for index, number, value in zip(indices, records.numbers, records.values, strict=True):
-            reject = functools.partial(self._reject, records, number)
+            reject = functools.partial(self._reject, records, index, number, value)
             try:
                 long_document = self._take(value, index, records, reject)
             except BadRecord as bad:
                 reject(bad)
                 continue
             if long_document:
+                self._note_places()
                 yield self._finished_batch()
                 yield long_document
 
@@ -127,17 +168,17 @@ class DocumentReader:
     ) -> LongDocument | None:
         """Adds one record to the batch; or returns it, if it is too long for one."""
         if isinstance(value, SkippedRecord):
-            self._counters["skipped"][value.reason] += 1
+            self._skip(index, value.reason, None)
             return None
         fields = self.reading.fields
         document = self._checked(fields.document(value) or "", records)
         is_blank = isinstance(document, str) and not document.strip()
         split_keys = [fields.split_key(value)] if self._config.split_key and not is_blank else []
         if isinstance(document, LongText):
-            return LongDocument(document, index, split_keys, reject)
+            return LongDocument(document, index, self._places.of(index), split_keys, reject)
         prepared = None if is_blank else self._objective.prepare(document, self._counters)
         if prepared is None:
-            self._counters["skipped"]["empty"] += 1
+            self._skip(index, "empty", value)
             return None
         self._batch.documents.append(document)
         self._batch.prepared.append(prepared)
@@ -194,7 +235,7 @@ class DocumentReader:
                 "Remove it, set --on_special_token to text or parse",
             )
 
-    def _reject(self, records: InputRecords, number: int, bad: BadRecord) -> None:
-        self._counters["skipped"]["bad_record"] += 1
+    def _reject(self, records: InputRecords, index: int, number: int, value: object, bad: BadRecord) -> None:
+        self._skipped.add(Skip(index, "bad_record", RecordPlace(records.name, records.counted_in, number), value))
         check_limit(self._config, self._counters["skipped"]["bad_record"], self._split, records, number, bad)
-        self._skip(records, number, bad)
+        self._on_bad(records, number, bad)

@@ -8,15 +8,15 @@ import numpy as np
 from pipeline.batches.documents import Documents, Schema
 from pipeline.batches.ragged import Array
 from pipeline.batches.texts import joined_text
-from pipeline.counters import Counters
 from pipeline.hashing import content_digest
 from pipeline.objectives.base import AnyObjective, Tokenized
 from pipeline.stages.tokenize.batching import TextBatch
+from pipeline.stages.tokenize.skipped import Skip, SkipLog
 from pipeline.stats.token_statistics import TokenStatistics
 
 
 def kept_documents(
-    objective: AnyObjective, batch: TextBatch, tokenized: Tokenized, counters: Counters, statistics: TokenStatistics
+    objective: AnyObjective, batch: TextBatch, tokenized: Tokenized, skipped: SkipLog, statistics: TokenStatistics
 ) -> Documents:
     """The batch's documents, without those that are too short or have no tokens."""
     if objective.is_plain_text:
@@ -35,7 +35,10 @@ def kept_documents(
     has_no_tokens = (documents.tokens == 0) & ~is_too_short
     is_kept = ~(is_too_short | has_no_tokens)
     if not is_kept.all():
-        counters["skipped"].update(too_short=int(is_too_short.sum()), no_tokens=int(has_no_tokens.sum()))
+        for position in np.flatnonzero(~is_kept).tolist():
+            index = batch.indices[position]
+            reason = "too_short" if is_too_short[position] else "no_tokens"
+            skipped.add(Skip(index, reason, batch.place(index), batch.documents[position]))
         documents = documents.take(np.flatnonzero(is_kept))
         texts = list(itertools.compress(texts, is_kept))
     statistics.see_documents(documents, texts)

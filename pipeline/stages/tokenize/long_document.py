@@ -15,6 +15,7 @@ from pipeline.runtime.token_file_writer import TokenFileWriter
 from pipeline.runtime.token_files import TokenSlice
 from pipeline.stages.tokenize.batching import LongDocument
 from pipeline.stages.tokenize.kept import new_rows
+from pipeline.stages.tokenize.skipped import Skip, SkipLog
 from pipeline.stats.token_statistics import TokenStatistics
 from pipeline.tokenization.long_text import cut_into_pieces, cuts_exactly, encode_piece
 
@@ -27,6 +28,7 @@ def tokenize_long(
     context: TaskContext,
     document: LongDocument,
     output: TaskOutput,
+    skipped: SkipLog,
     statistics: TokenStatistics,
     report: Callable[[int], None],
 ) -> list[TokenSlice]:
@@ -35,8 +37,8 @@ def tokenize_long(
     try:
         with TokenFileWriter(output, context.objective.schema, max_bytes=math.inf) as writer:
             _write(context, document, writer, own_statistics, report)
-    except _Skipped as skipped:
-        output.counters["skipped"][skipped.args[0]] += 1
+    except _Skipped as unwanted:
+        skipped.add(Skip(document.index, unwanted.args[0], document.place))
     except BadRecord as bad:
         document.reject(bad)
     else:

@@ -23,6 +23,7 @@ from pipeline.stages.tokenize.batching import DocumentReader, LongDocument, Text
 from pipeline.stages.tokenize.kept import kept_documents
 from pipeline.stages.tokenize.long_document import tokenize_long
 from pipeline.stages.tokenize.rejected import RejectedWriter, check_total
+from pipeline.stages.tokenize.skipped import SkipLog
 from pipeline.stats.token_statistics import TokenStatistics
 
 
@@ -58,8 +59,9 @@ class Tokenize(Stage[TokenizeTask]):
         settings = context.job.sources[task.input].settings
         statistics = TokenStatistics(objective)
         result = TaskResult()
+        skipped = SkipLog(output.counters)
         with RejectedWriter(output) as rejected:
-            reader = DocumentReader(task.split, settings, objective, output.counters, rejected.add)
+            reader = DocumentReader(task.split, settings, objective, skipped, rejected.add)
 
             def report(tokens: int) -> None:
                 output.progress(reader.records.bytes_read / max(1, task.cost), tokens)
@@ -68,7 +70,7 @@ class Tokenize(Stage[TokenizeTask]):
                 if is_long:
                     for document in items:
                         assert isinstance(document, LongDocument)
-                        result.slices += tokenize_long(context, document, output, statistics, report)
+                        result.slices += tokenize_long(context, document, output, skipped, statistics, report)
                     continue
                 batches = (batch for batch in items if isinstance(batch, TextBatch) and batch.documents)
                 tokenized = ordered_map(
@@ -76,7 +78,7 @@ class Tokenize(Stage[TokenizeTask]):
                 )
                 with TokenFileWriter(output, objective.schema, context.job.sizes.token_file_bytes) as writer:
                     for batch, columns in tokenized:
-                        documents = kept_documents(objective, batch, columns, output.counters, statistics)
+                        documents = kept_documents(objective, batch, columns, skipped, statistics)
                         writer.add(documents)
                         output.progress(batch.bytes_read / max(1, task.cost), int(documents.tokens.sum()))
                 result.slices += writer.slices
