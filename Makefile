@@ -34,9 +34,11 @@ $(BIN)/python:
 	$(BIN)/python -m pip install -q -c constraints.txt -e '.[dev]'
 	touch $@ .venv/installed
 
+# Its protobuf is newer than Beam allows, since transformers needs that to read a SentencePiece model.
 $(OLD)/installed: constraints.txt
 	$(PYTHON) -m venv $(OLD)
-	grep -v '^tokenizers=' constraints.txt > $(OLD)/constraints.txt
+	grep -vE '^(tokenizers|protobuf)=' constraints.txt > $(OLD)/constraints.txt
 	$(OLD)/bin/python -m pip install -q -c $(OLD)/constraints.txt transformers==5.27.1 tokenizers==0.23.3 \
-		jinja2 msgspec orjson protobuf pytest sentencepiece xxhash
+		mistral-common==1.9.1 tiktoken==0.14.0 protobuf==7.37.1 \
+		jinja2 msgspec orjson pytest sentencepiece xxhash
 	touch $@

@@ -82,7 +82,6 @@ def textbook(corpus, tokenizer, out):
     import apache_beam as beam
     from apache_beam.runners.portability import local_job_service
     from apache_beam.runners.portability.fn_api_runner import FnApiRunner, worker_handlers
-
     from pipeline.beam.fn_api import LoopbackGrpc
 
     worker_handlers.grpc = local_job_service.grpc = LoopbackGrpc()

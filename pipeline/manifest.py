@@ -95,6 +95,7 @@ class SavedTokenizer:
     separator: list[int]
     begin: list[int]
     added_token_matches: dict[str, int]
+    hub_commit: str | None = None  # if it came from the Hugging Face Hub
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ def build_wheel(folder: str) -> str:
     name = f"tfrecord_pipeline-{pipeline.__version__}"
     files = {path.relative_to(package.parent).as_posix(): path.read_bytes() for path in sorted(package.rglob("*.py"))}
     requirements = [f"{library}=={importlib.metadata.version(library)}" for library in _NEEDED_BY_WORKERS]
-    requirements += ["numpy>=2.0", "pyarrow>=18", "backports.zstd; python_version < '3.14'"]
+    requirements += ["numpy>=2.0", "protobuf", "pyarrow>=18", "backports.zstd; python_version < '3.14'"]
     if importlib.util.find_spec("boto3"):  # Beam's image promises only the gcp extra
         requirements.append("boto3>=1.36")
     metadata = ["Metadata-Version: 2.1", "Name: tfrecord-pipeline", f"Version: {pipeline.__version__}"]

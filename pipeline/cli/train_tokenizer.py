@@ -1,50 +1,92 @@
 """`train-tokenizer`: a SentencePiece model from a sample of any corpus that we read."""
 
-import argparse
 import tempfile
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from pipeline import events
 from pipeline.cli.outcome import reported
-from pipeline.cli.parsing import FlagParser, add_setting, checked
+from pipeline.cli.parsing import FlagParser, add_setting
 from pipeline.config import Config
+from pipeline.config.toml_file import read_settings
 from pipeline.errors import DataError, Problems, plural, run_failures_explained, size_text
 from pipeline.settings import values
-from pipeline.settings.common import READ
-from pipeline.settings.declaration import declarations, defaults
+from pipeline.settings.common import MAIN, READ
+from pipeline.settings.declaration import Declaration, declarations, defaults, parse_fields, setting
 from pipeline.sizes import Sizes
 
 _HELD_OUT_ONE_IN = 20
 _SHARED = ("input_dir", "seed", "overwrite", "log_level", "log_format", "log_file", "quiet")
 
 
+@dataclass(frozen=True)
+class TrainerFlags:
+    """The settings of this command, beside those that it shares with the main job."""
+
+    output_dir: str = setting("./tokenizer", MAIN, values.path, "Where tokenizer.model goes.", metavar="PATH")
+    vocab_size: int = setting(32000, MAIN, values.whole(1, 2**24), "The number of tokens.")
+    model_type: str = setting("bpe", MAIN, ("bpe", "unigram"), "The algorithm.")
+    special_tokens: Sequence[str] = setting(
+        (), MAIN, values.text, "Beside <pad>, </s>, <unk> and <s>.", many=True, metavar="TOKEN"
+    )
+    sentinels: int = setting(0, MAIN, values.whole(0, 10_000), "How many of T5's <extra_id_N> to include.")
+    sample_size: int = setting(100_000_000, MAIN, values.byte_size, "The most text to train on.", metavar="SIZE")
+    normalize: bool = setting(False, MAIN, values.switch, "As T5 does: NFKC, and one space for any run. Not lossless.")
+
+
+def _shared_declarations() -> dict[str, Declaration]:
+    return {
+        name: declaration
+        for name, declaration in declarations(Config).items()
+        if name in _SHARED or (declaration.group == READ and name != "minimum_size")
+    }
+
+
 def make_parser(prog: str) -> FlagParser:
     parser = FlagParser(prog, "Trains a SentencePiece tokenizer that keeps every byte, space and line break.")
-    add = parser.add_argument
-    add("--output_dir", default="./tokenizer", type=checked(values.path), help="default: ./tokenizer", metavar="PATH")
-    add("--vocab_size", default=32000, type=checked(values.whole(1, 2**24)), help="default: 32000", metavar="N")
-    add("--model_type", default="bpe", choices=("bpe", "unigram"), help="default: bpe")
-    add("--special_tokens", nargs="+", default=[], help="Beside <pad>, </s>, <unk> and <s>.", metavar="TOKEN")
-    add(
-        "--sentinels", default=0, type=checked(values.whole(0, 10_000)), help="T5's <extra_id_N>, so many.", metavar="N"
+    usual = defaults(Config) | defaults(TrainerFlags)
+    for name, declaration in (declarations(TrainerFlags) | _shared_declarations()).items():
+        add_setting(parser, name, declaration, usual[name], ["--input"] if name == "input_dir" else [])
+    parser.add_argument(
+        "--config", metavar="FILE.toml", help="Settings from a file, which may be the main job's. Flags win over it."
     )
-    add("--sample_size", default="100MB", type=checked(values.byte_size), help="default: 100MB", metavar="SIZE")
-    add("--normalize", action="store_true", help="As T5 does: NFKC, and one space for any run. Not lossless.")
-    for name, declaration in declarations(Config).items():
-        if name in _SHARED or (declaration.group == READ and name != "minimum_size"):
-            add_setting(parser, name, declaration, defaults(Config)[name], ["--input"] if name == "input_dir" else [])
     return parser
 
 
 def main(prog: str, arguments: Sequence[str]) -> int:
-    flags = make_parser(prog).parse(arguments)
-    config = Config(**{name: value for name, value in vars(flags).items() if name in declarations(Config)})
+    config, flags = _parse(prog, arguments)
     with reported(config) as console, run_failures_explained():
         console.show_summary(_train(config, flags), [])
     return 0
 
 
-def _train(config: Config, flags: argparse.Namespace) -> list[str]:
+def _parse(prog: str, arguments: Sequence[str]) -> tuple[Config, TrainerFlags]:
+    problems = Problems()
+    typed = vars(make_parser(prog).parse(arguments))
+    file = typed.pop("config")
+    settings = (_read_file(file, problems) if file else {}) | typed
+    flags = TrainerFlags(**{name: settings[name] for name in declarations(TrainerFlags) if name in settings})
+    parse_fields(flags, declarations(TrainerFlags), problems)
+    with problems.gathering():
+        shared = {name: settings[name] for name in _shared_declarations() if name in settings}
+        config = Config(**shared, output_dir=flags.output_dir)
+    problems.raise_any()
+    return config, flags
+
+
+def _read_file(path: str, problems: Problems) -> dict[str, Any]:
+    settings = read_settings(path, problems, more_keys=declarations(TrainerFlags))
+    is_main_jobs = bool(settings.keys() - declarations(TrainerFlags) - _shared_declarations().keys())
+    if is_main_jobs:
+        # There, these two are about the dataset.
+        settings.pop("output_dir", None)
+        settings.pop("overwrite", None)
+    return settings
+
+
+def _train(config: Config, flags: TrainerFlags) -> list[str]:
+    """Trains and saves the model, and returns the lines of the summary."""
     from pipeline import storage
     from pipeline.planning.destination import Destination
     from pipeline.planning.inputs import copy_streams, find_corpus
@@ -52,7 +94,8 @@ def _train(config: Config, flags: argparse.Namespace) -> list[str]:
     from pipeline.tokenization.backends.sentence_piece import SentencePieceTokenizer
     from pipeline.tokenization.training import TrainingSettings, train
 
-    problems, path = Problems(), storage.join(config.output_dir, "tokenizer.model")
+    problems = Problems()
+    path = storage.join(config.output_dir, "tokenizer.model")
     with problems.gathering():
         settings = TrainingSettings(
             flags.vocab_size, flags.model_type, flags.special_tokens, flags.sentinels, flags.normalize, config.seed
@@ -66,19 +109,21 @@ def _train(config: Config, flags: argparse.Namespace) -> list[str]:
     elif storage.stat(path) and not config.overwrite:
         problems.add(f"{path} exists", "Pass --overwrite to replace it, or choose another --output_dir.")
     problems.raise_any()
+
     with tempfile.TemporaryDirectory() as scratch:
         corpus = copy_streams(corpus, config, Sizes(), (), scratch, None)
         passages = sample_passages(corpus, config, flags.sample_size)
     if len(passages) < 2:
         raise DataError("the sample has too little text to train on", "Add text, or raise --sample_size.")
-    count = max(1, len(passages) // _HELD_OUT_ONE_IN)
-    held_out, training = passages[:count], passages[count:]
-    trained_on, tested_on = (sum(len(text.encode()) for text in texts) for texts in (training, held_out))
-    events.info(
-        f"Training a {flags.model_type} model of {flags.vocab_size:,} tokens on {size_text(trained_on)} of text"
-    )
+    held_out = passages[: max(1, len(passages) // _HELD_OUT_ONE_IN)]
+    training = passages[len(held_out) :]
+
+    trained_on = size_text(_byte_count(training))
+    events.info(f"Training a {flags.model_type} model of {flags.vocab_size:,} tokens on {trained_on} of text")
     model = train(training, settings)
     storage.write_bytes(path, model)
+
+    tested_on = _byte_count(held_out)
     tokens = len(SentencePieceTokenizer(model, {}, parses=False).encode(held_out).values)
     return [
         f"Trained {plural(flags.vocab_size, 'token')}. Use it with --encoder_path {config.output_dir}",
@@ -88,3 +133,7 @@ def _train(config: Config, flags: argparse.Namespace) -> list[str]:
             for why, count in corpus.passed_over.counts.items()
         ),
     ]
+
+
+def _byte_count(texts: list[str]) -> int:
+    return sum(len(text.encode()) for text in texts)

@@ -1,6 +1,7 @@
 """Reads `--config FILE.toml`."""
 
 import tomllib
+from collections.abc import Iterable
 from typing import Any
 
 from pipeline.config.settings import Config, Input
@@ -10,7 +11,8 @@ from pipeline.settings.declaration import declarations, defaults
 _SHORT_INPUT_KEYS = {"format": "input_format", "encoding": "input_encoding", "fields": "text_field"}
 
 
-def read_settings(path: str, problems: Problems) -> dict[str, Any]:
+def read_settings(path: str, problems: Problems, more_keys: Iterable[str] = ()) -> dict[str, Any]:
+    """The file's settings, by the names of `Config`'s fields and of `more_keys`."""
     try:
         with open(path, encoding="utf-8-sig") as file:
             table = tomllib.loads(file.read())
@@ -21,7 +23,9 @@ def read_settings(path: str, problems: Problems) -> dict[str, Any]:
 
     if "input" in table and "input_dir" in table:
         problems.add(f"{path} has both input and input_dir, which are one setting", "Keep one of them.")
-    settings = _known(table, {"input": "input_dir"}, [*declarations(Config), "beam_options"], path, problems)
+    settings = _known(
+        table, {"input": "input_dir"}, [*declarations(Config), "beam_options", *more_keys], path, problems
+    )
     for name in ("input_dir", "validation_input"):
         if name in settings:
             entries = settings[name] if isinstance(settings[name], list) else [settings[name]]

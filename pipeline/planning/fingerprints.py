@@ -55,7 +55,7 @@ def dataset_fingerprint(config: Config, corpus: Corpus, objective: AnyObjective)
 def tokens_key(config: Config, objective: AnyObjective, used_versions: dict[str, str]) -> str:
     """The hash of all that decides an input split's token files, but for the input itself."""
     settings = {name: getattr(config, name) for name, declared in DECLARATIONS.items() if declared.changes == "tokens"}
-    tokenizer = replace(objective.info, name="", pad=0, context=None)
+    tokenizer = replace(objective.info, name="", pad=0, context=None, hub_commit=None)
     return fingerprint(settings, bool(config.chat_template), tokenizer, used_versions, str(objective.schema.row))
 
 

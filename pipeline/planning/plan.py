@@ -85,6 +85,7 @@ def _plan(
         passed_over=corpus.passed_over,
         warnings=[
             *corpus.warnings,
+            *tokenizer.warnings,
             *warnings.about_settings(objective),
             *warnings.about_sample(objective, sample.texts),
         ],

@@ -47,8 +47,8 @@ class Settings:
         (), MAIN, _input, "Folders (recursive), files, globs, URLs, or - for JSON Lines on stdin. Also --input.",
         many=True, metavar="PATH")
     encoder_path: str = setting(
-        "gpt2", MAIN, v.path, "A tokenizer file or folder, else a preset (gpt2, t5, bert, sample), else a Hub id.",
-        metavar="PATH")
+        "gpt2", MAIN, v.path, "A tokenizer file or folder, else a preset (gpt2, t5, bert, sample), else a Hub id, "
+        "which may end in @revision.", metavar="PATH")
     output_dir: str = running("./tfrecords", MAIN, v.path, "Where the dataset goes.", metavar="PATH")
     name: str = setting("dataset", MAIN, v.dataset_name, "Starts the name of every output file.", metavar="NAME")
     chunk_size: int | None = setting(
@@ -93,6 +93,10 @@ class Settings:
     add_tokens: Sequence[str] = setting(
         (), TOKENS, v.text, "Tokens to add, or a file with one a line.", many=True, metavar="TOKEN")
     reuse_unused_tokens: bool = setting(False, TOKENS, v.switch, "Put added tokens into BERT's [unusedN] slots.")
+    # Not declared as choices, since remote workers have no presets to list.
+    tiktoken_preset: str | None = setting(
+        None, TOKENS, v.text, "The splitting rule and special tokens for a tiktoken rank file: llama3, llama4, qwen, "
+        "or an OpenAI encoding such as cl100k_base.", metavar="NAME")
     chat_template: str | None = setting(
         None, TOKENS, v.path, "A Jinja file to use in place of the tokenizer's template.",
         by_objective=True, metavar="FILE")

@@ -9,10 +9,16 @@ from pathlib import Path
 from pipeline.errors import Problem, did_you_mean, printable
 
 PRESETS = Path(__file__).parents[2] / "tokenizers_cfg"
+TIKTOKEN_PRESETS = PRESETS / "tiktoken"
+_TOKENIZER_SUFFIXES = (".json", ".model", ".txt", ".tiktoken", ".gguf")
 
 
 def preset_names() -> list[str]:
     return sorted(path.stem for path in PRESETS.glob("*.toml"))
+
+
+def tiktoken_preset_names() -> list[str]:
+    return sorted(path.stem for path in TIKTOKEN_PRESETS.glob("*.toml"))
 
 
 def missing_input(path: str) -> Problem:
@@ -23,7 +29,8 @@ def missing_input(path: str) -> Problem:
 
 def missing_tokenizer(path: str) -> Problem | None:
     """None for a path that exists, and for what may be a preset, a URL or a Hub id."""
-    may_be_name = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", path) and not path.endswith((".json", ".model", ".txt"))
+    is_like_hub_id = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?(@\S+)?", path)
+    may_be_name = is_like_hub_id and not path.endswith(_TOKENIZER_SUFFIXES)
     if os.path.exists(path) or "://" in path or (may_be_name and not os.path.isdir(os.path.dirname(path))):
         return None
     return Problem(

@@ -3,13 +3,17 @@
 import json
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from pipeline import storage
 from pipeline.errors import SettingsError, plural, quote
 from pipeline.tokenization import specs
+from pipeline.tokenization.sentencepiece_proto import PieceType
 from pipeline.tokenization.special_tokens import SENTINEL
+from pipeline.tokenizer import Tokenizer
 
 _UNUSED = re.compile(r"\[unused\d+\]")
+_PROBES_PER_TOKEN = 5
 
 
 def requested_tokens(given: Sequence[str]) -> list[str]:
@@ -38,12 +42,7 @@ def add_tokens(
     new = [token for token in tokens if token not in ids]
     if reuse_unused:
         slots = sorted((name for name in vocabulary if _is_free_slot(name, entries, tokens)), key=ids.__getitem__)
-        if len(slots) < len(new):
-            raise SettingsError(
-                f"--reuse_unused_tokens: the tokenizer has {plural(len(slots), '[unusedN] slot')} "
-                f"for {plural(len(new), 'new token')}, such as {quote(new[-1])}",
-                "Add fewer; or leave the flag out, resize the model's embedding, and pass --model_vocab_size.",
-            )
+        _check_slots(len(slots), new)
         for token, slot in zip(new, slots, strict=False):
             vocabulary[token] = ids[token] = vocabulary.pop(slot)
             del ids[slot]
@@ -69,3 +68,81 @@ def add_tokens(
 
 def _is_free_slot(name: object, entries: dict[str, specs.Spec], tokens: list[str]) -> bool:
     return isinstance(name, str) and bool(_UNUSED.fullmatch(name)) and name not in entries and name not in tokens
+
+
+def _check_slots(slots: int, new: list[str]) -> None:
+    if slots < len(new):
+        raise SettingsError(
+            f"--reuse_unused_tokens: the tokenizer has {plural(slots, '[unusedN] slot')} "
+            f"for {plural(len(new), 'new token')}, such as {quote(new[-1])}",
+            "Add fewer; or leave the flag out, resize the model's embedding, and pass --model_vocab_size.",
+        )
+
+
+def add_pieces(
+    proto: Any, special: dict[str, int], tokens: list[str], reuse_unused: bool, placed: set[object]
+) -> dict[str, int]:
+    """Adds tokens to a SentencePiece model, and returns the ids of those that text now gives.
+
+    New ones among `placed` join `special`, and named ones leave it.
+    """
+    # New ids come after the special tokens that only a config knew of, such as T5's sentinels.
+    literals = {token_id: literal for literal, token_id in special.items()}
+    for token_id in range(len(proto.pieces), max(literals, default=0) + 1):
+        kind = PieceType.CONTROL if token_id in literals else PieceType.UNUSED
+        proto.pieces.add(piece=literals.get(token_id, f"<unused_id_{token_id}>"), type=kind)
+    ids = {piece.piece: token_id for token_id, piece in enumerate(proto.pieces)} | special
+    if reuse_unused:
+        _check_slots(0, [token for token in tokens if token not in ids])
+    added = {}
+    for token in tokens:
+        spelling = token.replace(" ", "▁")
+        if spelling not in ids:
+            ids[spelling] = len(proto.pieces)
+            proto.pieces.add(piece=spelling, type=PieceType.CONTROL)
+            if token in placed or SENTINEL.fullmatch(token):
+                special[token] = ids[spelling]
+                continue
+        piece = proto.pieces[ids[spelling]]
+        if piece.type in (PieceType.UNKNOWN, PieceType.BYTE):
+            raise SettingsError(f"SentencePiece cannot match its own token {quote(token)} in text", "Do not add it.")
+        piece.type = PieceType.USER_DEFINED
+        special.pop(token, None)
+        added[token] = ids[spelling]
+    return added
+
+
+def longer_text_warning(before: Tokenizer, after: Tokenizer, tokens: Sequence[str]) -> str | None:
+    """A warning if some ordinary text takes more ids with the added tokens than without them."""
+    words = "\n".join(before.vocabulary().values()).replace("Ġ", " ").replace("▁", " ")
+    examples = {}
+    for token in tokens:
+        texts = [f"a {token}", f"a {token} a", f"a {token}.", *_words_with(token, words)]
+        old_lengths = before.encode(texts).lengths.tolist()
+        new_lengths = after.encode(texts).lengths.tolist()
+        for text, old, new in zip(texts, old_lengths, new_lengths, strict=True):
+            # Text that had an unknown token was short only because it was lost.
+            if new > old and token.strip().lower() in before.decode(before.encode([text])[0].tolist()).lower():
+                examples[token] = f"with {quote(token)}, {quote(text)} takes {new} tokens instead of {old}"
+                break
+    if not examples:
+        return None
+    first, *others = examples
+    more = f" So do {', '.join(map(quote, others[:5]))}{', …' if others[5:] else '.'}" if others else ""
+    return (
+        f"An added token makes ordinary text longer: {examples[first]}.{more} "
+        "Leave such a token out of --add_tokens, unless the model needs it."
+    )
+
+
+def _words_with(token: str, words: str) -> list[str]:
+    """Texts for the first few lines of `words` that hold the token."""
+    texts: list[str] = []
+    at = words.find(token)
+    while at >= 0 and len(texts) < _PROBES_PER_TOKEN:
+        end = words.find("\n", at + len(token))
+        end = len(words) if end < 0 else end
+        word = words[words.rfind("\n", 0, at) + 1 : end]
+        texts.append(f"a{word}" if word.startswith(" ") else word)
+        at = words.find(token, end)
+    return texts

@@ -1,5 +1,6 @@
 """Finds a tokenizer's chat templates, and the special tokens that transformers passes to them."""
 
+import json
 import re
 from typing import Any, NamedTuple
 
@@ -29,22 +30,23 @@ def find_templates(files: TokenizerFiles, path: str | None) -> ChatTemplates:
     in_files = [files.companions.get(name) for name in ("chat_template.jinja", TOOL_TEMPLATE_FILE)]
     if in_files != [None, None]:
         return ChatTemplates(*(None if one is None else one.decode("utf-8-sig", "replace") for one in in_files))
-    return _from_setting(files.tokenizer_config.get("chat_template"))
+    setting = files.tokenizer_config.get("chat_template")
+    # A multimodal model's processor keeps its template in a file of its own.
+    return _from_setting(setting or files.json_object("chat_template.json").get("chat_template", setting))
 
 
 def _read_template(path: str) -> ChatTemplates:
-    if path.endswith(".json"):
-        raise SettingsError(
-            f"--chat_template {quote(path)} is JSON, not a Jinja file",
-            "A tokenizer's own template is used by default. For another, save its text in a file.",
-        )
+    fix = 'Give the path of a Jinja file, or of a JSON file with a "chat_template" key.'
     try:
-        return ChatTemplates(storage.read_bytes(path).decode("utf-8-sig"))
-    except (OSError, UnicodeDecodeError) as error:
-        reason = getattr(error, "strerror", "it is not UTF-8")
-        raise SettingsError(
-            f"--chat_template {quote(path)} cannot be read: {reason}", "Give a Jinja file's path."
-        ) from error
+        text = storage.read_bytes(path).decode("utf-8-sig")
+        content = json.loads(text) if path.endswith(".json") else {"chat_template": text}
+    except (OSError, ValueError) as error:
+        reason = "it is not UTF-8" if isinstance(error, UnicodeDecodeError) else getattr(error, "strerror", error)
+        raise SettingsError(f"--chat_template {quote(path)} cannot be read: {reason}", fix) from error
+    templates = _from_setting(content.get("chat_template") if isinstance(content, dict) else None)
+    if templates == ChatTemplates():
+        raise SettingsError(f"--chat_template {quote(path)} is JSON that holds no template", fix)
+    return templates
 
 
 def _from_setting(setting: Any) -> ChatTemplates:

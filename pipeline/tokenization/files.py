@@ -2,12 +2,15 @@
 
 import functools
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pipeline.errors import SettingsError
 
-KINDS_OF_FILE = "Give a tokenizer.json, a SentencePiece .model, vocab.json with merges.txt, vocab.txt, or their folder."
+KINDS_OF_FILE = (
+    "Give a tokenizer.json, a SentencePiece .model, tekken.json, a tiktoken rank file, vocab.json with merges.txt, "
+    "vocab.txt, or their folder."
+)
 TOOL_TEMPLATE_FILE = "additional_chat_templates/tool_use.jinja"
 COMPANIONS = (
     "tokenizer_config.json",
@@ -15,6 +18,7 @@ COMPANIONS = (
     "added_tokens.json",
     "config.json",
     "chat_template.jinja",
+    "chat_template.json",
     TOOL_TEMPLATE_FILE,
     "merges.txt",
     "vocab.bpe",
@@ -23,13 +27,14 @@ COMPANIONS = (
 
 @dataclass(frozen=True)
 class TokenizerFiles:
-    """The main file, which holds the vocabulary, and those of `COMPANIONS` that lie beside it."""
+    """The main file, which holds the vocabulary, and the `COMPANIONS` and any tokenizer.json beside it."""
 
     name: str  # for messages
     main_name: str
     main: bytes
     companions: dict[str, bytes]
-    beside_json: bool = False  # another file was named, though a tokenizer.json lies beside it
+    hub_commit: str | None = None
+    warnings: list[str] = field(default_factory=list)  # whoever reads the files adds to these
 
     def json_object(self, name: str) -> dict[str, Any]:
         """A companion JSON file's content; empty if there is none."""

@@ -6,14 +6,18 @@ from typing import Any
 
 from pipeline.config import Config
 from pipeline.errors import FETCH_AGAIN, Problems, SettingsError, did_you_mean, lfs_pointer, quote
+from pipeline.manifest import DatasetWarning
 from pipeline.settings.values import unescaped
 from pipeline.tokenization import chat_settings
+from pipeline.tokenization.added_tokens import longer_text_warning
 from pipeline.tokenization.backends import BACKENDS
 from pipeline.tokenization.backends.base import OpenedTokenizer, OpenRequest
+from pipeline.tokenization.config_checks import check_named_tokens_exist, end_token_warning
 from pipeline.tokenization.files import KINDS_OF_FILE, TokenizerFiles
+from pipeline.tokenization.formats import tiktoken_file
 from pipeline.tokenization.load import load_tokenizer
 from pipeline.tokenization.locate import locate
-from pipeline.tokenization.model_size import check_model_size
+from pipeline.tokenization.model_size import find_id_limit
 from pipeline.tokenization.special_tokens import find_sentinels, named_tokens
 from pipeline.tokenizer import Tokenizer, TokenizerInfo, TokenizerNeeds
 
@@ -30,6 +34,7 @@ class PreparedTokenizer:
     tokens: dict[int, str]
     model: bytes  # for `load_tokenizer`
     saved_files: dict[str, bytes]  # NAME.tokenizer/
+    warnings: list[DatasetWarning]
 
 
 def prepare_tokenizer(config: Config, needs: TokenizerNeeds | None = None) -> PreparedTokenizer:
@@ -42,10 +47,12 @@ def prepare_tokenizer(config: Config, needs: TokenizerNeeds | None = None) -> Pr
     opened = _open(request)
     if opened.info.vocab_size > MAX_VOCAB_SIZE:
         raise SettingsError(f"tokenizer {files.name} has ids above {MAX_VOCAB_SIZE:,}", "Check its vocabulary.")
+    check_named_tokens_exist(request, opened.tokens)
     info = replace(
         opened.info,
         sentinels=find_sentinels(opened.info.special_tokens),
         context=_context(files),
+        hub_commit=files.hub_commit,
         chat_template=templates.default,
         tool_chat_template=templates.tool_use,
         template_variables=chat_settings.template_variables(files, opened.info),
@@ -62,14 +69,19 @@ def prepare_tokenizer(config: Config, needs: TokenizerNeeds | None = None) -> Pr
     with problems.gathering():
         info = replace(info, pad=_pad(config, opened, info.separator))
     with problems.gathering():
-        check_model_size(request, info, opened.tokens)
+        info = replace(info, id_limit=find_id_limit(request, info, opened.tokens))
     problems.raise_any()
+
+    messages = [*files.warnings, end_token_warning(request, info, opened.tokens)]
+    if opened.before_adding:
+        messages.append(longer_text_warning(opened.before_adding, tokenizer, info.requested))
+    warnings = [DatasetWarning(message) for message in messages if message]
 
     saved_files = {
         BACKENDS[info.library].saved_name: opened.saved,
         "tokenizer_config.json": _saved_config(files, opened, info),
     }
-    return PreparedTokenizer(info, tokenizer, opened.tokens, opened.model, saved_files)
+    return PreparedTokenizer(info, tokenizer, opened.tokens, opened.model, saved_files, warnings)
 
 
 def _read_files(encoder_path: str) -> TokenizerFiles:
@@ -91,7 +103,11 @@ def _open(request: OpenRequest) -> OpenedTokenizer:
     files = request.files
     backend = next((backend for backend in BACKENDS.values() if backend.recognises(files)), None)
     if backend is None:
-        raise SettingsError(f"tokenizer {files.name} is neither JSON nor a SentencePiece model", KINDS_OF_FILE)
+        raise SettingsError(f"tokenizer {files.name} is not a kind of file that we know", KINDS_OF_FILE)
+    if request.config.tiktoken_preset and not tiktoken_file.recognises(files):
+        raise SettingsError(
+            f"--tiktoken_preset is set, but tokenizer {files.name} is not a tiktoken rank file", "Leave it out."
+        )
     try:
         return backend.open(request)
     except (KeyError, TypeError, AttributeError, IndexError, ValueError) as error:
@@ -173,10 +189,17 @@ def _saved_config(files: TokenizerFiles, opened: OpenedTokenizer, info: Tokenize
     settings |= {
         key: token for key, token in info.template_variables.items() if token in known or templates.mention(key)
     }
+    # A variable of any other name than *_token is passed on only from this table.
+    extra = {key: settings.pop(key) for key in list(settings) if not key.endswith("_token")}
     settings |= {key: None for key, token in named_tokens(files).items() if token is None}
     if tokens.get(info.pad) in info.special_tokens and info.pad not in info.separator:
         settings["pad_token"] = tokens[info.pad]
     settings |= opened.saved_config
-    optional = {"model_max_length": info.context, "chat_template": chat_settings.as_setting(templates)}
+    optional = {
+        "extra_special_tokens": extra or None,
+        "tokens_matched_in_text": info.requested or None,
+        "model_max_length": info.context,
+        "chat_template": chat_settings.as_setting(templates),
+    }
     settings |= {key: value for key, value in optional.items() if value is not None}
     return json.dumps(settings, indent=2).encode()

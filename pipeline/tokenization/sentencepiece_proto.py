@@ -12,6 +12,8 @@ class PieceType(enum.IntEnum):
     UNKNOWN = 2
     CONTROL = 3
     USER_DEFINED = 4
+    UNUSED = 5
+    BYTE = 6
 
 
 @functools.cache
@@ -20,9 +22,10 @@ def _model_class() -> Any:
 
     return message_class(
         {
-            "Model": {1: "repeated Piece pieces", 2: "Trainer trainer_spec", 3: "bytes normalizer_spec"},
+            "Model": {1: "repeated Piece pieces", 2: "Trainer trainer_spec", 3: "Normalizer normalizer_spec"},
             "Piece": {1: "string piece", 3: "int32 type"},
             "Trainer": {3: "int32 model_type"},
+            "Normalizer": {3: "bool add_dummy_prefix"},
         }
     )
 
@@ -38,6 +41,18 @@ def parse_model(content: bytes) -> Any:
     if not proto.HasField("normalizer_spec"):
         raise ValueError("it ends early")
     return proto
+
+
+def adds_space(proto: Any) -> bool:
+    """Whether the model puts a space before each text, as it does by default."""
+    return not proto.normalizer_spec.HasField("add_dummy_prefix") or proto.normalizer_spec.add_dummy_prefix
+
+
+def without_added_space(content: bytes) -> bytes:
+    """The same model, which puts no space before a text."""
+    proto = parse_model(content)
+    proto.normalizer_spec.add_dummy_prefix = False
+    return bytes(proto.SerializeToString())
 
 
 def model_kind(proto: Any) -> str:

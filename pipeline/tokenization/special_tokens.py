@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pipeline.tokenization.files import TokenizerFiles
+from pipeline.tokenization.tokenizer_classes import DEFAULT_TOKENS, tokenizer_class
 
 # The usual literals for each role that a special token can have.
 CONVENTIONS = {
@@ -20,7 +21,7 @@ CONVENTIONAL = frozenset(name for names in CONVENTIONS.values() for name in name
 SENTINEL = re.compile(r"▁?(<extra_id_\d+>)")
 
 
-def _literal(token: Any) -> str | None:
+def literal_of(token: Any) -> str | None:
     """The text of a token that a config gives as text or as an object."""
     token = token.get("content") if isinstance(token, dict) else token
     return token if isinstance(token, str) else None
@@ -40,7 +41,7 @@ def named_tokens(files: TokenizerFiles) -> dict[str, str | None]:
     for key in ("model_specific_special_tokens", "extra_special_tokens"):
         if isinstance(settings.get(key), dict):
             named |= settings[key]
-    return {key: _literal(value) for key, value in named.items() if value is None or _literal(value) is not None}
+    return {key: literal_of(value) for key, value in named.items() if value is None or literal_of(value) is not None}
 
 
 def declared_special(files: TokenizerFiles) -> set[str]:
@@ -50,10 +51,10 @@ def declared_special(files: TokenizerFiles) -> set[str]:
         for key in ("additional_special_tokens", "extra_special_tokens"):
             listed = settings.get(key) or []
             tokens += listed.values() if isinstance(listed, dict) else listed
-    return {literal for literal in map(_literal, tokens) if literal}
+    return {literal for literal in map(literal_of, tokens) if literal}
 
 
-def configured_ids(files: TokenizerFiles, role: str) -> list[Any]:
+def _configured_ids(files: TokenizerFiles, role: str) -> list[Any]:
     """The ids that the model's config.json has for a role. It may list several end tokens."""
     configured = files.json_object("config.json").get(f"{role}_token_id")
     if configured is None:
@@ -66,6 +67,7 @@ def find_roles(
 ) -> dict[str, int]:
     """The id for each role that has one. `by_model` is what the tokenizer file itself says."""
     named = named_tokens(files)
+    class_defaults = DEFAULT_TOKENS.get(tokenizer_class(files) or "", {})
     refused = {role for role in CONVENTIONS if named.get(f"{role}_token", "") is None}
     roles: dict[str, int] = {}
     for role, usual_names in CONVENTIONS.items():
@@ -73,7 +75,8 @@ def find_roles(
         candidates = [
             ids.get(named.get(f"{role}_token") or ""),
             by_model.get(role),
-            *(token_id for token_id in configured_ids(files, role)[:1] if token_id in special.values()),
+            special.get(class_defaults.get(role, "")) if role in ("bos", "eos") else None,
+            *(token_id for token_id in _configured_ids(files, role)[:1] if token_id in special.values()),
             conventional[0] if len(conventional) == 1 else None,  # of two, neither is a safe guess
         ]
         found = [token_id for token_id in candidates if token_id is not None]

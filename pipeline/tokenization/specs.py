@@ -28,6 +28,12 @@ def byte_level(add_prefix_space: bool = False, use_regex: bool = True) -> Spec:
     return {"type": "ByteLevel", "add_prefix_space": add_prefix_space, "trim_offsets": True, "use_regex": use_regex}
 
 
+def split_then_byte_level(pattern: str, add_prefix_space: bool = False) -> Spec:
+    """The pre-tokenizer that splits text into the matches of `pattern`, and spells their bytes as characters."""
+    split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+    return {"type": "Sequence", "pretokenizers": [split, byte_level(add_prefix_space, use_regex=False)]}
+
+
 def added_token(token_id: int, content: str, **flags: Any) -> Spec:
     """An entry of a spec's `added_tokens`."""
     entry = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized", "special"), False)

@@ -2,6 +2,8 @@
 
 from pipeline.tokenization.files import TokenizerFiles
 
+USE_JSON = "Use the model's tokenizer.json, which transformers' save_pretrained writes."
+
 _END_OF_TEXT = "<|endoftext|>"
 _BERT = {"unk": "[UNK]", "sep": "[SEP]", "pad": "[PAD]", "cls": "[CLS]", "mask": "[MASK]"}
 _LLAMA = {"bos": "<s>", "eos": "</s>", "unk": "<unk>"}
@@ -23,8 +25,35 @@ DEFAULT_TOKENS: dict[str, dict[str, str]] = {
     "T5Tokenizer": {"eos": "</s>", "unk": "<unk>", "pad": "<pad>"},
 }
 
+# The class of a model whose configs name none.
+_MODEL_TYPES = {
+    "GPT2Tokenizer": ("gpt2", "gpt_neo", "gptj", "codegen", "opt", "phi"),
+    "GPTNeoXTokenizer": ("gpt_neox", "mamba", "mpt", "olmo", "rwkv"),
+    "RobertaTokenizer": ("roberta", "bart", "longformer"),
+    "DebertaTokenizer": ("deberta",),
+    "WhisperTokenizer": ("whisper",),
+    "Qwen2Tokenizer": ("qwen2", "qwen2_moe", "qwen2_vl", "qwen2_5_vl", "qwen3", "qwen3_moe", "qwen3_next", "qwen3_vl"),
+    "Qwen3_5Tokenizer": ("qwen3_5", "qwen3_5_moe"),
+    "RoFormerTokenizer": ("roformer",),
+    "AlbertTokenizer": ("albert",),
+    "XLNetTokenizer": ("xlnet",),
+    "XLMRobertaTokenizer": ("xlm-roberta", "xlm-roberta-xl"),
+    "CamembertTokenizer": ("camembert",),
+    "MBartTokenizer": ("mbart",),
+    "M2M100Tokenizer": ("m2m_100",),
+    "XGLMTokenizer": ("xglm",),
+    "PLBartTokenizer": ("plbart",),
+    "PegasusTokenizer": ("pegasus",),
+}
+_CLASS_BY_MODEL_TYPE = {model_type: name for name, model_types in _MODEL_TYPES.items() for model_type in model_types}
+# For these, AutoTokenizer goes by the model's type even where a config names a class.
+_TYPES_THAT_WIN = ("qwen2", "qwen3_5", "qwen3_5_moe")
+
 
 def tokenizer_class(files: TokenizerFiles) -> str | None:
-    """The class that the configs name, without its suffix "Fast"."""
+    """The class that the configs name, without its suffix "Fast"; else that of the model's type, if we know it."""
     name = files.tokenizer_config.get("tokenizer_class") or files.model_config.get("tokenizer_class")
-    return name.removesuffix("Fast") if isinstance(name, str) else None
+    model_type = str(files.json_object("config.json").get("model_type"))
+    if isinstance(name, str) and model_type not in _TYPES_THAT_WIN:
+        return name.removesuffix("Fast")
+    return _CLASS_BY_MODEL_TYPE.get(model_type)

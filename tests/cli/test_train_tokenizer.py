@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -54,3 +55,30 @@ def test_a_vocabulary_too_large_for_the_corpus(tmp_path):
     done = command("train-tokenizer", "--input", CORPUS, "--output_dir", tmp_path, "--quiet")
     assert (done.returncode, len(done.stderr.splitlines())) == (1, 2)
     assert re.search(r"--vocab_size \d+ or less", done.stderr)
+
+
+def test_settings_come_from_a_file_and_flags_win(tmp_path):
+    file = tmp_path / "train.toml"
+    file.write_text(f"vocab_size = 500\nsentinels = 3\noutput_dir = 'new'\n[[input]]\npath = '{CORPUS}'\n")
+    done = command("train-tokenizer", "--config", file, "--vocab_size", 600, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    model = sentencepiece.SentencePieceProcessor(model_file=str(tmp_path / "new/tokenizer.model"))
+    assert (len(model), pieces(model)[4:7]) == (600, [f"<extra_id_{n}>" for n in range(3)])
+    file.write_text("vocab_size = 'many'\nsentinel = 3\n")
+    errors = command("train-tokenizer", "--config", file, "--input", CORPUS).stderr
+    assert '--vocab_size is "many"' in errors
+    assert "Did you mean sentinels?" in errors
+
+
+def test_the_main_jobs_file_trains_the_tokenizer_that_the_job_adds_tokens_to(tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", [{"body": f"{text} 5mm³"} for text in random_documents(200)])
+    (tmp_path / "job.toml").write_text(
+        "encoder_path = 'tokenizer'\noutput_dir = 'out'\nadd_tokens = ['mm³']\nchunk_size = 16\n"
+        "[[input]]\npath = 'a.jsonl'\ntext_field = 'body'\n",
+        "utf-8",
+    )
+    assert command("train-tokenizer", "--config", "job.toml", "--vocab_size", 500, cwd=tmp_path).returncode == 0
+    assert command("create", "--config", "job.toml", cwd=tmp_path).returncode == 0
+    manifest = json.loads((tmp_path / "out/dataset.manifest.json").read_text("utf-8"))
+    assert manifest["tokenizer"]["added_token_matches"] == {"mm³": 200}
+    assert command("verify", "out", cwd=tmp_path).returncode == 0

@@ -116,12 +116,13 @@ def test_with_no_safe_guess_it_asks(tmp_path, names):
         ("tokenizer.json", b'{"model": {"type": "BPE", "vocab": {"a": 0}, "merges": ["x y"]}}', "cannot be loaded"),
         ("tokenizer.json", b'{"model": {"vocab": [1]}}', "corrupt"),
         ("tokenizer.json", b"", "empty"),
-        ("tokenizer.model", b"IQ== 0\nIg== 1\n", "neither JSON nor a SentencePiece model"),
+        ("tokenizer.model", b"IQ== 0\nIg== 1\n", "tiktoken rank file"),
+        ("tokenizer.model", b"\x89PNG", "not a kind of file that we know"),
         ("spiece.model", b"\n\x0e\n\x05<pad>\x15\0\0", "corrupt or cut-off"),
         ("vocab.json", b'{"a": 0}', "no merges.txt"),
         ("notes.txt", b"some words\n", "not BERT's vocab.txt"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_file_of_the_wrong_kind(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
@@ -159,8 +160,8 @@ def test_added_tokens_must_fit_the_model(tokenizers, tmp_path):
     assert (ids(reusing, "mm³ CT"), reusing.info.vocab_size) == ([5, 6], size)
     with pytest.raises(SettingsError, match=r"4 \[unusedN\] slots for 5"):
         prepared(folder, add_tokens=[f"t{n}" for n in range(5)], reuse_unused_tokens=True)
-    with pytest.raises(SettingsError, match="bare SentencePiece"):
-        prepared(tokenizers["sentencepiece"], add_tokens="mm³")
+    with pytest.raises(SettingsError, match=r"0 \[unusedN\] slots for 1"):
+        prepared(tokenizers["sentencepiece"], add_tokens="mm³", reuse_unused_tokens=True)
 
 
 def test_a_vocabulary_with_gaps(tmp_path):

@@ -13,6 +13,7 @@ from pipeline.objectives.base import AnyObjective, Tokenized
 from pipeline.stages.tokenize.batching import TextBatch
 from pipeline.stages.tokenize.skipped import Skip, SkipLog
 from pipeline.stats.token_statistics import TokenStatistics
+from pipeline.tokenization.model_size import check_ids
 
 
 def kept_documents(
@@ -30,6 +31,9 @@ def kept_documents(
     digests = list(map(content_digest, contents))
     rows = new_rows(objective.schema, batch.indices, digests, batch.split_keys)
     documents = Documents.of(objective.schema, tokenized.columns, rows)
+    for column in objective.schema.per_token:
+        if column.holds_tokens and objective.info.id_limit is not None:
+            check_ids(objective.info, documents.column(column.name).values)
 
     is_too_short = tokenized.text_lengths < objective.config.minimum_size
     has_no_tokens = (documents.tokens == 0) & ~is_too_short

@@ -18,6 +18,7 @@ from pipeline.stages.tokenize.kept import new_rows
 from pipeline.stages.tokenize.skipped import Skip, SkipLog
 from pipeline.stats.token_statistics import TokenStatistics
 from pipeline.tokenization.long_text import cut_into_pieces, cuts_exactly, encode_piece
+from pipeline.tokenization.model_size import check_ids
 
 
 class _Skipped(Exception):
@@ -72,6 +73,7 @@ def _write(
         objective.tokenizer, document.text.pieces, config.max_record_bytes, info.kind, objective.sizes.piece_characters
     )
     for piece, ids in ordered_map(tokenized, cuts, context.threads):
+        check_ids(info, ids)
         writer.add_data(ids)
         text = piece.encode()
         content.update(text)

@@ -1,5 +1,6 @@
 """What a backend, the code for one tokenizer library, is given and has to provide."""
 
+import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -7,7 +8,10 @@ from typing import Any
 
 from pipeline.config import Config
 from pipeline.tokenization.files import TokenizerFiles
+from pipeline.tokenization.special_tokens import declared_special
 from pipeline.tokenizer import Tokenizer, TokenizerInfo, TokenizerNeeds
+
+_TEMPLATE_MARKER = re.compile(r"<[^<>\s]+>|\[[A-Z_/]+\]")
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,11 @@ class OpenRequest:
         """Whether a special token's literal in the text gives its id."""
         return self.config.on_special_token == "parse"
 
+    def placed_tokens(self) -> set[object]:
+        """What the job or the template may place between texts. As new tokens, these stay out of the text's reach."""
+        markers = _TEMPLATE_MARKER.findall(self.chat_template or "")
+        return {*markers, *self.config.separator, self.config.pad_token, *declared_special(self.files)}
+
 
 @dataclass(frozen=True)
 class OpenedTokenizer:
@@ -34,6 +43,7 @@ class OpenedTokenizer:
     model: bytes  # for `Backend.load`, with special tokens out of the text's reach
     saved: bytes  # the tokenizer for users, with any added tokens
     saved_config: dict[str, Any] = field(default_factory=dict)  # what its tokenizer_config.json has to say
+    before_adding: Tokenizer | None = None  # the same without --add_tokens, if that was given
 
 
 @dataclass(frozen=True)

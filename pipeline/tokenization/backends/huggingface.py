@@ -5,6 +5,7 @@ import functools
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import orjson
 import tokenizers
 
 from pipeline.batches.ragged import Array, Ragged, offsets_of
+from pipeline.config import Config
 from pipeline.errors import FETCH_AGAIN, SettingsError
 from pipeline.hashing import content_digest
 from pipeline.tokenization import special_tokens, specs
@@ -23,7 +25,9 @@ from pipeline.tokenizer import TokenizerInfo
 
 _IS_VERSION_1 = hasattr(tokenizers.Tokenizer, "compile")
 _SHORT_TOKENS = 28  # up to here, a list of ids is quicker to get than an array
-_TEMPLATE_MARKER = re.compile(r"<[^<>\s]+>|\[[A-Z_/]+\]")
+_BARE_VOCABULARIES = ("vocab.json", "encoder.json", "vocab.txt")
+# Text on which the usual rules for normalising and splitting differ.
+_PROBE = "The CAFE\u0301's  1234567 ﬁles:\n\n    12 f(x).\n\tself._name = a/b; I'LL pay $2,019.50 in 東京!  \n"
 
 
 class HuggingFaceTokenizer:
@@ -110,15 +114,14 @@ def _open(request: OpenRequest) -> OpenedTokenizer:
     config = request.config
     spec = read_spec(files, config)
     original = _load_unchanged(spec, files)
+    _check_against_json(original, files, config)
     ids = {token: token_id for token_id, token in original.vocabulary().items()}
     _mark_special(spec, files, ids)
     own_special = specs.added_ids(spec, ids, special=True)
 
     requested = requested_tokens(config.add_tokens)
     if requested:
-        # What we or the template place between texts must not be within the text's reach.
-        placed = {*_TEMPLATE_MARKER.findall(request.chat_template or ""), *config.separator, config.pad_token}
-        add_tokens(spec, ids, requested, config.reuse_unused_tokens, placed)
+        add_tokens(spec, ids, requested, config.reuse_unused_tokens, request.placed_tokens())
     special = specs.added_ids(spec, ids, special=True)
 
     unknown = spec["model"].get("unk_id", ids.get(spec["model"].get("unk_token")))
@@ -153,8 +156,8 @@ def _open(request: OpenRequest) -> OpenedTokenizer:
         model=saved if request.parses else orjson.dumps(specs.with_tokens_renamed(spec, hidden)),
         saved=saved,
         # This class takes the file as it is, where transformers' model classes rebuild parts of it.
-        saved_config={"tokenizer_class": "PreTrainedTokenizerFast"}
-        | ({"tokens_matched_in_text": info.requested} if info.requested else {}),
+        saved_config={"tokenizer_class": "PreTrainedTokenizerFast"},
+        before_adding=original if requested else None,
     )
 
 
@@ -164,6 +167,21 @@ def _load_unchanged(spec: specs.Spec, files: TokenizerFiles) -> HuggingFaceToken
     except Exception as error:  # the old library raises nothing narrower
         fix = "It was saved by tokenizers 1.x: upgrade." if "version" in str(error) else FETCH_AGAIN
         raise SettingsError(f"tokenizer {files.name} cannot be loaded: {error}", fix) from error
+
+
+def _check_against_json(tokenizer: HuggingFaceTokenizer, files: TokenizerFiles, config: Config) -> None:
+    """Refuses a bare vocabulary that gives other ids than the tokenizer.json beside it, which is the model's own."""
+    if "tokenizer.json" not in files.companions or files.main_name.lower() not in _BARE_VOCABULARIES:
+        return
+    beside = replace(files, main_name="tokenizer.json", main=files.companions["tokenizer.json"])
+    if find_format(beside) is None:
+        return
+    models_own = _load_unchanged(read_spec(beside, config), beside)
+    if not np.array_equal(tokenizer.encode([_PROBE])[0], models_own.encode([_PROBE])[0]):
+        raise SettingsError(
+            f"tokenizer {files.name} gives other ids than the tokenizer.json beside it, which is the model's own",
+            "Give the folder as --encoder_path.",
+        )
 
 
 def _roles_in_spec(spec: specs.Spec, ids: dict[str, int], unknown: int | None) -> dict[str, int]:

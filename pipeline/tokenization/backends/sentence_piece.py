@@ -1,5 +1,6 @@
 """The backend for a SentencePiece `.model`."""
 
+import functools
 import itertools
 import re
 from collections.abc import Sequence
@@ -8,28 +9,44 @@ from typing import Any
 import numpy as np
 import sentencepiece
 
-from pipeline import events
 from pipeline.batches.ragged import Array, Ragged
 from pipeline.errors import FETCH_AGAIN, SettingsError, quote
 from pipeline.hashing import content_digest
 from pipeline.tokenization import special_tokens, specs
+from pipeline.tokenization.added_tokens import add_pieces, requested_tokens
 from pipeline.tokenization.backends.base import Backend, OpenedTokenizer, OpenRequest
 from pipeline.tokenization.files import TokenizerFiles
-from pipeline.tokenization.sentencepiece_proto import PieceType, model_kind, parse_model
+from pipeline.tokenization.sentencepiece_config import (
+    SETTINGS_BY_SPACE_PREFIX,
+    check_is_whole_tokenizer,
+    find_space_prefix,
+)
+from pipeline.tokenization.sentencepiece_proto import (
+    PieceType,
+    adds_space,
+    model_kind,
+    parse_model,
+    without_added_space,
+)
 from pipeline.tokenizer import TokenizerInfo
 
 _T5_ROLES = {"eos": 1, "pad": 0, "unk": 2}
 _T5_SENTINELS = 100
-_RENUMBERING_MODELS = ("xlm-roberta", "xlm-roberta-xl", "camembert", "mbart", "m2m_100", "xglm", "plbart", "pegasus")
+_SPACES = (" ", "▁")
 
 
 class SentencePieceTokenizer:
     """The `Tokenizer` for a SentencePiece model.
 
     `literals` are the special tokens by id. Some, such as T5's sentinels, lie past the model's own pieces.
+
+    Left to itself, a model puts a space before every stretch of text. With a `space_prefix`, it follows transformers
+    instead: only a stretch that has none gets one, and with "first" only at the start of the sequence.
     """
 
-    def __init__(self, model: bytes, literals: dict[int, str], parses: bool) -> None:
+    def __init__(self, model: bytes, literals: dict[int, str], parses: bool, space_prefix: str | None = None) -> None:
+        self._model = model
+        self._space_prefix = space_prefix
         self._processor: Any = sentencepiece.SentencePieceProcessor(model_proto=model)
         self._literals = literals
         # The library matches user-defined pieces itself, and control pieces never.
@@ -46,20 +63,41 @@ class SentencePieceTokenizer:
             split = ([self._parsed.get(part, part) for part in self._splitter.split(text)] for text in texts)
             return Ragged.of([self.encode_parts(parts) for parts in split], dtype)
         ids = self._processor.encode(list(texts), out_type="numpy", num_threads=1) if texts else []
+        if self._space_prefix:
+            for index, text in enumerate(texts):
+                if text.startswith(_SPACES):
+                    ids[index] = np.array(self._encode_text(text, is_first=True), np.uint32)
         return Ragged.of(ids, dtype)
 
     def encode_parts(self, parts: Sequence[str | int]) -> Array:
-        ids = (self._processor.encode(part) if isinstance(part, str) else [part] for part in parts)
-        return np.fromiter(itertools.chain.from_iterable(ids), np.uint32)
+        ids: list[Any] = []
+        for is_text, run in itertools.groupby(parts, lambda part: isinstance(part, str)):
+            items = list(run)
+            ids += self._encode_text("".join(map(str, items)), is_first=not ids) if is_text else items
+        return np.array(ids, np.uint32)
+
+    def _encode_text(self, text: str, is_first: bool) -> Any:
+        if self._space_prefix is None:
+            return self._processor.encode(text)
+        if text in _SPACES or (self._space_prefix == "first" and not is_first):
+            return self._processor_without_space.encode(text)
+        # The model's own space takes the place of one that the text starts with.
+        return self._processor.encode(text[1:] if text.startswith(_SPACES) else text)
+
+    @functools.cached_property
+    def _processor_without_space(self) -> Any:
+        return sentencepiece.SentencePieceProcessor(model_proto=without_added_space(self._model))
 
     def decode(self, ids: Sequence[int]) -> str:
         size = len(self._processor)
-        texts = []
+        texts: list[str] = []
         for is_special, run in itertools.groupby(ids, lambda token_id: token_id in self._literals or token_id >= size):
             if is_special:
                 texts += [self._literals.get(token_id, "") for token_id in run]
             else:
-                texts.append(self._processor.decode(list(run)))
+                # A space is taken off only where encoding puts one.
+                has_no_space = texts and self._space_prefix == "first"
+                texts.append((self._processor_without_space if has_no_space else self._processor).decode(list(run)))
         return "".join(texts)
 
     def vocabulary(self) -> dict[int, str]:
@@ -74,7 +112,7 @@ def _recognises(files: TokenizerFiles) -> bool:
 
 def _load(model: bytes, info: TokenizerInfo, parses: bool) -> SentencePieceTokenizer:
     literals = {token_id: literal for literal, token_id in info.special_tokens.items()}
-    return SentencePieceTokenizer(model, literals, parses)
+    return SentencePieceTokenizer(model, literals, parses, info.space_prefix)
 
 
 def _open(request: OpenRequest) -> OpenedTokenizer:
@@ -86,12 +124,25 @@ def _open(request: OpenRequest) -> OpenedTokenizer:
         raise SettingsError(
             f"tokenizer {files.name} is a corrupt or cut-off SentencePiece model", FETCH_AGAIN
         ) from error
-    _check_is_whole_tokenizer(request)
+    check_is_whole_tokenizer(files)
 
     own_ids = {"bos": processor.bos_id(), "eos": processor.eos_id(), "pad": processor.pad_id()}
     own_ids["unk"] = processor.unk_id()
     own_roles = {role: token_id for role, token_id in own_ids.items() if token_id >= 0}
     special = _find_special_tokens(files, proto, is_t5=own_roles == _T5_ROLES and request.needs.sentinels)
+
+    saved = files.main
+    requested = requested_tokens(request.config.add_tokens)
+    added: dict[str, int] = {}
+    if requested:
+        added = add_pieces(proto, special, requested, request.config.reuse_unused_tokens, request.placed_tokens())
+        saved = proto.SerializeToString()
+    space_prefix = find_space_prefix(files) if adds_space(proto) else None
+    if space_prefix == "never":
+        saved = without_added_space(saved)
+        proto = parse_model(saved)
+        space_prefix = None
+
     pieces = {token_id: piece.piece for token_id, piece in enumerate(proto.pieces)}
     ids = {piece: token_id for token_id, piece in pieces.items()} | special
     tokens = pieces | {token_id: literal for literal, token_id in special.items()}
@@ -104,30 +155,18 @@ def _open(request: OpenRequest) -> OpenedTokenizer:
         name=files.name,
         kind=model_kind(proto),
         library=BACKEND.name,
-        digest=content_digest(files.main + repr(special).encode()).hex(),
+        digest=content_digest(saved + repr(special).encode() + (space_prefix or "").encode()).hex(),
         vocab_size=max(tokens) + 1,
         roles=special_tokens.find_roles(files, ids, special, own_roles),
         special_tokens=special,
+        added=added,
+        requested=tuple(added),
         unknown=own_ids["unk"],
         template_begins=bool(files.tokenizer_config.get("add_bos_token")),
+        space_prefix=space_prefix,
     )
-    return OpenedTokenizer(info, tokens, proto.SerializeToString(), files.main, _saved_config(info))
-
-
-def _check_is_whole_tokenizer(request: OpenRequest) -> None:
-    files = request.files
-    if request.config.add_tokens:
-        raise SettingsError(
-            f"--add_tokens does not work with a bare SentencePiece model such as {files.name}",
-            "Use the model's tokenizer.json, or train a tokenizer that has these tokens.",
-        )
-    if files.beside_json:
-        events.warn(f"{files.name} may give other ids than the tokenizer.json beside it, which is usually the model's")
-    elif files.model_config.get("model_type") in _RENUMBERING_MODELS:
-        raise SettingsError(
-            f"the model beside {files.name} numbers its tokens differently from its SentencePiece file",
-            "Use the model's tokenizer.json. For SentencePiece's own ids, copy the .model file to another folder.",
-        )
+    before_adding = SentencePieceTokenizer(files.main, {}, False, space_prefix) if requested else None
+    return OpenedTokenizer(info, tokens, proto.SerializeToString(), saved, _saved_config(info), before_adding)
 
 
 def _find_special_tokens(files: TokenizerFiles, proto: Any, is_t5: bool) -> dict[str, int]:
@@ -135,6 +174,7 @@ def _find_special_tokens(files: TokenizerFiles, proto: Any, is_t5: bool) -> dict
     declared = specs.declared_tokens(files)
     names = special_tokens.declared_special(files) | special_tokens.CONVENTIONAL
     names |= {entry["content"] for entry in declared if entry["special"]}
+    names -= set(files.tokenizer_config.get("tokens_matched_in_text") or ())
     special = {}
     for token_id, piece in enumerate(proto.pieces):
         if sentinel := special_tokens.SENTINEL.fullmatch(piece.piece):
@@ -161,7 +201,7 @@ def _find_special_tokens(files: TokenizerFiles, proto: Any, is_t5: bool) -> dict
 
 def _saved_config(info: TokenizerInfo) -> dict[str, Any]:
     declared = {token_id: {"content": literal, "special": True} for literal, token_id in info.special_tokens.items()}
-    config: dict[str, Any] = {"tokenizer_class": "SentencePieceBackend", "added_tokens_decoder": declared}
+    config = SETTINGS_BY_SPACE_PREFIX[info.space_prefix] | {"added_tokens_decoder": declared}
     if info.template_begins:
         config["add_bos_token"] = True
     return config

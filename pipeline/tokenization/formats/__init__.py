@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pipeline.config import Config
 from pipeline.tokenization import specs
 from pipeline.tokenization.files import TokenizerFiles
-from pipeline.tokenization.formats import json_files, wordpiece
+from pipeline.tokenization.formats import json_files, tiktoken_file, wordpiece
 
 
 class SpecFormat(NamedTuple):
@@ -18,6 +18,7 @@ class SpecFormat(NamedTuple):
 
 _FORMATS = (
     SpecFormat(json_files.recognises, json_files.read),
+    SpecFormat(tiktoken_file.recognises, tiktoken_file.read),
     SpecFormat(wordpiece.recognises, wordpiece.read),
 )
 

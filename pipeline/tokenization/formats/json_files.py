@@ -9,7 +9,7 @@ from pipeline.config import Config
 from pipeline.errors import FETCH_AGAIN, SettingsError
 from pipeline.tokenization import specs
 from pipeline.tokenization.files import KINDS_OF_FILE, TokenizerFiles
-from pipeline.tokenization.formats import vocab_merges
+from pipeline.tokenization.formats import tekken, vocab_merges
 
 _CONFIG_KEYS = {"model_type", "architectures", "vocab_size", "tokenizer_class", "model_max_length"}
 
@@ -25,6 +25,8 @@ def read(files: TokenizerFiles, config: Config) -> specs.Spec:
         raise SettingsError(f"tokenizer {files.name} is corrupt or cut off: {error}", FETCH_AGAIN) from error
     if isinstance(data.get("model"), dict) and isinstance(data["model"].get("vocab"), dict | list):
         return data
+    if tekken.is_tekken(data):
+        return tekken.to_spec(files, data)
     if data and all(type(value) is int for value in data.values()) and "vocab_size" not in data:
         return vocab_merges.to_spec(files, data)
     if _CONFIG_KEYS & data.keys():

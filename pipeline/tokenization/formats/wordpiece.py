@@ -2,9 +2,15 @@
 
 from pipeline import events
 from pipeline.config import Config
-from pipeline.errors import SettingsError
+from pipeline.errors import SettingsError, quote
 from pipeline.tokenization import specs
 from pipeline.tokenization.files import KINDS_OF_FILE, TokenizerFiles
+from pipeline.tokenization.tokenizer_classes import USE_JSON, tokenizer_class
+
+_LIKE_BERT = (
+    *("Bert", "ConvBert", "DistilBert", "DPRContextEncoder", "DPRQuestionEncoder", "DPRReader", "Electra", "Funnel"),
+    *("LayoutLM", "Lxmert", "MobileBert", "MPNet", "Splinter", "SqueezeBert"),
+)
 
 
 def recognises(files: TokenizerFiles) -> bool:
@@ -15,6 +21,13 @@ def read(files: TokenizerFiles, config: Config) -> specs.Spec:
     tokens = files.main.decode("utf-8-sig", "replace").replace("\r\n", "\n").removesuffix("\n").split("\n")
     if "[UNK]" not in tokens:
         raise SettingsError(f"tokenizer {files.name} is not BERT's vocab.txt: no line is [UNK]", KINDS_OF_FILE)
+    name = tokenizer_class(files) or "BertTokenizer"
+    if name.removesuffix("Tokenizer") not in _LIKE_BERT:
+        raise SettingsError(
+            f"tokenizer {files.name} is a vocab.txt, which does not say how its class {quote(name)} splits text",
+            f"{USE_JSON} If it splits text as BERT does, set tokenizer_class to BertTokenizer in its "
+            "tokenizer_config.json.",
+        )
     vocabulary = {token: index for index, token in enumerate(tokens)}
     model = {
         "type": "WordPiece",

@@ -1,0 +1,62 @@
+"""What the configs beside a bare SentencePiece model change about it, by the rules of transformers."""
+
+from typing import Any
+
+from pipeline.errors import SettingsError
+from pipeline.tokenization.files import TokenizerFiles
+from pipeline.tokenization.tokenizer_classes import tokenizer_class
+
+_RENUMBERING = (
+    *("Bartpho", "Camembert", "LayoutXLM", "M2M100", "Marian", "MBart", "MBart50", "MLuke", "Nllb", "Pegasus"),
+    *("PLBart", "SeamlessM4T", "Speech2Text", "XGLM", "XLMRoberta"),
+)
+_REWRITING = ("Albert", "BertJapanese", "Cpm", "GPTSw3", "RemBert", "Siglip", "XLNet")
+_LLAMA_CLASSES = ("LlamaTokenizer", "CodeLlamaTokenizer")
+_GENERIC_CLASSES = (None, "PreTrainedTokenizer", "TokenizersBackend")
+# AutoTokenizer gives these models the generic class, though their configs name Llama's.
+_GENERIC_MODEL_TYPES = ("mistral", "mixtral", "ministral", "phi3", "phimoe", "jamba", "llava", "llava_next")
+
+# For a saved tokenizer_config.json: settings with which both we and transformers find the same rule again.
+SETTINGS_BY_SPACE_PREFIX: dict[str | None, dict[str, Any]] = {
+    None: {"tokenizer_class": "SentencePieceBackend"},
+    "first": {"tokenizer_class": "TokenizersBackend", "legacy": False},
+    "always": {"tokenizer_class": "LlamaTokenizer", "legacy": True},
+}
+
+
+def check_is_whole_tokenizer(files: TokenizerFiles) -> None:
+    """Refuses a model whose class does more than run SentencePiece."""
+    if "tokenizer.json" in files.companions:
+        files.warnings.append(
+            f"{files.name} may give other ids than the tokenizer.json beside it, which is usually the model's."
+        )
+        return
+    family = (tokenizer_class(files) or "").removesuffix("Tokenizer")
+    if family in _RENUMBERING:
+        what = "numbers its tokens differently from its SentencePiece file"
+    elif family in _REWRITING or files.tokenizer_config.get("do_lower_case"):
+        what = "rewrites text before its SentencePiece file sees it"
+    else:
+        return
+    raise SettingsError(
+        f"the model beside {files.name} {what}",
+        "Use the model's tokenizer.json. For SentencePiece's own ids, copy the .model file to another folder.",
+    )
+
+
+def find_space_prefix(files: TokenizerFiles) -> str | None:
+    """Which stretches of text between special tokens get a space before them: "first", "always" or "never".
+
+    None leaves it to the model.
+    """
+    settings = files.tokenizer_config
+    name = tokenizer_class(files)
+    if name in _LLAMA_CLASSES and files.json_object("config.json").get("model_type") not in _GENERIC_MODEL_TYPES:
+        if settings.get("add_prefix_space") is False:
+            return "never"
+        return "always" if settings.get("legacy") else "first"
+    if settings.get("legacy", True):
+        return None
+    if name == "SentencePieceBackend":
+        return "never"
+    return "first" if name in (*_LLAMA_CLASSES, *_GENERIC_CLASSES) else None
