@@ -66,7 +66,7 @@ def _part_that_ends_with_launcher(runner: str, options: dict[str, Any]) -> str |
 def _check_dataflow(config: Config, options: dict[str, Any], problems: Problems) -> None:
     paths = [("input", source.settings.path) for source in sources_of(config) if not is_stream(source.settings.path)]
     for what, path in (*paths, ("--output_dir", config.output_dir), ("--work_dir", config.work_dir)):
-        if path and not storage.is_remote(path):
+        if path and not storage.is_url(path):
             problems.add(f"{what} {path} is a local path, which Dataflow's workers cannot reach", "Use a gs:// path.")
     if not options["project"]:
         problems.add("Dataflow needs a project", "Pass --project with your Google Cloud project's id.")

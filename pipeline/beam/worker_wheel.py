@@ -25,6 +25,9 @@ def build_wheel(folder: str) -> str:
     requirements += ["numpy>=2.0", "protobuf", "pyarrow>=18", "backports.zstd; python_version < '3.14'"]
     if importlib.util.find_spec("boto3"):  # Beam's image promises only the gcp extra
         requirements.append("boto3>=1.36")
+    if importlib.util.find_spec("warcio"):
+        requirements.append("warcio>=1.7.5,<2")
+    requirements.append("huggingface-hub>=1.0,<3")
     metadata = ["Metadata-Version: 2.1", "Name: tfrecord-pipeline", f"Version: {pipeline.__version__}"]
     files[f"{name}.dist-info/METADATA"] = _lines(metadata + [f"Requires-Dist: {one}" for one in requirements])
     files[f"{name}.dist-info/WHEEL"] = _lines(

@@ -19,6 +19,7 @@ from pipeline.readers.input_splits import InputSplit, cut_into_splits
 from pipeline.readers.python_documents import document_blocks
 from pipeline.readers.selection import PassedOver
 from pipeline.sizes import Sizes
+from pipeline.storage import hub
 
 
 @dataclass(frozen=True)
@@ -85,12 +86,16 @@ def find_corpus(config: Config, sizes: Sizes, problems: Problems) -> Corpus:
             continue
         with problems.gathering():
             try:
+                if storage.is_hub(path):
+                    source = replace(source, settings=replace(source.settings, path=hub.pin(path)))
                 found = discover(source.settings, taken, own_files)
                 corpus.inputs[number] = FoundInput.of(source, found.files, sizes)
             except OSError as error:
                 raise SettingsError(
                     f"input {error.filename or path} cannot be read: {error.strerror}",
-                    "Check the path and its permissions.",
+                    "Check the network, HF_ENDPOINT and HF_HUB_OFFLINE."
+                    if storage.is_hub(path)
+                    else "Check the path and its permissions.",
                 ) from error
             corpus.passed_over.add(found.passed_over)
             if found.warning:
@@ -116,7 +121,7 @@ def copy_streams(
         settings = one.source.settings
         if settings.path == read_once.DOCUMENTS:
             blocks = document_blocks(documents, Fields.of(config, settings).names)
-            settings = replace(settings, input_format="jsonl", input_encoding="utf-8")
+            settings = replace(settings, input_format="jsonl", input_encoding="utf-8", records_field=None)
         else:
             blocks = read_once.stream_blocks(settings.path)
         if settings.path == read_once.STDIN and not settings.input_format:

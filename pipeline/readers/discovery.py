@@ -9,7 +9,7 @@ from pipeline import storage
 from pipeline.config import Input
 from pipeline.errors import SettingsError, printable, size_text
 from pipeline.readers import selection, unsupported
-from pipeline.readers.listing import Found, list_local, list_remote
+from pipeline.readers.listing import Found, list_local, list_remote, stat_file
 from pipeline.readers.selection import PassedOver
 from pipeline.settings.input_formats import ARCHIVES
 
@@ -55,14 +55,15 @@ def discover(settings: Input, taken: set[str], own_files: set[str]) -> Discovery
     """Lists and sorts one input's files. `taken` holds the files of other inputs, and gets this one's."""
     result = Discovery()
     path = settings.path
-    if storage.is_url(path) and not storage.is_remote(path):
-        raise SettingsError(f"input {path}: that kind of address is not supported", "Use gs://, s3:// or https://.")
-    if (storage.is_remote(path) or not os.path.isdir(path)) and (info := storage.stat(path)):
+    if storage.is_url(path) and not (storage.is_remote(path) or storage.is_hub(path)):
+        fix = "Use gs://, s3://, hf://datasets/ or https://."
+        raise SettingsError(f"input {path}: that kind of address is not supported", fix)
+    if info := stat_file(path):
         root = path[: path.rfind("/") + 1]
         wanted = _named_file(settings, info, result.passed_over)
         result.warning = None if wanted else f"input {printable(path)} is not read, because of --include or --exclude."
     else:
-        root, found = list_remote(path) if storage.is_remote(path) else list_local(settings, result.passed_over)
+        root, found = list_remote(path) if storage.is_url(path) else list_local(settings, result.passed_over)
         wanted = _select(settings, root, sorted(found, key=lambda one: natural_key(one[0])), own_files, result)
         _check_usable(settings, wanted, result.passed_over)
         result.warning = _mixed_splits(path, [relative for relative, info in wanted if info.path not in taken])
@@ -86,7 +87,7 @@ def _named_file(settings: Input, info: storage.FileInfo, passed_over: PassedOver
     elif not (selection.matches(name, settings.include or ["*"]) or selection.kind_of(name) in ARCHIVES):
         passed_over.note(selection.NOT_INCLUDED, info.path)
     else:
-        return [(name, info if storage.is_remote(info.path) else info._replace(path=os.path.realpath(info.path)))]
+        return [(name, info if storage.is_url(info.path) else info._replace(path=os.path.realpath(info.path)))]
     return []
 
 

@@ -17,9 +17,12 @@ _MISSING = object()
 class Fields:
     """The fields that an objective reads from one input, in any of its layouts."""
 
-    def __init__(self, layouts: list[RecordLayout], split_key: str | None = None) -> None:
+    def __init__(
+        self, layouts: list[RecordLayout], split_key: str | None = None, records_field: str | None = None
+    ) -> None:
         self._layouts = layouts
         self._split_key = split_key
+        self._records_field = records_field
         self._flags = ", or ".join(dict.fromkeys(layout.flags for layout in layouts))
         self._is_text = layouts[0].is_plain_text
         names = list(layouts[0].fields.values())
@@ -27,7 +30,7 @@ class Fields:
 
     @classmethod
     def of(cls, config: Config, settings: Input) -> Self:
-        return cls(OBJECTIVES[config.objective].layouts(settings), config.split_key)
+        return cls(OBJECTIVES[config.objective].layouts(settings), config.split_key, settings.records_field)
 
     def document(self, record: object) -> Document | None:
         """The document that a record holds, or None for a null one. Raises `BadRecord`."""
@@ -87,11 +90,26 @@ class Fields:
         )
         if self._is_text and {"messages", "conversations", "completion"} & record.keys():
             close += "For conversations, or prompts and completions, pass --objective sft. "
+        else:
+            close += self._wrapper_advice(record, absent)
         return BadRecord(
             f"the record has no field {quote(absent) if len(self._layouts) == 1 else self._expected()}; "
             f"its fields are {listing(paths)}",
             f"{close}Name the right one with {self._flags}",
         )
+
+    def _wrapper_advice(self, record: dict[str, Any], absent: str) -> str:
+        """Advises --records_field if the record holds a list of objects: for choice, one that has the absent field."""
+        lists = {path: value[0] for path in _paths(record) if _is_list_of_objects(value := _lookup(record, path))}
+        if not lists:
+            return ""
+        fitting = (path for path, first in lists.items() if absent.removeprefix(f"{path}.") in first)
+        path = next(fitting, next(iter(lists)))
+        whole_path = f"{self._records_field}.{path}" if self._records_field else path
+        advice = f"If this is JSON whose records are in {quote(path)}, pass --records_field {quote(whole_path)}"
+        if absent.startswith(f"{path}."):
+            advice += f", and call the field {quote(absent.removeprefix(f'{path}.'))}"
+        return f"{advice}. "
 
     @property
     def names(self) -> list[str]:
@@ -125,6 +143,10 @@ class Fields:
             f"{file_name} has no column {self._expected()}; its columns are {listing(columns)}",
             f"Name the right one with {self._flags}. A table needs a header row.",
         )
+
+
+def _is_list_of_objects(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
 
 
 def _plain(column: str) -> str:

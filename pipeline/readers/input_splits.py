@@ -18,6 +18,7 @@ from pipeline.readers.discovery import CorpusFile
 from pipeline.readers.formats import columnar
 from pipeline.readers.sniffing import format_of
 from pipeline.sizes import Sizes
+from pipeline.storage import hub
 from pipeline.storage.parallel import in_parallel
 
 MAX_RANGE_BYTES = 256 << 20
@@ -50,7 +51,7 @@ def cut_into_splits(files: list[CorpusFile], settings: Input, sizes: Sizes) -> I
         if not is_large:
             bundle.append(file)
         # A hash of the file's name, weighted by its size, decides whether the bundle ends after it.
-        ends_bundle = name_fraction(file.path) * _bundle_bytes(index) < file.size + _OPENING_COST
+        ends_bundle = name_fraction(hub.without_revision(file.path)) * _bundle_bytes(index) < file.size + _OPENING_COST
         if bundle and (is_large or ends_bundle or index == len(files) - 1):
             yield InputSplit(bundle, sum(file.size for file in bundle))
             bundle = []
@@ -83,7 +84,7 @@ def _cut_by_row_groups(file: CorpusFile, footer: columnar.Footer, split_bytes: i
     groups = footer.row_groups
     if not groups:
         return [InputSplit([file], file.size)]
-    if storage.is_remote(file.path):
+    if storage.is_url(file.path):
         split_bytes = max(split_bytes, footer.size * _MIN_FOOTERS_PER_SPLIT)
     count = min(groups, math.ceil(file.size / split_bytes))
     cuts = itertools.pairwise(groups * index // count for index in range(count + 1))

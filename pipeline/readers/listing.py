@@ -1,4 +1,4 @@
-"""Lists the files that a folder or a glob names, here or on an object store."""
+"""Lists the files that a folder or a glob names, here, on an object store or on the Hugging Face Hub."""
 
 import glob
 import os
@@ -12,6 +12,7 @@ from pipeline.errors import DataError, SettingsError, printable
 from pipeline.readers import selection
 from pipeline.readers.selection import PassedOver
 from pipeline.settings.paths import missing_input
+from pipeline.storage import hub
 
 Found = tuple[str, storage.FileInfo]  # with its path relative to the input
 
@@ -22,14 +23,27 @@ def _literal_start(pattern: str) -> tuple[str, str]:
     return folder + slash, prefix
 
 
+def stat_file(path: str) -> storage.FileInfo | None:
+    """The file that a path names outright, or None for a folder or a glob."""
+    if storage.is_hub(path):
+        return hub.stat(path)
+    return storage.stat(path) if storage.is_remote(path) or not os.path.isdir(path) else None
+
+
+def _remote_files(folder: str, prefix: str = "") -> list[storage.FileInfo]:
+    if storage.is_hub(folder):
+        return hub.list_files(folder, prefix)
+    return storage.list_files(folder, prefix, recursive=True)
+
+
 def list_remote(path: str) -> tuple[str, list[Found]]:
     """The folder that relative paths start from, and the objects that a folder or a glob names."""
     root = path.rstrip("/") + "/"
-    found = [(info.path[len(root) :], info) for info in storage.list_files(root, recursive=True)]
+    found = [(info.path[len(root) :], info) for info in _remote_files(root)]
     if not found and glob.has_magic(path):
         root, prefix = _literal_start(path)
         pattern = _glob_expression(path[len(root) :])
-        candidates = ((info.path[len(root) :], info) for info in storage.list_files(root, prefix, recursive=True))
+        candidates = ((info.path[len(root) :], info) for info in _remote_files(root, prefix))
         found = [(relative, info) for relative, info in candidates if pattern.fullmatch(relative)]
     if not found:
         raise SettingsError(*missing_input(path))

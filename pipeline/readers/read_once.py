@@ -13,6 +13,7 @@ from pipeline.errors import SettingsError, printable, size_text
 from pipeline.hashing import ContentHash
 from pipeline.readers.blocks import Blocks, blocks_of
 from pipeline.readers.discovery import CorpusFile
+from pipeline.storage import hub
 
 STDIN = "-"
 DOCUMENTS = "<documents>"
@@ -62,5 +63,10 @@ def save_stream(path: str, blocks: Blocks, copy: str, limit: int | None = None) 
 
 
 def without_copy_path(file: CorpusFile) -> CorpusFile:
-    """A file as hashes should see it: a stream's copy is known by its content, wherever the work folder is."""
+    """A file as hashes should see it: a stream's copy is known by its content, wherever the work folder is.
+
+    A file on the Hub is known by its content too, so that a commit which changes other files outdates nothing.
+    """
+    if storage.is_hub(file.path):
+        return replace(file, path=hub.without_revision(file.path), name=hub.without_revision(file.name))
     return replace(file, path="") if file.version.startswith("content ") else file

@@ -21,7 +21,7 @@ def checked_format(name: str, head: bytes, reading: Reading) -> str:
     file_format = format_of(name, head, settings)
     name_says = selection.kind_of(name)
     is_assumed = file_format == "text" and not settings.input_format and name_says != "text"
-    found = unsupported.by_magic_number(head)
+    found = None if file_format == "wet" else unsupported.by_magic_number(head)
     # A TFRecord file compressed with zlib has no magic number.
     if found is unsupported.TFRECORD or (is_assumed and unsupported.by_name(name) is unsupported.TFRECORD):
         raise DataError(f"{name} is {unsupported.TFRECORD.description}, not text", unsupported.TFRECORD.fix)
@@ -49,12 +49,15 @@ def format_of(name: str, head: bytes, settings: Input) -> str:
     if head[257:265] in (b"ustar\x0000", b"ustar  \0"):
         return "tar"
     if head.startswith(_ANY_MAGIC_NUMBER):
-        return next(kind for magic, kind in _MAGIC_NUMBERS.items() if head.startswith(magic))
+        kind = next(kind for magic, kind in _MAGIC_NUMBERS.items() if head.startswith(magic))
+        return "text" if kind == "wet" and settings.input_format == "text" else kind  # a WET file is also valid text
     if problem := lfs_pointer(name, head):
         raise DataError(*problem)
     name_says = selection.kind_of(name)
     if name_says in ARCHIVES:
         return name_says
+    if settings.records_field and (settings.input_format or name_says) == "jsonl":
+        return "json"  # a wrapper may be one huge line, which must be streamed
     if settings.input_format:
         return settings.input_format
     if name_says not in (None, "unnamed", "jsonl"):
@@ -62,6 +65,8 @@ def format_of(name: str, head: bytes, settings: Input) -> str:
     if name_says is None and "." in name.rpartition("/")[2] and selection.matches(name, settings.include):
         return "text"
     first_line, line_end, rest = _as_text(head, settings).partition("\n")
+    if settings.records_field and first_line.startswith(("{", "[")):
+        return "json"
     if name_says == "jsonl" or re.match(r'\[\s*\{\s*"', first_line + rest):
         return _json_form(first_line.strip(), rest)
     is_long_record = not line_end and first_line.startswith('{"')

@@ -26,8 +26,9 @@ def _starts_as_tfrecord(head: bytes) -> bool:
 
 WEB_ARCHIVE = UnsupportedFormat(
     "a web archive (WARC)",
-    "Extract the pages' text to JSON Lines first, for example with the warcio package.",
-    r"\.(warc|wet|wat)(\.\w+)?$",
+    "Of web archives only WET files are read (--input_format wet). Give the crawl's WET files, or extract the pages' "
+    "text to JSON Lines first, for example with the trafilatura package.",
+    r"\.(warc|wat)(\.(?!wet$)\w+)?$",
     re.compile(rb"WARC/\d\.\d+\r?\n[\w-]+:").match,
 )
 WIKI_DUMP = UnsupportedFormat(

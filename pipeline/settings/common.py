@@ -32,6 +32,7 @@ class InputSettings:
     include: Sequence[str] | None = None
     exclude: Sequence[str] | None = None
     repeat: float | None = None
+    records_field: str | None = None
 
 
 def _input(value: Any) -> str | InputSettings:
@@ -64,6 +65,9 @@ class Settings:
     text_field: Sequence[str] = per_input(
         ("text",), READ, v.text, "Dotted for a nested field. Several are joined by a blank line.",
         many=True, by_objective=True, metavar="FIELD")
+    records_field: str | None = per_input(
+        None, READ, v.text, 'The list that holds a JSON file\'s records: data for {"data": [...]}. May be dotted.',
+        metavar="FIELD")
     input_format: str | None = per_input(None, READ, FORMAT_CHOICES, "Overrides what names and content suggest.")
     input_encoding: str | None = per_input(
         None, READ, v.encoding, "For files that are not UTF-8 and have no byte-order mark.", metavar="NAME")

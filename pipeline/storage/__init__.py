@@ -19,7 +19,7 @@ from pipeline.storage.files import (
     write_bytes,
 )
 from pipeline.storage.flags import client_flags, using
-from pipeline.storage.paths import absolute, is_remote, is_url, is_web, join, without_secrets
+from pipeline.storage.paths import absolute, is_hub, is_remote, is_url, is_web, join, without_secrets
 from pipeline.storage.pinned import limit_read_ahead, open_pinned
 
 __all__ = [
@@ -32,6 +32,7 @@ __all__ = [
     "delete_if_empty",
     "delete_if_unchanged",
     "is_file",
+    "is_hub",
     "is_remote",
     "is_url",
     "is_web",

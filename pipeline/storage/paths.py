@@ -13,6 +13,11 @@ def is_remote(path: str) -> bool:
     return path.startswith(("gs://", "s3://"))
 
 
+def is_hub(path: str) -> bool:
+    """Whether the path is on the Hugging Face Hub, which holds only inputs."""
+    return path.startswith("hf://")
+
+
 def is_web(path: str) -> bool:
     return path.startswith(("http://", "https://"))
 

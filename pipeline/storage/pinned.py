@@ -5,10 +5,11 @@ import os
 from typing import IO, Any, cast
 
 from pipeline.errors import DataError
+from pipeline.storage import hub
 from pipeline.storage.clients import store_of
 from pipeline.storage.file_info import FileInfo, local_info
 from pipeline.storage.object_store import PreconditionFailed
-from pipeline.storage.paths import is_remote
+from pipeline.storage.paths import is_hub, is_remote
 
 _MIN_READ_AHEAD_BYTES = 16 << 10
 _MAX_READ_AHEAD_BYTES = 4 << 20
@@ -24,12 +25,14 @@ def open_pinned(file: FileInfo, name: str) -> IO[bytes]:
     """
     if is_remote(file.path):
         return cast(IO[bytes], _PinnedObject(file, name))
+    if is_hub(file.path):
+        return cast(IO[bytes], _HubFile(file))
     return io.BufferedReader(_PinnedLocalFile(file, name))
 
 
 def limit_read_ahead(stream: IO[bytes], stop: int) -> None:
     """From the offset `stop` on, a stream of an object downloads only what is read. Other streams are unaffected."""
-    if isinstance(stream, _PinnedObject):
+    if isinstance(stream, _RangeStream):
         stream.read_ahead_stop = stop
 
 
@@ -65,24 +68,20 @@ class _PinnedLocalFile(io.FileIO):
             raise _changed(self._shown_name)
 
 
-class _PinnedObject(io.BufferedIOBase):
-    """An object, read with conditional requests for ranges.
+class _RangeStream(io.BufferedIOBase):
+    """A remote file, read with requests for ranges.
 
     The requests grow while reading is sequential, and start small again after a jump. So a long read takes few
     requests, and a look at a header or a footer downloads little. A small object is downloaded whole.
     """
 
-    def __init__(self, file: FileInfo, name: str) -> None:
-        self._store = store_of(file.path)
+    def __init__(self, file: FileInfo) -> None:
         self._file = file
-        self._shown_name = name
         self._position = 0
         self._buffer = b""
         self._buffer_start = 0
         self._sequential_bytes = 0  # downloaded since the last jump
         self.read_ahead_stop = file.size
-        if not file.generation:
-            self._pin_current_generation()
 
     def readable(self) -> bool:
         return True
@@ -139,6 +138,27 @@ class _PinnedObject(io.BufferedIOBase):
         self._buffer = kept + self._download(span)
         self._buffer_start = start - len(kept)
         self._sequential_bytes += len(span)
+
+    def _download(self, span: range) -> bytes:
+        raise NotImplementedError
+
+
+class _HubFile(_RangeStream):
+    """A file on the Hugging Face Hub. The commit in its path pins it."""
+
+    def _download(self, span: range) -> bytes:
+        return hub.read(self._file.path, span)
+
+
+class _PinnedObject(_RangeStream):
+    """An object in a bucket. Each request is conditional on its generation."""
+
+    def __init__(self, file: FileInfo, name: str) -> None:
+        super().__init__(file)
+        self._store = store_of(file.path)
+        self._shown_name = name
+        if not file.generation:
+            self._pin_current_generation()
 
     def _download(self, span: range) -> bytes:
         while True:

@@ -117,7 +117,9 @@ def test_empty_documents_and_lone_surrogates_are_counted(make):
     assert made.shards() == make([*GOOD, "half \ufffd here"], remainder="keep").shards()
 
 
-@pytest.mark.parametrize("name", ["a.jsonl", "array.json", "a.csv", "a.parquet", "a.dat.zst", "texts.zip"])
+@pytest.mark.parametrize(
+    "name", ["a.jsonl", "array.json", "a.csv", "a.parquet", "a.dat.zst", "a.warc.wet", "texts.zip"]
+)
 def test_a_record_over_the_limit_is_refused(make, tmp_path, name):
     with pytest.raises(DataError, match="--max_record_bytes"):
         make(save(tmp_path, name, FORMS[name](["fine", "=" * 700_000])), max_record_bytes="100kB")

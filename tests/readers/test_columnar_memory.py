@@ -17,6 +17,7 @@ from pipeline.readers.formats.parquet_batches import LIST_ITEM_BYTES
 from pipeline.readers.input_splits import cut_into_splits
 from pipeline.readers.reading import SplitReader
 from pipeline.readers.records import Reading
+from pipeline.sizes import Sizes
 
 TEXT = "word " * 800_000
 ROWS = 300  # of 4 MB each
@@ -32,12 +33,13 @@ def in_lists(values, each):
 
 def first_row(path, max_bytes=20_000_000):
     """The first record, once it is known that Python and Arrow together took little memory for it."""
-    settings = sources_of(Config(input_dir=str(path), output_dir="unused"))[0].settings
-    (split,) = cut_into_splits(discover(settings, set(), set()).files, settings)
+    config = Config(input_dir=str(path), output_dir="unused")
+    settings = sources_of(config)[0].settings
+    (split,) = cut_into_splits(discover(settings, set(), set()).files, settings, Sizes())
     before = pa.total_allocated_bytes()
     tracemalloc.start()
     try:
-        batches = iter(SplitReader(split, Reading(settings, Fields("lm", settings, None), max_bytes)))
+        batches = iter(SplitReader(split, Reading(settings, Fields.of(config, settings), max_bytes)))
         records = next(batches)
         assert tracemalloc.get_traced_memory()[1] + pa.total_allocated_bytes() - before < 350e6
     finally:

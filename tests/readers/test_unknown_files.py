@@ -12,7 +12,6 @@ from pipeline.sizes import Sizes
 from tests.readers.writers import save, zipped
 from tests.support import jsonl, random_documents, write_jsonl
 
-WET = b"WARC/1.0\r\nWARC-Type: conversion\r\nContent-Length: 9\r\n\r\nOwls fly.\r\n\r\n"
 WIKI = b'<mediawiki xml:lang="en">\n<page><text>Owls fly.</text></page>\n</mediawiki>\n'
 
 
@@ -50,14 +49,6 @@ def test_known_text_and_json_do_not(make, tmp_path, name, content):
     assert not make(save(tmp_path, name, content), packing="none").warnings
 
 
-@pytest.mark.parametrize("name", ["a.warc.wet.gz", "download", "a.jsonl"])
-def test_a_web_archive_is_refused_unless_it_is_asked_for_as_text(make, tmp_path, name):
-    path = save(tmp_path, name, gzip.compress(WET) * 2)
-    with pytest.raises(DataError, match=r'(?s)is a web archive.*"WARC/1.0".*--input_format text'):
-        make(path)
-    assert "is a web archive" in make(path, packing="none", input_format="text").warnings
-
-
 def test_a_wiki_dump_warns(make, tmp_path):
     made = make(save(tmp_path, "enwiki-pages-articles.xml.bz2", bz2.compress(WIKI)), packing="none")
     assert "is a MediaWiki dump" in made.warnings
@@ -81,7 +72,7 @@ def test_a_tfrecord_file_is_refused(make, tmp_path, name, compression, settings)
 @pytest.mark.parametrize(
     ("name", "description"),
     [
-        ("CC-MAIN-00000.warc.wet.gz", "a web archive"),
+        ("CC-MAIN-00000.warc.gz", "a web archive"),
         ("enwiki-20240101-pages-articles-multistream.xml.bz2", "a MediaWiki dump"),
         ("c4-train.tfrecord-00000-of-01024", "a TFRecord file"),
         ("openwebtext_0_100000.tfrecords", "a TFRecord file"),

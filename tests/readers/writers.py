@@ -58,6 +58,17 @@ def arrow(documents, new=pa.ipc.new_stream):
     return sink.getvalue()
 
 
+def warc_record(record_type, content, **headers):
+    headers = {"WARC-Type": record_type, "Content-Length": len(content)} | headers
+    lines = ["WARC/1.0", *(f"{name}: {value}" for name, value in headers.items()), "", ""]
+    return "\r\n".join(lines).encode() + content + b"\r\n\r\n"
+
+
+def wet(documents):
+    pages = (warc_record("conversion", text.encode()) for text in documents)
+    return warc_record("warcinfo", b"isPartOf: a crawl\r\n") + b"".join(pages)
+
+
 def tar(members):
     sink = io.BytesIO()
     with tarfile.open(fileobj=sink, mode="w") as archive:
@@ -93,6 +104,8 @@ FORMS = {
     "a.dat.zst": lambda documents: zstandard.compress(
         b"".join(b"%016d%s" % (len(t), t) for t in map(str.encode, documents))
     ),
+    "a.warc.wet": wet,
+    "a.warc.wet.gz": lambda documents: gzip.compress(wet(documents)),
     "a.csv": table,
     "semicolons.csv": lambda documents: table(documents, ";"),
     "a.tsv.bz2": lambda documents: bz2.compress(table(documents, "\t")),

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pipeline.errors import BadRecord
+from pipeline.readers.records import Reading
 
 _RECORD_BYTES_PER_VALUE = 32
 _LEAST_LIMIT = 8_000_000  # what the default --max_record_bytes gives
@@ -22,12 +23,21 @@ def max_values(max_record_bytes: int) -> int:
     return max(_LEAST_LIMIT, max_record_bytes // _RECORD_BYTES_PER_VALUE)
 
 
-def too_many_values(max_record_bytes: int) -> BadRecord:
+def too_many_values(reading: Reading) -> BadRecord:
     """The error for a record that holds more."""
-    return BadRecord(
-        f"the record holds over {max_values(max_record_bytes):,} JSON values, more than --max_record_bytes allows",
+    bad = BadRecord(
+        f"the record holds over {max_values(reading.max_bytes):,} JSON values, more than --max_record_bytes allows",
         f"Split it or remove unused fields, raise --max_record_bytes to {_RECORD_BYTES_PER_VALUE} bytes for each value",
     )
+    return with_wrapper_advice(bad, reading)
+
+
+def with_wrapper_advice(too_large: BadRecord, reading: Reading) -> BadRecord:
+    """The same error, with advice for the usual cause of a huge record: it is an object around all the records."""
+    if reading.settings.records_field:
+        return too_large
+    advice = "If a list inside it holds the records, name that with --records_field."
+    return BadRecord(too_large.reason, f"{advice} {too_large.fix}")
 
 
 def may_exceed(text: str, limit: int) -> bool:

@@ -72,11 +72,11 @@ def _is_blank(line: bytes | None) -> bool:
 def _parse(line: bytes | None, reading: Reading) -> object:
     """One line's value, or the BadRecord that it is."""
     if line is None:
-        return reading.too_large("the line")
+        return json_limits.with_wrapper_advice(reading.too_large("the line"), reading)
     max_values = json_limits.max_values(reading.max_bytes)
     is_long = len(line) > max_values
     if is_long and json_limits.exceeds(line, 0, max_values):
-        return json_limits.too_many_values(reading.max_bytes)
+        return json_limits.too_many_values(reading)
     try:
         # orjson reserves 12 times the line's size, and crashes if it cannot.
         return msgspec.json.decode(line) if is_long else orjson.loads(line)

@@ -1,0 +1,200 @@
+"""Reads datasets on the Hugging Face Hub: `hf://datasets/ORG/NAME[@REVISION]/PATH`. Nothing is written or cached.
+
+`pin` puts a commit's hash in place of the revision. The other functions take such paths, whose content never changes.
+"""
+
+import errno
+import logging
+import re
+import urllib.parse
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from pipeline.errors import DataError, SettingsError, printable, quote
+from pipeline.storage.file_info import FileInfo
+
+_PATH = re.compile(
+    r"hf://datasets/(?P<dataset>[\w.-]+/[\w.-]+)"
+    r"(@(?P<revision>refs/(convert|pr)/[\w-]+|[^/]+))?"
+    r"(/+(?P<inner>.*))?",
+    re.DOTALL,
+)
+_TIMEOUT_SECONDS = 60
+_READ_RETRIES = 20  # with waits of up to 8 seconds, or as long as a rate limit asks
+_LONGEST_REASON = 300
+_LOG_IN = "run `hf auth login` or set HF_TOKEN, on every machine that does the work."
+_is_our_request: ContextVar[bool] = ContextVar("is_our_request", default=False)
+
+
+class _HubPath(NamedTuple):
+    """The parts of an hf:// path."""
+
+    dataset: str
+    revision: str
+    inner: str  # a file, folder or glob in the dataset
+
+    @classmethod
+    def parse(cls, path: str) -> "_HubPath":
+        parts = _PATH.fullmatch(path)
+        if not parts:
+            raise SettingsError(
+                f"input {printable(path)} is not the path of a dataset on the Hugging Face Hub",
+                "Write it as hf://datasets/ORG/NAME/PATH, or hf://datasets/ORG/NAME@REVISION/PATH.",
+            )
+        return cls(parts["dataset"], urllib.parse.unquote(parts["revision"] or "main"), parts["inner"] or "")
+
+    def __str__(self) -> str:
+        root = f"hf://datasets/{self.dataset}@{self.revision}"
+        return f"{root}/{self.inner}" if self.inner else root
+
+
+def pin(path: str) -> str:
+    """The same path at the commit that its branch or tag names now."""
+    import huggingface_hub
+
+    parts = _HubPath.parse(path)
+    with _request(parts):
+        info = huggingface_hub.HfApi().dataset_info(
+            parts.dataset, revision=parts.revision, expand=["sha"], timeout=_TIMEOUT_SECONDS
+        )
+    return str(parts._replace(revision=str(info.sha)))
+
+
+def without_revision(path: str) -> str:
+    """A path that names the same file in every commit. One that is not on the Hub stays as it is."""
+    parts = _PATH.fullmatch(path)
+    return f"hf://datasets/{parts['dataset']}/{parts['inner'] or ''}" if parts else path
+
+
+def stat(path: str) -> FileInfo | None:
+    """The file at a path, or None if there is a folder or nothing."""
+    import huggingface_hub
+
+    parts = _HubPath.parse(path)
+    if not parts.inner or parts.inner.endswith("/"):
+        return None
+    with _request(parts):
+        entries = huggingface_hub.HfApi().get_paths_info(
+            parts.dataset, [parts.inner], revision=parts.revision, repo_type="dataset"
+        )
+    return next((_info(parts, entry) for entry in entries if _is_file(entry) and entry.path == parts.inner), None)
+
+
+def list_files(folder: str, prefix: str = "") -> list[FileInfo]:
+    """The files at any depth in `folder` whose relative paths start with `prefix`, sorted."""
+    parts = _HubPath.parse(folder)
+    inner = parts.inner.rstrip("/")
+    files = []
+    # With a prefix, only the folders that match are walked: a large dataset takes minutes to list.
+    for entry in _entries(parts, inner, recursive=not prefix):
+        if not entry.path.removeprefix(inner).lstrip("/").startswith(prefix):
+            continue
+        if _is_file(entry):
+            files.append(_info(parts, entry))
+        elif prefix:
+            files += list_files(str(parts._replace(inner=entry.path)))
+    return sorted(files)
+
+
+def read(path: str, span: range) -> bytes:
+    """A span of a file's bytes, from one request."""
+    import huggingface_hub
+    from huggingface_hub.utils import build_hf_headers, http_backoff  # type: ignore[attr-defined]
+
+    parts = _HubPath.parse(path)
+    with _request(parts):
+        url = huggingface_hub.hf_hub_url(parts.dataset, parts.inner, repo_type="dataset", revision=parts.revision)
+        headers = {"Range": f"bytes={span.start}-{span.stop - 1}", "Accept-Encoding": "identity"}
+        response = http_backoff(
+            "GET", url, headers=build_hf_headers() | headers, timeout=_TIMEOUT_SECONDS, max_retries=_READ_RETRIES
+        )
+        huggingface_hub.hf_raise_for_status(response)
+    if len(response.content) != len(span):
+        raise DataError(
+            f"{printable(path)}: a request for {len(span):,} bytes was answered with {len(response.content):,}",
+            "Check that HF_ENDPOINT and any proxy pass range requests on, or fetch the files with `hf download`.",
+        )
+    return response.content
+
+
+def _entries(parts: _HubPath, folder: str, recursive: bool) -> list[Any]:
+    """The files and folders in a folder. A missing one holds none."""
+    import huggingface_hub
+    from huggingface_hub import errors
+
+    with _request(parts):
+        try:
+            entries = huggingface_hub.HfApi().list_repo_tree(
+                parts.dataset, folder, recursive=recursive, revision=parts.revision, repo_type="dataset"
+            )
+            return list(entries)
+        except errors.EntryNotFoundError:
+            return []
+
+
+def _is_file(entry: Any) -> bool:
+    from huggingface_hub.hf_api import RepoFile
+
+    return isinstance(entry, RepoFile)
+
+
+def _info(parts: _HubPath, entry: Any) -> FileInfo:
+    """A listed file. Its version is Git's hash of its content, which other files' commits leave alone."""
+    return FileInfo(str(parts._replace(inner=entry.path)), entry.size, entry.blob_id)
+
+
+@contextmanager
+def _request(parts: _HubPath) -> Iterator[None]:
+    """Turns the library's errors into ours. No error is chained: it may quote a signed address."""
+    for handler in logging.getLogger("huggingface_hub").handlers:
+        handler.addFilter(_is_for_the_library_to_print)
+    previous = _is_our_request.set(True)
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise _explained(error, parts) from None
+    finally:
+        _is_our_request.reset(previous)
+
+
+def _is_for_the_library_to_print(record: logging.LogRecord) -> bool:
+    """Keeps the library's own handler silent during our requests. Its log lines still reach the root logger."""
+    return not _is_our_request.get()
+
+
+def _explained(error: Exception, parts: _HubPath) -> Exception:
+    """What a failed request means to the user."""
+    from huggingface_hub import errors
+
+    dataset = f"dataset {parts.dataset}"
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    if isinstance(error, errors.GatedRepoError):
+        return SettingsError(
+            f"{dataset} is gated on the Hugging Face Hub", f"Accept its terms on its page there, then {_LOG_IN}"
+        )
+    if isinstance(error, errors.RevisionNotFoundError):
+        return SettingsError(
+            f"{dataset} has no branch, tag or commit {quote(parts.revision)}",
+            "Check what follows the @. Write a slash in a branch's name as %2F.",
+        )
+    if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
+        return SettingsError(
+            f"{dataset} does not exist on the Hugging Face Hub, or is private",
+            f"Check the name. For a private dataset, {_LOG_IN}",
+        )
+    if status in (401, 403):
+        return SettingsError(
+            f"the Hugging Face Hub refuses access to {dataset}: {_one_line(str(error))}",
+            f"With a token that may read it, {_LOG_IN}",
+        )
+    reason = _one_line(str(error)) or type(error).__name__
+    return OSError(errno.EIO, f"the request to the Hugging Face Hub failed ({reason})", str(parts))
+
+
+def _one_line(text: str) -> str:
+    """A library's message, shortened, and without the signature that an address in it may carry."""
+    return printable(" ".join(re.sub(r"\?\S+", "", text).split())[:_LONGEST_REASON])
