@@ -10,7 +10,7 @@ demo: .venv/installed
 		--output_dir out --chunk_size 128 --overwrite
 
 test: .venv/installed-dev $(OLD)/installed
-	$(OLD)/bin/python -m pytest -q tests/tokenization
+	$(OLD)/bin/python -m pytest -q tests/tokenization tests/objectives/test_real_chat_templates.py
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile
 
 lint: .venv/installed-dev
@@ -41,4 +41,5 @@ $(OLD)/installed: constraints.txt
 	$(OLD)/bin/python -m pip install -q -c $(OLD)/constraints.txt transformers==5.27.1 tokenizers==0.23.3 \
 		mistral-common==1.9.1 tiktoken==0.14.0 protobuf==7.37.1 \
 		jinja2 msgspec orjson pytest sentencepiece xxhash
+	$(OLD)/bin/python -m pip install -q --no-deps trl==1.20.0  # only for its chat templates
 	touch $@

@@ -79,6 +79,7 @@ class TokenCounts:
     padding: int
     added_by_reason: dict[str, int]
     dropped_by_reason: dict[str, int]
+    with_loss: int | None = None  # of those written, where records have a loss mask; older manifests lack it
 
 
 @dataclass(frozen=True)

@@ -48,10 +48,13 @@ def dtype_of(values: Array) -> str:
 def aligned_with(name: str, features: Mapping[str, Feature]) -> str | None:
     """The feature that `name` has one value for each token of, as `loss_mask` has for `text`, where lengths vary.
 
-    The manifest says so by giving both the same `max_length`, with only the other one counted.
+    The manifest says so by giving both the same `max_length`, with only the other one counted. Among several
+    such, it is the one that `name` starts with, as `chosen_loss_mask` does with `chosen`.
     """
     feature = features[name]
     if feature.counted or feature.max_length is None:
         return None
     matches = [other for other, its in features.items() if its.counted and its.max_length == feature.max_length]
+    if len(matches) > 1:
+        matches = [other for other in matches if name.startswith(f"{other}_")]
     return matches[0] if len(matches) == 1 else None

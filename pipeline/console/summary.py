@@ -86,6 +86,10 @@ def _accounting(manifest: Manifest) -> Iterator[str]:
     dropped = f"{tokens.dropped:,} dropped{_reasons(tokens.dropped_by_reason)}"
     padding = f"; {tokens.padding:,} padding" if tokens.padding else ""
     yield _row("tokens", f"{tokens.encoded:,} encoded{added} = {tokens.written:,} written + {dropped}{padding}")
+    if tokens.with_loss:
+        yield _row(
+            "loss", f"{plural(tokens.with_loss, 'token')}, {tokens.with_loss / tokens.written:.1%} of those written"
+        )
 
 
 def _splits(manifest: Manifest) -> Iterator[str]:

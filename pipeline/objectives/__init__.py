@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from pipeline.objectives import lm, mlm, seq2seq, sft, span_corruption
+from pipeline.objectives import lm, mlm, preference, seq2seq, sft, span_corruption
 from pipeline.objectives.base import Objective
 
 OBJECTIVES: dict[str, type[Objective[Any]]] = {
     "lm": lm.LanguageModel,
     "sft": sft.SupervisedFineTuning,
+    "preference": preference.Preference,
     "seq2seq": seq2seq.SequenceToSequence,
     "span_corruption": span_corruption.SpanCorruption,
     "mlm": mlm.MaskedLanguageModel,

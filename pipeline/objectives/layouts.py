@@ -24,6 +24,7 @@ class RecordLayout:
     read: Callable[[Values, dict[str, Any]], Document | None]
     optional: tuple[str, ...] = ()  # other fields that `read` looks at, so that a table's reader decodes them
     is_plain_text: bool = False  # whether a bare string, such as a text file, is a document too
+    is_offered: bool = True  # whether the error for a record with no known layout lists it
 
 
 def plain_text(names: Sequence[str]) -> RecordLayout:

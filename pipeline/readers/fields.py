@@ -80,7 +80,8 @@ class Fields:
         return value if isinstance(value, bytes) else str(value).encode("utf-8", "surrogatepass")
 
     def _expected(self) -> str:
-        return ", or ".join(" and ".join(map(quote, layout.fields.values())) for layout in self._layouts)
+        offered = [layout for layout in self._layouts if layout.is_offered]
+        return ", or ".join(" and ".join(map(quote, layout.fields.values())) for layout in offered)
 
     def _missing_field(self, record: dict[str, Any]) -> BadRecord:
         paths = list(_paths(record))

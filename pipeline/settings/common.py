@@ -102,14 +102,14 @@ class Settings:
         None, TOKENS, v.text, "The splitting rule and special tokens for a tiktoken rank file: llama3, llama4, qwen, "
         "or an OpenAI encoding such as cl100k_base.", metavar="NAME")
     chat_template: str | None = setting(
-        None, TOKENS, v.path, "A Jinja file to use in place of the tokenizer's template.",
+        None, TOKENS, v.path, "A Jinja file, or auto for the tokenizer's. Prompts and completions then use it too.",
         by_objective=True, metavar="FILE")
     model_vocab_size: int | None = setting(
         None, TOKENS, v.whole(1), "Rows in the model's embedding. By default from the tokenizer's config.json.")
 
     objective: str = encoding("lm", RECORDS, v.text, "What the records train.")
     packing: str | None = setting(
-        None, RECORDS, ("concat", "best_fit", "none"), "By default concat for lm, best_fit for sft, none for seq2seq.",
+        None, RECORDS, ("concat", "best_fit", "none"), "By default concat for lm, best_fit for sft, else none.",
         by_objective=True)
     remainder: str = setting(
         "drop", RECORDS, ("drop", "keep", "pad"), "The last partial record of concat. pad adds segment_ids to all.",

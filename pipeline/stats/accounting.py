@@ -67,6 +67,7 @@ def final_totals(counters: Counters) -> tuple[DocumentCounts, TokenCounts]:
         padding=counters["tokens"]["padding"],
         added_by_reason=_by_reason(counters["added"]),
         dropped_by_reason=dropped,
+        with_loss=counters["tokens"]["with_loss"] or None,
     )
     balances = (
         documents.read == documents.kept + sum(documents.skipped.values())

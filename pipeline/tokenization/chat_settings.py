@@ -24,8 +24,8 @@ class ChatTemplates(NamedTuple):
 
 
 def find_templates(files: TokenizerFiles, path: str | None) -> ChatTemplates:
-    """The template at `path`, which is --chat_template; else the tokenizer's own."""
-    if path:
+    """The template at `path`, which is --chat_template; else, and for "auto", the tokenizer's own."""
+    if path and path != "auto":
         return _read_template(path)
     in_files = [files.companions.get(name) for name in ("chat_template.jinja", TOOL_TEMPLATE_FILE)]
     if in_files != [None, None]:

@@ -1,6 +1,10 @@
+import csv
 import itertools
 import json
+import shutil
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from pipeline import DataError, SettingsError
@@ -61,7 +65,7 @@ def test_a_literal_in_a_message_stays_text(sft):
         (
             "{{ m.role }}: {{ m.content | trim }} {{ eos_token }}",
             "",
-            [" the water", "<|endoftext|>", "No.", "<|endoftext|>"],
+            [" the water <|endoftext|>", "No. <|endoftext|>"],
         ),
         ("{{ m.role }}:\n\n{{ m.content }}<|end|>", "", ["the water<|end|>", "No.<|end|>"]),
         ("<|start|>{{ m.content }}", "{{ eos_token }}", ["the water", "No.<|endoftext|>"]),
@@ -71,9 +75,23 @@ def test_a_literal_in_a_message_stays_text(sft):
             ["the water<|end|>", "No.<|endoftext|>"],
         ),
         (
-            "{% generation %}{{ m.content }}{% endgeneration %}<|end|>{{ m.role }}",
+            "{% if m.role == 'user' %}{{ m.content }}{% else %}{% generation %}> {{ m.content }}<|end|>!"
+            "{% endgeneration %}{% endif %}<|start|>",
             "",
-            ["the water<|end|>", "No.<|end|>"],
+            ["> the water<|end|>!", "> No.<|end|>!"],
+        ),
+        ("<|start|>{{ m.role }}\n\n{{ m.content }}", "", ["the water<|start|>", "No.<|start|>"]),
+        (
+            "{{ 'Be kind.<|end|>' if loop.first }}<|start|>{{ m.content }}{{ eos_token if loop.last else '<|end|>' }}",
+            "",
+            ["the water<|end|>", "No.<|endoftext|>"],
+        ),
+        ("<|start|>{{ m.content }}<|end|>", "{{ eos_token }}", ["the water<|end|>", "No.<|end|><|endoftext|>"]),
+        ("<|start|>{{ m.content }}<|end|>", "<|start|>", ["the water<|end|>", "No.<|end|>"]),
+        (
+            "<|start|>{{ m.role }} {{ loop.index * 3 }}:[final]{{ m.content | upper }}<|end|>",
+            "{{ '<|start|>assistant ' ~ (messages | length + 1) * 3 ~ ':' if add_generation_prompt }}",
+            ["[final]THE WATER<|end|>", "[final]NO.<|end|>"],
         ),
     ],
 )
@@ -82,14 +100,15 @@ def test_other_ways_to_end_a_turn(sft, turn, ending, expected):
     assert learned(record) == expected
 
 
-def test_a_template_that_rewrites_earlier_turns_is_refused_where_it_does(sft):
+def test_a_template_that_rewrites_earlier_turns_warns_of_what_it_drops(sft):
     template = (
         "{% for m in messages %}{{ m.content if loop.last else m.content.split('</think>')[-1] }}<|end|>{% endfor %}"
     )
     thinking = [("user", "Hi"), ("assistant", "<think>hm</think>Yes")]
     assert learned(sft([openai(thinking)], template).records()[0]) == ["<think>hm</think>Yes<|end|>"]
-    with pytest.raises(DataError, match="rewrites a message"):
-        sft([openai(thinking * 2)], template)
+    made = sft([openai(thinking * 2), openai(thinking)], template)
+    assert learned(made.records()[0]) == ["Yes<|end|>", "<think>hm</think>Yes<|end|>"]
+    assert '"reasoning" in 1 document.' in made.warnings
 
 
 def test_templates_are_sandboxed_and_see_a_fixed_date(sft, tokenizers):
@@ -109,8 +128,16 @@ def test_templates_are_sandboxed_and_see_a_fixed_date(sft, tokenizers):
     ("record", "message"),
     [
         (openai([("narrator", "Once"), *CHAT]), 'message 1 of "messages" has the unknown role "narrator"'),
-        ({"messages": [{"role": "assistant", "content": "a", "weight": 0}]}, 'key "weight", which would be lost'),
-        (openai() | {"tools": [{"name": "f"}]}, '"tools" would be lost'),
+        ({"messages": [{"role": "assistant", "content": "a", "weight": 0}]}, "nothing to learn"),
+        ({"messages": [{"role": "assistant", "content": "a", "weight": 0.5}]}, "holds only 0 or 1"),
+        ({"messages": [{"role": "user", "text": "a"}]}, 'has no "content"'),
+        (openai() | {"tools": "a hammer"}, "not a tool's JSON schema"),
+        (openai() | {"label": False}, "must not be imitated"),
+        (openai(CHAT[:3]) | {"chosen": "a", "rejected": "b"}, "preference pair\n.*--objective preference"),
+        ({"prompt": "a", "chosen": "b", "rejected": "c"}, "preference pair\n.*--objective preference"),
+        ({"conversations": [{"from": "function_call", "value": "{broken"}]}, "a tool call in message 1"),
+        ({"messages": [{"role": "assistant", "tool_calls": [{"name": "f"}]}]}, "drops message 1, .* calls a tool"),
+        ({"instruction": "a", "output": "b", "history": ["c"]}, r"not a list of \[question, answer\]"),
         (openai([("user", "Hi"), ("assistant", " ")]), "nothing to learn"),
         ({"prompt": "Hi", "completion": ""}, "nothing to learn"),
         (openai([("user", 5), ("assistant", "a")]), "is the number 5"),
@@ -171,3 +198,152 @@ def test_a_template_for_pairs_makes_another_dataset(sft, tmp_path):
 def test_a_conversation_as_json_in_a_cell(sft):
     (record,) = sft([{"messages": json.dumps(openai([("user", "Hi"), ("assistant", "\ud83d")])["messages"])}]).records()
     assert learned(record) == ["\ufffd<|end|>"]
+
+
+TOOL_TEMPLATE = (
+    "{{ tools | tojson if tools }}{{ tone }}{% for m in messages %}<|start|>{{ m.role }}:"
+    "{{ '(' + m.reasoning_content + ')' if m.reasoning_content }}{{ m.content }}"
+    "{% for call in m.tool_calls %}[{{ call.function.name }}{{ call.function.arguments | tojson }}]{% endfor %}<|end|>"
+    "{% endfor %}{{ '<|start|>assistant:' if add_generation_prompt }}"
+)
+CLOCK = {"name": "clock", "parameters": {"zone": "text"}}
+CALL = {"name": "clock", "arguments": {"zone": "UTC"}}
+WITH_TOOLS = {
+    "messages": [
+        {"role": "user", "content": "Time?"},
+        {"role": "assistant", "content": None, "tool_calls": [{"type": "function", "function": CALL}]},
+        {"role": "tool", "content": "noon"},
+        {"role": "assistant", "content": "Noon.", "reasoning_content": "Easy"},
+    ],
+    "tools": [{"type": "function", "function": CLOCK}],
+}
+WITH_OTHER_TOOLS = {
+    "messages": [
+        {"role": "user", "content": "Add"},
+        {"role": "assistant", "tool_calls": [{"type": "function", "function": {"name": "add", "arguments": {"a": 1}}}]},
+    ],
+    "tools": [{"type": "function", "function": {"name": "add", "parameters": {"a": "number"}}}],
+}
+
+
+def whole_text(record):
+    return learned(record | {"loss_mask": [1] * len(record["text"])})[0]
+
+
+def test_calls_and_reasoning_are_learned_in_every_layout(sft):
+    sharegpt = {
+        "conversations": [
+            {"from": "human", "value": "Time?"},
+            {"from": "function_call", "value": json.dumps(CALL)},
+            {"from": "observation", "value": "noon"},
+            {"from": "gpt", "value": [{"type": "reasoning", "value": "Easy"}, {"type": "text", "value": "Noon."}]},
+        ],
+        "tools": json.dumps([CLOCK]),
+    }
+    older_openai = {
+        "messages": [
+            {"role": "user", "content": "Time?", "tool_calls": []},
+            {"role": "assistant", "content": "", "function_call": CALL | {"arguments": '{"zone":"UTC"}'}},
+            {"role": "function", "content": "noon"},
+            {"role": "assistant", "content": "Noon.", "thinking": "Easy"},
+        ],
+        "functions": [CLOCK],
+    }
+    made = sft([WITH_TOOLS, sharegpt, older_openai], TOOL_TEMPLATE)
+    first, *others = made.records()
+    assert others == [first, first]
+    assert whole_text(first).startswith(json.dumps(WITH_TOOLS["tools"]))
+    assert learned(first) == ['[clock{"zone": "UTC"}]<|end|>', "(Easy)Noon.<|end|>"]
+    assert not made.warnings
+
+
+def test_tables_give_what_json_gives(sft, tmp_path):
+    records = [WITH_TOOLS, WITH_OTHER_TOOLS, openai() | {"tools": []}]
+    pq.write_table(pa.Table.from_pylist(records), tmp_path / "chat.parquet")
+    with (tmp_path / "chat.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([records[0], *(map(json.dumps, record.values()) for record in records)])
+    expected = sft(records, TOOL_TEMPLATE).shards()
+    for name in ("chat.parquet", "chat.csv"):
+        assert sft(tmp_path / name, TOOL_TEMPLATE).shards() == expected
+
+
+def test_duplicates_are_the_same_in_all_their_content(sft):
+    other_call = json.loads(json.dumps(WITH_TOOLS).replace("UTC", "CET"))
+    unweighted = openai()
+    unweighted["messages"][1]["weight"] = 0
+    different = [WITH_TOOLS, other_call, WITH_TOOLS | {"tools": None}, openai(), unweighted]
+    different.append(openai() | {"chat_template_kwargs": {"tone": "dry"}})
+    made = sft([*different, WITH_TOOLS, openai() | {"tools": "[]"}], TOOL_TEMPLATE, dedupe=True)
+    assert made.manifest["documents"]["kept"] == len(different)
+
+
+def test_which_tokens_are_learned_and_how_many(sft):
+    unweighted = openai()
+    unweighted["messages"][1]["weight"] = 0
+    split = {"prompt": openai(CHAT[:3])["messages"], "completion": openai(CHAT[3:])["messages"]}
+    for record in sft([unweighted, split], TOOL_TEMPLATE).records():
+        assert learned(record) == ["No.<|end|>"]
+    last, last_with_call = sft([openai(), WITH_TOOLS], TOOL_TEMPLATE, train_on="last").records()
+    assert learned(last) == ["No.<|end|>"]
+    assert len(learned(last_with_call)) == 2
+
+    made = sft([openai(), unweighted], TOOL_TEMPLATE, train_on="all", packing="best_fit")
+    (record,) = made.records()
+    assert "".join(learned(record)) == whole_text(last) + whole_text(last).replace("the water<|end|>", "")
+    assert made.manifest["tokens"]["with_loss"] == sum(record["loss_mask"])
+
+
+def test_template_variables_come_from_the_flag_and_then_the_record(sft):
+    records = [openai(), openai() | {"chat_template_kwargs": {"tone": "own"}}]
+    made = sft(records, TOOL_TEMPLATE, chat_template_kwargs='{"tone": "flag"}')
+    assert [whole_text(record).partition("<")[0] for record in made.records()] == ["flag", "own"]
+    with pytest.raises(SettingsError, match="must be a JSON object"):
+        sft(records, chat_template_kwargs="tone=flag")
+
+
+def test_content_that_is_left_out_is_named_in_one_warning(sft):
+    keyed = openai() | {"tools": [CLOCK]}
+    keyed["messages"][0] |= {"language": "en", "note": ""}
+    keyed["messages"][1] |= {"reasoning_content": "Hm", "weight": 1}
+    (warning,) = sft([keyed, keyed, openai()]).manifest["warnings"]
+    assert '"language" in 2 documents, "reasoning_content" in 2 documents, "tools" in 2' in warning["message"]
+    advised = warning["message"].partition("--ignore_keys ")[2].rstrip(".").split()
+    assert not sft([keyed], ignore_keys=advised).warnings
+    assert sft([keyed], TOOL_TEMPLATE + "{{ messages[0].language }}").warnings == ""
+
+
+def test_only_a_message_with_text_must_be_rendered(sft):
+    template = "{% for m in messages if m.content and m.role != 'developer' %}{{ m.content }}<|end|>{% endfor %}"
+    assert sft([openai([("system", ""), *CHAT])], template).shards() == sft([openai()], template).shards()
+    with_developer = openai([*CHAT[:2], ("developer", "Hush"), *CHAT[2:]])
+    assert learned(sft([with_developer]).records()[0]) == ["the water<|end|>", "No.<|end|>"]
+    with pytest.raises(DataError, match="drops message 3, whose role is developer"):
+        sft([with_developer], template)
+
+
+def test_alpaca(sft, tokenizers):
+    alpaca = {"instruction": "Say", "input": "this", "output": "No.", "system": "Hush", "history": [["Hi", "Yes"]]}
+    turns = [("system", "Hush"), ("user", "Hi"), ("assistant", "Yes"), ("user", "Say\nthis"), ("assistant", "No.")]
+    assert sft([alpaca]).shards() == sft([openai(turns)]).shards()
+
+    (plain,) = sft([alpaca], encoder_path=tokenizers["sentencepiece"]).texts()
+    assert plain[:-1] == library_encoder(tokenizers["sentencepiece"])("Hush\n\nHi\n\nYes\n\nSay\nthis\n\nNo.")
+    named = sft([alpaca], prompt_field="instruction", completion_field="output", chat_template="auto")
+    assert learned(named.records()[0]) == ["No.<|end|>"]
+    assert '"history" in 1 document, "input" in 1 document' in named.warnings
+
+
+def test_a_tokenizers_template_for_tools_is_used_with_tools(sft, tokenizers, tmp_path):
+    folder = shutil.copytree(tokenizers["bpe"], tmp_path / "two templates")
+    (folder / "chat_template.jinja").write_text(tiny.CHAT_TEMPLATE)
+    (folder / "additional_chat_templates").mkdir()
+    (folder / "additional_chat_templates/tool_use.jinja").write_text(TOOL_TEMPLATE)
+    expected = sft([openai()]).records() + sft([WITH_TOOLS], TOOL_TEMPLATE).records()
+    assert sft([openai(), WITH_TOOLS], encoder_path=folder).records() == expected
+
+
+def test_the_size_of_a_rendering_is_limited_by_its_flag(sft):
+    template = "{{ 'a ' * 3000 }}" + tiny.CHAT_TEMPLATE
+    with pytest.raises(SettingsError, match=r"more than 5.0 kB of text\n.*--max_record_bytes"):
+        sft([openai()], template, max_record_bytes=5000)
+    assert sft([openai()], template, max_record_bytes=9000, chunk_size=9000).records()

@@ -5,9 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pipeline import SettingsError
-from pipeline.batches.texts import Turn
 from pipeline.errors import BadRecord
-from pipeline.objectives.chat_template import ChatTemplate
+from pipeline.objectives.chat.sandbox import SandboxedTemplate
 
 NESTED = "{% for a in range(99999) %}{% for b in range(99999) %}BODY{% endfor %}{% endfor %}"
 GROWING = "{% set ns = namespace(s=START) %}{% for a in range(999) %}{% set ns.s = NEXT %}{% endfor %}{{ ns.s }}"
@@ -20,7 +19,7 @@ def growing(start, following):
 
 
 def render(source, turns=1):
-    return ChatTemplate(source, {}, "nonce", max_bytes=1_000_000).text([Turn("user", "Hi")] * turns)
+    return SandboxedTemplate(source, max_bytes=1_000_000).render({"messages": [{"content": "Hi"}] * turns})
 
 
 @pytest.mark.parametrize(

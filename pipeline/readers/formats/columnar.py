@@ -164,13 +164,28 @@ def _records(
             start += count
 
 
+def _cells(column: Any) -> list[Any]:
+    """A column's values. The structs in a list, such as messages, lose the nulls that pad them to one set of keys."""
+    cells: list[Any] = column.to_pylist()
+    has_listed_structs = "struct<" in str(column.type).partition("list<")[2]
+    return list(map(_without_padding, cells)) if has_listed_structs else cells
+
+
+def _without_padding(value: Any, in_list: bool = False) -> Any:
+    if isinstance(value, list):
+        return [_without_padding(item, in_list=True) for item in value]
+    if isinstance(value, dict):
+        return {key: _without_padding(item, in_list) for key, item in value.items() if item is not None or not in_list}
+    return value
+
+
 def _rows(batch: Any, columns: dict[str, str]) -> list[object]:
     """Each row as a dictionary, or as a BadRecord if Python cannot hold one of its cells."""
     try:
         if len(columns) == 1:  # the usual case, which needs no zipping
             ((key, column),) = columns.items()
-            return [{key: cell} for cell in batch.column(column).to_pylist()]
-        cells = zip(*(batch.column(column).to_pylist() for column in columns.values()), strict=True)
+            return [{key: cell} for cell in _cells(batch.column(column))]
+        cells = zip(*(_cells(batch.column(column)) for column in columns.values()), strict=True)
         return [dict(zip(columns, row, strict=True)) for row in cells]
     except (ValueError, OverflowError) as error:
         if batch.num_rows == 1:

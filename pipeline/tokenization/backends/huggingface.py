@@ -54,8 +54,9 @@ class HuggingFaceTokenizer:
 
     def encode_parts(self, parts: Sequence[str | int]) -> Array:
         # As one text, since what comes next to a special token may depend on it.
-        text = "".join(part if isinstance(part, str) else self._spellings[part] for part in parts)
-        return self._ids([text], parse=True, dtype=np.uint32).values
+        text = "".join([part if isinstance(part, str) else self._spellings[part] for part in parts])
+        (encoding,) = self._encodings([text], parse=True)
+        return np.array(np.from_dlpack(encoding.ids_dlpack) if _IS_VERSION_1 else encoding.ids, np.uint32)
 
     def encode_with_template(self, text: str) -> list[int]:
         """The ids with the begin and end tokens that the spec's post-processor adds."""

@@ -1,24 +1,28 @@
-"""Renders a conversation with a Jinja chat template, as transformers does, and finds the replies in the result."""
+"""The Jinja environment that transformers gives chat templates, with limits on their work.
+
+A template is a program from a model's repository, and may never end. Its loops, calls and values are counted, so the
+limits are the same on every machine and in every thread.
+"""
 
 import datetime
 import functools
-import itertools
 import json
-import re
 import sys
 from collections.abc import Callable, Sized
 from contextvars import ContextVar
-from typing import Any, NamedTuple, NoReturn
+from operator import add
+from typing import Any, NoReturn
 
 import jinja2
 import jinja2.ext
+import jinja2.parser
 import jinja2.runtime
 import jinja2.sandbox
+import jinja2.utils
 import jinja2.visitor
 from jinja2 import nodes
 
-from pipeline.batches.texts import Turn
-from pipeline.errors import BadRecord, SettingsError, size_text
+from pipeline.errors import BadRecord, SettingsError, printable, size_text
 
 FIXED_DATE = datetime.datetime(2024, 7, 26)  # the one that Llama 3's template falls back to
 MAX_STEPS = 1_000_000  # for the shortest conversation; a step is one round of a loop
@@ -26,21 +30,26 @@ STEPS_PER_CALL = 5
 BYTES_PER_STEP = 512  # handling this much text is a step too
 MAX_NUMBER_BITS = 10_000
 _PADDING = {"center", "ljust", "rjust", "zfill", "expandtabs", "indent", "batch", "slice"}
-
-
-class Rendered(NamedTuple):
-    text: str
-    spans: list[tuple[int, int]]  # where each message's words are
+_COUNTING_SIZE = ("count_size", "concatenate", "add_up")  # the filters that count their result
+_LOOP_ATTRIBUTES = frozenset({"first", "last", "index", "index0", "length", "previtem", "nextitem"})
+_DICT_ATTRIBUTES = frozenset(dir(dict))
+# Methods that change nothing and whose result is no larger than their subject, so that they need no checks.
+_HARMLESS_METHODS: dict[type, frozenset[str]] = {
+    str: frozenset({"startswith", "endswith", "strip", "lstrip", "rstrip"}),
+    dict: frozenset({"get", "items", "keys", "values"}),
+}
 
 
 class _GenerationTag(jinja2.ext.Extension):
-    """transformers' `{% generation %}` marks replies for its own mask. We find them without it."""
+    """`{% generation %}`, which writes the variables `generation_start` and `generation_end` around its body."""
 
     tags = {"generation"}  # noqa: RUF012
 
-    def parse(self, parser: Any) -> Any:
-        next(parser.stream)
-        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+    def parse(self, parser: jinja2.parser.Parser) -> nodes.Node:
+        line = next(parser.stream).lineno
+        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        start, end = (nodes.Output([nodes.Name(name, "load")]) for name in ("generation_start", "generation_end"))
+        return nodes.Scope([start, *body, end]).set_lineno(line)
 
 
 def _refuse(message: str) -> NoReturn:
@@ -48,7 +57,7 @@ def _refuse(message: str) -> NoReturn:
 
 
 def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
-    """Jinja's own filter would escape HTML."""
+    """The filter `tojson`, without the escaping of HTML that Jinja's own has."""
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 
@@ -116,6 +125,10 @@ def _concatenate(parts: tuple[Any, ...]) -> str:
     return "".join(map(str, _count_size(parts)))
 
 
+def _add_up(terms: tuple[Any, ...]) -> Any:
+    return functools.reduce(add, _count_size(terms))
+
+
 def _count_call(name: str, subject: Any, arguments: tuple[Any, ...]) -> None:
     """Accounts for a method or a filter, and for the result of those that can multiply a size."""
     budget = _budget.get()
@@ -144,6 +157,10 @@ def _counted_filter(name: str, function: Callable[..., Any], position: int) -> C
     return counted
 
 
+def _terms_of(node: nodes.Expr) -> list[nodes.Expr]:
+    return [*_terms_of(node.left), node.right] if isinstance(node, nodes.Add) else [node]
+
+
 class _AddCounting(jinja2.visitor.NodeTransformer):
     """Rewrites a parsed template so that it counts what the sandbox has no hook for."""
 
@@ -165,6 +182,13 @@ class _AddCounting(jinja2.visitor.NodeTransformer):
         self.generic_visit(node)
         return self._through("concatenate", nodes.Tuple(node.nodes, "load", lineno=node.lineno))
 
+    def visit_Add(self, node: nodes.Add) -> nodes.Node:
+        """Counts a whole chain of + at once: afterwards if it can at most double a size, and else beforehand."""
+        terms = [self.visit(term) for term in _terms_of(node)]
+        if sum(not isinstance(term, nodes.Const) for term in terms) > 2:
+            return self._through("add_up", nodes.Tuple(terms, "load", lineno=node.lineno))
+        return self._through("count_size", functools.reduce(functools.partial(nodes.Add, lineno=node.lineno), terms))
+
     def visit_List(self, node: nodes.Expr) -> nodes.Node:
         return self._through("count_size", self.generic_visit(node))
 
@@ -176,13 +200,15 @@ class _AddCounting(jinja2.visitor.NodeTransformer):
 
     @staticmethod
     def _through(name: str, node: nodes.Node) -> nodes.Filter:
+        if isinstance(node, nodes.Filter) and name == "count_size" and node.name in _COUNTING_SIZE:
+            return node
         return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)
 
 
 class _LimitedSandbox(jinja2.sandbox.ImmutableSandboxedEnvironment):
     """transformers' environment for templates, which also counts their work against the current budget."""
 
-    intercepted_binops = frozenset({"+", "*", "**"})
+    intercepted_binops = frozenset({"*", "**"})
 
     def __init__(self) -> None:
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=[jinja2.ext.loopcontrols, _GenerationTag])
@@ -193,24 +219,36 @@ class _LimitedSandbox(jinja2.sandbox.ImmutableSandboxedEnvironment):
             self.filters[name] = _counted_filter(name, self.filters[name], 0)
         for name in ("join", "replace"):  # Jinja passes these its context first
             self.filters[name] = _counted_filter(name, self.filters[name], 1)
-        self.filters |= {"count_items": _count_items, "count_size": _count_size, "concatenate": _concatenate}
+        self.filters |= {"count_items": _count_items, "count_size": _count_size}
+        self.filters |= {"concatenate": _concatenate, "add_up": _add_up}
 
-    def compile_counted(self, source: str) -> jinja2.Template:
-        return self.from_string(_AddCounting().visit(self.parse(source)).set_environment(self))
+    def getattr(self, subject: Any, attribute: str) -> Any:
+        # Most of a template's time goes here, where Jinja finds a key by first failing to find an attribute.
+        if type(subject) is dict and attribute not in _DICT_ATTRIBUTES:
+            return subject[attribute] if attribute in subject else self.undefined(obj=subject, name=attribute)
+        if type(subject) is jinja2.runtime.LoopContext and attribute in _LOOP_ATTRIBUTES:
+            return getattr(subject, attribute)
+        if type(subject) is jinja2.utils.Namespace and not attribute.startswith("_") and hasattr(subject, attribute):
+            value = getattr(subject, attribute)
+            if not callable(value):
+                return value
+        if attribute in _HARMLESS_METHODS.get(type(subject), ()):
+            return getattr(subject, attribute)
+        return super().getattr(subject, attribute)
 
     def call(self, context: Any, function: Any, /, *arguments: Any, **options: Any) -> Any:
         if isinstance(function, jinja2.runtime.LoopContext):  # a recursive loop
             arguments = tuple(map(_count_items, arguments))
             _budget.get().spend(STEPS_PER_CALL * sum(map(len, arguments)))
         subject = getattr(function, "__self__", None)
+        if type(subject) in _HARMLESS_METHODS and function.__name__ in _HARMLESS_METHODS[type(subject)]:
+            return function(*arguments)
         _count_call(function.__name__ if isinstance(subject, str) else "", subject, arguments)
         return super().call(context, function, *arguments, **options)
 
     def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
         budget = _budget.get()
-        if operator == "+":
-            budget.allocate(budget.size_of(left) + budget.size_of(right))
-        elif isinstance(left, int) and isinstance(right, int):
+        if isinstance(left, int) and isinstance(right, int):
             bits = left.bit_length() * right if operator == "**" else left.bit_length() + right.bit_length()
             if bits > MAX_NUMBER_BITS:
                 raise OverflowError(f"it makes a number over the limit of {MAX_NUMBER_BITS:,} bits")
@@ -221,59 +259,38 @@ class _LimitedSandbox(jinja2.sandbox.ImmutableSandboxedEnvironment):
         return self.binop_table[operator](left, right)
 
 
-class ChatTemplate:
-    """`nonce` is letters and digits that no message holds."""
+class SandboxedTemplate:
+    """A compiled template, which may make at most `max_bytes` of text."""
 
-    def __init__(self, source: str, special_tokens: dict[str, str], nonce: str, max_bytes: int = 256_000_000) -> None:
+    def __init__(self, source: str, max_bytes: int) -> None:
         self._max_bytes = max_bytes
+        sandbox = _LimitedSandbox()
         try:
-            self._template = _LimitedSandbox().compile_counted(source)
+            tree = sandbox.parse(source)
+            names = {name.name for name in tree.find_all(nodes.Name)}
+            self._template = sandbox.from_string(_AddCounting().visit(tree).set_environment(sandbox))
         except jinja2.TemplateSyntaxError as error:
             raise SettingsError(
                 f"the chat template, line {error.lineno}: {error.message}", "Fix the template."
             ) from error
-        self._variables = {**special_tokens, "add_generation_prompt": False, "tools": None, "documents": None}
-        self._nonce = nonce
-        self._mark = re.compile(f"{nonce}m(\\d+)x")
+        self._globals = dict(sandbox.globals)
+        self._template.globals = {}  # `render` passes them itself, several times faster
+        self.has_generation_tags = "generation_start" in names
 
-    def text(self, turns: list[Turn]) -> str:
-        variables = {"messages": [{"role": role, "content": text} for role, text in turns], **self._variables}
+    def render(self, variables: dict[str, Any]) -> str:
+        """The template's text. Raises `BadRecord` if it fails, and `SettingsError` if it does not end."""
         budget = _Budget(variables, self._max_bytes)
-        _budget.set(budget)
+        token = _budget.set(budget)
         try:
-            pieces = list(self._template.generate(variables))
+            context = self._template.new_context(self._globals | variables, shared=True)
+            pieces = list(self._template.root_render_func(context))
             budget.allocate(sum(map(len, pieces)))
             return "".join(pieces)
         except (BadRecord, SettingsError):
             raise
         except RecursionError as error:
             raise BadRecord("the chat template calls itself deeper than Python's recursion limit") from error
-        except Exception as error:  # a template is a program, and can fail in any way
-            raise BadRecord(f"the chat template refuses the conversation: {error}") from error
-
-    def render(self, turns: list[Turn]) -> Rendered:
-        """Renders once more with a mark at both ends of each message. If all marks come through, and the text is
-        otherwise the same, they show where the messages are. A template may trim, so marks may move inwards."""
-        text = self.text(turns)
-        for left, right in itertools.product((False, True), repeat=2):
-            pieces = self._mark.split(self.text([self._marked(n, turn, left, right) for n, turn in enumerate(turns)]))
-            marks = list(map(int, pieces[1::2]))
-            if "".join(pieces[::2]) != text or sorted(marks) != list(range(2 * len(turns))):
-                continue
-            places = dict(zip(marks, itertools.accumulate(map(len, pieces[::2])), strict=False))
-            spans = [(places[2 * number], places[2 * number + 1]) for number in range(len(turns))]
-            if all(
-                text[start:end].strip() == turn.text.strip() for (start, end), turn in zip(spans, turns, strict=True)
-            ):
-                return Rendered(text, spans)
-        raise BadRecord(
-            "the chat template drops, repeats or rewrites a message, so the loss mask cannot be placed",
-            "Use a --chat_template that keeps each message as it is",
-        )
-
-    def _marked(self, number: int, turn: Turn, trim_left: bool, trim_right: bool) -> Turn:
-        text = turn.text
-        start = len(text) - len(text.lstrip()) if trim_left else 0
-        end = max(start, len(text.rstrip())) if trim_right else len(text)
-        opening, closing = (f"{self._nonce}m{2 * number + side}x" for side in (0, 1))
-        return Turn(turn.role, text[:start] + opening + text[start:end] + closing + text[end:])
+        except Exception as error:  # a template can fail in any way
+            raise BadRecord(f"the chat template refuses the conversation: {printable(str(error))}") from error
+        finally:
+            _budget.reset(token)

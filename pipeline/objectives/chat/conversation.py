@@ -1,0 +1,126 @@
+"""A conversation and a preference pair, in the one form that every layout is read into."""
+
+import functools
+import json
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
+
+from pipeline.batches.texts import StructuredDocument
+
+Message = dict[str, Any]  # as transformers takes it: `role`, and usually `content`, which is always text here
+REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")  # names for one thing, by preference
+
+
+@dataclass(frozen=True)
+class Conversation(StructuredDocument):
+    """Messages, what the chat template needs beside them, and which of them are learned.
+
+    The `form` tells when it goes through the chat template: a "chat" always, an "instruction" if the tokenizer has
+    one, and a "completion" if the user asks for it.
+    """
+
+    messages: list[Message]
+    tools: list[Any] | None = None
+    variables: dict[str, Any] = field(default_factory=dict)  # the record's `chat_template_kwargs`
+    prompt_length: int = 0  # the first so many messages are context only
+    unweighted: frozenset[int] = frozenset()  # the indices of messages that have a weight of 0
+    form: Literal["chat", "instruction", "completion"] = "chat"
+    unread_fields: tuple[str, ...] = ()  # of the record: they hold content that its layout has no place for
+
+    @functools.cached_property
+    def is_plain(self) -> bool:
+        """Whether the template gets nothing but roles and their texts."""
+        has_other_keys = any(len(message) != 2 or "content" not in message for message in self.messages)
+        return not (has_other_keys or self.tools or self.variables)
+
+    def texts(self) -> list[str]:
+        if self.is_plain:
+            return [message["content"] for message in self.messages]
+        values = [value for message in self.messages for key, value in message.items() if key != "role"]
+        return list(strings_in([values, self.tools, self.variables]))
+
+    def map_texts(self, change: Callable[[str], str]) -> Self:
+        messages, tools, variables = map_strings([self.messages, self.tools, self.variables], change)
+        return replace(self, messages=messages, tools=tools, variables=variables)
+
+    def content(self) -> bytes:
+        if not self.is_plain or self.unweighted or self.prompt_length:
+            parts = [self.messages, self.tools, self.variables, self.prompt_length, sorted(self.unweighted)]
+            return json.dumps(parts, sort_keys=True).encode()
+        is_pair = self.form == "completion" and len(self.messages) == 2
+        roles = ["prompt", "completion"] if is_pair else [message["role"] for message in self.messages]
+        turns = [[role, message["content"]] for role, message in zip(roles, self.messages, strict=True)]
+        return json.dumps(turns).encode()
+
+    def replies(self, only_last: bool = False) -> list[int]:
+        """The indices of the assistant's messages that are learned. The last reply includes its tool calls."""
+        indices = [
+            index
+            for index in range(self.prompt_length, len(self.messages))
+            if self.messages[index]["role"] == "assistant" and index not in self.unweighted
+        ]
+        if only_last and indices:
+            start = after_last_question(self.messages[: indices[-1]])
+            return [index for index in indices if index >= start]
+        return indices
+
+
+@dataclass(frozen=True)
+class PreferencePair(StructuredDocument):
+    """One prompt with a better and a worse reply, as two whole conversations."""
+
+    chosen: Conversation
+    rejected: Conversation
+
+    def texts(self) -> list[str]:
+        return self.chosen.texts() + self.rejected.texts()
+
+    def map_texts(self, change: Callable[[str], str]) -> Self:
+        return type(self)(self.chosen.map_texts(change), self.rejected.map_texts(change))
+
+    def content(self) -> bytes:
+        return self.chosen.content() + b"\n" + self.rejected.content()
+
+
+def after_last_question(messages: list[Message]) -> int:
+    """The index that follows the user's last message."""
+    return max((index + 1 for index, message in enumerate(messages) if message["role"] == "user"), default=0)
+
+
+def reasoning_of(message: Message) -> Any:
+    """The message's reasoning, under whichever key it has it; or None."""
+    return next((message[key] for key in REASONING_KEYS if key in message), None)
+
+
+def has_substance(message: Message) -> bool:
+    """Whether a message has any text, reasoning or tool call."""
+    return bool(message.get("content", "").strip() or message.get("tool_calls") or reasoning_of(message))
+
+
+def common_prefix(first: str, second: str) -> str:
+    return os.path.commonprefix([first, second])  # noqa: RUF071 (by character is what is wanted)
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    """Every string in a JSON value, keys included."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict):
+        yield from value
+        yield from strings_in(list(value.values()))
+    elif isinstance(value, list):
+        for item in value:
+            yield from strings_in(item)
+
+
+def map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy of a JSON value with every string changed, keys included."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {change(key): map_strings(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [map_strings(item, change) for item in value]
+    return value

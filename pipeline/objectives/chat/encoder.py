@@ -1,0 +1,131 @@
+"""Turns a conversation into token ids and a loss mask, and tells what of it the chat template left out."""
+
+import functools
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from pipeline.batches.ragged import Array
+from pipeline.errors import BadRecord, SettingsError
+from pipeline.objectives.chat.conversation import REASONING_KEYS, Conversation, Message, reasoning_of
+from pipeline.objectives.chat.locating import Locator, Rendering
+from pipeline.objectives.chat.replies import TurnFormat
+from pipeline.objectives.chat.template import ANSWER, QUESTION, ChatTemplate
+from pipeline.objectives.chat.tokens import RenderingTokenizer
+from pipeline.tokenizer import Tokenizer, TokenizerInfo
+
+_LOCATED_KEYS = {"role", "content", "tool_calls"}
+
+
+class EncoderOptions(NamedTuple):
+    """The settings that a `ConversationEncoder` follows."""
+
+    max_bytes: int  # of a rendering
+    variables: dict[str, Any]  # for the template; a record's own come first
+    train_on: str = "assistant"
+    parses_literals: bool = False  # whether a special token's literal in a message is that token
+
+
+class Encoded(NamedTuple):
+    """A tokenized conversation."""
+
+    ids: Array
+    loss_mask: Array
+    lost_keys: set[str]  # under which it has content that the template left out
+
+
+class ConversationEncoder:
+    """Encodes conversations with one chat template. Raises `SettingsError` if the template cannot serve."""
+
+    def __init__(self, source: str, info: TokenizerInfo, tokenizer: Tokenizer, options: EncoderOptions) -> None:
+        self._options = options
+        nonce = str(int(info.digest[:15], 16)).zfill(19)
+        self._tokens = RenderingTokenizer(info, tokenizer, f"8{nonce}")
+        self._template = ChatTemplate(source, info.template_variables | options.variables, options.max_bytes)
+        self._locator = Locator(self._template, f"7{nonce}")
+        self._turn_format = functools.lru_cache(maxsize=64)(self._learn_turn_format)
+        try:
+            self.encode(Conversation([QUESTION, ANSWER]))
+        except BadRecord as bad:
+            fix = bad.fix if bad.fix != BadRecord("").fix else "Fix the template"
+            raise SettingsError(f"on one question and one answer, {bad.reason}", f"{fix}.") from bad
+
+    def _learn_turn_format(self, variables_json: str) -> TurnFormat:
+        return TurnFormat(self._template, json.loads(variables_json), self._tokens.markers)
+
+    def encode(self, conversation: Conversation) -> Encoded:
+        """Raises `BadRecord` if the template refuses the conversation or drops a whole message."""
+        if not conversation.is_plain:
+            conversation = replace(conversation, messages=list(map(self._template.adapt, conversation.messages)))
+        conversation = self._disguised(conversation)
+        messages = conversation.messages
+        rendering = self._locator.render(conversation)
+        lost_keys = set(_lost_texts(rendering, messages))
+        if not conversation.is_plain:
+            lost_keys.update(self._ignored_keys(rendering, conversation))
+
+        turn_format = self._turn_format(json.dumps(conversation.variables) if conversation.variables else "{}")
+        if ending := turn_format.missing_ending(messages[-1]):
+            rendering = rendering._replace(text=rendering.text + ending)
+        replies = turn_format.replies(rendering, messages)
+        ids = self._tokens.encode(rendering.text)
+        if self._options.train_on == "all":
+            left_out = [(start, end) for start, end, index in replies if index in conversation.unweighted]
+            return Encoded(ids, ~self._tokens.mask(rendering.text, ids, left_out), lost_keys)
+        learned = set(conversation.replies(only_last=self._options.train_on == "last"))
+        spans = [(start, end) for start, end, index in replies if index in learned]
+        if not spans:
+            raise BadRecord("the conversation has nothing to learn from: the chat template shows none of its replies")
+        return Encoded(ids, self._tokens.mask(rendering.text, ids, spans), lost_keys)
+
+    def _disguised(self, conversation: Conversation) -> Conversation:
+        """The conversation with its special tokens' literals in disguise, to tell them from the template's own."""
+        if self._options.parses_literals or not self._tokens.special.search("\n".join(conversation.texts())):
+            return conversation
+        return conversation.map_texts(self._tokens.disguise)
+
+    def _ignored_keys(self, rendering: Rendering, conversation: Conversation) -> Iterator[str]:
+        """The tools, and those of the messages' other keys, without which the template gives the same text."""
+        messages = conversation.messages
+
+        def is_same(messages: list[Message], tools: list[Any] | None) -> bool:
+            try:
+                return self._template.render(messages, tools, conversation.variables) == rendering.text
+            except BadRecord:
+                return False
+
+        if conversation.tools and is_same(messages, None):
+            yield "tools"
+        other_keys = {
+            (message["role"], key)
+            for message in messages
+            if len(message) > 2
+            for key, value in message.items()
+            if key not in _LOCATED_KEYS and value not in ("", {}) and not _is_located_reasoning(message, key)
+        }
+        for role, key in other_keys:
+            without = [_without(message, key) if message["role"] == role else message for message in messages]
+            if is_same(without, conversation.tools):
+                yield key
+
+
+def _is_located_reasoning(message: Message, key: str) -> bool:
+    return key in REASONING_KEYS and isinstance(message[key], str) and message[key] == reasoning_of(message)
+
+
+def _without(message: Message, key: str) -> Message:
+    return {name: value for name, value in message.items() if name != key}
+
+
+def _lost_texts(rendering: Rendering, messages: list[Message]) -> Iterator[str]:
+    """The keys of the texts that the template left out. Raises `BadRecord` if nothing is left of a message."""
+    shown = {text.message for text in rendering.placed} if rendering.lost else set()
+    for index, key, text in rendering.lost:
+        if index not in shown:
+            raise BadRecord(
+                f"the chat template drops message {index + 1}, whose role is {messages[index]['role']}"
+                + (" and which calls a tool" if "tool_calls" in messages[index] else ""),
+                "Use a --chat_template that renders such messages",
+            )
+        yield "reasoning" if key == "content" and "</think>" in text else key

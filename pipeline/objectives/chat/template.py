@@ -1,0 +1,108 @@
+"""A chat template, which renders messages as transformers' `apply_chat_template` does."""
+
+import functools
+import json
+from typing import Any
+
+from pipeline.errors import BadRecord, quote
+from pipeline.objectives.chat.conversation import Message, map_strings, reasoning_of
+from pipeline.objectives.chat.sandbox import SandboxedTemplate
+
+# A made-up exchange, whose renderings show a template's habits. Its texts are numbers, which no template has of its
+# own, and which no change of case alters.
+QUESTION_TEXT, ANSWER_TEXT, RESULT_TEXT, ARGUMENT_TEXT, FOLLOW_UP_TEXT = (f"90817263{digit}" for digit in range(5))
+QUESTION: Message = {"role": "user", "content": QUESTION_TEXT}
+ANSWER: Message = {"role": "assistant", "content": ANSWER_TEXT}
+RESULT: Message = {"role": "tool", "content": RESULT_TEXT, "name": "look_up", "tool_call_id": "a1b2c3d4e"}
+_PARAMETERS = {"type": "object", "properties": {"word": {"type": "string", "description": "Any"}}, "required": ["word"]}
+TOOLS = [{"type": "function", "function": {"name": "look_up", "description": "Looks up", "parameters": _PARAMETERS}}]
+_ARGUMENTS = {"word": ARGUMENT_TEXT}
+_SPELLED_ARGUMENTS = json.dumps(_ARGUMENTS, separators=(",", " : "))  # as no template would space it
+
+
+def made_up_call(arguments: object = _ARGUMENTS) -> Message:
+    call = {"type": "function", "id": RESULT["tool_call_id"], "function": {"name": "look_up", "arguments": arguments}}
+    return {"role": "assistant", "tool_calls": [call]}
+
+
+class ChatTemplate:
+    """A template and its variables. Where data comes in two forms, it finds out which one the template takes."""
+
+    def __init__(self, source: str, variables: dict[str, Any], max_bytes: int) -> None:
+        self._template = SandboxedTemplate(source, max_bytes)
+        self._variables = {"documents": None, **variables, "add_generation_prompt": False}
+        self.has_generation_tags = self._template.has_generation_tags
+        # Templates for images and text show nothing of content that is not a list of parts.
+        self._takes_parts = False
+        if ANSWER_TEXT not in self._try([QUESTION, ANSWER]):
+            self._takes_parts = ANSWER_TEXT in self._try([_with_parts(QUESTION), _with_parts(ANSWER)])
+
+    def render(self, messages: list[Message], tools: list[Any] | None, variables: dict[str, Any]) -> str:
+        """The text of messages that `adapt` has been through."""
+        messages = [message if len(message) == 2 else _with_reasoning_aliases(message) for message in messages]
+        if self._takes_parts:
+            messages = list(map(_with_parts, messages))
+        return self._template.render({**self._variables, **variables, "messages": messages, "tools": tools})
+
+    def adapt(self, message: Message) -> Message:
+        """The message with its tool calls in a form that this template takes."""
+        if "tool_calls" not in message:
+            return message
+        calls = [call | {"function": self._adapt_function(call["function"])} for call in message["tool_calls"]]
+        content = {} if self._takes_no_content else {"content": message.get("content", "")}
+        return message | content | {"tool_calls": calls}
+
+    def _adapt_function(self, function: dict[str, Any]) -> dict[str, Any]:
+        arguments = function["arguments"]
+        if isinstance(arguments, str) and not self._takes_text_arguments:
+            try:
+                arguments = map_strings(json.loads(arguments), _without_surrogates)
+            except (ValueError, RecursionError) as error:
+                raise BadRecord(f"the arguments of a call to {quote(function['name'])} are not JSON") from error
+        elif not isinstance(arguments, str) and self._takes_text_arguments and not self._takes_object_arguments:
+            arguments = json.dumps(arguments, ensure_ascii=False)
+        return function | {"arguments": arguments}
+
+    @functools.cached_property
+    def _takes_text_arguments(self) -> bool:
+        """Whether JSON text is rendered as it is, in a template that has no notation of its own for an object."""
+        from_object = self._try_call(_ARGUMENTS)
+        is_json = json.dumps(_ARGUMENTS) in from_object or repr(_ARGUMENTS) in from_object
+        return (is_json or not self._takes_object_arguments) and _SPELLED_ARGUMENTS in self._try_call(
+            _SPELLED_ARGUMENTS
+        )
+
+    @functools.cached_property
+    def _takes_object_arguments(self) -> bool:
+        return ARGUMENT_TEXT in self._try_call(_ARGUMENTS)
+
+    @functools.cached_property
+    def _takes_no_content(self) -> bool:
+        return any(
+            self._try([QUESTION, made_up_call(arguments)], TOOLS) for arguments in (_ARGUMENTS, _SPELLED_ARGUMENTS)
+        )
+
+    def _try_call(self, arguments: object) -> str:
+        call = made_up_call(arguments)
+        return self._try([QUESTION, call], TOOLS) + self._try([QUESTION, call | {"content": ""}], TOOLS)
+
+    def _try(self, messages: list[Message], tools: list[Any] | None = None) -> str:
+        """The text of these messages, which is empty if the template refuses them."""
+        try:
+            return self.render(messages, tools, {})
+        except BadRecord:
+            return ""
+
+
+def _with_parts(message: Message) -> Message:
+    return message | {"content": [{"type": "text", "text": message["content"]}]} if "content" in message else message
+
+
+def _with_reasoning_aliases(message: Message) -> Message:
+    """The message with its reasoning under both keys that templates read, as transformers passes it."""
+    reasoning = reasoning_of(message)
+    return message if reasoning is None else {"thinking": reasoning, **message, "reasoning_content": reasoning}
+
+
+def _without_surrogates(text: str) -> str:
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -1,0 +1,139 @@
+"""Encodes a rendered conversation, and turns stretches of its text into a mask over its tokens.
+
+tokenizers 1.0 gives no offsets. But the special and added tokens of the text are in the ids in the same order, so a
+place is found by encoding only the text from the last of them up to it.
+"""
+
+import bisect
+import functools
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from pipeline.batches.ragged import Array
+from pipeline.tokenizer import Tokenizer, TokenizerInfo
+
+_ID_DIGITS = 8
+_CACHED_CHARACTERS = 200  # a text up to this long is probably a turn's header, which comes again
+
+
+def any_of(literals: Iterable[str]) -> re.Pattern[str]:
+    """A pattern that finds any of these literals, the longest first."""
+    return re.compile("|".join(map(re.escape, sorted(literals, key=lambda one: (-len(one), one)))) or "(?!)")
+
+
+def tokens_before(tokenizer: Tokenizer, ids: Array, prefix: Array, with_straddling: bool) -> int:
+    """How many of `ids` lie before the place up to which `prefix` encodes the same text.
+
+    One token may straddle the place, as a line break merged with the indentation after it does.
+    """
+    if ids[: len(prefix)].tobytes() == prefix.tobytes():
+        return len(prefix)
+    differs = np.flatnonzero(ids[: len(prefix)] != prefix[: len(ids)])
+    count = int(differs[0]) if len(differs) else min(len(ids), len(prefix))
+    # From a token further back, because a decoder may strip the space before the first.
+    first = max(0, count - 1)
+    wanted = len(tokenizer.decode(prefix[first:].tolist()))
+
+    def decoded(stop: int) -> str:
+        return tokenizer.decode(ids[first:stop].tolist())
+
+    if with_straddling:
+        while count < len(ids) and len(decoded(count).rstrip("\ufffd")) < wanted:
+            count += 1
+    else:
+        while count < len(ids) and len(decoded(count + 1)) <= wanted:
+            count += 1
+    return count
+
+
+class RenderingTokenizer:
+    """Encodes text in which a special token's literal is that token, unless it was put in disguise.
+
+    `nonce` is digits that no message holds.
+    """
+
+    def __init__(self, info: TokenizerInfo, tokenizer: Tokenizer, nonce: str) -> None:
+        self._tokenizer = tokenizer
+        self._special_ids = info.special_tokens
+        self._special_literals = {token_id: literal for literal, token_id in info.special_tokens.items()}
+        self.special = any_of(info.special_tokens)
+        self._special_splitter = re.compile(f"({self.special.pattern})")
+        self._nonce = nonce
+        self._disguised = re.compile(rf"{nonce}(\d{{{_ID_DIGITS}}})")
+
+        own = {literal: token_id for literal, token_id in (info.added | info.special_tokens).items() if literal.strip()}
+        self._own_ids = own
+        self.markers = any_of(own)
+        # Any text may give the unknown token. Added tokens, too, may match in more places than their literals do.
+        anchors = {literal: token_id for literal, token_id in own.items() if token_id != info.unknown}
+        special_anchors = {literal: token_id for literal, token_id in anchors.items() if literal in info.special_tokens}
+        self._anchor_sets = [_AnchorSet(one, info.vocab_size) for one in (anchors, special_anchors, {})]
+        self._encode_header = functools.lru_cache(maxsize=256)(self._encode_from_anchor)
+
+    def disguise(self, text: str) -> str:
+        """A message's text with its special tokens' literals spelled so that they stay text."""
+        return self.special.sub(lambda found: f"{self._nonce}{self._special_ids[found[0]]:0{_ID_DIGITS}}", text)
+
+    def encode(self, text: str) -> Array:
+        pieces = self._special_splitter.split(text)
+        parts: list[str | int] = list(pieces)
+        parts[1::2] = map(self._special_ids.__getitem__, pieces[1::2])
+        if self._nonce in text:
+            parts[::2] = map(self._reveal, pieces[::2])
+        return self._tokenizer.encode_parts(parts)
+
+    def _encode_from_anchor(self, text: str, anchor_length: int) -> Array:
+        """The ids of a text that starts with an anchor, without the space that a tokenizer may put before a text."""
+        ids = self.encode(text)
+        return ids[np.argmax(ids == self._own_ids[text[:anchor_length]]) :]
+
+    def _reveal(self, text: str) -> str:
+        return self._disguised.sub(lambda found: self._special_literals[int(found[1])], text)
+
+    def mask(self, text: str, ids: Array, spans: Sequence[tuple[int, int]]) -> Array:
+        """Which of the text's `ids` overlap one of these stretches of it."""
+        for anchor_set in self._anchor_sets:  # the last is empty, and so always fits
+            if anchors := anchor_set.find(text, ids):
+                break
+        assert anchors
+        starts, ends, indices = anchors
+
+        def count_before(position: int, with_straddling: bool) -> int:
+            number = bisect.bisect_right(ends, position) - 1
+            if number < 0:
+                return tokens_before(self._tokenizer, ids, self.encode(text[:position]), with_straddling)
+            first = indices[number]
+            if ends[number] == position:
+                return first + 1
+            before = text[starts[number] : position]
+            encode = self._encode_header if len(before) <= _CACHED_CHARACTERS else self._encode_from_anchor
+            prefix = encode(before, ends[number] - starts[number])
+            return first + tokens_before(self._tokenizer, ids[first:], prefix, with_straddling)
+
+        mask = np.zeros(len(ids), bool)
+        for start, end in spans:
+            if start < end:
+                mask[count_before(start, with_straddling=False) : count_before(end, with_straddling=True)] = True
+        return mask
+
+
+class _AnchorSet:
+    """Tokens by which a text and its ids may be lined up."""
+
+    def __init__(self, ids_by_literal: dict[str, int], vocab_size: int) -> None:
+        self._ids_by_literal = ids_by_literal
+        self._splitter = re.compile(f"({any_of(ids_by_literal).pattern})")
+        self._is_anchor = np.zeros(max([vocab_size, *ids_by_literal.values()]) + 2, bool)
+        self._is_anchor[list(ids_by_literal.values())] = True
+
+    def find(self, text: str, ids: Array) -> tuple[list[int], list[int], list[int]] | None:
+        """These tokens' starts and ends in the text, and their indices in the ids; None if the two disagree."""
+        pieces = self._splitter.split(text)
+        (indices,) = self._is_anchor.take(ids, mode="clip").nonzero()
+        if ids[indices].tolist() != list(map(self._ids_by_literal.__getitem__, pieces[1::2])):
+            return None
+        edges = list(itertools.accumulate(map(len, pieces)))
+        return edges[:-1:2], edges[1::2], indices.tolist()

@@ -1,0 +1,115 @@
+"""Preference pairs, for DPO and reward models: one prompt with a better and a worse reply.
+
+chosen              <user> Hi <end> <assistant> Hello ! <end>
+chosen_loss_mask    0      0  0     0           1     1 1
+rejected            <user> Hi <end> <assistant> No <end>
+rejected_loss_mask  0      0  0     0           1  1
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pipeline.batches.documents import Column, Documents, RecordBatch, Schema
+from pipeline.batches.features import Feature, Features
+from pipeline.batches.ragged import Ragged
+from pipeline.batches.texts import StructuredDocument
+from pipeline.counters import Counters
+from pipeline.errors import BadRecord
+from pipeline.objectives.base import RecordKey, Tokenized
+from pipeline.objectives.chat.conversation import PreferencePair, has_substance
+from pipeline.objectives.chat.layouts import preference_layout
+from pipeline.objectives.chat.objective import ChatObjective, ChatSettings, Example
+from pipeline.objectives.display import Display, Marks, ShownFeature
+from pipeline.objectives.layouts import RecordLayout
+from pipeline.settings import values
+from pipeline.settings.common import OBJECTIVE
+from pipeline.settings.declaration import per_input
+
+_MASK_NAMES = {"chosen": "chosen_loss_mask", "rejected": "rejected_loss_mask"}  # by side
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreferenceSettings(ChatSettings):
+    """The settings of `preference`."""
+
+    prompt_field: str = per_input("prompt", OBJECTIVE, values.text, "Read, not learned.", metavar="FIELD")
+    chosen_field: str = per_input("chosen", OBJECTIVE, values.text, "The better reply.", metavar="FIELD")
+    rejected_field: str = per_input("rejected", OBJECTIVE, values.text, "The worse reply.", metavar="FIELD")
+
+
+class PreferenceDisplay(Display):
+    """Marks each side's reply."""
+
+    def marks(self, feature: ShownFeature) -> Marks:
+        return replace(super().marks(feature), loss_mask=feature.record[_MASK_NAMES[feature.name]])
+
+
+class Preference(ChatObjective[PreferenceSettings]):
+    """The objective `preference`: telling the better of two replies from the worse."""
+
+    display = PreferenceDisplay("Preference pairs", "the marked tokens", legend="loss")
+    settings_class = PreferenceSettings
+    shared_settings = ("separator", "bos", "pad_token", "packing", "on_too_long", "chat_template")
+    packings = ("none",)
+
+    @classmethod
+    def text_trainer_mismatch(cls, config: PreferenceSettings) -> tuple[str, str]:
+        return "--objective preference", "it reads one feature, text"
+
+    @classmethod
+    def layouts(cls, settings: PreferenceSettings) -> list[RecordLayout]:
+        prompt_field = None if settings.prompt_field == "prompt" else settings.prompt_field
+        named = preference_layout(prompt_field, settings.chosen_field, settings.rejected_field)
+        if list(named.fields) != list(named.fields.values()):
+            return [named]
+        return [named, replace(preference_layout(None, "chosen_messages", "rejected_messages"), is_offered=False)]
+
+    def columns(self) -> Schema:
+        masks = (Column(name, "u1") for name in _MASK_NAMES.values())
+        return Schema((*map(self.token_column, _MASK_NAMES), *masks))
+
+    def prepare(self, document: str | StructuredDocument, counters: Counters) -> list[Example] | None:
+        assert isinstance(document, PreferencePair)
+        sides = {"chosen": document.chosen, "rejected": document.rejected}
+        if not any(has_substance(message) for side in sides.values() for message in side.messages):
+            return None
+        for name, side in sides.items():
+            if not side.replies():
+                raise BadRecord(f"the {name} side does not end with a reply of the assistant")
+        examples = list(map(self.example, sides.values()))
+        counters["lost_keys"].update(examples[0].lost_keys | examples[1].lost_keys)
+        return examples
+
+    def tokenize(self, prepared: list[list[Example]]) -> Tokenized:
+        columns = {}
+        for (side, mask_name), examples in zip(_MASK_NAMES.items(), zip(*prepared, strict=True), strict=True):
+            columns[side] = Ragged.of([example.ids for example in examples], self.token_dtype)
+            columns[mask_name] = Ragged.of([example.loss_mask for example in examples], np.uint8)
+        lengths = [chosen.text_length + rejected.text_length for chosen, rejected in prepared]
+        return Tokenized(columns, np.array(lengths))
+
+    def truncate(self, documents: Documents) -> Documents:
+        """Cuts both sides. A pair goes as a whole if a side loses all of its reply, or if they no longer differ."""
+        columns = {column.name: documents.column(column.name) for column in self.columns().per_token}
+        limits = np.full(len(documents), self.chunk_size)
+        for name in _MASK_NAMES.values():
+            limits[columns[name].heads(limits).sums() == 0] = 0
+        chosen, rejected = columns["chosen"], columns["rejected"]
+        for index in np.flatnonzero(np.maximum(chosen.lengths, rejected.lengths) > self.chunk_size).tolist():
+            if np.array_equal(chosen[index][: self.chunk_size], rejected[index][: self.chunk_size]):
+                limits[index] = 0
+        return documents.with_columns({name: column.heads(limits) for name, column in columns.items()})
+
+    @property
+    def features(self) -> dict[str, Feature]:
+        features = {}
+        for side, mask_name in _MASK_NAMES.items():
+            features[side] = Feature(None, max_length=self.chunk_size, token_ids=True, counted=True)
+            features[mask_name] = Feature(None, max_length=self.chunk_size)
+        return features
+
+    def build_features(self, records: RecordBatch, key: RecordKey, counters: Counters) -> Features:
+        features = {name: records.segments.column(name) for name in self.features}
+        counters["tokens"]["with_loss"] += sum(int(features[name].values.sum()) for name in _MASK_NAMES.values())
+        return features
