@@ -9,6 +9,7 @@ import pytest
 from pipeline import Config, DataError
 from pipeline.errors import BadRecord
 from pipeline.readers.formats import json_limits
+from pipeline.sizes import Sizes
 from pipeline.tokenization import long_text
 from pipeline.tokenization.prepare import prepare_tokenizer
 from tests.readers.writers import read, save
@@ -81,10 +82,11 @@ def test_a_job_gets_through_a_word_that_is_over_the_limit(make, tokenizers, tmp_
 def test_a_stretch_that_cannot_be_cut_is_refused_long_before_max_record_bytes(tokenizers):
     tokenizer = prepare_tokenizer(Config(encoder_path=tokenizers["unigram"])).tokenizer
     text = "acgt" * 4_200_000
+    piece = Sizes().piece_characters
     with pytest.raises(BadRecord, match=r"over 16.0 MB") as raised:
-        list(long_text.cut_into_pieces(tokenizer, iter([text]), Config().max_record_bytes, "Unigram"))
+        list(long_text.cut_into_pieces(tokenizer, iter([text]), Config().max_record_bytes, "Unigram", piece))
     assert "--max_record_bytes to 16 times its size" in raised.value.fix
-    assert list(long_text.cut_into_pieces(tokenizer, iter([text]), 16 * len(text), "Unigram")) == [("", text)]
+    assert list(long_text.cut_into_pieces(tokenizer, iter([text]), 16 * len(text), "Unigram", piece)) == [("", text)]
 
 
 @pytest.mark.parametrize(
