@@ -59,6 +59,11 @@ def name_fraction(name: str) -> float:
     return xxhash.xxh3_64_intdigest(name.encode("utf-8", "surrogateescape")) / 2**64
 
 
+def name_key(name: str) -> int:
+    """A document's key in a dataset's index of ids, which fits a signed 64-bit integer."""
+    return xxhash.xxh3_64_intdigest(name.encode("utf-8", "backslashreplace")) >> 1
+
+
 def json_bytes(value: object) -> bytes:
     try:
         return msgspec.json.encode(value)

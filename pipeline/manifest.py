@@ -3,7 +3,7 @@
 import json
 import posixpath
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,6 +16,8 @@ from pipeline.errors import DataError, SettingsError
 FORMAT_VERSION = 1
 SUFFIX = ".manifest.json"
 REPORT_HEAD_BYTES = 4096
+DOCUMENTS = "documents"  # what a `TableFile` may hold, beside the index of a split's records
+BY_ID = "ids"
 
 # How every release's report begins.
 _REPORT_HEAD = re.compile(
@@ -44,6 +46,19 @@ class Split:
     @property
     def bytes(self) -> int:
         return sum(shard.bytes for shard in self.shards)
+
+
+@dataclass(frozen=True)
+class TableFile:
+    """One Parquet file of NAME.documents/, sorted by its first column."""
+
+    path: str
+    holds: str  # DOCUMENTS: rows of the table; BY_ID or a split's name: an index into it, by id or by record
+    rows: int
+    first: int  # in its first column
+    last: int
+    bytes: int
+    sha256: str
 
 
 @dataclass(frozen=True)
@@ -157,6 +172,7 @@ class Manifest:
     versions: dict[str, str]
     files: list[str]  # all but the shards, their indexes and the manifest
     splits: dict[str, Split]
+    provenance: list[TableFile] = field(default_factory=list)  # their paths are among `files` too
 
     @property
     def objective(self) -> str:
@@ -177,6 +193,8 @@ class Manifest:
             for shard in split["shards"]:
                 if shard["index"] is None:
                     del shard["index"]
+        if not self.provenance:
+            del plain["provenance"]
         return plain
 
     def as_bytes(self) -> bytes:
@@ -214,6 +232,24 @@ def tokenizer_folder(name: str) -> str:
 def index_folder(name: str) -> str:
     """The folder of the shards' indexes, in which no trainer's glob finds them, relative to the dataset's."""
     return f"{name}.index"
+
+
+def documents_folder(name: str) -> str:
+    """The folder of the table of documents, relative to the dataset's."""
+    return f"{name}.documents"
+
+
+def table_file_path(name: str, holds: str, number: int) -> str:
+    """The path of a `TableFile`. No reader of the folder takes an index for a part of the table."""
+    file = f"provenance-{number:05}.parquet" if holds == DOCUMENTS else f"_index-{holds}-{number:05}"
+    return f"{documents_folder(name)}/{file}"
+
+
+def document_name(document_id: str | None, file: str, line: int | None) -> str:
+    """What `trace --id` finds a document by: its id, else FILE:LINE, or FILE if that is the whole document."""
+    if document_id is not None:
+        return document_id
+    return file if line is None else f"{file}:{line}"
 
 
 def rejected_name(name: str) -> str:
@@ -281,7 +317,7 @@ def load_dataset(path: str) -> Dataset:
         manifest = msgspec.convert(stored, Manifest)
     except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
         raise DataError(f"{path} is damaged, or is not a manifest of ours: {error}", fix) from error
-    for relative in [manifest.name, *manifest.all_files()]:
+    for relative in [manifest.name, *manifest.all_files(), *(file.path for file in manifest.provenance)]:
         if not is_inside_folder(relative):
             raise DataError(f"{path} lists {relative!r}, which is not a path inside its folder", fix)
     return Dataset(posixpath.dirname(path) or ".", manifest)

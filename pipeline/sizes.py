@@ -27,6 +27,9 @@ class Sizes:
     bucket_bytes: int = 40 << 20
     fan_out: int = 64
 
+    # Provenance.
+    source_list_records: int = 1 << 14  # and so the rows in a row group of the table
+
     # Packing and writing.
     packed_batch_tokens: int = 1 << 20
     packed_file_segments: int = 1 << 14  # a shard reads all the rows of each token file that it touches

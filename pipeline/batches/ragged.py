@@ -66,10 +66,10 @@ class Ragged:
 
     def take(self, indices: Array) -> "Ragged":
         """A copy of the sequences at `indices`, in that order."""
-        import pyarrow as pa
+        if not len(indices) or not len(self.values):
+            return Ragged(self.values[:0], np.zeros(len(indices) + 1, np.int64))
 
-        if not len(indices):
-            return Ragged(self.values[:0], offsets_of([]))
+        import pyarrow as pa
 
         # As Arrow binary values, each sequence moves by one memcpy.
         buffers = [None, pa.py_buffer(self.offsets * self.values.itemsize), pa.py_buffer(self.values)]
@@ -77,7 +77,9 @@ class Ragged:
         offsets = offsets_of(self.lengths[indices])
         values = np.empty(offsets[-1], self.values.dtype)
         for start, stop in spans_of(offsets, 1 << 20):
-            taken = whole.take(indices[start:stop].astype(np.int64)).buffers()[2]
+            # From a buffer, because Arrow imports pandas to convert a NumPy array.
+            own = pa.py_buffer(indices[start:stop].astype(np.int64))
+            taken = whole.take(pa.Array.from_buffers(pa.int64(), stop - start, [None, own])).buffers()[2]
             count = offsets[stop] - offsets[start]
             values[offsets[start] : offsets[stop]] = np.frombuffer(taken, values.dtype, count)
         return Ragged(values, offsets)

@@ -1,4 +1,4 @@
-"""What `verify`, `show` and `report` share: the dataset's path, and the flags for logs and object stores."""
+"""What the commands that read a dataset share: the dataset's path, and the flags for logs and object stores."""
 
 import argparse
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ _STORAGE_VALUES = (
 
 
 def dataset_parser(prog: str, description: str) -> FlagParser:
-    """A parser with the flags that the three commands share."""
+    """A parser with the flags that these commands share."""
     parser = FlagParser(prog, description, usage="%(prog)s DATASET [flags]")
     parser.add_argument(
         "dataset", type=checked(values.path), metavar="DATASET", help="Its folder or manifest: local, gs:// or s3://."

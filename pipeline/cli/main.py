@@ -17,6 +17,7 @@ COMMANDS = {
     "create": "Turn a corpus into a dataset. The same as python -m pipeline.create_tfrecords.",
     "verify": "Check every byte of a dataset against its manifest.",
     "show": "Decode records to text.",
+    "trace": "Name the documents in a record, or say what became of a document.",
     "report": "Write one HTML page about a dataset.",
     "train-tokenizer": "Train a SentencePiece tokenizer on a corpus.",
 }

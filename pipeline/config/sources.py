@@ -23,6 +23,12 @@ def splits_of(config: Config) -> list[int]:
     return [TRAIN, VALIDATION] if config.validation_fraction or config.validation_input else [TRAIN]
 
 
+def wants_provenance(config: Config) -> bool:
+    """Whether the dataset will have a table of its documents."""
+    inputs = (*config.input_dir, *config.validation_input)
+    return bool(config.provenance or config.id_field or any(isinstance(one, Input) and one.id_field for one in inputs))
+
+
 def sources_of(config: Config) -> list[Source]:
     """The training inputs and then the validation inputs."""
     factors = list(config.repeat or [1.0])

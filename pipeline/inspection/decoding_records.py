@@ -8,6 +8,7 @@ import numpy as np
 
 from pipeline.batches.ragged import Array
 from pipeline.inspection.saved_tokenizer import open_tokenizer
+from pipeline.inspection.trace import Provenance, Traced
 from pipeline.loading import shards
 from pipeline.manifest import Dataset, Manifest
 from pipeline.objectives import OBJECTIVES
@@ -46,6 +47,7 @@ class Decoded(NamedTuple):
     features: dict[str, Array]
     passages: dict[str, Passage]
     note: str | None  # about its other features
+    sources: list[Traced]  # empty unless the dataset has a table of documents
 
 
 class RecordDecoder:
@@ -53,6 +55,7 @@ class RecordDecoder:
 
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
+        self._table = Provenance(dataset) if dataset.manifest.provenance else None
         self.display = display_of(dataset.manifest)
         tokenizer = open_tokenizer(dataset)
         info = tokenizer.info
@@ -73,7 +76,8 @@ class RecordDecoder:
                 features = shards.features_of(dataset, stored)
                 counted = (name for name, feature in dataset.manifest.features.items() if feature.counted)
                 passages = {name: self._passage(name, features, limit) for name in counted}
-                yield Decoded(split, number, stored, features, passages, self.display.note(features))
+                sources = self._table.in_record(split, number) if self._table else []
+                yield Decoded(split, number, stored, features, passages, self.display.note(features), sources)
                 number += 1
 
     def token_text(self, token_id: int) -> str:

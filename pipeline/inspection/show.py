@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from pipeline.batches.ragged import Array
-from pipeline.errors import SettingsError, plural, printable
+from pipeline.errors import plural, printable
 from pipeline.inspection.decoding_records import Decoded, Passage, Piece, RecordDecoder
-from pipeline.loading.shards import split_of
+from pipeline.loading.shards import record_number, split_of
 from pipeline.manifest import Dataset
 
 # These brackets are ours alone, so that no text can pass for a mark.
@@ -18,14 +18,10 @@ _OUR_BRACKETS = {ord(bracket): ascii(bracket)[1:-1] for bracket in "⟦⟧"}
 
 def shown(dataset: Dataset, split: str, first: int, count: int, as_json: bool) -> Iterator[str]:
     """Each record's text. A negative `first` counts from the end."""
+    first = record_number(dataset, split, first)
     total = split_of(dataset, split).records
-    if not -total <= first < total:
-        raise SettingsError(
-            f"there is no record {first}: the {split} split has {plural(total, 'record')}",
-            f"Give a --record from 0 to {total - 1}." if total else "Choose another --split.",
-        )
     decoder = RecordDecoder(dataset)
-    for record in decoder.records(split, first % total, count):
+    for record in decoder.records(split, first, count):
         yield _json(record) if as_json else "\n".join(_lines(record, total, decoder.display.loss_covers))
 
 
@@ -41,6 +37,7 @@ def _json(record: Decoded) -> str:
             "features": {name: _json_values(values) for name, values in record.features.items()},
             "text": {name: "".join(piece.text for piece in passage.pieces) for name, passage in passages},
             "pieces": {name: list(map(asdict, passage.pieces)) for name, passage in passages},
+            **({"sources": [source.as_dict() for source in record.sources]} if record.sources else {}),
         }
     )
 
@@ -72,6 +69,9 @@ def _lines(record: Decoded, total: int, loss_covers: str) -> Iterator[str]:
         padding = f" and {passage.padding:,} of padding" if passage.padding else ""
         yield printable(f"{name}: {plural(passage.tokens, 'token')}{padding}")
         yield from (f"  {printable(line)}" for line in _marked(passage).removesuffix("\n").split("\n"))
+    if record.sources:
+        yield "sources:"
+        yield from (f"  {source.positions}: {source.document}" for source in record.sources)
     if record.note:
         yield record.note
     yield f"loss: {loss_covers}"

@@ -15,6 +15,7 @@ from pipeline.errors import DataError, PipelineError, Problem, plural, size_text
 from pipeline.inspection.saved_tokenizer import open_tokenizer, tokenizer_files
 from pipeline.inspection.shard_check import Checked, Limits, grouped
 from pipeline.inspection.shard_pool import Workers, check_shards
+from pipeline.inspection.trace import table_damage
 from pipeline.loading.shards import RESTORE
 from pipeline.manifest import Dataset, Shard, manifest_path
 
@@ -38,6 +39,7 @@ def verify(dataset: Dataset, model_vocab_size: int | None, workers: Workers) -> 
         *(f"{manifest_path(dataset.folder, dataset.manifest.name)}: {what}" for what in in_manifest),
         *(what for check in checks for what in check.problems),
         *_other_files(dataset),
+        *table_damage(dataset),
         *_refused_by_tensorflow(dataset, valid),
     ]
     # One remedy serves for all damage, so it is given once.
@@ -161,5 +163,7 @@ def _summary(dataset: Dataset, checks: list[Checked], model_vocab_size: int | No
     rows["ids"] = f"the highest is {highest}; the tokenizer has {dataset.manifest.tokenizer.vocab_size:,}"
     if model_vocab_size:
         rows["ids"] += f"; all fit a model of {model_vocab_size:,}"
+    if dataset.manifest.provenance:
+        rows["provenance"] = f"a row for each of the {plural(dataset.manifest.documents.read, 'document')} read"
     rows["checked"] = "every checksum, count, shape and id; TensorFlow parsed records of each shard"
     return [f'Dataset "{dataset.manifest.name}" is valid.', *(f"  {label:<12}{text}" for label, text in rows.items())]

@@ -14,7 +14,7 @@ from pipeline.batches.features import aligned_with, dtype_of
 from pipeline.batches.ragged import Array, offsets_of
 from pipeline.containers.tfrecord import framing
 from pipeline.containers.tfrecord.parsing import parse_example
-from pipeline.errors import DataError, PipelineError, SettingsError, quote
+from pipeline.errors import DataError, PipelineError, SettingsError, plural, quote
 from pipeline.manifest import Dataset, Shard, Split
 
 RESTORE = "Restore what is damaged from a copy, or make the dataset again with --overwrite."
@@ -55,6 +55,17 @@ def split_of(dataset: Dataset, name: str) -> Split:
     if name not in splits:
         raise SettingsError(f"{dataset.folder} has no split {quote(str(name))}", f"It has: {', '.join(splits)}.")
     return splits[name]
+
+
+def record_number(dataset: Dataset, split: str, given: int) -> int:
+    """The number of the record that a user gave as --record. A negative one counts from the end."""
+    total = split_of(dataset, split).records
+    if not -total <= given < total:
+        raise SettingsError(
+            f"there is no record {given}: the {split} split has {plural(total, 'record')}",
+            f"Give a --record from 0 to {total - 1}." if total else "Choose another --split.",
+        )
+    return given % total
 
 
 def ranges_of(split: Split, start: int, stop: int) -> Iterator[ShardRange]:

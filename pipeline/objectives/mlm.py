@@ -69,6 +69,7 @@ class MaskedLanguageModel(Objective[MaskedLanguageModelSettings]):
     settings_class = MaskedLanguageModelSettings
     shared_settings = (*TEXT_SETTINGS, "pad_token")
     is_plain_text = False
+    tokens_before_segment = 1  # [CLS], or the first [SEP]
 
     def set_up(self) -> None:
         config = self.config

@@ -53,10 +53,11 @@ def estimate_job(corpus: Corpus, sample: Sample, objective: AnyObjective) -> Est
     generations = [tokenized_bytes + selection_bytes]
     generations += [repeated_bytes] * 2 if config.shuffle else []
     generations += [repeated_bytes * written_share + records * row_bytes] if objective.packs else []
+    generations += [shard_bytes + records * row_bytes] * 2 if config.shuffle_records else []
     kept_bytes = tokenized_bytes if config.keep_work_dir and len(generations) > 1 else 0
     work_bytes = kept_bytes + max(map(sum, itertools.pairwise([*generations, 0])))
     peak_bytes = max(work_bytes, kept_bytes + generations[-1] + shard_bytes)
 
     token_files = sum(len(one.splits) for one in corpus.inputs) + tokenized_bytes / objective.sizes.token_file_bytes
-    tokenized = ExpectedSize(documents, token_files, repeated_bytes)
+    tokenized = ExpectedSize(documents, token_files, repeated_bytes, repeated_documents + records, shard_bytes)
     return Estimate(written_tokens, records, tokenized, shard_bytes, work_bytes, peak_bytes)

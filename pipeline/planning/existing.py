@@ -5,10 +5,21 @@ import io
 from typing import Any, cast
 
 from pipeline import storage
+from pipeline.config.sources import wants_provenance
 from pipeline.containers import shard_globs
 from pipeline.containers.trainers import sidecar_names
 from pipeline.errors import Problems, printable, quote
-from pipeline.manifest import Dataset, existing_dataset, index_folder, names_in, rejected_name, tokenizer_folder
+from pipeline.manifest import (
+    Dataset,
+    Shard,
+    TableFile,
+    documents_folder,
+    existing_dataset,
+    index_folder,
+    names_in,
+    rejected_name,
+    tokenizer_folder,
+)
 from pipeline.planning.plan import Plan
 from pipeline.runtime.work_files import look_up
 from pipeline.stages.commit.ownership import existing_files, in_the_way, occupied_paths
@@ -23,16 +34,16 @@ def up_to_date_dataset(plan: Plan) -> Dataset | None:
     existing = existing_dataset(job.output, job.config.name)
     if existing is None or existing.manifest.fingerprint != job.fingerprint or plan.corpus.has_unread_streams:
         return None
-    shards = existing.manifest.all_shards()
+    checked: list[Shard | TableFile] = [*existing.manifest.all_shards(), *existing.manifest.provenance]
     paths = existing.manifest.all_files()
     sizes = {
         path: found.size for path, found in zip(paths, look_up(list(map(existing.path, paths))), strict=True) if found
     }
-    if len(sizes) < len(set(paths)) or any(sizes[shard.path] != shard.bytes for shard in shards):
+    if len(sizes) < len(set(paths)) or any(sizes.get(file.path) != file.bytes for file in checked):
         return None
     # Whoever passes --overwrite may be out to fix a damaged shard, so then the content is checked too.
     if job.config.overwrite and not all(
-        in_parallel(lambda shard: _sha256(existing.path(shard.path)) == shard.sha256, shards)
+        in_parallel(lambda file: _sha256(existing.path(file.path)) == file.sha256, checked)
     ):
         return None
     return existing
@@ -83,7 +94,19 @@ def _foreign_files(plan: Plan, own_files: set[str]) -> set[str]:
     for folder in [tokenizer, index_folder(name)] if job.config.write_index else [tokenizer]:
         if not any(path.startswith(f"{folder}/") for path in own_files):
             patterns.append(f"{folder}/*")
-    return (occupied_paths(job.output, targets) | existing_files(job.output, patterns)) - own_files
+    found = occupied_paths(job.output, targets) | existing_files(job.output, patterns)
+    if wants_provenance(job.config):
+        found |= _in_the_way_of_table(job.output, documents_folder(name), own_files)
+    return found - own_files
+
+
+def _in_the_way_of_table(output: str, folder: str, own_files: set[str]) -> set[str]:
+    """All that is in a folder of the user's with the table's name; in ours, what would be read as part of the table."""
+    if any(path.startswith(f"{folder}/") for path in own_files):
+        return existing_files(output, [f"{folder}/*.parquet"])
+    path = storage.join(output, folder)
+    inside = {folder + file.path.removeprefix(path) for file in storage.list_files(path, recursive=True)}
+    return inside | occupied_paths(output, [f"{folder}/*"])  # the latter is for a file that has the folder's name
 
 
 def _difference(existing: Dataset, plan: Plan) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 import pipeline
 from pipeline.config import DECLARATIONS, Config
-from pipeline.config.sources import Source
+from pipeline.config.sources import Source, wants_provenance
 from pipeline.hashing import ContentHash, fingerprint, json_bytes
 from pipeline.objectives.base import AnyObjective
 from pipeline.planning.inputs import Corpus
@@ -55,6 +55,7 @@ def dataset_fingerprint(config: Config, corpus: Corpus, objective: AnyObjective)
 def tokens_key(config: Config, objective: AnyObjective, used_versions: dict[str, str]) -> str:
     """The hash of all that decides an input split's token files, but for the input itself."""
     settings = {name: getattr(config, name) for name, declared in DECLARATIONS.items() if declared.changes == "tokens"}
+    settings["provenance"] = wants_provenance(config)  # the tokenize stage then lists each record's source
     tokenizer = replace(objective.info, name="", pad=0, context=None, hub_commit=None)
     return fingerprint(settings, bool(config.chat_template), tokenizer, used_versions, str(objective.schema.row))
 

@@ -12,6 +12,7 @@ from pipeline.objectives.base import AnyObjective
 from pipeline.planning import fingerprints
 from pipeline.planning.destination import Destination
 from pipeline.planning.estimate import Estimate, estimate_job
+from pipeline.planning.id_field import check_id_field
 from pipeline.planning.inputs import Corpus, find_corpus
 from pipeline.planning.sampling import Sample, sample_corpus
 from pipeline.runtime.job import InputSize, Job
@@ -64,6 +65,7 @@ def replan(plan: Plan, corpus: Corpus) -> Plan:
 def _plan(
     corpus: Corpus, tokenizer: PreparedTokenizer, objective: AnyObjective, destination: Destination, sample: Sample
 ) -> Plan:
+    check_id_field(corpus, objective)
     config = _without_secrets(objective.config)
     sources = [replace(one.source, settings=_public(one.source.settings)) for one in corpus.inputs]
     estimate = estimate_job(corpus, sample, objective)

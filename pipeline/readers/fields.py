@@ -1,5 +1,6 @@
 """Takes the document out of a record. Nothing that is not text is ever turned into text."""
 
+import json
 import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
@@ -18,11 +19,16 @@ class Fields:
     """The fields that an objective reads from one input, in any of its layouts."""
 
     def __init__(
-        self, layouts: list[RecordLayout], split_key: str | None = None, records_field: str | None = None
+        self,
+        layouts: list[RecordLayout],
+        split_key: str | None = None,
+        records_field: str | None = None,
+        id_field: str | None = None,
     ) -> None:
         self._layouts = layouts
         self._split_key = split_key
         self._records_field = records_field
+        self._id_field = id_field
         self._flags = ", or ".join(dict.fromkeys(layout.flags for layout in layouts))
         self._is_text = layouts[0].is_plain_text
         names = list(layouts[0].fields.values())
@@ -30,7 +36,9 @@ class Fields:
 
     @classmethod
     def of(cls, config: Config, settings: Input) -> Self:
-        return cls(OBJECTIVES[config.objective].layouts(settings), config.split_key, settings.records_field)
+        return cls(
+            OBJECTIVES[config.objective].layouts(settings), config.split_key, settings.records_field, settings.id_field
+        )
 
     def document(self, record: object) -> Document | None:
         """The document that a record holds, or None for a null one. Raises `BadRecord`."""
@@ -72,19 +80,27 @@ class Fields:
         name = str(self._split_key)
         value = _lookup(record, name) if isinstance(record, dict) else _MISSING
         if value is _MISSING:
-            has = f"its fields are {listing(_paths(record))}" if isinstance(record, dict) else "it is plain text"
+            has = f"its fields are {listing(field_paths(record))}" if isinstance(record, dict) else "it is plain text"
             raise BadRecord(f"the record has no field {quote(name)} for --split_key; {has}")
         if value is None or value == "" or value != value or isinstance(value, dict | list):
             raise BadRecord(f"field {quote(name)} is {describe(value)}, which --split_key cannot put on a side")
         value = int(value) if isinstance(value, float) and value.is_integer() else value
         return value if isinstance(value, bytes) else str(value).encode("utf-8", "surrogatepass")
 
+    def ids(self, records: Sequence[object]) -> list[str | None]:
+        """Each record's value of the field --id_field as text, or None where it has none."""
+        name = self._id_field
+        if not name:
+            return [None] * len(records)
+        values = (_lookup(record, name) if isinstance(record, dict) else None for record in records)
+        return [value if type(value) is str else _id_text(value) for value in values]
+
     def _expected(self) -> str:
         offered = [layout for layout in self._layouts if layout.is_offered]
         return ", or ".join(" and ".join(map(quote, layout.fields.values())) for layout in offered)
 
     def _missing_field(self, record: dict[str, Any]) -> BadRecord:
-        paths = list(_paths(record))
+        paths = list(field_paths(record))
         absent = next(name for name in self._layouts[0].fields.values() if _lookup(record, name) is _MISSING)
         close = next(
             (f"Did you mean {path}? " for path in paths if _plain(path) == absent), did_you_mean(absent, paths)
@@ -101,7 +117,7 @@ class Fields:
 
     def _wrapper_advice(self, record: dict[str, Any], absent: str) -> str:
         """Advises --records_field if the record holds a list of objects: for choice, one that has the absent field."""
-        lists = {path: value[0] for path in _paths(record) if _is_list_of_objects(value := _lookup(record, path))}
+        lists = {path: value[0] for path in field_paths(record) if _is_list_of_objects(value := _lookup(record, path))}
         if not lists:
             return ""
         fitting = (path for path, first in lists.items() if absent.removeprefix(f"{path}.") in first)
@@ -116,7 +132,7 @@ class Fields:
     def names(self) -> list[str]:
         """Every field that may be read."""
         names = [name for layout in self._layouts for name in (*layout.fields.values(), *layout.optional)]
-        return list(dict.fromkeys([*names, self._split_key] if self._split_key else names))
+        return list(dict.fromkeys([*names, *filter(None, [self._split_key, self._id_field])]))
 
     def are_among(self, columns: Sequence[str]) -> bool:
         """Whether a table with these columns has one of the layouts."""
@@ -150,6 +166,17 @@ def _is_list_of_objects(value: object) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
 
 
+def _id_text(value: object) -> str | None:
+    """An id that is not a string, spelled alike for 17 in JSON and "17" in CSV."""
+    if value is _MISSING or value is None or value != value:
+        return None
+    if isinstance(value, bytes):
+        return value.decode() if value.isascii() and value.decode().isprintable() else value.hex()
+    if isinstance(value, dict | list | bool):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
 def _plain(column: str) -> str:
     return " ".join(column.split()).strip('"').casefold()
 
@@ -175,8 +202,9 @@ def _lookup(record: Any, name: str) -> Any:
     return record
 
 
-def _paths(record: dict[str, Any], depth: int = 0) -> Iterable[str]:
+def field_paths(record: dict[str, Any], depth: int = 0) -> Iterable[str]:
+    """The names of a record's fields, nested ones with dots."""
     for key, value in record.items():
         yield key
         if isinstance(value, dict) and depth < 2:
-            yield from (f"{key}.{path}" for path in _paths(value, depth + 1))
+            yield from (f"{key}.{path}" for path in field_paths(value, depth + 1))

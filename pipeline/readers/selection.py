@@ -28,6 +28,7 @@ _ABOUT_THE_DATA = re.compile(
 _LARGEST_README = 100_000
 _NAMES_KEPT = 5
 _OWN_OUTPUT = re.compile(r".+\.(manifest\.json|rejected\.jsonl|dataset_config\.json|report\.html|(train|val)\.index)")
+_OWN_TABLE = re.compile(r"\.documents/(provenance-\d+\.parquet|_index-[a-z]+-\d+)$")
 # Other tools name their shards in the same ways.
 _SHARD = re.compile(
     r"(?P<folder>.*/)(?P<dataset>[^/]+)(_\d+_\d+\.tfrecords(\.gz)?|-(train|validation)\.tfrecord-\d+-of-\d+)(\.idx)?",
@@ -114,7 +115,7 @@ def why_unwanted(relative: str) -> str | None:
             return "hidden"
         if name.endswith(".tokenizer") or _OWN_OUTPUT.fullmatch(name):
             return "our own output"
-    return None
+    return "our own output" if _OWN_TABLE.search(relative) else None
 
 
 def why_unread(relative: str, settings: Input, selected: bool = False, in_archive: bool = False) -> str | None:

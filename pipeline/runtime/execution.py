@@ -14,7 +14,7 @@ from pipeline.hashing import from_json, to_json
 from pipeline.runtime.checkpoints import intact_checkpoint, load_checkpoint, save_checkpoint
 from pipeline.runtime.job import Job, TaskContext
 from pipeline.runtime.stage import AnyStage
-from pipeline.runtime.state import State, TaskResult
+from pipeline.runtime.state import ProvenanceNotes, State, TaskResult
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.work_folder import TOKENS_FOLDER, is_staged
 
@@ -48,7 +48,8 @@ def run_task(context: TaskContext, stage: AnyStage, numbered: Numbered) -> Numbe
     output = TaskOutput(work, stage.name, prefix, task.cost)
     result = stage.run(context, task, output)
     output.counters["tasks"]["done"] += 1
-    result = replace(result, counters=output.counters.plain(), files=output.files)
+    provenance = None if output.provenance == ProvenanceNotes() else output.provenance
+    result = replace(result, provenance=provenance, counters=output.counters.plain(), files=output.files)
     save_checkpoint(work, f"{prefix}.checkpoint", result)
     output.report(1)
     return number, to_json(result)
@@ -66,6 +67,9 @@ def finish_stage(context: TaskContext, stage: AnyStage, checkpoint: str, results
     in_order = [results_by_task[number] for number in range(len(results_by_task))]
 
     before = _load_state(job, checkpoint)
+    for result in in_order:
+        if result.provenance:
+            before.provenance.add(result.provenance)
     files = [*before.files, *(file for result in in_order for file in result.files)]
     before = replace(before, counters=before.counters | {stage.name: counters.plain()}, files=files)
     state = stage.finish(context, before, in_order)

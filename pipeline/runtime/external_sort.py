@@ -10,6 +10,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -79,7 +80,7 @@ class SortPass(Stage[SortTask]):
     number: int  # from 0
     scatters: int
 
-    task_type = SortTask
+    task_type: ClassVar[type] = SortTask
 
     @property
     def name(self) -> str:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 
 from pipeline.counters import Counters, PlainCounters
-from pipeline.manifest import DatasetWarning, Shard
+from pipeline.manifest import DatasetWarning, Shard, TableFile
 from pipeline.readers.selection import PassedOver
-from pipeline.runtime.token_files import TokenSlice
+from pipeline.runtime.token_files import Origin, TokenSlice
 from pipeline.runtime.work_files import WorkFile
 
 
@@ -46,14 +46,59 @@ class WrittenShard:
     shard: Shard
 
 
+@dataclass(frozen=True, slots=True)
+class SourceList:
+    """A work file with the file, line and id of some consecutive records of one input split."""
+
+    path: str
+    records: int
+    origin: Origin = Origin(0, 0)  # noqa: RUF009 (it is a tuple)
+    lines_before: int = 0  # a byte range numbers its lines from 1
+    tokens: int = 0  # roughly
+
+
+@dataclass(frozen=True, slots=True)
+class Outcomes:
+    """A work file that names the documents to which one thing happened."""
+
+    status: str
+    slice: TokenSlice
+
+
+@dataclass(frozen=True, slots=True)
+class DroppedTokens:
+    """A range of a slice's tokens that goes into no record."""
+
+    reason: str
+    slice: TokenSlice
+    start: int
+    stop: int
+
+
+@dataclass(slots=True)
+class ProvenanceNotes:
+    """What the table of documents is made from, and its staged files. All are empty unless it was asked for."""
+
+    sources: list[SourceList] = field(default_factory=list)
+    outcomes: list[Outcomes] = field(default_factory=list)
+    dropped: list[DroppedTokens] = field(default_factory=list)
+    table_files: list[TableFile] = field(default_factory=list)
+
+    def add(self, later: "ProvenanceNotes") -> None:
+        self.sources += later.sources
+        self.outcomes += later.outcomes
+        self.table_files += later.table_files
+
+
 @dataclass(slots=True)
 class TaskResult:
-    """What one task made. The runtime adds `counters` and `files`."""
+    """What one task made. The runtime adds `provenance`, `counters` and `files`."""
 
     slices: list[TokenSlice] = field(default_factory=list)
     sorted_files: list[SortedFile] = field(default_factory=list)
     shards: list[WrittenShard] = field(default_factory=list)
     notes: ReadingNotes | None = None
+    provenance: ProvenanceNotes | None = None
     counters: PlainCounters = field(default_factory=dict)
     files: list[WorkFile] = field(default_factory=list)
 
@@ -68,6 +113,7 @@ class State:
     duplicates: list[TokenSlice] = field(default_factory=list)  # the keys of those found so far
     shards: list[WrittenShard] = field(default_factory=list)
     notes: ReadingNotes = field(default_factory=ReadingNotes)
+    provenance: ProvenanceNotes = field(default_factory=ProvenanceNotes)
     counters: dict[str, PlainCounters] = field(default_factory=dict)  # by stage
     files: list[WorkFile] = field(default_factory=list)  # all that later stages need
 
@@ -83,4 +129,7 @@ class State:
         paths = {path for one in (*self.slices, *self.duplicates) for path in (one.path, one.selection)}
         paths.update(file.path for file in self.sorted_files)
         paths.update(rejected.path for rejected in self.notes.rejected)
+        paths.update(source.path for source in self.provenance.sources)
+        paths.update(outcomes.slice.path for outcomes in self.provenance.outcomes)
+        paths.update(path for one in self.provenance.dropped for path in (one.slice.path, one.slice.selection))
         return paths

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 
 from pipeline import events
 from pipeline.counters import Counters
+from pipeline.runtime.state import ProvenanceNotes
 from pipeline.runtime.work_files import ChecksummedFile, WorkFile, create_work_file
 from pipeline.runtime.work_folder import WorkFolder
 
@@ -19,6 +20,7 @@ class TaskOutput:
         self.prefix = prefix
         self.counters = Counters()
         self.files: list[WorkFile] = []
+        self.provenance = ProvenanceNotes()
         self._work = work
         self._stage = stage
         self._cost = cost

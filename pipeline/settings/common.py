@@ -33,6 +33,7 @@ class InputSettings:
     exclude: Sequence[str] | None = None
     repeat: float | None = None
     records_field: str | None = None
+    id_field: str | None = None
 
 
 def _input(value: Any) -> str | InputSettings:
@@ -119,6 +120,7 @@ class Settings:
         by_objective=True)
 
     shuffle: bool = setting(False, ORDER, v.switch, "Shuffle the training documents, over the whole corpus.")
+    shuffle_records: bool = setting(False, ORDER, v.switch, "Shuffle the finished training records, over all shards.")
     seed: int = setting(0, ORDER, v.whole(0), "For shuffling, sampling and masking.")
     dedupe: bool = setting(False, ORDER, v.switch, "Keep only the first of documents with the same text.")
     repeat: Sequence[float] = setting(
@@ -138,6 +140,10 @@ class Settings:
     trainer: str | None = setting(None, OUTPUT, TRAINERS, "Enforce this trainer's contract and write its sidecars.")
     write_dataset_config: bool = setting(False, OUTPUT, v.switch, "Write gpt-neo's dataset config.", by_objective=True)
     write_index: bool = setting(False, OUTPUT, v.switch, "Write record offsets, for DALI and PyTorch readers.")
+    provenance: bool = setting(False, OUTPUT, v.switch, "Write NAME.documents/: what became of each document read.")
+    id_field: str | None = per_input(
+        None, OUTPUT, v.text, "The field that names a document in NAME.documents/. Implies --provenance.",
+        metavar="FIELD")
     compression: str = setting("none", OUTPUT, ("none", "gzip"), "Of the shards.")
     overwrite: bool = running(False, OUTPUT, v.switch, "Replace a dataset of this name, once the new one is ready.")
 

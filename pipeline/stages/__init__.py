@@ -1,11 +1,12 @@
 """The stages, one file or folder each, and the order in which a job runs them.
 
-tokenize ─▶ [limit length] ─▶ [dedupe] ─▶ [select] ─▶ [shuffle] ─▶ token budget ─▶ [pack] ─▶ write ─▶ commit
+tokenize ─▶ [limit length] ─▶ [dedupe] ─▶ [select] ─▶ [shuffle] ─▶ token budget ─▶ [pack]
+         ─▶ [provenance] ─▶ [shuffle records] ─▶ write ─▶ commit
 """
 
 from typing import NamedTuple
 
-from pipeline.config.sources import Source
+from pipeline.config.sources import Source, wants_provenance
 from pipeline.objectives.base import AnyObjective
 from pipeline.runtime.external_sort import scatters_needed
 from pipeline.runtime.stage import AnyStage
@@ -13,8 +14,12 @@ from pipeline.stages.commit.stage import Commit
 from pipeline.stages.dedupe import KEYS, FindDuplicates, RouteDuplicates
 from pipeline.stages.limit_length import LimitLength
 from pipeline.stages.pack import Pack
+from pipeline.stages.provenance.locate import Locate, SortOutcomes
+from pipeline.stages.provenance.outcomes import OUTCOMES
+from pipeline.stages.provenance.table import DocumentTable
 from pipeline.stages.select import Select
 from pipeline.stages.shuffle import Shuffle
+from pipeline.stages.shuffle_records import BuildRecords, ShuffleRecords
 from pipeline.stages.token_budget import TokenBudget
 from pipeline.stages.tokenize.stage import Tokenize
 from pipeline.stages.write.stage import Write
@@ -26,6 +31,8 @@ class ExpectedSize(NamedTuple):
     documents: float
     token_files: float
     repeated_bytes: float  # of the token files, with all repeats
+    segments: float  # in all records
+    shard_bytes: float
 
 
 def stages_of(objective: AnyObjective, sources: list[Source], expected: ExpectedSize) -> list[AnyStage]:
@@ -48,4 +55,11 @@ def stages_of(objective: AnyObjective, sources: list[Source], expected: Expected
     stages.append(TokenBudget())
     if objective.packs:
         stages.append(Pack())
+    if wants_provenance(config):
+        scatters = scatters_needed(expected.segments * OUTCOMES.row.itemsize / sizes.bucket_bytes, sizes)
+        stages += [Locate(0, scatters), *(SortOutcomes(number, scatters) for number in range(1, scatters))]
+        stages.append(DocumentTable())
+    if config.shuffle_records:
+        scatters = scatters_needed(expected.shard_bytes / sizes.bucket_bytes, sizes)
+        stages += [BuildRecords(0, scatters), *(ShuffleRecords(number, scatters) for number in range(1, scatters + 1))]
     return [*stages, Write(), Commit()]

@@ -9,7 +9,7 @@ from pipeline.runtime.state import State, TaskResult
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.token_file_writer import write_selection
 from pipeline.runtime.token_files import TokenFileReader, TokenSlice
-from pipeline.stats import accounting
+from pipeline.stages.provenance.notes import leave_out, note_truncated
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,10 @@ class LimitLength(Stage[LimitLengthTask]):
         stays = tokens_left > 0
         if context.job.config.on_too_long == "skip":
             stays &= tokens_cut == 0
-        accounting.count_left_out(output.counters, "too_long", documents.rows[~stays], documents.schema)
+        leave_out(context, output, "too_long", documents.rows[~stays])
         rows = documents.rows[stays]
         rows["truncated"] = tokens_cut[stays]
-        accounting.count_truncated(output.counters, rows)
+        note_truncated(context, output, rows)
         return TaskResult(slices=list(write_selection(output, task.slice, rows, documents.schema)))
 
     def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:

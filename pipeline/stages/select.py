@@ -18,6 +18,7 @@ from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.token_file_writer import write_selection
 from pipeline.runtime.token_files import TokenFileReader, TokenSlice
 from pipeline.stages.dedupe import KEYS, REASONS
+from pipeline.stages.provenance.notes import leave_out
 from pipeline.stats import accounting
 
 
@@ -76,8 +77,9 @@ class Select(Stage[SelectTask]):
         else:
             chosen[VALIDATION] = rows[is_held_out]
             for code, reason in enumerate(REASONS):
-                accounting.count_left_out(counters, reason, rows[dropped[drop_list["reason"] == code]], schema)
-            accounting.count_left_out(counters, "not_sampled", rows[is_for_training & ~is_drawn], schema)
+                has_reason = drop_list["reason"] == code
+                leave_out(context, output, reason, rows[dropped[has_reason]], drop_list[has_reason])
+            leave_out(context, output, "not_sampled", rows[is_for_training & ~is_drawn])
             counters["duplicates_by_split"][SPLITS[task.slice.split]] += int(is_duplicate.sum())
 
         result = TaskResult()

@@ -7,14 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline.batches.ragged import offsets_of
-from pipeline.config.sources import SPLITS, TRAIN, splits_of
+from pipeline.config.sources import SPLITS, TRAIN, splits_of, wants_provenance
 from pipeline.counters import Counters
 from pipeline.errors import DataError, Problems, plural
 from pipeline.objectives.base import AnyObjective
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.stage import StageWithoutTasks
-from pipeline.runtime.state import State, TaskResult
+from pipeline.runtime.state import DroppedTokens, State, TaskResult
 from pipeline.runtime.token_files import TokenFileReader, TokenSlice
+from pipeline.stages.provenance.notes import dropped_tokens
 
 
 class TokenBudget(StageWithoutTasks):
@@ -27,8 +28,9 @@ class TokenBudget(StageWithoutTasks):
         counters["documents"]["selected"] = sum(one.documents for one in state.slices)
         counters["tokens"]["selected"] = _tokens(state.slices)
         final: list[TokenSlice] = []
+        dropped: list[DroppedTokens] = []
         for split in splits_of(context.job.config):
-            slices = _cut_to_length(context, split, state.slices_of(split), counters)
+            slices = _cut_to_length(context, split, state.slices_of(split), counters, dropped)
             if split == TRAIN and not slices:
                 totals = Counters(state.totals(), counters)
                 raise _too_small(context.objective, totals, _tokens(state.slices_of(split)))
@@ -36,6 +38,8 @@ class TokenBudget(StageWithoutTasks):
                 shares = {str(number): tokens for number, tokens in (one.tokens_by_input or {}).items()}
                 counters[f"{SPLITS[split]}_tokens_by_input"].update(shares)
             final += slices
+        if wants_provenance(context.job.config):  # which keeps their token files for longer
+            state = replace(state, provenance=replace(state.provenance, dropped=dropped))
         return replace(state, slices=final, counters=state.counters | {self.name: counters.plain()})
 
 
@@ -53,16 +57,22 @@ def _tokens(slices: list[TokenSlice]) -> int:
     return sum(one.tokens for one in slices)
 
 
-def _cut_to_length(context: TaskContext, split: int, slices: list[TokenSlice], counters: Counters) -> list[TokenSlice]:
+def _cut_to_length(
+    context: TaskContext, split: int, slices: list[TokenSlice], counters: Counters, dropped: list[DroppedTokens]
+) -> list[TokenSlice]:
+    """A split's final slices. What they lack is added to `counters` and to `dropped`."""
+
+    def cut(reason: str, whole: list[TokenSlice], limit: int) -> list[TokenSlice]:
+        kept = _first_tokens(context, whole, limit)
+        counters["dropped"][reason] += _tokens(whole) - _tokens(kept)
+        dropped.extend(dropped_tokens(reason, whole, _tokens(kept)))
+        return kept
+
     budget = context.job.config.max_tokens
-    available = _tokens(slices)
-    if split == TRAIN and budget and available > budget:
-        slices = _first_tokens(context, slices, budget)
-        counters["dropped"]["over_budget"] += available - _tokens(slices)
+    if split == TRAIN and budget and _tokens(slices) > budget:
+        slices = cut("over_budget", slices, budget)
     if context.objective.drops_remainder:
-        remainder = _tokens(slices) % (context.objective.window or 1)
-        slices = _first_tokens(context, slices, _tokens(slices) - remainder)
-        counters["dropped"]["remainder"] += remainder
+        slices = cut("remainder", slices, _tokens(slices) - _tokens(slices) % (context.objective.window or 1))
     return slices
 
 

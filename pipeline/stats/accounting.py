@@ -14,7 +14,7 @@ from pipeline.manifest import DocumentCounts, TokenCounts
 
 
 def count_left_out(counters: Counters, reason: str, rows: Array, schema: Schema) -> None:
-    """Counts documents that were tokenized, and are skipped after all."""
+    """Counts documents that were tokenized, and are skipped after all. Stages call it through `leave_out`."""
     counters["skipped"][reason] += len(rows)
     counters["documents"]["left_out"] += len(rows)
     counters["tokens"]["left_out"] += int(schema.stored_tokens(rows).sum())

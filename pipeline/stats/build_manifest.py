@@ -10,9 +10,11 @@ from pipeline.config import DECLARATIONS, Config
 from pipeline.config.sources import SPLITS
 from pipeline.containers.trainers import trainer_warnings
 from pipeline.counters import Counters
+from pipeline.errors import plural
 from pipeline.hashing import to_json
 from pipeline.manifest import (
     CorpusStatistics,
+    DatasetWarning,
     InputShare,
     Manifest,
     PassedOverFiles,
@@ -66,6 +68,7 @@ def build_manifest(context: TaskContext, state: State, splits: dict[str, Split],
             *(state.notes.warnings[kind] for kind in sorted(state.notes.warnings)),
             *warnings.about_text(objective, counters, state.notes.examples),
             *warnings.about_selection(objective, counters),
+            *_about_ids(counters),
             *warnings.about_shards(objective, splits),
             *trainer_warnings(job.config, job.tokenizer_info, splits),
         ],
@@ -73,7 +76,17 @@ def build_manifest(context: TaskContext, state: State, splits: dict[str, Split],
         versions=job.versions,
         files=files,
         splits=splits,
+        provenance=state.provenance.table_files,
     )
+
+
+def _about_ids(counters: Counters) -> list[DatasetWarning]:
+    """A warning if --id_field has left documents without an id."""
+    missing = counters["documents"]["without_id"]
+    if not missing:
+        return []
+    message = f"--id_field gives no id for {plural(missing, 'document')}. To trace one, pass --id FILE:LINE."
+    return [DatasetWarning(message)]
 
 
 def _saved_tokenizer(job: Job, counters: Counters) -> SavedTokenizer:

@@ -64,6 +64,16 @@ def test_two_workers_share_the_job_and_give_a_local_runs_bytes(cluster, make, to
     assert "apache_beam" not in done.stderr and "root:" not in done.stderr
 
 
+def test_workers_give_a_local_runs_table_of_documents(cluster, make, tokenizers, tmp_path):
+    settings = {"encoder_path": tokenizers["bpe"], "chunk_size": 16, "provenance": True, "shuffle_records": True}
+    paths = ["--input_dir", write_parts(tmp_path / "in"), "--output_dir", tmp_path / "out"]
+    done = create(*paths, *(f"--{name}={value}" for name, value in settings.items()), *cluster.flags)
+    assert done.returncode == 0, done.stderr
+    local = make(tmp_path / "in", **settings)
+    assert Made(tmp_path / "out").manifest["provenance"] == local.manifest["provenance"]
+    assert Made(tmp_path / "out").shards() == local.shards()
+
+
 def test_s3_flags_reach_workers_that_get_no_options(cluster, s3, make, tokenizers, tmp_path):
     paths = ["--input_dir", s3.put("in.jsonl", jsonl(DOCUMENTS)), "--output_dir", f"{s3.url}/out"]
     flags = [f"--s3_endpoint_url={s3.endpoint}", "--s3_access_key_id=me", "--s3_secret_access_key=not-to-show"]

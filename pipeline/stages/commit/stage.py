@@ -54,7 +54,8 @@ def _prepare(context: TaskContext, state: State, transaction: Transaction) -> Jo
     splits = _splits(job, state)
     written = {file.path: file for file in state.files}
     shard_files = [path for one in state.shards for path in (one.shard.path, one.shard.index) if path]
-    files = [replace(written[staging.path(job.run_key, path)], path=path) for path in shard_files]
+    table_files = [file.path for file in state.provenance.table_files]
+    files = [replace(written[staging.path(job.run_key, path)], path=path) for path in (*shard_files, *table_files)]
 
     def stage(target: str, content: Iterable[bytes]) -> WorkFile:
         staged: list[WorkFile] = []
@@ -65,7 +66,7 @@ def _prepare(context: TaskContext, state: State, transaction: Transaction) -> Jo
         return replace(staged[0], path=target)
 
     others = [stage(target, content) for target, content in _other_files(context, state, splits)]
-    manifest = build_manifest(context, state, splits, [file.path for file in others])
+    manifest = build_manifest(context, state, splits, [*(file.path for file in others), *table_files])
     files += [*others, stage(name + SUFFIX, [manifest.as_bytes()])]
 
     # In this order, whatever another attempt moves in meanwhile is known to be ours by the time that we ask.

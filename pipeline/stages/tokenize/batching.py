@@ -82,6 +82,7 @@ class DocumentReader:
         self.reading = Reading(settings, Fields.of(config, settings), config.max_record_bytes, objective.sizes)
         self.records = SplitReader(split, self.reading)
         self.lines = 0
+        self.on_records: Callable[[InputRecords], None] | None = None  # is shown all that is read
         self._config = config
         self._split = split
         self._objective = objective
@@ -106,6 +107,8 @@ class DocumentReader:
             records_read = indices.stop
             self._counters["documents"]["read"] += len(indices)
             self.lines = records.last_line
+            if self.on_records:
+                self.on_records(records)
             self._places = Places(indices.start, records.name, records.counted_in, records.numbers)
             if not self._take_all(records, indices):
                 yield from self._take_each(records, indices)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from pipeline import storage
+from pipeline.config.sources import wants_provenance
 from pipeline.counters import Counters
 from pipeline.hashing import fingerprint, from_json
 from pipeline.readers.input_splits import InputSplit
@@ -19,6 +20,7 @@ from pipeline.runtime.threads import ordered_map
 from pipeline.runtime.token_file_writer import TokenFileWriter
 from pipeline.runtime.token_files import Origin
 from pipeline.runtime.work_folder import TOKENS_FOLDER
+from pipeline.stages.provenance.notes import SourceLog, placed_notes
 from pipeline.stages.tokenize.batching import DocumentReader, LongDocument, TextBatch
 from pipeline.stages.tokenize.kept import kept_documents
 from pipeline.stages.tokenize.long_document import tokenize_long
@@ -59,9 +61,11 @@ class Tokenize(Stage[TokenizeTask]):
         settings = context.job.sources[task.input].settings
         statistics = TokenStatistics(objective)
         result = TaskResult()
-        skipped = SkipLog(output.counters)
+        sources = SourceLog(context, output, settings) if wants_provenance(context.job.config) else None
+        skipped = SkipLog(output.counters, [lambda skip: sources.add_skip(skip.index, skip.reason)] if sources else [])
         with RejectedWriter(output) as rejected:
             reader = DocumentReader(task.split, settings, objective, skipped, rejected.add)
+            reader.on_records = sources.add_records if sources else None
 
             def report(tokens: int) -> None:
                 output.progress(reader.records.bytes_read / max(1, task.cost), tokens)
@@ -83,6 +87,8 @@ class Tokenize(Stage[TokenizeTask]):
                         output.progress(batch.bytes_read / max(1, task.cost), int(documents.tokens.sum()))
                 result.slices += writer.slices
 
+        if sources:
+            sources.finish()
         output.counters.add(statistics.totals())
         result.notes = ReadingNotes(
             examples=statistics.examples,
@@ -109,6 +115,8 @@ class Tokenize(Stage[TokenizeTask]):
             counters["bytes_by_input"][str(number)] += result.notes.text_bytes if result.notes else 0
         notes = _joined([result.notes for result in results if result.notes])
         check_total(job, notes, counters["skipped"]["bad_record"])
+        if wants_provenance(job.config):
+            state = replace(state, provenance=placed_notes(job, results))
         return replace(state, slices=slices, notes=notes, counters={self.name: counters.plain()})
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pipeline.batches.ragged import offsets_of, overlapping
 from pipeline.config import Config
-from pipeline.config.sources import SPLITS, splits_of
+from pipeline.config.sources import SPLITS, TRAIN, splits_of
 from pipeline.containers import container_for
 from pipeline.objectives.base import RecordKey
 from pipeline.runtime.job import TaskContext
@@ -15,16 +15,23 @@ from pipeline.runtime.token_files import TokenSlice
 
 
 @dataclass(frozen=True)
-class ShardTask:
-    """One shard to write."""
+class RecordRange:
+    """Some consecutive records of a split, and the slices that hold them."""
 
-    path: str  # in the finished dataset
     key: RecordKey  # of its first record
     records: int
     slices: list[TokenSlice]
     start: int  # from the start of the first slice: in tokens for windows, else in records
     stop: int
     cost: int
+
+
+@dataclass(frozen=True)
+class ShardTask(RecordRange):
+    """One shard to write."""
+
+    path: str  # in the finished dataset
+    is_serialised: bool  # whether the slices hold finished records, as after --shuffle_records
 
 
 def shard_cuts(config: Config, records: int) -> list[int]:
@@ -35,27 +42,39 @@ def shard_cuts(config: Config, records: int) -> list[int]:
     return [*range(0, records, config.files_per), records]
 
 
+def count_records(window: int | None, slices: list[TokenSlice]) -> int:
+    """The number of records that a split's final slices give."""
+    return -(-sum(one.tokens for one in slices) // window) if window else sum(one.records for one in slices)
+
+
+def record_ranges(window: int | None, split: int, slices: list[TokenSlice], cuts: list[int]) -> Iterator[RecordRange]:
+    """Cuts a split's records at these numbers."""
+    step = window or 1  # what one record takes of a slice's tokens or records
+    offsets = offsets_of([one.tokens if window else one.records for one in slices]).tolist()
+    total = offsets[-1]
+    mean_bytes = sum(one.size for one in slices) / max(1, total)
+    for first, last in itertools.pairwise(cuts):
+        start = first * step
+        stop = min(last * step, total)
+        own = overlapping(offsets, start, stop)
+        yield RecordRange(
+            key=RecordKey(split, record=first),
+            records=last - first,
+            slices=slices[own],
+            start=start - offsets[own.start],
+            stop=stop - offsets[own.start],
+            cost=int((stop - start) * mean_bytes),
+        )
+
+
 def plan_shards(context: TaskContext, state: State) -> Iterator[ShardTask]:
     config = context.job.config
     container = container_for(config)
-    window = context.objective.window
-    step = window or 1  # what one record takes of a slice's tokens or records
     for split in splits_of(config):
+        is_serialised = config.shuffle_records and split == TRAIN
+        window = None if is_serialised else context.objective.window
         slices = state.slices_of(split)
-        offsets = offsets_of([one.tokens if window else one.records for one in slices]).tolist()
-        total = offsets[-1]
-        mean_bytes = sum(one.size for one in slices) / max(1, total)
-        cuts = shard_cuts(config, -(-total // step))
-        for index, (first, last) in enumerate(itertools.pairwise(cuts)):
-            start = first * step
-            stop = min(last * step, total)
-            own = overlapping(offsets, start, stop)
-            yield ShardTask(
-                path=container.shard_path(SPLITS[split], index, len(cuts) - 1, last - first),
-                key=RecordKey(split, record=first),
-                records=last - first,
-                slices=slices[own],
-                start=start - offsets[own.start],
-                stop=stop - offsets[own.start],
-                cost=int((stop - start) * mean_bytes),
-            )
+        cuts = shard_cuts(config, count_records(window, slices))
+        for index, own in enumerate(record_ranges(window, split, slices, cuts)):
+            path = container.shard_path(SPLITS[split], index, len(cuts) - 1, own.records)
+            yield ShardTask(**vars(own), path=path, is_serialised=is_serialised)

@@ -11,7 +11,7 @@ from pipeline.batches.ragged import Array, Ragged, offsets_of, overlapping, span
 from pipeline.objectives.base import AnyObjective, RecordKey
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.token_files import TokenFileReader
-from pipeline.stages.write.plan_shards import ShardTask
+from pipeline.stages.write.plan_shards import RecordRange
 
 
 class PendingRead(NamedTuple):
@@ -22,7 +22,7 @@ class PendingRead(NamedTuple):
     weight: float  # above 1 where a single record is larger than a batch should be
 
 
-def plan_reads(context: TaskContext, task: ShardTask) -> Iterator[PendingRead]:
+def plan_reads(context: TaskContext, task: RecordRange) -> Iterator[PendingRead]:
     batch_tokens = max(1, context.job.sizes.read_tokens // context.threads)
     if context.objective.window:
         return _plan_windows(context, task, batch_tokens, context.objective.window)
@@ -35,7 +35,7 @@ def spans_of_records(objective: AnyObjective, tokens: Array, batch_tokens: int) 
     return spans_of(offsets_of(np.maximum(tokens, max(padded, LEAST_COST))), batch_tokens)
 
 
-def _plan_windows(context: TaskContext, task: ShardTask, batch_tokens: int, window: int) -> Iterator[PendingRead]:
+def _plan_windows(context: TaskContext, task: RecordRange, batch_tokens: int, window: int) -> Iterator[PendingRead]:
     reader = _WindowReader(context, task, window)
     step = max(1, batch_tokens // max(window, LEAST_COST)) * window
     for start in range(task.start, task.stop, step):
@@ -46,7 +46,7 @@ def _plan_windows(context: TaskContext, task: ShardTask, batch_tokens: int, wind
 class _WindowReader:
     """Reads ranges of a shard's tokens, which may start and end inside documents."""
 
-    def __init__(self, context: TaskContext, task: ShardTask, window: int) -> None:
+    def __init__(self, context: TaskContext, task: RecordRange, window: int) -> None:
         self._reader = TokenFileReader(context)
         self._slices = task.slices
         self._offsets = offsets_of([one.tokens for one in task.slices]).tolist()
@@ -98,7 +98,7 @@ class _WindowReader:
         )
 
 
-def _plan_whole_segments(context: TaskContext, task: ShardTask, batch_tokens: int) -> Iterator[PendingRead]:
+def _plan_whole_segments(context: TaskContext, task: RecordRange, batch_tokens: int) -> Iterator[PendingRead]:
     reader = TokenFileReader(context)
 
     def read(path: str, rows: Array, firsts: Array) -> RecordBatch:

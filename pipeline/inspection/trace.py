@@ -1,0 +1,201 @@
+"""Looks documents up in a dataset's NAME.documents/: by the record that holds them, or by id.
+
+Every file there is sorted by its first column. A lookup reads the footers of the files whose range has the key, and
+then only the row groups whose range has it.
+"""
+
+import bisect
+import functools
+import hashlib
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple, cast
+
+from pipeline import storage
+from pipeline.errors import DataError, SettingsError, plural, printable, quote
+from pipeline.hashing import name_key
+from pipeline.loading.shards import RESTORE, record_number
+from pipeline.manifest import BY_ID, DOCUMENTS, Dataset, TableFile, document_name
+from pipeline.readers.records import place
+from pipeline.storage.parallel import in_parallel
+
+_DROPS = {"truncated": "truncated", "over_budget": "over the budget", "remainder": "in the last partial record"}
+_MAX_ROW_GROUPS_HELD = 8
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class DocumentSource:
+    """Which document a row of the table is."""
+
+    document: int
+    input: str
+    file: str
+    line: int | None
+    counted_in: str | None
+    id: str | None
+
+    @classmethod
+    def of(cls, row: Row) -> "DocumentSource":
+        return cls(row["document"], row["input"], row["file"], row["line"], row["counted_in"], row["id"])
+
+    def __str__(self) -> str:
+        where = place(self.file, self.counted_in or "", self.line or 0)
+        return printable(where if self.id is None else f"{where}, id {self.id}")
+
+
+class Traced(NamedTuple):
+    """One place of a document's tokens, or the reason that they have none."""
+
+    document: DocumentSource
+    status: str
+    place: Row | None  # as in the table's `places`
+    duplicate_of: DocumentSource | None
+    dropped: dict[str, int]  # the document's tokens, by reason
+
+    @property
+    def positions(self) -> str:
+        """Where in its record the place is, as a Python slice."""
+        assert self.place
+        return "{feature}[{start}:{stop}]".format(**self.place)
+
+    def as_dict(self) -> dict[str, Any]:
+        original = {"duplicate_of": asdict(self.duplicate_of)} if self.duplicate_of else {}
+        dropped = {f"tokens_{reason}": tokens for reason, tokens in self.dropped.items()}
+        return asdict(self.document) | {"status": self.status} | (self.place or {}) | original | dropped
+
+
+class Provenance:
+    """A dataset's table of documents."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        if not dataset.manifest.provenance:
+            raise SettingsError(
+                f"the dataset in {printable(dataset.folder)} has no table of its documents",
+                "Make it again with --overwrite, and --provenance or --id_field FIELD. Its shards will be the same.",
+            )
+        self._dataset = dataset
+        self._key_ranges = functools.cache(self._read_key_ranges)
+        self._row_group = functools.lru_cache(_MAX_ROW_GROUPS_HELD)(self._read_row_group)
+
+    def in_record(self, split: str, record: int) -> list[Traced]:
+        """The segments of one record, in their order. A negative number counts from the end."""
+        record = record_number(self._dataset, split, record)
+        found = [
+            (row, own)
+            for row in self._documents_by(split, record)
+            for own in row["places"]
+            if (own["split"], own["record"]) == (split, record)
+        ]
+        found.sort(key=lambda pair: (pair[1]["feature"], pair[1]["start"]))
+        return [self._traced(row, own) for row, own in found]
+
+    def with_id(self, name: str) -> list[Traced]:
+        """What became of each document with this id. One that has no id goes by FILE:LINE."""
+        spelled = name.encode("utf-8", "backslashreplace").decode()
+        found = [
+            self._traced(row, own)
+            for row in self._documents_by(BY_ID, name_key(name))
+            if document_name(row["id"], row["file"], row["line"]) == spelled  # two names may share a key
+            for own in row["places"] or [None]
+        ]
+        if not found:
+            (first,) = self._rows(DOCUMENTS, 0)
+            example = document_name(first["id"], first["file"], first["line"])
+            raise DataError(
+                f"no document that was read has the id {quote(name)}",
+                "Give a value of --id_field, or FILE:LINE for a document without one. "
+                f"The first document is {quote(example)}.",
+            )
+        return found
+
+    def _traced(self, row: Row, own: Row | None) -> Traced:
+        original = row
+        while original["duplicate_of"] is not None:  # which may be a duplicate itself
+            (original,) = self._rows(DOCUMENTS, original["duplicate_of"])
+        duplicate_of = None if original is row else DocumentSource.of(original)
+        dropped = {reason: row[f"tokens_{reason}"] for reason in _DROPS if row[f"tokens_{reason}"]}
+        return Traced(DocumentSource.of(row), row["status"], own, duplicate_of, dropped)
+
+    def _documents_by(self, index: str, key: int) -> list[Row]:
+        numbers = sorted({entry["document"] for entry in self._rows(index, key)})
+        return [row for number in numbers for row in self._rows(DOCUMENTS, number)]
+
+    def _rows(self, holds: str, key: int) -> list[Row]:
+        """The rows with this key, in all files of one kind."""
+        files = [
+            one for one in self._dataset.manifest.provenance if one.holds == holds and one.first <= key <= one.last
+        ]
+        read = functools.partial(self._rows_in, key=key)
+        return [row for rows in (in_parallel(read, files) if files[1:] else map(read, files)) for row in rows]
+
+    def _rows_in(self, file: TableFile, key: int) -> list[Row]:
+        rows = []
+        for number, (first, last) in enumerate(self._key_ranges(file)):
+            if first <= key <= last:
+                keys, table = self._row_group(file, number)
+                start = bisect.bisect_left(keys, key)
+                rows += table.slice(start, bisect.bisect_right(keys, key) - start).to_pylist()
+        return rows
+
+    def _read_key_ranges(self, file: TableFile) -> list[tuple[int, int]]:
+        with self._opened(file) as parquet:
+            groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+            return [(group.column(0).statistics.min, group.column(0).statistics.max) for group in groups]
+
+    def _read_row_group(self, file: TableFile, number: int) -> tuple[list[int], Any]:
+        with self._opened(file) as parquet:
+            table = parquet.read_row_group(number, use_threads=False)
+        return table[0].to_pylist(), table
+
+    @contextmanager
+    def _opened(self, file: TableFile) -> Iterator[Any]:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        path = self._dataset.path(file.path)
+        if not storage.is_file(path):
+            raise DataError(f"{path} is missing", RESTORE)
+        with storage.open_read(path) as stream:
+            try:
+                yield pq.ParquetFile(stream, pre_buffer=False, page_checksum_verification=True)
+            except (pa.ArrowException, OSError) as error:
+                raise DataError(f"{path} cannot be read: {printable(str(error).strip())}", RESTORE) from error
+
+
+def record_lines(split: str, traced: Sequence[Traced]) -> Iterator[str]:
+    """The result of `Provenance.in_record`, for a terminal."""
+    assert traced[0].place
+    documents = len({one.document for one in traced})
+    yield f"record {traced[0].place['record']} in {split} holds tokens of {plural(documents, 'document')}"
+    yield from (f"  {one.positions}: {one.document}" for one in traced)
+
+
+def document_lines(traced: Sequence[Traced]) -> Iterator[str]:
+    """The result of `Provenance.with_id`, for a terminal."""
+    previous = None
+    for one in traced:
+        if one.document != previous:
+            yield f"{one.document}: {one.status}" + (f" of {one.duplicate_of}" if one.duplicate_of else "")
+            yield from (f"  {plural(tokens, 'token')} {_DROPS[reason]}" for reason, tokens in one.dropped.items())
+        previous = one.document
+        if one.place:
+            repeat = f", repeat {one.place['copy']}" if one.place["copy"] else ""
+            yield f"  record {one.place['record']} in {one.place['split']}, {one.positions}{repeat}"
+
+
+def table_damage(dataset: Dataset) -> Iterator[str]:
+    """How the table's files differ from what the manifest says. `verify` reports missing ones with all the others."""
+    files = dataset.manifest.provenance
+    rows = sum(file.rows for file in files if file.holds == DOCUMENTS)
+    if files and rows != dataset.manifest.documents.read:
+        yield f"the table of documents has {plural(rows, 'row')}, and {dataset.manifest.documents.read:,} were read"
+    for file in files:
+        path = dataset.path(file.path)
+        if storage.is_file(path):
+            with storage.open_read(path) as stream:
+                if hashlib.file_digest(cast(io.BufferedReader, stream), "sha256").hexdigest() != file.sha256:
+                    yield f"{path} does not have the SHA-256 that the manifest lists"

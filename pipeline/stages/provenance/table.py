@@ -1,0 +1,153 @@
+"""The last provenance stage: joins each bucket's outcomes with its source lists, into one file of the table."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pipeline import storage
+from pipeline.batches.ragged import Array, offsets_of
+from pipeline.config.sources import SPLITS
+from pipeline.errors import printable
+from pipeline.hashing import from_json, name_key
+from pipeline.manifest import BY_ID, DOCUMENTS, document_name
+from pipeline.runtime.external_sort import partitions_by_range, slices_of_partitions
+from pipeline.runtime.job import TaskContext
+from pipeline.runtime.stage import Stage
+from pipeline.runtime.state import SourceList, State, TaskResult
+from pipeline.runtime.task_output import TaskOutput
+from pipeline.runtime.token_files import TokenFileReader, TokenSlice
+from pipeline.stages.provenance.locate import Numbering, source_buckets
+from pipeline.stages.provenance.notes import SourceRun
+from pipeline.stages.provenance.outcomes import DROPS, KEPT, OUTCOMES, TRUNCATED, statuses
+from pipeline.stages.provenance.placements import feature_names
+from pipeline.stages.provenance.table_files import integers, lists_of, named, stage_index, stage_table, strings
+
+
+@dataclass(frozen=True)
+class TableTask:
+    """One bucket."""
+
+    bucket: int
+    sources: list[SourceList]
+    outcomes: list[TokenSlice]
+    statuses: list[str]
+    cost: int
+
+
+class DocumentTable(Stage[TableTask]):
+    """Writes the table's files, with a row group for each source list, and for each file an index of its ids."""
+
+    step = "provenance"
+    task_type = TableTask
+
+    @property
+    def name(self) -> str:
+        return "document_table"
+
+    def plan(self, context: TaskContext, state: State) -> Iterator[TableTask]:
+        notes = state.provenance
+        names = statuses(notes)
+        partitions, owners = partitions_by_range(state.sorted_files)
+        bounds = np.searchsorted(partitions["range"], np.arange(state.buckets + 1)).tolist()
+        for bucket, (start, stop) in enumerate(source_buckets(context, state)):
+            own = slice(bounds[bucket], bounds[bucket + 1])
+            slices = slices_of_partitions(state.sorted_files, partitions[own], owners[own])
+            cost = sum(one.stored_bytes(OUTCOMES) for one in slices)
+            yield TableTask(bucket, notes.sources[start:stop], slices, names, cost)
+
+    def run(self, context: TaskContext, task: TableTask, output: TaskOutput) -> TaskResult:
+        numbering = Numbering.load(context)
+        outcomes = TokenFileReader(context, OUTCOMES).rows(task.outcomes)
+        order = np.lexsort([outcomes[name] for name in ("start", "token_column", "output_record", "copy", "number")])
+        firsts = numbering.first_of_bucket[task.bucket] + offsets_of([source.records for source in task.sources])
+        bounds = np.searchsorted(outcomes["number"][order], firsts)
+        name_keys: list[Array] = []
+
+        def row_groups() -> Iterator[dict[str, Any]]:
+            for position, source in enumerate(task.sources):
+                documents = np.arange(firsts[position], firsts[position + 1])
+                own = outcomes[order[bounds[position] : bounds[position + 1]]]
+                source_columns, keys = _source_columns(context, source)
+                name_keys.append(keys)
+                outcome_columns = _outcome_columns(context, own, documents, task.statuses, numbering)
+                yield {"document": integers(documents), **source_columns, **outcome_columns}
+
+        stage_table(context, output, DOCUMENTS, task.bucket, row_groups())
+        stage_index(context, output, BY_ID, task.bucket, np.concatenate(name_keys), np.arange(firsts[0], firsts[-1]))
+        return TaskResult()
+
+    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
+        return replace(state, sorted_files=[])
+
+
+def _source_columns(context: TaskContext, source: SourceList) -> tuple[dict[str, Any], Array]:
+    """The columns that say where each document is from, and each one's key in the index of ids."""
+    runs: list[SourceRun] = from_json(storage.read_bytes(context.job.work.path(source.path)), list[SourceRun])
+    lines: list[int] = []
+    ids: list[str | None] = []
+    keys: list[int] = []
+    for run in runs:
+        before = source.lines_before if run.counted_in == "line" else 0
+        numbers = [number + before for number in run.numbers]
+        lines += numbers
+        ids += run.ids
+        for own_id, number in zip(run.ids, numbers, strict=True):
+            keys.append(name_key(document_name(own_id, run.file, number if run.counted_in else None)))
+
+    def repeated(by_run: list[str]) -> Any:
+        codes = {name: code for code, name in enumerate(dict.fromkeys(by_run))}
+        by_document = np.repeat([codes[name] for name in by_run], [len(run.numbers) for run in runs])
+        return named(by_document, list(codes), by_document != codes.get("", -1))
+
+    has_line = np.repeat([bool(run.counted_in) for run in runs], [len(run.numbers) for run in runs])
+    columns = {
+        "input": repeated([printable(context.job.sources[source.origin.input].settings.path)] * len(runs)),
+        "file": repeated([run.file for run in runs]),
+        "line": integers(np.array(lines), has_line),
+        "counted_in": repeated([run.counted_in for run in runs]),
+        "id": strings(ids),
+    }
+    return columns, np.array(keys, np.int64)
+
+
+def _outcome_columns(
+    context: TaskContext, outcomes: Array, documents: Array, names: list[str], numbering: Numbering
+) -> dict[str, Any]:
+    """The columns that say what became of each document. Its outcomes are side by side."""
+    owners = outcomes["number"] - documents[0]
+
+    def tokens_with(status: str) -> Array:
+        lengths = (outcomes["stop"] - outcomes["start"]) * (outcomes["status"] == names.index(status))
+        return np.bincount(owners, lengths, len(documents)).astype(np.int64)
+
+    # A document has the first status that any of its outcomes has: it is kept if any token of any copy is written.
+    status = np.full(len(documents), len(names))
+    decides = outcomes["status"] != names.index(TRUNCATED)
+    np.minimum.at(status, owners[decides], outcomes["status"][decides].astype(status.dtype))
+    if (status == len(names)).any():
+        raise AssertionError(f"no stage says what became of document {documents[status.argmax()]}")
+    is_skipped = status > len(DROPS)
+
+    duplicates = outcomes[outcomes["has_original"]]
+    originals = np.full(len(documents), -1)
+    originals[owners[outcomes["has_original"]]] = numbering.numbers(
+        duplicates["original_input_split"], duplicates["original_index"]
+    )
+    written = outcomes[outcomes["status"] == names.index(KEPT)]
+    places = {
+        "split": named(written["split"], SPLITS),
+        "record": integers(written["output_record"]),
+        "feature": named(written["token_column"], feature_names(context.objective)),
+        "start": integers(written["start"]),
+        "stop": integers(written["stop"]),
+        "copy": integers(written["copy"]),
+    }
+    return {
+        "status": named(status, names),
+        "duplicate_of": integers(originals, originals >= 0),
+        "tokens": integers(tokens_with(KEPT)),
+        **{f"tokens_{reason}": integers(tokens_with(reason) * ~is_skipped) for reason in DROPS},
+        "places": lists_of(np.searchsorted(written["number"], np.append(documents, documents[-1] + 1)), places),
+    }

@@ -1,0 +1,123 @@
+"""`trace`, and what `show`, `report` and `verify` do with a table of documents."""
+
+import json
+
+import pyarrow.parquet as pq
+import pytest
+
+from pipeline import DataError, SettingsError
+from pipeline.inspection.report import render_report
+from pipeline.inspection.shard_pool import Workers
+from pipeline.inspection.show import shown
+from pipeline.inspection.trace import Provenance, document_lines
+from pipeline.inspection.verify import verify
+from pipeline.manifest import find_dataset
+from pipeline.sizes import Sizes
+from tests.support import command, library_encoder, random_documents
+
+TEXTS = random_documents(200, words=(1, 12))
+RECORDS = [{"text": text, "name": f"d{number}"} for number, text in enumerate([*TEXTS, TEXTS[7], ""])]
+SMALL_FILES = Sizes(min_range_bytes=700, bucket_bytes=25_000, sort_task_bytes=30_000, source_list_records=8)
+
+
+def opened(made):
+    return find_dataset(str(made.folder))
+
+
+def traced(made, *flags):
+    result = command("trace", made.folder, "--json", *flags)
+    assert result.returncode == 0, result.stderr
+    return list(map(json.loads, result.stdout.splitlines()))
+
+
+def test_the_command_goes_both_ways(make, tokenizers, tmp_path):
+    made = make(RECORDS, id_field="name", dedupe=True, shuffle=True, shuffle_records=True)
+    records = made.texts()
+    places = traced(made, "--id", "d7")
+    assert {(one["file"], one["line"], one["id"], one["status"], one["split"]) for one in places} == {
+        (str(tmp_path / "corpus0.jsonl"), 8, "d7", "kept", "train")
+    }
+    tokens = [token for one in places for token in records[one["record"]][one["start"] : one["stop"]]]
+    assert sorted(tokens) == sorted([*library_encoder(tokenizers["bpe"])(TEXTS[7]), 0])
+    assert places[0] in traced(made, "--record", places[0]["record"])
+    (duplicate,) = traced(made, "--id", "d200")
+    assert (duplicate["status"], duplicate["duplicate_of"]["id"], duplicate.get("record")) == ("duplicate", "d7", None)
+    assert "holds tokens of" in command("trace", made.folder, "--record", "-1").stdout
+    assert "one of --record N and --id X" in command("trace", made.folder).stderr
+
+
+@pytest.mark.parametrize("shuffle_records", [False, True])
+def test_every_record_is_covered_by_its_documents(make, tokenizers, shuffle_records):
+    made = make(RECORDS, SMALL_FILES, provenance=True, validation_fraction=0.2, shuffle_records=shuffle_records)
+    encode = library_encoder(tokenizers["bpe"])
+    table = Provenance(opened(made))
+    for split in ("train", "validation"):
+        for number, record in enumerate(made.texts(split)):
+            covered = 0
+            for one in table.in_record(split, number):
+                assert one.place["start"] == covered
+                covered = one.place["stop"]
+                tokens = [*encode(RECORDS[one.document.line - 1]["text"]), 0]
+                assert set(record[one.place["start"] : covered]) <= set(tokens)
+            assert covered == len(record)
+
+
+def test_a_lookup_reads_a_few_row_groups(make, monkeypatch):
+    made = make(RECORDS, SMALL_FILES, id_field="name")
+    parts = list((made.folder / "dataset.documents").glob("*.parquet"))
+    assert sum(pq.ParquetFile(part).num_row_groups for part in parts) > 4 * len(parts) > 8
+    read = []
+    read_row_group = pq.ParquetFile.read_row_group
+
+    def counted(file, *arguments, **options):
+        read.append(file.schema_arrow.names[0])
+        return read_row_group(file, *arguments, **options)
+
+    monkeypatch.setattr(pq.ParquetFile, "read_row_group", counted)
+    (place, *_) = Provenance(opened(made)).with_id("d150")
+    assert read.count("document") == 1
+    assert read.count("key") <= len(parts)
+    read.clear()
+    Provenance(opened(made)).in_record("train", place.place["record"])
+    assert 2 <= len(read) <= 4
+
+
+def test_ids_may_be_shared_missing_or_unprintable(make, tmp_path):
+    records = [{"text": TEXTS[0], "name": "a\x1b[2J"}, {"text": "", "name": "a\x1b[2J"}, {"text": TEXTS[1]}]
+    table = Provenance(opened(make(records, id_field="name", packing="none")))
+    lines = list(document_lines(table.with_id("a\x1b[2J")))
+    assert [line.rpartition(": ")[2] for line in lines[::2]] == ["kept", "empty"]
+    assert "\x1b" not in "".join(lines)
+    assert table.with_id(f"{tmp_path}/corpus0.jsonl:3")[0].place["record"] == 1
+    with pytest.raises(DataError, match="no document that was read has the id"):
+        table.with_id("b")
+    with pytest.raises(SettingsError, match="there is no record 2"):
+        table.in_record("train", 2)
+
+
+def test_a_dataset_without_a_table_says_how_to_get_one(make):
+    with pytest.raises(SettingsError, match="--provenance"):
+        Provenance(opened(make(RECORDS)))
+
+
+def test_show_and_the_report_name_their_sources(make):
+    dataset = opened(make([{"text": TEXTS[0], "name": "<b>"}, *RECORDS], id_field="name"))
+    (text,) = shown(dataset, "train", 0, 1, as_json=False)
+    assert "corpus0.jsonl, line 1, id <b>" in text
+    (line,) = shown(dataset, "train", 0, 1, as_json=True)
+    assert json.loads(line)["sources"][0]["id"] == "<b>"
+    assert "corpus0.jsonl, line 1, id &lt;b&gt;" in render_report(dataset, with_samples=True)
+    assert "&lt;b&gt;" not in render_report(dataset, with_samples=False)
+
+
+def test_damage_to_the_table_is_found(make):
+    made = make(RECORDS, provenance=True)
+    assert "202 documents" in "".join(verify(opened(made), None, Workers(1, ())).lines)
+    path = made.folder / "dataset.documents" / "provenance-00000.parquet"
+    content = bytearray(path.read_bytes())
+    content[100] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(DataError, match=r"provenance-00000\.parquet does not have the SHA-256"):
+        verify(opened(made), None, Workers(1, ()))
+    with pytest.raises(DataError, match=r"provenance-00000\.parquet cannot be read"):
+        Provenance(opened(made)).in_record("train", 0)
