@@ -132,3 +132,11 @@ def test_reads_grow_with_the_passes_not_with_the_square(make, monkeypatch, tmp_p
         make(in_files(tmp_path / f"in{copies}", DOCUMENTS * copies, 100), MANY_PASSES, shuffle=True)
         counts.append(len(reads))
     assert counts[1] < 8 * counts[0]  # in one pass it would be 16 times
+
+
+def test_only_the_kept_copy_counts_as_truncated(make):
+    settings = {"objective": "sft", "on_too_long": "truncate"}
+    record = {"prompt": "a", "completion": " b" * 40}
+    once, copies = make([record], **settings).manifest, make([record] * 10, dedupe=True, **settings).manifest
+    assert (copies["documents"]["kept"], copies["documents"]["truncated"]) == (1, 1)
+    assert copies["tokens"] == once["tokens"]

@@ -1,6 +1,7 @@
 import pytest
 
 from pipeline import DataError, SettingsError
+from pipeline.sizes import Sizes
 from tests import tiny_tokenizers as tiny
 from tests.support import random_documents, write_jsonl
 
@@ -99,3 +100,33 @@ def test_a_budget_that_ends_early_or_leaves_an_input_out(make, tmp_path):
 def test_many_examples_that_are_too_long(make, long_ones, warning):
     records = [{"prompt": "a", "completion": " b" * (99 if number < long_ones else 1)} for number in range(20)]
     assert make(records, objective="sft").warnings.partition(".")[0] == warning
+
+
+@pytest.mark.parametrize("sizes", [None, Sizes(long_document_characters=3)], ids=["short", "long"])
+def test_doubled_begin_and_end_tokens(make, tokenizers, sizes):
+    settings = {"encoder_path": tokenizers["sentencepiece"], "on_special_token": "parse", "packing": "none"}
+    documents = ["<s>Owls fly.</s>", "<s>Elk walk.", "a <s> b </s> c"]
+    warnings = make(documents, sizes, bos=True, **settings).warnings
+    assert "begin token is doubled in 2 texts" in warnings and "end token is doubled in 1 text," in warnings
+    assert make(documents[1:], sizes, **settings).warnings == ""
+
+
+def test_records_longer_than_the_models_context(make, tmp_path):
+    folder = tiny.save(tmp_path / "model", tiny.bpe_spec())
+    (folder / "config.json").write_text('{"n_positions": 64}')
+    assert (
+        "2048 is more than the model's 64 positions"
+        in make(DOCUMENTS * 3, encoder_path=folder, chunk_size=None).warnings
+    )
+    assert make(DOCUMENTS, encoder_path=folder, chunk_size=64).warnings == ""
+    whole = make(DOCUMENTS, encoder_path=folder, packing="none")
+    assert f"too few for {sum(len(text) > 65 for text in whole.texts())} records" in whole.warnings
+
+
+def test_dedupe_that_shortens_the_validation_input(make, tmp_path):
+    held_out = write_jsonl(tmp_path / "held.jsonl", DOCUMENTS[8:])
+    assert (
+        "removed 2 documents from --validation_input"
+        in make(DOCUMENTS[:10] * 2, validation_input=held_out, dedupe=True).warnings
+    )
+    assert make(DOCUMENTS[:8] * 2, validation_input=held_out, dedupe=True).warnings == ""
