@@ -77,14 +77,30 @@ def datatrove(corpus, tokenizer, out):
     LocalPipelineExecutor([JsonlReader(corpus), writer], tasks=2, workers=2, logging_dir=f"{out}/logs").run()
 
 
+class _LoopbackGrpc:
+    """Stands in for the `grpc` module, since the ports of Beam's multi-process runner have no authentication."""
+
+    def server(self, *arguments, **options):
+        import grpc
+
+        server = grpc.server(*arguments, **options)
+        add_port = server.add_insecure_port
+        server.add_insecure_port = lambda _: add_port("127.0.0.1:0")
+        return server
+
+    def __getattr__(self, name):
+        import grpc
+
+        return getattr(grpc, name)
+
+
 def textbook(corpus, tokenizer, out):
     """Beam as its tutorials have it, on the same tokenizers 1.0, with a record for each document."""
     import apache_beam as beam
     from apache_beam.runners.portability import local_job_service
     from apache_beam.runners.portability.fn_api_runner import FnApiRunner, worker_handlers
-    from pipeline.beam.fn_api import LoopbackGrpc
 
-    worker_handlers.grpc = local_job_service.grpc = LoopbackGrpc()
+    worker_handlers.grpc = local_job_service.grpc = _LoopbackGrpc()
 
     class ToExample(beam.DoFn):
         def setup(self):

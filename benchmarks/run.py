@@ -219,22 +219,24 @@ def memory():
         row(f"{name} {flags}".strip(), round(ten), round(thirty), thirty / ten)
 
 
-def _dealings(flags):
+def _stage_timings(flags):
     """From the debug log: each step's seconds, tasks and threads."""
     timing = timed(ours(INPUTS.shape("times", 10), "GPT-2", f"{flags} --log_level debug --log_format json"))
     ended, marks = time.time(), []
     for entry in (json.loads(line) for line in (SCRATCH / "log").read_text().splitlines() if line.startswith("{")):
-        if found := re.fullmatch(r"(.+): dealt (\d+) tasks?(?: to (\d+) threads?)?", entry["message"]):
-            marks.append((entry["time"], *found.groups("1")))
+        if found := re.fullmatch(r"(.+): scheduled ([\d,]+) tasks? on ([\d,]+) threads?", entry["message"]):
+            marks.append((entry["time"], *found.groups()))
+        elif entry["message"] == "commit: finishing":
+            marks.append((entry["time"], "commit", 1, 1))
     marks = [(ended - timing.seconds, "start and plan", 1, 1), *marks, (ended,)]
     return [(end - start, *rest) for (start, *rest), (end, *_) in itertools.pairwise(marks)]
 
 
 def steps():
-    """The run with 64 workers shows only how work is dealt. It needs 12 GB of memory."""
+    """The run with 64 workers shows only how work is scheduled. It needs 12 GB of memory."""
     for flags in ("", SHUFFLED):
         table(f"Step {flags}", "Seconds", "Share", "Tasks", "Threads with 64 workers")
-        two, many = _dealings(flags), _dealings(f"{flags} --processes 64")
+        two, many = _stage_timings(flags), _stage_timings(f"{flags} --processes 64")
         for (seconds, step, tasks, _), (*_, threads) in zip(two, many, strict=True):
             row(step, seconds, f"{seconds / sum(one[0] for one in two):.0%}", tasks, threads)
 

@@ -51,7 +51,7 @@ def make_plan(config: Config, sizes: Sizes, problems: Problems) -> Plan:
         check_budget(objective, problems)
         sample = sample_corpus(corpus, objective, problems)
     problems.raise_any()
-    return _plan(corpus, tokenizer, objective, destination, sample)
+    return plan_from_sample(corpus, tokenizer, objective, destination, sample)
 
 
 def replan(plan: Plan, corpus: Corpus) -> Plan:
@@ -59,10 +59,10 @@ def replan(plan: Plan, corpus: Corpus) -> Plan:
     problems = Problems()
     sample = sample_corpus(corpus, plan.objective, problems)
     problems.raise_any()
-    return _plan(corpus, plan.tokenizer, plan.objective, plan.destination, sample)
+    return plan_from_sample(corpus, plan.tokenizer, plan.objective, plan.destination, sample)
 
 
-def _plan(
+def plan_from_sample(
     corpus: Corpus, tokenizer: PreparedTokenizer, objective: AnyObjective, destination: Destination, sample: Sample
 ) -> Plan:
     check_id_field(corpus, objective)

@@ -61,5 +61,5 @@ def test_the_launchers_file_plans_the_job_and_writes_it_down(gcs):
     job = json.loads(gcs.get("launch/job_object"))
     assert (job["name"], job["labels"]) == ("from-template", {"team": "data"})
     (graph,) = (gcs.get(key) for key in gcs.list("staging/") if key.endswith("pipeline.pb"))
-    assert b"plan reorder" in graph
+    assert b"shuffle_1/Plan" in graph
     assert "out/.dataset.lock" not in gcs.list()
