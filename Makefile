@@ -2,8 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 # A second, small environment, with the tokenizers 0.2x that transformers holds its users to.
 OLD := .venv-transformers
+# A third, with the lowest Beam that pyproject.toml allows, and whatever pip finds to go with it.
+LOWEST := .venv-lowest-beam
+LOWEST_BEAM := $(shell sed -n 's/.*"apache-beam>=\([0-9.]*\),.*/\1/p' pyproject.toml)
 
-.PHONY: demo test lint sample-tokenizer
+.PHONY: demo test test-lowest-beam lint generated sample-tokenizer
 
 demo: .venv/installed
 	$(BIN)/python -m pipeline.create_tfrecords --input_dir examples/corpus --encoder_path sample \
@@ -13,11 +16,18 @@ test: .venv/installed-dev $(OLD)/installed
 	$(OLD)/bin/python -m pytest -q tests/tokenization tests/objectives/test_real_chat_templates.py
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile
 
+test-lowest-beam: $(LOWEST)/installed
+	$(LOWEST)/bin/python -m pytest -q tests/golden
+
 lint: .venv/installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+generated: .venv/installed-dev
+	$(BIN)/python -m tests.test_docs
+	$(BIN)/python docker/metadata.py > docker/metadata.json
 
 sample-tokenizer: .venv/installed
 	$(BIN)/python -m pipeline train-tokenizer --input_dir examples/corpus --output_dir tokenizers_cfg/sample \
@@ -33,6 +43,11 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install -q -c constraints.txt -e '.[dev]'
 	touch $@ .venv/installed
+
+$(LOWEST)/installed: pyproject.toml
+	$(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/python -m pip install -q --no-compile apache-beam==$(LOWEST_BEAM) pytest -e .
+	touch $@
 
 # Its protobuf is newer than Beam allows, since transformers needs that to read a SentencePiece model.
 $(OLD)/installed: constraints.txt

@@ -109,7 +109,7 @@ def test_bundles_hardly_change_when_a_file_does():
     (source,) = sources_of(Config(input_dir="x"))
 
     def bundles(files):
-        return {tuple(unit.files) for unit in cut_into_splits(files, source.settings, Sizes())}
+        return {tuple(split.files) for split in cut_into_splits(files, source.settings, Sizes())}
 
     files = [CorpusFile(f"/c/{n}.txt", 1000, "1", f"{n}.txt") for n in range(20_000)]
     before = bundles(files)

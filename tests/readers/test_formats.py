@@ -1,4 +1,4 @@
-"""Any documents, in any format, cut into units anywhere, come back the same."""
+"""Any documents, in any format, cut into input splits anywhere, come back the same."""
 
 import json
 import random
