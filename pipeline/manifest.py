@@ -11,7 +11,7 @@ import msgspec
 
 from pipeline import storage
 from pipeline.batches.features import Feature
-from pipeline.errors import DataError, SettingsError
+from pipeline.errors import DataError, SettingsError, printable
 
 FORMAT_VERSION = 1
 SUFFIX = ".manifest.json"
@@ -128,6 +128,31 @@ class InputShare:
     tokenized: int
     tokens: int
     share: float
+    read: int = 0  # documents; 0 in the first release's manifests
+    skipped: dict[str, int] = field(default_factory=dict)  # by reason, in the order of the steps that skip them
+
+
+@dataclass(frozen=True)
+class DroppedSample:
+    """The start of a document that was skipped."""
+
+    input: int  # its position in `inputs`
+    reason: str
+    text: str
+    detail: str = ""  # such as the rule that it broke
+    file: str = ""  # if it was skipped before its tokens were stored
+    counted_in: str = ""  # "line", "row" or "item"
+    number: int = 0
+
+
+@dataclass(frozen=True)
+class EvaluationFile:
+    """One file of --decontaminate."""
+
+    path: str
+    texts: int
+    too_short: int  # of those, to match anything
+    hits: int = 0  # the documents that were dropped for sharing text with it
 
 
 @dataclass(frozen=True)
@@ -169,6 +194,8 @@ class Manifest:
     passed_over: dict[str, PassedOverFiles]  # by reason
     warnings: list[DatasetWarning]
     statistics: CorpusStatistics
+    decontamination: list[EvaluationFile] = field(default_factory=list)
+    dropped_samples: list[DroppedSample] = field(default_factory=list)
     versions: dict[str, str]
     files: list[str]  # all but the shards, their indexes and the manifest
     splits: dict[str, Split]
@@ -218,6 +245,11 @@ class Dataset:
 
 
 Contents = SimpleNamespace  # the first release's pickles name this class; `Dataset` discards the object
+
+
+def reason_text(reason: str) -> str:
+    """A reason as it is shown. A user's function keeps the spelling of its name, MODULE:FUNCTION."""
+    return printable(reason) if ":" in reason else reason.replace("_", " ")
 
 
 def manifest_path(folder: str, name: str) -> str:

@@ -14,6 +14,7 @@ from pathlib import Path
 import pipeline
 
 _NEEDED_BY_WORKERS = ("ftfy", "google-crc32c", "jinja2", "msgspec", "orjson", "sentencepiece", "tokenizers", "xxhash")
+_NEEDED_BY_FILTERS = ("cloudpickle", "py3langid")  # where the launcher has them
 
 
 def build_wheel(folder: str) -> str:
@@ -28,6 +29,8 @@ def build_wheel(folder: str) -> str:
     if importlib.util.find_spec("warcio"):
         requirements.append("warcio>=1.7.5,<2")
     requirements.append("huggingface-hub>=1.0,<3")
+    for library in filter(importlib.util.find_spec, _NEEDED_BY_FILTERS):
+        requirements.append(f"{library}=={importlib.metadata.version(library)}")
     metadata = ["Metadata-Version: 2.1", "Name: tfrecord-pipeline", f"Version: {pipeline.__version__}"]
     files[f"{name}.dist-info/METADATA"] = _lines(metadata + [f"Requires-Dist: {one}" for one in requirements])
     files[f"{name}.dist-info/WHEEL"] = _lines(

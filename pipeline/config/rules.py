@@ -44,6 +44,11 @@ def _check_pairs(config: Settings, given: Set[str], problems: Problems) -> None:
     for name, needed, is_met in (
         ("split_key", "--validation_fraction", config.validation_fraction),
         ("max_bad_records", "--on_bad_record skip", config.on_bad_record == "skip"),
+        (
+            "decontaminate_ngram",
+            "--decontaminate",
+            any(getattr(one, "decontaminate", None) for one in (config, *config.input_dir)),
+        ),
         ("reuse_unused_tokens", "--add_tokens", config.add_tokens),
     ):
         if name in given and getattr(config, name) is not False and not is_met:
@@ -55,6 +60,8 @@ def _check_pairs(config: Settings, given: Set[str], problems: Problems) -> None:
         )
     if any(getattr(source, "repeat", None) for source in config.validation_input):
         problems.add("repeat applies to training data only", "Remove it from the validation input.")
+    if any(getattr(source, "decontaminate", None) for source in config.validation_input):
+        problems.add("decontaminate applies to training data only", "Remove it from the validation input.")
     if config.write_index and config.compression != "none":
         problems.add("--write_index needs uncompressed shards: gzip cannot be read from an offset", "Drop one of them.")
     if config.write_dataset_config and config.compression != "none":

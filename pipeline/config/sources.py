@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from pipeline.config.settings import Config, Input
 from pipeline.settings.declaration import defaults
+from pipeline.settings.filters import FilterSpec
 
 TRAIN, VALIDATION = 0, 1
 SPLITS = ("train", "validation")
@@ -16,6 +17,7 @@ class Source:
     settings: Input
     split: int
     repeat: float
+    filters: tuple[FilterSpec, ...] = ()  # which planning adds
 
 
 def splits_of(config: Config) -> list[int]:

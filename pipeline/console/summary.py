@@ -7,8 +7,8 @@ import msgspec
 
 from pipeline.batches.features import Feature
 from pipeline.config import Config
-from pipeline.errors import plural, quote, size_text
-from pipeline.manifest import Manifest, PassedOverFiles, manifest_path
+from pipeline.errors import plural, printable, quote, size_text
+from pipeline.manifest import Manifest, PassedOverFiles, manifest_path, reason_text
 from pipeline.tokenizer import TokenizerInfo
 
 _MAX_TOKENS_LISTED = 10
@@ -39,7 +39,7 @@ def _row(label: str, text: str) -> str:
 
 
 def _reasons(counts: Mapping[str, int]) -> str:
-    named = [f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts.items() if count]
+    named = [f"{count:,} {reason_text(reason)}" for reason, count in counts.items() if count]
     return f" ({', '.join(named)})" if named else ""
 
 
@@ -62,6 +62,8 @@ def of_dataset(
     lines = [
         f"Dataset {quote(manifest.name)} is {'up to date: nothing to do' if up_to_date else 'done'}.",
         *_accounting(manifest),
+        *_skipped_by_input(manifest),
+        *_decontamination(manifest),
         *_splits(manifest),
         *_notes(manifest, folder),
         *_passed_over(manifest.passed_over),
@@ -90,6 +92,32 @@ def _accounting(manifest: Manifest) -> Iterator[str]:
         yield _row(
             "loss", f"{plural(tokens.with_loss, 'token')}, {tokens.with_loss / tokens.written:.1%} of those written"
         )
+
+
+def _skipped_by_input(manifest: Manifest) -> Iterator[str]:
+    """What each of several inputs lost."""
+    losers = [one for one in manifest.inputs if one.skipped] if len(manifest.inputs) > 1 else []
+    for one in losers[:_MAX_INPUTS_LISTED]:
+        skipped = sum(one.skipped.values())
+        yield _row("skipped", f"{printable(one.path)}: {skipped:,} of {one.read:,}{_reasons(one.skipped)}")
+    if len(losers) > _MAX_INPUTS_LISTED:
+        yield _row("skipped", f"and in {len(losers) - _MAX_INPUTS_LISTED:,} more inputs, as the manifest lists")
+
+
+def _decontamination(manifest: Manifest) -> Iterator[str]:
+    files = sorted(manifest.decontamination, key=lambda file: -file.hits)
+    for file in files[:_MAX_INPUTS_LISTED]:
+        texts = f"{plural(file.texts, 'text')}, {file.too_short:,} too short to match"
+        yield _row("evaluation", f"{file.path}: {plural(file.hits, 'hit')}; {texts}")
+    if len(files) > _MAX_INPUTS_LISTED:
+        yield _row("evaluation", f"and {len(files) - _MAX_INPUTS_LISTED:,} more files, as the manifest lists")
+
+
+def _drop_rates(inputs: list[dict[str, Any]]) -> Iterator[str]:
+    for one in inputs[:_MAX_INPUTS_LISTED]:
+        if rates := one.get("drop_rates"):
+            drops = ", ".join(f"{reason_text(reason)} {rate:.1%}" for reason, rate in rates.items())
+            yield _row("filters", f"{printable(one['path'])}: of {plural(one['sampled'], 'record')} they drop: {drops}")
 
 
 def _splits(manifest: Manifest) -> Iterator[str]:
@@ -138,6 +166,7 @@ def of_estimate(estimate: Mapping[str, Any]) -> list[str]:
     return [
         "Dry run: the checks passed, and nothing was written. Estimates from a sample:",
         *inputs,
+        *_drop_rates(estimate["inputs"]),
         *_passed_over(msgspec.convert(estimate["passed_over"], dict[str, PassedOverFiles])),
         _row("records", f"about {estimate['records']:,}, from {plural(estimate['tokens'], 'token')}"),
         _row("disk", f"about {shard_size} of shards; {peak_size} at the peak"),

@@ -12,7 +12,7 @@ import markupsafe
 from pipeline.errors import plural, printable, size_text
 from pipeline.inspection.decoding_records import Decoded, RecordDecoder, display_of
 from pipeline.loading.shards import ranges_of
-from pipeline.manifest import Dataset
+from pipeline.manifest import Dataset, reason_text
 
 SAMPLE_TOKENS = 600
 _SAMPLES = 3
@@ -72,7 +72,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters |= {"number": "{:,}".format, "short": _short, "size": size_text, "plural": plural}
-    environment.filters["reason"] = lambda reason: _REASONS.get(reason, reason.replace("_", " "))
+    environment.filters["reason"] = lambda reason: _REASONS.get(reason, reason_text(reason))
     environment.globals |= {"percent": _percent}
     return environment.get_template("report.html.jinja")
 

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from pipeline.config.sources import Source
 from pipeline.planning.plan import Plan
 from pipeline.stats import warnings
+from pipeline.stats.filter_warnings import about_filters
 
 _START_SECONDS = 3
 _WRITTEN_BYTES_PER_SECOND = 150e6  # for each core, through the stages after tokenizing
@@ -15,6 +17,8 @@ def sample_warnings(plan: Plan) -> Iterator[str]:
     sample = plan.sample
     yield from (str(sample.reader_warnings[kind]) for kind in sorted(sample.reader_warnings))
     for warning in warnings.about_text(plan.objective, sample.statistics.totals(), sample.statistics.examples):
+        yield f"In the sample: {warning}"
+    for warning in about_filters(plan.job.sources, sample.counts):
         yield f"In the sample: {warning}"
     if plan.objective.drops_remainder and plan.estimate.records < 1:
         yield f"The corpus looks too small for one record, which takes {plan.objective.window:,} tokens."
@@ -33,8 +37,11 @@ def dry_run_report(plan: Plan, cores: int) -> dict[str, Any]:
             "bytes": size.bytes,
             "documents": round(expected.documents),
             "tokens": round(expected.tokens),
+            **_drop_rates(source, *counts),
         }
-        for source, size, expected in zip(job.sources, job.input_sizes, plan.sample.estimates, strict=True)
+        for source, size, expected, counts in zip(
+            job.sources, job.input_sizes, plan.sample.estimates, plan.sample.counts, strict=True
+        )
     ]
     return {
         "dry_run": True,
@@ -47,3 +54,10 @@ def dry_run_report(plan: Plan, cores: int) -> dict[str, Any]:
         "seconds": round(_START_SECONDS + core_seconds / cores),
         "cores": cores,
     }
+
+
+def _drop_rates(source: Source, read: int, skipped: dict[str, int]) -> dict[str, Any]:
+    """The share of an input's sampled records that each of its filters dropped, if it has filters and was sampled."""
+    if not (source.filters and read):
+        return {}
+    return {"sampled": read, "drop_rates": {spec.reason: skipped.get(spec.reason, 0) / read for spec in source.filters}}

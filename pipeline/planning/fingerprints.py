@@ -20,7 +20,7 @@ from pipeline.settings.declaration import defaults
 from pipeline.stats.build_manifest import dataset_settings
 
 # What these name is in the fingerprint, so how they are spelled need not be.
-_PATH_SETTINGS = {"input_dir", "validation_input", "encoder_path", "add_tokens", "chat_template"}
+_PATH_SETTINGS = {"input_dir", "validation_input", "encoder_path", "add_tokens", "chat_template", "decontaminate"}
 _FIRST_RELEASE_SETTINGS = {
     *("path", "name", "chunk_size", "include", "exclude", "text_field", "input_format", "input_encoding"),
     *("document_delimiter", "on_bad_record", "max_bad_records", "max_record_bytes", "ftfy", "wikitext_detokenize"),
@@ -61,7 +61,8 @@ def tokens_key(config: Config, objective: AnyObjective, used_versions: dict[str,
 
 
 def _source_settings(source: Source) -> dict[str, Any]:
-    return _without_later_defaults(vars(source.settings) | {"path": "."})
+    settings = _without_later_defaults(vars(source.settings) | {"path": ".", "decontaminate": ()})
+    return settings | {"filter": source.filters} if source.filters else settings
 
 
 def _without_later_defaults(settings: dict[str, Any]) -> dict[str, Any]:

@@ -11,13 +11,14 @@ from pipeline import storage
 from pipeline.config import Config
 from pipeline.config.sources import Source, sources_of
 from pipeline.errors import Problems, SettingsError
-from pipeline.manifest import DatasetWarning, manifest_path
+from pipeline.manifest import DatasetWarning, EvaluationFile, manifest_path
 from pipeline.readers import read_once
 from pipeline.readers.discovery import CorpusFile, discover
 from pipeline.readers.fields import Fields
 from pipeline.readers.input_splits import InputSplit, cut_into_splits
 from pipeline.readers.python_documents import document_blocks
 from pipeline.readers.selection import PassedOver
+from pipeline.settings.filters import fields_read_by
 from pipeline.sizes import Sizes
 from pipeline.storage import hub
 
@@ -47,6 +48,8 @@ class Corpus:
     inputs: list[FoundInput]
     passed_over: PassedOver = field(default_factory=PassedOver)
     warnings: list[DatasetWarning] = field(default_factory=list)
+    filter_data: dict[str, bytes] = field(default_factory=dict)  # by the filter's version
+    evaluation_files: dict[str, EvaluationFile] = field(default_factory=dict)  # of --decontaminate, by name
 
     @property
     def size(self) -> int:
@@ -120,7 +123,8 @@ def copy_streams(
             continue
         settings = one.source.settings
         if settings.path == read_once.DOCUMENTS:
-            blocks = document_blocks(documents, Fields.of(config, settings).names)
+            fields = Fields.of(config, settings).also_reading(fields_read_by(one.source.filters))
+            blocks = document_blocks(documents, fields.names, fields.reads_all)
             settings = replace(settings, input_format="jsonl", input_encoding="utf-8", records_field=None)
         else:
             blocks = read_once.stream_blocks(settings.path)

@@ -12,6 +12,7 @@ from pipeline.objectives.base import AnyObjective
 from pipeline.planning import fingerprints
 from pipeline.planning.destination import Destination
 from pipeline.planning.estimate import Estimate, estimate_job
+from pipeline.planning.filters import with_filters, with_function_names
 from pipeline.planning.id_field import check_id_field
 from pipeline.planning.inputs import Corpus, find_corpus
 from pipeline.planning.sampling import Sample, sample_corpus
@@ -41,7 +42,8 @@ class Plan:
 
 def make_plan(config: Config, sizes: Sizes, problems: Problems) -> Plan:
     """Plans a run, or raises one error with all the mistakes, those that `problems` has already among them."""
-    corpus = find_corpus(config, sizes, problems)
+    corpus = with_filters(find_corpus(config, sizes, problems), config, sizes, problems)
+    config = with_function_names(config)
     destination = Destination.of(config)
     destination.check_usable(problems)
     with problems.gathering():
@@ -92,13 +94,17 @@ def plan_from_sample(
             *warnings.about_sample(objective, sample.texts),
         ],
         versions=versions,
+        evaluation_files=list(corpus.evaluation_files.values()),
     )
     return Plan(corpus, tokenizer, objective, destination, sample, estimate, stages, job)
 
 
 def _public(entry: Any) -> Any:
     """A path or an `Input` without the password or signature that a web address may carry."""
-    return storage.without_secrets(entry) if isinstance(entry, str) else replace(entry, path=_public(entry.path))
+    if isinstance(entry, str):
+        return storage.without_secrets(entry)
+    evaluation_paths = entry.decontaminate and list(map(_public, entry.decontaminate))
+    return replace(entry, path=_public(entry.path), decontaminate=evaluation_paths)
 
 
 def _without_secrets(config: Config) -> Config:
@@ -106,6 +112,7 @@ def _without_secrets(config: Config) -> Config:
         config,
         input_dir=list(map(_public, config.input_dir)),
         validation_input=list(map(_public, config.validation_input)),
+        decontaminate=list(map(_public, config.decontaminate)),
         encoder_path=_public(config.encoder_path),
         beam_options=(),
     )
@@ -119,6 +126,8 @@ def save_job(plan: Plan) -> None:
     with storage.create(job.input_splits_path) as file:
         for number, one in enumerate(plan.corpus.inputs):
             file.writelines(json_bytes(TokenizeTask(number, split)) + b"\n" for split in one.splits)
+    for version, data in plan.corpus.filter_data.items():
+        storage.write_bytes(job.filter_data_path(version), data)
     for name, content in plan.tokenizer.saved_files.items():
         storage.write_bytes(job.tokenizer_file_path(name), content)
     storage.write_bytes(job.tokenizer_model_path, plan.tokenizer.model)

@@ -1,5 +1,6 @@
 """Tries a bounded sample of the corpus in the launcher: to find mistakes early, and to estimate the whole."""
 
+import functools
 import itertools
 import time
 from contextlib import suppress
@@ -10,11 +11,16 @@ from pipeline.batches.texts import StructuredDocument, joined_text
 from pipeline.config import Input
 from pipeline.counters import Counters
 from pipeline.errors import Problems
+from pipeline.filters import filter_class
+from pipeline.filters.base import Filter
 from pipeline.manifest import DatasetWarning
 from pipeline.objectives.base import AnyObjective
 from pipeline.planning.inputs import Corpus, FoundInput
+from pipeline.planning.where_fields import WhereFields
 from pipeline.readers.input_splits import InputSplit
+from pipeline.settings.filters import FilterSpec
 from pipeline.stages.tokenize.batching import DocumentReader, LongDocument, Places, TextBatch
+from pipeline.stages.tokenize.filtering import FilterChain
 from pipeline.stages.tokenize.kept import kept_documents
 from pipeline.stages.tokenize.skipped import SkipLog
 from pipeline.stats.token_statistics import TokenStatistics
@@ -53,6 +59,10 @@ class Sample:
 
     statistics: TokenStatistics
     estimates: list[InputEstimate] = field(default_factory=list)  # by input
+    counts: list[tuple[int, dict[str, int]]] = field(
+        default_factory=list
+    )  # by input: records read, and skipped by reason
+    where_fields: WhereFields = field(default_factory=WhereFields)
     texts: list[str] = field(default_factory=list)
     reader_warnings: dict[str, DatasetWarning] = field(default_factory=dict)  # by kind
 
@@ -65,10 +75,21 @@ def sample_corpus(corpus: Corpus, objective: AnyObjective, problems: Problems) -
     effort = THOROUGH if objective.config.dry_run else QUICK
     effort = replace(effort, splits=max(2, effort.splits // max(1, len(chosen))))
     per_byte = InputEstimate()
+
+    @functools.cache
+    def load(spec: FilterSpec) -> Filter:
+        return filter_class(spec.kind)(spec, corpus.filter_data.get(spec.version, b""))
+
     for number, one in enumerate(corpus.inputs):
+        counters = Counters()
         if number in chosen:
-            per_byte = _InputSampler(objective, effort, sample).estimate_per_byte(one, problems)
+            filters = FilterChain(one.source.filters, list(map(load, one.source.filters)))
+            filters.on_values = functools.partial(sample.where_fields.see_records, filters.specs)
+            per_byte = _InputSampler(objective, effort, sample, filters, counters).estimate_per_byte(one, problems)
         sample.estimates.append(per_byte.times(one.size))
+        sample.counts.append((counters["documents"]["read"], dict(counters["skipped"])))
+        sample.statistics.counters.add(counters)
+    sample.where_fields.check(problems)
     return sample
 
 
@@ -79,10 +100,14 @@ class _TooManySkipped(Exception):
 class _InputSampler:
     """Reads the start of a few of one input's splits, and tokenizes a part of that."""
 
-    def __init__(self, objective: AnyObjective, effort: Effort, sample: Sample) -> None:
+    def __init__(
+        self, objective: AnyObjective, effort: Effort, sample: Sample, filters: FilterChain, counters: Counters
+    ) -> None:
         self._objective = objective
         self._effort = effort
         self._sample = sample
+        self._filters = filters
+        self._counters = counters
         self._documents = 0
         self._file_bytes = 0
         self._text_bytes = 0
@@ -109,10 +134,10 @@ class _InputSampler:
         own_counters = Counters()
 
         def skip(*_: object) -> None:
-            if own_counters["skipped"].total() > _MAX_SKIPPED:
+            if own_counters["skipped"]["bad_record"] > _MAX_SKIPPED:
                 raise _TooManySkipped
 
-        reader = DocumentReader(split, settings, self._objective, SkipLog(own_counters), skip)
+        reader = DocumentReader(split, settings, self._objective, SkipLog(own_counters), skip, self._filters)
         reader.reading.warnings = self._sample.reader_warnings
         chosen = TextBatch()
         enough = self._text_bytes + self._effort.read_bytes
@@ -124,10 +149,14 @@ class _InputSampler:
                     self._documents += 1
                     self._text_bytes += len(joined_text(document).encode())
                     self._choose(index, document, prepared, chosen)
-                if self._text_bytes >= enough or isinstance(item, LongDocument):
+                if isinstance(item, LongDocument):
+                    break
+                enough -= item.dropped_characters
+                if self._text_bytes >= enough:
                     break
         self._file_bytes += reader.records.bytes_read
-        self._sample.statistics.counters.add(own_counters)
+        self._counters.add(own_counters)
+        self._sample.where_fields.see_names(self._filters.specs, reader.reading.fields.columns_seen)
         return chosen
 
     def _choose(self, index: int, document: str | StructuredDocument, prepared: Any, chosen: TextBatch) -> None:

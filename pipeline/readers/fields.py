@@ -33,12 +33,21 @@ class Fields:
         self._is_text = layouts[0].is_plain_text
         names = list(layouts[0].fields.values())
         self._only = names[0] if self._is_text and len(names) == 1 else None
+        self._for_filters: Sequence[str] = ()
+        self.reads_all = False  # whether every column of a table is needed
+        self.columns_seen: dict[str, None] = {}  # of the tables read so far, for messages
 
     @classmethod
     def of(cls, config: Config, settings: Input) -> Self:
         return cls(
             OBJECTIVES[config.objective].layouts(settings), config.split_key, settings.records_field, settings.id_field
         )
+
+    def also_reading(self, names: Sequence[str] | None) -> Self:
+        """Adds the fields that filters read, where a record has them. None stands for all."""
+        self._for_filters = names or ()
+        self.reads_all = names is None
+        return self
 
     def document(self, record: object) -> Document | None:
         """The document that a record holds, or None for a null one. Raises `BadRecord`."""
@@ -132,6 +141,7 @@ class Fields:
     def names(self) -> list[str]:
         """Every field that may be read."""
         names = [name for layout in self._layouts for name in (*layout.fields.values(), *layout.optional)]
+        names += self._for_filters
         return list(dict.fromkeys([*names, *filter(None, [self._split_key, self._id_field])]))
 
     def are_among(self, columns: Sequence[str]) -> bool:
@@ -153,6 +163,9 @@ class Fields:
                 raise DataError(f"{file_name} has several columns named {quote(key)}", "Rename all but one.")
             if matching:
                 chosen[key] = matching[0]
+        self.columns_seen |= dict.fromkeys(columns)
+        if self.reads_all:
+            chosen |= {column: column for column in columns if column not in chosen and columns.count(column) == 1}
         return chosen
 
     def missing_column(self, file_name: str, columns: Sequence[str]) -> DataError:

@@ -19,17 +19,19 @@ class CallersError(Exception):
     """Carries the iterable's own OSError past the code that explains ours."""
 
 
-def document_blocks(documents: Iterable[Any], fields: Sequence[str]) -> Blocks:
+def document_blocks(documents: Iterable[Any], fields: Sequence[str], with_all_fields: bool = False) -> Blocks:
     """The documents as JSON Lines. Never asks for their number: some iterables have a `__len__` that raises."""
     wanted = {*fields, *(name.partition(".")[0] for name in fields)}
     lines: list[str] = []
     size = 0
-    for number, document in enumerate(_items(documents, wanted), 1):
+    for number, document in enumerate(_items(documents, None if with_all_fields else wanted), 1):
         if isinstance(document, Mapping):
             # The other keys stay for error messages. Their values may be images or anything else.
             record = {
                 str(key): _plain(value, number, key) if key in wanted else None for key, value in document.items()
             }
+            if with_all_fields:
+                record |= {str(key): _or_none(value) for key, value in document.items() if key not in wanted}
         else:
             record = _plain(document, number)
         lines.append(json.dumps(record, default=_as_json, skipkeys=True) + "\n")
@@ -41,7 +43,7 @@ def document_blocks(documents: Iterable[Any], fields: Sequence[str]) -> Blocks:
     yield "".join(lines).encode()
 
 
-def _items(documents: Any, wanted: Collection[str]) -> Iterator[Any]:
+def _items(documents: Any, wanted: Collection[str] | None) -> Iterator[Any]:
     """A table's rows, a column's values, or any other iterable's items. Iterating over a table gives its columns."""
     pandas = sys.modules.get("pandas")
     arrow = sys.modules.get("pyarrow")
@@ -58,7 +60,7 @@ def _items(documents: Any, wanted: Collection[str]) -> Iterator[Any]:
         raise CallersError(error) from None
 
 
-def _data_frame_rows(frame: Any, wanted: Collection[str]) -> Iterator[dict[str, Any]]:
+def _data_frame_rows(frame: Any, wanted: Collection[str] | None) -> Iterator[dict[str, Any]]:
     names = list(map(str, frame.columns))
     positions = _positions(names, wanted)
     for start in range(0, len(frame), _BATCH_ROWS):
@@ -67,7 +69,7 @@ def _data_frame_rows(frame: Any, wanted: Collection[str]) -> Iterator[dict[str, 
         yield from _rows(names, columns, len(part))
 
 
-def _arrow_rows(reader: Any, wanted: Collection[str]) -> Iterator[dict[str, Any]]:
+def _arrow_rows(reader: Any, wanted: Collection[str] | None) -> Iterator[dict[str, Any]]:
     names = reader.schema.names
     positions = _positions(names, wanted)
     for batch in reader:
@@ -77,8 +79,9 @@ def _arrow_rows(reader: Any, wanted: Collection[str]) -> Iterator[dict[str, Any]
             yield from _rows(names, columns, part.num_rows)
 
 
-def _positions(names: list[str], wanted: Collection[str]) -> dict[str, int]:
-    """Where each wanted column is."""
+def _positions(names: list[str], wanted: Collection[str] | None) -> dict[str, int]:
+    """Where each wanted column is. None stands for all."""
+    wanted = names if wanted is None else wanted
     for name in names:
         if name in wanted and names.count(name) > 1:
             raise DataError(f"documents= has several columns named {quote(name)}", "Rename all but one.")
@@ -107,6 +110,11 @@ def _plain(value: Any, number: int, field: str | None = None) -> Any:
         pandas and (value is pandas.NA or value is pandas.NaT)
     )
     return None if is_missing else value
+
+
+def _or_none(value: Any) -> Any:
+    """A field that only a filter may read, with null for bytes."""
+    return None if isinstance(value, bytes | bytearray | memoryview) else _plain(value, 0)
 
 
 def _as_json(value: Any) -> object:

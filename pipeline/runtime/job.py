@@ -1,14 +1,14 @@
 """The job: what the launcher decided, as every worker sees it."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pipeline import storage
 from pipeline.config import Config
 from pipeline.config.sources import Source
 from pipeline.hashing import from_json
-from pipeline.manifest import DatasetWarning
+from pipeline.manifest import DatasetWarning, EvaluationFile
 from pipeline.objectives import OBJECTIVES
 from pipeline.objectives.base import AnyObjective
 from pipeline.readers.selection import PassedOver
@@ -43,6 +43,7 @@ class Job:
     passed_over: PassedOver
     warnings: list[DatasetWarning]  # those that were known before the work started
     versions: dict[str, str]
+    evaluation_files: list[EvaluationFile] = field(default_factory=list)  # of --decontaminate
 
     @property
     def output(self) -> str:
@@ -61,6 +62,9 @@ class Job:
     def tokenizer_model_path(self) -> str:
         """The tokenizer that workers load, so that they never call the Hub."""
         return self.work.path(f"{self.folder}/tokenizer_model")
+
+    def filter_data_path(self, version: str) -> str:
+        return self.work.path(f"{self.folder}/filters/{version}")
 
     def tokenizer_file_path(self, name: str) -> str:
         return self.work.path(f"{self.folder}/tokenizer/{name}")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from pipeline.counters import Counters, PlainCounters
-from pipeline.manifest import DatasetWarning, Shard, TableFile
+from pipeline.manifest import DatasetWarning, DroppedSample, Shard, TableFile
 from pipeline.readers.selection import PassedOver
 from pipeline.runtime.token_files import Origin, TokenSlice
 from pipeline.runtime.work_files import WorkFile
@@ -26,6 +26,8 @@ class ReadingNotes:
     passed_over: PassedOver = field(default_factory=PassedOver)
     rejected: list[RejectedRecords] = field(default_factory=list)
     text_bytes: int = 0
+    read: int = 0  # records
+    skipped: dict[str, int] = field(default_factory=dict)  # by reason
     lines: int = 0
     continues_file: bool = False  # whether the input split starts inside a file
 
@@ -99,6 +101,7 @@ class TaskResult:
     shards: list[WrittenShard] = field(default_factory=list)
     notes: ReadingNotes | None = None
     provenance: ProvenanceNotes | None = None
+    dropped_samples: list[DroppedSample] = field(default_factory=list)
     counters: PlainCounters = field(default_factory=dict)
     files: list[WorkFile] = field(default_factory=list)
 
@@ -114,6 +117,7 @@ class State:
     shards: list[WrittenShard] = field(default_factory=list)
     notes: ReadingNotes = field(default_factory=ReadingNotes)
     provenance: ProvenanceNotes = field(default_factory=ProvenanceNotes)
+    dropped_samples: list[DroppedSample] = field(default_factory=list)
     counters: dict[str, PlainCounters] = field(default_factory=dict)  # by stage
     files: list[WorkFile] = field(default_factory=list)  # all that later stages need
 

@@ -6,18 +6,20 @@ from typing import Any
 
 from pipeline.settings import values as v
 from pipeline.settings.declaration import encoding, per_input, running, setting
+from pipeline.settings.filters import filter_entry
 from pipeline.settings.input_formats import FORMAT_CHOICES
 
 TRAINERS = ("gpt-neo", "mesh-transformer-jax", "maxtext", "tfds")
 
 MAIN, READ, TOKENS, RECORDS = "most runs", "reading", "tokenizer", "records"
 OBJECTIVE, ORDER, OUTPUT, RUN = "objectives", "order and selection", "output", "running"
-GROUPS = (MAIN, READ, TOKENS, RECORDS, OBJECTIVE, ORDER, OUTPUT, RUN)  # in the order of --help
+FILTERS = "filters"
+GROUPS = (MAIN, READ, FILTERS, TOKENS, RECORDS, OBJECTIVE, ORDER, OUTPUT, RUN)  # in the order of --help
 
 
 @dataclass(frozen=True)
 class InputSettings:
-    """The fields of `Input` that may be given by position. `Input` adds the other `per_input` settings by itself."""
+    """The fields of `Input` that type checkers must see. `Input` adds the other `per_input` settings by itself."""
 
     path: str
     text_field: Sequence[str] | None = None
@@ -34,6 +36,9 @@ class InputSettings:
     repeat: float | None = None
     records_field: str | None = None
     id_field: str | None = None
+    where: str | None = field(default=None, kw_only=True)
+    filter: Sequence[Any] | None = field(default=None, kw_only=True)
+    decontaminate: Sequence[str] | None = field(default=None, kw_only=True)
 
 
 def _input(value: Any) -> str | InputSettings:
@@ -83,6 +88,17 @@ class Settings:
     ftfy: bool = encoding(False, READ, v.switch, "Repair text with ftfy, and normalise it to NFKC.")
     wikitext_detokenize: bool = encoding(False, READ, v.switch, "Undo WikiText's spaces around punctuation.")
     minimum_size: int = encoding(0, READ, v.whole(0), "Skip, and count, documents of fewer tokens.")
+
+    where: str | None = per_input(
+        None, FILTERS, v.text, """Keep the records for which this is true: 'language == "en" and meta.score >= 3'.""",
+        metavar="EXPR")
+    filter: Sequence[Any] = per_input(
+        (), FILTERS, filter_entry, "In order: gopher_quality, gopher_repetition, language:en,de, or your own "
+        "MODULE:FUNCTION.", many=True, metavar="NAME")
+    decontaminate: Sequence[str] = per_input(
+        (), FILTERS, v.path, "Drop training documents that share a run of words with any text in these files.",
+        many=True, metavar="PATH")
+    decontaminate_ngram: int = setting(13, FILTERS, v.whole(1, 200), "The words in such a run.")
 
     separator: Sequence[int | str] = setting(
         (), TOKENS, v.token, "Ids or tokens after each document. By default the end-of-text token.",

@@ -10,6 +10,7 @@ from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.token_file_writer import write_selection
 from pipeline.runtime.token_files import TokenFileReader, TokenSlice
 from pipeline.stages.provenance.notes import leave_out, note_truncated
+from pipeline.stats.dropped_samples import decoded_samples, with_samples
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,10 @@ class LimitLength(Stage[LimitLengthTask]):
         rows = documents.rows[stays]
         rows["truncated"] = tokens_cut[stays]
         note_truncated(context, output, rows)
-        return TaskResult(slices=list(write_selection(output, task.slice, rows, documents.schema)))
+        return TaskResult(
+            slices=list(write_selection(output, task.slice, rows, documents.schema)),
+            dropped_samples=decoded_samples(context, task.slice, "too_long", documents.rows[~stays]),
+        )
 
     def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
-        return replace(state, slices=[one for result in results for one in result.slices])
+        return replace(with_samples(state, results), slices=[one for result in results for one in result.slices])

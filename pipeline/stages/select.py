@@ -20,6 +20,7 @@ from pipeline.runtime.token_files import TokenFileReader, TokenSlice
 from pipeline.stages.dedupe import KEYS, REASONS
 from pipeline.stages.provenance.notes import leave_out
 from pipeline.stats import accounting
+from pipeline.stats.dropped_samples import decoded_samples, with_samples
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,7 @@ class Select(Stage[SelectTask]):
         is_for_training = ~is_duplicate & ~is_held_out
         is_drawn = task.copy + HashRng(context.job.config.seed, "sample").uniform(rows["number"]) < task.repeat
         chosen = {TRAIN: rows[is_for_training & is_drawn]}
+        result = TaskResult()
         if task.copy:
             accounting.count_repeats(counters, chosen[TRAIN], schema)
         else:
@@ -79,15 +81,16 @@ class Select(Stage[SelectTask]):
             for code, reason in enumerate(REASONS):
                 has_reason = drop_list["reason"] == code
                 leave_out(context, output, reason, rows[dropped[has_reason]], drop_list[has_reason])
+                result.dropped_samples += decoded_samples(context, task.slice, reason, rows[dropped[has_reason]])
             leave_out(context, output, "not_sampled", rows[is_for_training & ~is_drawn])
             counters["duplicates_by_split"][SPLITS[task.slice.split]] += int(is_duplicate.sum())
 
-        result = TaskResult()
         for split, own in chosen.items():
             result.slices += write_selection(output, msgspec.structs.replace(task.slice, split=split), own, schema)
         return result
 
     def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
+        state = with_samples(state, results)
         return replace(state, slices=[one for result in results for one in result.slices], sorted_files=[])
 
 

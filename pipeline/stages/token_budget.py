@@ -10,6 +10,7 @@ from pipeline.batches.ragged import offsets_of
 from pipeline.config.sources import SPLITS, TRAIN, splits_of, wants_provenance
 from pipeline.counters import Counters
 from pipeline.errors import DataError, Problems, plural
+from pipeline.manifest import reason_text
 from pipeline.objectives.base import AnyObjective
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.stage import StageWithoutTasks
@@ -98,7 +99,7 @@ def _too_small(objective: AnyObjective, counters: Counters, available: int) -> D
     """The error for a training split without a record. `available` is its tokens before they were cut."""
     config = objective.config
     window = objective.window
-    skipped = Counter({reason.replace("_", " "): count for reason, count in counters["skipped"].items() if count})
+    skipped = Counter({reason_text(reason): count for reason, count in counters["skipped"].items() if count})
     read = f"{plural(counters['documents']['read'], 'document')} read"
     read += "".join(f", {count:,} skipped as {reason}" for reason, count in skipped.most_common())
     if config.max_tokens and available > config.max_tokens:

@@ -3,7 +3,7 @@
 Counters only rise. A stage that leaves a document out counts that; it never takes back what an earlier one counted.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -12,14 +12,40 @@ from pipeline.batches.ragged import Array
 from pipeline.counters import Counters
 from pipeline.manifest import DocumentCounts, TokenCounts
 
+_REASONS_BEFORE_FILTERS = ("repeated_header", "bad_record", "empty")
+_REASONS_AFTER_FILTERS = ("too_short", "no_tokens", "too_long", "duplicate", "near_duplicate", "not_sampled")
+
 
 def count_left_out(counters: Counters, reason: str, rows: Array, schema: Schema) -> None:
     """Counts documents that were tokenized, and are skipped after all. Stages call it through `leave_out`."""
     counters["skipped"][reason] += len(rows)
     counters["documents"]["left_out"] += len(rows)
+    for number, count in zip(*np.unique(rows["input"], return_counts=True), strict=True):
+        count_for_input(counters, int(number), 0, {reason: int(count)})
     counters["tokens"]["left_out"] += int(schema.stored_tokens(rows).sum())
     counters["documents"]["truncated_and_left_out"] += int(np.count_nonzero(rows["truncated"]))
     counters["tokens"]["truncated_and_left_out"] += int(rows["truncated"].sum())
+
+
+def count_for_input(counters: Counters, number: int, read: int, skipped: Mapping[str, int]) -> None:
+    """Notes which input some documents came from that are counted as read or as skipped."""
+    counters["read_by_input"][str(number)] += read
+    counters["skipped_by_input"].update({f"{number} {reason}": count for reason, count in skipped.items()})
+
+
+def counts_by_input(counters: Counters, inputs: int) -> list[tuple[int, dict[str, int]]]:
+    """For each input, the documents that were read, and those skipped by reason."""
+    skipped: list[dict[str, int]] = [{} for _ in range(inputs)]
+    for key, count in _by_reason(counters["skipped_by_input"]).items():
+        number, _, reason = key.partition(" ")
+        skipped[int(number)][reason] = count
+    return [(counters["read_by_input"][str(number)], skipped[number]) for number in range(inputs)]
+
+
+def in_order_of_steps(skipped: Mapping[str, int], filters: Sequence[str]) -> dict[str, int]:
+    """Counts by reason, in the order in which a document meets the reasons. `filters` has the filters' own."""
+    order = [*_REASONS_BEFORE_FILTERS, *filters, *_REASONS_AFTER_FILTERS]
+    return {reason: skipped[reason] for reason in dict.fromkeys([*order, *skipped]) if reason in skipped}
 
 
 def count_truncated(counters: Counters, rows: Array) -> None:
@@ -71,6 +97,7 @@ def final_totals(counters: Counters) -> tuple[DocumentCounts, TokenCounts]:
     )
     balances = (
         documents.read == documents.kept + sum(documents.skipped.values())
+        and sum(documents.skipped.values()) == counters["skipped_by_input"].total()
         and documents.kept + documents.repeats == counters["documents"]["selected"]
         and tokens.encoded + tokens.added == tokens.written + tokens.dropped
     )

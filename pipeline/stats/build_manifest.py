@@ -2,6 +2,8 @@
 
 import copy
 import json
+from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -26,6 +28,7 @@ from pipeline.objectives.base import AnyObjective
 from pipeline.runtime.job import Job, TaskContext
 from pipeline.runtime.state import State
 from pipeline.stats import accounting, warnings
+from pipeline.stats.filter_warnings import about_filters
 
 MAX_INPUTS_LISTED = 100
 _COMMONEST_LISTED = 30
@@ -67,12 +70,17 @@ def build_manifest(context: TaskContext, state: State, splits: dict[str, Split],
             *job.warnings,
             *(state.notes.warnings[kind] for kind in sorted(state.notes.warnings)),
             *warnings.about_text(objective, counters, state.notes.examples),
+            *about_filters(job.sources, accounting.counts_by_input(counters, len(job.sources))),
             *warnings.about_selection(objective, counters),
             *_about_ids(counters),
             *warnings.about_shards(objective, splits),
             *trainer_warnings(job.config, job.tokenizer_info, splits),
         ],
         statistics=_statistics(counters),
+        decontamination=[
+            replace(file, hits=counters["hits_by_evaluation_file"][file.path]) for file in job.evaluation_files
+        ],
+        dropped_samples=state.dropped_samples,
         versions=job.versions,
         files=files,
         splits=splits,
@@ -125,9 +133,13 @@ def _statistics(counters: Counters) -> CorpusStatistics:
 def _inputs(job: Job, counters: Counters) -> list[InputShare]:
     """The inputs' figures. A shell's glob can make thousands, so in each split the last entry stands for the rest."""
     entries: dict[tuple[int, int], dict[str, Any]] = {}
+    counts = accounting.counts_by_input(counters, len(job.sources))
     for number, (source, size) in enumerate(zip(job.sources, job.input_sizes, strict=True)):
+        read, skipped = counts[number]
         split = SPLITS[source.split]
         figures = {
+            "read": read,
+            "skipped": Counter(accounting.in_order_of_steps(skipped, [spec.reason for spec in source.filters])),
             "files": size.files,
             "bytes": size.bytes,
             "documents": counters["documents_by_input"][str(number)],
@@ -147,5 +159,7 @@ def _inputs(job: Job, counters: Counters) -> list[InputShare]:
                 "repeat": source.repeat,
                 **figures,
             }
+    for entry in entries.values():
+        entry["skipped"] = dict(entry["skipped"])
     totals = {split: max(1, counters[f"{split}_tokens_by_input"].total()) for split in SPLITS}
     return [InputShare(**entry, share=entry["tokens"] / totals[entry["split"]]) for entry in entries.values()]

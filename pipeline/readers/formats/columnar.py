@@ -57,7 +57,7 @@ def read_parquet(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
         table = pq.ParquetFile(stream)
         columns = reading.fields.columns(file.name, table.schema_arrow.names)
         leaf_paths = [leaf.path for leaf in table.schema]
-        paths = _needed_paths(columns, reading.fields.names, leaf_paths)
+        paths = _needed_paths(columns, list(columns) if reading.fields.reads_all else reading.fields.names, leaf_paths)
         leaves = [index for index, leaf in enumerate(leaf_paths) if any(_is_within(leaf, path) for path in paths)]
 
         @functools.lru_cache(1)

@@ -10,13 +10,16 @@ from typing import Any, NamedTuple
 
 from pipeline.batches.texts import Document, LongText, StructuredDocument, joined_text
 from pipeline.config import Input
-from pipeline.errors import BadRecord, quote
+from pipeline.errors import BadRecord, DataError, quote
+from pipeline.filters.base import FilterFailed
 from pipeline.objectives.base import AnyObjective
 from pipeline.readers import cleaning
 from pipeline.readers.fields import Fields
 from pipeline.readers.input_splits import InputSplit
-from pipeline.readers.reading import SplitReader
-from pipeline.readers.records import InputRecords, Reading, SkippedRecord
+from pipeline.readers.reading import SplitReader, lines_before
+from pipeline.readers.records import InputRecords, Reading, SkippedRecord, place
+from pipeline.settings.filters import fields_read_by
+from pipeline.stages.tokenize.filtering import NO_FILTERS, Dropped, FilterChain, WholeDocument
 from pipeline.stages.tokenize.rejected import check_limit
 from pipeline.stages.tokenize.skipped import RecordPlace, Skip, SkipLog
 from pipeline.tokenization.long_text import check_fits_uncut, cuts_exactly
@@ -52,6 +55,7 @@ class TextBatch:
     indices: list[int] = field(default_factory=list)  # among the input split's records
     split_keys: list[bytes] = field(default_factory=list)  # with --split_key
     characters: int = 0
+    dropped_characters: int = 0  # by filters, since the batch before
     bytes_read: int = 0  # of the input split, by the end of this batch
     places: list[Places] = field(default_factory=list)
 
@@ -76,10 +80,17 @@ class DocumentReader:
     """Iterates over one input split's documents, and counts the records that hold none."""
 
     def __init__(
-        self, split: InputSplit, settings: Input, objective: AnyObjective, skipped: SkipLog, on_bad: OnBadRecord
+        self,
+        split: InputSplit,
+        settings: Input,
+        objective: AnyObjective,
+        skipped: SkipLog,
+        on_bad: OnBadRecord,
+        filters: FilterChain = NO_FILTERS,
     ) -> None:
         config = objective.config
-        self.reading = Reading(settings, Fields.of(config, settings), config.max_record_bytes, objective.sizes)
+        fields = Fields.of(config, settings).also_reading(fields_read_by(filters.specs))
+        self.reading = Reading(settings, fields, config.max_record_bytes, objective.sizes)
         self.records = SplitReader(split, self.reading)
         self.lines = 0
         self.on_records: Callable[[InputRecords], None] | None = None  # is shown all that is read
@@ -89,6 +100,7 @@ class DocumentReader:
         self._counters = skipped.counters
         self._skipped = skipped
         self._on_bad = on_bad
+        self._filters = filters
         self._places = Places(0, "", "", ())  # of the records at hand
         self._batch = TextBatch()
 
@@ -98,7 +110,7 @@ class DocumentReader:
         self._forbidden = re.compile("|".join(map(re.escape, literals))) if literals else None
         self._longest_literal = max(map(len, literals), default=0)
         looks_closely = config.ftfy or config.wikitext_detokenize or config.split_key or self._forbidden
-        self._may_take_all = objective.is_plain_text and not looks_closely
+        self._may_take_all = objective.is_plain_text and not looks_closely and not filters
 
     def __iter__(self) -> Iterator[TextBatch | LongDocument]:
         records_read = 0
@@ -113,7 +125,7 @@ class DocumentReader:
             if not self._take_all(records, indices):
                 yield from self._take_each(records, indices)
             self._note_places()
-            if self._batch.characters >= self._objective.sizes.batch_characters:
+            if self._batch.characters + self._batch.dropped_characters >= self._objective.sizes.batch_characters:
                 yield self._finished_batch()
         yield self._finished_batch()
 
@@ -154,10 +166,14 @@ class DocumentReader:
         return True
 
     def _take_each(self, records: InputRecords, indices: range) -> Iterator[TextBatch | LongDocument]:
-        for index, number, value in zip(indices, records.numbers, records.values, strict=True):
+        outcomes = self._filtered(records) if self._filters else [None] * len(indices)
+        for index, number, value, outcome in zip(indices, records.numbers, records.values, outcomes, strict=True):
+            if isinstance(outcome, Dropped):
+                self._drop(index, value, outcome)
+                continue
             reject = functools.partial(self._reject, records, index, number, value)
             try:
-                long_document = self._take(value, index, records, reject)
+                long_document = self._take(value, outcome, index, records, reject)
             except BadRecord as bad:
                 reject(bad)
                 continue
@@ -166,15 +182,55 @@ class DocumentReader:
                 yield self._finished_batch()
                 yield long_document
 
+    def _filtered(self, records: InputRecords) -> Sequence[WholeDocument | Dropped | BadRecord]:
+        """What the filters make of each record."""
+
+        def document_of(value: object) -> WholeDocument:
+            document = self._cleaned(value, records)
+            assert not isinstance(document, LongText)
+            return document
+
+        try:
+            return self._filters.judge(list(map(self._whole_value, records.values)), document_of)
+        except FilterFailed as failure:
+            number = records.numbers[failure.position]
+            number += lines_before(self._split) if records.counted_in == "line" else 0
+            where = place(records.name, records.counted_in, number)
+            raise DataError(f"{where}: {failure.what}", failure.fix) from failure.__cause__
+
+    def _whole_value(self, value: object) -> object:
+        """A record, with a long text in one piece; or the `BadRecord` that it is."""
+        if not isinstance(value, LongText):
+            return value
+        try:
+            return cleaning.whole(value, self._config.max_record_bytes, "a filter")
+        except BadRecord as bad:
+            return bad
+
+    def _drop(self, index: int, value: object, dropped: Dropped) -> None:
+        self._skipped.add(Skip(index, dropped.reason, self._places.of(index), value, dropped.text, dropped.drop.detail))
+        self._counters["hits_by_evaluation_file"].update(dropped.drop.matched_files)
+        self._batch.dropped_characters += _DOCUMENT_COST + len(dropped.text)
+
     def _take(
-        self, value: object, index: int, records: InputRecords, reject: Callable[[BadRecord], None]
+        self,
+        value: object,
+        filtered: WholeDocument | BadRecord | None,
+        index: int,
+        records: InputRecords,
+        reject: Callable[[BadRecord], None],
     ) -> LongDocument | None:
-        """Adds one record to the batch; or returns it, if it is too long for one."""
+        """Adds one record to the batch; or returns it, if it is too long for one.
+
+        `filtered` is its cleaned document, or why it has none, if filters have looked at that already.
+        """
+        if isinstance(filtered, BadRecord):
+            raise filtered
         if isinstance(value, SkippedRecord):
             self._skip(index, value.reason, None)
             return None
         fields = self.reading.fields
-        document = self._checked(fields.document(value) or "", records)
+        document = self._checked(self._cleaned(value, records) if filtered is None else filtered)
         is_blank = isinstance(document, str) and not document.strip()
         split_keys = [fields.split_key(value)] if self._config.split_key and not is_blank else []
         if isinstance(document, LongText):
@@ -190,18 +246,22 @@ class DocumentReader:
         self._batch.characters += _DOCUMENT_COST + len(joined_text(document))
         return None
 
-    def _checked(self, document: Document, records: InputRecords) -> Document:
-        """The document cleaned, and as a `LongText` exactly if it is to be tokenized in pieces."""
+    def _cleaned(self, value: object, records: InputRecords) -> Document:
+        """A record's document, cleaned."""
         config = self._config
-        may_be_cut = self._objective.is_plain_text
-        needed_by = f"--objective {config.objective}"
+        document = self.reading.fields.document(value) or ""
         # A table's cell may hold a structured document as JSON, which can spell surrogates.
         if records.may_hold_surrogates or isinstance(document, StructuredDocument):
             document, replaced = cleaning.without_surrogates(document)
             self._counters["text"]["surrogates_replaced"] += replaced
-        if isinstance(document, LongText) and not may_be_cut:
-            document = cleaning.whole(document, config.max_record_bytes, needed_by)
-        document = cleaning.cleaned(document, config)
+        if isinstance(document, LongText) and not self._objective.is_plain_text:
+            document = cleaning.whole(document, config.max_record_bytes, f"--objective {config.objective}")
+        return cleaning.cleaned(document, config)
+
+    def _checked(self, document: Document) -> Document:
+        """The document, as a `LongText` exactly if it is to be tokenized in pieces."""
+        config = self._config
+        may_be_cut = self._objective.is_plain_text
         if isinstance(document, str) and len(document) > self._longest and may_be_cut:
             document = LongText(iter([document]))
         if isinstance(document, LongText):
@@ -209,7 +269,9 @@ class DocumentReader:
         text = joined_text(document)
         self._check_literals(text)
         if not may_be_cut:
-            check_fits_uncut(text, config.max_record_bytes, self._objective.info.kind, needed_by)
+            check_fits_uncut(
+                text, config.max_record_bytes, self._objective.info.kind, f"--objective {config.objective}"
+            )
         return document
 
     def _whole_if_short(self, pieces: Iterator[str]) -> str | LongText:

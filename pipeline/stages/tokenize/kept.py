@@ -42,7 +42,8 @@ def kept_documents(
         for position in np.flatnonzero(~is_kept).tolist():
             index = batch.indices[position]
             reason = "too_short" if is_too_short[position] else "no_tokens"
-            skipped.add(Skip(index, reason, batch.place(index), batch.documents[position]))
+            document = batch.documents[position]
+            skipped.add(Skip(index, reason, batch.place(index), document, joined_text(document)))
         documents = documents.take(np.flatnonzero(is_kept))
         texts = list(itertools.compress(texts, is_kept))
     statistics.see_documents(documents, texts)

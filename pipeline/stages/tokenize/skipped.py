@@ -1,10 +1,13 @@
 """The one way in which the tokenize stage skips a record."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from pipeline.counters import Counters
+from pipeline.manifest import DroppedSample
+from pipeline.stats.dropped_samples import SAMPLES_PER_REASON, shortened
 
 
 class RecordPlace(NamedTuple):
@@ -23,6 +26,8 @@ class Skip:
     reason: str
     place: RecordPlace
     value: object = None  # the record as it was read; or once that is gone, its document; or None
+    text: str = ""  # its document's, if it was dropped for that
+    detail: str = ""  # such as the rule that it broke
 
 
 class SkipLog:
@@ -36,3 +41,16 @@ class SkipLog:
         self.counters["skipped"][skip.reason] += 1
         for listener in self._listeners:
             listener(skip)
+
+
+class SkipSampler:
+    """A listener that keeps the first few documents for each reason. One reason's come in order."""
+
+    def __init__(self) -> None:
+        self.samples: list[DroppedSample] = []
+        self._counts: Counter[str] = Counter()
+
+    def __call__(self, skip: Skip) -> None:
+        if skip.text and self._counts[skip.reason] < SAMPLES_PER_REASON:
+            self._counts[skip.reason] += 1
+            self.samples.append(DroppedSample(0, skip.reason, shortened(skip.text), skip.detail, *skip.place))

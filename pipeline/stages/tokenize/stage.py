@@ -22,10 +22,13 @@ from pipeline.runtime.token_files import Origin
 from pipeline.runtime.work_folder import TOKENS_FOLDER
 from pipeline.stages.provenance.notes import SourceLog, placed_notes
 from pipeline.stages.tokenize.batching import DocumentReader, LongDocument, TextBatch
+from pipeline.stages.tokenize.filtering import FilterChain
 from pipeline.stages.tokenize.kept import kept_documents
 from pipeline.stages.tokenize.long_document import tokenize_long
 from pipeline.stages.tokenize.rejected import RejectedWriter, check_total
-from pipeline.stages.tokenize.skipped import SkipLog
+from pipeline.stages.tokenize.skipped import SkipLog, SkipSampler
+from pipeline.stats import accounting
+from pipeline.stats.dropped_samples import first_samples
 from pipeline.stats.token_statistics import TokenStatistics
 
 
@@ -52,9 +55,10 @@ class Tokenize(Stage[TokenizeTask]):
             yield from (from_json(line, TokenizeTask) for line in file)
 
     def task_prefix(self, job: Job, task: TokenizeTask) -> str:
-        settings = replace(job.sources[task.input].settings, path=".")
+        source = job.sources[task.input]
+        settings = replace(source.settings, path=".", decontaminate=None)  # the filters' versions stand for those files
         split = replace(task.split, files=list(map(without_copy_path, task.split.files)))
-        return f"{TOKENS_FOLDER}/{fingerprint(job.tokens_key, settings, split)}"
+        return f"{TOKENS_FOLDER}/{fingerprint(job.tokens_key, settings, source.filters, split)}"
 
     def run(self, context: TaskContext, task: TokenizeTask, output: TaskOutput) -> TaskResult:
         objective = context.objective
@@ -62,9 +66,12 @@ class Tokenize(Stage[TokenizeTask]):
         statistics = TokenStatistics(objective)
         result = TaskResult()
         sources = SourceLog(context, output, settings) if wants_provenance(context.job.config) else None
-        skipped = SkipLog(output.counters, [lambda skip: sources.add_skip(skip.index, skip.reason)] if sources else [])
+        sampler = SkipSampler()
+        listeners = [lambda skip: sources.add_skip(skip.index, skip.reason)] if sources else []
+        skipped = SkipLog(output.counters, [sampler, *listeners])
+        filters = FilterChain.of_job(context.job, task.input)
         with RejectedWriter(output) as rejected:
-            reader = DocumentReader(task.split, settings, objective, skipped, rejected.add)
+            reader = DocumentReader(task.split, settings, objective, skipped, rejected.add, filters)
             reader.on_records = sources.add_records if sources else None
 
             def report(tokens: int) -> None:
@@ -90,12 +97,15 @@ class Tokenize(Stage[TokenizeTask]):
         if sources:
             sources.finish()
         output.counters.add(statistics.totals())
+        result.dropped_samples = sampler.samples
         result.notes = ReadingNotes(
             examples=statistics.examples,
             warnings=reader.reading.warnings,
             passed_over=reader.reading.passed_over,
             rejected=rejected.written,
             text_bytes=output.counters["text"]["bytes"],
+            read=output.counters["documents"]["read"],
+            skipped=dict(output.counters["skipped"]),
             lines=reader.lines,
             continues_file=task.split.start > 0,
         )
@@ -106,18 +116,31 @@ class Tokenize(Stage[TokenizeTask]):
         counters = Counters(state.counters[self.name])
         inputs = (number for number, size in enumerate(job.input_sizes) for _ in range(size.input_splits))
         slices = []
+        samples = []
+        lines_before = 0
         for position, (number, result) in enumerate(zip(inputs, results, strict=True)):
             placed = {"split": job.sources[number].split, "origin": Origin(number, position)}
             for one in result.slices:
                 slices.append(msgspec.structs.replace(one, tokens_by_input={number: one.tokens}, **placed))
                 counters["documents_by_input"][str(number)] += one.documents
                 counters["tokens_by_input"][str(number)] += one.tokens
-            counters["bytes_by_input"][str(number)] += result.notes.text_bytes if result.notes else 0
+            assert result.notes
+            counters["bytes_by_input"][str(number)] += result.notes.text_bytes
+            accounting.count_for_input(counters, number, result.notes.read, result.notes.skipped)
+            lines_before = lines_before if result.notes.continues_file else 0
+            samples += [replace(one, input=number, number=one.number + lines_before) for one in result.dropped_samples]
+            lines_before += result.notes.lines
         notes = _joined([result.notes for result in results if result.notes])
         check_total(job, notes, counters["skipped"]["bad_record"])
         if wants_provenance(job.config):
             state = replace(state, provenance=placed_notes(job, results))
-        return replace(state, slices=slices, notes=notes, counters={self.name: counters.plain()})
+        return replace(
+            state,
+            slices=slices,
+            notes=notes,
+            dropped_samples=first_samples(samples),
+            counters={self.name: counters.plain()},
+        )
 
 
 def _joined(all_notes: list[ReadingNotes]) -> ReadingNotes:

@@ -1,0 +1,130 @@
+"""Splits texts into words and punctuation marks, for the Gopher rules.
+
+Their usual thresholds were chosen for spaCy's English tokenizer, so this follows its main rules: split at spaces,
+peel marks off both ends, and split at some marks between letters. It has no list of abbreviations or web addresses.
+"""
+
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+
+from pipeline.batches.ragged import Array
+from pipeline.filters.characters import CharacterTable, SpanHashes, code_points
+
+# What a character can be, as bits.
+LETTER = 1 << 0
+MARK = 1 << 1  # punctuation or a symbol
+_SPACE = 1 << 2
+_DIGIT = 1 << 3
+_UPPER = 1 << 4
+_OPENS = 1 << 5  # is peeled off the start of a word
+_CLOSES = 1 << 6  # is peeled off its end
+_JOINS_WORDS = 1 << 7  # stands alone before a letter, as in "and/or"
+_JOINS_NUMBERS = 1 << 8  # stands alone between digits, as in "1-2"
+_PICTURE = 1 << 9  # stands alone anywhere
+
+_AT_BOTH_ENDS = "…,:;!?¿؟¡()[]{}<>_#*&。？！，、；：～·।،۔؛٪'\"”“`‘´’‚„»«「」『』（）〔〕【】《》〈〉—–"
+
+
+def _kind_of(character: str) -> int:
+    category = unicodedata.category(character)
+    holds = {
+        LETTER: character.isalpha(),
+        MARK: category[0] in "PS" or category == "Cc",
+        _SPACE: character.isspace(),
+        _DIGIT: character.isdigit(),
+        _UPPER: character.isupper(),
+        _OPENS: character in _AT_BOTH_ENDS + "§%=+" or category == "Sc",
+        _CLOSES: character in _AT_BOTH_ENDS + ".",
+        _JOINS_WORDS: character in "-–—~:<>=/,",
+        _JOINS_NUMBERS: character in "+-*^",
+        _PICTURE: category == "So" or character == "…",
+    }
+    return sum(bit for bit, is_so in holds.items() if is_so)
+
+
+_KINDS = CharacterTable(_kind_of)
+
+
+class Words:
+    """The words of some texts, in order. A punctuation mark that stands alone is a word too."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        codes, text_starts = code_points(texts)
+        kinds = _KINDS(codes).astype(np.uint16)
+        is_visible = kinds & _SPACE == 0
+        starts_word = _word_starts(codes, kinds, is_visible)
+        self._codes = codes[is_visible]
+        self._kinds = kinds[is_visible]
+        # Word i is the visible characters from offsets[i] up to offsets[i + 1].
+        self.offsets = np.append(np.flatnonzero(starts_word[is_visible]), len(self._codes))
+        # Text i is the words from firsts[i] up to firsts[i + 1].
+        self.firsts = np.searchsorted(np.flatnonzero(starts_word), text_starts)
+        self.owners = np.repeat(np.arange(len(texts)), np.diff(self.firsts))  # each word's text
+
+    def have(self, kind: int) -> Array:
+        """Whether each word has a character of this kind."""
+        has: Array = np.bitwise_or.reduceat(self._kinds, self.offsets[:-1]) & kind != 0
+        return has
+
+    def are_all(self, kind: int) -> Array:
+        """Whether each word has only characters of this kind."""
+        are: Array = np.bitwise_and.reduceat(self._kinds, self.offsets[:-1]) & kind != 0
+        return are
+
+    def sums(self, values: Array) -> Array:
+        """For each text, the sum of a value of its words."""
+        return np.diff(np.append(0, np.cumsum(values))[self.firsts])
+
+    def hashes(self) -> SpanHashes:
+        """The hashes of spans between `offsets`."""
+        return SpanHashes(self._codes)
+
+
+def _word_starts(codes: Array, kinds: Array, is_visible: Array) -> Array:
+    """Whether a word starts at each character."""
+    alone = np.concatenate([_peeled(kinds, _OPENS, -1), _peeled(kinds, _CLOSES, 1), _between_words(codes, kinds)])
+    is_dot = codes[alone] == ord(".")
+    is_initial = is_dot & (kinds[alone - 1] & _UPPER != 0) & (kinds[alone - 2] & _UPPER == 0)  # as in "J. Doe"
+    alone = alone[~is_initial]
+
+    starts = np.zeros(len(codes), bool)
+    starts[1:] = ~is_visible[:-1]
+    starts[alone] = True
+    starts[alone + 1] = True
+
+    dots = np.flatnonzero(codes == ord("."))
+    later_dots = dots[codes[dots - 1] == ord(".")]  # an ellipsis is one word
+    starts[later_dots - 1] = True
+    starts[later_dots + 1] = True
+    starts[later_dots] = False
+
+    apostrophes = np.flatnonzero((codes == ord("'")) | (codes == ord("’")))
+    apostrophes = apostrophes[(kinds[apostrophes - 1] & LETTER != 0) & (kinds[apostrophes + 1] & LETTER != 0)]
+    starts[apostrophes[kinds[apostrophes + 2] & LETTER == 0]] = True  # as in "it's"
+    starts &= is_visible
+    return starts
+
+
+def _peeled(kinds: Array, kind: int, side: int) -> Array:
+    """The positions in runs of this kind that have a space before them (side -1) or after them (side 1)."""
+    positions = np.flatnonzero(kinds & kind != 0)
+    starts_run = kinds[positions - 1] & kind == 0
+    outermost = positions[kinds[positions + side] & kind == 0]
+    touches_space = kinds[outermost + side] & _SPACE != 0
+    peeled: Array = positions[touches_space[np.cumsum(starts_run) - 1]]
+    return peeled
+
+
+def _between_words(codes: Array, kinds: Array) -> Array:
+    """The positions of the marks that split a word."""
+    positions = np.flatnonzero(kinds & (MARK | _SPACE) == MARK)
+    before = kinds[positions - 1]
+    own = kinds[positions]
+    after = kinds[positions + 1]
+    joins_words = (own & _JOINS_WORDS != 0) & (before & (LETTER | _DIGIT) != 0) & (after & LETTER != 0)
+    joins_numbers = (own & _JOINS_NUMBERS != 0) & (before & after & _DIGIT != 0)
+    joins_sentences = (codes[positions] == ord(".")) & (before & (LETTER | _UPPER) == LETTER) & (after & _UPPER != 0)
+    splitting: Array = positions[joins_words | joins_numbers | joins_sentences | (own & _PICTURE != 0)]
+    return splitting

@@ -1,0 +1,128 @@
+"""Checks each input's filters, and prepares what workers need to run them."""
+
+import importlib.metadata
+import pickle
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pipeline.config import Config, Input
+from pipeline.config.sources import TRAIN, Source
+from pipeline.errors import Problems, SettingsError, did_you_mean, quote
+from pipeline.filters import CONTAMINATED, FUNCTION, NAMED_FILTERS, WHERE, filter_class
+from pipeline.hashing import content_digest, fingerprint
+from pipeline.planning.inputs import Corpus
+from pipeline.settings.filters import FilterSpec, entry_name
+from pipeline.sizes import Sizes
+
+
+def with_filters(corpus: Corpus, config: Config, sizes: Sizes, problems: Problems) -> Corpus:
+    """The corpus with each input's filters. One that cannot work is reported and left out."""
+    preparer = _Preparer(corpus, config, sizes, problems)
+    inputs = []
+    for one in corpus.inputs:
+        filters = _with_distinct_reasons(preparer.filters_of(one.source))
+        source = replace(one.source, settings=with_function_names(one.source.settings), filters=tuple(filters))
+        inputs.append(replace(one, source=source))
+    return replace(corpus, inputs=inputs)
+
+
+def with_function_names(settings: Any) -> Any:
+    """A `Config`, an `Input` or a path that JSON can hold: each function among its filters gives way to its name."""
+    if isinstance(settings, Config):
+        return replace(
+            settings,
+            filter=list(map(entry_name, settings.filter)),
+            input_dir=list(map(with_function_names, settings.input_dir)),
+            validation_input=list(map(with_function_names, settings.validation_input)),
+        )
+    if isinstance(settings, Input) and settings.filter:
+        return replace(settings, filter=list(map(entry_name, settings.filter)))
+    return settings
+
+
+def _with_distinct_reasons(specs: Iterator[FilterSpec]) -> Iterator[FilterSpec]:
+    """Numbers the filters that would be counted under one reason, such as two lambdas."""
+    seen: Counter[str] = Counter()
+    for spec in specs:
+        seen[spec.reason] += 1
+        yield replace(spec, reason=f"{spec.reason}#{seen[spec.reason]}") if seen[spec.reason] > 1 else spec
+
+
+class _Preparer:
+    """Prepares each distinct filter once, however many inputs have it, and adds its data to the corpus."""
+
+    def __init__(self, corpus: Corpus, config: Config, sizes: Sizes, problems: Problems) -> None:
+        self._corpus = corpus
+        self._config = config
+        self._sizes = sizes
+        self._problems = problems
+        self._prepared: dict[object, FilterSpec | None] = {}
+
+    def filters_of(self, source: Source) -> Iterator[FilterSpec]:
+        """An input's filters, in the order in which they are applied."""
+        settings = source.settings
+        steps: list[tuple[Any, Any]] = [(self._where, settings.where)] if settings.where else []
+        steps += [(self._entry, entry) for entry in settings.filter or ()]
+        if settings.decontaminate and source.split == TRAIN:
+            steps.append((self._decontaminate, settings.decontaminate))
+        for prepare, given in steps:
+            key = (prepare, id(given) if callable(given) else given)
+            if key not in self._prepared:
+                self._prepared[key] = None
+                with self._problems.gathering():
+                    self._prepared[key] = prepare(given)
+            if spec := self._prepared[key]:
+                yield spec
+
+    def _where(self, expression: str) -> FilterSpec:
+        from pipeline.filters.where import Where
+
+        spec = FilterSpec(WHERE, expression, WHERE)
+        return replace(spec, fields=tuple(Where(spec, b"").fields))
+
+    def _entry(self, entry: Any) -> FilterSpec:
+        if callable(entry):
+            return self._function(entry)
+        kind, colon, argument = entry.partition(":")
+        if kind in NAMED_FILTERS:
+            spec = FilterSpec(kind, argument, kind)
+            filter_class(kind)(spec, b"")
+            return replace(spec, version=" ".join(map(importlib.metadata.version, filter_class(kind).libraries)))
+        if not colon or not argument.replace(".", "_").isidentifier():
+            raise SettingsError(
+                f"--filter {quote(entry)} is not a filter",
+                f"{did_you_mean(kind, NAMED_FILTERS)}Name {', '.join(NAMED_FILTERS)}, or your own as MODULE:FUNCTION.",
+            )
+        if kind == "__main__" and callable(function := getattr(sys.modules[kind], argument, None)):
+            return self._function(function)  # running that file again would start another job
+        return self._named_function(entry)
+
+    def _named_function(self, entry: str) -> FilterSpec:
+        from pipeline.filters.user_function import save_module
+
+        saved = save_module(entry)
+        version = fingerprint(saved.name, content_digest(saved.source or b"").hex())
+        return self._with_data(FilterSpec(FUNCTION, entry, entry, version, fields=None), pickle.dumps(saved))
+
+    def _function(self, function: Any) -> FilterSpec:
+        from pipeline.filters.pickled_function import pickle_function
+
+        name = entry_name(function)
+        pickled, version = pickle_function(function)
+        return self._with_data(FilterSpec(FUNCTION, name, name, version, fields=None), pickled)
+
+    def _decontaminate(self, paths: Sequence[str]) -> FilterSpec:
+        from pipeline.planning.evaluation_texts import index_evaluation_texts
+
+        index, files = index_evaluation_texts(paths, self._config, self._sizes)
+        self._corpus.evaluation_files.update(files)
+        return self._with_data(FilterSpec(CONTAMINATED, "", CONTAMINATED, content_digest(index).hex()), index)
+
+    def _with_data(self, spec: FilterSpec, data: bytes) -> FilterSpec:
+        if spec.kind == FUNCTION:
+            filter_class(spec.kind)(spec, data)
+        self._corpus.filter_data[spec.version] = data
+        return replace(spec, has_data=True)

@@ -1,0 +1,39 @@
+"""The warnings about filters that drop so much of an input that they are likely to be a mistake."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from pipeline.config.sources import Source
+from pipeline.errors import printable
+from pipeline.filters import filter_class
+from pipeline.manifest import DatasetWarning
+
+_MOST_WARNINGS = 5
+
+
+def about_filters(sources: Sequence[Source], counts: Sequence[tuple[int, Mapping[str, int]]]) -> list[DatasetWarning]:
+    """`counts` has each input's documents read, and those skipped by reason."""
+    warnings = [
+        warning
+        for source, (read, skipped) in zip(sources, counts, strict=True)
+        for warning in _about_input(source, read, skipped)
+    ]
+    return warnings[:_MOST_WARNINGS]
+
+
+def _about_input(source: Source, read: int, skipped: Mapping[str, int]) -> Iterator[DatasetWarning]:
+    path = printable(source.settings.path)
+    judged = read - skipped.get("empty", 0) - skipped.get("bad_record", 0)
+    for spec in source.filters:
+        dropped = skipped.get(spec.reason, 0)
+        if dropped and dropped > judged / 2 and filter_class(spec.kind).made_for_english:
+            yield DatasetWarning(
+                f"{spec.reason} dropped {dropped / max(judged, dropped):.0%} of the documents that it judged in "
+                f"{path}. Its rules are made for English prose. If this input is another language or code, give it "
+                "an [[input]] table with filters or thresholds of its own."
+            )
+        elif dropped and dropped >= judged:
+            yield DatasetWarning(
+                f"The filter {printable(spec.reason)} dropped every document that it judged in {path}. "
+                "Check it, or give that input an [[input]] table with filters of its own."
+            )
+        judged -= dropped
