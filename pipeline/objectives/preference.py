@@ -19,7 +19,7 @@ from pipeline.errors import BadRecord
 from pipeline.objectives.base import RecordKey, Tokenized
 from pipeline.objectives.chat.conversation import PreferencePair, has_substance
 from pipeline.objectives.chat.layouts import preference_layout
-from pipeline.objectives.chat.objective import ChatObjective, ChatSettings, Example
+from pipeline.objectives.chat.objective import ChatObjective, ChatSettings, Prepared
 from pipeline.objectives.display import Display, Marks, ShownFeature
 from pipeline.objectives.layouts import RecordLayout
 from pipeline.settings import values
@@ -69,7 +69,7 @@ class Preference(ChatObjective[PreferenceSettings]):
         masks = (Column(name, "u1") for name in _MASK_NAMES.values())
         return Schema((*map(self.token_column, _MASK_NAMES), *masks))
 
-    def prepare(self, document: str | StructuredDocument, counters: Counters) -> list[Example] | None:
+    def prepare(self, document: str | StructuredDocument, counters: Counters) -> dict[str, Prepared] | None:
         assert isinstance(document, PreferencePair)
         sides = {"chosen": document.chosen, "rejected": document.rejected}
         if not any(has_substance(message) for side in sides.values() for message in side.messages):
@@ -77,17 +77,19 @@ class Preference(ChatObjective[PreferenceSettings]):
         for name, side in sides.items():
             if not side.replies():
                 raise BadRecord(f"the {name} side does not end with a reply of the assistant")
-        examples = list(map(self.example, sides.values()))
-        counters["lost_keys"].update(examples[0].lost_keys | examples[1].lost_keys)
-        return examples
+        chosen, rejected = map(self.prepare_conversation, sides.values())
+        counters["lost_keys"].update(chosen.lost_keys | rejected.lost_keys)
+        return {"chosen": chosen, "rejected": rejected}
 
-    def tokenize(self, prepared: list[list[Example]]) -> Tokenized:
+    def tokenize(self, prepared: list[dict[str, Prepared]]) -> Tokenized:
         columns = {}
-        for (side, mask_name), examples in zip(_MASK_NAMES.items(), zip(*prepared, strict=True), strict=True):
-            columns[side] = Ragged.of([example.ids for example in examples], self.token_dtype)
-            columns[mask_name] = Ragged.of([example.loss_mask for example in examples], np.uint8)
-        lengths = [chosen.text_length + rejected.text_length for chosen, rejected in prepared]
-        return Tokenized(columns, np.array(lengths))
+        text_lengths = np.zeros(len(prepared), np.int64)
+        for side, mask_name in _MASK_NAMES.items():
+            ids, loss_masks, lengths, _ = zip(*self.examples([pair[side] for pair in prepared]), strict=True)
+            columns[side] = Ragged.of(ids, self.token_dtype)
+            columns[mask_name] = Ragged.of(loss_masks, np.uint8)
+            text_lengths += lengths
+        return Tokenized(columns, text_lengths)
 
     def truncate(self, documents: Documents) -> Documents:
         """Cuts both sides. A pair goes as a whole if a side loses all of its reply, or if they no longer differ."""

@@ -19,7 +19,7 @@ from pipeline.objectives import packing
 from pipeline.objectives.base import RecordKey, Tokenized
 from pipeline.objectives.chat.conversation import Conversation, has_substance
 from pipeline.objectives.chat.layouts import alpaca_layout, chat_layout, completion_layout, refused_preference_layout
-from pipeline.objectives.chat.objective import ChatObjective, ChatSettings, Example
+from pipeline.objectives.chat.objective import ChatObjective, ChatSettings, Prepared
 from pipeline.objectives.display import Display, Marks, ShownFeature
 from pipeline.objectives.layouts import RecordLayout
 from pipeline.settings import values
@@ -74,7 +74,7 @@ class SupervisedFineTuning(ChatObjective[FineTuningSettings]):
     def columns(self) -> Schema:
         return Schema((self.token_column("text"), Column("loss_mask", "u1")))
 
-    def prepare(self, document: str | StructuredDocument, counters: Counters) -> Example | None:
+    def prepare(self, document: str | StructuredDocument, counters: Counters) -> Prepared | None:
         assert isinstance(document, Conversation)
         messages = document.messages
         if document.form != "chat" and not any(map(has_substance, messages)):
@@ -82,13 +82,13 @@ class SupervisedFineTuning(ChatObjective[FineTuningSettings]):
         learned = range(len(messages)) if self.train_on == "all" else document.replies(self.train_on == "last")
         if not any(has_substance(messages[index]) for index in learned):
             raise BadRecord(f"the record has nothing to learn from: {_why_nothing(document)}")
-        example = self.example(document)
-        if example.lost_keys:
-            counters["lost_keys"].update(example.lost_keys)
-        return example
+        prepared = self.prepare_conversation(document)
+        if prepared.lost_keys:
+            counters["lost_keys"].update(prepared.lost_keys)
+        return prepared
 
-    def tokenize(self, prepared: list[Example]) -> Tokenized:
-        ids, loss_masks, text_lengths, _ = zip(*prepared, strict=True)
+    def tokenize(self, prepared: list[Prepared]) -> Tokenized:
+        ids, loss_masks, text_lengths, _ = zip(*self.examples(prepared), strict=True)
         columns = {"text": Ragged.of(ids, self.token_dtype), "loss_mask": Ragged.of(loss_masks, np.uint8)}
         return Tokenized(columns, np.array(text_lengths))
 

@@ -74,10 +74,6 @@ def without_tags(source):
     return re.sub(r"({%[-+]?) *(?:end)?generation *([-+]?%})", r"\1 set unused = 0 \2", source)
 
 
-def conversation_of(record):
-    return chat_layout("messages").read(record, record)
-
-
 @pytest.fixture(scope="module")
 def both(tmp_path_factory):
     """Our tokenizer and transformers', from one folder that has a token for every marker in the templates."""
@@ -102,6 +98,12 @@ def smol(hub):
 
 def encoder_for(prepared, source):
     return ConversationEncoder(source, prepared.info, prepared.tokenizer, EncoderOptions(10**8, {}))
+
+
+def encode(encoder, record):
+    """Our ids and mask."""
+    ((ids, loss_mask),) = encoder.tokenize([encoder.render(chat_layout("messages").read(record, record))])
+    return ids.tolist(), loss_mask.tolist()
 
 
 def reference(tokenizer, source, record):
@@ -153,23 +155,21 @@ def test_ids_equal_transformers_and_masks_equal_the_training_twins(both, name):
     twin = source_of(f"{name}_training") if f"{name}_training" in NAMES else None
     twin_encoder = twin and encoder_for(prepared, twin)
     for kind, record in RECORDS.items():
-        conversation = conversation_of(record)
         expected = reference(theirs, source, record)
         assert expected or kind != "plain"
         if not expected:
             continue
-        ids, loss_mask, _ = encoder.encode(conversation)
-        ours = learned(theirs, ids.tolist(), loss_mask)
+        ids, loss_mask = encode(encoder, record)
+        ours = learned(theirs, ids, loss_mask)
         # GLM's replies end with the next role's token, which is added after the last.
-        assert (ids[:-1] if name.startswith("glm") else ids).tolist() == expected[0], kind
+        assert (ids[:-1] if name.startswith("glm") else ids) == expected[0], kind
         assert not re.search("RESULT|wet in|And user|brief", "".join(ours)), kind
         assert "the " in ours[-1] or kind == "call", kind
 
         marked = twin and reference(theirs, twin, record)
         if marked:
-            encoded = twin_encoder.encode(conversation)
-            assert (encoded.ids.tolist(), encoded.loss_mask.tolist()) == marked, kind
-            if marked[0] == ids.tolist():
+            assert encode(twin_encoder, record) == marked, kind
+            if marked[0] == ids:
                 assert (ours == learned(theirs, *marked)) != differs_on_purpose(name, kind), kind
 
 
@@ -181,7 +181,7 @@ def test_literals_stay_text_and_arguments_may_be_json_text(both, name):
     def encoded(text, spell=lambda arguments: arguments):
         call = calls("")[0] | {"function": {"name": "weather", "arguments": spell({"city": text})}}
         messages = [says("user", text), says("assistant", tool_calls=[call]), result(text), says("assistant", text)]
-        return encoder.encode(conversation_of({"messages": messages, "tools": TOOLS})).ids.tolist()
+        return encode(encoder, {"messages": messages, "tools": TOOLS})[0]
 
     def special(ids):
         return [token for token in ids if token in prepared.info.special_tokens.values()]
@@ -196,9 +196,9 @@ def test_literals_stay_text_and_arguments_may_be_json_text(both, name):
 def test_a_real_tokenizer_gives_apply_chat_templates_ids_and_offsets(smol, reply):
     encoder, theirs = smol
     messages = [says("system", "Hm."), says("user", "Hi\n"), says("assistant", reply), *AGAIN]
-    ids, loss_mask, _ = encoder.encode(conversation_of({"messages": messages}))
-    assert ids.tolist() == theirs.apply_chat_template(messages)["input_ids"]
+    ids, loss_mask = encode(encoder, {"messages": messages})
+    assert ids == theirs.apply_chat_template(messages)["input_ids"]
     text = theirs.apply_chat_template(messages, tokenize=False)
     spans = [found.span(1) for found in re.finditer(r"(?s)assistant\n(.*?<\|im_end\|>)", text)]
     offsets = theirs(text, return_offsets_mapping=True, add_special_tokens=False)["offset_mapping"]
-    assert loss_mask.tolist() == [any(a < end and b > start for start, end in spans) for a, b in offsets]
+    assert loss_mask == [any(a < end and b > start for start, end in spans) for a, b in offsets]

@@ -297,6 +297,10 @@ def test_template_variables_come_from_the_flag_and_then_the_record(sft):
     records = [openai(), openai() | {"chat_template_kwargs": {"tone": "own"}}]
     made = sft(records, TOOL_TEMPLATE, chat_template_kwargs='{"tone": "flag"}')
     assert [whole_text(record).partition("<")[0] for record in made.records()] == ["flag", "own"]
+    assert not made.warnings
+    unused = sft(records, chat_template_kwargs={"tone": "flag"}).warnings
+    assert 'sets "tone", which the chat template does not use' in unused
+    assert '"chat_template_kwargs" in 1 document' in unused
     with pytest.raises(SettingsError, match="must be a JSON object"):
         sft(records, chat_template_kwargs="tone=flag")
 
@@ -337,7 +341,7 @@ def test_a_tokenizers_template_for_tools_is_used_with_tools(sft, tokenizers, tmp
     folder = shutil.copytree(tokenizers["bpe"], tmp_path / "two templates")
     (folder / "chat_template.jinja").write_text(tiny.CHAT_TEMPLATE)
     (folder / "additional_chat_templates").mkdir()
-    (folder / "additional_chat_templates/tool_use.jinja").write_text(TOOL_TEMPLATE)
+    (folder / "additional_chat_templates/tool_use.jinja").write_text("{{ '' * tools | length }}" + TOOL_TEMPLATE)
     expected = sft([openai()]).records() + sft([WITH_TOOLS], TOOL_TEMPLATE).records()
     assert sft([openai(), WITH_TOOLS], encoder_path=folder).records() == expected
 

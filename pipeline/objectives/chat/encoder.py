@@ -7,12 +7,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pipeline.batches.ragged import Array
-from pipeline.errors import BadRecord, SettingsError
+from pipeline.errors import BadRecord, SettingsError, printable
 from pipeline.objectives.chat.conversation import REASONING_KEYS, Conversation, Message, reasoning_of
 from pipeline.objectives.chat.locating import Locator, Rendering
 from pipeline.objectives.chat.replies import TurnFormat
 from pipeline.objectives.chat.template import ANSWER, QUESTION, ChatTemplate
-from pipeline.objectives.chat.tokens import RenderingTokenizer
+from pipeline.objectives.chat.tokens import MaskedText, RenderingTokenizer
 from pipeline.tokenizer import Tokenizer, TokenizerInfo
 
 _LOCATED_KEYS = {"role", "content", "tool_calls"}
@@ -27,14 +27,6 @@ class EncoderOptions(NamedTuple):
     parses_literals: bool = False  # whether a special token's literal in a message is that token
 
 
-class Encoded(NamedTuple):
-    """A tokenized conversation."""
-
-    ids: Array
-    loss_mask: Array
-    lost_keys: set[str]  # under which it has content that the template left out
-
-
 class ConversationEncoder:
     """Encodes conversations with one chat template. Raises `SettingsError` if the template cannot serve."""
 
@@ -46,7 +38,7 @@ class ConversationEncoder:
         self._locator = Locator(self._template, f"7{nonce}")
         self._turn_format = functools.lru_cache(maxsize=64)(self._learn_turn_format)
         try:
-            self.encode(Conversation([QUESTION, ANSWER]))
+            self.render(Conversation([QUESTION, ANSWER], self._template.least_tools))
         except BadRecord as bad:
             fix = bad.fix if bad.fix != BadRecord("").fix else "Fix the template"
             raise SettingsError(f"on one question and one answer, {bad.reason}", f"{fix}.") from bad
@@ -54,8 +46,11 @@ class ConversationEncoder:
     def _learn_turn_format(self, variables_json: str) -> TurnFormat:
         return TurnFormat(self._template, json.loads(variables_json), self._tokens.markers)
 
-    def encode(self, conversation: Conversation) -> Encoded:
-        """Raises `BadRecord` if the template refuses the conversation or drops a whole message."""
+    def render(self, conversation: Conversation) -> MaskedText:
+        """The text, and what of it is learned.
+
+        Raises `BadRecord` if the template refuses the conversation or drops a whole message.
+        """
         if not conversation.is_plain:
             conversation = replace(conversation, messages=list(map(self._template.adapt, conversation.messages)))
         conversation = self._disguised(conversation)
@@ -69,15 +64,21 @@ class ConversationEncoder:
         if ending := turn_format.missing_ending(messages[-1]):
             rendering = rendering._replace(text=rendering.text + ending)
         replies = turn_format.replies(rendering, messages)
-        ids = self._tokens.encode(rendering.text)
         if self._options.train_on == "all":
             left_out = [(start, end) for start, end, index in replies if index in conversation.unweighted]
-            return Encoded(ids, ~self._tokens.mask(rendering.text, ids, left_out), lost_keys)
+            return MaskedText(rendering.text, left_out, lost_keys, is_inverted=True)
         learned = set(conversation.replies(only_last=self._options.train_on == "last"))
         spans = [(start, end) for start, end, index in replies if index in learned]
         if not spans:
             raise BadRecord("the conversation has nothing to learn from: the chat template shows none of its replies")
-        return Encoded(ids, self._tokens.mask(rendering.text, ids, spans), lost_keys)
+        return MaskedText(rendering.text, spans, lost_keys)
+
+    def tokenize(self, texts: list[MaskedText]) -> list[tuple[Array, Array]]:
+        """The ids and the loss mask of each text. Any encoder for the same tokenizer gives the same."""
+        # One step at a time for the whole batch, which keeps each step's code and tables in the processor's cache.
+        all_ids = [self._tokens.encode(one.text) for one in texts]
+        masks = [self._tokens.mask(one.text, ids, one.spans) for one, ids in zip(texts, all_ids, strict=True)]
+        return [(ids, ~mask if one.is_inverted else mask) for one, ids, mask in zip(texts, all_ids, masks, strict=True)]
 
     def _disguised(self, conversation: Conversation) -> Conversation:
         """The conversation with its special tokens' literals in disguise, to tell them from the template's own."""
@@ -86,7 +87,7 @@ class ConversationEncoder:
         return conversation.map_texts(self._tokens.disguise)
 
     def _ignored_keys(self, rendering: Rendering, conversation: Conversation) -> Iterator[str]:
-        """The tools, and those of the messages' other keys, without which the template gives the same text."""
+        """The tools, variables and other keys of messages that make no difference to the template's text."""
         messages = conversation.messages
 
         def is_same(messages: list[Message], tools: list[Any] | None) -> bool:
@@ -97,6 +98,8 @@ class ConversationEncoder:
 
         if conversation.tools and is_same(messages, None):
             yield "tools"
+        if not conversation.variables.keys() <= self._template.names - {"messages", "tools"}:
+            yield "chat_template_kwargs"
         other_keys = {
             (message["role"], key)
             for message in messages
@@ -107,7 +110,7 @@ class ConversationEncoder:
         for role, key in other_keys:
             without = [_without(message, key) if message["role"] == role else message for message in messages]
             if is_same(without, conversation.tools):
-                yield key
+                yield printable(key)
 
 
 def _is_located_reasoning(message: Message, key: str) -> bool:

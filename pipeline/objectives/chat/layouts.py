@@ -38,7 +38,8 @@ def chat_layout(field: str) -> RecordLayout:
         _refuse_bad_label(record, [field])
         if record.get("chosen") and field != "chosen" and not _ends_with_reply(found.messages):
             raise _reply_is_in_chosen()
-        return _conversation(found, record, [field], "chat", wrap_tools=_is_sharegpt(items))
+        wrap_tools = "tools" in record and _is_sharegpt(items)
+        return _conversation(found, record, [field], "chat", wrap_tools=wrap_tools)
 
     return RecordLayout({"messages": field}, "--messages_field", read, (*_BESIDE_MESSAGES, *_LABELS, "chosen"))
 

@@ -8,7 +8,8 @@ from pipeline.errors import BadRecord, quote
 from pipeline.json_terms import describe, listing
 from pipeline.objectives.chat.conversation import REASONING_KEYS, Message
 
-ROLES = {role: role for role in ("system", "developer", "user", "assistant", "tool")} | {
+_USUAL_ROLES = ("user", "assistant", "system", "developer", "tool")
+ROLES = {role: role for role in _USUAL_ROLES} | {
     "human": "user",
     "gpt": "assistant",
     "function_call": "assistant",
@@ -57,8 +58,9 @@ def read_messages(items: object, field: str) -> Messages:
     messages = []
     unweighted = set()
     for index, item in enumerate(items):
-        if type(item) is dict and len(item) == 2 and type(item.get("content")) is str and _has_known_role(item):
-            messages.append({"role": ROLES[item["role"]], "content": item["content"]})
+        is_pair = type(item) is dict and len(item) == 2
+        if is_pair and item.get("role") in _USUAL_ROLES and type(item.get("content")) is str:
+            messages.append({"role": item["role"], "content": item["content"]})
             continue
         what = f"message {index + 1} of {quote(field)}"
         message = _read_message(item, what)
@@ -66,11 +68,6 @@ def read_messages(items: object, field: str) -> Messages:
             unweighted.add(index)
         messages.append(message)
     return Messages(messages, frozenset(unweighted))
-
-
-def _has_known_role(item: dict[str, Any]) -> bool:
-    role = item.get("role")
-    return type(role) is str and role in ROLES and role != "function_call"
 
 
 def _read_message(item: object, what: str) -> Message:

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -13,7 +14,7 @@ from pipeline.counters import Counters
 from pipeline.errors import BadRecord, SettingsError, plural, quote
 from pipeline.objectives.base import Objective
 from pipeline.objectives.chat.conversation import Conversation
-from pipeline.objectives.chat.tokens import tokens_before
+from pipeline.objectives.chat.tokens import MaskedText, tokens_before
 from pipeline.settings import values
 from pipeline.settings.common import OBJECTIVE, Settings
 from pipeline.settings.declaration import encoding, setting
@@ -60,6 +61,7 @@ class Example(NamedTuple):
     lost_keys: set[str]  # under which the record has content that the ids lack
 
 
+Prepared = Example | MaskedText
 ChatSettingsT = TypeVar("ChatSettingsT", bound=ChatSettings)
 
 
@@ -70,6 +72,7 @@ class ChatObjective(Objective[ChatSettingsT]):
     is_plain_text = False
     wants_begin_token = False  # a chat template places it
     train_on = "assistant"
+    _any_encoder: "ConversationEncoder"  # once a conversation has needed one
 
     def set_up(self) -> None:
         if self.config.chat_template:
@@ -107,16 +110,30 @@ class ChatObjective(Objective[ChatSettingsT]):
             )
         variables = json.loads(config.chat_template_kwargs or "{}")
         options = EncoderOptions(config.max_record_bytes, variables, self.train_on, config.on_special_token == "parse")
-        return ConversationEncoder(template, self.info, self.tokenizer, options)
+        self._any_encoder = ConversationEncoder(template, self.info, self.tokenizer, options)
+        return self._any_encoder
 
-    def example(self, conversation: Conversation) -> Example:
-        """The conversation's tokens, through the chat template if its form and the settings call for that."""
+    def prepare_conversation(self, conversation: Conversation) -> Prepared:
+        """Renders the conversation if its form and the settings call for the chat template, and else tokenizes it."""
         has_template = {"chat": True, "instruction": self.info.chat_template, "completion": self.config.chat_template}
         if not has_template[conversation.form]:
             return self._plain_example(conversation)
-        encoder = self._tool_encoder if conversation.tools else self._encoder
-        ids, loss_mask, lost_keys = encoder.encode(conversation)
-        return Example(ids, loss_mask, len(ids), lost_keys.union(conversation.unread_fields))
+        rendered = (self._tool_encoder if conversation.tools else self._encoder).render(conversation)
+        rendered.lost_keys.update(conversation.unread_fields)
+        return rendered
+
+    def examples(self, prepared: Sequence[Prepared]) -> list[Example]:
+        """The prepared conversations, all tokenized."""
+        rendered = [one for one in prepared if not isinstance(one, Example)]
+        tokenized = iter(self._any_encoder.tokenize(rendered) if rendered else ())
+        examples = []
+        for one in prepared:
+            if isinstance(one, Example):
+                examples.append(one)
+            else:
+                ids, loss_mask = next(tokenized)
+                examples.append(Example(ids, loss_mask, len(ids), one.lost_keys))
+        return examples
 
     def _plain_example(self, conversation: Conversation) -> Example:
         """The prompt and its completion as one text. Alpaca's fields each end with a blank line."""
@@ -135,6 +152,13 @@ class ChatObjective(Objective[ChatSettingsT]):
         loss_mask = np.arange(len(ids)) >= (0 if self.train_on == "all" else prompt_length)
         lost_keys = {*conversation.unread_fields, *(["chat_template_kwargs"] if conversation.variables else [])}
         return Example(ids, loss_mask, len(encoded[0]), lost_keys)
+
+    def settings_warnings(self) -> Iterator[str]:
+        yield from super().settings_warnings()
+        source = f"{self.info.chat_template or ''} {self.info.tool_chat_template or ''}"
+        for name in json.loads(self.config.chat_template_kwargs or "{}"):
+            if not re.search(rf"\b{re.escape(name)}\b", source):
+                yield f"--chat_template_kwargs sets {quote(name)}, which the chat template does not use."
 
     def data_warnings(self, counters: Counters) -> Iterator[str]:
         lost = [entry for entry in counters["lost_keys"].items() if entry[0] not in self.config.ignore_keys]

@@ -84,6 +84,7 @@ class TurnFormat:
         """The text of a made-up exchange, which is empty if the template refuses it."""
         with suppress(BadRecord):
             adapted = list(map(self._template.adapt, messages))
+            tools = tools or self._template.least_tools
             return self._template.render(adapted, tools, self._variables | {"add_generation_prompt": prompt})
         return ""
 

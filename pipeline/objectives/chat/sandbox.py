@@ -275,6 +275,7 @@ class SandboxedTemplate:
             ) from error
         self._globals = dict(sandbox.globals)
         self._template.globals = {}  # `render` passes them itself, several times faster
+        self.names = names  # of the variables that it mentions
         self.has_generation_tags = "generation_start" in names
 
     def render(self, variables: dict[str, Any]) -> str:

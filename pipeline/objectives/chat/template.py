@@ -32,9 +32,13 @@ class ChatTemplate:
         self._template = SandboxedTemplate(source, max_bytes)
         self._variables = {"documents": None, **variables, "add_generation_prompt": False}
         self.has_generation_tags = self._template.has_generation_tags
-        # Templates for images and text show nothing of content that is not a list of parts.
+        self.names = self._template.names
         self._takes_parts = False
-        if ANSWER_TEXT not in self._try([QUESTION, ANSWER]):
+        # A template that is only for tool use may fail without tools, so made-up exchanges then have some.
+        needs_tools = not self._try([QUESTION, ANSWER]) and self._try([QUESTION, ANSWER], TOOLS)
+        self.least_tools = TOOLS if needs_tools else None
+        # Templates for images and text show nothing of content that is not a list of parts.
+        if ANSWER_TEXT not in self._try([QUESTION, ANSWER], self.least_tools):
             self._takes_parts = ANSWER_TEXT in self._try([_with_parts(QUESTION), _with_parts(ANSWER)])
 
     def render(self, messages: list[Message], tools: list[Any] | None, variables: dict[str, Any]) -> str:

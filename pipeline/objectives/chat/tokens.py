@@ -9,6 +9,7 @@ import functools
 import itertools
 import re
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,15 @@ from pipeline.tokenizer import Tokenizer, TokenizerInfo
 
 _ID_DIGITS = 8
 _CACHED_CHARACTERS = 200  # a text up to this long is probably a turn's header, which comes again
+
+
+class MaskedText(NamedTuple):
+    """A rendered conversation, and the stretches of it that are learned."""
+
+    text: str
+    spans: list[tuple[int, int]]
+    lost_keys: set[str]  # under which the conversation has content that the template left out
+    is_inverted: bool = False  # whether all but the spans is learned
 
 
 def any_of(literals: Iterable[str]) -> re.Pattern[str]:
