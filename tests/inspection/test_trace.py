@@ -5,6 +5,7 @@ import json
 import pyarrow.parquet as pq
 import pytest
 
+import pipeline
 from pipeline import DataError, SettingsError
 from pipeline.inspection.report import render_report
 from pipeline.inspection.shard_pool import Workers
@@ -13,6 +14,7 @@ from pipeline.inspection.trace import Provenance, document_lines
 from pipeline.inspection.verify import verify
 from pipeline.manifest import find_dataset
 from pipeline.sizes import Sizes
+from tests import emulators
 from tests.support import command, library_encoder, random_documents
 
 TEXTS = random_documents(200, words=(1, 12))
@@ -80,6 +82,15 @@ def test_a_lookup_reads_a_few_row_groups(make, monkeypatch):
     read.clear()
     Provenance(opened(made)).in_record("train", place.place["record"])
     assert 2 <= len(read) <= 4
+
+
+def test_a_table_is_made_and_read_on_an_object_store(tokenizers):
+    with emulators.s3_bucket() as bucket:
+        out = f"{bucket.url}/out"
+        config = pipeline.Config(encoder_path=tokenizers["bpe"], output_dir=out, packing="none", id_field="name")
+        pipeline.run(config, documents=RECORDS)
+        (found,) = Provenance(find_dataset(out)).with_id("d150")
+    assert (found.document.line, found.place["record"]) == (151, 150)
 
 
 def test_ids_may_be_shared_missing_or_unprintable(make, tmp_path):

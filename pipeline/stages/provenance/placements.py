@@ -32,7 +32,7 @@ def _in_windows(rows: Array, offsets: Array, window: int) -> Array:
     cuts = np.sort(np.append(offsets, np.arange(offsets[0] // window * window + window, offsets[-1], window)))
     lengths = np.diff(cuts)
     starts = cuts[:-1][lengths > 0]
-    outcomes = outcomes_for(rows)[np.searchsorted(offsets, starts, "right") - 1]
+    outcomes = outcomes_for(rows).take(np.searchsorted(offsets, starts, "right") - 1)
     outcomes["output_record"], outcomes["start"] = np.divmod(starts, window)
     outcomes["stop"] = outcomes["start"] + lengths[lengths > 0]
     return outcomes

@@ -68,7 +68,7 @@ class DocumentTable(Stage[TableTask]):
         def row_groups() -> Iterator[dict[str, Any]]:
             for position, source in enumerate(task.sources):
                 documents = np.arange(firsts[position], firsts[position + 1])
-                own = outcomes[order[bounds[position] : bounds[position + 1]]]
+                own = outcomes.take(order[bounds[position] : bounds[position + 1]])
                 source_columns, keys = _source_columns(context, source)
                 name_keys.append(keys)
                 outcome_columns = _outcome_columns(context, own, documents, task.statuses, numbering)
@@ -135,7 +135,7 @@ def _outcome_columns(
     originals[owners[outcomes["has_original"]]] = numbering.numbers(
         duplicates["original_input_split"], duplicates["original_index"]
     )
-    written = outcomes[outcomes["status"] == names.index(KEPT)]
+    written = outcomes.compress(outcomes["status"] == names.index(KEPT))
     places = {
         "split": named(written["split"], SPLITS),
         "record": integers(written["output_record"]),

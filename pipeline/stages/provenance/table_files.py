@@ -18,6 +18,15 @@ from pipeline.runtime.task_output import TaskOutput
 if TYPE_CHECKING:
     import pyarrow as pa
 
+_REPETITIVE_COLUMNS = [
+    "input",
+    "file",
+    "counted_in",
+    "status",
+    "places.list.element.split",
+    "places.list.element.feature",
+]
+
 
 def integers(values: Array, is_valid: Array | None = None) -> "pa.Array":
     """An Arrow array of 64-bit integers, null where `is_valid` is false."""
@@ -70,9 +79,13 @@ def stage_table(
     rows = 0
     for columns in row_groups:
         table = pa.Table.from_arrays(list(columns.values()), list(columns))
-        # Without Arrow's own schema, every reader sees plain strings and lists.
         writer = writer or pq.ParquetWriter(
-            content, table.schema, compression="zstd", store_schema=False, write_page_checksum=True
+            content,
+            table.schema,
+            compression="zstd",
+            use_dictionary=_REPETITIVE_COLUMNS,
+            write_page_checksum=True,
+            store_schema=False,  # without Arrow's own schema, every reader sees plain strings and lists
         )
         writer.write_table(table)
         keys += [table[0][0].as_py(), table[0][-1].as_py()]
