@@ -184,6 +184,13 @@ def test_each_skipped_document_has_its_reason_and_line(make, tmp_path):
     assert "no id for 1 document" in made.warnings
 
 
+def test_a_filters_reason_is_a_status(make):
+    made = make(RECORDS, id_field="name", where='name != "d5"', remainder="keep")
+    rows = table_of(made)
+    check_sums(made, rows)
+    assert [(row["id"], row["status"]) for row in rows if row["status"] != "kept"] == [("d5", "where")]
+
+
 def test_every_format_names_its_documents(make, tmp_path):
     folder = tmp_path / "in"
     write_jsonl(folder / "a.jsonl", [{"text": TEXTS[0], "meta": {"url": "lone \ud800"}}])
