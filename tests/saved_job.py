@@ -14,8 +14,8 @@ from pipeline.sizes import Sizes
 class SavedJob:
     """A job that has been submitted, and whose launcher has gone with its lock."""
 
-    def __init__(self, config):
-        plan = make_plan(config, Sizes(), Problems())
+    def __init__(self, config, sizes=None):
+        plan = make_plan(config, sizes or Sizes(), Problems())
         save_job(plan)
         job = plan.job
         self.handle = JobHandle(job.work, config.name, job.fingerprint, job.run_key, os.urandom(8).hex(), ())

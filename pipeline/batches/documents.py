@@ -10,6 +10,7 @@ import numpy as np
 from pipeline.batches.ragged import Array, Ragged, offsets_of
 
 LEAST_COST = 32  # of a record or a segment, in tokens, so that a batch of very short ones stays small too
+BANDS = 32  # in the per-document column "bands", which --near_dedupe adds
 
 # The per-document columns that every document has. The first two are its id, which leads back to a file and a line.
 _STANDARD_COLUMNS = [

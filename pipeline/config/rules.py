@@ -43,6 +43,7 @@ def _check_pairs(config: Settings, given: Set[str], problems: Problems) -> None:
             problems.add(f"--{first} and --{second} cannot both be set", "Keep one of them.")
     for name, needed, is_met in (
         ("split_key", "--validation_fraction", config.validation_fraction),
+        ("near_dedupe_threshold", "--near_dedupe", config.near_dedupe),
         ("max_bad_records", "--on_bad_record skip", config.on_bad_record == "skip"),
         (
             "decontaminate_ngram",

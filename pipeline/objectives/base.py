@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from pipeline.batches.documents import Column, Documents, RecordBatch, Schema
+from pipeline.batches.documents import BANDS, Column, Documents, RecordBatch, Schema
 from pipeline.batches.features import Feature, Features
 from pipeline.batches.ragged import Array, Ragged
 from pipeline.batches.texts import StructuredDocument
@@ -120,7 +120,8 @@ class Objective(ABC, Generic[SettingsT]):
     def schema(self) -> Schema:
         """The objective's columns, and those that the settings add."""
         own = self.columns()
-        added = (Column("split_hash", "<u8"),) if self.config.split_key else ()
+        added: tuple[Column, ...] = (Column("split_hash", "<u8"),) if self.config.split_key else ()
+        added += (Column("bands", f"({BANDS},)<u8"),) if self.config.near_dedupe else ()
         return Schema(own.per_token, own.per_document + added)
 
     def prepare(self, document: str | StructuredDocument, counters: Counters) -> Any:

@@ -3,10 +3,12 @@
 import itertools
 from dataclasses import dataclass
 
+from pipeline.batches.documents import BANDS
 from pipeline.objectives.base import AnyObjective
 from pipeline.planning.inputs import Corpus
 from pipeline.planning.sampling import Sample
 from pipeline.stages import ExpectedSize
+from pipeline.stages.near_dedupe.links import BAND_KEYS
 
 # A varint of an id takes a little over two bytes, and one of another feature about one and a half.
 _BYTES_PER_ID = 2.2
@@ -47,7 +49,7 @@ def estimate_job(corpus: Corpus, sample: Sample, objective: AnyObjective) -> Est
     tokenized_bytes = tokens * token_bytes + documents * row_bytes
     repeated_bytes = repeated_tokens * token_bytes + repeated_documents * row_bytes
     selects = objective.has_length_limit or config.dedupe or config.shuffle or config.validation_fraction
-    selection_bytes = repeated_documents * row_bytes if selects or set(repeats) != {1} else 0
+    selection_bytes = repeated_documents * row_bytes if selects or config.near_dedupe or set(repeats) != {1} else 0
 
     # Each of these sets of files is deleted once the next is complete, but the last stays until the commit.
     generations = [tokenized_bytes + selection_bytes]
@@ -56,6 +58,8 @@ def estimate_job(corpus: Corpus, sample: Sample, objective: AnyObjective) -> Est
     generations += [shard_bytes + records * row_bytes] * 2 if config.shuffle_records else []
     kept_bytes = tokenized_bytes if config.keep_work_dir and len(generations) > 1 else 0
     work_bytes = kept_bytes + max(map(sum, itertools.pairwise([*generations, 0])))
+    if config.near_dedupe:  # two passes' keys, beside the tokens
+        work_bytes = max(work_bytes, tokenized_bytes + 2 * documents * BANDS * BAND_KEYS.row.itemsize)
     peak_bytes = max(work_bytes, kept_bytes + generations[-1] + shard_bytes)
 
     token_files = sum(len(one.splits) for one in corpus.inputs) + tokenized_bytes / objective.sizes.token_file_bytes

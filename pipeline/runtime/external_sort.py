@@ -133,14 +133,19 @@ class SortPass(Stage[SortTask]):
             state, sorted_files=[file for result in results for file in result.sorted_files], buckets=buckets
         )
 
+    def ranges_of(self, buckets: Array, task: SortTask) -> Array:
+        """The ranges that this pass puts these buckets in."""
+        fan_out = math.ceil(math.pow(task.buckets, 1 / self.scatters))
+        ranges: Array = buckets // fan_out ** (self.scatters - 1 - self.number)
+        return ranges
+
     def scatter(
         self, documents: Documents, order: Array, buckets: Array, task: SortTask, output: TaskOutput
     ) -> SortedFile:
         """Writes the documents in this order, in which their `buckets` ascend, and partitions them."""
         schema = documents.schema
         whole = write_in_order(documents, order, output)
-        fan_out = math.ceil(math.pow(task.buckets, 1 / self.scatters))
-        ranges = buckets[order] // fan_out ** (self.scatters - 1 - self.number)
+        ranges = self.ranges_of(buckets[order], task)
         cuts = np.append(np.flatnonzero(np.diff(ranges, prepend=-1)), len(ranges))
         bytes_before = offsets_of(documents.data.lengths[order])[cuts]
         partitions = np.empty(len(cuts) - 1, PARTITION)

@@ -114,6 +114,7 @@ class State:
     sorted_files: list[SortedFile] = field(default_factory=list)  # of the external sort that is under way
     buckets: int = 0  # of that sort
     duplicates: list[TokenSlice] = field(default_factory=list)  # the keys of those found so far
+    keys: list[TokenSlice] = field(default_factory=list)  # any others that one stage leaves for the next
     shards: list[WrittenShard] = field(default_factory=list)
     notes: ReadingNotes = field(default_factory=ReadingNotes)
     provenance: ProvenanceNotes = field(default_factory=ProvenanceNotes)
@@ -130,7 +131,7 @@ class State:
 
     def needed_paths(self) -> set[str | None]:
         """The token files, selections and lists that this state refers to."""
-        paths = {path for one in (*self.slices, *self.duplicates) for path in (one.path, one.selection)}
+        paths = {path for one in (*self.slices, *self.duplicates, *self.keys) for path in (one.path, one.selection)}
         paths.update(file.path for file in self.sorted_files)
         paths.update(rejected.path for rejected in self.notes.rejected)
         paths.update(source.path for source in self.provenance.sources)

@@ -86,4 +86,4 @@ def write_selection(output: TaskOutput, source: TokenSlice, rows: Array, schema:
     path = output.new_path(".selection")
     with output.create(path) as file:
         file.write(rows.view(np.uint8))
-    return [replace(source.holding(rows, schema), selection=path, rows_at=0, origin=None)]
+    return [replace(source.holding(rows, schema), selection=path, rows_at=0)]

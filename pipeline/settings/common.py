@@ -139,6 +139,10 @@ class Settings:
     shuffle_records: bool = setting(False, ORDER, v.switch, "Shuffle the finished training records, over all shards.")
     seed: int = setting(0, ORDER, v.whole(0), "For shuffling, sampling and masking.")
     dedupe: bool = setting(False, ORDER, v.switch, "Keep only the first of documents with the same text.")
+    near_dedupe: bool = encoding(False, ORDER, v.switch, "Keep only the first of documents with nearly the same words.")
+    near_dedupe_threshold: float = encoding(
+        0.8, ORDER, v.similarity, "The Jaccard similarity of word 5-grams from which documents are near-duplicates.",
+        metavar="X")
     repeat: Sequence[float] = setting(
         (), ORDER, v.repeat_factor, "A factor for each input, or one for all: 0.3 samples, 2.5 repeats.",
         many=True, metavar="X")

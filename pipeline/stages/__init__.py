@@ -1,18 +1,21 @@
 """The stages, one file or folder each, and the order in which a job runs them.
 
-tokenize ─▶ [limit length] ─▶ [dedupe] ─▶ [select] ─▶ [shuffle] ─▶ token budget ─▶ [pack]
+tokenize ─▶ [limit length] ─▶ [near dedupe] ─▶ [dedupe] ─▶ [select] ─▶ [shuffle] ─▶ token budget ─▶ [pack]
          ─▶ [provenance] ─▶ [shuffle records] ─▶ write ─▶ commit
 """
 
 from typing import NamedTuple
 
+from pipeline.batches.documents import BANDS
 from pipeline.config.sources import Source, wants_provenance
 from pipeline.objectives.base import AnyObjective
 from pipeline.runtime.external_sort import scatters_needed
 from pipeline.runtime.stage import AnyStage
 from pipeline.stages.commit.stage import Commit
-from pipeline.stages.dedupe import KEYS, FindDuplicates, RouteDuplicates
+from pipeline.stages.dedupe import DIGEST_KEYS, FindDuplicates, RouteDuplicates
 from pipeline.stages.limit_length import LimitLength
+from pipeline.stages.near_dedupe.clusters import ResolveClusters
+from pipeline.stages.near_dedupe.links import BAND_KEYS, FindLinks, MergeLinks
 from pipeline.stages.pack import Pack
 from pipeline.stages.provenance.locate import Locate, SortOutcomes
 from pipeline.stages.provenance.outcomes import OUTCOMES
@@ -42,12 +45,19 @@ def stages_of(objective: AnyObjective, sources: list[Source], expected: Expected
     stages: list[AnyStage] = [Tokenize()]
     if objective.has_length_limit:
         stages.append(LimitLength())
+    if config.near_dedupe:
+        scatters = scatters_needed(expected.documents * BANDS * BAND_KEYS.row.itemsize / sizes.bucket_bytes, sizes)
+        stages += [FindLinks(number, scatters) for number in range(scatters + 1)]
+        stages += [MergeLinks(number, scatters) for number in range(scatters + 1)]
+        stages.append(ResolveClusters())
     if config.dedupe:
-        scatters = scatters_needed(expected.documents * KEYS.row.itemsize / sizes.bucket_bytes, sizes)
+        scatters = scatters_needed(expected.documents * DIGEST_KEYS.row.itemsize / sizes.bucket_bytes, sizes)
         stages += [FindDuplicates(number, scatters) for number in range(scatters + 1)]
+    has_drop_lists = config.dedupe or config.near_dedupe
+    if has_drop_lists:
         scatters = scatters_needed(expected.token_files, sizes)
         stages += [RouteDuplicates(number, scatters) for number in range(scatters)]
-    if config.dedupe or config.shuffle or config.validation_fraction or any(one.repeat != 1 for one in sources):
+    if has_drop_lists or config.shuffle or config.validation_fraction or any(one.repeat != 1 for one in sources):
         stages.append(Select())
     if config.shuffle:
         scatters = scatters_needed(expected.repeated_bytes / sizes.bucket_bytes, sizes)

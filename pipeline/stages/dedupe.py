@@ -1,7 +1,7 @@
 """The dedupe stages: find the copies among all documents, by sorting their keys. No token is read.
 
-`FindDuplicates` sorts the keys by digest. `RouteDuplicates` sorts the keys of the copies by token file, which gives
-each file its drop list. The select stage applies those.
+`FindDuplicates` sorts the keys by digest. `RouteDuplicates` sorts the keys of the copies, and those of the
+near-duplicates, by token file, which gives each file its drop list. The select stage applies those.
 """
 
 from dataclasses import dataclass, replace
@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 import msgspec
 import numpy as np
 
-from pipeline.batches.documents import Column, Documents, Schema
-from pipeline.batches.ragged import Ragged
-from pipeline.runtime.external_sort import SortPass, SortTask, bucket_of_hash, write_in_order
+from pipeline.batches.documents import Column, Schema
+from pipeline.batches.ragged import Array, offsets_of, spans_of
+from pipeline.runtime.bare_rows import BareRows, BareSortPass, write_rows
+from pipeline.runtime.external_sort import SortTask, bucket_of_hash
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.state import State, TaskResult
 from pipeline.runtime.task_output import TaskOutput
@@ -19,74 +20,93 @@ from pipeline.runtime.token_files import TokenFileReader, TokenSlice
 
 REASONS = ("duplicate", "near_duplicate")
 
-# A key is a document's row, and which slice holds it. In a drop list it also says why the document is dropped.
-KEYS = Schema(
+DIGEST_KEYS = BareRows(
+    per_document=(
+        Column("digest", "(2,)<u8"),
+        Column("slice", "<u4"),  # the position of the one that holds the document
+        Column("input_split", "<u4"),
+        Column("index", "<u8"),
+    )
+)
+
+# The keys of a drop list.
+KEYS = BareRows(
     per_document=(
         Column("slice", "<u4"),
+        Column("index", "<u8"),
         Column("reason", "u1"),  # a position in REASONS
-        Column("original_input_split", "<u4"),  # with the next, the id of the document that it is a copy of
+        Column("original_input_split", "<u4"),  # with the next, the id of the document that is kept in its place
         Column("original_index", "<u8"),
     )
 )
 
 
 @dataclass(frozen=True)
-class FindDuplicates(SortPass):
-    """Brings the keys of equal documents together, and sets all but the first aside.
+class FindDuplicates(BareSortPass):
+    """Brings the keys of equal documents together, and lists all but the first for dropping.
 
-    Each pass does so with those that it sees, so no bucket can swell with the copies of one text.
+    Equal keys stay in the documents' order through every pass.
     """
 
     step = "dedupe"
 
     def schema(self, context: TaskContext) -> Schema:
-        return KEYS
+        return DIGEST_KEYS
 
     def unsorted(self, state: State) -> list[TokenSlice]:
         return [msgspec.structs.replace(one, size=0) for one in state.slices]  # only their rows are read
 
     def run(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
-        keys = TokenFileReader(context, KEYS).documents(task.slices) if self.number else _make_keys(context, task)
-        digests = keys.rows["digest"]
-        order = np.lexsort((keys.rows["number"], digests[:, 1], digests[:, 0]))
-        is_copy = np.zeros(len(keys), bool)
-        is_copy[1:] = (digests[order[1:]] == digests[order[:-1]]).all(axis=1)
-        result = TaskResult()
-        if is_copy.any():
-            originals = order[~is_copy][np.cumsum(~is_copy) - 1]
-            keys.rows["original_input_split"][order] = keys.rows["input_split"][originals]
-            keys.rows["original_index"][order] = keys.rows["index"][originals]
-            result.slices = [write_in_order(keys, order[is_copy], output)]
-        if self.is_scatter:
-            buckets = bucket_of_hash(digests[:, 0], task.buckets)
-            result.sorted_files = [self.scatter(keys, order[~is_copy], buckets, task, output)]
-        return result
+        if not self.is_scatter:
+            return TaskResult(slices=_list_copies(context, task, output))
+        keys = TokenFileReader(context, DIGEST_KEYS).rows(task.slices) if self.number else _digest_keys(context, task)
+        buckets = bucket_of_hash(keys["digest"][:, 0], task.buckets)
+        order = np.argsort(buckets, kind="stable")
+        return TaskResult(sorted_files=[self.scatter_rows(keys.take(order), buckets[order], task, output)])
 
     def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
         found = [one for result in results for one in result.slices]
         return replace(super().finish(context, state, results), duplicates=state.duplicates + found)
 
 
-def _make_keys(context: TaskContext, task: SortTask) -> Documents:
+def _digest_keys(context: TaskContext, task: SortTask) -> Array:
     """The keys of the documents in a first pass's slices."""
-    rows = TokenFileReader(context).rows(task.slices)
-    keys = KEYS.new_rows(len(rows))
-    for name in ("input_split", "index", "input", "digest"):
-        keys[name] = rows[name]
-    keys["number"] = task.first_number + np.arange(len(rows))
-    keys["slice"] = task.first_slice + np.repeat(np.arange(len(task.slices)), [one.documents for one in task.slices])
-    return Documents(KEYS, Ragged(np.empty(0, np.uint8), np.zeros(len(keys) + 1, np.int64)), keys)
+    keys = []
+    for position, one in enumerate(task.slices, task.first_slice):
+        rows = TokenFileReader(context).rows([one])
+        own = DIGEST_KEYS.of(slice=position, input_split=rows["input_split"], index=rows["index"])
+        own["digest"] = rows["digest"]
+        keys.append(own)
+    return np.concatenate(keys)
+
+
+def _list_copies(context: TaskContext, task: SortTask, output: TaskOutput) -> list[TokenSlice]:
+    """Writes the drop keys of a last pass. It reads a part at a time, since one text's copies can swell a bucket."""
+    written = []
+    firsts = DIGEST_KEYS.new_rows(0)
+    offsets = offsets_of([one.stored_bytes(DIGEST_KEYS) for one in task.slices])
+    for start, stop in spans_of(offsets, context.job.sizes.bucket_bytes):
+        keys = np.concatenate([firsts, TokenFileReader(context, DIGEST_KEYS).rows(task.slices[start:stop])])
+        keys = keys.take(np.lexsort(keys["digest"].T))
+        is_first = np.append(True, (keys["digest"][1:] != keys["digest"][:-1]).any(axis=1))
+        firsts = keys[is_first]
+        originals = np.cumsum(is_first)[~is_first] - 1
+        copies = KEYS.of(
+            slice=keys["slice"][~is_first],
+            index=keys["index"][~is_first],
+            reason=REASONS.index("duplicate"),
+            original_input_split=firsts["input_split"][originals],
+            original_index=firsts["index"][originals],
+        )
+        written += write_rows(copies, output)
+    return written
 
 
 @dataclass(frozen=True)
-class RouteDuplicates(SortPass):
-    """Partitions the keys of the copies by slice. After the last pass, a partition's range is one slice's position."""
+class RouteDuplicates(BareSortPass):
+    """Partitions the drop keys by slice. After the last pass, a partition's range is one slice's position."""
 
-    step = "dedupe"
-
-    @property
-    def name(self) -> str:
-        return f"drop_lists_{self.number + 1}"
+    step = "drop lists"
 
     def schema(self, context: TaskContext) -> Schema:
         return KEYS
@@ -98,9 +118,22 @@ class RouteDuplicates(SortPass):
         return len(state.slices)
 
     def run(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
-        keys = TokenFileReader(context, KEYS).documents(task.slices)
-        buckets = keys.rows["slice"].astype(np.int64)
-        return TaskResult(sorted_files=[self.scatter(keys, np.argsort(buckets, kind="stable"), buckets, task, output)])
+        keys = TokenFileReader(context, KEYS).rows(task.slices)
+        keys = keys.take(np.argsort(keys["slice"], kind="stable"))
+        return TaskResult(sorted_files=[self.scatter_rows(keys, keys["slice"].astype(np.int64), task, output)])
 
     def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
         return replace(super().finish(context, state, results), duplicates=[])
+
+
+def read_drop_list(context: TaskContext, slices: list[TokenSlice]) -> Array:
+    """One token file's drop list, with one key for each document, in their order.
+
+    With both flags an exact copy is listed twice. It counts as a duplicate, and its original is the first of its
+    cluster, since the first with the same text may itself be dropped.
+    """
+    keys = TokenFileReader(context, KEYS).rows(slices)
+    keys = keys.take(np.lexsort((keys["reason"], keys["index"])))
+    repeated = np.flatnonzero(keys["index"][1:] == keys["index"][:-1])
+    keys["reason"][repeated + 1] = keys["reason"][repeated]
+    return np.delete(keys, repeated)

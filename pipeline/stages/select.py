@@ -17,7 +17,7 @@ from pipeline.runtime.state import State, TaskResult
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.token_file_writer import write_selection
 from pipeline.runtime.token_files import TokenFileReader, TokenSlice
-from pipeline.stages.dedupe import KEYS, REASONS
+from pipeline.stages.dedupe import REASONS, read_drop_list
 from pipeline.stages.provenance.notes import leave_out
 from pipeline.stats import accounting
 from pipeline.stats.dropped_samples import decoded_samples, with_samples
@@ -66,9 +66,9 @@ class Select(Stage[SelectTask]):
         rows["number"] = task.first_number + np.arange(len(rows))
         rows["copy"] = task.copy
 
-        drop_list = TokenFileReader(context, KEYS).rows(task.drop_list)
-        dropped = drop_list["number"] - task.first_number  # the position in `rows` of each key's document
-        is_duplicate = np.isin(rows["number"], drop_list["number"])
+        drop_list = read_drop_list(context, task.drop_list)
+        dropped = np.searchsorted(rows["index"], drop_list["index"])  # the position of each key's document
+        is_duplicate = np.isin(rows["index"], drop_list["index"])
         is_held_out = _is_held_out(context, task.slice, rows) & ~is_duplicate
         is_for_training = ~is_duplicate & ~is_held_out
         is_drawn = task.copy + HashRng(context.job.config.seed, "sample").uniform(rows["number"]) < task.repeat

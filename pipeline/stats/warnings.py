@@ -114,8 +114,9 @@ def about_selection(objective: AnyObjective, counters: Counters) -> Iterator[Dat
             f"{too_long_share:.0%} of the documents were skipped as too long. Raise {objective.length_flags}{truncate}."
         )
     if duplicates := counters["duplicates_by_split"]["validation"]:
+        flag = "--near_dedupe" if config.near_dedupe else "--dedupe"
         yield DatasetWarning(
-            f"--dedupe removed {plural(duplicates, 'document')} from --validation_input, as copies of training "
+            f"{flag} removed {plural(duplicates, 'document')} from --validation_input, as copies of training "
             "documents or of each other, so scores on this split cannot be compared with scores on the whole. "
             "To keep it whole, make it as a dataset of its own."
         )

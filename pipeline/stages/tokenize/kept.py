@@ -11,6 +11,7 @@ from pipeline.batches.texts import joined_text
 from pipeline.hashing import content_digest
 from pipeline.objectives.base import AnyObjective, Tokenized
 from pipeline.stages.tokenize.batching import TextBatch
+from pipeline.stages.tokenize.minhash import MinHash
 from pipeline.stages.tokenize.skipped import Skip, SkipLog
 from pipeline.stats.token_statistics import TokenStatistics
 from pipeline.tokenization.model_size import check_ids
@@ -30,6 +31,9 @@ def kept_documents(
     # Always, so that turning --dedupe or --validation_fraction on can reuse the tokens.
     digests = list(map(content_digest, contents))
     rows = new_rows(objective.schema, batch.indices, digests, batch.split_keys)
+    if objective.config.near_dedupe:
+        minhash = MinHash(objective.config.near_dedupe_threshold)
+        rows["bands"] = minhash.bands(list(map(joined_text, batch.documents)), rows["digest"][:, 0])
     documents = Documents.of(objective.schema, tokenized.columns, rows)
     for column in objective.schema.per_token:
         if column.holds_tokens and objective.info.id_limit is not None:

@@ -15,6 +15,7 @@ from pipeline.runtime.token_file_writer import TokenFileWriter
 from pipeline.runtime.token_files import TokenSlice
 from pipeline.stages.tokenize.batching import LongDocument
 from pipeline.stages.tokenize.kept import new_rows
+from pipeline.stages.tokenize.minhash import MinHash, RunningMinHash
 from pipeline.stages.tokenize.skipped import Skip, SkipLog
 from pipeline.stats.token_statistics import TokenStatistics
 from pipeline.tokenization.long_text import cut_into_pieces, cuts_exactly, encode_piece
@@ -64,6 +65,7 @@ def _write(
         return cut[1], encode_piece(objective.tokenizer, *cut, objective.token_dtype)
 
     content = ContentHash()
+    minhash = RunningMinHash(MinHash(config.near_dedupe_threshold)) if config.near_dedupe else None
     is_blank = True
     length = 0
     previous_text = b""
@@ -77,6 +79,8 @@ def _write(
         writer.add_data(ids)
         text = piece.encode()
         content.update(text)
+        if minhash:
+            minhash.update(piece)
         statistics.see_text(text, previous_text)
         statistics.see_tokens(Ragged(ids, np.array([0, len(ids)])), [text])
         is_blank = is_blank and not piece.strip()
@@ -91,6 +95,8 @@ def _write(
 
     rows = new_rows(objective.schema, [document.index], [content.digest()], document.split_keys)
     rows["lengths"] = len(begin) + length + len(separator)
+    if minhash:
+        rows["bands"] = minhash.bands(rows["digest"][:, 0])
     writer.add_rows(rows)
     statistics.see_lengths(rows["lengths"][:, 0])
     statistics.see_ends(Ragged.of([np.concatenate([begin, first_id, last_id, separator])], objective.token_dtype))
