@@ -130,6 +130,8 @@ class InputShare:
     share: float
     read: int = 0  # documents; 0 in the first release's manifests
     skipped: dict[str, int] = field(default_factory=dict)  # by reason, in the order of the steps that skip them
+    weight: float | None = None  # with --weights: the share that was asked for
+    epochs: float | None = None  # and its tokens over those that it had to train on
 
 
 @dataclass(frozen=True)
@@ -220,6 +222,9 @@ class Manifest:
             for shard in split["shards"]:
                 if shard["index"] is None:
                     del shard["index"]
+        for entry in plain["inputs"]:
+            if entry["weight"] is None:
+                del entry["weight"], entry["epochs"]
         if not self.provenance:
             del plain["provenance"]
         return plain

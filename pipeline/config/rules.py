@@ -13,10 +13,15 @@ def runs_locally(config: Settings) -> bool:
     return (config.runner or "direct").lower().removesuffix("runner") in ("direct", "fnapi", "local")
 
 
+def has_weights(config: Settings) -> bool:
+    return bool(config.weights) or any(getattr(source, "weight", None) for source in config.input_dir)
+
+
 def check(config: Settings, given: Set[str], problems: Problems) -> None:
     """Reports settings that do not go together. `given` names the settings that the user set."""
     _check_objective(config, given, problems)
     _check_pairs(config, given, problems)
+    _check_weights(config, problems)
     if config.trainer:
         _check_trainer(config, problems)
 
@@ -76,6 +81,29 @@ def _check_pairs(config: Settings, given: Set[str], problems: Problems) -> None:
     if len(config.separator) == 1 and re.fullmatch(r"\[[\d, ]+\]", listed := str(config.separator[0])):
         ids = " ".join(re.findall(r"\d+", listed))
         problems.add(f"--separator {quote(listed)} is written as a list", f"Type --separator {ids} instead.")
+
+
+def _check_weights(config: Settings, problems: Problems) -> None:
+    if any(getattr(source, "weight", None) for source in config.validation_input):
+        problems.add("weight applies to training data only", "Remove it from the validation input.")
+    if not has_weights(config):
+        return
+    if config.repeat or any(getattr(source, "repeat", None) for source in config.input_dir):
+        problems.add(
+            "--weights and --repeat cannot both be set, as flags or for an input: weights decide the repeats",
+            "Keep one of them. To repeat inputs in a weighted mixture, set --max_tokens.",
+        )
+    inputs = plural(len(config.input_dir), "input")
+    own_weights = sum(bool(getattr(source, "weight", None)) for source in config.input_dir)
+    if config.weights and own_weights:
+        problems.add("--weights is set, and an input has a weight of its own", "Keep one of the two ways.")
+    elif config.weights and len(config.weights) != len(config.input_dir):
+        problems.add(
+            f"--weights has {plural(len(config.weights), 'weight')} for {inputs}",
+            "Give one for each input, in their order. Quote a glob, so that it stays one input.",
+        )
+    elif 0 < own_weights < len(config.input_dir):
+        problems.add(f"weight is set for only {own_weights} of {inputs}", "Give every training input a weight.")
 
 
 def _check_trainer(config: Settings, problems: Problems) -> None:

@@ -63,6 +63,7 @@ class Input(_InputFields):
     def __post_init__(self) -> None:
         problems = Problems()
         own = {"path": DECLARATIONS["output_dir"], "repeat": replace(DECLARATIONS["repeat"], many=False)}
+        own["weight"] = replace(DECLARATIONS["weights"], many=False)
         parse_fields(self, DECLARATIONS | own, problems)
         problems.raise_any()
 

@@ -17,6 +17,7 @@ class Source:
     settings: Input
     split: int
     repeat: float
+    weight: float | None = None  # its share of the training tokens
     filters: tuple[FilterSpec, ...] = ()  # which planning adds
 
 
@@ -35,12 +36,19 @@ def sources_of(config: Config) -> list[Source]:
     """The training inputs and then the validation inputs."""
     factors = list(config.repeat or [1.0])
     factors *= len(config.input_dir) if len(factors) == 1 else 1
-    entries = [(entry, TRAIN, factor) for entry, factor in zip(config.input_dir, factors, strict=True)]
-    entries += [(entry, VALIDATION, 1.0) for entry in config.validation_input]
-    inheritable = [name for name in defaults(Input) if name not in ("path", "repeat")]
+    entries = list(zip(config.input_dir, [TRAIN] * len(factors), factors, _shares(config), strict=True))
+    entries += [(entry, VALIDATION, 1.0, None) for entry in config.validation_input]
+    inheritable = [name for name in defaults(Input) if name not in ("path", "repeat", "weight")]
     sources = []
-    for entry, split, factor in entries:
+    for entry, split, factor, share in entries:
         own = entry if isinstance(entry, Input) else Input(str(entry))
         inherited = {name: getattr(config, name) for name in inheritable if getattr(own, name) is None}
-        sources.append(Source(replace(own, repeat=None, **inherited), split, own.repeat or factor))
+        sources.append(Source(replace(own, repeat=None, weight=None, **inherited), split, own.repeat or factor, share))
     return sources
+
+
+def _shares(config: Config) -> list[float | None]:
+    """The training inputs' weights, scaled to add up to 1."""
+    weights = config.weights or [getattr(entry, "weight", None) or 0.0 for entry in config.input_dir]
+    total = sum(weights)
+    return [weight / total if total else None for weight in weights]

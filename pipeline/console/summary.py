@@ -64,6 +64,7 @@ def of_dataset(
         *_accounting(manifest),
         *_skipped_by_input(manifest),
         *_decontamination(manifest),
+        *_mixture(manifest),
         *_splits(manifest),
         *_notes(manifest, folder),
         *_passed_over(manifest.passed_over),
@@ -118,6 +119,14 @@ def _drop_rates(inputs: list[dict[str, Any]]) -> Iterator[str]:
         if rates := one.get("drop_rates"):
             drops = ", ".join(f"{reason_text(reason)} {rate:.1%}" for reason, rate in rates.items())
             yield _row("filters", f"{printable(one['path'])}: of {plural(one['sampled'], 'record')} they drop: {drops}")
+
+
+def _mixture(manifest: Manifest) -> Iterator[str]:
+    weighted = [one for one in manifest.inputs if one.epochs is not None]
+    for one in weighted[:_MAX_INPUTS_LISTED]:
+        yield _row("mixture", f"{printable(one.path)}: {one.share:.1%} of the tokens, {one.epochs:,.2f} epochs")
+    if len(weighted) > _MAX_INPUTS_LISTED:
+        yield _row("mixture", "and more in the manifest")
 
 
 def _splits(manifest: Manifest) -> Iterator[str]:

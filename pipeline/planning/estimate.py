@@ -8,6 +8,7 @@ from pipeline.objectives.base import AnyObjective
 from pipeline.planning.inputs import Corpus
 from pipeline.planning.sampling import Sample
 from pipeline.stages import ExpectedSize
+from pipeline.stages.mix.quotas import mixture_size
 from pipeline.stages.near_dedupe.links import BAND_KEYS
 
 # A varint of an id takes a little over two bytes, and one of another feature about one and a half.
@@ -27,10 +28,20 @@ class Estimate:
     peak_bytes: float  # of work files and shards together
 
 
+def _repeats(corpus: Corpus, sample: Sample, budget: int | None) -> list[float]:
+    """Each input's factor: its own, or what its weight is expected to come to."""
+    repeats = [one.source.repeat for one in corpus.inputs]
+    if weights := [one.source.weight for one in corpus.inputs if one.source.weight]:
+        tokens = [max(1, one.tokens) for one in sample.estimates[: len(weights)]]
+        total = mixture_size(weights, tokens, budget)
+        repeats[: len(weights)] = [weight * total / own for weight, own in zip(weights, tokens, strict=True)]
+    return repeats
+
+
 def estimate_job(corpus: Corpus, sample: Sample, objective: AnyObjective) -> Estimate:
     config = objective.config
     schema = objective.schema
-    repeats = [one.source.repeat for one in corpus.inputs]
+    repeats = _repeats(corpus, sample, config.max_tokens)
     documents = sum(one.documents for one in sample.estimates)
     tokens = sum(one.tokens for one in sample.estimates)
     repeated_documents = sum(one.documents * repeat for one, repeat in zip(sample.estimates, repeats, strict=True))

@@ -45,6 +45,8 @@ def dataset_fingerprint(config: Config, corpus: Corpus, objective: AnyObjective)
     for one in corpus.inputs:
         entries = [(file.path, file.size, file.version) for file in map(without_copy_path, one.files)]
         files.update(json_bytes([_source_settings(one.source), one.source.split, one.source.repeat, entries]))
+        if one.source.weight:
+            files.update(json_bytes(one.source.weight))
     settings = {
         name: value for name, value in dataset_settings(config, objective).items() if name not in _PATH_SETTINGS
     }
@@ -70,5 +72,5 @@ def _without_later_defaults(settings: dict[str, Any]) -> dict[str, Any]:
     return {
         name: value
         for name, value in settings.items()
-        if name in _FIRST_RELEASE_SETTINGS or json_bytes(value) != json_bytes(usual[name])
+        if name in _FIRST_RELEASE_SETTINGS or json_bytes(value) != json_bytes(usual.get(name))
     }

@@ -55,6 +55,12 @@ class TokenSlice(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
         """The number of output records in this slice, for objectives that do not cut fixed windows."""
         return self.packed.records if self.packed else self.documents
 
+    @property
+    def input(self) -> int:
+        """The input that the documents are from. Only before a shuffle is there just one."""
+        (number,) = self.tokens_by_input or {}
+        return number
+
     def stored_bytes(self, schema: Schema) -> int:
         return self.size + self.documents * schema.row.itemsize
 

@@ -34,6 +34,7 @@ class InputSettings:
     include: Sequence[str] | None = None
     exclude: Sequence[str] | None = None
     repeat: float | None = None
+    weight: float | None = field(default=None, kw_only=True)
     records_field: str | None = None
     id_field: str | None = None
     where: str | None = field(default=None, kw_only=True)
@@ -145,6 +146,9 @@ class Settings:
         metavar="X")
     repeat: Sequence[float] = setting(
         (), ORDER, v.repeat_factor, "A factor for each input, or one for all: 0.3 samples, 2.5 repeats.",
+        many=True, metavar="X")
+    weights: Sequence[float] = setting(
+        (), ORDER, v.weight, "Each input's share of the training tokens, such as 0.5 0.3 0.2. Instead of --repeat.",
         many=True, metavar="X")
     max_tokens: int | None = setting(
         None, ORDER, v.token_count, "A budget for the training split, such as 10B, applied after shuffling.")

@@ -78,6 +78,7 @@ def number(accepts: Callable[[float], bool], expected: str) -> Parser:
 
 fraction = number(lambda value: 0 < value < 1, "a number between 0 and 1")
 similarity = number(lambda value: 0.1 <= value <= 0.99, "a number from 0.1 to 0.99")
+weight = number(lambda value: 1e-18 <= value <= 1e18, "a number above 0 (an input with no share is left out)")
 repeat_factor = number(lambda value: 0 < value <= 10_000, "a number above 0, up to 10,000")
 
 

@@ -1,12 +1,13 @@
 """The stages, one file or folder each, and the order in which a job runs them.
 
-tokenize ─▶ [limit length] ─▶ [near dedupe] ─▶ [dedupe] ─▶ [select] ─▶ [shuffle] ─▶ token budget ─▶ [pack]
-         ─▶ [provenance] ─▶ [shuffle records] ─▶ write ─▶ commit
+tokenize ─▶ [limit length] ─▶ [near dedupe] ─▶ [dedupe] ─▶ [select] ─▶ [mix] ─▶ [shuffle] ─▶ token budget
+         ─▶ [pack] ─▶ [provenance] ─▶ [shuffle records] ─▶ write ─▶ commit
 """
 
 from typing import NamedTuple
 
 from pipeline.batches.documents import BANDS
+from pipeline.config.rules import has_weights
 from pipeline.config.sources import Source, wants_provenance
 from pipeline.objectives.base import AnyObjective
 from pipeline.runtime.external_sort import scatters_needed
@@ -14,6 +15,7 @@ from pipeline.runtime.stage import AnyStage
 from pipeline.stages.commit.stage import Commit
 from pipeline.stages.dedupe import DIGEST_KEYS, FindDuplicates, RouteDuplicates
 from pipeline.stages.limit_length import LimitLength
+from pipeline.stages.mix.sample import CountBins, ListCandidates, Mix
 from pipeline.stages.near_dedupe.clusters import ResolveClusters
 from pipeline.stages.near_dedupe.links import BAND_KEYS, FindLinks, MergeLinks
 from pipeline.stages.pack import Pack
@@ -57,8 +59,11 @@ def stages_of(objective: AnyObjective, sources: list[Source], expected: Expected
     if has_drop_lists:
         scatters = scatters_needed(expected.token_files, sizes)
         stages += [RouteDuplicates(number, scatters) for number in range(scatters)]
-    if has_drop_lists or config.shuffle or config.validation_fraction or any(one.repeat != 1 for one in sources):
+    is_sampled = any(one.repeat != 1 or one.weight for one in sources)
+    if has_drop_lists or is_sampled or config.shuffle or config.validation_fraction:
         stages.append(Select())
+    if has_weights(config):
+        stages += [CountBins(), ListCandidates(), Mix()]
     if config.shuffle:
         scatters = scatters_needed(expected.repeated_bytes / sizes.bucket_bytes, sizes)
         stages += [Shuffle(number, scatters) for number in range(scatters + 1)]

@@ -52,8 +52,7 @@ class Select(Stage[SelectTask]):
         row_bytes = context.objective.schema.row.itemsize
         for copy in range(max(math.ceil(source.repeat) for source in sources)):
             for position, one in enumerate(state.slices):
-                input_number = min(one.tokens_by_input or [0])  # before a shuffle, a slice has just one
-                repeat = sources[input_number].repeat
+                repeat = sources[one.input].repeat
                 if copy < repeat:
                     own = slice(bounds[position], bounds[position + 1])
                     drop_list = slices_of_partitions(state.sorted_files, partitions[own], owners[own])

@@ -118,6 +118,7 @@ def _too_small(objective: AnyObjective, counters: Counters, available: int) -> D
     hints = {
         "too long": "Raise --chunk_size"
         + (", or pass --on_too_long truncate." if config.on_too_long == "skip" else "."),
+        "not sampled": "Raise --repeat or --max_tokens, or cut long documents with --document_delimiter.",
         "too short": "Lower --minimum_size.",
         "bad record": "Run without --on_bad_record skip to see what is wrong with them.",
     }

@@ -27,7 +27,7 @@ from pipeline.manifest import (
 from pipeline.objectives.base import AnyObjective
 from pipeline.runtime.job import Job, TaskContext
 from pipeline.runtime.state import State
-from pipeline.stats import accounting, warnings
+from pipeline.stats import accounting, mixture, warnings
 from pipeline.stats.filter_warnings import about_filters
 
 MAX_INPUTS_LISTED = 100
@@ -41,7 +41,7 @@ def dataset_settings(config: Config, objective: AnyObjective) -> dict[str, Any]:
         for name, declared in DECLARATIONS.items()
         if declared.changes != "nothing" and config.objective in (declared.only or [config.objective])
     }
-    for name in ("input_dir", "validation_input", "repeat"):
+    for name in ("input_dir", "validation_input", "repeat", "weights"):
         settings[name] = settings[name][:MAX_INPUTS_LISTED]
     settings |= {"chunk_size": objective.chunk_size, "packing": objective.packing}
     plain: dict[str, Any] = json.loads(to_json(settings))
@@ -73,6 +73,7 @@ def build_manifest(context: TaskContext, state: State, splits: dict[str, Split],
             *about_filters(job.sources, accounting.counts_by_input(counters, len(job.sources))),
             *warnings.about_selection(objective, counters),
             *_about_ids(counters),
+            *mixture.mixture_warnings(job, counters, objective.window or 0),
             *warnings.about_shards(objective, splits),
             *trainer_warnings(job.config, job.tokenizer_info, splits),
         ],
@@ -137,7 +138,7 @@ def _inputs(job: Job, counters: Counters) -> list[InputShare]:
     for number, (source, size) in enumerate(zip(job.sources, job.input_sizes, strict=True)):
         read, skipped = counts[number]
         split = SPLITS[source.split]
-        figures = {
+        figures: dict[str, Any] = {
             "read": read,
             "skipped": Counter(accounting.in_order_of_steps(skipped, [spec.reason for spec in source.filters])),
             "files": size.files,
@@ -147,16 +148,23 @@ def _inputs(job: Job, counters: Counters) -> list[InputShare]:
             "tokenized": counters["tokens_by_input"][str(number)],
             "tokens": counters[f"{split}_tokens_by_input"][str(number)],
         }
+        if source.weight:
+            figures |= {"weight": source.weight}
         listed_as = min(number, MAX_INPUTS_LISTED - 1)
         entry = entries.get((listed_as, source.split))
         if entry:
             entry |= {name: entry[name] + value for name, value in figures.items()}
-            entry |= {"path": f"{job.sources[listed_as].settings.path} and later inputs", "repeat": None}
+            entry |= {
+                "path": f"{job.sources[listed_as].settings.path} and later inputs",
+                "repeat": None,
+                "epochs": None,
+            }
         else:
             entries[listed_as, source.split] = {
                 "path": source.settings.path,
                 "split": split,
                 "repeat": source.repeat,
+                "epochs": mixture.epochs(counters, number) if source.weight else None,
                 **figures,
             }
     for entry in entries.values():

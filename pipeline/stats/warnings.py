@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from pipeline.config.rules import has_weights
 from pipeline.counters import Counters
 from pipeline.errors import plural, printable, quote
 from pipeline.manifest import DatasetWarning, Split
@@ -120,7 +121,7 @@ def about_selection(objective: AnyObjective, counters: Counters) -> Iterator[Dat
             "documents or of each other, so scores on this split cannot be compared with scores on the whole. "
             "To keep it whole, make it as a dataset of its own."
         )
-    if config.max_tokens:
+    if config.max_tokens and not has_weights(config):
         yield from _about_budget(objective, counters)
 
 

@@ -168,6 +168,15 @@ def test_pairs_are_compared_after_the_length_limit_and_validation_copies_warn(ma
     assert "--near_dedupe removed 1 document from --validation_input" in made.warnings
 
 
+def test_an_exact_copy_of_a_near_duplicate_names_the_kept_document(make):
+    import pyarrow.parquet
+
+    made = make(["other", "a b c", "A b c", "A b c"], near_dedupe=True, dedupe=True, provenance=True, packing="none")
+    table = pyarrow.parquet.read_table(made.folder / "dataset.documents").to_pydict()
+    assert table["status"] == ["kept", "kept", "near_duplicate", "duplicate"]
+    assert table["duplicate_of"][2:] == [table["document"][1]] * 2
+
+
 def test_a_corpus_without_near_duplicates_keeps_its_bytes(make):
     texts = [" ".join(LATIN[start : start + 20]) for start in range(0, 400, 20)]
     assert make(texts, near_dedupe=True, shuffle=True).shards() == make(texts, shuffle=True).shards()

@@ -147,8 +147,10 @@ class MinHash:
         return minima
 
     def bands_of_minima(self, minima: Array, word_counts: Array, digests: Array) -> Array:
-        bands = np.einsum("pbt,pb->tb", minima, self._band_factors)
-        return np.where(word_counts[:, None] > 0, bands, digests[:, None] * self._band_factors[0])
+        bands: Array = np.einsum("pbt,pb->tb", minima, self._band_factors)
+        has_no_words = word_counts == 0
+        bands[has_no_words] = digests[has_no_words, None] * self._band_factors[0]
+        return bands
 
 
 class RunningMinHash:
