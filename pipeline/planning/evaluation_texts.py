@@ -66,7 +66,7 @@ def _add_file(builder: IndexBuilder, file: CorpusFile, reading: Reading) -> Eval
 
 
 def _texts_of(records: InputRecords) -> tuple[list[str], list[str]]:
-    """The items in some records; and their text files whole, since a line may be an item or a part of one."""
+    """The items in some records; and their plain texts whole, since a line may be an item or a part of one."""
     items: list[str] = []
     whole_texts: list[str] = []
     for number, value in zip(records.numbers, records.values, strict=True):
@@ -74,7 +74,7 @@ def _texts_of(records: InputRecords) -> tuple[list[str], list[str]]:
             raise DataError(f"{place(records.name, records.counted_in, number)}: {value.reason}", "Fix the record.")
         if isinstance(value, LongText):
             value = "".join(value.pieces)
-        if isinstance(value, str) and not records.counted_in:
+        if isinstance(value, str):  # plain text
             whole_texts.append(value)
             items += value.splitlines()
         else:

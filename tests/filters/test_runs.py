@@ -211,3 +211,15 @@ def test_rules_for_english_say_so_when_they_drop_most_of_an_input(make):
     german = "Der Müller und seine Frau leben schon viele lange Jahre an diesem alten Fluss. " * 5
     assert "dropped 75% of the documents" in make([english, *[german] * 3], filter="gopher_quality").warnings
     assert "English" not in make([german, *[english] * 3], filter="gopher_quality").warnings
+
+
+def test_evaluation_files_of_any_format_are_counted_apart(make, tmp_path):
+    folder = tmp_path / "evaluation"
+    folder.mkdir()
+    pd.DataFrame({"id": [1, 2], "question": TEXTS[:2]}).to_csv(folder / "a.csv", index=False)
+    pd.DataFrame({"choices": [["no", TEXTS[1]]], "label": [1]}).to_parquet(folder / "b.parquet")
+    (folder / "c.json").write_text(json.dumps({"data": [{"qas": [{"question": TEXTS[2]}]}]}, indent=1))
+    (folder / "d.txt").write_text("the quick brown fox jumps over the lazy dog\nanother line\n")
+    made = make([*TEXTS, "Look: the quick, brown fox jumps over the lazy dog!"], decontaminate=folder)
+    assert [file["hits"] for file in made.manifest["decontamination"]] == [2, 1, 1, 1]
+    assert skipped(made) == {"contaminated": 4}
