@@ -15,7 +15,7 @@ class Sizes:
     long_text_bytes: int = 4 << 20  # a text file's longer document is read in pieces
     batch_characters: int = 1 << 19
     long_document_characters: int = 4 << 20  # a longer document is tokenized in pieces
-    piece_characters: int = 1 << 18
+    piece_characters: int = 1 << 18  # well above three times the context that a piece is given
     exactly_counted_tokens: int = 1 << 18  # of each input split, for the commonest tokens
 
     # Token files.

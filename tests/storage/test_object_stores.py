@@ -142,7 +142,7 @@ def test_up_to_date_and_overwrite(bucket, run, make):
     corpus = f"{bucket.url}/corpus.jsonl"
     with bucket.interfering(lambda method, path: changes.append(path) if method not in ("GET", "HEAD") else None):
         assert run(bucket, input_dir=corpus, files_per=250).manifest == first.manifest
-    assert changes and all(".dataset.lock" in path for path in changes)
+    assert not changes
     with pytest.raises(SettingsError, match="--overwrite"):
         run(bucket)
     second = run(bucket, overwrite=True)
