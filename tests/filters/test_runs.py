@@ -9,7 +9,7 @@ import pytest
 
 import pipeline
 from pipeline.sizes import Sizes
-from tests.support import Made, command, create, random_documents, write_jsonl
+from tests.support import ROOT, Made, command, create, random_documents, write_jsonl
 
 TEXTS = random_documents(60, words=(20, 40))
 RECORDS = [{"text": text, "id": n, "meta": {"score": n % 5}} for n, text in enumerate(TEXTS)]
@@ -223,3 +223,12 @@ def test_evaluation_files_of_any_format_are_counted_apart(make, tmp_path):
     made = make([*TEXTS, "Look: the quick, brown fox jumps over the lazy dog!"], decontaminate=folder)
     assert [file["hits"] for file in made.manifest["decontamination"]] == [2, 1, 1, 1]
     assert skipped(made) == {"contaminated": 4}
+
+
+def test_the_example_drops_each_kind_of_noise(tmp_path):
+    done = create("--config", "examples/curation/mixture.toml", "--output_dir", tmp_path, cwd=ROOT)
+    assert done.returncode == 0, done.stderr
+    web, code = Made(tmp_path).manifest["inputs"]
+    noise = {"where", "gopher_repetition", "gopher_quality", "contaminated", "duplicate", "near_duplicate"}
+    assert web["skipped"].keys() - {"not_sampled"} == noise
+    assert code["skipped"]["examples.curation.rules:is_not_generated"] == 1
