@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from pipeline.cli.parsing import describe
+from pipeline.cli.flag_parser import describe
 from pipeline.config import Config
 from pipeline.settings.declaration import Declaration, declarations, defaults
 from pipeline.settings.values import switch

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from pipeline import Config
-from pipeline.cli.parsing import shown_default
+from pipeline.cli.flag_parser import shown_default
 from pipeline.settings.declaration import declarations, defaults
 from pipeline.settings.values import switch
 from tests.support import ROOT

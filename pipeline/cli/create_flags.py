@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pipeline.beam.options import is_beam_flag, usual_beam_flags
-from pipeline.cli.parsing import FlagParser, add_setting
+from pipeline.cli.flag_parser import FlagParser, add_setting
 from pipeline.config import DECLARATIONS, Config
 from pipeline.config.rules import check
 from pipeline.config.toml_file import read_settings

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from pipeline.cli.flag_parser import FlagParser, add_setting, checked
 from pipeline.cli.outcome import reported
-from pipeline.cli.parsing import FlagParser, add_setting, checked
 from pipeline.config import Config
 from pipeline.console.terminal import Console
 from pipeline.errors import SettingsError

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from pipeline.cli.dataset_flags import dataset_parser, inspecting
-from pipeline.cli.parsing import FlagParser, checked
+from pipeline.cli.flag_parser import FlagParser, checked
 from pipeline.errors import SettingsError
 
 if TYPE_CHECKING:

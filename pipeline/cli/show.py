@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from pipeline.cli.dataset_flags import dataset_parser, inspecting
-from pipeline.cli.parsing import FlagParser, checked
+from pipeline.cli.flag_parser import FlagParser, checked
 from pipeline.console.standard_streams import print_result
 from pipeline.settings import values
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from pipeline.cli.dataset_flags import dataset_parser, inspecting
-from pipeline.cli.parsing import FlagParser
+from pipeline.cli.flag_parser import FlagParser
 from pipeline.console.standard_streams import print_result
 from pipeline.errors import SettingsError
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline import events
+from pipeline.cli.flag_parser import FlagParser, add_setting
 from pipeline.cli.outcome import reported
-from pipeline.cli.parsing import FlagParser, add_setting
 from pipeline.config import Config
 from pipeline.config.toml_file import read_settings
 from pipeline.errors import DataError, Problems, plural, run_failures_explained, size_text

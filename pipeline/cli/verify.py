@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 from pipeline.cli.dataset_flags import dataset_parser, inspecting, storage_flags
-from pipeline.cli.parsing import FlagParser, checked
+from pipeline.cli.flag_parser import FlagParser, checked
 from pipeline.settings import values
 
 SMALL_DATASET_BYTES = 32 << 20  # checked sooner than workers start

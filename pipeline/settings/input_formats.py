@@ -22,9 +22,9 @@ INPUT_FORMATS = {
     "jsonl": InputFormat("json_lines:read", ("jsonl", "ndjson", "jsonlines", "jl", "json")),
     "json": InputFormat("json_values:read"),  # the content tells it from "jsonl", not the extension
     "text": InputFormat("text:read", ("txt", "text", "md", "markdown", "rst")),
-    "csv": InputFormat("table:read_csv", ("csv",)),
-    "tsv": InputFormat("table:read_tsv", ("tsv",)),
-    "tsv_unquoted": InputFormat("table:read_unquoted_tsv"),
+    "csv": InputFormat("delimited:read_csv", ("csv",)),
+    "tsv": InputFormat("delimited:read_tsv", ("tsv",)),
+    "tsv_unquoted": InputFormat("delimited:read_unquoted_tsv"),
     "parquet": InputFormat("columnar:read_parquet", ("parquet",), (b"PAR1\x15",)),
     "arrow": InputFormat("columnar:read_arrow", ("arrow", "feather"), (b"ARROW1\0\0",)),
     "dat": InputFormat("dat:read", ("dat",), is_always_compressed=True),

@@ -19,8 +19,8 @@ from pipeline.stages.mix.sample import CountBins, ListCandidates, Mix
 from pipeline.stages.near_dedupe.clusters import ResolveClusters
 from pipeline.stages.near_dedupe.links import BAND_KEYS, FindLinks, MergeLinks
 from pipeline.stages.pack import Pack
-from pipeline.stages.provenance.locate import Locate, SortOutcomes
 from pipeline.stages.provenance.outcomes import OUTCOMES
+from pipeline.stages.provenance.sort_outcomes import Locate, SortOutcomes
 from pipeline.stages.provenance.table import DocumentTable
 from pipeline.stages.select import Select
 from pipeline.stages.shuffle import Shuffle

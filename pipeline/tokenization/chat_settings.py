@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from pipeline import storage
 from pipeline.errors import SettingsError, quote
 from pipeline.hashing import fingerprint
-from pipeline.tokenization.files import TOOL_TEMPLATE_FILE, TokenizerFiles
 from pipeline.tokenization.special_tokens import named_tokens
 from pipeline.tokenization.tokenizer_classes import DEFAULT_TOKENS, tokenizer_class
+from pipeline.tokenization.tokenizer_files import TOOL_TEMPLATE_FILE, TokenizerFiles
 from pipeline.tokenizer import TokenizerInfo
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from pipeline.errors import SettingsError, did_you_mean, quote
 from pipeline.settings.paths import preset_names
-from pipeline.tokenization.files import COMPANIONS
+from pipeline.tokenization.tokenizer_files import COMPANIONS
 
 # The second group is fetched only for a model that has none of the first.
 _USUAL_FILES = ("tokenizer.json", "*.model", "vocab.json", "vocab.txt")

@@ -10,7 +10,7 @@ from pipeline import storage
 from pipeline.errors import SettingsError
 from pipeline.settings.paths import PRESETS, missing_tokenizer, preset_names
 from pipeline.tokenization import hub
-from pipeline.tokenization.files import COMPANIONS, KINDS_OF_FILE, TokenizerFiles
+from pipeline.tokenization.tokenizer_files import COMPANIONS, KINDS_OF_FILE, TokenizerFiles
 
 # By preference. Where a folder has both, the JSON has the model's ids, and the .model may not (XLM-R).
 _MAIN_FILES = (

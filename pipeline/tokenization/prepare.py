@@ -13,12 +13,12 @@ from pipeline.tokenization.added_tokens import longer_text_warning
 from pipeline.tokenization.backends import BACKENDS
 from pipeline.tokenization.backends.base import OpenedTokenizer, OpenRequest
 from pipeline.tokenization.config_checks import check_named_tokens_exist, end_token_warning
-from pipeline.tokenization.files import KINDS_OF_FILE, TokenizerFiles
 from pipeline.tokenization.formats import tiktoken_file
 from pipeline.tokenization.load import load_tokenizer
 from pipeline.tokenization.locate import locate
 from pipeline.tokenization.model_size import find_id_limit
 from pipeline.tokenization.special_tokens import find_sentinels, named_tokens
+from pipeline.tokenization.tokenizer_files import KINDS_OF_FILE, TokenizerFiles
 from pipeline.tokenizer import Tokenizer, TokenizerInfo, TokenizerNeeds
 
 MAX_VOCAB_SIZE = 2**24

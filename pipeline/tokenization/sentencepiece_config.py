@@ -3,8 +3,8 @@
 from typing import Any
 
 from pipeline.errors import SettingsError
-from pipeline.tokenization.files import TokenizerFiles
 from pipeline.tokenization.tokenizer_classes import tokenizer_class
+from pipeline.tokenization.tokenizer_files import TokenizerFiles
 
 _RENUMBERING = (
     *("Bartpho", "Camembert", "LayoutXLM", "M2M100", "Marian", "MBart", "MBart50", "MLuke", "Nllb", "Pegasus"),

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from pipeline.tokenization.files import TokenizerFiles
 from pipeline.tokenization.tokenizer_classes import DEFAULT_TOKENS, tokenizer_class
+from pipeline.tokenization.tokenizer_files import TokenizerFiles
 
 # The usual literals for each role that a special token can have.
 CONVENTIONS = {

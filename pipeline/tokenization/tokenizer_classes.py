@@ -1,6 +1,6 @@
 """What transformers' tokenizer classes assume where a tokenizer's files are silent."""
 
-from pipeline.tokenization.files import TokenizerFiles
+from pipeline.tokenization.tokenizer_files import TokenizerFiles
 
 USE_JSON = "Use the model's tokenizer.json, which transformers' save_pretrained writes."
 

@@ -18,10 +18,10 @@ from pipeline.runtime.stage import Stage
 from pipeline.runtime.state import SourceList, State, TaskResult
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.token_files import TokenFileReader, TokenSlice
-from pipeline.stages.provenance.locate import Numbering, source_buckets
 from pipeline.stages.provenance.notes import SourceRun
 from pipeline.stages.provenance.outcomes import DROPS, KEPT, OUTCOMES, TRUNCATED, statuses
 from pipeline.stages.provenance.placements import feature_names
+from pipeline.stages.provenance.sort_outcomes import Numbering, source_buckets
 from pipeline.stages.provenance.table_files import integers, lists_of, named, stage_index, stage_table, strings
 
 

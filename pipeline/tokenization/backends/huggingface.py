@@ -19,8 +19,8 @@ from pipeline.hashing import content_digest
 from pipeline.tokenization import special_tokens, specs
 from pipeline.tokenization.added_tokens import add_tokens, requested_tokens
 from pipeline.tokenization.backends.base import Backend, OpenedTokenizer, OpenRequest
-from pipeline.tokenization.files import TokenizerFiles
 from pipeline.tokenization.formats import find_format, read_spec
+from pipeline.tokenization.tokenizer_files import TokenizerFiles
 from pipeline.tokenizer import TokenizerInfo
 
 _IS_VERSION_1 = hasattr(tokenizers.Tokenizer, "compile")

@@ -15,7 +15,6 @@ from pipeline.hashing import content_digest
 from pipeline.tokenization import special_tokens, specs
 from pipeline.tokenization.added_tokens import add_pieces, requested_tokens
 from pipeline.tokenization.backends.base import Backend, OpenedTokenizer, OpenRequest
-from pipeline.tokenization.files import TokenizerFiles
 from pipeline.tokenization.sentencepiece_config import (
     SETTINGS_BY_SPACE_PREFIX,
     check_is_whole_tokenizer,
@@ -28,6 +27,7 @@ from pipeline.tokenization.sentencepiece_proto import (
     parse_model,
     without_added_space,
 )
+from pipeline.tokenization.tokenizer_files import TokenizerFiles
 from pipeline.tokenizer import TokenizerInfo
 
 _T5_ROLES = {"eos": 1, "pad": 0, "unk": 2}

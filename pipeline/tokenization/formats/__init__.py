@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from pipeline.config import Config
 from pipeline.tokenization import specs
-from pipeline.tokenization.files import TokenizerFiles
 from pipeline.tokenization.formats import json_files, tiktoken_file, wordpiece
+from pipeline.tokenization.tokenizer_files import TokenizerFiles
 
 
 class SpecFormat(NamedTuple):

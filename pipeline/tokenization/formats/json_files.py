@@ -8,8 +8,8 @@ import orjson
 from pipeline.config import Config
 from pipeline.errors import FETCH_AGAIN, SettingsError
 from pipeline.tokenization import specs
-from pipeline.tokenization.files import KINDS_OF_FILE, TokenizerFiles
 from pipeline.tokenization.formats import tekken, vocab_merges
+from pipeline.tokenization.tokenizer_files import KINDS_OF_FILE, TokenizerFiles
 
 _CONFIG_KEYS = {"model_type", "architectures", "vocab_size", "tokenizer_class", "model_max_length"}
 

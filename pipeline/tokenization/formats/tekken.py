@@ -5,8 +5,8 @@ from typing import Any
 
 from pipeline.errors import FETCH_AGAIN, SettingsError
 from pipeline.tokenization import specs
-from pipeline.tokenization.files import TokenizerFiles
 from pipeline.tokenization.formats import ranks
+from pipeline.tokenization.tokenizer_files import TokenizerFiles
 
 # Up to version 7, a file need not list its special tokens, and they are these.
 _LAST_VERSION_WITH_DEFAULTS = 7

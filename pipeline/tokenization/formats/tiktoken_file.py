@@ -12,8 +12,8 @@ from pipeline.config import Config
 from pipeline.errors import FETCH_AGAIN, SettingsError, did_you_mean, quote
 from pipeline.settings.paths import TIKTOKEN_PRESETS, tiktoken_preset_names
 from pipeline.tokenization import specs
-from pipeline.tokenization.files import TokenizerFiles
 from pipeline.tokenization.formats import ranks
+from pipeline.tokenization.tokenizer_files import TokenizerFiles
 
 _FIRST_LINE = re.compile(rb"(\xef\xbb\xbf)?([A-Za-z0-9+/]{4})*[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]{2} \d+\r?\n")
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from pipeline.errors import SettingsError, quote
 from pipeline.tokenization import specs
-from pipeline.tokenization.files import KINDS_OF_FILE, TokenizerFiles
 from pipeline.tokenization.tokenizer_classes import USE_JSON, tokenizer_class
+from pipeline.tokenization.tokenizer_files import KINDS_OF_FILE, TokenizerFiles
 
 
 class _Splitting(NamedTuple):

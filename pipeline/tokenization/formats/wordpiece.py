@@ -4,8 +4,8 @@ from pipeline import events
 from pipeline.config import Config
 from pipeline.errors import SettingsError, quote
 from pipeline.tokenization import specs
-from pipeline.tokenization.files import KINDS_OF_FILE, TokenizerFiles
 from pipeline.tokenization.tokenizer_classes import USE_JSON, tokenizer_class
+from pipeline.tokenization.tokenizer_files import KINDS_OF_FILE, TokenizerFiles
 
 _LIKE_BERT = (
     *("Bert", "ConvBert", "DistilBert", "DPRContextEncoder", "DPRQuestionEncoder", "DPRReader", "Electra", "Funnel"),
