@@ -1,3 +1,5 @@
+"""The entry point of `python -m pipeline`."""
+
 from pipeline.cli.main import main
 
 if __name__ == "__main__":

@@ -14,6 +14,8 @@ FETCH_AGAIN = "Download or write it again."
 
 
 class Problem(NamedTuple):
+    """One mistake, and how to fix it."""
+
     what: str
     fix: str = ""
 

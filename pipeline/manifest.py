@@ -2,7 +2,6 @@
 
 import json
 import posixpath
-import re
 from dataclasses import asdict, dataclass, field
 from types import SimpleNamespace
 from typing import Any
@@ -11,18 +10,14 @@ import msgspec
 
 from pipeline import storage
 from pipeline.batches.features import Feature
+from pipeline.dataset_paths import (
+    SUFFIX,
+    is_inside_folder,
+    manifest_path,
+)
 from pipeline.errors import DataError, SettingsError, printable
 
 FORMAT_VERSION = 1
-SUFFIX = ".manifest.json"
-REPORT_HEAD_BYTES = 4096
-DOCUMENTS = "documents"  # what a `TableFile` may hold, beside the index of a split's records
-BY_ID = "ids"
-
-# How every release's report begins.
-_REPORT_HEAD = re.compile(
-    rb'<!DOCTYPE html>\s*<html lang="en">\s*<head>\s*(<meta [^<>]*>\s*)+<title>[^<>]*: dataset report</title>'
-)
 
 
 @dataclass(frozen=True)
@@ -257,51 +252,11 @@ def reason_text(reason: str) -> str:
     return printable(reason) if ":" in reason else reason.replace("_", " ")
 
 
-def manifest_path(folder: str, name: str) -> str:
-    return storage.join(folder, name + SUFFIX)
-
-
-def tokenizer_folder(name: str) -> str:
-    """The saved tokenizer's folder, relative to the dataset's."""
-    return f"{name}.tokenizer"
-
-
-def index_folder(name: str) -> str:
-    """The folder of the shards' indexes, in which no trainer's glob finds them, relative to the dataset's."""
-    return f"{name}.index"
-
-
-def documents_folder(name: str) -> str:
-    """The folder of the table of documents, relative to the dataset's."""
-    return f"{name}.documents"
-
-
-def table_file_path(name: str, holds: str, number: int) -> str:
-    """The path of a `TableFile`. No reader of the folder takes an index for a part of the table."""
-    file = f"provenance-{number:05}.parquet" if holds == DOCUMENTS else f"_index-{holds}-{number:05}"
-    return f"{documents_folder(name)}/{file}"
-
-
 def document_name(document_id: str | None, file: str, line: int | None) -> str:
     """What `trace --id` finds a document by: its id, else FILE:LINE, or FILE if that is the whole document."""
     if document_id is not None:
         return document_id
     return file if line is None else f"{file}:{line}"
-
-
-def rejected_name(name: str) -> str:
-    """The list of the bad records that were skipped, relative to the dataset's folder."""
-    return f"{name}.rejected.jsonl"
-
-
-def report_name(name: str) -> str:
-    """Where `report` writes by default, relative to the dataset's folder."""
-    return f"{name}.report.html"
-
-
-def is_report(content: bytes) -> bool:
-    """Whether a file is a page that `report` wrote, in any release. Its first `REPORT_HEAD_BYTES` are enough."""
-    return _REPORT_HEAD.match(content.lstrip()) is not None
 
 
 def names_in(folder: str) -> list[str]:
@@ -334,11 +289,6 @@ def existing_dataset(folder: str, name: str) -> Dataset | None:
     """Opens the dataset of this name in a folder, if there is one."""
     path = manifest_path(folder, name)
     return load_dataset(path) if storage.stat(path) else None
-
-
-def is_inside_folder(relative: str) -> bool:
-    """Whether a stored path names something inside the folder that it is relative to."""
-    return not {"", ".", ".."} & set(relative.split("/")) and "\0" not in relative
 
 
 def load_dataset(path: str) -> Dataset:

@@ -72,7 +72,7 @@ class InProcessRun:
                 options = PipelineOptions([])
                 graph = beam.Pipeline(runner, options)
             if not self._stopped.done():
-                graph | "CreateDataset" >> RunJob(stages, checkpoint, _Relay(self._run_id))
+                graph | "CreateDataset" >> RunJob(stages, checkpoint, _RelayExecutor(self._run_id))
                 # Not `graph.run`, which first copies the graph through protobuf and back, only to test that it can.
                 runner.run_pipeline(graph, options).wait_until_finish()
         except BaseException as error:
@@ -85,7 +85,7 @@ _runs: dict[str, InProcessRun] = {}  # Beam pickles its DoFns, so they find thei
 
 
 @dataclass(frozen=True)
-class _Relay:
+class _RelayExecutor:
     """The executor that the DoFns hold. It passes each call to its run, and does nothing once that has stopped."""
 
     run_id: str

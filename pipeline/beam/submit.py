@@ -15,9 +15,9 @@ from pipeline.beam.on_workers import WorkerExecutor
 from pipeline.beam.options import parse_beam_flags
 from pipeline.beam.worker_wheel import build_wheel
 from pipeline.config import Config
+from pipeline.dataset_paths import manifest_path
 from pipeline.errors import DATAFLOW_ADVICE, RUN_AGAIN, PipelineError, SettingsError, from_wire
 from pipeline.hashing import fingerprint
-from pipeline.manifest import manifest_path
 from pipeline.runtime.job_handle import JobHandle
 from pipeline.runtime.stage import AnyStage
 from pipeline.storage.flags import CREDENTIAL_FLAGS

@@ -13,6 +13,8 @@ _FLAG = re.compile(r"--([A-Za-z][\w-]*)(=.*)?", re.DOTALL)
 
 
 class FlagParser(argparse.ArgumentParser):
+    """An argument parser that takes no abbreviations, and raises our own errors."""
+
     def __init__(self, prog: str, description: str, **options: Any) -> None:
         formatter = argparse.RawDescriptionHelpFormatter
         super().__init__(prog, description=description, allow_abbrev=False, formatter_class=formatter, **options)

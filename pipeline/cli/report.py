@@ -40,7 +40,7 @@ def main(prog: str, arguments: Sequence[str]) -> int:
 def _default_output(dataset: "Dataset") -> str:
     """The path beside the manifest. The user did not name it, so only an earlier report may be replaced there."""
     from pipeline import storage
-    from pipeline.manifest import REPORT_HEAD_BYTES, is_report, report_name
+    from pipeline.dataset_paths import REPORT_HEAD_BYTES, is_report, report_name
 
     output = dataset.path(report_name(dataset.manifest.name))
     found = storage.stat(output)
@@ -58,7 +58,7 @@ def _default_output(dataset: "Dataset") -> str:
 def _chosen_output(dataset: "Dataset", output: str) -> str:
     """The path that --output names, unless it is no file or is one of the dataset's own."""
     from pipeline import storage
-    from pipeline.manifest import manifest_path
+    from pipeline.dataset_paths import manifest_path
 
     fix = "Give --output the path of a file, such as report.html."
     own_files = [manifest_path(dataset.folder, dataset.manifest.name), *map(dataset.path, dataset.manifest.all_files())]

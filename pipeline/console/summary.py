@@ -7,8 +7,9 @@ import msgspec
 
 from pipeline.batches.features import Feature
 from pipeline.config import Config
+from pipeline.dataset_paths import manifest_path
 from pipeline.errors import plural, printable, quote, size_text
-from pipeline.manifest import Manifest, PassedOverFiles, manifest_path, reason_text
+from pipeline.manifest import Manifest, PassedOverFiles, reason_text
 from pipeline.tokenizer import TokenizerInfo
 
 _MAX_TOKENS_LISTED = 10

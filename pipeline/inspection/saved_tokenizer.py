@@ -2,9 +2,10 @@
 
 from pipeline import storage
 from pipeline.config import Config
+from pipeline.dataset_paths import tokenizer_folder
 from pipeline.errors import DataError, SettingsError
 from pipeline.loading.shards import RESTORE
-from pipeline.manifest import Dataset, tokenizer_folder
+from pipeline.manifest import Dataset
 from pipeline.tokenization.prepare import PreparedTokenizer, prepare_tokenizer
 
 

@@ -14,10 +14,11 @@ from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, cast
 
 from pipeline import storage
+from pipeline.dataset_paths import BY_ID, DOCUMENTS
 from pipeline.errors import DataError, SettingsError, plural, printable, quote
 from pipeline.hashing import name_key
 from pipeline.loading.shards import RESTORE, record_number
-from pipeline.manifest import BY_ID, DOCUMENTS, Dataset, TableFile, document_name
+from pipeline.manifest import Dataset, TableFile, document_name
 from pipeline.readers.records import place
 from pipeline.storage.parallel import in_parallel
 

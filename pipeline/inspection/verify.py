@@ -11,13 +11,14 @@ from typing import NamedTuple
 from pipeline import events, storage
 from pipeline.containers import shard_globs
 from pipeline.containers.trainers import holds_absolute_paths
+from pipeline.dataset_paths import manifest_path
 from pipeline.errors import DataError, PipelineError, Problem, plural, size_text
 from pipeline.inspection.saved_tokenizer import open_tokenizer, tokenizer_files
 from pipeline.inspection.shard_check import Checked, Limits, grouped
 from pipeline.inspection.shard_pool import Workers, check_shards
 from pipeline.inspection.trace import table_damage
 from pipeline.loading.shards import RESTORE
-from pipeline.manifest import Dataset, Shard, manifest_path
+from pipeline.manifest import Dataset, Shard
 
 _TENSORFLOW_STEP = "parse with TensorFlow"
 

@@ -10,8 +10,8 @@ from typing import Self
 
 from pipeline import storage
 from pipeline.config import Config
+from pipeline.dataset_paths import manifest_path
 from pipeline.errors import Problems, SettingsError, size_text
-from pipeline.manifest import manifest_path
 from pipeline.runtime.work_folder import WorkFolder
 from pipeline.storage import lock
 

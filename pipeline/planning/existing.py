@@ -8,18 +8,9 @@ from pipeline import storage
 from pipeline.config.sources import wants_provenance
 from pipeline.containers import shard_globs
 from pipeline.containers.trainers import sidecar_names
+from pipeline.dataset_paths import documents_folder, index_folder, rejected_name, tokenizer_folder
 from pipeline.errors import Problems, printable, quote
-from pipeline.manifest import (
-    Dataset,
-    Shard,
-    TableFile,
-    documents_folder,
-    existing_dataset,
-    index_folder,
-    names_in,
-    rejected_name,
-    tokenizer_folder,
-)
+from pipeline.manifest import Dataset, Shard, TableFile, existing_dataset, names_in
 from pipeline.planning.plan import Plan
 from pipeline.runtime.work_files import look_up
 from pipeline.stages.commit.ownership import existing_files, in_the_way, occupied_paths

@@ -10,8 +10,9 @@ from typing import Any
 from pipeline import storage
 from pipeline.config import Config
 from pipeline.config.sources import Source, sources_of
+from pipeline.dataset_paths import manifest_path
 from pipeline.errors import Problems, SettingsError
-from pipeline.manifest import DatasetWarning, EvaluationFile, manifest_path
+from pipeline.manifest import DatasetWarning, EvaluationFile
 from pipeline.readers import read_once
 from pipeline.readers.discovery import CorpusFile, discover
 from pipeline.readers.fields import Fields

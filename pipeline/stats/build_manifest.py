@@ -12,6 +12,7 @@ from pipeline.config import DECLARATIONS, Config
 from pipeline.config.sources import SPLITS
 from pipeline.containers.trainers import trainer_warnings
 from pipeline.counters import Counters
+from pipeline.dataset_paths import tokenizer_folder
 from pipeline.errors import plural
 from pipeline.hashing import to_json
 from pipeline.manifest import (
@@ -22,7 +23,6 @@ from pipeline.manifest import (
     PassedOverFiles,
     SavedTokenizer,
     Split,
-    tokenizer_folder,
 )
 from pipeline.objectives.base import AnyObjective
 from pipeline.runtime.job import Job, TaskContext

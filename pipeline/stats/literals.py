@@ -9,6 +9,8 @@ import numpy as np
 
 
 class LiteralFinder:
+    """Counts the special tokens' literals in text."""
+
     def __init__(self, literals: Iterable[str]) -> None:
         spelled = sorted((literal.encode() for literal in literals), key=lambda one: (one[:1], -len(one)))
         self._overlap = max(map(len, spelled), default=1)

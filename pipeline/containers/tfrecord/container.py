@@ -6,6 +6,7 @@ from pipeline.config import Config
 from pipeline.containers.base import Writable
 from pipeline.containers.tfrecord import example
 from pipeline.containers.tfrecord.gzip_stream import Gzip
+from pipeline.dataset_paths import index_folder
 
 
 class TFRecordContainer:
@@ -37,7 +38,7 @@ class TFRecordContainer:
 
     def index_path(self, shard_path: str) -> str | None:
         # In a folder of their own, no trainer's glob for shards finds the indexes.
-        return f"{self._config.name}.index/{shard_path}.idx" if self._config.write_index else None
+        return f"{index_folder(self._config.name)}/{shard_path}.idx" if self._config.write_index else None
 
     def serialise(self, features: Features) -> Ragged:
         return example.serialise(features)

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from pipeline import storage
 from pipeline.containers import container_for
 from pipeline.containers.trainers.base import Trainer, WrittenDataset, json_file
-from pipeline.manifest import DatasetWarning, Split, tokenizer_folder
+from pipeline.dataset_paths import tokenizer_folder
+from pipeline.manifest import DatasetWarning, Split
 from pipeline.tokenizer import TokenizerInfo
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 from pipeline.containers.trainers.base import Trainer
+from pipeline.dataset_paths import tokenizer_folder
 from pipeline.errors import plural, quote
-from pipeline.manifest import DatasetWarning, Split, tokenizer_folder
+from pipeline.manifest import DatasetWarning, Split
 from pipeline.tokenizer import TokenizerInfo
 
 _FEW_SHARDS = 8  # the hosts of a small TPU slice

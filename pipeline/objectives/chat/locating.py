@@ -26,7 +26,7 @@ _TAG_ENDING = re.compile(r"^[^<\s]*>")  # which a dropped tag may share with the
 _NUMBER_DIGITS = 7
 
 
-class Source(NamedTuple):
+class MessageText(NamedTuple):
     """One text of a message: its content, its reasoning, or the name of a tool that it calls."""
 
     message: int
@@ -50,14 +50,14 @@ class Rendering(NamedTuple):
     text: str
     placed: list[Placed]  # in the order of the text
     generated: list[Span]  # by `{% generation %}`
-    lost: list[Source]  # texts that are missing, wholly or in part
+    lost: list[MessageText]  # texts that are missing, wholly or in part
 
 
 class _Located(NamedTuple):
     """Where the texts are, and which are missing."""
 
     placed: list[Placed]
-    lost: list[Source]
+    lost: list[MessageText]
 
 
 class Locator:
@@ -135,7 +135,7 @@ class Locator:
             )
         return best
 
-    def _marked(self, messages: list[Message], sources: list[Source], cuts: list[Span]) -> list[Message]:
+    def _marked(self, messages: list[Message], sources: list[MessageText], cuts: list[Span]) -> list[Message]:
         marked = [message.copy() for message in messages]
         calls_done = dict.fromkeys(range(len(messages)), 0)
         for number, ((index, key, text), (start, end)) in enumerate(zip(sources, cuts, strict=True), 1):
@@ -172,23 +172,23 @@ def _fit(outline: list[str], text: str, messages: list[Message]) -> list[Placed]
     return placed if text[end:] == outline[-1] else None
 
 
-def _sources(messages: list[Message]) -> list[Source]:
+def _sources(messages: list[Message]) -> list[MessageText]:
     sources = []
     for index, message in enumerate(messages):
         if len(message) > 2:
             key = next((key for key in REASONING_KEYS if key in message), None)
             if key and isinstance(message[key], str) and message[key].strip():
-                sources.append(Source(index, key, message[key]))
+                sources.append(MessageText(index, key, message[key]))
         if "tool_calls" not in message:
-            sources.append(Source(index, "content", message["content"]))
+            sources.append(MessageText(index, "content", message["content"]))
             continue
         if message.get("content", "").strip():
-            sources.append(Source(index, "content", message["content"]))
-        sources += [Source(index, "tool_calls", call["function"]["name"]) for call in message["tool_calls"]]
+            sources.append(MessageText(index, "content", message["content"]))
+        sources += [MessageText(index, "tool_calls", call["function"]["name"]) for call in message["tool_calls"]]
     return sources
 
 
-def _ways_to_mark(sources: list[Source]) -> Iterator[tuple[list[Source], list[Span]]]:
+def _ways_to_mark(sources: list[MessageText]) -> Iterator[tuple[list[MessageText], list[Span]]]:
     """The texts to mark and where, from the most telling way to the least disturbing."""
     tried = []
     placements: list[Callable[[str], Span]] = [lambda text: (0, len(text)), _stripped, _first_to_last_word]
@@ -216,7 +216,7 @@ def _first_to_last_word(text: str) -> Span:
     return first.start(), (ends or [found.end() for found in _TAG_OR_WORD.finditer(text) if found[1]])[-1]
 
 
-def _read_marks(text: str, positions: dict[int, list[int]], sources: list[Source], cuts: list[Span]) -> _Located:
+def _read_marks(text: str, positions: dict[int, list[int]], sources: list[MessageText], cuts: list[Span]) -> _Located:
     """What the positions of the marks tell of each source."""
     placed = []
     lost = []

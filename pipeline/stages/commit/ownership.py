@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable
 from pathlib import PurePosixPath
 
 from pipeline import storage
+from pipeline.dataset_paths import REPORT_HEAD_BYTES, is_report, report_name
 from pipeline.errors import SettingsError, plural, printable
-from pipeline.manifest import REPORT_HEAD_BYTES, is_report, report_name
 from pipeline.runtime.work_files import look_up
 
 

@@ -8,8 +8,9 @@ from pipeline import storage
 from pipeline.config.sources import SPLITS, splits_of
 from pipeline.containers import shard_globs
 from pipeline.containers.trainers import sidecars
+from pipeline.dataset_paths import SUFFIX, rejected_name, tokenizer_folder
 from pipeline.errors import SettingsError
-from pipeline.manifest import SUFFIX, Split, existing_dataset, rejected_name, tokenizer_folder
+from pipeline.manifest import Split, existing_dataset
 from pipeline.runtime.job import Job, TaskContext
 from pipeline.runtime.job_handle import JobHandle
 from pipeline.runtime.stage import StageWithoutTasks

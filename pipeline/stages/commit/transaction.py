@@ -15,9 +15,10 @@ from dataclasses import dataclass
 import msgspec
 
 from pipeline import storage
+from pipeline.dataset_paths import is_inside_folder, manifest_path
 from pipeline.errors import RUN_AGAIN, PipelineError
 from pipeline.hashing import content_digest, from_json, json_bytes
-from pipeline.manifest import Dataset, is_inside_folder, manifest_path
+from pipeline.manifest import Dataset
 from pipeline.runtime.staging import Staging
 from pipeline.runtime.work_files import WorkFile, holds, look_up
 from pipeline.runtime.work_folder import WorkFolder

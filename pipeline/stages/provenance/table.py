@@ -9,9 +9,10 @@ import numpy as np
 from pipeline import storage
 from pipeline.batches.ragged import Array, offsets_of
 from pipeline.config.sources import SPLITS
+from pipeline.dataset_paths import BY_ID, DOCUMENTS
 from pipeline.errors import printable
 from pipeline.hashing import from_json, name_key
-from pipeline.manifest import BY_ID, DOCUMENTS, document_name
+from pipeline.manifest import document_name
 from pipeline.runtime.external_sort import partitions_by_range, slices_of_partitions
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.stage import Stage

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pipeline.batches.ragged import Array, offsets_of
-from pipeline.manifest import TableFile, table_file_path
+from pipeline.dataset_paths import table_file_path
+from pipeline.manifest import TableFile
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.staging import Staging
 from pipeline.runtime.task_output import TaskOutput
