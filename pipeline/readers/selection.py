@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from pipeline import manifest
+from pipeline import dataset_paths
 from pipeline.config import Input
 from pipeline.errors import printable
 from pipeline.readers.compression import SUFFIXES as COMPRESSED
@@ -97,13 +97,13 @@ def _literal(pattern: str) -> str:
 
 def own_shards(paths: Sequence[str], own_files: set[str]) -> set[str]:
     """The shards among `paths` that this tool wrote: their dataset's manifest is among them too, or in `own_files`."""
-    manifests = {path for path in (*paths, *own_files) if path.endswith(manifest.SUFFIX)}
+    manifests = {path for path in (*paths, *own_files) if path.endswith(dataset_paths.SUFFIX)}
     shards = set()
     for path in paths:
         if ".tfrecord" in path and (shard := _SHARD.fullmatch(path)):
             outer = shard["folder"].removesuffix("validation/").removesuffix(f"{shard['dataset']}.index/")
             folders = (shard["folder"], outer)
-            if any(folder + shard["dataset"] + manifest.SUFFIX in manifests for folder in folders):
+            if any(folder + shard["dataset"] + dataset_paths.SUFFIX in manifests for folder in folders):
                 shards.add(path)
     return shards
 
