@@ -18,7 +18,7 @@ from pipeline.config import Config
 from pipeline.config.rules import runs_locally
 from pipeline.console import summary
 from pipeline.console.terminal import Console
-from pipeline.errors import Problems, SettingsError, run_failures_explained
+from pipeline.errors import Problems, SettingsError, printable, run_failures_explained
 from pipeline.local import machine
 from pipeline.local.executor import LocalExecutor
 from pipeline.local.pool import ProcessPool
@@ -32,6 +32,7 @@ from pipeline.readers.read_once import DOCUMENTS
 from pipeline.runtime.execution import where_to_resume
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.job_handle import JobHandle
+from pipeline.runtime.staging import Staging
 from pipeline.sizes import Sizes
 from pipeline.stages.commit.transaction import Transaction
 from pipeline.tokenization.load import thread_limit_restored
@@ -96,7 +97,7 @@ class Launcher:
                 return self._dry_run(plan)
             # Before the claim, which a read-only disk would refuse.
             transaction = Transaction(plan.job.work, config.name)
-            if not transaction.read_journal() and (existing := up_to_date_dataset(plan)):
+            if not transaction.is_left_to_clear() and (existing := up_to_date_dataset(plan)):
                 return summary.of_dataset(existing.manifest, config.output_dir, None, up_to_date=True)
             with plan.destination.claimed():
                 return self._make(plan, transaction)
@@ -138,10 +139,16 @@ class Launcher:
             work.clear_streams()  # kept tokens, and the work of an interrupted --overwrite, stay
             return summary.of_dataset(existing.manifest, config.output_dir, None, up_to_date=not was_committed_now)
         check_free(plan)
+        Staging(work.output, config.name).clear_other_jobs(plan.job.run_key)
         _announce(plan)
         manifest_path = plan.destination.manifest
         if not self._execute(plan):
             return summary.Outcome({}, [f"The job is handed over. It is done when {manifest_path} exists."], [])
+        if not config.keep_work_dir and work.is_shared():
+            events.warn(
+                f"The tokens in {printable(work.root)} are kept, since an unfinished job for another output may need "
+                "them. If you have given that job up, delete the folder."
+            )
         seconds = None if self._console.saw_reused_work else time.monotonic() - self._started
         manifest = load_dataset(manifest_path).manifest
         return summary.of_dataset(manifest, config.output_dir, seconds, warnings_shown=len(plan.job.warnings))

@@ -4,10 +4,13 @@ import argparse
 import contextlib
 import functools
 import io
+import threading
 from collections.abc import Sequence
 from typing import Any
 
 from pipeline.errors import SettingsError
+
+_REDIRECTING = threading.Lock()  # two threads that redirect stderr at once may never restore it
 
 
 @functools.cache
@@ -22,7 +25,7 @@ def _parser_and_names() -> tuple[argparse.ArgumentParser, list[str]]:
 def is_beam_flag(flag: str) -> bool:
     parser, _ = _parser_and_names()
     try:
-        with contextlib.redirect_stderr(io.StringIO()):
+        with _REDIRECTING, contextlib.redirect_stderr(io.StringIO()):
             _, unknown = parser.parse_known_args([flag])
     except SystemExit:  # it wants a value
         return True
@@ -42,7 +45,7 @@ def parse_beam_flags(flags: Sequence[str]) -> Any:
         raise SettingsError(f"Beam has no option {unknown[0].partition('=')[0]}", "Check its spelling.")
     complaint = io.StringIO()
     try:
-        with contextlib.redirect_stderr(complaint):
+        with _REDIRECTING, contextlib.redirect_stderr(complaint):
             options = PipelineOptions(list(flags))
             options.get_all_options()
     except (SystemExit, ValueError) as error:

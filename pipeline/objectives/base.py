@@ -59,7 +59,8 @@ class Objective(ABC, Generic[SettingsT]):
 
     window: int | None = None
     has_length_limit = False  # whether a document must fit one record, and so `truncate` is needed
-    is_plain_text = True  # whether a document is only its text's tokens, so that a long one may be done in pieces
+    # Whether a document is a string, and only its tokens are kept, so that a long one may be done in pieces.
+    is_plain_text = True
     tokens_before_segment = 0  # that `build_features` puts in front of each segment, for provenance
     needs_document_ends = False  # whether a window's segments must be its documents, and not simply all its tokens
 

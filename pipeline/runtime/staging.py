@@ -1,6 +1,7 @@
 """The hidden folder, inside the output folder, in which a new dataset waits until all of it is there."""
 
 import errno
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -31,6 +32,13 @@ class Staging:
     def path(self, run_key: str, target: str) -> str:
         """Where a job stages the dataset's file `target`, under a name that no trainer's glob finds."""
         return storage.join(self.job_folder(run_key), f"{fingerprint(target)}.part")
+
+    def clear_other_jobs(self, run_key: str) -> None:
+        """Deletes the shards that abandoned jobs staged on a local disk, where this job may need their room."""
+        if storage.is_remote(self.output) or not os.path.isdir(self.folder) or storage.stat(self.journal):
+            return
+        for name in set(os.listdir(self.folder)) - {run_key}:
+            storage.delete_folder(self.job_folder(name))
 
     @contextmanager
     def full_disk_explained(self) -> Iterator[None]:

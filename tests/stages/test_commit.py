@@ -7,11 +7,12 @@ import subprocess
 import sys
 import threading
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 import pytest
 
 import pipeline
-from pipeline import SettingsError, storage
+from pipeline import PipelineError, SettingsError, storage
 from tests import emulators
 from tests.saved_job import SavedJob
 from tests.support import CREATE, Made, command, listing, random_documents, write_jsonl
@@ -187,7 +188,7 @@ class Race:
         return False
 
 
-def test_a_staged_file_that_changed_at_the_same_size_is_not_committed(commit):
+def stop_with_a_journal(commit):
     commit.place.restore(commit.ready)
     has_journal = threading.Event()
 
@@ -198,10 +199,68 @@ def test_a_staged_file_that_changed_at_the_same_size_is_not_committed(commit):
 
     with commit.place.watched(stop_after_the_journal), pytest.raises((Stopped, RuntimeError)):
         commit.job.attempt_commit()
+
+
+def test_a_staged_file_that_changed_at_the_same_size_is_not_committed(commit):
+    stop_with_a_journal(commit)
     files = commit.place.files()
     commit.place.restore(files | {name: bytes(len(files[name])) for name in files if name.endswith(".part")})
     pipeline.run(commit.config)
     assert commit.place.files() == commit.new
+
+
+@pytest.mark.parametrize("path", ["dataset.tokenizer/tokenizer.json", "dataset_00001_5.tfrecords"])
+def test_a_stale_journal_gives_no_right_to_a_users_file(commit, path):
+    stop_with_a_journal(commit)
+    files = commit.place.files()
+    assert path in files
+    commit.place.restore({name: files[name] for name in files if name.startswith(".")} | {path: b"mine"})
+    with pytest.raises(SettingsError, match=f"such as {path}"):
+        pipeline.run(commit.config)
+    assert commit.place.read(path) == b"mine"
+
+
+def test_an_abandoned_overwrite_leaves_the_old_dataset_up_to_date(commit):
+    stop_with_a_journal(commit)
+    pipeline.run(replace(commit.config, max_tokens=17 * 25, seed=1, overwrite=False))
+    assert commit.old.items() <= commit.place.files().items()
+
+
+def test_staged_shards_that_have_gone_cost_no_old_dataset(commit):
+    commit.place.restore({name: content for name, content in commit.ready.items() if not name.endswith(".part")})
+    with pytest.raises(RuntimeError, match="moved or removed"):
+        commit.job.attempt_commit()
+    assert commit.old.items() <= commit.place.files().items()
+
+
+def test_an_abandoned_jobs_shards_make_room_for_the_next(tmp_path, tokenizers):
+    commit = Commit(Disk(tmp_path / "out"), tmp_path, tokenizers["bpe"])
+    commit.place.restore(commit.ready)
+    with pytest.raises(PipelineError, match="too (few|small)"):
+        pipeline.run(replace(commit.config, chunk_size=100_000, max_tokens=None))
+    assert not [name for name in commit.place.files() if name.endswith(".part")]
+
+
+def test_old_shards_behind_a_link_are_named_and_never_mixed_with_the_new(make, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "out/validation").symlink_to(tmp_path / "elsewhere")
+    corpus = write_jsonl(tmp_path / "in.jsonl", random_documents(40))
+    usual = {"output_dir": tmp_path / "out", "validation_fraction": 0.4, "overwrite": True}
+    make(corpus, **usual, num_shards=2)
+    with pytest.raises(SettingsError, match="2 shards behind a symbolic link"):
+        make(corpus, **usual, num_shards=1)
+    for shard in (tmp_path / "elsewhere").iterdir():
+        shard.unlink()
+    make(corpus, **usual, num_shards=1)
+    assert len(listing(tmp_path / "elsewhere")) == 1
+
+
+def test_tokens_that_are_kept_for_another_job_are_named(make, tmp_path, capsys):
+    with pytest.raises(PipelineError):
+        make(DOCUMENTS, work_dir=tmp_path / "work", chunk_size=100_000)
+    make(DOCUMENTS, work_dir=tmp_path / "work", log_level="warning")
+    assert f"The tokens in {tmp_path}/work/.dataset.work are kept" in capsys.readouterr().err
 
 
 def test_folders_are_synced_between_the_steps(tmp_path, tokenizers, monkeypatch):

@@ -4,7 +4,7 @@ import fnmatch
 import os
 import posixpath
 from collections.abc import Collection, Iterable
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from pipeline import storage
 from pipeline.dataset_paths import REPORT_HEAD_BYTES, is_report, report_name
@@ -32,6 +32,21 @@ def occupied_paths(output: str, targets: Collection[str]) -> set[str]:
     folders = {str(folder) for target in targets for folder in PurePosixPath(target).parents[:-1]}
     blocked = {folder for folder in folders if not os.path.isdir(storage.join(output, folder))}
     return {path for path in (*targets, *blocked) if os.path.lexists(storage.join(output, path))}
+
+
+def is_behind_link(output: str, file: str) -> bool:
+    """Whether a symbolic link takes a relative path out of the output folder. We delete nothing there."""
+    if storage.is_remote(output):
+        return False
+    folder = Path(output, file).parent.resolve()
+    return not folder.is_relative_to(Path(output).resolve())
+
+
+def as_they_are(output: str, files: Collection[str]) -> list[storage.FileInfo]:
+    """The size and the version of each of these files that exists, under its relative path."""
+    paths = sorted(files)
+    found = look_up([storage.join(output, path) for path in paths])
+    return [storage.FileInfo(path, one.size, one.version) for path, one in zip(paths, found, strict=True) if one]
 
 
 def own_report(output: str, name: str) -> list[str]:

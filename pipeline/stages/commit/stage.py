@@ -9,7 +9,7 @@ from pipeline.config.sources import SPLITS, splits_of
 from pipeline.containers import shard_globs
 from pipeline.containers.trainers import sidecars
 from pipeline.dataset_paths import SUFFIX, rejected_name, tokenizer_folder
-from pipeline.errors import SettingsError
+from pipeline.errors import SettingsError, plural, printable
 from pipeline.manifest import Split, existing_dataset
 from pipeline.runtime.job import Job, TaskContext
 from pipeline.runtime.job_handle import JobHandle
@@ -17,7 +17,14 @@ from pipeline.runtime.stage import StageWithoutTasks
 from pipeline.runtime.staging import Staging
 from pipeline.runtime.state import State, TaskResult
 from pipeline.runtime.work_files import WorkFile, create_work_file
-from pipeline.stages.commit.ownership import existing_files, in_the_way, occupied_paths, own_report
+from pipeline.stages.commit.ownership import (
+    as_they_are,
+    existing_files,
+    in_the_way,
+    is_behind_link,
+    occupied_paths,
+    own_report,
+)
 from pipeline.stages.commit.transaction import Journal, Transaction
 from pipeline.stages.tokenize.rejected import rejected_records
 from pipeline.stats.build_manifest import build_manifest
@@ -77,13 +84,20 @@ def _prepare(context: TaskContext, state: State, transaction: Transaction) -> Jo
     old_files = transaction.own_files(existing)
     if foreign := present - old_files:
         raise in_the_way(job.output, foreign)
+    outdated = present - {file.path for file in files}
+    if linked := [path for path in outdated if is_behind_link(job.output, path)]:
+        raise SettingsError(
+            f"the old dataset has {plural(len(linked), 'shard')} behind a symbolic link, such as "
+            f"{printable(storage.join(job.output, min(linked)))}, and we delete nothing outside the output folder",
+            "Delete them, or move them away, and run the same command again.",
+        )
     if existing and existing.manifest.fingerprint != job.fingerprint and not job.config.overwrite:
         raise SettingsError(
             f"another run has made a dataset of this name in {job.output} meanwhile", "Pass --overwrite."
         )
     if old_manifest != files[-1].checksum:
         old_files.update(own_report(job.output, name))
-    return Journal(job.run_key, files, old_manifest, sorted(old_files), job.config.keep_work_dir)
+    return Journal(job.run_key, files, old_manifest, as_they_are(job.output, old_files), job.config.keep_work_dir)
 
 
 def _splits(job: Job, state: State) -> dict[str, Split]:

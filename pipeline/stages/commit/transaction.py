@@ -7,10 +7,10 @@ All of the new dataset is staged on the output's disk first, and listed in a jou
 From the journal on, anyone can finish the commit. Each step may be done twice, and by two attempts at once.
 """
 
-import os
+import itertools
 import posixpath
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
@@ -22,7 +22,7 @@ from pipeline.manifest import Dataset
 from pipeline.runtime.staging import Staging
 from pipeline.runtime.work_files import WorkFile, holds, look_up
 from pipeline.runtime.work_folder import WorkFolder
-from pipeline.stages.commit.ownership import in_the_way
+from pipeline.stages.commit.ownership import in_the_way, is_behind_link
 from pipeline.storage.parallel import in_parallel
 
 
@@ -33,12 +33,16 @@ class Journal:
     run_key: str
     files: list[WorkFile]  # the new dataset's, at their final paths; the manifest is last
     old_manifest: str | None  # the checksum of the one that it replaces
-    old_files: list[str]  # all that it may replace or delete
+    old_files: list[storage.FileInfo]  # all that it may replace or delete, as long as they stay as they were
     keeps_tokens: bool
 
     @property
     def paths(self) -> list[str]:
-        return [*self.old_files, *(file.path for file in self.files)]
+        return [*self.old_paths, *(file.path for file in self.files)]
+
+    @property
+    def old_paths(self) -> set[str]:
+        return {file.path for file in self.old_files}
 
 
 class Transaction:
@@ -63,7 +67,26 @@ class Transaction:
         if existing:
             return {*existing.manifest.all_files(), posixpath.basename(self._manifest)}
         journal = self.read_journal()
-        return set(journal.paths) if journal else set()
+        if journal is None:
+            return set()
+        # The old files are looked up first: one that is replaced meanwhile is then found to be new.
+        old_paths = self._without_changed_files(journal).old_paths
+        placed = look_up([storage.join(self._output, file.path) for file in journal.files])
+        is_ours = in_parallel(lambda pair: not pair[0] or holds(*pair), zip(placed, journal.files, strict=True))
+        return old_paths | {file.path for file in itertools.compress(journal.files, is_ours)}
+
+    def _without_changed_files(self, journal: Journal) -> Journal:
+        """The journal, less the old files in whose place something else has been put since."""
+        found = look_up([storage.join(self._output, file.path) for file in journal.old_files])
+        unchanged = [
+            file for file, now in zip(journal.old_files, found, strict=True) if now is None or now.has_content_of(file)
+        ]
+        return replace(journal, old_files=unchanged)
+
+    def is_left_to_clear(self) -> bool:
+        """Whether the dataset in place is that of a commit which stopped before it had cleared its work away."""
+        journal = self.read_journal()
+        return journal is not None and journal.files[-1].checksum == self.read_manifest()[1]
 
     def read_manifest(self) -> tuple[storage.FileInfo | None, str | None]:
         """The manifest that is in place now, and its checksum."""
@@ -75,6 +98,9 @@ class Transaction:
 
     def commit(self, journal: Journal) -> None:
         """Commits files that have just been staged or checked."""
+        staged = look_up([self._staging.path(journal.run_key, file.path) for file in journal.files])
+        if not all(staged):
+            raise PipelineError(f"another run has moved or removed the files in {self._staging.folder}", RUN_AGAIN)
         storage.sync_folder(self._staging.job_folder(journal.run_key))
         with self._staging.full_disk_explained():
             storage.write_bytes(self._staging.journal, json_bytes(journal), durable=True)
@@ -87,6 +113,8 @@ class Transaction:
         journal = self.read_journal()
         if journal is None or not self._may_replace(journal, self.read_manifest()[1]):
             return False
+        outdated = journal.old_paths - {file.path for file in journal.files}
+        journal = self._without_changed_files(journal)
         # The staged files are looked up first: one that is moved meanwhile is then found in place.
         staged = look_up([self._staging.path(journal.run_key, file.path) for file in journal.files])
         is_staged = in_parallel(lambda pair: holds(*pair), zip(staged, journal.files, strict=True))
@@ -99,7 +127,7 @@ class Transaction:
             for file, found, is_new in zip(journal.files, placed, is_placed, strict=True)
             if found and not is_new
         }
-        if foreign := taken - set(journal.old_files):
+        if foreign := (taken | outdated) - journal.old_paths:
             raise in_the_way(self._output, foreign)
         for found, is_intact in zip(staged, is_staged, strict=True):
             if found and not is_intact:  # it must not replace the good one that is in place
@@ -121,7 +149,7 @@ class Transaction:
             storage.delete_if_unchanged(found)  # by now, another attempt may have put the new one there
         storage.sync_folder(self._output)
 
-        self._delete_inside(set(journal.old_files) - {file.path for file in journal.files})
+        self._delete_inside(journal.old_paths - {file.path for file in journal.files})
         in_parallel(lambda file: self._move_in(journal, file), files)
         for folder in {folder for file in files for folder in _folders_above(file.path)}:
             storage.sync_folder(storage.join(self._output, folder))
@@ -129,9 +157,8 @@ class Transaction:
         storage.sync_folder(self._output)
 
         self._work.clear(journal.keeps_tokens)
-        storage.delete_folder(
-            self._staging.folder
-        )  # the journal is in there, so that a rerun finishes the clearing too
+        # The journal goes last, so that a rerun finishes the clearing too.
+        storage.delete_folder(self._staging.folder)
 
     def _move_in(self, journal: Journal, file: WorkFile) -> None:
         target = storage.join(self._output, file.path)
@@ -146,11 +173,9 @@ class Transaction:
         if storage.is_remote(self._output):
             in_parallel(storage.delete, [storage.join(self._output, file) for file in files])
             return
-        inside = os.path.realpath(self._output).rstrip("/") + "/"
         for file in sorted(files):
-            path = storage.join(self._output, file)
-            if (os.path.realpath(os.path.dirname(path)) + "/").startswith(inside):
-                storage.delete(path)
+            if not is_behind_link(self._output, file):
+                storage.delete(storage.join(self._output, file))
                 for folder in filter(None, _folders_above(file)):
                     storage.delete_if_empty(storage.join(self._output, folder))
 
