@@ -74,6 +74,19 @@ def test_workers_give_a_local_runs_table_of_documents(cluster, make, tokenizers,
     assert Made(tmp_path / "out").shards() == local.shards()
 
 
+def test_workers_filter_and_mix_as_a_local_run_does(cluster, tmp_path):
+    flags = ["--config", "examples/curation/mixture.toml"]
+    for name, runner in (("local", []), ("remote", cluster.flags)):
+        command = [*CREATE, *flags, "--output_dir", tmp_path / name, *runner]
+        done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=300)
+        assert done.returncode == 0, done.stderr
+    local, remote = Made(tmp_path / "local"), Made(tmp_path / "remote")
+    assert workers_that_ran("tokenize", cluster)
+    assert remote.shards() == local.shards()
+    assert remote.manifest["inputs"] == local.manifest["inputs"]
+    assert remote.manifest["provenance"] == local.manifest["provenance"]
+
+
 def test_s3_flags_reach_workers_that_get_no_options(cluster, s3, make, tokenizers, tmp_path):
     paths = ["--input_dir", s3.put("in.jsonl", jsonl(DOCUMENTS)), "--output_dir", f"{s3.url}/out"]
     flags = [f"--s3_endpoint_url={s3.endpoint}", "--s3_access_key_id=me", "--s3_secret_access_key=not-to-show"]

@@ -37,3 +37,19 @@ def test_records_do_not_depend_on_shards_reads_or_blocks(make, tokenizers, famil
     assert len(cut.shards()) > 3
     assert b"".join(cut.shards().values()) == b"".join(whole.shards().values())
     assert cut.manifest["tokens"] == whole.manifest["tokens"]
+
+
+@pytest.mark.parametrize("name", ["sft", "seq2seq, packed", "span_corruption", "mlm"])
+def test_every_objective_can_be_curated(make, tokenizers, name):
+    family, settings = LAYOUTS[name]
+    settings = settings | {"encoder_path": tokenizers[family], "chunk_size": 48}
+    records = [
+        {"text": text, "title": text[:9], "score": number % 3}
+        for number, text in enumerate(random_documents(60, words=(20, 30)))
+    ]
+    good = [record for record in records if record["score"]]
+    near_copies = [record | {"text": record["text"] + " !"} for record in good[:5]]
+    curated = make([*records, *near_copies], where="score > 0", near_dedupe=True, **settings)
+    skipped = curated.manifest["documents"]["skipped"]
+    assert (skipped["where"], skipped["near_duplicate"]) == (20, 5)
+    assert curated.shards() == make(good, **settings).shards()
