@@ -41,18 +41,18 @@ class Timing(NamedTuple):
 
 
 def warm(folder):
-    """So that every run finds its input in the page cache, whatever ran before it."""
+    """So that every run finds its input in the page cache, and none of it still on its way to the disk."""
     for path in folder.rglob("*.*"):
         with open(path, "rb") as file:
             while file.read(1 << 20):
                 pass
+            os.fsync(file.fileno())
 
 
 def timed(command):
     shutil.rmtree(OUT, ignore_errors=True)
     for folder in (part for part in command if isinstance(part, Path) and part.is_dir()):
         warm(folder)
-    os.sync()
     with open(SCRATCH / "log", "w") as log:
         # Through a small process: a child's peak memory starts at its parent's.
         report = subprocess.run(

@@ -11,7 +11,6 @@ from typing import Any
 from pipeline import events, storage
 from pipeline.beam.checks import REGION_VARIABLE, is_dataflow
 from pipeline.beam.noise import beam_quieted
-from pipeline.beam.on_workers import WorkerExecutor
 from pipeline.beam.options import parse_beam_flags
 from pipeline.beam.worker_wheel import build_wheel
 from pipeline.config import Config
@@ -88,6 +87,7 @@ def _submit(
     """Starts the job. Returns Beam's handle on the job, and the options that it was given."""
     import apache_beam as beam
 
+    from pipeline.beam.on_workers import WorkerExecutor
     from pipeline.beam.transforms import RunJob
 
     with tempfile.TemporaryDirectory() as scratch:

@@ -111,3 +111,9 @@ def test_arguments_of_the_wrong_kind(tmp_path):
         pipeline.run({"input_dir": "corpus"})
     with pytest.raises(pipeline.SettingsError, match=r"(?s)--input_dir is a .*, but must be a list.*sorted"):
         pipeline.Config(input_dir=tmp_path.glob("*"))
+
+
+def test_planning_does_not_wait_for_beam():
+    """Beam is imported later, while the workers are at their first tasks."""
+    script = "import sys, pipeline.api; print('apache_beam' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "False\n"

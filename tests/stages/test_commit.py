@@ -118,7 +118,7 @@ class Commit:
             assert set(self.new.values()) <= set(files.values())
 
 
-@pytest.fixture(params=["disk", "gs", "s3"])
+@pytest.fixture(params=["disk", *(pytest.param(store, marks=pytest.mark.engines) for store in ("gs", "s3"))])
 def commit(request, tmp_path, tokenizers):
     if request.param == "disk":
         yield Commit(Disk(tmp_path / "out"), tmp_path, tokenizers["bpe"])
