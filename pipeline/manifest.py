@@ -186,6 +186,9 @@ class Manifest:
     tokens: TokenCounts
     tokenizer: SavedTokenizer
     features: dict[str, Feature]
+    labels: list[str] = field(default_factory=list)  # the names of the classes, by id
+    label_counts: dict[str, dict[str, int]] = field(default_factory=dict)  # by split, then by name
+    unlabelled: dict[str, int] = field(default_factory=dict)  # examples, by split
     settings: dict[str, Any]
     inputs: list[InputShare]
     passed_over: dict[str, PassedOverFiles]  # by reason
@@ -201,6 +204,11 @@ class Manifest:
     @property
     def objective(self) -> str:
         return str(self.settings.get("objective", "lm"))
+
+    @property
+    def kept_fields(self) -> list[str]:
+        """The features that --keep_fields copied from the input."""
+        return [name for name in self.features if name in self.settings.get("keep_fields", ())]
 
     def all_shards(self) -> list[Shard]:
         return [shard for split in self.splits.values() for shard in split.shards]
@@ -222,6 +230,8 @@ class Manifest:
                 del entry["weight"], entry["epochs"]
         if not self.provenance:
             del plain["provenance"]
+        if not self.label_counts:
+            del plain["labels"], plain["label_counts"], plain["unlabelled"]
         return plain
 
     def as_bytes(self) -> bytes:

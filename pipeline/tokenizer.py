@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from pipeline.batches.ragged import Array, Ragged
+from pipeline.template import Template
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,8 @@ class TokenizerNeeds:
     separator: bool = True  # a token ends each document
     sentinels: bool = False  # it writes T5's <extra_id_N>
     chat_template: bool = False  # it may render conversations
+    template: bool = False  # it puts the tokenizer's own special tokens around a text or a pair
+    words: bool = False  # it encodes each word on its own
     written_roles: tuple[str, ...] = ()  # keys of `TokenizerInfo.roles` whose tokens it writes by itself
 
 
@@ -42,18 +45,21 @@ class TokenizerInfo:
     begin: tuple[int, ...] = ()  # what --bos puts before each document
     pad: int = 0
 
-    # The fields above are in stored fingerprints, by name and in order. Those below are not, but for `chat_digest`.
+    # The fields above are in stored fingerprints, by name and in order. Those below are not, but for `chat_digest`
+    # and `template`, where an objective uses them.
     template_variables: dict[str, str] = field(default_factory=dict)  # such as "eos_token": "</s>"
     tool_chat_template: str | None = None  # for conversations with tools, where the tokenizer has a second template
     chat_digest: str | None = None  # of whatever in those two changes this job's ids
     space_prefix: str | None = None  # for SentencePiece, where a config overrules the model: "first" or "always"
     id_limit: int | None = None  # the model's vocabulary size, if special tokens lie past it
     hub_commit: str | None = None  # if it came from the Hugging Face Hub
+    template: Template = field(default_factory=Template)  # if the objective needs it
 
     def fingerprint_fields(self) -> dict[str, Any]:
         """What stands for this tokenizer in a dataset's fingerprint, under the names that stored datasets used."""
         names = list(vars(self))
         hashed = names[: names.index("pad") + 1] + (["chat_digest"] if self.chat_digest else [])
+        hashed += ["template"] if self.template != Template() else []
         fields = {"controls" if name == "special_tokens" else name: getattr(self, name) for name in hashed}
         return fields | {"name": ""}
 

@@ -128,8 +128,9 @@ class Documents:
         return Ragged(values, data.offsets // values.itemsize)
 
     def with_columns(self, columns: Mapping[str, Ragged | Array]) -> "Documents":
-        """The same documents, with new values in all per-token columns."""
-        return Documents.of(self.schema, columns, self.rows)
+        """The same documents, with new values in these per-token columns."""
+        others = {one.name: self.column(one.name) for one in self.schema.per_token if one.name not in columns}
+        return Documents.of(self.schema, {**others, **columns}, self.rows)
 
     def slice(self, start: int, stop: int) -> "Documents":
         return Documents(self.schema, self.data.slice(start, stop), self.rows[start:stop])

@@ -39,6 +39,13 @@ def _check_objective(config: Settings, given: Set[str], problems: Problems) -> N
     if config.packing and objective.packings and config.packing not in objective.packings:
         fix = f"Use {' or '.join(objective.packings)}."
         problems.add(f"--objective {config.objective} has no --packing {config.packing}", fix)
+    if config.on_too_long == "split" and objective.takes("on_too_long") and not objective.can_split:
+        problems.add(f"--objective {config.objective} has no --on_too_long split", "Use skip or truncate.")
+    packing = objective.packing_of(config)
+    if config.keep_fields and objective.takes("keep_fields") and packing not in (None, "none"):
+        problems.add(
+            f"--keep_fields needs one document in a record, and --packing is {packing}", "Pass --packing none."
+        )
     objective.check_settings(config, given, problems)
 
 

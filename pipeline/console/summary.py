@@ -67,6 +67,7 @@ def of_dataset(
         *_decontamination(manifest),
         *_mixture(manifest),
         *_splits(manifest),
+        *_labels(manifest),
         *_notes(manifest, folder),
         *_passed_over(manifest.passed_over),
     ]
@@ -136,6 +137,20 @@ def _splits(manifest: Manifest) -> Iterator[str]:
         records = plural(split.records, "record")
         shards = plural(len(split.shards), "shard")
         yield _row(name, f"{records} of {lengths} tokens in {shards}, {size_text(split.bytes)}")
+
+
+def _labels(manifest: Manifest) -> Iterator[str]:
+    """The labels of the training split, and the types of the kept fields."""
+    if manifest.label_counts:
+        counts = list(manifest.label_counts["train"].items())
+        listed = ", ".join(f"{quote(name)} {count:,}" for name, count in counts[:_MAX_TOKENS_LISTED])
+        more = f", and {len(counts) - _MAX_TOKENS_LISTED:,} more" if counts[_MAX_TOKENS_LISTED:] else ""
+        is_regression = manifest.features["label_ids"].dtype == "float32"
+        text = "floats, for regression" if is_regression else f"{listed}{more} in train" if counts else "none"
+        unlabelled = sum(manifest.unlabelled.values())
+        yield _row("labels", text + (f"; {plural(unlabelled, 'unlabelled example')}" if unlabelled else ""))
+    if kept := manifest.kept_fields:
+        yield _row("kept fields", ", ".join(f"{quote(name)} ({manifest.features[name].dtype})" for name in kept))
 
 
 def _notes(manifest: Manifest, folder: str) -> Iterator[str]:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from pipeline.batches.ragged import Array
+from pipeline.errors import quote
 from pipeline.inspection.saved_tokenizer import open_tokenizer
 from pipeline.inspection.trace import Provenance, Traced
 from pipeline.loading import shards
@@ -14,6 +15,7 @@ from pipeline.manifest import Dataset, Manifest
 from pipeline.objectives import OBJECTIVES
 from pipeline.objectives.display import Display, ShownFeature
 
+_KEPT_ITEMS_SHOWN = 10
 _LONGEST_CHARACTER = 4  # in bytes, and so in tokens
 
 
@@ -28,6 +30,7 @@ class Piece:
     in_loss: bool = False  # by a `loss_mask`
     ends_document: bool = False
     original: str | None = None  # what BERT is to predict here
+    tag: str | None = None  # the label of the word or sentence that starts here
 
 
 class Passage(NamedTuple):
@@ -77,8 +80,17 @@ class RecordDecoder:
                 counted = (name for name, feature in dataset.manifest.features.items() if feature.counted)
                 passages = {name: self._passage(name, features, limit) for name in counted}
                 sources = self._table.in_record(split, number) if self._table else []
-                yield Decoded(split, number, stored, features, passages, self.display.note(features), sources)
+                yield Decoded(split, number, stored, features, passages, self._note(features), sources)
                 number += 1
+
+    def _note(self, features: dict[str, Array]) -> str | None:
+        manifest = self._dataset.manifest
+        notes = [self.display.note(features, manifest.labels)]
+        for name in manifest.kept_fields:
+            items = ", ".join(map(_item_text, features[name][:_KEPT_ITEMS_SHOWN]))
+            more = ", …" if len(features[name]) > _KEPT_ITEMS_SHOWN else ""
+            notes.append(f"{name}: {items}" if manifest.features[name].length else f"{name}: [{items}{more}]")
+        return "; ".join(filter(None, notes)) or None
 
     def token_text(self, token_id: int) -> str:
         """A token's text, as it reads in the middle of a text."""
@@ -102,18 +114,16 @@ class RecordDecoder:
         ids: list[int] = features[name].tolist()
         length = int(np.count_nonzero(features[telling])) if telling else len(ids)
         segment_ids = features[telling] if telling else None
-        marks = self.display.marks(
-            ShownFeature(
-                name, features[name][:length], features, segment_ids, manifest.tokenizer.separator, manifest.settings
-            )
-        )
+        around = (manifest.tokenizer.separator, manifest.settings, manifest.labels)
+        marks = self.display.marks(ShownFeature(name, features[name][:length], features, segment_ids, *around))
         ends = marks.document_ends
         originals = marks.originals
         shown = ids[:length][:limit]
         pieces = []
-        for piece in self._pieces(shown, ends, set(originals)):
+        for piece in self._pieces(shown, ends, set(originals), set(marks.tags)):
             in_loss = marks.loss_mask is not None and bool(marks.loss_mask[piece.start])
             piece = replace(piece, in_loss=in_loss, ends_document=piece.start + len(piece.ids) in ends)
+            piece = replace(piece, tag=marks.tags.get(piece.start))
             if piece.start in originals:
                 piece = replace(piece, kind="masked", original=self.token_text(originals[piece.start]))
             pieces.append(piece)
@@ -121,8 +131,8 @@ class RecordDecoder:
             pieces.append(Piece(length, ids[length:], "", "padding"))
         return Passage(length, len(ids) - length, pieces)
 
-    def _pieces(self, ids: list[int], ends: set[int], masked: set[int]) -> Iterator[Piece]:
-        """Cuts ids into pieces. A piece never crosses a document's end or a masked position."""
+    def _pieces(self, ids: list[int], ends: set[int], masked: set[int], tagged: set[int]) -> Iterator[Piece]:
+        """Cuts ids into pieces. A piece never crosses a document's end or a masked position, and a tag starts one."""
         start = 0
         before: list[int] = []
         while start < len(ids):
@@ -136,7 +146,12 @@ class RecordDecoder:
                 text = self._text_after(before, [token_id])
                 # A token may end inside a character. Those that complete it join the piece.
                 while text.endswith("\ufffd") and stop < len(ids) and stop - start < 4 * _LONGEST_CHARACTER:
-                    if self._is_special(ids[stop]) or stop in ends or not masked.isdisjoint((start, stop)):
+                    if (
+                        self._is_special(ids[stop])
+                        or stop in ends
+                        or stop in tagged
+                        or not masked.isdisjoint((start, stop))
+                    ):
                         break
                     stop += 1
                     text = self._text_after(before, ids[start:stop])
@@ -145,6 +160,10 @@ class RecordDecoder:
             if stop in ends:
                 before = []
             start = stop
+
+
+def _item_text(item: object) -> str:
+    return quote(item.decode("utf-8", "backslashreplace")) if isinstance(item, bytes) else str(item)
 
 
 def display_of(manifest: Manifest) -> Display:

@@ -16,6 +16,7 @@ from pipeline.manifest import Dataset, reason_text
 
 SAMPLE_TOKENS = 600
 _SAMPLES = 3
+_LABELS_SHOWN = 100
 _SAMPLE_SOURCES = 10  # named for each sample
 _DEEPEST_SAMPLE = 1000  # in its shard: without an index, all the records before it must be passed
 _REASONS = {"cls_and_sep": "[CLS] and [SEP]", "remainder": "the last partial record"}
@@ -53,6 +54,7 @@ def render_report(dataset: Dataset, with_samples: bool) -> str:
         ],
         with_samples=with_samples,
         samples=list(_samples(dataset, decoder)) if decoder else [],
+        labels_shown=_LABELS_SHOWN,
         sample_tokens=SAMPLE_TOKENS,
         sample_sources=_SAMPLE_SOURCES,
         settings=_settings(dataset.manifest.settings),

@@ -73,7 +73,7 @@ def _lines(record: Decoded, total: int, loss_covers: str) -> Iterator[str]:
         yield "sources:"
         yield from (f"  {source.positions}: {source.document}" for source in record.sources)
     if record.note:
-        yield record.note
+        yield printable(record.note)
     yield f"loss: {loss_covers}"
     yield ""
 
@@ -100,4 +100,8 @@ def _piece(piece: Piece) -> str:
         original = piece.original.translate(_OUR_BRACKETS)
         space = " " if original.startswith(" ") else ""
         return f"{space}⟦{printable(text.removeprefix(' '))} → {printable(original.removeprefix(' '))}⟧"
-    return text if piece.kind == "text" else f"⟦{text}⟧"
+    text = text if piece.kind == "text" else f"⟦{text}⟧"
+    if piece.tag is None:
+        return text
+    space = " " if text.startswith(" ") else ""
+    return f"{space}⟦{printable(piece.tag.translate(_OUR_BRACKETS))}:⟧{text.removeprefix(' ')}"

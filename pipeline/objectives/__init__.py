@@ -2,7 +2,17 @@
 
 from typing import Any
 
-from pipeline.objectives import lm, mlm, preference, seq2seq, sft, span_corruption
+from pipeline.objectives import (
+    classification,
+    lm,
+    mlm,
+    preference,
+    sentence_classification,
+    seq2seq,
+    sft,
+    span_corruption,
+    token_classification,
+)
 from pipeline.objectives.base import Objective
 
 OBJECTIVES: dict[str, type[Objective[Any]]] = {
@@ -12,4 +22,7 @@ OBJECTIVES: dict[str, type[Objective[Any]]] = {
     "seq2seq": seq2seq.SequenceToSequence,
     "span_corruption": span_corruption.SpanCorruption,
     "mlm": mlm.MaskedLanguageModel,
+    "classification": classification.Classification,
+    "token_classification": token_classification.TokenClassification,
+    "sentence_classification": sentence_classification.SentenceClassification,
 }

@@ -1,9 +1,10 @@
 """The base class of the objectives: all that the settings, the stages and the viewers ask of one."""
 
+import copy
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Set
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -12,8 +13,10 @@ from pipeline.batches.features import Feature, Features
 from pipeline.batches.ragged import Array, Ragged
 from pipeline.batches.texts import StructuredDocument
 from pipeline.counters import Counters
-from pipeline.errors import Problems
+from pipeline.errors import Problems, SettingsError, quote
 from pipeline.objectives.display import Display
+from pipeline.objectives.field_types import FieldTypes
+from pipeline.objectives.kept_fields import KEPT_COLUMN, build_kept_features, kept_features
 from pipeline.objectives.layouts import RecordLayout, plain_text
 from pipeline.settings.common import Settings
 from pipeline.settings.declaration import declarations
@@ -53,9 +56,13 @@ class Objective(ABC, Generic[SettingsT]):
     """
 
     display: ClassVar[Display]
-    settings_class: ClassVar[type[Settings]] = Settings  # a subclass declares the objective's own settings
+    # A subclass declares the objective's own settings. Only `Config` is ever made, so it needs no generated methods.
+    settings_class: ClassVar[type[Settings]] = Settings
     shared_settings: ClassVar[tuple[str, ...]] = ()  # those of `Settings` that are `by_objective`, and apply to it
     packings: ClassVar[tuple[str, ...]] = ()  # the values of --packing; the first is the default
+    can_split: ClassVar[bool] = False  # whether it takes --on_too_long split
+    has_labels: ClassVar[bool] = False  # whether its layout has the role "label", and it writes `written_labels`
+    has_tags: ClassVar[bool] = False  # whether that is a list, with a label for each part of the text
 
     window: int | None = None
     has_length_limit = False  # whether a document must fit one record, and so `truncate` is needed
@@ -64,8 +71,17 @@ class Objective(ABC, Generic[SettingsT]):
     tokens_before_segment = 0  # that `build_features` puts in front of each segment, for provenance
     needs_document_ends = False  # whether a window's segments must be its documents, and not simply all its tokens
 
-    def __init__(self, config: SettingsT, info: TokenizerInfo, tokenizer: Tokenizer, sizes: Sizes) -> None:
+    def __init__(
+        self,
+        config: SettingsT,
+        info: TokenizerInfo,
+        tokenizer: Tokenizer,
+        sizes: Sizes,
+        field_types: FieldTypes | None = None,
+    ) -> None:
         self.config = config
+        self.field_types = field_types or FieldTypes()
+        self.label_names = self.field_types.label_names  # all of them only in the copy from `with_labels`
         self.info = info
         self.tokenizer = tokenizer
         self.sizes = sizes
@@ -73,7 +89,19 @@ class Objective(ABC, Generic[SettingsT]):
         self.packs = self.packing == "best_fit"
         self.chunk_size = config.chunk_size or min(info.context or DEFAULT_CHUNK_SIZE, DEFAULT_CHUNK_SIZE)
         self.token_dtype = "<u2" if info.vocab_size <= 1 << 16 else "<u4"
+        self.is_plain_text = self.is_plain_text and not config.keep_fields
         self.set_up()
+        if taken := [name for name in config.keep_fields if name in self.features]:
+            raise SettingsError(
+                f"--keep_fields {quote(taken[0])} is also a feature of --objective {config.objective}",
+                "Leave it out, or rename the field in the input.",
+            )
+
+    def with_labels(self, names: tuple[str, ...]) -> Self:
+        """A copy that knows the dataset's classes, as it must to build features."""
+        knowing = copy.copy(self)
+        knowing.label_names = names
+        return knowing
 
     def set_up(self) -> None:
         """Works out what follows from the settings and the tokenizer. Raises `SettingsError` if they cannot work."""
@@ -123,7 +151,8 @@ class Objective(ABC, Generic[SettingsT]):
         own = self.columns()
         added: tuple[Column, ...] = (Column("split_hash", "<u8"),) if self.config.split_key else ()
         added += (Column("bands", f"({BANDS},)<u8"),) if self.config.near_dedupe else ()
-        return Schema(own.per_token, own.per_document + added)
+        kept = (KEPT_COLUMN,) if self.config.keep_fields else ()
+        return Schema(own.per_token + kept, own.per_document + added)
 
     def prepare(self, document: str | StructuredDocument, counters: Counters) -> Any:
         """The work on one document that may raise `BadRecord`. It returns None for an empty document."""
@@ -144,7 +173,7 @@ class Objective(ABC, Generic[SettingsT]):
     def truncate(self, documents: Documents) -> Documents:
         """The documents, each cut to what a record holds. One that has nothing left to learn gets no tokens."""
         limits = np.full(len(documents), self.chunk_size)
-        names = [column.name for column in documents.schema.per_token]
+        names = [column.name for column in self.columns().per_token]
         return documents.with_columns({name: documents.column(name).heads(limits) for name in names})
 
     def pack(self, documents: Documents, key: RecordKey, counters: Counters) -> Iterator[RecordBatch]:
@@ -154,11 +183,27 @@ class Objective(ABC, Generic[SettingsT]):
     @property
     @abstractmethod
     def features(self) -> dict[str, Feature]:
-        """The features of a record, as the manifest describes them."""
+        """The objective's features, as the manifest describes them."""
 
     @abstractmethod
     def build_features(self, records: RecordBatch, key: RecordKey, counters: Counters) -> Features:
         """The features of a run of records. Counts the tokens that it inserts in `counters["added"]`."""
+
+    @property
+    def record_features(self) -> dict[str, Feature]:
+        """The objective's features, and those of --keep_fields."""
+        return self.features | kept_features(self.field_types.kept)
+
+    def build_records(self, records: RecordBatch, key: RecordKey, counters: Counters) -> Features:
+        """The values of `record_features` for a run of records."""
+        features = self.build_features(records, key, counters)
+        if not self.field_types.kept:
+            return features
+        return {**features, **build_kept_features(self.field_types.kept, records.segments.column(KEPT_COLUMN.name))}
+
+    def written_labels(self, documents: Documents) -> Ragged:
+        """The codes of the labels that each document's records will hold."""
+        raise NotImplementedError
 
     def estimate_records(self, documents: float, tokens: float) -> float:
         """About how many records so many documents and tokens give."""

@@ -18,6 +18,7 @@ class ShownFeature(NamedTuple):
     segment_ids: Array | None  # the feature that tells its padding, if there is one
     separator: Sequence[int]
     settings: Mapping[str, Any]  # as the manifest has them
+    labels: Sequence[str] = ()  # the names of the classes
 
     def segment_ends(self) -> set[int]:
         """The positions at which one segment ends and another starts."""
@@ -40,6 +41,7 @@ class Marks:
     document_ends: set[int] = field(default_factory=set)  # the positions that follow a document's last token
     loss_mask: Array | None = None
     originals: dict[int, int] = field(default_factory=dict)  # by position, the id that the model must predict there
+    tags: dict[int, str] = field(default_factory=dict)  # by position, the name of its label
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,8 @@ class Display:
     def marks(self, feature: ShownFeature) -> Marks:
         return Marks(feature.segment_ends() | {len(feature.ids)})
 
-    def note(self, record: Mapping[str, Array]) -> str | None:
-        """A line about the record's other features."""
+    def note(self, record: Mapping[str, Array], labels: Sequence[str]) -> str | None:
+        """A line about the record's other features. `labels` names the dataset's classes."""
         return None
 
     def room(self, lengths: Sequence[int]) -> int:

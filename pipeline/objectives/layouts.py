@@ -25,6 +25,7 @@ class RecordLayout:
     optional: tuple[str, ...] = ()  # other fields that `read` looks at, so that a table's reader decodes them
     is_plain_text: bool = False  # whether a bare string, such as a text file, is a document too
     is_offered: bool = True  # whether the error for a record with no known layout lists it
+    refusing: tuple[str, ...] = ()  # fields for which `read` may refuse a record, unless --keep_fields has them
 
 
 def plain_text(names: Sequence[str]) -> RecordLayout:

@@ -36,6 +36,7 @@ class LanguageModel(Objective[Settings]):
     shared_settings = (
         *TEXT_SETTINGS,
         *("separator", "bos", "pad_token", "packing", "remainder", "on_too_long", "write_dataset_config"),
+        "keep_fields",
     )
 
     def set_up(self) -> None:

@@ -10,7 +10,7 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,7 +37,7 @@ _LAST_TOKENS = (*".!?。！？\n", "Ċ", "<0x0A>")  # the last two are line brea
 _FRAME = 3  # [CLS] and two [SEP]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)
 class MaskedLanguageModelSettings(Settings):
     """The settings of `mlm`."""
 
@@ -57,7 +57,7 @@ class MaskedLanguageModelDisplay(Display):
         ids = feature.record["masked_lm_ids"][is_real].tolist()
         return Marks(originals=dict(zip(positions, ids, strict=True)))
 
-    def note(self, record: Mapping[str, Array]) -> str:
+    def note(self, record: Mapping[str, Array], labels: Sequence[str]) -> str:
         is_random = record["next_sentence_labels"][0]
         return "next sentence: the second part " + ("is from elsewhere" if is_random else "follows the first")
 

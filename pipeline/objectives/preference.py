@@ -29,7 +29,7 @@ from pipeline.settings.declaration import per_input
 _MASK_NAMES = {"chosen": "chosen_loss_mask", "rejected": "rejected_loss_mask"}  # by side
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)
 class PreferenceSettings(ChatSettings):
     """The settings of `preference`."""
 
@@ -50,7 +50,7 @@ class Preference(ChatObjective[PreferenceSettings]):
 
     display = PreferenceDisplay("Preference pairs", "the marked tokens", legend="loss")
     settings_class = PreferenceSettings
-    shared_settings = ("separator", "bos", "pad_token", "packing", "on_too_long", "chat_template")
+    shared_settings = ("separator", "bos", "pad_token", "packing", "on_too_long", "chat_template", "keep_fields")
     packings = ("none",)
 
     @classmethod

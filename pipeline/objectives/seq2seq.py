@@ -21,7 +21,7 @@ from pipeline.settings.common import OBJECTIVE, Settings
 from pipeline.settings.declaration import per_input, setting
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)
 class SequenceToSequenceSettings(Settings):
     """The settings of `seq2seq`."""
 
@@ -37,7 +37,7 @@ class SequenceToSequence(Objective[SequenceToSequenceSettings]):
 
     display = Display("Sequence to sequence", "the targets")
     settings_class = SequenceToSequenceSettings
-    shared_settings = ("separator", "bos", "pad_token", "packing", "on_too_long")
+    shared_settings = ("separator", "bos", "pad_token", "packing", "on_too_long", "keep_fields")
     packings = ("none", "best_fit")
     has_length_limit = True
     is_plain_text = False

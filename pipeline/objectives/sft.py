@@ -27,7 +27,7 @@ from pipeline.settings.common import OBJECTIVE
 from pipeline.settings.declaration import encoding, per_input
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)
 class FineTuningSettings(ChatSettings):
     """The settings of `sft`."""
 
@@ -53,7 +53,7 @@ class SupervisedFineTuning(ChatObjective[FineTuningSettings]):
 
     display = FineTuningDisplay("Supervised fine-tuning", "the marked tokens", legend="loss")
     settings_class = FineTuningSettings
-    shared_settings = ("separator", "bos", "pad_token", "packing", "on_too_long", "chat_template")
+    shared_settings = ("separator", "bos", "pad_token", "packing", "on_too_long", "chat_template", "keep_fields")
     packings = ("best_fit", "none")
 
     def set_up(self) -> None:

@@ -28,7 +28,7 @@ from pipeline.tokenizer import TokenizerNeeds
 _span_length = values.number(lambda value: value >= 1, "a number, 1 or more")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)
 class SpanCorruptionSettings(Settings):
     """The settings of `span_corruption`."""
 

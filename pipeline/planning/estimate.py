@@ -50,7 +50,7 @@ def estimate_job(corpus: Corpus, sample: Sample, objective: AnyObjective) -> Est
     written_share = written_tokens / max(1, repeated_tokens)
     records = objective.estimate_records(repeated_documents * written_share, written_tokens)
 
-    features = objective.features.values()
+    features = objective.record_features.values()
     other_values = sum(feature.length or 0 for feature in features if not feature.counted)
     record_overhead = 16 + 24 * len(features) + _BYTES_PER_OTHER_VALUE * other_values
     shard_bytes = records * record_overhead + written_tokens * _BYTES_PER_ID

@@ -20,7 +20,9 @@ from pipeline.settings.declaration import defaults
 from pipeline.stats.build_manifest import dataset_settings
 
 # What these name is in the fingerprint, so how they are spelled need not be.
-_PATH_SETTINGS = {"input_dir", "validation_input", "encoder_path", "add_tokens", "chat_template", "decontaminate"}
+_PATH_SETTINGS = {
+    *("input_dir", "validation_input", "encoder_path", "add_tokens", "chat_template", "decontaminate", "labels"),
+}
 _FIRST_RELEASE_SETTINGS = {
     *("path", "name", "chunk_size", "include", "exclude", "text_field", "input_format", "input_encoding"),
     *("document_delimiter", "on_bad_record", "max_bad_records", "max_record_bytes", "ftfy", "wikitext_detokenize"),
@@ -50,6 +52,8 @@ def dataset_fingerprint(config: Config, corpus: Corpus, objective: AnyObjective)
     settings = {
         name: value for name, value in dataset_settings(config, objective).items() if name not in _PATH_SETTINGS
     }
+    if objective.label_names:
+        settings["labels"] = objective.label_names
     tokenizer = objective.info.fingerprint_fields()
     return fingerprint(_without_later_defaults(settings), bool(config.chat_template), tokenizer, files.digest().hex())
 
@@ -58,6 +62,7 @@ def tokens_key(config: Config, objective: AnyObjective, used_versions: dict[str,
     """The hash of all that decides an input split's token files, but for the input itself."""
     settings = {name: getattr(config, name) for name, declared in DECLARATIONS.items() if declared.changes == "tokens"}
     settings["provenance"] = wants_provenance(config)  # the tokenize stage then lists each record's source
+    settings["field_types"] = objective.field_types
     tokenizer = replace(objective.info, name="", pad=0, context=None, hub_commit=None)
     return fingerprint(settings, bool(config.chat_template), tokenizer, used_versions, str(objective.schema.row))
 

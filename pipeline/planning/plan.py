@@ -14,6 +14,7 @@ from pipeline.planning.destination import Destination
 from pipeline.planning.estimate import Estimate, estimate_job
 from pipeline.planning.filters import with_filters, with_function_names
 from pipeline.planning.id_field import check_id_field
+from pipeline.planning.infer_types import infer_types
 from pipeline.planning.inputs import Corpus, find_corpus
 from pipeline.planning.sampling import Sample, sample_corpus
 from pipeline.runtime.job import InputSize, Job
@@ -49,7 +50,9 @@ def make_plan(config: Config, sizes: Sizes, problems: Problems) -> Plan:
     with problems.gathering():
         objective_class = OBJECTIVES[config.objective]
         tokenizer = prepare_tokenizer(config, objective_class.tokenizer_needs(config))
-        objective = objective_class(config, tokenizer.info, tokenizer.tokenizer, sizes)
+        objective = objective_class(
+            config, tokenizer.info, tokenizer.tokenizer, sizes, infer_types(config, corpus, sizes)
+        )
         check_budget(objective, problems)
         sample = sample_corpus(corpus, objective, problems)
     problems.raise_any()
@@ -59,9 +62,11 @@ def make_plan(config: Config, sizes: Sizes, problems: Problems) -> Plan:
 def replan(plan: Plan, corpus: Corpus) -> Plan:
     """The plan for the same settings, on the corpus whose streams have been copied."""
     problems = Problems()
-    sample = sample_corpus(corpus, plan.objective, problems)
+    old = plan.objective
+    objective = type(old)(old.config, old.info, old.tokenizer, old.sizes, infer_types(old.config, corpus, old.sizes))
+    sample = sample_corpus(corpus, objective, problems)
     problems.raise_any()
-    return plan_from_sample(corpus, plan.tokenizer, plan.objective, plan.destination, sample)
+    return plan_from_sample(corpus, plan.tokenizer, objective, plan.destination, sample)
 
 
 def plan_from_sample(
@@ -95,6 +100,7 @@ def plan_from_sample(
         ],
         versions=versions,
         evaluation_files=list(corpus.evaluation_files.values()),
+        field_types=objective.field_types,
     )
     return Plan(corpus, tokenizer, objective, destination, sample, estimate, stages, job)
 

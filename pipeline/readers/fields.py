@@ -13,6 +13,8 @@ from pipeline.objectives import OBJECTIVES
 from pipeline.objectives.layouts import RecordLayout
 
 _MISSING = object()
+_LEAST_WORDS = 3
+_LONGEST_MEAN_WORD = 12  # in characters; paragraphs in a script without spaces are longer
 
 
 class Fields:
@@ -24,7 +26,11 @@ class Fields:
         split_key: str | None = None,
         records_field: str | None = None,
         id_field: str | None = None,
+        kept: Sequence[str] = (),
     ) -> None:
+        self.kept = tuple(dict.fromkeys(kept))  # the names of --keep_fields
+        self.label_field = layouts[0].fields.get("label")
+        self.word_list_field: str | None = None  # once a field that is read as text has held a list of single words
         self._layouts = layouts
         self._split_key = split_key
         self._records_field = records_field
@@ -39,9 +45,8 @@ class Fields:
 
     @classmethod
     def of(cls, config: Config, settings: Input) -> Self:
-        return cls(
-            OBJECTIVES[config.objective].layouts(settings), config.split_key, settings.records_field, settings.id_field
-        )
+        layouts = OBJECTIVES[config.objective].layouts(settings)
+        return cls(layouts, config.split_key, settings.records_field, settings.id_field, config.keep_fields)
 
     def also_reading(self, names: Sequence[str] | None) -> Self:
         """Adds the fields that filters read, where a record has them. None stands for all."""
@@ -77,12 +82,41 @@ class Fields:
                 continue
             # In a table of mixed layouts, the fields of those that a row does not have are null.
             if any(value is not None for value in values.values()):
-                return layout.read(values, record)
+                return self._read(layout, values, record)
             present.append((layout, values))
         if not present:
             raise self._missing_field(record)
         layout, values = present[0]
         return layout.read(values, record)
+
+    def _read(self, layout: RecordLayout, values: dict[str, Any], record: dict[str, Any]) -> Document | None:
+        for role, value in values.items():
+            if type(value) is list and role.startswith("text") and _is_word_list(value):
+                self.word_list_field = layout.fields[role]
+        if self.kept and layout.refusing:
+            record = {key: value for key, value in record.items() if key not in layout.refusing or key not in self.kept}
+        return layout.read(values, record)
+
+    def value(self, record: object, name: str) -> object:
+        """The value of a field, or None if the record lacks it."""
+        value = _lookup(record, name) if isinstance(record, dict) else None
+        return None if value is _MISSING else value
+
+    def label(self, record: object) -> object:
+        return self.value(record, self.label_field) if self.label_field else None
+
+    def kept_values(self, record: object) -> list[object]:
+        """The values of the fields --keep_fields. Raises `BadRecord` if one is missing."""
+        values = [_lookup(record, name) if isinstance(record, dict) else _MISSING for name in self.kept]
+        for name, value in zip(self.kept, values, strict=True):
+            if value is _MISSING:
+                paths = list({*field_paths(record), *self.columns_seen} if isinstance(record, dict) else ())
+                has = f"its fields are {listing(sorted(paths))}" if paths else "it is plain text"
+                raise BadRecord(
+                    f"the record has no field {quote(name)} for --keep_fields; {has}",
+                    f"{did_you_mean(name, paths)}Name a field that every record has",
+                )
+        return values
 
     def split_key(self, record: object) -> bytes:
         """The value of the field --split_key, spelled alike for 17 in JSON and "17" in CSV."""
@@ -116,6 +150,8 @@ class Fields:
         )
         if self._is_text and {"messages", "conversations", "completion"} & record.keys():
             close += "For conversations, or prompts and completions, pass --objective sft. "
+        elif self._is_text and {"tokens", "ner_tags"} <= record.keys():
+            close += "For words and their tags, pass --objective token_classification. "
         else:
             close += self._wrapper_advice(record, absent)
         return BadRecord(
@@ -141,7 +177,7 @@ class Fields:
     def names(self) -> list[str]:
         """Every field that may be read."""
         names = [name for layout in self._layouts for name in (*layout.fields.values(), *layout.optional)]
-        names += self._for_filters
+        names += [*self._for_filters, *self.kept]
         return list(dict.fromkeys([*names, *filter(None, [self._split_key, self._id_field])]))
 
     def are_among(self, columns: Sequence[str]) -> bool:
@@ -173,6 +209,12 @@ class Fields:
             f"{file_name} has no column {self._expected()}; its columns are {listing(columns)}",
             f"Name the right one with {self._flags}. A table needs a header row.",
         )
+
+
+def _is_word_list(items: list[Any]) -> bool:
+    if len(items) < _LEAST_WORDS or not all(isinstance(item, str) and len(item.split()) <= 1 for item in items):
+        return False
+    return sum(map(len, items)) <= _LONGEST_MEAN_WORD * len(items)
 
 
 def _is_list_of_objects(value: object) -> bool:

@@ -11,6 +11,7 @@ from pipeline.hashing import from_json
 from pipeline.manifest import DatasetWarning, EvaluationFile
 from pipeline.objectives import OBJECTIVES
 from pipeline.objectives.base import AnyObjective
+from pipeline.objectives.field_types import FieldTypes
 from pipeline.readers.selection import PassedOver
 from pipeline.runtime.work_folder import WorkFolder
 from pipeline.sizes import Sizes
@@ -44,6 +45,7 @@ class Job:
     warnings: list[DatasetWarning]  # those that were known before the work started
     versions: dict[str, str]
     evaluation_files: list[EvaluationFile] = field(default_factory=list)  # of --decontaminate
+    field_types: FieldTypes = field(default_factory=FieldTypes)
 
     @property
     def output(self) -> str:
@@ -84,5 +86,5 @@ def load_context(job_path: str, run_id: str) -> TaskContext:
     job: Job = from_json(storage.read_bytes(job_path), Job)
     model = storage.read_bytes(job.tokenizer_model_path)
     tokenizer = load_tokenizer(model, job.tokenizer_info, job.config.on_special_token == "parse")
-    objective = OBJECTIVES[job.config.objective](job.config, job.tokenizer_info, tokenizer, job.sizes)
+    objective = OBJECTIVES[job.config.objective](job.config, job.tokenizer_info, tokenizer, job.sizes, job.field_types)
     return TaskContext(job, objective)

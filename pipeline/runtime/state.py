@@ -107,6 +107,15 @@ class TaskResult:
 
 
 @dataclass(frozen=True)
+class Labels:
+    """A dataset's classes, in the order of their ids, and how often each occurs."""
+
+    names: tuple[str, ...] = ()
+    counts: dict[str, dict[str, int]] = field(default_factory=dict)  # by split, then by name
+    unlabelled: dict[str, int] = field(default_factory=dict)  # examples, by split
+
+
+@dataclass(frozen=True)
 class State:
     """A job after some of its stages."""
 
@@ -116,6 +125,7 @@ class State:
     duplicates: list[TokenSlice] = field(default_factory=list)  # the keys of those found so far
     keys: list[TokenSlice] = field(default_factory=list)  # any others that one stage leaves for the next
     shards: list[WrittenShard] = field(default_factory=list)
+    labels: Labels = field(default_factory=Labels)
     notes: ReadingNotes = field(default_factory=ReadingNotes)
     provenance: ProvenanceNotes = field(default_factory=ProvenanceNotes)
     dropped_samples: list[DroppedSample] = field(default_factory=list)

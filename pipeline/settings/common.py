@@ -133,8 +133,11 @@ class Settings:
         "drop", RECORDS, ("drop", "keep", "pad"), "The last partial record of concat. pad adds segment_ids to all.",
         by_objective=True)
     on_too_long: str = setting(
-        "skip", RECORDS, ("skip", "truncate"), "An example that must stay whole and does not fit. Counted either way.",
-        by_objective=True)
+        "skip", RECORDS, ("skip", "truncate", "split"), "An example that does not fit one record. It is counted. "
+        "split is for token_classification.", by_objective=True)
+    keep_fields: Sequence[str] = encoding(
+        (), RECORDS, v.text, "Copy these fields into the records, each of which must be one document.",
+        many=True, by_objective=True, metavar="FIELD")
 
     shuffle: bool = setting(False, ORDER, v.switch, "Shuffle the training documents, over the whole corpus.")
     shuffle_records: bool = setting(False, ORDER, v.switch, "Shuffle the finished training records, over all shards.")

@@ -29,6 +29,7 @@ INPUT_FORMATS = {
     "arrow": InputFormat("columnar:read_arrow", ("arrow", "feather"), (b"ARROW1\0\0",)),
     "dat": InputFormat("dat:read", ("dat",), is_always_compressed=True),
     "wet": InputFormat("wet:read", ("wet",), (b"WARC/1.0\r\n", b"WARC/1.1\r\n")),
+    "conll": InputFormat("conll:read", ("conll", "conllu")),
     "tar": InputFormat("archives:read_tar", ("tar", "tgz", "txz", "tbz2", "tzst"), is_archive=True),
     "zip": InputFormat("archives:read_zip", ("zip",), (b"PK\x03\x04", b"PK\x05\x06"), is_archive=True),
 }

@@ -1,7 +1,7 @@
 """The stages, one file or folder each, and the order in which a job runs them.
 
 tokenize ─▶ [limit length] ─▶ [near dedupe] ─▶ [dedupe] ─▶ [select] ─▶ [mix] ─▶ [shuffle] ─▶ token budget
-         ─▶ [pack] ─▶ [provenance] ─▶ [shuffle records] ─▶ write ─▶ commit
+         ─▶ [count labels] ─▶ [pack] ─▶ [provenance] ─▶ [shuffle records] ─▶ write ─▶ commit
 """
 
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from pipeline.objectives.base import AnyObjective
 from pipeline.runtime.external_sort import scatters_needed
 from pipeline.runtime.stage import AnyStage
 from pipeline.stages.commit.stage import Commit
+from pipeline.stages.count_labels import CountLabels
 from pipeline.stages.dedupe import DIGEST_KEYS, FindDuplicates, RouteDuplicates
 from pipeline.stages.limit_length import LimitLength
 from pipeline.stages.mix.sample import CountBins, ListCandidates, Mix
@@ -68,6 +69,8 @@ def stages_of(objective: AnyObjective, sources: list[Source], expected: Expected
         scatters = scatters_needed(expected.repeated_bytes / sizes.bucket_bytes, sizes)
         stages += [Shuffle(number, scatters) for number in range(scatters + 1)]
     stages.append(TokenBudget())
+    if objective.has_labels:
+        stages.append(CountLabels())
     if objective.packs:
         stages.append(Pack())
     if wants_provenance(config):

@@ -52,7 +52,7 @@ def shuffled_numbers(seed: int, numbers: Array, records: int) -> Array:
 def _expected_bytes(context: TaskContext, slices: list[TokenSlice]) -> Array:
     """About how large each slice's records are when serialised."""
     objective = context.objective
-    features = objective.features.values()
+    features = objective.record_features.values()
     fixed_values = sum(feature.length or 0 for feature in features)
     per_record = SERIALISED.row.itemsize + _BYTES_PER_FEATURE * len(features) + _BYTES_PER_VALUE * fixed_values
     per_token = _BYTES_PER_VALUE * sum(not feature.length for feature in features)
@@ -109,7 +109,7 @@ class BuildRecords(ShuffleRecords):
         buckets = self.count_buckets(context, state)
         tasks = min(buckets, total)
         cuts = [total * task // tasks for task in range(tasks + 1)]
-        for records in record_ranges(context.objective.window, TRAIN, slices, cuts):
+        for records in record_ranges(context.objective.window, TRAIN, state, cuts):
             yield BuildTask([], buckets, records.cost, records=records, split_records=total)
 
     def run(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:

@@ -29,6 +29,7 @@ from pipeline.runtime.job import Job, TaskContext
 from pipeline.runtime.state import State
 from pipeline.stats import accounting, mixture, warnings
 from pipeline.stats.filter_warnings import about_filters
+from pipeline.stats.label_warnings import about_labels
 
 MAX_INPUTS_LISTED = 100
 _COMMONEST_LISTED = 30
@@ -62,7 +63,10 @@ def build_manifest(context: TaskContext, state: State, splits: dict[str, Split],
         documents=documents,
         tokens=tokens,
         tokenizer=_saved_tokenizer(job, counters),
-        features=dict(objective.features),
+        features=objective.record_features,
+        labels=list(state.labels.names),
+        label_counts=state.labels.counts,
+        unlabelled=state.labels.unlabelled,
         settings=dataset_settings(job.config, objective),
         inputs=_inputs(job, counters),
         passed_over=msgspec.convert(passed_over.by_reason(), dict[str, PassedOverFiles]),
@@ -72,6 +76,7 @@ def build_manifest(context: TaskContext, state: State, splits: dict[str, Split],
             *warnings.about_text(objective, counters, state.notes.examples),
             *about_filters(job.sources, accounting.counts_by_input(counters, len(job.sources))),
             *warnings.about_selection(objective, counters),
+            *about_labels(objective.field_types, state.labels, counters),
             *_about_ids(counters),
             *mixture.mixture_warnings(job, counters, objective.window or 0),
             *warnings.about_shards(objective, splits),

@@ -110,7 +110,11 @@ def about_selection(objective: AnyObjective, counters: Counters) -> Iterator[Dat
     config = objective.config
     too_long_share = counters["skipped"]["too_long"] / max(1, counters["documents"]["read"])
     if too_long_share > _MAX_TOO_LONG_SHARE:
-        truncate = ", or pass --on_too_long truncate" if config.on_too_long == "skip" else ""
+        truncate = (
+            f", or pass --on_too_long {'split' if objective.can_split else 'truncate'}"
+            if config.on_too_long == "skip"
+            else ""
+        )
         yield DatasetWarning(
             f"{too_long_share:.0%} of the documents were skipped as too long. Raise {objective.length_flags}{truncate}."
         )

@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from pipeline import storage
 from pipeline.errors import SettingsError, plural, quote
+from pipeline.settings.list_files import listed
 from pipeline.tokenization import specs
 from pipeline.tokenization.sentencepiece_proto import PieceType
 from pipeline.tokenization.special_tokens import SENTINEL
@@ -17,20 +17,8 @@ _PROBES_PER_TOKEN = 5
 
 
 def requested_tokens(given: Sequence[str]) -> list[str]:
-    """The tokens of --add_tokens. A single value may name a file: a token a line, or a JSON list."""
-    tokens = list(given)
-    if len(given) == 1 and (given[0].endswith((".txt", ".json")) or storage.is_file(given[0])):
-        try:
-            text = storage.read_bytes(given[0]).decode("utf-8-sig")
-            tokens = json.loads(text) if given[0].endswith(".json") else [line.strip() for line in text.split("\n")]
-            if not (isinstance(tokens, list) and any(tokens) and all(isinstance(token, str) for token in tokens)):
-                raise ValueError("it lists no tokens")
-        except (OSError, ValueError) as error:
-            raise SettingsError(
-                f"--add_tokens {given[0]} cannot be read: {getattr(error, 'strerror', error)}",
-                "Give the tokens themselves, a UTF-8 file with one a line, or a .json list.",
-            ) from error
-    return list(dict.fromkeys(filter(None, tokens)))
+    """The tokens of --add_tokens, each once."""
+    return list(dict.fromkeys(listed("add_tokens", "tokens", given)))
 
 
 def add_tokens(

@@ -18,6 +18,7 @@ from pipeline.tokenization.load import load_tokenizer
 from pipeline.tokenization.locate import locate
 from pipeline.tokenization.model_size import find_id_limit
 from pipeline.tokenization.special_tokens import find_sentinels, named_tokens
+from pipeline.tokenization.templates import template_of_class
 from pipeline.tokenization.tokenizer_files import KINDS_OF_FILE, TokenizerFiles
 from pipeline.tokenizer import Tokenizer, TokenizerInfo, TokenizerNeeds
 
@@ -59,6 +60,8 @@ def prepare_tokenizer(config: Config, needs: TokenizerNeeds | None = None) -> Pr
     )
     if needs.chat_template:
         info = replace(info, chat_digest=chat_settings.chat_digest(info))
+    if needs.template and not info.template.added(1):
+        info = replace(info, template=template_of_class(files, info))
     tokenizer = load_tokenizer(opened.model, info, request.parses)
 
     problems = Problems()
@@ -67,7 +70,8 @@ def prepare_tokenizer(config: Config, needs: TokenizerNeeds | None = None) -> Pr
     with problems.gathering():
         info = replace(info, begin=_begin(info) if config.bos else ())
     with problems.gathering():
-        info = replace(info, pad=_pad(config, opened, info.separator))
+        end = (info.roles["eos"],) if needs.template and "eos" in info.roles else ()
+        info = replace(info, pad=_pad(config, opened, info.separator or end))
     with problems.gathering():
         info = replace(info, id_limit=find_id_limit(request, info, opened.tokens))
     problems.raise_any()

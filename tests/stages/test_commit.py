@@ -236,7 +236,7 @@ def test_staged_shards_that_have_gone_cost_no_old_dataset(commit):
 def test_an_abandoned_jobs_shards_make_room_for_the_next(tmp_path, tokenizers):
     commit = Commit(Disk(tmp_path / "out"), tmp_path, tokenizers["bpe"])
     commit.place.restore(commit.ready)
-    with pytest.raises(PipelineError, match="too (few|small)"):
+    with pytest.raises(PipelineError, match=r"too (few|small)"):
         pipeline.run(replace(commit.config, chunk_size=100_000, max_tokens=None))
     assert not [name for name in commit.place.files() if name.endswith(".part")]
 

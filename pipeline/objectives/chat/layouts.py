@@ -41,7 +41,9 @@ def chat_layout(field: str) -> RecordLayout:
         wrap_tools = "tools" in record and _is_sharegpt(items)
         return _conversation(found, record, [field], "chat", wrap_tools=wrap_tools)
 
-    return RecordLayout({"messages": field}, "--messages_field", read, (*_BESIDE_MESSAGES, *_LABELS, "chosen"))
+    return RecordLayout(
+        {"messages": field}, "--messages_field", read, (*_BESIDE_MESSAGES, *_LABELS, "chosen"), refusing=_LABELS
+    )
 
 
 def completion_layout(prompt_field: str, completion_field: str) -> RecordLayout:
@@ -62,7 +64,7 @@ def completion_layout(prompt_field: str, completion_field: str) -> RecordLayout:
         return replace(conversation, unread_fields=_filled(record, _ALPACA_CONTEXT, fields.values()))
 
     optional = (*_BESIDE_MESSAGES, *_LABELS, *_ALPACA_CONTEXT)
-    return RecordLayout(fields, "--prompt_field and --completion_field", read, optional)
+    return RecordLayout(fields, "--prompt_field and --completion_field", read, optional, refusing=_LABELS)
 
 
 def alpaca_layout() -> RecordLayout:
@@ -75,7 +77,7 @@ def alpaca_layout() -> RecordLayout:
 
     fields = {"instruction": "instruction", "output": "output"}
     optional = (*_BESIDE_MESSAGES, *_LABELS, *_ALPACA_CONTEXT)
-    return RecordLayout(fields, "--prompt_field and --completion_field", read, optional)
+    return RecordLayout(fields, "--prompt_field and --completion_field", read, optional, refusing=_LABELS)
 
 
 def refused_preference_layout() -> RecordLayout:
@@ -245,7 +247,8 @@ def _refuse_bad_label(record: Record, read_fields: Iterable[str]) -> None:
         if (label is False or label in ("false", "False", "FALSE")) and name not in read_fields:
             raise BadRecord(
                 f"field {quote(name)} is false, which marks a reply that must not be imitated",
-                "Keep only the rows where it is true, pair them up for --objective preference",
+                f"For KTO, pass --packing none --keep_fields {name}. Or keep only the rows where it is true, pair them "
+                "up for --objective preference",
             )
 
 

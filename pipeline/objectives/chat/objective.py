@@ -40,7 +40,7 @@ def _template_variables(value: Any) -> str:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)
 class ChatSettings(Settings):
     """The settings of all objectives that read conversations."""
 

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from pipeline import storage
 from pipeline.errors import FETCH_AGAIN, BadRecord, DataError
+from pipeline.readers.formats.class_names import class_names, with_class_names
 from pipeline.readers.formats.parquet_batches import byte_span, plan_batches
 from pipeline.readers.records import InputRecords, OpenFile, Reading
 from pipeline.storage.pinned import LOOK_BACK_BYTES
@@ -56,6 +57,7 @@ def read_parquet(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
     with file.seekable() as stream, _explained(file.name, "Parquet"):
         table = pq.ParquetFile(stream)
         columns = reading.fields.columns(file.name, table.schema_arrow.names)
+        with_names = _label_namer(table.schema_arrow, columns, reading)
         leaf_paths = [leaf.path for leaf in table.schema]
         paths = _needed_paths(columns, list(columns) if reading.fields.reads_all else reading.fields.names, leaf_paths)
         leaves = [index for index, leaf in enumerate(leaf_paths) if any(_is_within(leaf, path) for path in paths)]
@@ -84,9 +86,18 @@ def read_parquet(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
             for batch in reader(plan.as_dictionary).iter_batches(plan.rows, [index], paths, use_threads=False):
                 for records in _records(file.name, batch, columns, rows_before + rows_read, reading):
                     rows_read += len(records.values)
-                    yield records._replace(fraction_read=rows_read / rows)
+                    yield with_names(records)._replace(fraction_read=rows_read / rows)
         if rows_read != rows:
             raise DataError(f"{file.name} is corrupt: rows are missing", FETCH_AGAIN)
+
+
+def _label_namer(schema: Any, columns: dict[str, str], reading: Reading) -> Callable[[InputRecords], InputRecords]:
+    """The function that gives a batch's labels the names that the file's metadata has for them, if it has any."""
+    field = reading.fields.label_field or ""
+    path = [field] if field in columns else field.split(".")
+    names = class_names(schema, columns[path[0]], path[1:]) if field else ()
+    reading.class_names = names or reading.class_names
+    return functools.partial(with_class_names, path=path, names=names) if names else lambda records: records
 
 
 def _prepare_stream(stream: IO[bytes], group: range, split_stop: int) -> None:
@@ -126,11 +137,12 @@ def read_arrow(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
         stream.seek(0)
         table = pa.ipc.open_file(stream) if is_file_format else pa.ipc.open_stream(stream)
         columns = reading.fields.columns(file.name, table.schema.names)
+        with_names = _label_namer(table.schema, columns, reading)
         rows_read = 0
         for batch in map(table.get_batch, range(table.num_record_batches)) if is_file_format else table:
             batch = batch.select(list(set(columns.values())))
             batch.validate(full=True)
-            yield from _records(file.name, batch, columns, rows_read, reading)
+            yield from map(with_names, _records(file.name, batch, columns, rows_read, reading))
             rows_read += batch.num_rows
 
 

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
+from pipeline.cells import Cell
 from pipeline.errors import BadRecord, DataError, not_utf8, plural
 from pipeline.readers.blocks import lines
 from pipeline.readers.records import InputRecords, OpenFile, Reading, SkippedRecord, batched
@@ -100,7 +101,7 @@ def _record(row: list[str], header: list[str], columns: dict[str, int], reading:
                 cell.encode("utf-8", "surrogateescape").decode()
             except UnicodeDecodeError as error:
                 return not_utf8(error)
-    return record
+    return record | {name: Cell(record[name]) for name in reading.fields.kept if name in record}
 
 
 def _lines(file: OpenFile, reading: Reading) -> Iterator[str]:

@@ -56,6 +56,7 @@ class Commit(StageWithoutTasks):
 
 def _prepare(context: TaskContext, state: State, transaction: Transaction) -> Journal:
     """Stages all that the write stage has not, and checks that nothing of the user's is in the way."""
+    context = context._replace(objective=context.objective.with_labels(state.labels.names))
     job = context.job
     name = job.config.name
     staging = Staging(job.output, name)
@@ -115,7 +116,7 @@ def _other_files(context: TaskContext, state: State, splits: dict[str, Split]) -
     for file in job.tokenizer_files:
         yield f"{tokenizer_folder(name)}/{file}", [storage.read_bytes(job.tokenizer_file_path(file))]
     for path, content in sidecars(
-        job.config, job.output, splits, context.objective.features, job.tokenizer_info
+        job.config, job.output, splits, context.objective.record_features, job.tokenizer_info
     ).items():
         yield path, [content]
     if state.notes.rejected:

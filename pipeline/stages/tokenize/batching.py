@@ -13,6 +13,7 @@ from pipeline.config import Input
 from pipeline.errors import BadRecord, DataError, quote
 from pipeline.filters.base import FilterFailed
 from pipeline.objectives.base import AnyObjective
+from pipeline.objectives.kept_fields import pack_kept
 from pipeline.readers import cleaning
 from pipeline.readers.fields import Fields
 from pipeline.readers.input_splits import InputSplit
@@ -54,6 +55,7 @@ class TextBatch:
     prepared: list[Any] = field(default_factory=list)  # by the objective
     indices: list[int] = field(default_factory=list)  # among the input split's records
     split_keys: list[bytes] = field(default_factory=list)  # with --split_key
+    kept_fields: list[bytes] = field(default_factory=list)  # with --keep_fields
     characters: int = 0
     dropped_characters: int = 0  # by filters, since the batch before
     bytes_read: int = 0  # of the input split, by the end of this batch
@@ -125,6 +127,7 @@ class DocumentReader:
             if not self._take_all(records, indices):
                 yield from self._take_each(records, indices)
             self._note_places()
+            self._warn_of_word_lists()
             if self._batch.characters + self._batch.dropped_characters >= self._objective.sizes.batch_characters:
                 yield self._finished_batch()
         yield self._finished_batch()
@@ -134,6 +137,14 @@ class DocumentReader:
         batch = self._batch
         if batch.indices and batch.indices[-1] >= self._places.first_index:
             batch.places.append(self._places)
+
+    def _warn_of_word_lists(self) -> None:
+        if name := self.reading.fields.word_list_field:
+            self.reading.warn(
+                "word_list",
+                f"Field {quote(name)} holds a list of single words, and each is read as a paragraph of its own. Join "
+                "them with spaces first; or for tagged words, pass --objective token_classification.",
+            )
 
     def _skip(self, index: int, reason: str, value: object) -> None:
         self._skipped.add(Skip(index, reason, self._places.of(index), value))
@@ -239,6 +250,9 @@ class DocumentReader:
         if prepared is None:
             self._skip(index, "empty", value)
             return None
+        if fields.kept:
+            self._batch.kept_fields.append(pack_kept(self._objective.field_types.kept, fields.kept_values(value)))
+            self._batch.characters += len(self._batch.kept_fields[-1])
         self._batch.documents.append(document)
         self._batch.prepared.append(prepared)
         self._batch.indices.append(index)

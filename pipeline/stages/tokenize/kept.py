@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from pipeline.batches.documents import Documents, Schema
-from pipeline.batches.ragged import Array
+from pipeline.batches.ragged import Array, Ragged
 from pipeline.batches.texts import joined_text
 from pipeline.hashing import content_digest
 from pipeline.objectives.base import AnyObjective, Tokenized
+from pipeline.objectives.kept_fields import KEPT_COLUMN
 from pipeline.stages.tokenize.batching import TextBatch
 from pipeline.stages.tokenize.minhash import MinHash
 from pipeline.stages.tokenize.skipped import Skip, SkipLog
@@ -34,7 +35,11 @@ def kept_documents(
     if objective.config.near_dedupe:
         minhash = MinHash(objective.config.near_dedupe_threshold)
         rows["bands"] = minhash.bands(list(map(joined_text, batch.documents)), rows["digest"][:, 0])
-    documents = Documents.of(objective.schema, tokenized.columns, rows)
+    columns = dict(tokenized.columns)
+    if objective.config.keep_fields:
+        packed = batch.kept_fields or [b""] * len(rows)  # the planning sample has none
+        columns[KEPT_COLUMN.name] = Ragged.of([np.frombuffer(fields, np.uint8) for fields in packed], np.uint8)
+    documents = Documents.of(objective.schema, columns, rows)
     for column in objective.schema.per_token:
         if column.holds_tokens and objective.info.id_limit is not None:
             check_ids(objective.info, documents.column(column.name).values)

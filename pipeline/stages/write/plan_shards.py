@@ -24,6 +24,7 @@ class RecordRange:
     start: int  # from the start of the first slice: in tokens for windows, else in records
     stop: int
     cost: int
+    label_names: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,9 @@ def count_records(window: int | None, slices: list[TokenSlice]) -> int:
     return -(-sum(one.tokens for one in slices) // window) if window else sum(one.records for one in slices)
 
 
-def record_ranges(window: int | None, split: int, slices: list[TokenSlice], cuts: list[int]) -> Iterator[RecordRange]:
+def record_ranges(window: int | None, split: int, state: State, cuts: list[int]) -> Iterator[RecordRange]:
     """Cuts a split's records at these numbers."""
+    slices = state.slices_of(split)
     step = window or 1  # what one record takes of a slice's tokens or records
     offsets = offsets_of([one.tokens if window else one.records for one in slices]).tolist()
     total = offsets[-1]
@@ -64,6 +66,7 @@ def record_ranges(window: int | None, split: int, slices: list[TokenSlice], cuts
             start=start - offsets[own.start],
             stop=stop - offsets[own.start],
             cost=int((stop - start) * mean_bytes),
+            label_names=state.labels.names,
         )
 
 
@@ -75,6 +78,6 @@ def plan_shards(context: TaskContext, state: State) -> Iterator[ShardTask]:
         window = None if is_serialised else context.objective.window
         slices = state.slices_of(split)
         cuts = shard_cuts(config, count_records(window, slices))
-        for index, own in enumerate(record_ranges(window, split, slices, cuts)):
+        for index, own in enumerate(record_ranges(window, split, state, cuts)):
             path = container.shard_path(SPLITS[split], index, len(cuts) - 1, own.records)
             yield ShardTask(**vars(own), path=path, is_serialised=is_serialised)

@@ -38,7 +38,7 @@ def serialised_blocks(
     context: TaskContext, task: RecordRange, container: Container, counters: Counters
 ) -> Iterator[Ragged]:
     """Builds the records from their segments, and counts their tokens."""
-    objective = context.objective
+    objective = context.objective.with_labels(task.label_names)
     counted = {name: feature for name, feature in objective.features.items() if feature.counted}
 
     def serialise(pending: PendingRead) -> tuple[list[Ragged], Counters]:
@@ -47,7 +47,7 @@ def serialised_blocks(
         own_counters = Counters()
         for start, stop in spans_of_records(objective, records.tokens, context.job.sizes.block_tokens):
             key = pending.key._replace(record=pending.key.record + start)
-            features = objective.build_features(records.slice(start, stop), key, own_counters)
+            features = objective.build_records(records.slice(start, stop), key, own_counters)
             _count_written(features, counted, own_counters)
             blocks.append(container.serialise(features))
         return blocks, own_counters

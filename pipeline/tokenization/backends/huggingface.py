@@ -16,10 +16,12 @@ from pipeline.batches.ragged import Array, Ragged, offsets_of
 from pipeline.config import Config
 from pipeline.errors import FETCH_AGAIN, SettingsError
 from pipeline.hashing import content_digest
+from pipeline.template import Template
 from pipeline.tokenization import special_tokens, specs
 from pipeline.tokenization.added_tokens import add_tokens, requested_tokens
 from pipeline.tokenization.backends.base import Backend, OpenedTokenizer, OpenRequest
 from pipeline.tokenization.formats import find_format, read_spec
+from pipeline.tokenization.templates import slots_around
 from pipeline.tokenization.tokenizer_files import TokenizerFiles
 from pipeline.tokenizer import TokenizerInfo
 
@@ -61,6 +63,15 @@ class HuggingFaceTokenizer:
     def encode_with_template(self, text: str) -> list[int]:
         """The ids with the begin and end tokens that the spec's post-processor adds."""
         return list(self._tokenizer.encode(text).ids)
+
+    def template(self) -> Template:
+        """The template of the spec's post-processor, as it shows on one text and on a pair."""
+        text = self.encode(["a"])[0].tolist()
+        single = self._tokenizer.encode("a")
+        pair = self._tokenizer.encode(("a", "a")) if _IS_VERSION_1 else self._tokenizer.encode("a", "a")
+        return Template(
+            slots_around(text, 1, single.ids, single.type_ids), slots_around(text, 2, pair.ids, pair.type_ids)
+        )
 
     def decode(self, ids: Sequence[int]) -> str:
         text = self._tokenizer.decode(list(ids), skip_special_tokens=False)
@@ -118,6 +129,12 @@ def _open(request: OpenRequest) -> OpenedTokenizer:
     _check_against_json(original, files, config)
     ids = {token: token_id for token_id, token in original.vocabulary().items()}
     _mark_special(spec, files, ids)
+    # This class takes the file as it is, where transformers' model classes rebuild parts of it.
+    saved_config: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast"}
+    if request.needs.words and (spec.get("pre_tokenizer") or {}).get("type") == "ByteLevel":
+        # A word then gets the tokens that it has inside a sentence, as in transformers' run_ner.py.
+        spec["pre_tokenizer"] = spec["pre_tokenizer"] | {"add_prefix_space": True}
+        saved_config["add_prefix_space"] = True
     own_special = specs.added_ids(spec, ids, special=True)
 
     requested = requested_tokens(config.add_tokens)
@@ -149,6 +166,7 @@ def _open(request: OpenRequest) -> OpenedTokenizer:
         unknown=unknown,
         missing_bytes=specs.missing_bytes(spec),
         template_begins=template_begins,
+        template=original.template() if request.needs.template else Template(),
     )
     hidden = {literal: _hidden_name(token_id, info.digest) for literal, token_id in special.items()}
     return OpenedTokenizer(
@@ -156,8 +174,7 @@ def _open(request: OpenRequest) -> OpenedTokenizer:
         tokens={token_id: token for token, token_id in ids.items()},
         model=saved if request.parses else orjson.dumps(specs.with_tokens_renamed(spec, hidden)),
         saved=saved,
-        # This class takes the file as it is, where transformers' model classes rebuild parts of it.
-        saved_config={"tokenizer_class": "PreTrainedTokenizerFast"},
+        saved_config=saved_config,
         before_adding=original if requested else None,
     )
 

@@ -1,0 +1,138 @@
+"""Classifying a text or a pair of texts, with the features of BERT's `run_classifier.py`.
+
+input_ids    [CLS] a b [SEP] c [SEP] [PAD]
+input_mask   1     1 1 1     1 1     0
+segment_ids  0     0 0 0     1 1     0
+label_ids    2
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pipeline.batches.features import Feature
+from pipeline.batches.ragged import Array, Ragged
+from pipeline.cells import as_list
+from pipeline.counters import Counters
+from pipeline.errors import BadRecord, quote
+from pipeline.json_terms import describe, text_of
+from pipeline.objectives.display import Display
+from pipeline.objectives.labelled.example import LabelledText, LabelledTokens
+from pipeline.objectives.labelled.labels import IGNORED, class_ids, is_unlabelled
+from pipeline.objectives.labelled.objective import LabelledObjective, LabelSettings, name_of
+from pipeline.objectives.layouts import RecordLayout, Values, plain_text
+from pipeline.settings import values
+from pipeline.settings.common import OBJECTIVE
+from pipeline.settings.declaration import per_input
+
+
+@dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)
+class ClassificationSettings(LabelSettings):
+    """The settings of `classification`."""
+
+    text_pair_field: str | None = per_input(None, OBJECTIVE, values.text, "A second text.", metavar="FIELD")
+    label_field: str = per_input("label", OBJECTIVE, values.text, "An integer, name, float or list.", metavar="FIELD")
+
+
+class ClassificationDisplay(Display):
+    """Names the record's label."""
+
+    def note(self, record: Mapping[str, Array], labels: Sequence[str]) -> str:
+        ids = record["label_ids"]
+        if ids.dtype.kind == "f":
+            return f"label: {'none' if np.isnan(ids[0]) else format(ids[0], 'g')}"
+        if ids[0] == IGNORED:
+            return "label: none"
+        if len(ids) > 1:
+            return f"labels: [{', '.join(name_of(label, labels) for label in np.flatnonzero(ids))}]"
+        return f"label: {name_of(ids[0], labels)}"
+
+
+class Classification(LabelledObjective[ClassificationSettings]):
+    """The objective `classification`: one class, several classes or a number for each example."""
+
+    display = ClassificationDisplay("Classification", "the label")
+    settings_class = ClassificationSettings
+    shared_settings = (*LabelledObjective.shared_settings, "text_field")
+
+    @property
+    def special_tokens_added(self) -> int:
+        sources = (self.config, *self.config.input_dir, *self.config.validation_input)
+        return self.info.template.added(2 if any(getattr(one, "text_pair_field", None) for one in sources) else 1)
+
+    @classmethod
+    def layouts(cls, settings: ClassificationSettings) -> list[RecordLayout]:
+        text = plain_text(settings.text_field)
+        pair = {"text pair": settings.text_pair_field} if settings.text_pair_field else {}
+
+        def read(found: Values, record: dict[str, Any]) -> LabelledText:
+            second = [text_of(found[role], f"field {quote(name)}") for role, name in pair.items()]
+            return LabelledText([str(text.read(found, record)), *second], found["label"], settings.label_field)
+
+        fields = text.fields | pair | {"label": settings.label_field}
+        return [RecordLayout(fields, "--text_field, --text_pair_field and --label_field", read)]
+
+    def label_codes(self, document: LabelledText, counters: Counters) -> list[float]:
+        label = as_list(document.label)
+        field = document.label_field
+        is_multi_label = self.field_types.label.is_list
+        if isinstance(label, list) != is_multi_label and not is_unlabelled(label):
+            usual = "lists of labels" if is_multi_label else "one label each"
+            raise BadRecord(f"field {quote(field)} is {describe(label)}, where the first records have {usual}")
+        if not isinstance(label, list):
+            labels = [None if is_multi_label else label]
+            return self._label_reader.codes(labels, field, False, counters["label_names"])
+        codes = self._label_reader.codes(label, field, True, counters["label_names"])
+        if len(codes) > len(set(codes)) and all(item in (0, 1) for item in label):
+            raise BadRecord(
+                f"field {quote(field)} seems to have a 0 or 1 for each class",
+                "List the classes that apply, as in [2, 5]",
+            )
+        labelled = sorted({code for code in codes if not np.isnan(code)})
+        return labelled or codes[:1]
+
+    def framed(self, parts: Ragged) -> Array:
+        return self.info.template.applied_to([parts[index] for index in range(len(parts))])
+
+    def truncated(self, example: LabelledTokens) -> LabelledTokens:
+        template = self.info.template
+        parts = template.texts_in(example.input_ids, example.part_lengths.tolist())
+        lengths = longest_first(example.part_lengths.tolist(), self.chunk_size - template.added(len(parts)))
+        input_ids = template.applied_to([part[:length] for part, length in zip(parts, lengths, strict=True)])
+        return LabelledTokens(input_ids, np.array(lengths), example.labels)
+
+    @property
+    def features(self) -> dict[str, Feature]:
+        label = self.field_types.label
+        length = max(1, len(self.label_names)) if label.is_list else 1
+        return super().features | {"label_ids": Feature(length, "float32" if label.item == "float" else "int64")}
+
+    def segment_ids(self, part_lengths: Ragged) -> Array:
+        examples = (part_lengths[index].tolist() for index in range(len(part_lengths)))
+        return np.concatenate(list(map(self.info.template.segment_ids, examples)))
+
+    def label_ids(self, labels: Ragged, part_lengths: Ragged, counters: Counters) -> Array:
+        if self.field_types.label.item == "float":
+            return labels.values[:, None]
+        ids = class_ids(labels.values, self.field_types, self.label_names)
+        if not self.field_types.label.is_list:
+            return ids[:, None]
+        rows = np.zeros((len(labels), max(1, len(self.label_names))), np.int8)
+        owners = np.repeat(np.arange(len(labels)), labels.lengths)
+        rows[owners[ids != IGNORED], ids[ids != IGNORED]] = 1
+        rows[owners[ids == IGNORED]] = IGNORED
+        return rows
+
+    def settings_warnings(self) -> Iterator[str]:
+        yield from super().settings_warnings()
+        yield from self.template_warnings()
+
+
+def longest_first(lengths: list[int], room: int) -> list[int]:
+    """What is left of one or two texts that are too long, once tokens are taken from the longer, as in transformers."""
+    if len(lengths) == 1:
+        return [room]
+    shorter = min(*lengths, room // 2)
+    return [room - shorter, shorter] if lengths[0] > lengths[1] else [shorter, room - shorter]

@@ -1,0 +1,109 @@
+"""--keep_fields: copies a record's fields into features. Between the stages they travel as MessagePack."""
+
+import itertools
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from pipeline.batches.documents import Column
+from pipeline.batches.features import Feature
+from pipeline.batches.ragged import Ragged, offsets_of
+from pipeline.cells import Cell, as_list, as_scalar
+from pipeline.errors import BadRecord, quote
+from pipeline.json_terms import describe
+from pipeline.objectives.field_types import FieldType, ItemType
+
+KEPT_COLUMN = Column("kept_fields", "u1")
+_DTYPES = {"text": "bytes", "integer": "int64", "float": "float32"}
+_ARRAY_TYPES = {"text": object, "integer": np.int64, "float": np.float32}
+_INT64 = range(-(2**63), 2**63)
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
+
+
+def infer_kept_type(values: Sequence[object]) -> FieldType | None:
+    """The type that most of a field's values have, or None if they do not show one."""
+    cells = [value for value in values if isinstance(value, Cell)]
+    if any(isinstance(_spelled(cell), str) for cell in cells):
+        return FieldType("text")
+    typed = [_spelled(value) if isinstance(value, Cell) else value for value in values]
+    lists = [value for value in typed if isinstance(value, list)]
+    is_list = 2 * len(lists) > len(typed) or (2 * len(lists) == len(typed) > 0 and isinstance(typed[0], list))
+    item = commonest_type(list(itertools.chain.from_iterable(lists)) if is_list else typed)
+    return item and FieldType(item, is_list)
+
+
+def commonest_type(items: Sequence[object]) -> ItemType | None:
+    """Text or numbers, whichever are more. Numbers are floats if any is one, since JSON may spell 1.0 as 1."""
+    types = [item_type for item_type in map(_item_type, items) if item_type]
+    if not types:
+        return None
+    ((is_text, _),) = Counter(item_type == "text" for item_type in types).most_common(1)
+    return "text" if is_text else "float" if "float" in types else "integer"
+
+
+def _item_type(item: object) -> ItemType | None:
+    if isinstance(item, str | bytes):
+        return "text"
+    return "integer" if isinstance(item, int) else "float" if isinstance(item, float) else None
+
+
+def _spelled(cell: Cell) -> object:
+    value = as_list(cell)
+    scalar = value if isinstance(value, list) else as_scalar(cell)
+    return str(cell) if isinstance(scalar, int) and scalar not in _INT64 else scalar
+
+
+def pack_kept(types: Mapping[str, FieldType], values: Sequence[object]) -> bytes:
+    """One record's kept fields, in the order of `types`. Raises `BadRecord` for a value of another type."""
+    return msgspec.msgpack.encode([_items(*field, value) for field, value in zip(types.items(), values, strict=True)])
+
+
+def _items(name: str, field_type: FieldType, value: object) -> list[object]:
+    if isinstance(value, Cell) and field_type != FieldType("text"):
+        value = _spelled(value)
+    what = f"field {quote(name)}"
+    if not field_type.is_list:
+        return [_item(value, field_type, what)]
+    if not isinstance(value, list):
+        raise _other_type(value, field_type, what)
+    return [_item(item, field_type, f"item {number} of {what}") for number, item in enumerate(value, 1)]
+
+
+def _item(item: Any, field_type: FieldType, what: str) -> object:
+    found = _item_type(item)
+    if found != field_type.item and (found, field_type.item) != ("integer", "float"):
+        raise _other_type(item, field_type, what)
+    if found == "text":
+        return item if isinstance(item, bytes) else item.encode("utf-8", "replace")
+    if field_type.item == "integer" and int(item) in _INT64:
+        return int(item)
+    if field_type.item == "float" and not _LARGEST_FLOAT < abs(item) < float("inf"):
+        return float(item)
+    raise BadRecord(f"{what} is {describe(item)}, which does not fit {_DTYPES[field_type.item]}", "Store it as text")
+
+
+def _other_type(value: object, field_type: FieldType, what: str) -> BadRecord:
+    if value is not None and not isinstance(value, list) and _item_type(value) is None:
+        fix = "Keep the fields inside it, as FIELD.NAME" if isinstance(value, dict) else "Store it as text"
+        return BadRecord(f"{what} is {describe(value)}, and --keep_fields takes text, numbers and lists of these", fix)
+    fix = "Give it a value of one type in every record"
+    if isinstance(value, float) and field_type.item == "integer":
+        fix = "If it holds floats, write its whole numbers as 1.0"
+    return BadRecord(f"{what} is {describe(value)}, where the first records have {field_type}", fix)
+
+
+def kept_features(types: Mapping[str, FieldType]) -> dict[str, Feature]:
+    return {name: Feature(None if one.is_list else 1, _DTYPES[one.item]) for name, one in types.items()}
+
+
+def build_kept_features(types: Mapping[str, FieldType], packed: Ragged) -> dict[str, Ragged]:
+    """The features of some records, from what `pack_kept` gave for each."""
+    records = [msgspec.msgpack.decode(packed[index].data) for index in range(len(packed))]
+    features = {}
+    for (name, field_type), rows in zip(types.items(), zip(*records, strict=True), strict=True):
+        values = np.array(list(itertools.chain.from_iterable(rows)), _ARRAY_TYPES[field_type.item])
+        features[name] = Ragged(values, offsets_of(list(map(len, rows))))
+    return features

@@ -1,0 +1,1 @@
+"""What the objectives with labels share: reading labels, and examples that are padded as BERT's are."""

@@ -1,0 +1,170 @@
+"""Reads labels, and turns them into the ids of their classes.
+
+A run may know all the names only once it has read the whole corpus. Until then a label travels as a code, which is
+a float: the number itself, the position of a name that is known, or else the hash of the name. NaN is no label.
+"""
+
+import functools
+import itertools
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import xxhash
+
+from pipeline.batches.ragged import Array
+from pipeline.cells import NamedClass, as_list, as_scalar
+from pipeline.errors import BadRecord, DataError, did_you_mean, quote
+from pipeline.json_terms import describe, listing, text_of
+from pipeline.objectives.field_types import FieldType, FieldTypes
+from pipeline.objectives.kept_fields import commonest_type
+
+IGNORED = -100  # the label that transformers' losses pass over
+UNLABELLED = -1
+MAX_CLASSES = 100_000
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
+_NUMBERS_WITH_COMMAS = re.compile(r"-?\d+(, ?\d+)+|\[\s*['\"\d].*\]", re.DOTALL)  # or a list that NumPy printed
+_NAME_THEM = "If the labels are names, list them with --labels"
+
+
+def infer_label_type(values: Sequence[object], are_tags: bool) -> FieldType | None:
+    """The type that most labels have, or None if no value is a label."""
+    filled = [as_list(value) for value in values if _spelled(value) not in (None, UNLABELLED)]
+    lists = [value for value in filled if isinstance(value, list)]
+    is_list = are_tags or 2 * len(lists) > len(filled)
+    items = [_spelled(item) for item in (itertools.chain.from_iterable(lists) if is_list else filled)]
+    item_type = commonest_type([item for item in items if item not in (UNLABELLED, IGNORED)])
+    if item_type is None:
+        return None
+    return FieldType("integer" if is_list and item_type == "float" else item_type, is_list)
+
+
+def _spelled(value: object) -> object:
+    """A label, alike for 1 in JSON and "1" in CSV."""
+    if isinstance(value, bytes):
+        value = value.decode("utf-8", "replace")
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    return as_scalar(value) if isinstance(value, str) else value
+
+
+def is_unlabelled(value: object) -> bool:
+    """Whether the value stands in for a whole list of labels, and says that there is none."""
+    return _spelled(value) in (None, UNLABELLED)
+
+
+def code_of_name(name: str) -> float:
+    return float(xxhash.xxh3_64_intdigest(name.encode("utf-8", "surrogatepass")) >> 11)  # all that a float holds
+
+
+def check_class_count(count: int) -> None:
+    if count > MAX_CLASSES:
+        raise DataError(
+            f"the labels have over {MAX_CLASSES:,} different names", "Check that the right field is read as the label."
+        )
+
+
+class LabelReader:
+    """Checks each label against the job's type of labels, and gives its code."""
+
+    def __init__(self, types: FieldTypes) -> None:
+        self._type = types.label.item
+        self._positions = {name: position for position, name in enumerate(types.label_names)}
+        # Among such names as 1 to 5 stars, a label of 1 is the name and not the second class.
+        self._names_are_numbers = all(isinstance(as_scalar(name), int | float) for name in types.label_names)
+        self._by_spelling = {as_scalar(name): position for name, position in self._positions.items()}
+        self._read_usual = functools.lru_cache(4096, typed=True)(self._read)
+
+    def codes(self, labels: Sequence[object], field: str, is_list: bool, names_seen: Counter[str]) -> list[float]:
+        """The code of each label. The names that must be collected go into `names_seen`. Raises `BadRecord`."""
+        codes = []
+        for number, label in enumerate(labels, 1):
+            try:
+                code, name = (self._read_usual if type(label) in (str, int) else self._read)(label)
+            except BadRecord as bad:
+                what = f"item {number} of field {quote(field)}" if is_list else f"field {quote(field)}"
+                raise BadRecord(f"{what} is {bad.reason}", bad.fix) from None
+            codes.append(code)
+            if name is not None:
+                names_seen[name] += 1
+        check_class_count(len(names_seen))
+        return codes
+
+    def _read(self, label: object) -> tuple[float, str | None]:
+        """A label's code, and its name if that must be collected."""
+        label = text_of(label, "a label") if isinstance(label, bytes) else label
+        spelled = _spelled(label)
+        if spelled is None:
+            return math.nan, None
+        if not isinstance(spelled, str | int | float):
+            raise BadRecord(f"{describe(label)}, not a label")
+        if self._positions:
+            return self._position(label, spelled), None
+        if isinstance(spelled, str) and _NUMBERS_WITH_COMMAS.fullmatch(spelled):
+            fix = 'Write a number as 3.5, and a list as [3, 5] or ["a", "b"]'
+            raise BadRecord(f"{describe(label)}, which is neither a number nor a list", f"{fix}. {_NAME_THEM}")
+        if self._type != "text":
+            return self._number(spelled), None
+        if spelled in (UNLABELLED, IGNORED):
+            return math.nan, None
+        if not isinstance(label, str | NamedClass):
+            raise BadRecord(f"{describe(label)}, where the first records have names", "List the names with --labels")
+        name = label.name if isinstance(label, NamedClass) else label.strip()
+        return code_of_name(name), name
+
+    def _position(self, label: object, spelled: str | float) -> float:
+        """The position of a label among the names that are known."""
+        name = label.name if isinstance(label, NamedClass) else str(label).strip()
+        if name in self._positions:
+            return self._positions[name]
+        if not isinstance(label, NamedClass):
+            if spelled in self._by_spelling:
+                return self._by_spelling[spelled]
+            if spelled in (UNLABELLED, IGNORED):
+                return math.nan
+            if not self._names_are_numbers and spelled in range(len(self._positions)):
+                return float(spelled)
+        shown = f"the class {quote(name)}" if isinstance(label, NamedClass) else describe(label)
+        raise BadRecord(
+            f"{shown}, which is not among the {len(self._positions):,} labels: {listing(self._positions)}",
+            f"{did_you_mean(name, self._positions)}Fix the record, list all the labels with --labels",
+        )
+
+    def _number(self, spelled: str | float) -> float:
+        shown = describe(spelled)
+        if isinstance(spelled, str):
+            raise BadRecord(f"{shown}, where the first records have numbers", _NAME_THEM)
+        if self._type == "float":
+            if abs(spelled) > _LARGEST_FLOAT:
+                raise BadRecord(f"{shown}, which does not fit float32")
+            return float(spelled)
+        if spelled in (UNLABELLED, IGNORED):
+            return math.nan
+        if not 0 <= spelled < MAX_CLASSES:
+            raise BadRecord(f"{shown}, and classes are numbered from 0 to {MAX_CLASSES - 1:,}", _NAME_THEM)
+        if spelled != int(spelled):
+            raise BadRecord(
+                f"{shown}, which is not the number of a class",
+                "For regression, give each record one label, and write whole numbers as 1.0",
+            )
+        return float(spelled)
+
+
+def class_ids(codes: Array, types: FieldTypes, names: Sequence[str]) -> Array:
+    """Each code's position in the dataset's `names`, or `IGNORED`."""
+    ids = np.full(len(codes), IGNORED)
+    is_labelled = ~np.isnan(codes)
+    if types.label_names or types.label.item != "text":
+        ids[is_labelled] = codes[is_labelled]
+    else:
+        known, positions = _sorted_codes(tuple(names))
+        ids[is_labelled] = positions[np.searchsorted(known, codes[is_labelled])]
+    return ids
+
+
+@functools.lru_cache(1)
+def _sorted_codes(names: tuple[str, ...]) -> tuple[Array, Array]:
+    codes = np.array(list(map(code_of_name, names)))
+    return np.sort(codes), np.argsort(codes)

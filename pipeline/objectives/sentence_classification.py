@@ -1,0 +1,70 @@
+"""Labelling each sentence of a document, as BERTSum does for extractive summaries (Liu 2019).
+
+input_ids    [CLS] a    b    [SEP] [CLS] c    [SEP] [PAD]
+segment_ids  0     0    0    0     1     1    1     0
+label_ids    1     -100 -100 -100  0     -100 -100  -100
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.batches.ragged import Array, Ragged, offsets_of
+from pipeline.counters import Counters
+from pipeline.errors import SettingsError
+from pipeline.objectives.labelled.example import LabelledText, LabelledTokens, tagged_layout
+from pipeline.objectives.labelled.objective import LabelledObjective, TagDisplay, TagSettings, starts_within
+from pipeline.objectives.layouts import RecordLayout
+from pipeline.settings import values
+from pipeline.settings.common import OBJECTIVE
+from pipeline.settings.declaration import per_input
+
+_FRAME = 2  # [CLS] and [SEP]
+
+
+@dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)
+class SentenceClassificationSettings(TagSettings):
+    """The settings of `sentence_classification`."""
+
+    sentences_field: str = per_input("sentences", OBJECTIVE, values.text, "The list of sentences.", metavar="FIELD")
+
+
+class SentenceClassification(LabelledObjective[SentenceClassificationSettings]):
+    """The objective `sentence_classification`: a label for each sentence."""
+
+    display = TagDisplay("Sentence classification", "each sentence's first token")
+    settings_class = SentenceClassificationSettings
+    has_tags = True
+    special_tokens_added = _FRAME
+
+    def set_up(self) -> None:
+        super().set_up()
+        roles = self.info.roles
+        first = roles.get("cls", roles.get("bos"))
+        last = roles.get("sep", roles.get("eos"))
+        if first is None or last is None:
+            raise SettingsError(
+                f"--objective sentence_classification needs [CLS] and [SEP], which {self.info.name} lacks",
+                "Use a BERT-like tokenizer, or name cls_token and sep_token in its tokenizer_config.json.",
+            )
+        self._frame = ([first], [last])
+
+    @classmethod
+    def layouts(cls, settings: SentenceClassificationSettings) -> list[RecordLayout]:
+        return [tagged_layout(LabelledText, "sentence", settings.sentences_field, settings.tags_field)]
+
+    def framed(self, parts: Ragged) -> Array:
+        return parts.wrapped(*self._frame).values
+
+    def truncated(self, example: LabelledTokens) -> LabelledTokens:
+        offsets = offsets_of(example.part_lengths + _FRAME)
+        count = np.searchsorted(offsets, self.chunk_size, "right") - 1
+        return LabelledTokens(example.input_ids[: offsets[count]], example.part_lengths[:count], example.labels[:count])
+
+    def segment_ids(self, part_lengths: Ragged) -> Array:
+        numbers = np.arange(len(part_lengths.values)) - np.repeat(part_lengths.offsets[:-1], part_lengths.lengths)
+        return np.repeat(numbers % 2, part_lengths.values + _FRAME)
+
+    def label_ids(self, labels: Ragged, part_lengths: Ragged, counters: Counters) -> Array:
+        starts = starts_within(Ragged(part_lengths.values + _FRAME, part_lengths.offsets))
+        return self.tags_at(labels, starts, slice(None))

@@ -1,0 +1,234 @@
+import json
+import math
+import runpy
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import pipeline
+from pipeline import DataError, SettingsError
+from pipeline.inspection.report import render_report
+from pipeline.inspection.show import shown
+from pipeline.manifest import find_dataset
+from pipeline.sizes import Sizes
+from tests.support import ROOT, library_encoder, random_documents, write_jsonl
+
+CLS, SEP = 2, 3
+
+
+@pytest.fixture
+def run(make, tokenizers):
+    def run(objective, documents, **settings):
+        return make(documents, objective=objective, **{"encoder_path": tokenizers["wordpiece"]} | settings)
+
+    return run
+
+
+def examples(labels):
+    return [{"text": f"the {number}", "label": label} for number, label in enumerate(labels)]
+
+
+def label_ids(dataset, split="train"):
+    return [record["label_ids"] for record in dataset.records(split)]
+
+
+@pytest.mark.parametrize(
+    ("labels", "given", "names", "written"),
+    [
+        (["pos", "neg", " pos", None, -1], (), ["neg", "pos"], [[1], [0], [1], [-100], [-100]]),
+        ([2, 0, 1, -1], (), ["0", "1", "2"], [[2], [0], [1], [-100]]),
+        ([True, False], (), ["0", "1"], [[1], [0]]),
+        (["pos", 1, "0"], ["pos", "neg"], ["pos", "neg"], [[0], [1], [0]]),
+        ([1, 5.0, -1], [-1, 1, 5], ["-1", "1", "5"], [[1], [2], [0]]),
+        ([5, 0.5, -1.0], (), [], [[5.0], [0.5], [-1.0]]),
+        ([["b", "a"], [], ["c", "c"], None], (), ["a", "b", "c"], [[1, 1, 0], [0, 0, 0], [0, 0, 1], [-100] * 3]),
+        ([[2], [0, 1]], (), ["0", "1", "2"], [[0, 0, 1], [1, 1, 0]]),
+        ([None, -1], (), [], [[-100], [-100]]),
+    ],
+)
+def test_each_kind_of_label(run, labels, given, names, written):
+    dataset = run("classification", examples(labels), labels=given)
+    assert (dataset.manifest["labels"], label_ids(dataset)) == (names, written)
+
+
+@pytest.mark.parametrize("labels", [[10, 2, -1, None], ["b", "a", None], [0.5, 3.0], [["a", "b"], ["b"]]])
+def test_a_csv_gives_what_json_gives(run, tmp_path, labels):
+    rows = (f'the {number},"{"" if label is None else label}"\n' for number, label in enumerate(labels))
+    (tmp_path / "a.csv").write_text("text,label\n" + "".join(rows))
+    assert run("classification", tmp_path / "a.csv").shards() == run("classification", examples(labels)).shards()
+
+
+def test_a_missing_float_is_nan_and_minus_one_is_a_number_beside_other_negatives(run):
+    dataset = run("classification", examples([0.5, None, -1.0]))
+    assert math.isnan(label_ids(dataset)[1][0]) and dataset.manifest["unlabelled"] == {"train": 2}
+    assert run("classification", examples([-0.5, -1.0])).manifest["unlabelled"] == {"train": 0}
+
+
+def test_names_are_the_training_splits_however_the_work_is_cut(run, tmp_path):
+    for number, labels in enumerate([["z", "m"], ["z"], ["b"]]):
+        write_jsonl(tmp_path / f"in/{number}.jsonl", examples(labels))
+    settings = {"validation_input": write_jsonl(tmp_path / "validation.jsonl", examples(["a", "z", None]))}
+    settings |= {"shuffle": True, "shuffle_records": True, "provenance": True}
+    dataset = run("classification", tmp_path / "in", sizes=Sizes(token_file_bytes=1), processes=2, **settings)
+    assert dataset.manifest["labels"] == ["b", "m", "z", "a"]
+    assert dataset.manifest["label_counts"] == {
+        "train": {"b": 1, "m": 1, "z": 2, "a": 0},
+        "validation": {"b": 0, "m": 0, "z": 1, "a": 1},
+    }
+    assert label_ids(dataset, "validation") == [[3], [2], [-100]]
+    assert 'never has: "a"' in dataset.warnings
+    assert (
+        dataset.shards()
+        == run("classification", examples("zmzb")[:2] + examples("z") + examples("b"), **settings).shards()
+    )
+
+
+def parquet(path, rows, **features):
+    table = pa.Table.from_pylist(rows)
+    pq.write_table(table.replace_schema_metadata({"huggingface": json.dumps({"info": {"features": features}})}), path)
+    return path
+
+
+def test_names_come_from_each_files_metadata(run, tmp_path):
+    train = parquet(tmp_path / "a.parquet", examples([0, 1, -1]), label={"names": ["y", "x"], "_type": "ClassLabel"})
+    other = parquet(tmp_path / "b.parquet", examples([0]), label={"names": ["x", "y"], "_type": "ClassLabel"})
+    dataset = run("classification", train, validation_input=other, where="label < 5", keep_fields=["label"])
+    assert dataset.manifest["labels"] == ["y", "x"]
+    assert (label_ids(dataset), label_ids(dataset, "validation")) == ([[0], [1], [-100]], [[1]])
+    assert label_ids(run("classification", train, labels=["x", "y"])) == [[1], [0], [-100]]
+
+    listed = {"feature": {"names": ["O", "B"], "_type": "ClassLabel"}, "_type": "List"}
+    tagged = parquet(tmp_path / "c.parquet", [{"tokens": ["a", "b"], "ner_tags": [1, 0]}], ner_tags=listed)
+    assert run("token_classification", tagged).manifest["label_counts"] == {"train": {"O": 1, "B": 1}}
+
+
+def test_a_change_to_the_labels_file_makes_another_dataset(run, tmp_path):
+    settings = {"labels": tmp_path / "labels.txt", "output_dir": tmp_path / "out", "keep_work_dir": True}
+    corpus = write_jsonl(tmp_path / "a.jsonl", examples("ab"))
+    settings["labels"].write_bytes(b"\xef\xbb\xbfb\r\na\r\n")
+    assert label_ids(run("classification", corpus, **settings)) == [[1], [0]]
+    settings["labels"].write_text("a\nb\n")
+    assert label_ids(run("classification", corpus, overwrite=True, **settings)) == [[0], [1]]
+
+
+@pytest.mark.parametrize(
+    ("labels", "warning"),
+    [([1, 2], 'no example has "0"'), ([0.0, 1.0], "whole numbers"), (["a", "A"], "in case"), ([1, -1, 0], "-1 is a")],
+)
+def test_labels_that_may_be_misread_warn(run, labels, warning):
+    assert warning in run("classification", examples(labels)).warnings
+
+
+WORDS = {"tokens": ["a", "b"], "ner_tags": ["O", "X"]}
+
+
+@pytest.mark.parametrize(
+    ("objective", "records", "settings", "message"),
+    [
+        ("classification", examples(["pos", "poz"]), {"labels": ["pos", "neg"]}, 'field "label" is the text "poz"'),
+        ("classification", examples([0, 2]), {"labels": ["pos", "neg"]}, "the number 2, which is not among"),
+        ("classification", examples([0, "N/A", 1]), {}, "where the first records have numbers"),
+        ("classification", examples([0, -2]), {}, "numbered from 0"),
+        ("classification", examples([0, [1], 1]), {}, "one label each"),
+        ("classification", examples([[1], [0, 1, 0]]), {}, "a 0 or 1 for each class"),
+        ("classification", examples(["a", "['a' 'b']"]), {}, "neither a number nor a list"),
+        ("classification", examples(["a", {"b": 1}]), {}, "not a label"),
+        ("token_classification", [WORDS, WORDS | {"ner_tags": ["O"]}], {}, '"ner_tags" has 1 tag: word 2 has no'),
+        ("token_classification", [WORDS, WORDS | {"tokens": ["a", None]}], {}, 'item 2 of field "tokens" is null'),
+        ("token_classification", [WORDS, WORDS | {"tokens": "a b"}], {}, "not a list of words"),
+        ("token_classification", [WORDS, WORDS | {"ner_tags": ["O", "Y"]}], {"labels": ["O", "X"]}, "item 2 of"),
+        ("sentence_classification", [{"sentences": [s], "ner_tags": [1]} for s in ("a", 7)], {}, "item 1 of"),
+    ],
+)
+def test_a_bad_record_is_named(run, objective, records, settings, message):
+    with pytest.raises(DataError, match=rf"jsonl, line 2: .*{message}"):
+        run(objective, records, **settings)
+    skipped = run(objective, records, on_bad_record="skip", **settings).manifest["documents"]["skipped"]
+    assert skipped["bad_record"] == 1
+
+
+def test_splitting_keeps_every_token_and_tag(run, tokenizers):
+    encode = library_encoder(tokenizers["wordpiece"])
+    all_words = [["", *text.split(), "\u200b"] for text in random_documents(30, words=(1, 30))] + [["a", "x" * 40, "b"]]
+    records = [
+        {"id": number, "tokens": words, "ner_tags": [len(word) % 3 for word in words]}
+        for number, words in enumerate(all_words)
+    ]
+    dataset = run("token_classification", records, on_too_long="split", keep_fields=["id"], provenance=True)
+    for number, words in enumerate(all_words):
+        ids, tags = [], []
+        for record in (record for record in dataset.records() if record["id"] == [number]):
+            end = sum(record["input_mask"]) - 1
+            assert (record["input_ids"][0], record["input_ids"][end]) == (CLS, SEP)
+            assert record["label_ids"][1] != -100 or max(len(encode(word)) for word in words) > 14
+            ids += record["input_ids"][1:end]
+            tags += record["label_ids"][1:end]
+        assert ids == [token for word in words for token in encode(word)]
+        assert tags == [-100 if at else len(word) % 3 for word in words for at in range(len(encode(word)))]
+    assert dataset.manifest["tokens"]["dropped"] == 0 and len(dataset.records()) > 50
+    assert "no token for 60 words" in dataset.warnings
+    assert sum(dataset.manifest["label_counts"]["train"].values()) == sum(map(len, all_words)) - 60
+
+
+def test_sentences_are_framed_and_truncated_whole(run, tokenizers):
+    a, b = library_encoder(tokenizers["wordpiece"])("a b")
+    records = [{"sentences": ["a b", "", "b", "a a"], "y": [1, 0, 1, 1]}, {"sentences": ["a " * 20], "y": [1]}]
+    dataset = run("sentence_classification", records, tags_field="y", chunk_size=11, on_too_long="truncate")
+    assert dataset.records() == [
+        {
+            "input_ids": [CLS, a, b, SEP, CLS, SEP, CLS, b, SEP, 0, 0],
+            "input_mask": [1] * 9 + [0, 0],
+            "segment_ids": [0, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0],
+            "label_ids": [1, -100, -100, -100, 0, -100, 1, -100, -100, -100, -100],
+        }
+    ]
+    assert dataset.manifest["documents"]["skipped"]["too_long"] == 1
+    assert dataset.manifest["label_counts"] == {"train": {"0": 1, "1": 2}}
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"on_too_long": "split"}, "no --on_too_long split"),
+        ({"chunk_size": 2}, "no room"),
+        ({"labels": "aa"}, "not among"),
+        ({"labels": ["a", "a"]}, "more than once"),
+    ],
+)
+def test_settings_that_cannot_work(run, settings, message):
+    with pytest.raises((SettingsError, DataError), match=message):
+        run("classification", examples("ab"), **settings)
+
+
+def test_show_and_report_name_the_labels(run):
+    tagged = find_dataset(
+        str(run("token_classification", [{"tokens": ["the", "xq"], "ner_tags": ["O", "<B>"]}]).folder)
+    )
+    assert "⟦[CLS]⟧⟦O:⟧the ⟦<B>:⟧xq⟦[SEP]⟧" in next(shown(tagged, "train", 0, 1, as_json=False))
+    page = render_report(tagged, with_samples=True)
+    assert "<code>&lt;B&gt;</code>" in page and '<b class="tag">&lt;B&gt;</b>' in page
+    classified = find_dataset(str(run("classification", examples([["a", "b\x1b"]]), keep_fields=["text"]).folder))
+    assert 'labels: [a, b\\x1b]; text: "the 0"' in next(shown(classified, "train", 0, 1, as_json=False))
+
+
+def test_both_loaders_and_tfds_read_the_features(run):
+    import tensorflow_datasets as tfds
+
+    records = [{"text": "a", "label": 0.5, "id": "é", "tags": ["x", "y"], "ranks": [-1]}]
+    dataset = run("classification", records, keep_fields=["id", "tags", "ranks"], trainer="tfds")
+    expected = {"label_ids": [0.5], "id": ["é".encode()], "tags": [b"x", b"y"], "ranks": [-1]}
+    for record in (
+        pipeline.open_dataset(dataset.folder)[0],
+        next(pipeline.tf_dataset(dataset.folder).as_numpy_iterator()),
+        next(tfds.builder_from_directory(dataset.folder).as_dataset(split="train").as_numpy_iterator()),
+    ):
+        assert {name: record[name].tolist() for name in expected} == expected
+
+
+def test_the_tagger_example_learns(make):
+    dataset = make(
+        ROOT / "examples/labelled/birds.conll", objective="token_classification", encoder_path="sample", chunk_size=48
+    )
+    losses = runpy.run_path(str(ROOT / "examples/train_tagger.py"))["train"](str(dataset.folder))
+    assert losses[-1] < losses[0] / 4
