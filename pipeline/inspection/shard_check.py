@@ -3,18 +3,20 @@
 import array
 import hashlib
 import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
 import numpy as np
 
 from pipeline import storage
+from pipeline.batches.ragged import Array
 from pipeline.containers.tfrecord import framing
 from pipeline.containers.tfrecord.parsing import parse_example
 from pipeline.errors import DataError, plural
 from pipeline.loading import shards
 from pipeline.manifest import Dataset, Shard
+from pipeline.objectives.labelled.labels import IGNORED
 
 MAX_RECORDS_NAMED = 10
 _BLOCK_BYTES = 1 << 20
@@ -200,10 +202,20 @@ class _ShardCheck:
                 written = int(np.count_nonzero(features[telling])) if telling else len(values)
                 result.written += written
                 result.padding += len(values) - written
+        self._check_labels(features)
         result.highest_id = max(result.highest_id, highest)
         if self._limits.model_vocab_size is not None and highest >= self._limits.model_vocab_size:
             result.beyond_model += 1
             result.first_beyond_model = result.first_beyond_model or f"id {highest} in {self._location()}"
+
+    def _check_labels(self, features: Mapping[str, Array]) -> None:
+        """Raises `ValueError` for a label that a classifier's head would have no output for."""
+        if not (classes := len(self._dataset.manifest.labels)):
+            return
+        labels = features["label_ids"]
+        highest = max(classes - 1, 1) if len(labels) == classes else classes - 1  # a 0 or 1 for each class
+        if len(outside := labels[(labels != IGNORED) & ((labels < 0) | (labels > highest))]):
+            raise ValueError(f"feature label_ids has {outside[0]}, and the classes are 0 to {classes - 1}")
 
     def _check_index(self, shard_is_valid: bool) -> None:
         if self._shard.index is None:

@@ -46,7 +46,7 @@ class ClassificationDisplay(Display):
         if ids[0] == IGNORED:
             return "label: none"
         if len(ids) > 1:
-            return f"labels: [{', '.join(name_of(label, labels) for label in np.flatnonzero(ids))}]"
+            return f"labels: [{', '.join(name_of(label, labels) for label in np.flatnonzero(ids).tolist())}]"
         return f"label: {name_of(ids[0], labels)}"
 
 

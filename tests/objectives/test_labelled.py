@@ -12,7 +12,7 @@ from pipeline.inspection.report import render_report
 from pipeline.inspection.show import shown
 from pipeline.manifest import find_dataset
 from pipeline.sizes import Sizes
-from tests.support import ROOT, library_encoder, random_documents, write_jsonl
+from tests.support import ROOT, command, library_encoder, random_documents, write_jsonl
 
 CLS, SEP = 2, 3
 
@@ -210,6 +210,14 @@ def test_show_and_report_name_the_labels(run):
     assert "<code>&lt;B&gt;</code>" in page and '<b class="tag">&lt;B&gt;</b>' in page
     classified = find_dataset(str(run("classification", examples([["a", "b\x1b"]]), keep_fields=["text"]).folder))
     assert 'labels: [a, b\\x1b]; text: "the 0"' in next(shown(classified, "train", 0, 1, as_json=False))
+
+
+def test_verify_finds_a_label_that_is_no_class(run):
+    dataset = run("classification", examples("abc"))
+    assert command("verify", dataset.folder).returncode == 0
+    manifest = dataset.manifest | {"labels": ["a", "b"]}
+    (dataset.folder / "dataset.manifest.json").write_text(json.dumps(manifest))
+    assert "label_ids has 2, and the classes are 0 to 1" in command("verify", dataset.folder).stderr
 
 
 def test_both_loaders_and_tfds_read_the_features(run):

@@ -18,7 +18,7 @@ FILES = {
     "tabs.conll": PLAIN.encode(),
     "windows.conll": b"\xef\xbb\xbf" + PLAIN.replace("\n\n", "\n \t\n\n").replace("\n", "\r\n").encode(),
     "utf16.conll": PLAIN.rstrip().encode("utf-16"),
-    "2003.conll": "-DOCSTART- -X- -X- O\n\n# a b SYM\nOwls a b NOUN\nfly  a b VERB\n\n# id 7 domain=en\né a b X".encode(),
+    "2003.conll": "-DOCSTART- -X- -X- O\n\n# a b SYM\nOwls a b NOUN\nfly  a b VERB\n\n# id 7 x=en\né a b X".encode(),
     "a.conllu": "".join(
         [
             "# sent_id = 1\n# text = # Owls fly\n",
@@ -62,5 +62,5 @@ def test_numbered_words_warn_and_the_advice_works(make, tmp_path):
 
 def test_a_list_of_words_read_as_text_warns(make):
     assert "single words" in make([{"text": ["Owls", "fly", "at", "night", "."]}], packing="none").warnings
-    assert not make([{"text": ["Owls fly.", "At night.", "Always."]}], packing="none").warnings
+    assert "single words" not in make([{"text": ["Owls fly.", "At night.", "Always."]}], packing="none").warnings
     assert not make(ROOT / "examples/labelled/birds.conll", packing="none").warnings

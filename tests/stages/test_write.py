@@ -3,9 +3,14 @@ import pytest
 from pipeline.sizes import Sizes
 from tests.support import random_documents
 
-RECORDS = [{"text": text, "title": text[:9]} for text in random_documents(120, words=(1, 30))]
+RECORDS = [
+    {"text": text, "title": text[:9], "words": text.split(), "ner_tags": [len(word) % 4 for word in text.split()]}
+    for text in random_documents(120, words=(1, 30))
+]
 SFT = {"objective": "sft", "prompt_field": "title", "completion_field": "text", "on_too_long": "truncate"}
 SEQ2SEQ = {"objective": "seq2seq", "inputs_field": "text", "targets_field": "title", "on_too_long": "truncate"}
+TAGGING = {"objective": "token_classification", "words_field": "words"}
+SENTENCES = {"objective": "sentence_classification", "sentences_field": "words"}
 LAYOUTS = {
     "concat": ("bpe", {"remainder": "keep"}),
     "padded": ("bpe", {"remainder": "pad"}),
@@ -18,6 +23,9 @@ LAYOUTS = {
     "seq2seq, packed": ("bpe", SEQ2SEQ | {"packing": "best_fit"}),
     "span_corruption": ("sentencepiece_unigram", {"objective": "span_corruption"}),
     "mlm": ("wordpiece", {"objective": "mlm"}),
+    "classification": ("wordpiece", {"objective": "classification", "label_field": "title", "on_too_long": "truncate"}),
+    "tagging": ("wordpiece", TAGGING | {"on_too_long": "split", "keep_fields": ["title"]}),
+    "sentences": ("wordpiece", SENTENCES | {"on_too_long": "truncate"}),
 }
 
 
@@ -39,7 +47,7 @@ def test_records_do_not_depend_on_shards_reads_or_blocks(make, tokenizers, famil
     assert cut.manifest["tokens"] == whole.manifest["tokens"]
 
 
-@pytest.mark.parametrize("name", ["sft", "seq2seq, packed", "span_corruption", "mlm"])
+@pytest.mark.parametrize("name", ["sft", "seq2seq, packed", "span_corruption", "mlm", "classification"])
 def test_every_objective_can_be_curated(make, tokenizers, name):
     family, settings = LAYOUTS[name]
     settings = settings | {"encoder_path": tokenizers[family], "chunk_size": 48}

@@ -43,9 +43,9 @@ def _sentences(file: OpenFile, reading: Reading) -> Iterator[tuple[int, object, 
     for is_blank, group in itertools.groupby(numbered, lambda item: item[1] is not None and not item[1].strip()):
         if is_blank:
             continue
-        sentence = []
+        sentence: list[_Line] = []
         size = 0
-        bad = None
+        bad: tuple[int, object] | None = None
         for number, line in group:
             size += reading.max_bytes + 1 if line is None else len(line)
             if line is None or size > reading.max_bytes:
