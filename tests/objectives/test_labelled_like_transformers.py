@@ -73,10 +73,13 @@ def expected(hub, with_added_tokens):
 def check(records, theirs, is_tagging):
     for ours, name in (("input_ids",) * 2, ("input_mask", "attention_mask"), ("segment_ids", "token_type_ids")):
         assert [record[ours] for record in records] == theirs[name]
+    if not is_tagging:
+        assert {tuple(record["label_ids"]) for record in records} == {(1,)}
+        return
     for record, tags, word_ids in zip(records, TAGS, theirs["word_ids"], strict=True):
         before = [None, *word_ids]
         aligned = [-100 if word in (None, last) else tags[word] for word, last in zip(word_ids, before, strict=False)]
-        assert record["label_ids"] == (aligned if is_tagging else [1])
+        assert record["label_ids"] == aligned
 
 
 @pytest.mark.parametrize("task", TASKS)
