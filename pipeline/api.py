@@ -15,6 +15,7 @@ from pipeline.beam.in_process import InProcessRun
 from pipeline.beam.options import parse_beam_flags
 from pipeline.beam.submit import run_remotely
 from pipeline.config import Config
+from pipeline.config.in_memory import DOCUMENTS
 from pipeline.config.rules import runs_locally
 from pipeline.console import summary
 from pipeline.console.terminal import Console
@@ -28,7 +29,6 @@ from pipeline.planning.existing import check_free, up_to_date_dataset
 from pipeline.planning.inputs import copy_streams
 from pipeline.planning.plan import Plan, make_plan, replan, save_job
 from pipeline.readers.python_documents import CallersError
-from pipeline.readers.read_once import DOCUMENTS
 from pipeline.runtime.execution import where_to_resume
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.job_handle import JobHandle
@@ -56,7 +56,8 @@ def run(config: Config, *, documents: Iterable[Any] | None = None) -> dict[str, 
         if config.input_dir or isinstance(documents, str | bytes | Mapping | os.PathLike):
             raise SettingsError(
                 "documents= takes an iterable of documents, in place of input_dir",
-                "Give one of the two. For a single text pass [text]; for a DatasetDict, one of its splits.",
+                "Give one of the two. For a single text pass [text]; for a DatasetDict, one of its splits. "
+                "To mix documents with files, put Input(documents=...) in input_dir.",
             )
         config = replace(config, input_dir=[DOCUMENTS])
     with Console(config) as console:

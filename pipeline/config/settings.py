@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from pipeline.config.in_memory import DOCUMENTS, Documents, is_documents_name, path_or_tokenizer
 from pipeline.config.rules import check
 from pipeline.errors import Problems
 from pipeline.objectives import OBJECTIVES
@@ -13,6 +14,7 @@ from pipeline.settings.common import GROUPS, InputSettings, Settings
 from pipeline.settings.declaration import Declaration, declarations, defaults, parse_fields
 
 _FieldSpec = tuple[str, Any, Any]  # a name, a type and a field, as `make_dataclass` takes them
+_FILE_SETTINGS = ("input_format", "input_encoding", "document_delimiter", "records_field", "include", "exclude")
 
 
 def _all_fields() -> list[dataclasses.Field[Any]]:
@@ -23,9 +25,11 @@ def _all_fields() -> list[dataclasses.Field[Any]]:
 
 
 def _completed(name: str, declared: Declaration) -> Declaration:
-    """A declaration with what only the table of objectives can tell."""
+    """A declaration with what only this layer can tell, such as the table of objectives."""
     if name == "objective":
         return replace(declared, parse=values.one_of(OBJECTIVES), metavar="{" + ",".join(OBJECTIVES) + "}")
+    if name == "encoder_path":
+        return replace(declared, parse=path_or_tokenizer)
     if name in declarations(Settings) and not declared.by_objective:
         return declared
     return replace(declared, only=tuple(key for key, objective in OBJECTIVES.items() if objective.takes(name)))
@@ -58,14 +62,36 @@ else:
 
 @dataclass(frozen=True)
 class Input(_InputFields):
-    """One input with settings of its own. What is left as None comes from the `Config`."""
+    """One input with settings of its own. What is left as None comes from the `Config`.
+
+    In place of a path it may have `documents`, which takes what `run(documents=...)` does.
+    """
+
+    path: str = ""
+    documents: Any = dataclasses.field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         problems = Problems()
         own = {"path": DECLARATIONS["output_dir"], "repeat": replace(DECLARATIONS["repeat"], many=False)}
         own["weight"] = replace(DECLARATIONS["weights"], many=False)
         parse_fields(self, DECLARATIONS | own, problems)
+        if self.documents is not None:
+            with problems.gathering():
+                self._hold_documents(problems)
+        elif not self.path and not problems:
+            problems.add("an Input has neither a path nor documents", "Give one of the two.")
         problems.raise_any()
+
+    def _hold_documents(self, problems: Problems) -> None:
+        if self.path and not is_documents_name(self.path):
+            problems.add("an Input has both a path and documents", "Make an Input for each.")
+        if not self.path:  # a copy has a name already, and may have inherited these settings
+            object.__setattr__(self, "path", DOCUMENTS)
+            for name in _FILE_SETTINGS:
+                if getattr(self, name) is not None:
+                    problems.add(f"{name} applies to files, and this Input has documents", "Leave it out.")
+        if not isinstance(self.documents, Documents):
+            object.__setattr__(self, "documents", Documents(self.documents))
 
 
 if TYPE_CHECKING:

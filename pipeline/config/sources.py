@@ -1,7 +1,9 @@
 """Gives each input the settings that apply to it."""
 
+import itertools
 from dataclasses import dataclass, replace
 
+from pipeline.config.in_memory import documents_name, is_documents_name
 from pipeline.config.settings import Config, Input
 from pipeline.settings.declaration import defaults
 from pipeline.settings.filters import FilterSpec
@@ -38,10 +40,13 @@ def sources_of(config: Config) -> list[Source]:
     factors *= len(config.input_dir) if len(factors) == 1 else 1
     entries = list(zip(config.input_dir, [TRAIN] * len(factors), factors, _shares(config), strict=True))
     entries += [(entry, VALIDATION, 1.0, None) for entry in config.validation_input]
-    inheritable = [name for name in defaults(Input) if name not in ("path", "repeat", "weight")]
+    inheritable = [name for name in defaults(Input) if name not in ("path", "documents", "repeat", "weight")]
+    names = map(documents_name, itertools.count(1))
     sources = []
     for entry, split, factor, share in entries:
         own = entry if isinstance(entry, Input) else Input(str(entry))
+        if is_documents_name(own.path):
+            own = replace(own, path=next(names))
         inherited = {name: getattr(config, name) for name in inheritable if getattr(own, name) is None}
         sources.append(Source(replace(own, repeat=None, weight=None, **inherited), split, own.repeat or factor, share))
     return sources

@@ -9,6 +9,7 @@ from pipeline.errors import Problems, SettingsError, did_you_mean, quote
 from pipeline.settings.declaration import declarations, defaults
 
 _SHORT_INPUT_KEYS = {"format": "input_format", "encoding": "input_encoding", "fields": "text_field"}
+_INPUT_KEYS = [name for name in defaults(Input) if name != "documents"]
 
 
 def read_settings(path: str, problems: Problems, more_keys: Iterable[str] = ()) -> dict[str, Any]:
@@ -39,7 +40,7 @@ def _input(entry: Any, path: str, problems: Problems) -> Any:
     with problems.gathering():
         if "path" not in entry:
             raise SettingsError(f"{path} has an [[input]] table without a path", 'Add path = "...".')
-        return Input(**_known(entry, _SHORT_INPUT_KEYS, list(defaults(Input)), f"an [[input]] of {path}", problems))
+        return Input(**_known(entry, _SHORT_INPUT_KEYS, _INPUT_KEYS, f"an [[input]] of {path}", problems))
     return "."  # stands in, so that the other settings are still checked
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from pipeline import storage
 from pipeline.config import Config
+from pipeline.config.in_memory import Documents, is_documents_name
 from pipeline.config.sources import Source, sources_of
 from pipeline.dataset_paths import manifest_path
 from pipeline.errors import Problems, SettingsError
@@ -32,6 +33,7 @@ class FoundInput:
     files: list[CorpusFile] = field(default_factory=list)
     splits: list[InputSplit] = field(default_factory=list)
     is_unread_stream: bool = False
+    documents: Documents | None = None  # of an unread `Input(documents=...)`; they are no longer in `source`
 
     @classmethod
     def of(cls, source: Source, files: list[CorpusFile], sizes: Sizes) -> "FoundInput":
@@ -85,7 +87,9 @@ def find_corpus(config: Config, sizes: Sizes, problems: Problems) -> Corpus:
         source = corpus.inputs[number].source
         path = source.settings.path
         if read_once.is_stream(path):
-            corpus.inputs[number] = FoundInput(source, is_unread_stream=path not in taken)
+            documents = source.settings.documents
+            source = replace(source, settings=replace(source.settings, documents=None))
+            corpus.inputs[number] = FoundInput(source, is_unread_stream=path not in taken, documents=documents)
             taken.add(path)
             continue
         with problems.gathering():
@@ -117,15 +121,19 @@ def _own_files(config: Config) -> set[str]:
 def copy_streams(
     corpus: Corpus, config: Config, sizes: Sizes, documents: Iterable[Any], folder: str, limit: int | None
 ) -> Corpus:
-    """The corpus in which each stream is a file in `folder`, of about `limit` bytes at most."""
+    """The corpus in which each stream is a file in `folder`, of about `limit` bytes at most.
+
+    `documents` are those of `run(documents=...)`.
+    """
     inputs = list(corpus.inputs)
     for number, one in enumerate(inputs):
         if not one.is_unread_stream:
             continue
         settings = one.source.settings
-        if settings.path == read_once.DOCUMENTS:
+        if is_documents_name(settings.path):
             fields = Fields.of(config, settings).also_reading(fields_read_by(one.source.filters))
-            blocks = document_blocks(documents, fields.names, fields.reads_all)
+            given = one.documents.take(settings.path) if one.documents else documents
+            blocks = document_blocks(given, fields.names, fields.reads_all, settings.path)
             settings = replace(settings, input_format="jsonl", input_encoding="utf-8", records_field=None)
         else:
             blocks = read_once.stream_blocks(settings.path)

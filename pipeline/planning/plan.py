@@ -5,6 +5,7 @@ from typing import Any
 
 from pipeline import storage
 from pipeline.config import Config
+from pipeline.config.in_memory import tokenizer_name
 from pipeline.errors import Problems
 from pipeline.hashing import fingerprint, json_bytes
 from pipeline.objectives import OBJECTIVES
@@ -106,11 +107,11 @@ def plan_from_sample(
 
 
 def _public(entry: Any) -> Any:
-    """A path or an `Input` without the password or signature that a web address may carry."""
+    """A path or an `Input` without its documents, or the password or signature that a web address may carry."""
     if isinstance(entry, str):
         return storage.without_secrets(entry)
     evaluation_paths = entry.decontaminate and list(map(_public, entry.decontaminate))
-    return replace(entry, path=_public(entry.path), decontaminate=evaluation_paths)
+    return replace(entry, path=_public(entry.path), decontaminate=evaluation_paths, documents=None)
 
 
 def _without_secrets(config: Config) -> Config:
@@ -119,7 +120,7 @@ def _without_secrets(config: Config) -> Config:
         input_dir=list(map(_public, config.input_dir)),
         validation_input=list(map(_public, config.validation_input)),
         decontaminate=list(map(_public, config.decontaminate)),
-        encoder_path=_public(config.encoder_path),
+        encoder_path=_public(tokenizer_name(config.encoder_path)),
         beam_options=(),
     )
 

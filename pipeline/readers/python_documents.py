@@ -9,6 +9,7 @@ import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from pipeline.config.in_memory import DOCUMENTS
 from pipeline.errors import DataError, quote
 from pipeline.readers.blocks import BLOCK_BYTES, Blocks
 
@@ -19,7 +20,9 @@ class CallersError(Exception):
     """Carries the iterable's own OSError past the code that explains ours."""
 
 
-def document_blocks(documents: Iterable[Any], fields: Sequence[str], with_all_fields: bool = False) -> Blocks:
+def document_blocks(
+    documents: Iterable[Any], fields: Sequence[str], with_all_fields: bool = False, name: str = DOCUMENTS
+) -> Blocks:
     """The documents as JSON Lines. Never asks for their number: some iterables have a `__len__` that raises."""
     wanted = {*fields, *(name.partition(".")[0] for name in fields)}
     lines: list[str] = []
@@ -28,12 +31,12 @@ def document_blocks(documents: Iterable[Any], fields: Sequence[str], with_all_fi
         if isinstance(document, Mapping):
             # The other keys stay for error messages. Their values may be images or anything else.
             record = {
-                str(key): _plain(value, number, key) if key in wanted else None for key, value in document.items()
+                str(key): _plain(value, name, number, key) if key in wanted else None for key, value in document.items()
             }
             if with_all_fields:
                 record |= {str(key): _or_none(value) for key, value in document.items() if key not in wanted}
         else:
-            record = _plain(document, number)
+            record = _plain(document, name, number)
         lines.append(json.dumps(record, default=_as_json, skipkeys=True) + "\n")
         size += len(lines[-1])
         if size > BLOCK_BYTES:
@@ -95,14 +98,14 @@ def _rows(names: list[str], columns: dict[str, list[Any]], count: int) -> Iterat
         yield blank | {name: values[index] for name, values in columns.items()}
 
 
-def _plain(value: Any, number: int, field: str | None = None) -> Any:
+def _plain(value: Any, name: str, number: int, field: str | None = None) -> Any:
     """A document or one of its fields, with null for each way to mark a missing value. Refuses bytes."""
     if type(value) is str:
         return value
     if isinstance(value, bytes | bytearray | memoryview):
         what = f"field {quote(field)}" if field else "the document"
         raise DataError(
-            f"documents=, item {number}: {what} is bytes, not text",
+            f"{name}, item {number}: {what} is bytes, not text",
             'Decode it first, as in value.decode("utf-8"); or open its file in text mode.',
         )
     pandas = sys.modules.get("pandas")
@@ -114,7 +117,7 @@ def _plain(value: Any, number: int, field: str | None = None) -> Any:
 
 def _or_none(value: Any) -> Any:
     """A field that only a filter may read, with null for bytes."""
-    return None if isinstance(value, bytes | bytearray | memoryview) else _plain(value, 0)
+    return None if isinstance(value, bytes | bytearray | memoryview) else _plain(value, "", 0)
 
 
 def _as_json(value: Any) -> object:

@@ -9,6 +9,7 @@ import sys
 from dataclasses import replace
 
 from pipeline import events, storage
+from pipeline.config.in_memory import is_documents_name
 from pipeline.errors import SettingsError, printable, size_text
 from pipeline.hashing import ContentHash
 from pipeline.readers.blocks import Blocks, blocks_of
@@ -16,12 +17,11 @@ from pipeline.readers.discovery import CorpusFile
 from pipeline.storage import hub
 
 STDIN = "-"
-DOCUMENTS = "<documents>"
 
 
 def is_stream(path: str) -> bool:
     """Whether the input can be read only once."""
-    if path in (STDIN, DOCUMENTS) or storage.is_web(path):
+    if path == STDIN or is_documents_name(path) or storage.is_web(path):
         return True
     return os.path.exists(path) and stat.S_IFMT(os.stat(path).st_mode) not in (stat.S_IFREG, stat.S_IFDIR)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Set
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -52,10 +53,11 @@ def parse_fields(settings: Any, declared: dict[str, Declaration], problems: Prob
         value = getattr(settings, name)
         if name not in declared or value is default:
             continue
-        try:
-            parsed = default if value is None else _parse(name, value, declared[name], problems)
-        except ValueError:
-            parsed = default
+        parsed = default
+        if value is not None:
+            # A parser that has advice of its own raises a SettingsError.
+            with problems.gathering(), suppress(ValueError):
+                parsed = _parse(name, value, declared[name], problems)
         object.__setattr__(settings, name, parsed)
 
 

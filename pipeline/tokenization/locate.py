@@ -1,12 +1,15 @@
-"""Finds a tokenizer's files: at a path or URL, else by a preset, else on the Hugging Face Hub."""
+"""Finds a tokenizer's files: from an object, at a path or URL, else by a preset, else on the Hugging Face Hub."""
 
 import os
 import re
+import tempfile
 import tomllib
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from pipeline import storage
+from pipeline.config.in_memory import tokenizer_name
 from pipeline.errors import SettingsError
 from pipeline.settings.paths import PRESETS, missing_tokenizer, preset_names
 from pipeline.tokenization import hub
@@ -26,8 +29,10 @@ _MAIN_FILES = (
 _MAX_BYTES = 1 << 28
 
 
-def locate(encoder_path: str) -> TokenizerFiles:
+def locate(encoder_path: str | object) -> TokenizerFiles:
     """Reads the files that --encoder_path names."""
+    if not isinstance(encoder_path, str):
+        return _of_object(encoder_path)
     shown = storage.without_secrets(encoder_path)
     if shown.lower().endswith(".gguf") and not os.path.isdir(encoder_path):
         raise _gguf_refusal(shown)
@@ -46,6 +51,25 @@ def locate(encoder_path: str) -> TokenizerFiles:
     if problem := missing_tokenizer(encoder_path):
         raise SettingsError(*problem)
     return _on_hub(encoder_path, encoder_path)
+
+
+def _of_object(tokenizer: Any) -> TokenizerFiles:
+    """The files that a tokenizer of `tokenizers` or transformers saves, with whatever its caller has changed."""
+    name = tokenizer_name(tokenizer)
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            if hasattr(tokenizer, "save_pretrained"):
+                tokenizer.save_pretrained(folder)
+            else:
+                Path(folder, "tokenizer.json").write_bytes(tokenizer.to_str().encode())
+        except OSError:
+            raise
+        except Exception as error:  # tokenizers 0.2x raises nothing narrower
+            raise SettingsError(
+                f"tokenizer {name} cannot be saved, so workers cannot load it: {error}",
+                "Build it from the library's own parts, with none written in Python.",
+            ) from error
+        return _at_path(folder, name)
 
 
 def _on_hub(hub_id: str, name: str) -> TokenizerFiles:

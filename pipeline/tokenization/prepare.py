@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pipeline.config import Config
+from pipeline.config.in_memory import tokenizer_name
 from pipeline.errors import FETCH_AGAIN, Problems, SettingsError, did_you_mean, lfs_pointer, quote
 from pipeline.manifest import DatasetWarning
 from pipeline.settings.values import unescaped
@@ -88,11 +89,11 @@ def prepare_tokenizer(config: Config, needs: TokenizerNeeds | None = None) -> Pr
     return PreparedTokenizer(info, tokenizer, opened.tokens, opened.model, saved_files, warnings)
 
 
-def _read_files(encoder_path: str) -> TokenizerFiles:
+def _read_files(encoder_path: str | object) -> TokenizerFiles:
     try:
         files = locate(encoder_path)
     except OSError as error:
-        where = error.filename or encoder_path
+        where = error.filename or tokenizer_name(encoder_path)
         raise SettingsError(
             f"tokenizer {where} cannot be read: {error.strerror}", "Check the path and its permissions."
         ) from error
