@@ -5,8 +5,11 @@ OLD := .venv-transformers
 # A third, with the lowest Beam that pyproject.toml allows, and whatever pip finds to go with it.
 LOWEST := .venv-lowest-beam
 LOWEST_BEAM := $(shell sed -n 's/.*"apache-beam>=\([0-9.]*\),.*/\1/p' pyproject.toml)
+# A fourth, like a training machine: PyTorch and what open_dataset needs, with no Beam or TensorFlow.
+TORCH := .venv-torch
+TORCH_VERSION := 2.14.1
 
-.PHONY: demo test test-lowest-beam lint generated sample-tokenizer
+.PHONY: demo test test-lowest-beam test-torch lint generated sample-tokenizer
 
 demo: .venv/installed
 	$(BIN)/python -m pipeline.create_tfrecords --input_dir examples/corpus --encoder_path sample \
@@ -18,6 +21,10 @@ test: .venv/installed-dev $(OLD)/installed
 
 test-lowest-beam: $(LOWEST)/installed
 	$(LOWEST)/bin/python -m pytest -q tests/golden
+
+# These tests make their datasets with the main environment's Python.
+test-torch: .venv/installed $(TORCH)/installed
+	PIPELINE_PYTHON=$(CURDIR)/$(BIN)/python $(TORCH)/bin/python -m pytest -q -m '' tests/with_torch
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
@@ -57,4 +64,17 @@ $(OLD)/installed: constraints.txt
 		mistral-common==1.9.1 tiktoken==0.14.0 protobuf==7.37.1 \
 		jinja2 msgspec orjson pytest sentencepiece xxhash
 	$(OLD)/bin/python -m pip install -q --no-deps trl==1.20.0  # only for its chat templates
+	touch $@
+
+# On Linux, pip's PyTorch brings gigabytes of CUDA libraries, so conda-forge's CPU build is taken where it can be.
+$(TORCH)/bin/python:
+	if command -v micromamba >/dev/null; then \
+		micromamba create -y -p $(CURDIR)/$(TORCH) -c conda-forge python=3.13 pip pytorch-cpu=$(TORCH_VERSION); \
+	else $(PYTHON) -m venv $(TORCH); fi
+
+$(TORCH)/installed: constraints.txt | $(TORCH)/bin/python
+	grep -v '^tokenizers=' constraints.txt > $(TORCH)/constraints.txt
+	$(TORCH)/bin/python -m pip install -q --no-compile -c $(TORCH)/constraints.txt torch==$(TORCH_VERSION) \
+		torchdata==0.11.0 transformers==5.27.1 tokenizers==0.23.3 megatron-core==0.16.1 pytest sentencepiece \
+		google-crc32c msgspec numpy protobuf xxhash
 	touch $@
