@@ -1,28 +1,25 @@
 """The flags of `create`: ours, Beam's, and the spellings from gpt-neo's README."""
 
+import argparse
 import difflib
+import functools
 import itertools
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from pipeline.beam.options import is_beam_flag, usual_beam_flags
-from pipeline.cli.flag_parser import FlagParser, add_setting
+from pipeline.cli.create_help import help_text
+from pipeline.cli.flag_parser import Answer, FlagParser, add_setting, closest_flag, suggestion
 from pipeline.config import DECLARATIONS, Config
-from pipeline.config.rules import check
+from pipeline.config.rules import check, runs_locally
 from pipeline.config.toml_file import read_settings
 from pipeline.errors import Problems
+from pipeline.settings.aliases import ALIASES
+from pipeline.settings.common import Settings
 from pipeline.settings.declaration import defaults
 from pipeline.settings.paths import missing_paths
-
-_DESCRIPTION = """\
-Turns a text corpus into TFRecords, and accounts for every token.
-
-  python -m pipeline.create_tfrecords --input_dir corpus --encoder_path tokenizer.json --output_dir out
-
-If it is interrupted, the same command goes on from where it was."""
-_EPILOG = """\
-Beam's own options, such as --project and --region, are passed on to it.
-Other commands: python -m pipeline verify | show | report | train-tokenizer"""
+from pipeline.settings.values import fraction_or_off
 
 _INSTEAD = {
     "--mode": "For chunks, the default, leave it out. For documents, type --packing none.",
@@ -30,21 +27,21 @@ _INSTEAD = {
     "--base_dir": "Type --input_dir.",
     "--no_ftfy": "Leave it out: cleaning is off unless you pass --ftfy.",
     "--log_dir": "Leave it out: a rerun resumes by itself. For a log, type --log_file.",
-    **dict.fromkeys(("--tokenizer", "--tokenizer_path"), "Type --encoder_path."),
-    **dict.fromkeys(("--seq_len", "--seq_length", "--max_length", "--max_seq_length"), "Type --chunk_size."),
-    "--direct_num_workers": "Type --processes.",
-    "--direct_running_mode": "Type --processes.",
+    "--tokenizer_path": "Type --encoder_path.",
+    **dict.fromkeys(("--seq_length", "--max_length", "--max_seq_length"), "Type --chunk_size."),
 }
+_DIRECT_RUNNER_FLAGS = ("--direct_num_workers", "--direct_running_mode")  # Beam's, which our local runs do not use
 
 
 def make_parser(prog: str) -> FlagParser:
-    parser = FlagParser(prog, _DESCRIPTION, usage="%(prog)s --input_dir PATH [flags]", epilog=_EPILOG)
+    parser = FlagParser(prog, "", add_help=False)
+    answer = functools.partial(help_text, prog)
+    parser.add_argument("-h", "--help", action=Answer, nargs="?", answer=answer, default=argparse.SUPPRESS)
+    parser.add_version()
     usual = defaults(Config)
-    for title, members in itertools.groupby(DECLARATIONS.items(), lambda item: item[1].group):
-        group = parser.add_argument_group(title)
-        for name, declaration in members:
-            add_setting(group, name, declaration, usual[name], ["--input"] if name == "input_dir" else [])
-    group.add_argument("--config", metavar="FILE.toml", help="Settings from a file. Flags win over it.")
+    for name, declaration in DECLARATIONS.items():
+        add_setting(parser, name, declaration, usual[name])
+    parser.add_argument("--config")
     return parser
 
 
@@ -59,7 +56,8 @@ def parse_config(prog: str, arguments: Sequence[str]) -> Config:
         if one in flags:
             settings.pop(other, None)
     settings |= flags
-    if beam_options := _beam_options(parser, others, problems):
+    _switch_validation_off(settings, flags)
+    if beam_options := _beam_options(parser, others, settings, problems):
         settings["beam_options"] = [*settings.get("beam_options", ()), *beam_options]
     with problems.gathering():
         config = Config(**settings)
@@ -73,9 +71,43 @@ def parse_config(prog: str, arguments: Sequence[str]) -> Config:
     return config
 
 
-def _beam_options(parser: FlagParser, arguments: list[str], problems: Problems) -> list[str]:
+def _switch_validation_off(settings: dict[str, Any], flags: dict[str, Any]) -> None:
+    """Makes `--validation_fraction 0` the same as none, and undoes a --config file's `split_key` with it."""
+    with suppress(KeyError, ValueError):  # `Config` reports a bad value
+        if fraction_or_off(settings["validation_fraction"]) is None:
+            del settings["validation_fraction"]
+            if "split_key" not in flags and "validation_fraction" in flags:
+                settings.pop("split_key", None)
+
+
+def _is_local(settings: dict[str, Any]) -> bool:
+    return runs_locally(Settings(runner=str(settings.get("runner") or "")))
+
+
+def _workers_flag(settings: dict[str, Any]) -> str:
+    """The flag for the number of workers that this job's runner takes."""
+    return "--processes" if _is_local(settings) else "--num_workers"
+
+
+def _hint(name: str, parser: FlagParser, settings: dict[str, Any], beam_flags: Sequence[str] = ()) -> str:
+    """What a mistyped flag may have meant. It never offers a flag that this job would refuse."""
+    flag = closest_flag(name, parser.flags, beam_flags)
+    if flag is None:
+        return ""
+    setting = ALIASES.get(flag[2:], flag[2:])
+    if setting == "processes" or flag in ("--num_workers", *_DIRECT_RUNNER_FLAGS):
+        return suggestion(_workers_flag(settings))
+    only = DECLARATIONS[setting].only if setting in DECLARATIONS else ()
+    if only and settings.get("objective", defaults(Config)["objective"]) not in only:
+        return f"The closest, {setting}, is a setting of --objective {' or '.join(only)} only. "
+    # Some of Beam's options have no flag of their own name.
+    return suggestion(flag) if flag in parser.flags or is_beam_flag(flag) else ""
+
+
+def _beam_options(parser: FlagParser, arguments: list[str], settings: dict[str, Any], problems: Problems) -> list[str]:
     """Those of the arguments that are Beam's flags and their values. Any other is reported."""
     options = []
+    hint = functools.partial(_hint, parser=parser, settings=settings)
     last = ""  # the flag that a value may belong to
     for argument in arguments:
         if not argument.startswith("-") or argument[1:2].isdigit():
@@ -88,11 +120,13 @@ def _beam_options(parser: FlagParser, arguments: list[str], problems: Problems) 
         usual = "--" + flag[2:].replace("-", "_") if flag.startswith("--") else flag
         if usual in _INSTEAD:
             problems.add(f"{usual} is not a flag here", _INSTEAD[usual])
+        elif usual in _DIRECT_RUNNER_FLAGS:
+            problems.add(f"{usual} is not a flag here", f"Type {_workers_flag(settings)}.")
         elif difflib.get_close_matches(usual, parser.flags, cutoff=0.9):  # spares the import of Beam
-            problems.add(*parser.unknown(argument))
+            problems.add(*parser.unknown(argument, hint))
         elif known := next(filter(is_beam_flag, (usual, flag)), None):
             options.append(known + equals + value)
         else:
-            problems.add(*parser.unknown(argument, usual_beam_flags()))
+            problems.add(*parser.unknown(argument, functools.partial(hint, beam_flags=usual_beam_flags())))
         last = "" if equals else flag
     return options

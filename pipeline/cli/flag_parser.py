@@ -1,15 +1,33 @@
 """What all commands share in reading flags: dashes or underscores, no abbreviations, and our own errors."""
 
 import argparse
+import difflib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from pipeline.errors import Problem, SettingsError, did_you_mean, printable, quote
+from pipeline import __version__
+from pipeline.console.standard_streams import print_result
+from pipeline.errors import PipelineError, Problem, SettingsError, printable, quote
+from pipeline.settings.aliases import spellings
 from pipeline.settings.declaration import Declaration
 from pipeline.settings.values import Parser, switch
 
 _FLAG = re.compile(r"--([A-Za-z][\w-]*)(=.*)?", re.DOTALL)
+_SWITCH = "BOOL"
+
+
+class Answer(argparse.Action):
+    """A flag that prints an answer and ends the command. `answer` is given the flag's value."""
+
+    def __init__(self, answer: Callable[[Any], str], **options: Any) -> None:
+        super().__init__(**options)
+        self._answer = answer
+
+    def __call__(self, parser: argparse.ArgumentParser, _: Any, value: Any, option_string: str | None = None) -> None:
+        print_result(self._answer(value))
+        parser.exit()
 
 
 class FlagParser(argparse.ArgumentParser):
@@ -18,6 +36,14 @@ class FlagParser(argparse.ArgumentParser):
     def __init__(self, prog: str, description: str, **options: Any) -> None:
         formatter = argparse.RawDescriptionHelpFormatter
         super().__init__(prog, description=description, allow_abbrev=False, formatter_class=formatter, **options)
+        if self.add_help:
+            self.add_version()
+
+    def add_version(self) -> None:
+        about = "show the version and exit"
+        self.add_argument(
+            "--version", action=Answer, nargs=0, answer=lambda _: __version__, default=argparse.SUPPRESS, help=about
+        )
 
     @property
     def flags(self) -> list[str]:
@@ -40,16 +66,43 @@ class FlagParser(argparse.ArgumentParser):
             raise SettingsError(*self.unknown(unknown[0]))
         return values
 
-    def unknown(self, argument: str, other_flags: Iterable[str] = ()) -> Problem:
+    @contextmanager
+    def only_own_flags_advised(self) -> Iterator[None]:
+        """Takes out of an error's advice each sentence that names a flag which this command would refuse."""
+        try:
+            yield
+        except PipelineError as error:
+            error.problems = [Problem(what, self._own_advice(fix)) for what, fix in error.problems]
+            raise
+
+    def _own_advice(self, advice: str) -> str:
+        sentences = re.split(r"(?<=[.?]) ", advice)
+        return " ".join(one for one in sentences if set(re.findall(r"(?<!\S)--\w+", one)) <= set(self.flags))
+
+    def unknown(self, argument: str, suggest: Callable[[str], str] | None = None) -> Problem:
+        """The problem of an argument that is no flag of ours. `suggest` gives the hint for a flag's name."""
         if not argument.startswith("-"):
             return Problem(f"{quote(argument)} belongs to no flag", f"See {self.prog} --help.")
         flag = argument.partition("=")[0]
         name = "--" + flag.lstrip("-").replace("-", "_")
-        longer = [known for known in self.flags if known.startswith(name)]
-        hint = f"Did you mean {longer[0]}? " if longer else did_you_mean(name, [*self.flags, *other_flags])
-        if name.startswith("--no_") and (opposite := f"--{name[5:]}") in self.flags:
-            hint = f"Leave it out; or, to undo a --config file, type {opposite}=false. "
+        opposite = self._option_string_actions.get(f"--{name[5:]}") if name.startswith("--no_") else None
+        if opposite and opposite.metavar == _SWITCH:
+            hint = f"Leave it out; or, to undo a --config file, type --{name[5:]}=false. "
+        elif opposite:
+            hint = "Leave it out. "
+        else:
+            hint = suggest(name) if suggest else suggestion(closest_flag(name, self.flags))
         return Problem(f"unknown flag {printable(flag)}", f"{hint}See {self.prog} --help.")
+
+
+def closest_flag(name: str, flags: Sequence[str], other_flags: Iterable[str] = ()) -> str | None:
+    """The flag that `name` abbreviates, or else the one that it most resembles, if any."""
+    longer = [flag for flag in flags if flag.startswith(name)]
+    return next(iter(longer or difflib.get_close_matches(name, [*flags, *other_flags], n=1, cutoff=0.7)), None)
+
+
+def suggestion(flag: str | None) -> str:
+    return f"Did you mean {flag}? " if flag else ""
 
 
 def checked(parse: Parser) -> Parser:
@@ -64,16 +117,16 @@ def checked(parse: Parser) -> Parser:
     return convert
 
 
-def add_setting(group: Any, name: str, declaration: Declaration, default: Any, aliases: Sequence[str] = ()) -> None:
+def add_setting(group: Any, name: str, declaration: Declaration, default: Any) -> None:
     """Its value is left as text, for `Config` to parse; and is absent unless the flag was given."""
     options: dict[str, Any] = {"dest": name, "default": argparse.SUPPRESS, "metavar": declaration.metavar or "N"}
     if declaration.parse is switch:
         # With a value too, as a Flex Template passes it, or to undo a --config file's.
-        options |= {"nargs": "?", "const": True, "metavar": "BOOL"}
+        options |= {"nargs": "?", "const": True, "metavar": _SWITCH}
     elif declaration.many:
         options |= {"nargs": "+", "action": "extend"}
     help = describe(declaration, default).replace("%", "%%")
-    group.add_argument(f"--{name}", *aliases, help=help, **options)
+    group.add_argument(*spellings(name), help=help, **options)
 
 
 def shown_default(default: Any) -> str:

@@ -15,12 +15,13 @@ from pipeline.errors import PipelineError, SettingsError, did_you_mean, quote
 
 COMMANDS = {
     "create": "Turn a corpus into a dataset. The same as python -m pipeline.create_tfrecords.",
-    "verify": "Check every byte of a dataset against its manifest.",
+    "verify": "Check every byte of a dataset, or of any TFRecord files.",
     "show": "Decode records to text.",
     "trace": "Name the documents in a record, or say what became of a document.",
     "report": "Write one HTML page about a dataset.",
     "train-tokenizer": "Train a SentencePiece tokenizer on a corpus.",
 }
+_HELP = ("-h", "--help")
 
 
 def _set_up_process() -> None:
@@ -51,9 +52,10 @@ def run_command(name: str, prog: str, arguments: Sequence[str]) -> int:
 
     def command() -> int:
         if name not in COMMANDS:
-            raise SettingsError(
-                f"unknown command {quote(name)}", f"{did_you_mean(name, COMMANDS)}The commands: {', '.join(COMMANDS)}."
+            hint = (
+                "To make a dataset, type create before the flags. " if name[0] == "-" else did_you_mean(name, COMMANDS)
             )
+            raise SettingsError(f"unknown command {quote(name)}", f"{hint}The commands: {', '.join(COMMANDS)}.")
         status: int = importlib.import_module(f"pipeline.cli.{name.replace('-', '_')}").main(prog, arguments)
         return status
 
@@ -75,9 +77,13 @@ def main(prog: str = "tfrecord-pipeline") -> int:
     name, *arguments = sys.argv[1:] or [""]
     if name == "--version":
         return _answer(__version__, 0)
-    if name in ("", "-h", "--help"):
+    if name in _HELP and arguments:
+        is_command = arguments[0] in COMMANDS
+        name, *arguments = [arguments[0], "--help"] if is_command else ["create", "--help", *arguments]
+    if name in ("", *_HELP):
         listing = "".join(f"\n  {command:<17}{about}" for command, about in COMMANDS.items())
         usage = f"usage: {prog} COMMAND [flags]\n\ncommands:{listing}\n\nEach has its own --help."
         return _answer(usage, 0 if name else SettingsError.exit_status)
-    name = {"create_tfrecords": "create"}.get(name.replace("-", "_"), name.replace("_", "-"))
+    if not name.startswith("-"):
+        name = {"create_tfrecords": "create"}.get(name.replace("-", "_"), name.replace("_", "-"))
     return run_command(name, f"{prog} {name}", arguments)

@@ -47,7 +47,7 @@ def make_parser(prog: str) -> FlagParser:
     parser = FlagParser(prog, "Trains a SentencePiece tokenizer that keeps every byte, space and line break.")
     usual = defaults(Config) | defaults(TrainerFlags)
     for name, declaration in (declarations(TrainerFlags) | _shared_declarations()).items():
-        add_setting(parser, name, declaration, usual[name], ["--input"] if name == "input_dir" else [])
+        add_setting(parser, name, declaration, usual[name])
     parser.add_argument(
         "--config", metavar="FILE.toml", help="Settings from a file, which may be the main job's. Flags win over it."
     )
@@ -56,7 +56,7 @@ def make_parser(prog: str) -> FlagParser:
 
 def main(prog: str, arguments: Sequence[str]) -> int:
     config, flags = _parse(prog, arguments)
-    with reported(config) as console, run_failures_explained():
+    with reported(config) as console, run_failures_explained(), make_parser(prog).only_own_flags_advised():
         console.show_summary(_train(config, flags), [])
     return 0
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from pipeline.config.settings import Config, Input
 from pipeline.errors import Problems, SettingsError, did_you_mean, quote
+from pipeline.settings.aliases import ALIASES
 from pipeline.settings.declaration import declarations, defaults
 
 _SHORT_INPUT_KEYS = {"format": "input_format", "encoding": "input_encoding", "fields": "text_field"}
@@ -22,11 +23,10 @@ def read_settings(path: str, problems: Problems, more_keys: Iterable[str] = ()) 
     except ValueError as error:
         raise SettingsError(f"--config {path} is not valid TOML: {error}", "Fix the file.") from error
 
-    if "input" in table and "input_dir" in table:
-        problems.add(f"{path} has both input and input_dir, which are one setting", "Keep one of them.")
-    settings = _known(
-        table, {"input": "input_dir"}, [*declarations(Config), "beam_options", *more_keys], path, problems
-    )
+    for alias, name in ALIASES.items():
+        if alias in table and name in table:
+            problems.add(f"{path} has both {alias} and {name}, which are one setting", "Keep one of them.")
+    settings = _known(table, ALIASES, [*declarations(Config), "beam_options", *more_keys], path, problems)
     for name in ("input_dir", "validation_input"):
         if name in settings:
             entries = settings[name] if isinstance(settings[name], list) else [settings[name]]
@@ -49,7 +49,8 @@ def _known(
 ) -> dict[str, Any]:
     known = {}
     for key, value in table.items():
-        name = aliases.get(key, key.replace("-", "_"))
+        name = key.replace("-", "_")
+        name = aliases.get(name, name)
         if name in names:
             known[name] = value
         else:

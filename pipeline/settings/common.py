@@ -158,7 +158,8 @@ class Settings:
     validation_input: Sequence[str | InputSettings] = setting(
         (), ORDER, _input, "A ready-made validation split.", many=True, metavar="PATH")
     validation_fraction: float | None = setting(
-        None, ORDER, v.fraction, "Hold out this share of documents, by a hash of their content.", metavar="X")
+        None, ORDER, v.fraction_or_off, "Hold out this share of documents, by a hash of their content. 0: none.",
+        metavar="X")
     split_key: str | None = encoding(
         None, ORDER, v.text, "Hold out by this field's hash, so that a group stays on one side.", metavar="FIELD")
 

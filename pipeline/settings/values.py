@@ -82,6 +82,12 @@ weight = number(lambda value: 1e-18 <= value <= 1e18, "a number above 0 (an inpu
 repeat_factor = number(lambda value: 0 < value <= 10_000, "a number above 0, up to 10,000")
 
 
+def fraction_or_off(value: Any) -> float | None:
+    """A fraction, or None for 0, so that 0 is the same as leaving the setting out."""
+    parsed: float = number(lambda share: 0 <= share < 1, "a number between 0 and 1, or 0 for none")(value)
+    return parsed or None
+
+
 def one_of(choices: Collection[str]) -> Parser:
     def parse(value: Any) -> str:
         if not isinstance(value, str) or value not in choices:
