@@ -26,6 +26,7 @@ class RecordLayout:
     is_plain_text: bool = False  # whether a bare string, such as a text file, is a document too
     is_offered: bool = True  # whether the error for a record with no known layout lists it
     refusing: tuple[str, ...] = ()  # fields for which `read` may refuse a record, unless --keep_fields has them
+    lists: tuple[str, ...] = ()  # fields that hold lists, for a format that stores one value as a list of one
 
 
 def plain_text(names: Sequence[str]) -> RecordLayout:

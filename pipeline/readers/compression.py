@@ -13,6 +13,7 @@ from typing import Any
 
 from pipeline.errors import FETCH_AGAIN, DataError
 from pipeline.readers.blocks import Blocks, peek
+from pipeline.readers.tfrecord_files import is_zlib_tfrecord, starts_as_tfrecord
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -28,11 +29,11 @@ _MAGIC = re.compile(
 )
 
 
-class _Gzip:
-    """zlib behind the interface that the other three share."""
+class _Deflate:
+    """zlib behind the interface that the other three libraries share."""
 
-    def __init__(self) -> None:
-        self._zlib = zlib.decompressobj(wbits=31)
+    def __init__(self, wbits: int) -> None:
+        self._zlib = zlib.decompressobj(wbits)
         self.eof = False
         self.needs_input = True
         self.unused_data = b""
@@ -46,7 +47,8 @@ class _Gzip:
 
 
 _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
-    "gzip": _Gzip,
+    "gzip": lambda: _Deflate(wbits=31),
+    "zlib": lambda: _Deflate(wbits=15),
     "zstd": lambda: zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 31}),
     "xz": lzma.LZMADecompressor,
     "bz2": bz2.BZ2Decompressor,
@@ -55,6 +57,10 @@ _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
 
 def compression_of(head: bytes) -> str | None:
     """The compression that a file's first bytes show, if any."""
+    if starts_as_tfrecord(head):
+        return None  # though a first record of 35,615 bytes gives it gzip's magic number
+    if is_zlib_tfrecord(head):
+        return "zlib"
     found = _MAGIC.match(head)
     return found.lastgroup if found else None
 
@@ -68,11 +74,11 @@ def decompressed(name: str, blocks: Blocks) -> tuple[bytes, Blocks, bool]:
             if layer == 0 and len(head) < 4 and name.lower().endswith(SUFFIXES):
                 raise DataError(f"{name}: the compressed file is cut off after {len(head)} bytes", FETCH_AGAIN)
             return head, blocks, layer > 0
-        blocks = _frames(name, kind, blocks)
+        blocks = decompress(name, kind, blocks)
     raise DataError(f"{name} is compressed more than {_MAX_LAYERS} times over", "Decompress it first.")
 
 
-def _frames(name: str, kind: str, blocks: Blocks) -> Blocks:
+def decompress(name: str, kind: str, blocks: Blocks) -> Blocks:
     """Decompresses one frame after another, in blocks of bounded size."""
     decompressor = None
     for data in blocks:

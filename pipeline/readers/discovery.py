@@ -11,6 +11,7 @@ from pipeline.errors import SettingsError, printable, size_text
 from pipeline.readers import selection, unsupported
 from pipeline.readers.listing import Found, list_local, list_remote, stat_file
 from pipeline.readers.selection import PassedOver
+from pipeline.readers.tokenized_files import tokenized_among
 from pipeline.settings.input_formats import ARCHIVES
 
 _DIGITS = re.compile(r"([0-9]+)")
@@ -98,8 +99,10 @@ def _select(settings: Input, root: str, found: list[Found], own_files: set[str],
         "our own output" if info.path in own_files else selection.why_unread(relative, settings)
         for relative, info in found
     ]
+    reasons = _with_tfrecord_reasons(settings, found, reasons)
     # With no data beside it, a README is the data.
-    read = None if None in reasons or selection.UNKNOWN_KIND in reasons else selection.ABOUT_THE_DATA
+    has_data = not {None, selection.UNKNOWN_KIND, selection.TOKENIZED}.isdisjoint(reasons)
+    read = None if has_data else selection.ABOUT_THE_DATA
     wanted = []
     for (relative, info), reason in zip(found, reasons, strict=True):
         if reason is None or (reason == read and selection.kind_of(relative) == "text"):
@@ -107,6 +110,27 @@ def _select(settings: Input, root: str, found: list[Found], own_files: set[str],
         else:
             result.passed_over.note(reason, root + relative, info.size)
     return wanted
+
+
+def _with_tfrecord_reasons(settings: Input, found: list[Found], reasons: list[str | None]) -> list[str | None]:
+    """The reasons to pass files over, with those for TFRecords that hold no text, and for TFDS's other files."""
+    tfrecords = [
+        info
+        for (relative, info), reason in zip(found, reasons, strict=True)
+        if reason is None and selection.is_tfrecord_name(relative)
+    ]
+    if not tfrecords:
+        return reasons
+    tokenized = tokenized_among(tfrecords)
+    sidecars = selection.tfds_sidecars([relative for relative, _ in found])
+    completed = []
+    for (relative, info), reason in zip(found, reasons, strict=True):
+        if info.path in tokenized:
+            reason = selection.TOKENIZED
+        elif relative in sidecars and reason in (None, selection.UNKNOWN_KIND) and not settings.include:
+            reason = selection.ABOUT_THE_DATA
+        completed.append(reason)
+    return completed
 
 
 def _check_usable(settings: Input, wanted: list[Found], passed_over: PassedOver) -> None:
@@ -123,6 +147,8 @@ def check_mostly_read(what: str, files: int, size: int, passed_over: PassedOver)
     fix = f"Name the files to read, as in --include '{pattern}'. Unknown kinds are text, unless --input_format is set."
     if known := unsupported.by_name(example):
         fix = f"{name} is {known.description}, not plain text. {known.fix}"
+    if not example and selection.TOKENIZED in passed_over.counts:
+        fix = selection.GIVE_THE_TEXT
     if not files and passed_over.counts:
         listing = "; ".join(
             f"{count:,} {reason} ({', '.join(passed_over.names[reason][:3])})"

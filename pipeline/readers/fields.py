@@ -10,6 +10,7 @@ from pipeline.config import Config, Input
 from pipeline.errors import BadRecord, DataError, did_you_mean, quote
 from pipeline.json_terms import describe, listing
 from pipeline.objectives import OBJECTIVES
+from pipeline.objectives.field_types import FieldTypes
 from pipeline.objectives.layouts import RecordLayout
 
 _MISSING = object()
@@ -30,6 +31,7 @@ class Fields:
     ) -> None:
         self.kept = tuple(dict.fromkeys(kept))  # the names of --keep_fields
         self.label_field = layouts[0].fields.get("label")
+        self.lists = {name for layout in layouts for name in layout.lists}  # the fields known to hold lists
         self.word_list_field: str | None = None  # once a field that is read as text has held a list of single words
         self._layouts = layouts
         self._split_key = split_key
@@ -52,6 +54,13 @@ class Fields:
         """Adds the fields that filters read, where a record has them. None stands for all."""
         self._for_filters = names or ()
         self.reads_all = names is None
+        return self
+
+    def with_types(self, types: FieldTypes) -> Self:
+        """Notes whether the label and the kept fields are lists, as planning found."""
+        self.lists |= {name for name, kept in types.kept.items() if kept.is_list}
+        if self.label_field and types.label.is_list:
+            self.lists.add(self.label_field)
         return self
 
     def document(self, record: object) -> Document | None:

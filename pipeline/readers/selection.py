@@ -17,6 +17,9 @@ _FORMAT_OF_EXTENSION = {extension: name for name, one in INPUT_FORMATS.items() f
 UNKNOWN_KIND = "of unknown kind"
 NOT_INCLUDED = "not matching --include"
 ABOUT_THE_DATA = "README, licence or metadata"
+TOKENIZED = "already tokenized"
+
+GIVE_THE_TEXT = "Give the text that the token ids were made from."
 
 _BESIDE_THE_DATA = r"(tokenizer|vocab)\.json|(vocab|merges)\.txt|cache-[0-9a-f]{16}\w*\.arrow|_(common_)?metadata"
 _ABOUT_THE_DATA = re.compile(
@@ -29,6 +32,8 @@ _LARGEST_README = 100_000
 _NAMES_KEPT = 5
 _OWN_OUTPUT = re.compile(r".+\.(manifest\.json|rejected\.jsonl|dataset_config\.json|report\.html|(train|val)\.index)")
 _OWN_TABLE = re.compile(r"\.documents/(provenance-\d+\.parquet|_index-[a-z]+-\d+)$")
+_TFRECORD = re.compile(r".*\.(tfrecords?|tfrec|tf_record)((\.gz)?-\d+(-of-\d+)?)?(\.(zlib|zz|z))?", re.DOTALL)
+_TFDS_SIDECAR = re.compile(r".+\.(labels\.txt|image\.json|text\.(subwords|tokens))")
 # Other tools name their shards in the same ways.
 _SHARD = re.compile(
     r"(?P<folder>.*/)(?P<dataset>[^/]+)(_\d+_\d+\.tfrecords(\.gz)?|-(train|validation)\.tfrecord-\d+-of-\d+)(\.idx)?",
@@ -73,6 +78,8 @@ def kind_of(name: str) -> str | None:
     is_compressed = name.endswith(COMPRESSED)
     if is_compressed:
         name = name.rpartition(".")[0]
+    if ".tf" in name and _TFRECORD.fullmatch(name):
+        return "tfrecord"
     _, dot, extension = name.rpartition(".")
     if is_compressed and (not dot or not extension.isalpha()):
         return "unnamed"
@@ -80,6 +87,15 @@ def kind_of(name: str) -> str | None:
     if kind and INPUT_FORMATS[kind].is_always_compressed and not is_compressed:
         return None
     return kind
+
+
+def is_tfrecord_name(name: str) -> bool:
+    return ".tf" in name.lower() and kind_of(name) == "tfrecord"  # the first test is for speed
+
+
+def is_about_the_data(name: str) -> bool:
+    """Whether a file's name is that of a README, a licence or metadata."""
+    return _ABOUT_THE_DATA.fullmatch(name.lower()) is not None
 
 
 def matches(relative: str, patterns: Sequence[str] | None) -> bool:
@@ -108,6 +124,12 @@ def own_shards(paths: Sequence[str], own_files: set[str]) -> set[str]:
     return shards
 
 
+def tfds_sidecars(paths: Sequence[str]) -> set[str]:
+    """The files that TFDS keeps beside its shards, such as the names of the labels, which would pass for text."""
+    folders = {path.rpartition("/")[0] for path in paths if is_tfrecord_name(path)}
+    return {path for path in paths if path.rpartition("/")[0] in folders and _TFDS_SIDECAR.fullmatch(path)}
+
+
 def why_unwanted(relative: str) -> str | None:
     """Why a file or folder is passed over whatever the settings are, if it is."""
     for name in relative.split("/"):
@@ -128,7 +150,7 @@ def why_unread(relative: str, settings: Input, selected: bool = False, in_archiv
     included = matches(relative, settings.include)
     if settings.include and not (included or selected):
         return NOT_INCLUDED
-    if _ABOUT_THE_DATA.fullmatch(name) and name not in (pattern.lower() for pattern in settings.include or ()):
+    if is_about_the_data(name) and name not in (pattern.lower() for pattern in settings.include or ()):
         return ABOUT_THE_DATA
     # lm_dataformat's archives hold a document in each member, whose name may have no extension.
     is_readable = kind_of(name) or included or settings.input_format or (in_archive and "." not in name)

@@ -8,6 +8,7 @@ from pipeline.errors import DataError, lfs_pointer, quote
 from pipeline.readers import decoding, selection, unsupported
 from pipeline.readers.blocks import HEAD_BYTES
 from pipeline.readers.records import Reading
+from pipeline.readers.tfrecord_files import starts_as_tfrecord
 from pipeline.settings.input_formats import ARCHIVES, INPUT_FORMATS
 
 _MAGIC_NUMBERS = {magic: name for name, one in INPUT_FORMATS.items() for magic in one.magic_numbers}
@@ -22,9 +23,6 @@ def checked_format(name: str, head: bytes, reading: Reading) -> str:
     name_says = selection.kind_of(name)
     is_assumed = file_format == "text" and not settings.input_format and name_says != "text"
     found = None if file_format == "wet" else unsupported.by_magic_number(head)
-    # A TFRecord file compressed with zlib has no magic number.
-    if found is unsupported.TFRECORD or (is_assumed and unsupported.by_name(name) is unsupported.TFRECORD):
-        raise DataError(f"{name} is {unsupported.TFRECORD.description}, not text", unsupported.TFRECORD.fix)
     if found and (file_format != "text" or (is_assumed and found is unsupported.WEB_ARCHIVE)):
         raise DataError(
             f"{name} is {found.description}, not plain text: its first line is {_first_line(head, settings)}",
@@ -46,6 +44,8 @@ def checked_format(name: str, head: bytes, reading: Reading) -> str:
 def format_of(name: str, head: bytes, settings: Input) -> str:
     """A file's format: by a container's magic number, else --input_format, else its name, else its first line."""
     head = head[:HEAD_BYTES]  # planning and reading must see the same, or each byte range might read the whole file
+    if starts_as_tfrecord(head):
+        return "tfrecord"
     if head[257:265] in (b"ustar\x0000", b"ustar  \0"):
         return "tar"
     if head.startswith(_ANY_MAGIC_NUMBER):

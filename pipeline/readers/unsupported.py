@@ -4,8 +4,6 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import google_crc32c
-
 
 @dataclass(frozen=True)
 class UnsupportedFormat:
@@ -15,13 +13,6 @@ class UnsupportedFormat:
     fix: str
     name_pattern: str
     has_magic_number: Callable[[bytes], object]
-
-
-def _starts_as_tfrecord(head: bytes) -> bool:
-    """Whether the first 8 bytes, a record's length, are followed by their masked CRC32C."""
-    crc: int = google_crc32c.value(head[:8])
-    masked = ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
-    return head[8:12] == masked.to_bytes(4, "little")
 
 
 WEB_ARCHIVE = UnsupportedFormat(
@@ -37,13 +28,7 @@ WIKI_DUMP = UnsupportedFormat(
     r"-pages-(articles|meta)[\w-]*\.xml",
     re.compile(rb"(\xef\xbb\xbf)?(<\?xml[^>]*>\s*)?<mediawiki[\s>]").match,
 )
-TFRECORD = UnsupportedFormat(
-    "a TFRecord file",
-    "Give the text that it was made from; or, if its records hold text, write that as JSON Lines first.",
-    r"\.tfrec(ords?)?(-\d+-of-\d+)?(\.(gz|zlib))?$",
-    _starts_as_tfrecord,
-)
-_FORMATS = (WEB_ARCHIVE, WIKI_DUMP, TFRECORD)
+_FORMATS = (WEB_ARCHIVE, WIKI_DUMP)
 
 
 def by_name(path: str) -> UnsupportedFormat | None:

@@ -27,6 +27,7 @@ INPUT_FORMATS = {
     "tsv_unquoted": InputFormat("delimited:read_unquoted_tsv"),
     "parquet": InputFormat("columnar:read_parquet", ("parquet",), (b"PAR1\x15",)),
     "arrow": InputFormat("columnar:read_arrow", ("arrow", "feather"), (b"ARROW1\0\0",)),
+    "tfrecord": InputFormat("tfrecord:read"),  # its names go on after the extension: see `selection.kind_of`
     "dat": InputFormat("dat:read", ("dat",), is_always_compressed=True),
     "wet": InputFormat("wet:read", ("wet",), (b"WARC/1.0\r\n", b"WARC/1.1\r\n")),
     "conll": InputFormat("conll:read", ("conll", "conllu")),

@@ -5,24 +5,14 @@ import gzip
 
 import pytest
 
-from pipeline import Config, DataError, SettingsError
+from pipeline import Config, SettingsError
 from pipeline.errors import Problems
 from pipeline.planning.inputs import find_corpus
 from pipeline.sizes import Sizes
-from tests.readers.writers import save, zipped
+from tests.readers.writers import save, tfrecords, zipped
 from tests.support import jsonl, random_documents, write_jsonl
 
 WIKI = b'<mediawiki xml:lang="en">\n<page><text>Owls fly.</text></page>\n</mediawiki>\n'
-
-
-def tfrecord(path, compression=""):
-    import tensorflow as tf
-
-    path.parent.mkdir(exist_ok=True)
-    with tf.io.TFRecordWriter(str(path), compression) as writer:
-        for text in random_documents(100):
-            writer.write(text.encode())
-    return path
 
 
 @pytest.mark.parametrize(
@@ -56,26 +46,10 @@ def test_a_wiki_dump_warns(make, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "compression", "settings"),
-    [
-        ("part-0", "", {}),
-        ("part-0", "GZIP", {"input_encoding": "latin-1"}),
-        ("a.txt", "", {"input_format": "text"}),
-        ("a.tfrecords", "ZLIB", {"input_encoding": "latin-1"}),
-    ],
-)
-def test_a_tfrecord_file_is_refused(make, tmp_path, name, compression, settings):
-    with pytest.raises(DataError, match="is a TFRecord file"):
-        make(tfrecord(tmp_path / name, compression), **settings)
-
-
-@pytest.mark.parametrize(
     ("name", "description"),
     [
         ("CC-MAIN-00000.warc.gz", "a web archive"),
         ("enwiki-20240101-pages-articles-multistream.xml.bz2", "a MediaWiki dump"),
-        ("c4-train.tfrecord-00000-of-01024", "a TFRecord file"),
-        ("openwebtext_0_100000.tfrecords", "a TFRecord file"),
     ],
 )
 def test_a_folder_of_them_is_named_for_what_it_is(make, tmp_path, name, description):
@@ -89,9 +63,10 @@ def test_a_folder_of_them_is_named_for_what_it_is(make, tmp_path, name, descript
 def test_only_our_own_shards_are_our_own_output(make, tmp_path, settings):
     folder = write_jsonl(tmp_path / "in" / "a.jsonl", random_documents(50)).parent
     make(folder, output_dir=folder / "out", validation_fraction=0.3, **settings)
-    foreign = save(folder / "out", "other_00000_5.tfrecords", b"content")
-    unknown = make(folder).manifest["passed_over"]["of unknown kind"]["examples"]
-    assert [name for name in unknown if "tfrecord" in name] == [str(foreign)]
+    save(folder / "out", "other_00000_1.tfrecords", tfrecords([{"text": "Another tool wrote this."}]))
+    manifest = make(folder).manifest
+    assert manifest["documents"]["read"] == 51
+    assert manifest["passed_over"].keys() - {"README, licence or metadata"} == {"our own output"}
 
 
 def test_the_shards_of_an_interrupted_commit_are_our_own_too(make, tmp_path):

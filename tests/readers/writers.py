@@ -7,6 +7,7 @@ import io
 import json
 import lzma
 import tarfile
+import tempfile
 import zipfile
 
 import pyarrow as pa
@@ -56,6 +57,33 @@ def arrow(documents, new=pa.ipc.new_stream):
     with new(sink, content.schema) as writer:
         writer.write_table(content, max_chunksize=3)
     return sink.getvalue()
+
+
+def example(record):
+    """A `tf.train.Example` of a dictionary, by TensorFlow's classes. None is a feature with no list."""
+    import tensorflow as tf
+
+    def feature(value):
+        values = value if isinstance(value, list) else [value]
+        if value is None:
+            return {}
+        if isinstance(values[0], str | bytes):
+            return {"bytes_list": {"value": [one.encode() if isinstance(one, str) else one for one in values]}}
+        return {"float_list" if isinstance(values[0], float) else "int64_list": {"value": values}}
+
+    features = {name: feature(value) for name, value in record.items()}
+    return tf.train.Example(features={"feature": features}).SerializeToString(deterministic=True)
+
+
+def tfrecords(records, compression=""):
+    """What TensorFlow's own writer makes of dictionaries, or of payloads as they are."""
+    import tensorflow as tf
+
+    with tempfile.NamedTemporaryFile() as file:
+        with tf.io.TFRecordWriter(file.name, compression) as writer:
+            for record in records:
+                writer.write(record if isinstance(record, bytes) else example(record))
+        return file.read()
 
 
 def warc_record(record_type, content, **headers):
@@ -110,6 +138,8 @@ FORMS = {
     "semicolons.csv": lambda documents: table(documents, ";"),
     "a.tsv.bz2": lambda documents: bz2.compress(table(documents, "\t")),
     "a.parquet": parquet,
+    "a.tfrecords.gz": lambda documents: tfrecords(rows(documents), "GZIP"),
+    "a.tfrecord.zlib": lambda documents: tfrecords(rows(documents), "ZLIB"),
     "stream.arrow": arrow,
     "file.arrow": lambda documents: arrow(documents, pa.ipc.new_file),
     "texts.tar.gz": lambda documents: gzip.compress(tar(one_each(documents))),

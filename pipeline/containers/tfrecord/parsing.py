@@ -1,14 +1,18 @@
 """Reads a `tf.train.Example` without TensorFlow."""
 
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
 import numpy as np
 from google.protobuf.message import DecodeError
 
 from pipeline.batches.ragged import Array
 from pipeline.protos import message_class
 
+_NOT_AN_EXAMPLE = "the record is not a tf.train.Example"
 _Example = message_class(
     {
-        "Example": {1: "Features features"},
+        "Example": {1: "Features features", 2: "bytes feature_lists"},  # only a SequenceExample has the second
         "Features": {1: "repeated Entry entries"},  # a map, as it is on the wire
         "Entry": {1: "bytes name", 2: "Feature feature"},
         "Feature": {1: "Strings strings", 2: "Floats floats", 3: "Integers integers"},
@@ -19,22 +23,44 @@ _Example = message_class(
 )
 
 
+class ValueList(NamedTuple):
+    """One feature's values, as protobuf holds them."""
+
+    dtype: type  # np.int64, np.float32, or object for bytes
+    values: Sequence[Any]
+
+    def as_array(self) -> Array:
+        return np.array(list(self.values) if self.dtype is object else self.values, self.dtype)
+
+
+def parse_lists(payload: bytes) -> dict[str, ValueList | None]:
+    """Each feature's values, or None for one with no list, which is how a null is stored. Raises `ValueError`."""
+    try:
+        example = _Example.FromString(payload)
+    except DecodeError as error:
+        raise ValueError(_NOT_AN_EXAMPLE) from error
+    if example.HasField("feature_lists"):
+        raise ValueError(f"{_NOT_AN_EXAMPLE}, and may be a SequenceExample")
+    if payload and not example.HasField("features"):
+        raise ValueError(_NOT_AN_EXAMPLE)
+    return {entry.name.decode("utf-8", "replace"): _list_of(entry.feature) for entry in example.features.entries}
+
+
+def _list_of(feature: Any) -> ValueList | None:
+    if feature.HasField("strings"):
+        return ValueList(object, feature.strings.values)
+    if feature.HasField("integers"):
+        return ValueList(np.int64, feature.integers.values)
+    if feature.HasField("floats"):
+        return ValueList(np.float32, feature.floats.values)
+    return None
+
+
 def parse_example(payload: bytes) -> dict[str, Array]:
     """Each feature as an array of int64, float32 or `bytes` objects. Raises `ValueError` with the reason."""
-    try:
-        entries = _Example.FromString(payload).features.entries
-    except DecodeError as error:
-        raise ValueError("the record is not a tf.train.Example") from error
     features = {}
-    for entry in entries:
-        name = entry.name.decode("utf-8", "replace")
-        feature = entry.feature
-        if feature.HasField("integers"):
-            features[name] = np.array(feature.integers.values, np.int64)
-        elif feature.HasField("floats"):
-            features[name] = np.array(feature.floats.values, np.float32)
-        elif feature.HasField("strings"):
-            features[name] = np.array(list(feature.strings.values), object)
-        else:
+    for name, stored in parse_lists(payload).items():
+        if stored is None:
             raise ValueError(f"feature {name!r} holds no list of integers, floats or bytes")
+        features[name] = stored.as_array()
     return features

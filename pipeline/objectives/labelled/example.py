@@ -71,7 +71,8 @@ def tagged_layout(kind: type[LabelledText], noun: str, parts_field: str, tags_fi
             )
         return kind(parts, tags, tags_field)
 
-    return RecordLayout({"parts": parts_field, "label": tags_field}, f"--{noun}s_field and --tags_field", read)
+    fields = {"parts": parts_field, "label": tags_field}
+    return RecordLayout(fields, f"--{noun}s_field and --tags_field", read, lists=(parts_field, tags_field))
 
 
 def _list_in(value: object, field: str, noun: str) -> Sequence[object]:

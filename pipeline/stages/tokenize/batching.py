@@ -91,7 +91,8 @@ class DocumentReader:
         filters: FilterChain = NO_FILTERS,
     ) -> None:
         config = objective.config
-        fields = Fields.of(config, settings).also_reading(fields_read_by(filters.specs))
+        fields = Fields.of(config, settings).with_types(objective.field_types)
+        fields.also_reading(fields_read_by(filters.specs))
         self.reading = Reading(settings, fields, config.max_record_bytes, objective.sizes)
         self.records = SplitReader(split, self.reading)
         self.lines = 0

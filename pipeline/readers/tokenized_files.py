@@ -1,0 +1,42 @@
+"""Finds the TFRecord files in a folder that hold token ids and no text, such as another tool's training shards."""
+
+import re
+from collections.abc import Iterable
+
+from pipeline import storage
+from pipeline.containers.tfrecord.framing import CorruptRecord
+from pipeline.errors import DataError, printable
+from pipeline.readers.blocks import HEAD_BYTES, as_stream, blocks_of
+from pipeline.readers.compression import decompressed
+from pipeline.readers.tfrecord_files import frames_of
+
+
+def tokenized_among(files: Iterable[storage.FileInfo]) -> set[str]:
+    """The paths of those TFRecord files that hold no text. Of a numbered series that does, only one is opened."""
+    tokenized = set()
+    series_with_text = set()
+    for file in files:
+        series = re.sub(r"\d+", "0", file.path)
+        if series in series_with_text:
+            continue
+        if _is_tokenized(file):
+            tokenized.add(file.path)
+        else:
+            series_with_text.add(series)
+    return tokenized
+
+
+def _is_tokenized(file: storage.FileInfo) -> bool:
+    """Whether the first record has features, and all of them are numbers."""
+    from pipeline.containers.tfrecord.parsing import parse_lists  # here, or every worker would import protobuf
+
+    name = printable(file.path)
+    try:
+        with storage.open_pinned(file, name) as stream:
+            storage.limit_read_ahead(stream, HEAD_BYTES)
+            _, blocks, _ = decompressed(name, blocks_of(stream, HEAD_BYTES))
+            first = next(frames_of(as_stream(blocks)), None)
+            features = parse_lists(first.payload()) if first else {}
+    except (CorruptRecord, DataError, ValueError):
+        return False  # its reader will say what is wrong
+    return bool(features) and all(stored and stored.dtype is not object for stored in features.values())
