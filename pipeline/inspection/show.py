@@ -13,7 +13,7 @@ from pipeline.loading.shards import record_number, split_of
 from pipeline.manifest import Dataset
 
 # These brackets are ours alone, so that no text can pass for a mark.
-_OUR_BRACKETS = {ord(bracket): ascii(bracket)[1:-1] for bracket in "⟦⟧"}
+OUR_BRACKETS = {ord(bracket): ascii(bracket)[1:-1] for bracket in "⟦⟧"}
 
 
 def shown(dataset: Dataset, split: str, first: int, count: int, as_json: bool) -> Iterator[str]:
@@ -34,7 +34,7 @@ def _json(record: Decoded) -> str:
             "shard": record.stored.shard.path,
             "record_in_shard": record.stored.number,
             "offset": record.stored.offset,
-            "features": {name: _json_values(values) for name, values in record.features.items()},
+            "features": {name: json_values(values) for name, values in record.features.items()},
             "text": {name: "".join(piece.text for piece in passage.pieces) for name, passage in passages},
             "pieces": {name: list(map(asdict, passage.pieces)) for name, passage in passages},
             **({"sources": [source.as_dict() for source in record.sources]} if record.sources else {}),
@@ -42,7 +42,7 @@ def _json(record: Decoded) -> str:
     )
 
 
-def _json_values(values: Array) -> list[object]:
+def json_values(values: Array) -> list[object]:
     """A feature's values in strict JSON, which has no bytes, NaN or infinity."""
     plain: list[object] = values.tolist()
     return plain if values.dtype.kind == "i" else list(map(_json_value, plain))
@@ -93,15 +93,15 @@ def _marked(passage: Passage) -> str:
 
 
 def _piece(piece: Piece) -> str:
-    text = piece.text.translate(_OUR_BRACKETS)
+    text = piece.text.translate(OUR_BRACKETS)
     if piece.kind == "padding":
         return f"⟦padding × {len(piece.ids):,}⟧"
     if piece.original is not None:
-        original = piece.original.translate(_OUR_BRACKETS)
+        original = piece.original.translate(OUR_BRACKETS)
         space = " " if original.startswith(" ") else ""
         return f"{space}⟦{printable(text.removeprefix(' '))} → {printable(original.removeprefix(' '))}⟧"
     text = text if piece.kind == "text" else f"⟦{text}⟧"
     if piece.tag is None:
         return text
     space = " " if text.startswith(" ") else ""
-    return f"{space}⟦{printable(piece.tag.translate(_OUR_BRACKETS))}:⟧{text.removeprefix(' ')}"
+    return f"{space}⟦{printable(piece.tag.translate(OUR_BRACKETS))}:⟧{text.removeprefix(' ')}"

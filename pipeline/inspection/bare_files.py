@@ -1,0 +1,164 @@
+"""Finds and opens bare files: TFRecord files that are given by their paths, with no manifest."""
+
+import glob
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from pipeline import storage
+from pipeline.batches.ragged import Array
+from pipeline.config import Input
+from pipeline.containers.tfrecord.framing import CorruptRecord
+from pipeline.containers.tfrecord.parsing import parse_lists
+from pipeline.dataset_paths import SUFFIX
+from pipeline.errors import DataError, SettingsError, lfs_pointer, printable
+from pipeline.manifest import names_in
+from pipeline.readers import selection
+from pipeline.readers.blocks import HEAD_BYTES, as_stream, blocks_of
+from pipeline.readers.compression import compression_of, decompress
+from pipeline.readers.discovery import natural_key
+from pipeline.readers.listing import Found, list_local, list_remote, stat_file
+from pipeline.readers.tfrecord_files import Frame, frames_of, starts_as_tfrecord
+
+GET_AGAIN = "Restore what is damaged from a copy, or write it again."
+
+_GIVE = "Give a dataset's folder or manifest, or TFRecord files."
+# Small, because a decompressor that meets damage drops the output of its whole block, good records too.
+_COMPRESSED_BLOCK_BYTES = 4096
+_LEFT_BY_A_RUN = re.compile(r"[^/]+\.tokenizer/|\.[^/]+\.(staging|work)/")
+_SIDECAR_SUFFIXES = (".idx", ".index", ".html")
+
+
+class BareFiles(NamedTuple):
+    """The files to read, in order, and those beside them that are something else."""
+
+    files: list[storage.FileInfo]
+    passed_over: list[str]
+
+
+def find_bare_files(paths: Sequence[str]) -> BareFiles | None:
+    """The TFRecord files that the paths name. None if the one path is meant as a dataset."""
+    if len(paths) == 1 and _is_meant_as_dataset(paths[0]):
+        return None
+    found = {file.path: file for path in paths for file in _files_at(path)}
+    if len(paths) == 1 and paths[0] in found:
+        _require_tfrecord(found[paths[0]])
+        return BareFiles(list(found.values()), [])
+    others = {path for path in found if _is_something_else(path)}
+    if len(others) == len(found):
+        raise SettingsError(f"no TFRecord file is among {printable(' '.join(paths[:3]))}", _GIVE)
+    return BareFiles([file for path, file in found.items() if path not in others], sorted(others))
+
+
+def _is_meant_as_dataset(path: str) -> bool:
+    """Whether the path is a manifest, or anything but a file, a glob, or a folder of another program's TFRecords."""
+    if path.endswith(SUFFIX):
+        return True
+    if storage.is_file(path):
+        return False
+    names = [file.path.rpartition("/")[2] for file in storage.list_files(path)]
+    if not names:
+        return not (glob.has_magic(path) or selection.is_tfrecord_name(path))
+    if any(name.endswith(SUFFIX) for name in names) or not any(map(selection.is_tfrecord_name, names)):
+        return True
+    # Our own shards without their manifest may be only a part of the dataset, and must not pass as valid.
+    start = len(path.rstrip("/")) + 1
+    return any(_LEFT_BY_A_RUN.match(file.path, start) for file in storage.list_files(path, recursive=True))
+
+
+def _files_at(path: str) -> list[storage.FileInfo]:
+    """The file that a path names, those of a glob, or the TFRecord files directly in a folder."""
+    if file := stat_file(path):
+        return [file]
+    if in_folder := storage.list_files(path):
+        if names_in(path):
+            raise SettingsError(f"{printable(path)} is a dataset, and is not the only path", "Give it by itself.")
+        found = [(file.path, file) for file in in_folder if selection.is_tfrecord_name(file.path)]
+    else:
+        root, matches = _matches(path)
+        found = [(relative, file._replace(path=root + relative)) for relative, file in matches]
+    return [file for _, file in sorted(found, key=lambda one: natural_key(one[0]))]
+
+
+def _matches(pattern: str) -> tuple[str, list[Found]]:
+    try:
+        return list_remote(pattern) if storage.is_url(pattern) else list_local(Input(pattern), selection.PassedOver())
+    except DataError as error:  # whose advice is for a corpus
+        raise DataError(error.problems[0].what, "If it is a link, fix it.") from error
+
+
+def _is_something_else(path: str) -> bool:
+    """Whether a file's name shows that it is no TFRecord file. One whose name tells nothing is read."""
+    name = path.rpartition("/")[2]
+    kind = selection.kind_of(name)
+    if kind == "tfrecord":
+        return False
+    is_sidecar = name.endswith(_SIDECAR_SUFFIXES) or bool(selection.why_unwanted("/".join(path.split("/")[-2:])))
+    return is_sidecar or kind not in (None, "unnamed") or selection.is_about_the_data(name)
+
+
+def _require_tfrecord(file: storage.FileInfo) -> None:
+    """Refuses a file that is no TFRecord file by its name or by its start. Such a file is not a damaged one."""
+    with storage.open_read(file.path) as stream:
+        head = stream.read(HEAD_BYTES)
+    if problem := lfs_pointer(printable(file.path), head):
+        raise DataError(*problem)
+    if selection.is_tfrecord_name(file.path) or starts_as_tfrecord(head):
+        return
+    if not compression_of(head) or _is_something_else(file.path):
+        raise SettingsError(f"{printable(file.path)} is neither a dataset nor a TFRecord file", _GIVE)
+
+
+class DamagedFile(Exception):
+    """Damage that hides the rest of a file. The message says where it is."""
+
+
+class BareFile:
+    """An open file of records, plain or compressed."""
+
+    def __init__(self, path: str) -> None:
+        self.name = printable(path)
+        self._path = path
+        self.compression: str | None = None
+        self.bytes_read = 0
+
+    def location(self, number: int, offset: int) -> str:
+        """Where a record is, for a message."""
+        return f"{self.name}, record {number}, {'uncompressed ' if self.compression else ''}byte {offset}"
+
+    def frames(self) -> Iterator[Frame]:
+        """The records in order. Raises `DamagedFile`."""
+        number = 0
+        offset = 0
+        with storage.open_read(self._path) as file:
+            self.compression = compression_of(file.read(HEAD_BYTES))
+            file.seek(0)
+            blocks = blocks_of(file, _COMPRESSED_BLOCK_BYTES)
+            stream = as_stream(decompress(self.name, self.compression, blocks)) if self.compression else file
+            try:
+                for frame in frames_of(stream):
+                    self.bytes_read = file.tell()
+                    yield frame
+                    number += 1
+                    offset = frame.end
+            except CorruptRecord as corrupt:
+                doubt = ", or this is not a TFRecord file" if number == 0 and "length" in corrupt.reason else ""
+                raise DamagedFile(f"{self.location(number, offset)}: {corrupt.reason}{doubt}") from corrupt
+            except DataError as error:
+                reason = error.problems[0].what.removeprefix(f"{self.name}: ")
+                raise DamagedFile(f"{self.location(number, offset)}, or later: {reason}") from error
+
+
+def features_of(payload: bytes) -> dict[str, Array | None]:
+    """A record's features as arrays, or None for a null one. Raises `ValueError`."""
+    return {name: stored.as_array() if stored else None for name, stored in parse_lists(payload).items()}
+
+
+@contextmanager
+def damage_explained() -> Iterator[None]:
+    """Turns a `DamagedFile` into an error for users."""
+    try:
+        yield
+    except DamagedFile as damage:
+        raise DataError(str(damage), GET_AGAIN) from damage
