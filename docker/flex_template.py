@@ -12,7 +12,9 @@ def spread(argument: str) -> list[str]:
     """A parameter is one string, so a list is written as in a shell: input_dir=gs://b/one 'gs://b/and two'."""
     flag, _, value = argument.partition("=")
     declared = declarations(Config).get(flag.removeprefix("--"))
-    return [f"{flag}={item}" for item in shlex.split(value)] if declared and declared.many and value else [argument]
+    if not (declared and declared.many and value) or argument.startswith("--labels={"):  # the launcher's own, in JSON
+        return [argument]
+    return [f"{flag}={item}" for item in shlex.split(value)]
 
 
 if __name__ == "__main__":

@@ -55,9 +55,10 @@ def parse_config(prog: str, arguments: Sequence[str]) -> Config:
     for one, other in itertools.permutations(("files_per", "num_shards")):
         if one in flags:
             settings.pop(other, None)
+    job_labels = _pop_job_labels(flags, settings | flags)
     settings |= flags
     _switch_validation_off(settings, flags)
-    if beam_options := _beam_options(parser, others, settings, problems):
+    if beam_options := [*_beam_options(parser, others, settings, problems), *job_labels]:
         settings["beam_options"] = [*settings.get("beam_options", ()), *beam_options]
     with problems.gathering():
         config = Config(**settings)
@@ -80,6 +81,26 @@ def _switch_validation_off(settings: dict[str, Any], flags: dict[str, Any]) -> N
                 settings.pop("split_key", None)
 
 
+def _pop_job_labels(flags: dict[str, Any], settings: dict[str, Any]) -> list[str]:
+    """Takes out the values of --labels that are for Beam's flag of that name, which labels a Dataflow job."""
+
+    def is_beams(label: str) -> bool:
+        if label.startswith("{"):  # a JSON object, as a Flex Template's launcher passes
+            return True
+        return not _takes(settings, "labels") and ("=" in label or not _is_local(settings))
+
+    labels = flags.pop("labels", [])
+    if classes := list(itertools.filterfalse(is_beams, labels)):
+        flags["labels"] = classes
+    return [f"--labels={label}" for label in filter(is_beams, labels)]
+
+
+def _takes(settings: dict[str, Any], name: str) -> bool:
+    """Whether the job's objective has this setting."""
+    only = DECLARATIONS[name].only
+    return not only or settings.get("objective", defaults(Config)["objective"]) in only
+
+
 def _is_local(settings: dict[str, Any]) -> bool:
     return runs_locally(Settings(runner=str(settings.get("runner") or "")))
 
@@ -97,9 +118,8 @@ def _hint(name: str, parser: FlagParser, settings: dict[str, Any], beam_flags: S
     setting = ALIASES.get(flag[2:], flag[2:])
     if setting == "processes" or flag in ("--num_workers", *_DIRECT_RUNNER_FLAGS):
         return suggestion(_workers_flag(settings))
-    only = DECLARATIONS[setting].only if setting in DECLARATIONS else ()
-    if only and settings.get("objective", defaults(Config)["objective"]) not in only:
-        return f"The closest, {setting}, is a setting of --objective {' or '.join(only)} only. "
+    if setting in DECLARATIONS and not _takes(settings, setting):
+        return f"The closest, {setting}, is a setting of --objective {' or '.join(DECLARATIONS[setting].only)} only. "
     # Some of Beam's options have no flag of their own name.
     return suggestion(flag) if flag in parser.flags or is_beam_flag(flag) else ""
 
@@ -122,6 +142,8 @@ def _beam_options(parser: FlagParser, arguments: list[str], settings: dict[str, 
             problems.add(f"{usual} is not a flag here", _INSTEAD[usual])
         elif usual in _DIRECT_RUNNER_FLAGS:
             problems.add(f"{usual} is not a flag here", f"Type {_workers_flag(settings)}.")
+        elif usual == "--label" and not (_is_local(settings) and _takes(settings, "labels")):
+            options.append(usual + equals + value)  # Beam's, though it looks like a typo of ours
         elif difflib.get_close_matches(usual, parser.flags, cutoff=0.9):  # spares the import of Beam
             problems.add(*parser.unknown(argument, hint))
         elif known := next(filter(is_beam_flag, (usual, flag)), None):

@@ -80,6 +80,18 @@ def test_every_flag_of_beams_is_passed_on():
         assert parsed(f"--runner DataflowRunner {flag}=1").beam_options == (f"{flag}=1",)
 
 
+def test_labels_are_the_jobs_unless_the_objective_has_classes():
+    for runner in ("DataflowRunner", "DirectRunner"):
+        assert parsed(f"--runner {runner} --labels a=1 --labels b=2").beam_options == ("--labels=a=1", "--labels=b=2")
+    config = parsed("--runner DataflowRunner --objective classification --labels no yes --label a=1")
+    assert (config.labels, config.beam_options) == (("no", "yes"), ("--label", "a=1"))
+    config = parsed('--runner DataflowRunner --objective classification --labels={"a":"1"} --labels=no')
+    assert (config.labels, config.beam_options) == (("no",), ('--labels={"a":"1"}',))
+    for line, message in (("--labels no yes", "does not apply"), ("--objective classification --label y", "unknown")):
+        with pytest.raises(SettingsError, match=message):
+            parsed(line)
+
+
 def test_flags_win_over_a_config_file(tmp_path):
     (tmp_path / "run.toml").write_text(
         'chunk_size = 8\nshuffle = true\nnum_shards = 4\nmax_tokens = "2B"\n'
