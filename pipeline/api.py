@@ -36,6 +36,7 @@ from pipeline.runtime.staging import Staging
 from pipeline.sizes import Sizes
 from pipeline.stages.commit.transaction import Transaction
 from pipeline.tokenization.load import thread_limit_restored
+from pipeline.tokenization.speed_advice import speed_advice
 
 SMALL_INPUT_BYTES = 8 << 20  # tokenized sooner than workers start
 _DRY_RUN_STREAM_BYTES = 64 << 20
@@ -188,6 +189,8 @@ def _announce(plan: Plan) -> None:
     files = sum(size.files for size in job.input_sizes)
     separator = plan.objective.tokenizer.decode(job.tokenizer_info.separator)
     events.info(summary.opening(job.config, files, plan.corpus.size, job.tokenizer_info, separator))
+    if advice := speed_advice(job.tokenizer_info, sum(one.tokens for one in plan.sample.estimates)):
+        events.info(advice)
     space_warnings = plan.destination.space_warnings(estimate.work_bytes, estimate.shard_bytes, estimate.peak_bytes)
     for warning in (*job.warnings, *space_warnings):
         events.warn(str(warning))

@@ -52,6 +52,10 @@ class DataError(PipelineError):
     """A corpus or a stored dataset holds something that cannot be read."""
 
 
+class EngineMismatch(PipelineError):
+    """gigatoken gave other ids than the tokenizer's own library. Whoever knows the document's place adds it."""
+
+
 class BadRecord(Exception):
     """One record is unusable, and its neighbours are not affected. Whoever catches this adds the place."""
 
@@ -125,7 +129,7 @@ def run_failures_explained(advice: ResourceAdvice = LOCAL_ADVICE) -> Iterator[No
         raise PipelineError(place + reason, f"{fix}. {RUN_AGAIN}") from error
 
 
-_KINDS = {kind.__name__: kind for kind in (PipelineError, SettingsError, DataError)}
+_KINDS = {kind.__name__: kind for kind in (PipelineError, SettingsError, DataError, EngineMismatch)}
 
 
 def to_wire(error: PipelineError) -> str:

@@ -107,6 +107,7 @@ class SavedTokenizer:
     begin: list[int]
     added_token_matches: dict[str, int]
     hub_commit: str | None = None  # if it came from the Hugging Face Hub
+    engine: str | None = None  # the library that encoded: `library`, or that of --tokenizer_engine
 
 
 @dataclass(frozen=True)

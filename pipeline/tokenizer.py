@@ -54,6 +54,7 @@ class TokenizerInfo:
     id_limit: int | None = None  # the model's vocabulary size, if special tokens lie past it
     hub_commit: str | None = None  # if it came from the Hugging Face Hub
     template: Template = field(default_factory=Template)  # if the objective needs it
+    engine: str | None = None  # the library that encodes in place of `library`, for --tokenizer_engine
 
     def fingerprint_fields(self) -> dict[str, Any]:
         """What stands for this tokenizer in a dataset's fingerprint, under the names that stored datasets used."""

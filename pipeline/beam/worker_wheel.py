@@ -28,6 +28,8 @@ def build_wheel(folder: str) -> str:
         requirements.append("boto3>=1.36")
     if importlib.util.find_spec("warcio"):
         requirements.append("warcio>=1.7.5,<2")
+    if importlib.util.find_spec("gigatoken"):
+        requirements += [f"gigatoken=={importlib.metadata.version('gigatoken')}", "psutil>=5.9"]
     requirements.append("huggingface-hub>=1.0,<3")
     for library in filter(importlib.util.find_spec, _NEEDED_BY_FILTERS):
         requirements.append(f"{library}=={importlib.metadata.version(library)}")

@@ -36,9 +36,9 @@ _FIRST_RELEASE_SETTINGS = {
 _LIBRARIES = ("apache-beam", "tokenizers", "sentencepiece", "ftfy", "jinja2", "numpy")
 
 
-def versions() -> dict[str, str]:
-    """The versions that may decide a shard's bytes."""
-    libraries = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+def versions(engine: str | None = None) -> dict[str, str]:
+    """The versions that may decide a shard's bytes. `engine` is that of `TokenizerInfo`."""
+    libraries = {name: importlib.metadata.version(name) for name in (*_LIBRARIES, engine) if name}
     return {"tfrecord-pipeline": pipeline.__version__, "python": platform.python_version(), **libraries}
 
 

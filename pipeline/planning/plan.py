@@ -78,7 +78,7 @@ def plan_from_sample(
     sources = [replace(one.source, settings=_public(one.source.settings)) for one in corpus.inputs]
     estimate = estimate_job(corpus, sample, objective)
     stages = stages_of(objective, sources, estimate.tokenized)
-    versions = fingerprints.versions()
+    versions = fingerprints.versions(tokenizer.info.engine)
     dataset = fingerprints.dataset_fingerprint(config, corpus, objective)
     tokens_key = fingerprints.tokens_key(config, objective, versions)
     job = Job(

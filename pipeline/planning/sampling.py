@@ -23,6 +23,7 @@ from pipeline.stages.tokenize.batching import DocumentReader, LongDocument, Plac
 from pipeline.stages.tokenize.filtering import FilterChain
 from pipeline.stages.tokenize.kept import kept_documents
 from pipeline.stages.tokenize.skipped import SkipLog
+from pipeline.stages.tokenize.tokenize_batch import compare_engines, tokenize_batch
 from pipeline.stats.token_statistics import TokenStatistics
 
 _MAX_INPUTS_SAMPLED = 16
@@ -124,7 +125,8 @@ class _InputSampler:
                 batch = self._read(split, found.source.settings)
                 self._reading_seconds += time.perf_counter() - started
                 if batch.documents:
-                    self._tokenize(batch)
+                    self._tokenize(batch, split)
+                    compare_engines(self._objective, batch, split)
         untokenized = self._text_bytes / max(1, self._tokenized_bytes)
         seconds = self._reading_seconds + self._tokenizing_seconds * untokenized
         return InputEstimate(self._documents, self._tokens * untokenized, seconds).times(1 / max(1, self._file_bytes))
@@ -171,9 +173,9 @@ class _InputSampler:
         chosen.indices.append(index)
         chosen.characters += len(joined_text(document))
 
-    def _tokenize(self, batch: TextBatch) -> None:
+    def _tokenize(self, batch: TextBatch, split: InputSplit) -> None:
         started = time.perf_counter()
-        tokenized = self._objective.tokenize(batch.prepared)
+        tokenized = tokenize_batch(self._objective, batch, split)
         documents = kept_documents(self._objective, batch, tokenized, SkipLog(Counters()), self._sample.statistics)
         self._tokenizing_seconds += time.perf_counter() - started
         self._tokens += int(documents.tokens.sum())

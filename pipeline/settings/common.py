@@ -124,6 +124,9 @@ class Settings:
         by_objective=True, metavar="FILE")
     model_vocab_size: int | None = setting(
         None, TOKENS, v.whole(1), "Rows in the model's embedding. By default from the tokenizer's config.json.")
+    tokenizer_engine: str = running(
+        "default", TOKENS, ("default", "gigatoken"), "gigatoken, an extra, encodes BPE faster. A sample of its ids is "
+        "compared with those of the tokenizer's own library.")
 
     objective: str = encoding("lm", RECORDS, v.text, "What the records train.")
     packing: str | None = setting(

@@ -117,6 +117,7 @@ def _saved_tokenizer(job: Job, counters: Counters) -> SavedTokenizer:
         begin=list(info.begin),
         added_token_matches={token: counters["matches"][token] for token in info.requested},
         hub_commit=info.hub_commit,
+        engine=info.engine or info.library,
     )
 
 

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from pipeline.tokenization.backends import BACKENDS
+from pipeline.tokenization.engine.checked import CheckedGigatoken
 from pipeline.tokenizer import Tokenizer, TokenizerInfo
 
 
 def load_tokenizer(model: bytes, info: TokenizerInfo, parses: bool) -> Tokenizer:
     """The tokenizer of `PreparedTokenizer.model`. If it `parses`, a special token's literal in text gives its id."""
-    return BACKENDS[info.library].load(model, info, parses)
+    tokenizer = BACKENDS[info.library].load(model, info, parses)
+    return CheckedGigatoken(tokenizer, model, info) if info.engine else tokenizer
 
 
 _lock = threading.Lock()

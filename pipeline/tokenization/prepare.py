@@ -14,6 +14,8 @@ from pipeline.tokenization.added_tokens import longer_text_warning
 from pipeline.tokenization.backends import BACKENDS
 from pipeline.tokenization.backends.base import OpenedTokenizer, OpenRequest
 from pipeline.tokenization.config_checks import check_named_tokens_exist, end_token_warning
+from pipeline.tokenization.engine.checked import CheckedGigatoken
+from pipeline.tokenization.engine.probes import check_on_probes
 from pipeline.tokenization.formats import tiktoken_file
 from pipeline.tokenization.load import load_tokenizer
 from pipeline.tokenization.locate import locate
@@ -58,12 +60,15 @@ def prepare_tokenizer(config: Config, needs: TokenizerNeeds | None = None) -> Pr
         chat_template=templates.default,
         tool_chat_template=templates.tool_use,
         template_variables=chat_settings.template_variables(files, opened.info),
+        engine=None if config.tokenizer_engine == "default" else config.tokenizer_engine,
     )
     if needs.chat_template:
         info = replace(info, chat_digest=chat_settings.chat_digest(info))
     if needs.template and not info.template.added(1):
         info = replace(info, template=template_of_class(files, info))
     tokenizer = load_tokenizer(opened.model, info, request.parses)
+    if isinstance(tokenizer, CheckedGigatoken):
+        check_on_probes(tokenizer, info, opened.tokens)
 
     problems = Problems()
     with problems.gathering():

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from pipeline.batches.texts import Document, LongText, StructuredDocument, joined_text
 from pipeline.config import Input
-from pipeline.errors import BadRecord, DataError, quote
+from pipeline.errors import BadRecord, DataError, EngineMismatch, quote
 from pipeline.filters.base import FilterFailed
 from pipeline.objectives.base import AnyObjective
 from pipeline.objectives.kept_fields import pack_kept
@@ -21,6 +21,7 @@ from pipeline.readers.reading import SplitReader, lines_before
 from pipeline.readers.records import InputRecords, Reading, SkippedRecord, place
 from pipeline.settings.filters import fields_read_by
 from pipeline.stages.tokenize.filtering import NO_FILTERS, Dropped, FilterChain, WholeDocument
+from pipeline.stages.tokenize.mismatches import placed
 from pipeline.stages.tokenize.rejected import check_limit
 from pipeline.stages.tokenize.skipped import RecordPlace, Skip, SkipLog
 from pipeline.tokenization.long_text import check_fits_uncut, cuts_exactly
@@ -73,6 +74,7 @@ class LongDocument:
 
     text: LongText
     index: int
+    split: InputSplit
     place: RecordPlace
     split_keys: list[bytes]
     reject: Callable[[BadRecord], None]
@@ -189,6 +191,8 @@ class DocumentReader:
             except BadRecord as bad:
                 reject(bad)
                 continue
+            except EngineMismatch as mismatch:  # some objectives tokenize while they prepare
+                raise placed(mismatch, self._split, self._places.of(index)) from mismatch
             if long_document:
                 self._note_places()
                 yield self._finished_batch()
@@ -246,7 +250,7 @@ class DocumentReader:
         is_blank = isinstance(document, str) and not document.strip()
         split_keys = [fields.split_key(value)] if self._config.split_key and not is_blank else []
         if isinstance(document, LongText):
-            return LongDocument(document, index, self._places.of(index), split_keys, reject)
+            return LongDocument(document, index, self._split, self._places.of(index), split_keys, reject)
         prepared = None if is_blank else self._objective.prepare(document, self._counters)
         if prepared is None:
             self._skip(index, "empty", value)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pipeline.batches.ragged import Array, Ragged
-from pipeline.errors import BadRecord
+from pipeline.errors import BadRecord, EngineMismatch
 from pipeline.hashing import ContentHash
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.task_output import TaskOutput
@@ -16,6 +16,7 @@ from pipeline.runtime.token_files import TokenSlice
 from pipeline.stages.tokenize.batching import LongDocument
 from pipeline.stages.tokenize.kept import new_rows
 from pipeline.stages.tokenize.minhash import MinHash, RunningMinHash
+from pipeline.stages.tokenize.mismatches import placed
 from pipeline.stages.tokenize.skipped import Skip, SkipLog
 from pipeline.stats.token_statistics import TokenStatistics
 from pipeline.tokenization.long_text import cut_into_pieces, cuts_exactly, encode_piece
@@ -43,6 +44,8 @@ def tokenize_long(
         skipped.add(Skip(document.index, unwanted.args[0], document.place))
     except BadRecord as bad:
         document.reject(bad)
+    except EngineMismatch as mismatch:
+        raise placed(mismatch, document.split, document.place) from mismatch
     else:
         statistics.add(own_statistics)
     return writer.slices

@@ -27,6 +27,7 @@ from pipeline.stages.tokenize.kept import kept_documents
 from pipeline.stages.tokenize.long_document import tokenize_long
 from pipeline.stages.tokenize.rejected import RejectedWriter, check_total
 from pipeline.stages.tokenize.skipped import SkipLog, SkipSampler
+from pipeline.stages.tokenize.tokenize_batch import tokenize_batch
 from pipeline.stats import accounting
 from pipeline.stats.dropped_samples import first_samples
 from pipeline.stats.token_statistics import TokenStatistics
@@ -85,7 +86,7 @@ class Tokenize(Stage[TokenizeTask]):
                     continue
                 batches = (batch for batch in items if isinstance(batch, TextBatch) and batch.documents)
                 tokenized = ordered_map(
-                    lambda batch: (batch, objective.tokenize(batch.prepared)), batches, context.threads
+                    lambda batch: (batch, tokenize_batch(objective, batch, task.split)), batches, context.threads
                 )
                 with TokenFileWriter(output, objective.schema, context.job.sizes.token_file_bytes) as writer:
                     for batch, columns in tokenized:

@@ -56,9 +56,12 @@ class HuggingFaceTokenizer:
 
     def encode_parts(self, parts: Sequence[str | int]) -> Array:
         # As one text, since what comes next to a special token may depend on it.
-        text = "".join([part if isinstance(part, str) else self._spellings[part] for part in parts])
-        (encoding,) = self._encodings([text], parse=True)
+        (encoding,) = self._encodings([self.spelled(parts)], parse=True)
         return np.array(np.from_dlpack(encoding.ids_dlpack) if _IS_VERSION_1 else encoding.ids, np.uint32)
+
+    def spelled(self, parts: Sequence[str | int]) -> str:
+        """The text from which the spec gives these texts and special tokens, if it parses."""
+        return "".join([part if isinstance(part, str) else self._spellings[part] for part in parts])
 
     def encode_with_template(self, text: str) -> list[int]:
         """The ids with the begin and end tokens that the spec's post-processor adds."""
