@@ -1,7 +1,7 @@
 """--where: keeps records by an expression over their fields, which Jinja's sandbox evaluates.
 
 A record must get the same answer from every format. So a field that is absent, null or NaN is the same missing value,
-and text that spells a number, as every CSV cell is text, compares with numbers as that number.
+as is blank text. Since every CSV cell is text, text that spells a number or a boolean counts as that value.
 """
 
 import datetime
@@ -13,6 +13,7 @@ import jinja2
 from jinja2 import nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from pipeline.cells import as_scalar
 from pipeline.errors import SettingsError, printable, quote
 from pipeline.filters.base import Candidate, Drop, Filter, FilterFailed
 from pipeline.settings.filters import FilterSpec
@@ -46,10 +47,12 @@ class _Missing(jinja2.ChainableUndefined):
 
 def _comparing(compare: Callable[[Any, Any], Any]) -> Callable[[str, object], Any]:
     def compared(text: str, other: object) -> Any:
+        if isinstance(other, str):
+            return compare(str(text), str(other))
+        if _is_missing(text):
+            return compare(_Missing(), other)
         if not isinstance(other, int | float):
             return compare(str(text), other)
-        if not text.strip():
-            return compare(_Missing(), other)
         try:
             number = int(text) if text.isdecimal() else float(text)
         except ValueError:
@@ -59,16 +62,37 @@ def _comparing(compare: Callable[[Any, Any], Any]) -> Callable[[str, object], An
     return compared
 
 
+def _ordering(compare: Callable[[Any, Any], Any]) -> Callable[[str, object], Any]:
+    """As `_comparing`, and two fields that both spell numbers are ordered as numbers."""
+    with_any_value = _comparing(compare)
+
+    def ordered(text: str, other: object) -> Any:
+        if isinstance(other, _Text):
+            values = (as_scalar(text), as_scalar(other))
+            if not any(isinstance(value, str) for value in values):
+                return None not in values and compare(*values)
+        return with_any_value(text, other)
+
+    return ordered
+
+
+def _is_missing(value: object) -> bool:
+    return value is None or isinstance(value, _Missing) or (isinstance(value, str) and not value.strip())
+
+
 class _Text(str):
     """A field's text, which compares with a number as the number that it spells."""
 
     __hash__ = str.__hash__
     __eq__ = _comparing(operator.eq)
     __ne__ = _comparing(operator.ne)
-    __lt__ = _comparing(operator.lt)
-    __le__ = _comparing(operator.le)
-    __gt__ = _comparing(operator.gt)
-    __ge__ = _comparing(operator.ge)
+    __lt__ = _ordering(operator.lt)
+    __le__ = _ordering(operator.le)
+    __gt__ = _ordering(operator.gt)
+    __ge__ = _ordering(operator.ge)
+
+    def __bool__(self) -> bool:
+        return bool(as_scalar(self))
 
 
 def _as_value(value: Any) -> Any:
@@ -87,7 +111,7 @@ class _Environment(ImmutableSandboxedEnvironment):
         super().__init__(undefined=_Missing)
         self.globals.clear()
         del self.filters["random"]
-        self.tests["none"] = lambda value: _Missing() == value
+        self.tests["none"] = _is_missing
         for name in ("int", "float"):
             self.filters[name] = _keeping_missing(self.filters[name])
 
@@ -102,7 +126,7 @@ class _Environment(ImmutableSandboxedEnvironment):
 
 
 def _keeping_missing(convert: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda value, *more, **options: value if isinstance(value, _Missing) else convert(value, *more, **options)
+    return lambda value, *more, **options: _Missing() if _is_missing(value) else convert(value, *more, **options)
 
 
 class Where(Filter):
