@@ -16,7 +16,7 @@ from pipeline.counters import Counters
 from pipeline.errors import Problems, SettingsError, quote
 from pipeline.objectives.display import Display
 from pipeline.objectives.field_types import FieldTypes
-from pipeline.objectives.kept_fields import KEPT_COLUMN, build_kept_features, kept_features
+from pipeline.objectives.kept_fields import KEPT_COLUMN, build_kept_features, kept_features, kept_warnings
 from pipeline.objectives.layouts import RecordLayout, plain_text
 from pipeline.settings.common import Settings
 from pipeline.settings.declaration import declarations
@@ -199,7 +199,8 @@ class Objective(ABC, Generic[SettingsT]):
         features = self.build_features(records, key, counters)
         if not self.field_types.kept:
             return features
-        return {**features, **build_kept_features(self.field_types.kept, records.segments.column(KEPT_COLUMN.name))}
+        packed = records.segments.column(KEPT_COLUMN.name)
+        return {**features, **build_kept_features(self.field_types.kept, packed, counters)}
 
     def written_labels(self, documents: Documents) -> Ragged:
         """The codes of the labels that each document's records will hold."""
@@ -231,7 +232,7 @@ class Objective(ABC, Generic[SettingsT]):
 
     def data_warnings(self, counters: Counters) -> Iterator[str]:
         """What the counters show to be amiss."""
-        yield from ()
+        yield from kept_warnings(counters)
 
 
 AnyObjective = Objective[Any]

@@ -85,7 +85,9 @@ class Classification(LabelledObjective[ClassificationSettings]):
             labels = [None if is_multi_label else label]
             return self._label_reader.codes(labels, field, False, counters["label_names"])
         codes = self._label_reader.codes(label, field, True, counters["label_names"])
-        if len(codes) > len(set(codes)) and all(item in (0, 1) for item in label):
+        is_binary = all(item in (0, 1) for item in label)
+        counters["label_lists"]["zero_and_one" if is_binary and len(label) == 2 else "other"] += 1
+        if is_binary and len(codes) > len(set(codes)):
             raise BadRecord(
                 f"field {quote(field)} seems to have a 0 or 1 for each class",
                 "List the classes that apply, as in [2, 5]",
@@ -128,6 +130,14 @@ class Classification(LabelledObjective[ClassificationSettings]):
     def settings_warnings(self) -> Iterator[str]:
         yield from super().settings_warnings()
         yield from self.template_warnings()
+
+    def data_warnings(self, counters: Counters) -> Iterator[str]:
+        yield from super().data_warnings(counters)
+        if counters["label_lists"]["zero_and_one"] and not counters["label_lists"]["other"]:
+            yield (
+                "Every label is [0, 1] or [1, 0]. A list names the classes that apply, so every example has both. "
+                "If the lists are one-hot, write the class itself: 0 for [1, 0], and 1 for [0, 1]."
+            )
 
 
 def longest_first(lengths: list[int], room: int) -> list[int]:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -12,7 +12,8 @@ from pipeline.batches.documents import Column
 from pipeline.batches.features import Feature
 from pipeline.batches.ragged import Ragged, offsets_of
 from pipeline.cells import Cell, as_list, as_scalar
-from pipeline.errors import BadRecord, quote
+from pipeline.counters import Counters
+from pipeline.errors import BadRecord, plural, quote
 from pipeline.json_terms import describe
 from pipeline.objectives.field_types import FieldType, ItemType
 
@@ -99,11 +100,25 @@ def kept_features(types: Mapping[str, FieldType]) -> dict[str, Feature]:
     return {name: Feature(None if one.is_list else 1, _DTYPES[one.item]) for name, one in types.items()}
 
 
-def build_kept_features(types: Mapping[str, FieldType], packed: Ragged) -> dict[str, Ragged]:
+def build_kept_features(types: Mapping[str, FieldType], packed: Ragged, counters: Counters) -> dict[str, Ragged]:
     """The features of some records, from what `pack_kept` gave for each."""
     records = [msgspec.msgpack.decode(packed[index].data) for index in range(len(packed))]
     features = {}
     for (name, field_type), rows in zip(types.items(), zip(*records, strict=True), strict=True):
-        values = np.array(list(itertools.chain.from_iterable(rows)), _ARRAY_TYPES[field_type.item])
+        items = list(itertools.chain.from_iterable(rows))
+        values = np.array(items, _ARRAY_TYPES[field_type.item])
+        if field_type.item == "float":
+            exact = np.array(items, np.float64)
+            counters["kept_rounded"][name] += int(np.count_nonzero((exact == np.floor(exact)) & (exact != values)))
         features[name] = Ragged(values, offsets_of(list(map(len, rows))))
     return features
+
+
+def kept_warnings(counters: Counters) -> Iterator[str]:
+    """A warning for ids or times that were written as floats, as pandas writes a column that has gaps."""
+    for name, count in sorted(counters["kept_rounded"].items()):
+        if count:
+            yield (
+                f"--keep_fields {quote(name)} holds floats, and float32 changes {plural(count, 'whole number')} in it. "
+                "If they must stay exact, as ids must, write the field as integers or as text."
+            )

@@ -101,6 +101,7 @@ class LanguageModel(Objective[Settings]):
             yield "--chunk_size has no effect with --packing none: each record is a whole document."
 
     def data_warnings(self, counters: Counters) -> Iterator[str]:
+        yield from super().data_warnings(counters)
         if count := counters["records"]["past_context"]:
             yield (
                 f"The model's {self.info.context} positions are too few for {plural(count, 'record')}. "

@@ -5,6 +5,7 @@ segment_ids  0     0    0    0     1     1    1     0
 label_ids    1     -100 -100 -100  0     -100 -100  -100
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -68,3 +69,11 @@ class SentenceClassification(LabelledObjective[SentenceClassificationSettings]):
     def label_ids(self, labels: Ragged, part_lengths: Ragged, counters: Counters) -> Array:
         starts = starts_within(Ragged(part_lengths.values + _FRAME, part_lengths.offsets))
         return self.tags_at(labels, starts, slice(None))
+
+    def settings_warnings(self) -> Iterator[str]:
+        yield from super().settings_warnings()
+        if not any(slot.segment_id for slot in self.info.template.pair):
+            yield (
+                f"segment_ids alternate between 0 and 1, but tokenizer {self.info.name} never gives a 1, so its model "
+                "may have no embedding for it. Do not pass them as token_type_ids, or give the model a second one."
+            )

@@ -122,6 +122,7 @@ class TokenClassification(LabelledObjective[TokenClassificationSettings]):
         yield from self.template_warnings()
 
     def data_warnings(self, counters: Counters) -> Iterator[str]:
+        yield from super().data_warnings(counters)
         if count := counters["words"]["without_tokens"]:
             yield (
                 f"The tokenizer gives no token for {plural(count, 'word')}, such as an empty or invisible one. Such a "

@@ -43,6 +43,12 @@ def test_fields_stay_with_their_documents_and_change_nothing_else(make, settings
     assert all(by_id[record.pop("id")[0]] == record for record in mixed)
 
 
+def test_whole_numbers_that_float32_changes_warn(make):
+    records = [{"text": "a", "id": 123456789.0, "w": 0.1}, {"text": "b", "id": 5.0, "w": float(2**30)}]
+    warnings = make(records, keep_fields=["id", "w"], **WHOLE).warnings
+    assert '"id" holds floats, and float32 changes 1 whole number' in warnings and '"w"' not in warnings
+
+
 def test_kto_rows_are_accepted_once_their_label_is_kept(make):
     records = [{"prompt": "Hi", "completion": reply, "label": label} for reply, label in (("Yo", True), ("No", False))]
     with pytest.raises(DataError, match="--packing none --keep_fields label"):

@@ -41,6 +41,10 @@ def label_ids(dataset, split="train"):
         ([True, False], (), ["0", "1"], [[1], [0]]),
         (["pos", 1, "0"], ["pos", "neg"], ["pos", "neg"], [[0], [1], [0]]),
         ([1, 5.0, -1], [-1, 1, 5], ["-1", "1", "5"], [[1], [2], [0]]),
+        ([0, 1, 2, "true", False], ["false", "mixed", "true"], ["false", "mixed", "true"], [[0], [1], [2], [2], [0]]),
+        ([0, 1], ["true", "false"], ["true", "false"], [[0], [1]]),
+        ([True, False], [1, 0], ["1", "0"], [[0], [1]]),
+        (["true", "false", "true", "mixed"], (), ["false", "mixed", "true"], [[2], [0], [2], [1]]),
         ([5, 0.5, -1.0], (), [], [[5.0], [0.5], [-1.0]]),
         ([["b", "a"], [], ["c", "c"], None], (), ["a", "b", "c"], [[1, 1, 0], [0, 0, 0], [0, 0, 1], [-100] * 3]),
         ([[2], [0, 1]], (), ["0", "1", "2"], [[0, 0, 1], [1, 1, 0]]),
@@ -114,10 +118,39 @@ def test_a_change_to_the_labels_file_makes_another_dataset(run, tmp_path):
 
 @pytest.mark.parametrize(
     ("labels", "warning"),
-    [([1, 2], 'no example has "0"'), ([0.0, 1.0], "whole numbers"), (["a", "A"], "in case"), ([1, -1, 0], "-1 is a")],
+    [
+        ([1, 2], 'no example has "0"'),
+        ([0.0, 1.0], "whole numbers"),
+        (["a", "A"], "in case"),
+        ([1, -1, 0], "-1 is a"),
+        ([[0, 1], [1, 0]], "one-hot"),
+        (["a", "NaN"], 'missing values, and are classes: "NaN"'),
+        (["caf\u00e9", "cafe\u0301"], "nearly alike"),
+        (["good", "good."], 'nearly alike, and are different classes: "good", "good."'),
+        (["a", "a|b"], 'look like lists, and are each one class: "a|b"'),
+        (["[a, b]", "[a]"], "look like lists"),
+    ],
 )
 def test_labels_that_may_be_misread_warn(run, labels, warning):
     assert warning in run("classification", examples(labels)).warnings
+
+
+@pytest.mark.parametrize("labels", [["A", "A-", "C", "C++", "none", "Food, drink"], [[0, 1], [1]]])
+def test_usual_labels_do_not_warn(run, labels):
+    assert "label" not in run("classification", examples(labels)).warnings
+
+
+def test_a_tag_outside_the_scheme_warns_unless_it_is_listed(run):
+    records = [{"tokens": list("abcd"), "ner_tags": ["B-X", "O", "0", "O"]}]
+    assert 'classes too: "0"' in run("token_classification", records).warnings
+    assert "classes too" not in run("token_classification", records, labels=["O", "B-X", "0"]).warnings
+
+
+def test_sentences_warn_if_the_model_may_have_one_segment(run, hub):
+    records = [{"sentences": ["a", "b"], "ner_tags": [0, 1], "id": 1}]
+    assert "token_type_ids" not in run("sentence_classification", records).warnings
+    roberta = hub("FacebookAI/roberta-base")
+    assert "token_type_ids" in run("sentence_classification", records, encoder_path=roberta).warnings
 
 
 WORDS = {"tokens": ["a", "b"], "ner_tags": ["O", "X"]}
@@ -128,6 +161,7 @@ WORDS = {"tokens": ["a", "b"], "ner_tags": ["O", "X"]}
     [
         ("classification", examples(["pos", "poz"]), {"labels": ["pos", "neg"]}, 'field "label" is the text "poz"'),
         ("classification", examples([0, 2]), {"labels": ["pos", "neg"]}, "the number 2, which is not among"),
+        ("classification", examples([1, 0]), {"labels": ["1", "2", "many"]}, "the number 0, which is not among"),
         ("classification", examples([0, "N/A", 1]), {}, "where the first records have numbers"),
         ("classification", examples([0, -2]), {}, "numbered from 0"),
         ("classification", examples([0, [1], 1]), {}, "one label each"),
@@ -193,6 +227,7 @@ def test_sentences_are_framed_and_truncated_whole(run, tokenizers):
         ({"on_too_long": "split"}, "no --on_too_long split"),
         ({"chunk_size": 2}, "no room"),
         ({"labels": "aa"}, "not among"),
+        ({"labels": "a,b"}, "spaces between them"),
         ({"labels": ["a", "a"]}, "more than once"),
     ],
 )

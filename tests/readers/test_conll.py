@@ -19,6 +19,8 @@ FILES = {
     "windows.conll": b"\xef\xbb\xbf" + PLAIN.replace("\n\n", "\n \t\n\n").replace("\n", "\r\n").encode(),
     "utf16.conll": PLAIN.rstrip().encode("utf-16"),
     "2003.conll": "-DOCSTART- -X- -X- O\n\n# a b SYM\nOwls a b NOUN\nfly  a b VERB\n\n# id 7 x=en\né a b X".encode(),
+    "headed.conll": f"# Made by a tool\n# version two\n\n{PLAIN}\n# The end\n".encode(),
+    "marked.conll": ("# newdoc\n" + PLAIN.replace("\t", " ")).encode(),
     "a.conllu": "".join(
         [
             "# sent_id = 1\n# text = # Owls fly\n",
@@ -52,8 +54,31 @@ def test_a_bad_line_is_named(make, tmp_path, content, message):
         make(tmp_path / "a.txt", objective="token_classification", input_format="conll")
 
 
-def test_numbered_words_warn_and_the_advice_works(make, tmp_path):
-    (tmp_path / "a.conll").write_text("1\t#\tSYM\t-\n2\tOwls\tNOUN\t-\n3\tfly\tVERB\t-\n\n1\té\tX\t-\n")
+def test_a_sentence_of_hashtags_is_no_comment(make, tmp_path):
+    (tmp_path / "a.conll").write_text("#owls X\n#night X\n\n# SYM\n")
+    assert make(tmp_path / "a.conll", objective="token_classification").manifest["label_counts"] == {
+        "train": {"SYM": 1, "X": 2}
+    }
+
+
+def test_a_damaged_number_in_conllu_is_named(make, tmp_path):
+    (tmp_path / "a.conllu").write_text(universal("1", "Owls", "NOUN") + universal("2a", "fly", "VERB"))
+    with pytest.raises(DataError, match='line 2: the line starts with "2a"'):
+        make(tmp_path / "a.conllu", objective="token_classification")
+
+
+def test_tags_before_words_warn_and_the_advice_works(make, tmp_path):
+    (tmp_path / "a.conll").write_text("B-BIRD\tOwls\nO\tfly\n")
+    warnings = make(tmp_path / "a.conll", objective="token_classification").warnings
+    assert "--words_field column_2 --tags_field column_1" in warnings
+    named = make(tmp_path / "a.conll", objective="token_classification", words_field="column_2", tags_field="column_1")
+    assert named.manifest["labels"] == ["B-BIRD", "O"] and "column_2" not in named.warnings
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_numbered_words_warn_and_the_advice_works(make, tmp_path, first):
+    lines = "{0}\t#\tSYM\t-\n{1}\tOwls\tNOUN\t-\n{2}\tfly\tVERB\t-\n\n{0}\té\tX\t-\n"
+    (tmp_path / "a.conll").write_text(lines.format(first, first + 1, first + 2))
     assert "--words_field column_2" in make(tmp_path / "a.conll", objective="token_classification").warnings
     named = make(tmp_path / "a.conll", objective="token_classification", words_field="column_2", tags_field="column_3")
     assert named.shards() == make(SENTENCES, objective="token_classification").shards()

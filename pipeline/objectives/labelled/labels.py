@@ -16,7 +16,7 @@ import xxhash
 
 from pipeline.batches.ragged import Array
 from pipeline.cells import NamedClass, as_list, as_scalar
-from pipeline.errors import BadRecord, DataError, did_you_mean, quote
+from pipeline.errors import BadRecord, DataError, did_you_mean, plural, quote
 from pipeline.json_terms import describe, listing, text_of
 from pipeline.objectives.field_types import FieldType, FieldTypes
 from pipeline.objectives.kept_fields import commonest_type
@@ -34,7 +34,12 @@ def infer_label_type(values: Sequence[object], are_tags: bool) -> FieldType | No
     filled = [as_list(value) for value in values if _spelled(value) not in (None, UNLABELLED)]
     lists = [value for value in filled if isinstance(value, list)]
     is_list = are_tags or 2 * len(lists) > len(filled)
-    items = [_spelled(item) for item in (itertools.chain.from_iterable(lists) if is_list else filled)]
+    written = list(itertools.chain.from_iterable(lists)) if is_list else filled
+    items = list(map(_spelled, written))
+    if any(isinstance(item, str) for item in items):  # beside "mixed", "true" and "false" are names too
+        items = [
+            as_written if isinstance(item, bool) else item for as_written, item in zip(written, items, strict=True)
+        ]
     item_type = commonest_type([item for item in items if item not in (UNLABELLED, IGNORED)])
     if item_type is None:
         return None
@@ -48,6 +53,11 @@ def _spelled(value: object) -> object:
     if isinstance(value, float) and math.isnan(value):
         return None
     return as_scalar(value) if isinstance(value, str) else value
+
+
+def _spelling_key(spelled: object) -> tuple[bool, object]:
+    """A key under which 1 is 1.0, but is not true, as it would be in a dictionary."""
+    return isinstance(spelled, bool), spelled
 
 
 def is_unlabelled(value: object) -> bool:
@@ -72,9 +82,10 @@ class LabelReader:
     def __init__(self, types: FieldTypes) -> None:
         self._type = types.label.item
         self._positions = {name: position for position, name in enumerate(types.label_names)}
+        spellings = [as_scalar(name) for name in types.label_names]
         # Among such names as 1 to 5 stars, a label of 1 is the name and not the second class.
-        self._names_are_numbers = all(isinstance(as_scalar(name), int | float) for name in types.label_names)
-        self._by_spelling = {as_scalar(name): position for name, position in self._positions.items()}
+        self._has_numbers_as_names = any(type(spelled) in (int, float) for spelled in spellings)
+        self._by_spelling = {_spelling_key(spelled): position for position, spelled in enumerate(spellings)}
         self._read_usual = functools.lru_cache(4096, typed=True)(self._read)
 
     def codes(self, labels: Sequence[object], field: str, is_list: bool, names_seen: Counter[str]) -> list[float]:
@@ -120,16 +131,20 @@ class LabelReader:
         if name in self._positions:
             return self._positions[name]
         if not isinstance(label, NamedClass):
-            if spelled in self._by_spelling:
-                return self._by_spelling[spelled]
+            if _spelling_key(spelled) in self._by_spelling:
+                return self._by_spelling[_spelling_key(spelled)]
+            if isinstance(spelled, bool) and _spelling_key(int(spelled)) in self._by_spelling:
+                return self._by_spelling[_spelling_key(int(spelled))]
             if spelled in (UNLABELLED, IGNORED):
                 return math.nan
-            if not self._names_are_numbers and spelled in range(len(self._positions)):
+            if not self._has_numbers_as_names and spelled in range(len(self._positions)):
                 return float(spelled)
         shown = f"the class {quote(name)}" if isinstance(label, NamedClass) else describe(label)
+        fix = f"{did_you_mean(name, self._positions)}Fix the record, list all the labels with --labels"
+        if any("," in known for known in self._positions):
+            fix += " (with spaces between them, not commas)"
         raise BadRecord(
-            f"{shown}, which is not among the {len(self._positions):,} labels: {listing(self._positions)}",
-            f"{did_you_mean(name, self._positions)}Fix the record, list all the labels with --labels",
+            f"{shown}, which is not among the {plural(len(self._positions), 'label')}: {listing(self._positions)}", fix
         )
 
     def _number(self, spelled: str | float) -> float:

@@ -18,6 +18,7 @@ from pipeline.objectives.base import Objective, RecordKey, Tokenized
 from pipeline.objectives.display import Display, Marks, ShownFeature
 from pipeline.objectives.labelled.example import LabelledText, LabelledTokens
 from pipeline.objectives.labelled.labels import IGNORED, LabelReader, class_ids
+from pipeline.objectives.labelled.name_warnings import about_names
 from pipeline.settings import values
 from pipeline.settings.common import OBJECTIVE, Settings
 from pipeline.settings.declaration import per_input, setting
@@ -187,6 +188,10 @@ class LabelledObjective(Objective[LabelSettingsT]):
 
     def written_labels(self, documents: Documents) -> Ragged:
         return documents.column("labels")
+
+    def data_warnings(self, counters: Counters) -> Iterator[str]:
+        yield from super().data_warnings(counters)
+        yield from about_names(counters["label_names"], self.has_tags)
 
     def template_warnings(self) -> Iterator[str]:
         """A warning for an encoder's tokenizer that adds nothing around a text."""
