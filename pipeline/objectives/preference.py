@@ -6,6 +6,7 @@ rejected            <user> Hi <end> <assistant> No <end>
 rejected_loss_mask  0      0  0     0           1  1
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,9 +16,9 @@ from pipeline.batches.features import Feature, Features
 from pipeline.batches.ragged import Ragged
 from pipeline.batches.texts import StructuredDocument
 from pipeline.counters import Counters
-from pipeline.errors import BadRecord
+from pipeline.errors import BadRecord, plural
 from pipeline.objectives.base import RecordKey, Tokenized
-from pipeline.objectives.chat.conversation import PreferencePair, has_substance
+from pipeline.objectives.chat.conversation import Conversation, PreferencePair, has_substance
 from pipeline.objectives.chat.layouts import preference_layout
 from pipeline.objectives.chat.objective import ChatObjective, ChatSettings, Prepared
 from pipeline.objectives.display import Display, Marks, ShownFeature
@@ -79,6 +80,10 @@ class Preference(ChatObjective[PreferenceSettings]):
                 raise BadRecord(f"the {name} side does not end with a reply of the assistant")
         chosen, rejected = map(self.prepare_conversation, sides.values())
         counters["lost_keys"].update(chosen.lost_keys | rejected.lost_keys)
+        if document.chosen.messages == document.rejected.messages:
+            counters["preference_pairs"]["identical"] += 1
+        elif _questions(document.chosen) != _questions(document.rejected):
+            counters["preference_pairs"]["different_prompts"] += 1
         return {"chosen": chosen, "rejected": rejected}
 
     def tokenize(self, prepared: list[dict[str, Prepared]]) -> Tokenized:
@@ -115,3 +120,17 @@ class Preference(ChatObjective[PreferenceSettings]):
         features = {name: records.segments.column(name) for name in self.features}
         counters["tokens"]["with_loss"] += sum(int(features[name].values.sum()) for name in _MASK_NAMES.values())
         return features
+
+    def data_warnings(self, counters: Counters) -> Iterator[str]:
+        yield from super().data_warnings(counters)
+        if count := counters["preference_pairs"]["identical"]:
+            yield (
+                f"In {plural(count, 'pair')} both sides are the same, which teaches nothing. "
+                "--where 'chosen != rejected' leaves such pairs out."
+            )
+        if count := counters["preference_pairs"]["different_prompts"]:
+            yield f"In {plural(count, 'pair')} the two sides answer different prompts. Check that they belong together."
+
+
+def _questions(side: Conversation) -> list[str]:
+    return [message["content"] for message in side.messages if message["role"] == "user"]

@@ -129,3 +129,25 @@ def test_the_viewers_and_loaders_know_pairs(pairs):
     assert "Preference pairs" in next(made.folder.glob("*.html")).read_text()
     for loaded in (pipeline.open_dataset(made.folder)[0], next(pipeline.tf_dataset(made.folder).as_numpy_iterator())):
         assert {name: values.tolist() for name, values in loaded.items()} == made.records()[0]
+
+
+def test_pairs_that_teach_nothing_warn_and_the_advice_works(pairs):
+    other_question = IMPLICIT | {"rejected": messages(("user", "Dry?"), BAD)}
+    records = [EXPLICIT, EXPLICIT | {"rejected": messages(GOOD)}, other_question]
+    warnings = pairs(records).warnings
+    assert "In 1 pair both sides are the same" in warnings and "In 1 pair the two sides answer different" in warnings
+    assert not pairs(records[:2], where="chosen != rejected").warnings
+
+
+def test_replies_whose_prompt_is_in_an_unknown_field_are_refused(pairs):
+    records = [{"query": "Wet?", "chosen": messages(GOOD), "rejected": messages(BAD)}]
+    with pytest.raises(DataError, match=r"(?s)has no prompt.*--prompt_field"):
+        pairs(records)
+    assert len(pairs(records, prompt_field="query").records()) == 1
+
+
+def test_messages_that_pandas_printed_are_not_read_as_text(pairs, tmp_path):
+    with (tmp_path / "a.csv").open("w") as file:
+        csv.writer(file).writerows([IMPLICIT.keys(), IMPLICIT.values()])
+    with pytest.raises(DataError, match='"chosen" holds messages as Python prints them'):
+        pairs(tmp_path / "a.csv")

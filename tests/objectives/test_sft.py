@@ -351,3 +351,28 @@ def test_the_size_of_a_rendering_is_limited_by_its_flag(sft):
     with pytest.raises(SettingsError, match=r"more than 5.0 kB of text\n.*--max_record_bytes"):
         sft([openai()], template, max_record_bytes=5000)
     assert sft([openai()], template, max_record_bytes=9000, chunk_size=9000).records()
+
+
+@pytest.mark.parametrize(
+    ("record", "message"),
+    [
+        ({"instruction": "Hi", "output": ["Hello", "No"]}, "seems to be a preference pair"),
+        ({"messages": str(openai()["messages"])}, "as Python prints them"),
+        ({"prompt": "Hi", "completion": "No", "label": " false"}, '"label" is false'),
+        (openai() | {"kto_tag": 0}, '"kto_tag" is false'),
+    ],
+)
+def test_rows_that_would_teach_the_wrong_reply_are_refused(sft, record, message):
+    with pytest.raises(DataError, match=message):
+        sft([record])
+
+
+def test_the_advice_for_bad_replies_keeps_the_good_ones(sft):
+    records = [openai() | {"label": label} for label in (True, False, "false")]
+    assert len(sft(records, where="label == true").records()) == 1
+
+
+def test_a_context_that_no_layout_reads_warns(sft):
+    dolly = {"instruction": "Who?", "context": "Owls hunt.", "response": "Owls."}
+    assert '"context" in 1 document' in sft([dolly], prompt_field="instruction", completion_field="response").warnings
+    assert '"system_prompt" in 1' in sft([{"instruction": "Hi", "output": "Yo", "system_prompt": "Be brief"}]).warnings

@@ -1,9 +1,11 @@
 """The layouts in which records hold conversations and preference pairs."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Literal
 
+from pipeline.cells import as_scalar
 from pipeline.errors import BadRecord, quote
 from pipeline.json_terms import describe, text_of
 from pipeline.objectives.chat.conversation import (
@@ -21,16 +23,21 @@ Form = Literal["chat", "instruction", "completion"]
 
 _BESIDE_MESSAGES = ("system", "tools", "functions", "chat_template_kwargs")
 _ALPACA_CONTEXT = ("input", "history")
+_OTHER_CONTEXT = ("context", "system_prompt")  # as in Dolly and OpenOrca; no layout says where they go
 _ASKING_ROLES = ("system", "developer", "user")
 _LABELS = ("label", "kto_tag")
 _PROMPT_FIELDS = ("prompt", "conversations", "messages", "instruction", "question", "input")  # of a pair, by preference
 _USE_PREFERENCE = "Use --objective preference"
+_NAME_THE_PROMPT = "Name one with --prompt_field"
+_PYTHON_START = re.compile(r"\[?\{'(role|content|from|value)': ")
+_PYTHON_ROLE = re.compile(r"'role': '(user|assistant)'|'from': '(human|gpt)'")
 
 
 def chat_layout(field: str) -> RecordLayout:
     """A whole conversation in one field."""
 
     def read(values: Values, record: Record) -> Conversation | None:
+        _refuse_python_messages(values["messages"], field)
         items = from_json_text(values["messages"])
         if items is None:
             return None
@@ -61,9 +68,9 @@ def completion_layout(prompt_field: str, completion_field: str) -> RecordLayout:
         has_earlier_replies = any(message["role"] == "assistant" for message in prompt.messages)
         prompt_length = len(prompt.messages) if has_earlier_replies else 0
         conversation = _conversation(whole, record, fields.values(), form, prompt_length)
-        return replace(conversation, unread_fields=_filled(record, _ALPACA_CONTEXT, fields.values()))
+        return replace(conversation, unread_fields=_filled(record, _ALPACA_CONTEXT + _OTHER_CONTEXT, fields.values()))
 
-    optional = (*_BESIDE_MESSAGES, *_LABELS, *_ALPACA_CONTEXT)
+    optional = (*_BESIDE_MESSAGES, *_LABELS, *_ALPACA_CONTEXT, *_OTHER_CONTEXT)
     return RecordLayout(fields, "--prompt_field and --completion_field", read, optional, refusing=_LABELS)
 
 
@@ -72,11 +79,17 @@ def alpaca_layout() -> RecordLayout:
 
     def read(values: Values, record: Record) -> Conversation:
         _refuse_bad_label(record, [])
+        if isinstance(values["output"], list) and len(values["output"]) == 2:  # an earlier layout of LLaMA-Factory
+            raise BadRecord(
+                'field "output" is a list of two replies: this seems to be a preference pair',
+                'Move them to "chosen" and "rejected" for --objective preference, join them if they are one reply',
+            )
         whole = _alpaca_prompt(record).followed_by(_one_message("assistant", values["output"], "output"))
-        return _conversation(whole, record, [], "instruction", wrap_tools=True)
+        conversation = _conversation(whole, record, [], "instruction", wrap_tools=True)
+        return replace(conversation, unread_fields=_filled(record, _OTHER_CONTEXT, []))
 
     fields = {"instruction": "instruction", "output": "output"}
-    optional = (*_BESIDE_MESSAGES, *_LABELS, *_ALPACA_CONTEXT)
+    optional = (*_BESIDE_MESSAGES, *_LABELS, *_ALPACA_CONTEXT, *_OTHER_CONTEXT)
     return RecordLayout(fields, "--prompt_field and --completion_field", read, optional, refusing=_LABELS)
 
 
@@ -114,10 +127,12 @@ def preference_layout(prompt_field: str | None, chosen_field: str, rejected_fiel
             prompt, values = _split_shared_text(values, reply_fields)
 
         sides = []
-        unread = _filled(record, _ALPACA_CONTEXT, read_fields)
+        unread = _filled(record, _ALPACA_CONTEXT + _OTHER_CONTEXT, read_fields)
         for side, field in reply_fields.items():
             reply = replies[side] or _one_message("assistant", values[side], field)
             is_whole = reply.messages[0]["role"] in _ASKING_ROLES
+            if not prompt and all(message["role"] == "assistant" for message in reply.messages):
+                raise BadRecord(f"the pair has no prompt: field {quote(field)} holds only a reply", _NAME_THE_PROMPT)
             if prompt and is_whole and not _repeats(reply, prompt):
                 unread += (name,)
             sides.append(prompt.followed_by(reply) if prompt and not is_whole else reply)
@@ -129,7 +144,7 @@ def preference_layout(prompt_field: str | None, chosen_field: str, rejected_fiel
         )
         return PreferencePair(replace(chosen, unread_fields=unread), rejected)
 
-    optional = (*_BESIDE_MESSAGES, *_ALPACA_CONTEXT, *_PROMPT_FIELDS)
+    optional = (*_BESIDE_MESSAGES, *_ALPACA_CONTEXT, *_OTHER_CONTEXT, *_PROMPT_FIELDS)
     return RecordLayout(fields, "--prompt_field, --chosen_field and --rejected_field", read, optional)
 
 
@@ -166,6 +181,7 @@ def _one_message(role: str, value: object, field: str) -> Messages:
 
 def _as_messages(value: object, field: str) -> Messages | None:
     """The message or messages in a field that may hold text instead, and None if it does."""
+    _refuse_python_messages(value, field)
     is_cell = isinstance(value, str)
     items = from_json_text(value) if isinstance(value, str) and value.startswith(("[", "{")) else value
     items = [items] if isinstance(items, dict) else items
@@ -175,6 +191,14 @@ def _as_messages(value: object, field: str) -> Messages | None:
     if is_cell and not all(map(_looks_like_message, items)):
         return None
     return read_messages(items, field)
+
+
+def _refuse_python_messages(value: object, field: str) -> None:
+    if isinstance(value, str) and _PYTHON_START.match(value) and _PYTHON_ROLE.search(value):
+        raise BadRecord(
+            f"field {quote(field)} holds messages as Python prints them, which is not JSON",
+            'If pandas wrote the file, write it again with to_json(path, orient="records", lines=True)',
+        )
 
 
 def _looks_like_message(item: object) -> bool:
@@ -219,7 +243,7 @@ def _split_shared_text(values: Values, fields: dict[str, str]) -> tuple[Messages
     texts = {side: text_of(values[side], f"field {quote(field)}") for side, field in fields.items()}
     prompt = common_prefix(*texts.values()).removesuffix(" ")
     if not prompt.strip():
-        raise BadRecord("the pair has no prompt: its two texts do not start alike", "Name one with --prompt_field")
+        raise BadRecord("the pair has no prompt: its two texts do not start alike", _NAME_THE_PROMPT)
     return Messages([{"role": "user", "content": prompt}]), {side: text[len(prompt) :] for side, text in texts.items()}
 
 
@@ -244,11 +268,13 @@ def _filled(record: Record, names: Iterable[str], but: Iterable[str]) -> tuple[s
 def _refuse_bad_label(record: Record, read_fields: Iterable[str]) -> None:
     for name in _LABELS:
         label = record.get(name)
-        if (label is False or label in ("false", "False", "FALSE")) and name not in read_fields:
+        label = as_scalar(label) if isinstance(label, str) else label
+        # A `label` of 0 is more often a class.
+        if (label is False or (name == "kto_tag" and label == 0)) and name not in read_fields:
             raise BadRecord(
                 f"field {quote(name)} is false, which marks a reply that must not be imitated",
-                f"For KTO, pass --packing none --keep_fields {name}. Or keep only the rows where it is true, pair them "
-                "up for --objective preference",
+                f"For KTO, pass --packing none --keep_fields {name}. Or keep only the good replies with "
+                f"--where '{name} == true', pair the rows up for --objective preference",
             )
 
 

@@ -161,6 +161,7 @@ class ChatObjective(Objective[ChatSettingsT]):
                 yield f"--chat_template_kwargs sets {quote(name)}, which the chat template does not use."
 
     def data_warnings(self, counters: Counters) -> Iterator[str]:
+        yield from super().data_warnings(counters)
         lost = [entry for entry in counters["lost_keys"].items() if entry[0] not in self.config.ignore_keys]
         if not lost:
             return
@@ -169,6 +170,8 @@ class ChatObjective(Objective[ChatSettingsT]):
         counts = ", ".join(f"{quote(key)} in {plural(count, 'document')}" for key, count in listed.items())
         more = f", and {plural(len(lost) - len(listed), 'other key')}" if len(lost) > len(listed) else ""
         fix = "Use a --chat_template that renders it"
+        if listed.keys() & {"context", "system_prompt"}:
+            fix = 'Join a context to the prompt, and rename system_prompt to "system"'
         if listed.keys() & {"input", "history"}:
             fix = "Alpaca's input and history are read if no field is named with a flag. Leave those flags out"
         keys = " ".join(key if key.isidentifier() else "KEY" for key in listed)
