@@ -1,148 +1,102 @@
-"""Plans every stage of a job on 10 TB in a million files: `simulate.py [--shuffle]`.
+"""Plans every stage of a huge job with --near_dedupe and --shuffle: `simulate.py [TERABYTES]`, by default 100.
 
-The planners, and the JSON between them and the tasks, are the real ones. The listing and the results are made up.
+The planners, the checkpoints, and the JSON between them and a cluster's workers are the real ones. The listing of the
+corpus and the tasks' results are made up: see `made_up.py`. It prints each stage's size, and the requests it implies.
 """
 
-import math
-import random
+import resource
 import sys
 import tempfile
 import time
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
-import msgspec
-import numpy as np
+import made_up
 
-from pipeline import Config
-from pipeline.config.sources import sources_of
-from pipeline.hashing import from_json, to_json
+from pipeline import Config, storage
+from pipeline.beam.on_workers import WorkerExecutor
+from pipeline.errors import Problems
+from pipeline.hashing import from_json, json_bytes, to_json
 from pipeline.objectives import OBJECTIVES
 from pipeline.planning.destination import Destination
-from pipeline.planning.inputs import Corpus, FoundInput
+from pipeline.planning.inputs import find_corpus
 from pipeline.planning.plan import plan_from_sample, save_job
 from pipeline.planning.sampling import InputEstimate, Sample
-from pipeline.readers.discovery import CorpusFile, natural_key
-from pipeline.runtime.execution import finish_stage, plan_stage
-from pipeline.runtime.external_sort import PARTITION
-from pipeline.runtime.job import TaskContext
-from pipeline.runtime.state import ReadingNotes, SortedFile, TaskResult
-from pipeline.runtime.token_files import TokenSlice
-from pipeline.runtime.work_files import WorkFile
+from pipeline.runtime.bundles import store_results
+from pipeline.runtime.job_handle import JobHandle
 from pipeline.sizes import Sizes
-from pipeline.stages.select import Select
-from pipeline.stages.shuffle import Shuffle
-from pipeline.stages.tokenize.stage import Tokenize
-from pipeline.stages.write.stage import Write
 from pipeline.stats.token_statistics import TokenStatistics
 from pipeline.tokenization.prepare import prepare_tokenizer
 
-FILES = 10**6
-FILE_BYTES = 10**7
-TOKENS_PER_BYTE = 0.37
-TOKENS_PER_DOCUMENT = 2400
-SIZES = Sizes()
+# Google Cloud Storage's Standard class in one region, and S3 Standard in us-east-1, for 1,000 requests. Deletes are free.
+DOLLARS = {"write": 0.005, "read": 0.0004}
 
 
-def token_slice(path, tokens):
-    documents = max(1, tokens // TOKENS_PER_DOCUMENT)
-    return TokenSlice(path, documents, tokens, size=tokens * 2, rows_at=tokens * 2, tokens_by_input={0: tokens})
-
-
-def work_file(path):
-    return WorkFile(path, SIZES.token_file_bytes, "0" * 32)
-
-
-def tokenized(stage, task, prefix):
-    tokens = int(task.cost * TOKENS_PER_BYTE)
-    count = math.ceil(tokens * 2 / SIZES.token_file_bytes)
-    slices = [token_slice(f"{prefix}.{number}.tokens", tokens // count) for number in range(count)]
-    counters = {
-        "commonest": dict.fromkeys(map(str, range(64)), 1000),
-        "lengths": dict.fromkeys(map(str, range(20)), 9),
-    }
-    return TaskResult(slices, notes=ReadingNotes(), counters=counters, files=[work_file(one.path) for one in slices])
-
-
-def selected(stage, task, prefix):
-    path = f"{prefix}.0.rows"
-    return TaskResult([msgspec.structs.replace(task.slice, selection=path)], files=[work_file(path)])
-
-
-def shuffled(stage, task, prefix):
-    """With the keys spread evenly, as a hash spreads them. A made-up partition's `start` is its range."""
-    path = f"{prefix}.0.tokens"
-    if not stage.is_scatter:
-        return TaskResult([token_slice(path, sum(one.tokens for one in task.slices))], files=[work_file(path)])
-    fan_out = math.ceil(task.buckets ** (1 / stage.scatters))
-    last_range = (task.buckets - 1) // fan_out ** (stage.scatters - 1 - stage.number)
-    tokens_by_range = Counter()
-    for one in task.slices:
-        tokens_by_range[one.start if stage.number else 0] += one.tokens
-    partitions = []
-    for wide, tokens in sorted(tokens_by_range.items()):
-        ranges = range(wide * fan_out, min((wide + 1) * fan_out, last_range + 1))
-        share = tokens // len(ranges)
-        partitions += [(one, max(1, share // TOKENS_PER_DOCUMENT), share, share * 2, one, 10**7) for one in ranges]
-    sorted_file = SortedFile(path, np.array(partitions, PARTITION).tobytes())
-    return TaskResult(sorted_files=[sorted_file], files=[work_file(path)])
-
-
-MADE_UP_RESULTS = {Tokenize: tokenized, Select: selected, Shuffle: shuffled, Write: lambda *_: TaskResult()}
-
-
-def plan_job(config, objective, tokenizer, names):
-    paths = (f"gs://corpus/{name}" for name in sorted(names, key=natural_key))
-    files = [CorpusFile(path, FILE_BYTES, "AAAAAA==", path) for path in paths]
-    corpus = Corpus([FoundInput.of(sources_of(config)[0], files, SIZES)])
-    tokens = FILES * FILE_BYTES * TOKENS_PER_BYTE
-    sample = Sample(TokenStatistics(objective), [InputEstimate(tokens / TOKENS_PER_DOCUMENT, tokens)])
+def launch(config, files):
+    """What the launcher does. Returns the job's handle and its stages."""
+    tokenizer = prepare_tokenizer(config, OBJECTIVES["lm"].tokenizer_needs(config))
+    objective = OBJECTIVES["lm"](config, tokenizer.info, tokenizer.tokenizer, Sizes())
+    problems = Problems()
+    with (
+        mock.patch.object(storage, "stat", return_value=None),
+        mock.patch.object(storage, "walk_objects", lambda *_: made_up.listing(files)),
+    ):
+        corpus = find_corpus(config, objective.sizes, problems)
+    problems.raise_any()
+    tokens = corpus.size * made_up.TOKENS_PER_BYTE
+    sample = Sample(TokenStatistics(objective), [InputEstimate(tokens / made_up.TOKENS_PER_DOCUMENT, tokens)])
     plan = plan_from_sample(corpus, tokenizer, objective, Destination.of(config), sample)
     save_job(plan)
-    return plan.job, plan.stages
+    return JobHandle(plan.job.work, config.name, plan.job.fingerprint, plan.job.run_key, "", ()), plan.stages
 
 
-def simulate_stage(context, stage, checkpoint, results):
-    """The next checkpoint, and the seconds that the planner took. Results wait in a file, as they would in a runner."""
-    started = time.perf_counter()
+def simulate_stage(executor, stage, checkpoint, requests):
+    """Returns the next checkpoint, and prints the stage's row."""
+    context = executor.handle.load()
     tasks = 0
-    reads = 0
-    making_up = 0.0
-    for planned in plan_stage(context, stage, checkpoint):
-        paused = time.perf_counter()
-        task = from_json(planned.numbered[1], stage.task_type)
-        prefix = f"{context.job.folder}/{stage.name}/{tasks:032x}"
-        print(to_json(MADE_UP_RESULTS[type(stage)](stage, task, prefix)), file=results)
-        tasks += 1
-        reads += len(getattr(task, "slices", [task]))
-        making_up += time.perf_counter() - paused
-    results.seek(0)
-    checkpoint = finish_stage(context, stage, checkpoint, enumerate(results))
-    print(f"{stage.name}: {tasks:,} tasks, which read {reads:,} input splits or slices")
-    return checkpoint, time.perf_counter() - started - making_up
+    largest_element = 0
+    stored = []
+    for bundle in executor.plan(stage, checkpoint):
+        results = []
+        for number, text in bundle:
+            task = from_json(text, stage.task_type)
+            results.append((number, to_json(made_up.result(context, stage, task, requests))))
+        stored.append(store_results(context.job, stage, results))
+        requests.update(write=1, read=1)
+        tasks += len(bundle)
+        largest_element = max(largest_element, len(json_bytes(bundle)))
+    checkpoint = executor.finish(stage, checkpoint, stored)
+    storage.delete_folder(context.job.work.path(context.job.results_folder(stage.name)))
+    side_input = sum(len(text) for _, text in stored)
+    report(stage.name, f"{tasks:,}", f"{len(stored):,}", f"{largest_element / 1e6:.1f}", f"{side_input / 1e6:.1f}")
+    return checkpoint
 
 
-def main(scratch, shuffle):
-    config = Config(
-        input_dir="gs://corpus", encoder_path="sample", output_dir=scratch, remainder="keep", shuffle=shuffle
-    )
-    tokenizer = prepare_tokenizer(config, OBJECTIVES["lm"].tokenizer_needs(config))
-    objective = OBJECTIVES["lm"](config, tokenizer.info, tokenizer.tokenizer, SIZES)
-    names = [f"{number // 1000}/part-{number}.jsonl.zst" for number in range(FILES)]
-    random.Random(0).shuffle(names)
+def report(*cells):
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+    print("|", " | ".join([*cells, f"{peak:,.0f}", f"{time.process_time():,.0f}"]), "|", flush=True)
 
-    started = time.perf_counter()
-    job, stages = plan_job(config, objective, tokenizer, names)
-    seconds = time.perf_counter() - started
-    del names
+
+def main(scratch, terabytes):
+    settings = {"encoder_path": "sample", "remainder": "keep", "shuffle": True, "near_dedupe": True}
+    config = Config(input_dir="gs://corpus", output_dir=scratch, **settings)
+    print("| Stage | Tasks | Bundles | Largest element, MB | Side input, MB | Peak MB so far | CPU seconds so far |")
+    print("|---|---|---|---|---|---|---|")
+    handle, stages = launch(config, int(terabytes * 1e12 / made_up.FILE_BYTES))
+    report("the launcher", "", "", "", "")
+    requests = Counter()
     checkpoint = ""
-    for stage in stages[:-1]:  # there is nothing to commit
-        with open(Path(scratch, "results"), "w+") as results:
-            checkpoint, own_seconds = simulate_stage(TaskContext(job, objective), stage, checkpoint, results)
-        seconds += own_seconds
-    print(f"planning: {seconds:.1f} s")
+    for stage in stages[:-1]:  # there are no shards to commit
+        before = checkpoint
+        checkpoint = simulate_stage(WorkerExecutor(handle), stage, before, requests)
+        if before:
+            Path(handle.work.path(before)).unlink()
+    for kind, price in DOLLARS.items():
+        each = requests[kind] / terabytes
+        print(f"{each:,.0f} {kind} requests for each TB, at ${each * price / 1000:.2f}")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        main(folder, "--shuffle" in sys.argv)
+        main(folder, float(sys.argv[1]) if len(sys.argv) > 1 else 100)

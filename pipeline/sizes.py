@@ -23,9 +23,16 @@ class Sizes:
     max_gap_bytes: int = 1 << 18  # between documents that one request fetches together
 
     # The external sort.
-    sort_task_bytes: int = 64 << 20
+    sort_task_bytes: int = 64 << 20  # that a task holds at a time
     bucket_bytes: int = 40 << 20
     fan_out: int = 64
+    queues_per_level: int = 16  # of the links that wait while clusters are resolved
+
+    # Large jobs.
+    many_tasks: int = 1 << 13  # a stage with more work gives more of it to each task, or more tasks to each bundle
+    many_token_files: int = 1 << 11  # a job with more deletes and moves its files in tasks
+    prefix_digits: int = 2  # of the names that one task deletes
+    files_per_move: int = 64
 
     # Provenance.
     source_list_records: int = 1 << 14  # and so the rows in a row group of the table

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from pipeline.beam.job_options import on_worker
 from pipeline.errors import PipelineError, to_wire
+from pipeline.runtime.bundles import bundles_of, load_results, store_results
 from pipeline.runtime.execution import Numbered, finish_stage, plan_stage, run_task
 from pipeline.runtime.executor import Bundle
 from pipeline.runtime.job_handle import JobHandle
@@ -14,22 +15,26 @@ from pipeline.runtime.stage import AnyStage
 
 @dataclass(frozen=True)
 class WorkerExecutor:
-    """Makes each task a bundle of its own, and leaves it to the runner to share them out."""
+    """Makes small bundles, and leaves it to the runner to share them out. Their results go through work files."""
 
     handle: JobHandle
 
     def plan(self, stage: AnyStage, checkpoint: str) -> Iterator[Bundle]:
         with self._on_worker():
-            yield from ([task.numbered] for task in plan_stage(self.handle.load(), stage, checkpoint))
+            context = self.handle.load()
+            tasks = (task.numbered for task in plan_stage(context, stage, checkpoint))
+            yield from bundles_of(tasks, context.job.sizes.many_tasks)
 
     def run(self, stage: AnyStage, bundle: Bundle) -> list[Numbered]:
         with self._on_worker():
-            return [run_task(self.handle.load(), stage, task) for task in bundle]
+            context = self.handle.load()
+            return [store_results(context.job, stage, [run_task(context, stage, task) for task in bundle])]
 
     def finish(self, stage: AnyStage, checkpoint: str, results: Iterable[Numbered]) -> str:
         with self._on_worker():
             try:
-                return finish_stage(self.handle.load(), stage, checkpoint, results)
+                context = self.handle.load()
+                return finish_stage(context, stage, checkpoint, load_results(context.job, results))
             except (FileNotFoundError, PipelineError):
                 if not stage.recover(self.handle):
                     raise

@@ -11,10 +11,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
-import msgspec
 
-from pipeline.counters import Counters, PlainCounters
+from pipeline.counters import Counters
 from pipeline.hashing import from_json, to_json
+from pipeline.runtime.bundles import Counted
 from pipeline.runtime.execution import Numbered
 from pipeline.runtime.executor import Bundle, Executor
 from pipeline.runtime.stage import AnyStage
@@ -89,13 +89,7 @@ class _FinishFn(_StageFn):
         yield self._executor.finish(self._stage, checkpoint, results)
 
 
-class _Counted(msgspec.Struct):
-    """The part of a task result that the metrics need."""
-
-    counters: PlainCounters
-
-
 def _update_metrics(result: Numbered) -> None:
-    for name, change in running_totals(Counters(from_json(result[1], _Counted).counters)).items():
+    for name, change in running_totals(Counters(from_json(result[1], Counted).counters)).items():
         if change:
             beam.metrics.Metrics.counter("pipeline", name).inc(change)

@@ -6,7 +6,7 @@ from pipeline import events
 from pipeline.errors import plural
 from pipeline.local.pool import ProcessPool
 from pipeline.local.scheduling import MAX_THREADS, progress_title, schedule
-from pipeline.runtime.execution import Numbered, finish_stage, plan_stage, run_task
+from pipeline.runtime.execution import Numbered, finish_stage, in_order, plan_stage, run_task
 from pipeline.runtime.executor import Bundle
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.job_handle import JobHandle
@@ -58,7 +58,7 @@ class LocalExecutor:
 
     def finish(self, stage: AnyStage, checkpoint: str, results: Iterable[Numbered]) -> str:
         events.debug(f"{stage.name}: finishing")
-        return finish_stage(self._context, stage, checkpoint, results)
+        return finish_stage(self._context, stage, checkpoint, in_order(results))
 
 
 def _run_on_worker(handle: JobHandle, stage: AnyStage, task: Numbered, threads: int) -> Numbered:

@@ -22,6 +22,7 @@ from pipeline.runtime.job import InputSize, Job
 from pipeline.runtime.stage import AnyStage
 from pipeline.sizes import Sizes
 from pipeline.stages import stages_of
+from pipeline.stages.clean_up import CleanUp
 from pipeline.stages.token_budget import check_budget
 from pipeline.stages.tokenize.stage import TokenizeTask
 from pipeline.stats import warnings
@@ -102,6 +103,7 @@ def plan_from_sample(
         versions=versions,
         evaluation_files=list(corpus.evaluation_files.values()),
         field_types=objective.field_types,
+        has_clean_up_stages=any(isinstance(stage, CleanUp) for stage in stages),
     )
     return Plan(corpus, tokenizer, objective, destination, sample, estimate, stages, job)
 

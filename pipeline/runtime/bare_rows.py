@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from pipeline.batches.documents import Schema
 from pipeline.batches.ragged import Array
-from pipeline.runtime.external_sort import PARTITION, SortPass, SortTask
+from pipeline.runtime.external_sort import SortPass, SortTask
+from pipeline.runtime.partitions import PARTITION
 from pipeline.runtime.state import SortedFile
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.token_files import TokenSlice

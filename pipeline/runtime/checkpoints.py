@@ -29,4 +29,5 @@ def intact_checkpoint(work: WorkFolder, path: str, kind: type[Saved]) -> Saved |
         saved = load_checkpoint(work, path, kind)
     except (FileNotFoundError, NotADirectoryError, ValueError, msgspec.ValidationError):
         return None
-    return saved if saved.counters and are_intact(work, saved.files) else None
+    lists = saved.files.values() if isinstance(saved, State) else [saved.files]
+    return saved if saved.counters and all(are_intact(work, files) for files in lists) else None

@@ -14,9 +14,10 @@ from pipeline.hashing import from_json, to_json
 from pipeline.runtime.checkpoints import intact_checkpoint, load_checkpoint, save_checkpoint
 from pipeline.runtime.job import Job, TaskContext
 from pipeline.runtime.stage import AnyStage
-from pipeline.runtime.state import ProvenanceNotes, State, TaskResult
+from pipeline.runtime.state import ProvenanceNotes, State, TaskResult, TaskResults
 from pipeline.runtime.task_output import TaskOutput
-from pipeline.runtime.work_folder import TOKENS_FOLDER, is_staged
+from pipeline.runtime.work_files import WorkFiles
+from pipeline.runtime.work_folder import folder_of, is_staged
 
 Numbered = tuple[int, str]  # a task's number in its stage, and the task or its result as JSON
 
@@ -40,7 +41,7 @@ def run_task(context: TaskContext, stage: AnyStage, numbered: Numbered) -> Numbe
     task = from_json(text, stage.task_type)
     prefix = stage.task_prefix(context.job, task)
     label = f"{stage.name}: task {posixpath.basename(prefix)}"
-    if earlier := intact_checkpoint(work, f"{prefix}.checkpoint", TaskResult):
+    if stage.is_checkpointed and (earlier := intact_checkpoint(work, f"{prefix}.checkpoint", TaskResult)):
         events.debug(f"{label} is done already")
         events.emit(events.Advanced(stage.name, task.cost, reused=True))
         return number, to_json(earlier)
@@ -50,39 +51,58 @@ def run_task(context: TaskContext, stage: AnyStage, numbered: Numbered) -> Numbe
     output.counters["tasks"]["done"] += 1
     provenance = None if output.provenance == ProvenanceNotes() else output.provenance
     result = replace(result, provenance=provenance, counters=output.counters.plain(), files=output.files)
-    save_checkpoint(work, f"{prefix}.checkpoint", result)
+    if stage.is_checkpointed:
+        save_checkpoint(work, f"{prefix}.checkpoint", result)
     output.report(1)
     return number, to_json(result)
 
 
-def finish_stage(context: TaskContext, stage: AnyStage, checkpoint: str, results: Iterable[Numbered]) -> str:
+def in_order(results: Iterable[Numbered]) -> list[str]:
+    return [text for _, text in sorted(dict(results).items())]
+
+
+def finish_stage(context: TaskContext, stage: AnyStage, checkpoint: str, results: Iterable[str | bytes]) -> str:
     """Saves the state after a stage and returns its checkpoint. Only then are the files that it outdates deleted."""
     job = context.job
-    counters = Counters()
-    results_by_task: dict[int, TaskResult] = {}
-    for number, text in results:
-        result: TaskResult = from_json(text, TaskResult)
-        counters.add(result.counters)
-        results_by_task[number] = replace(result, counters={})  # a large job's would not fit in memory
-    in_order = [results_by_task[number] for number in range(len(results_by_task))]
-
-    before = _load_state(job, checkpoint)
-    for result in in_order:
-        if result.provenance:
-            before.provenance.add(result.provenance)
-    files = [*before.files, *(file for result in in_order for file in result.files)]
-    before = replace(before, counters=before.counters | {stage.name: counters.plain()}, files=files)
-    state = stage.finish(context, before, in_order)
+    state = stage.finish(context, *_with_results(_load_state(job, checkpoint), stage, results))
     if state is None:
         return ""
 
-    needed = state.needed_paths()
-    state = replace(state, files=[file for file in files if file.path in needed or is_staged(file.path)])
+    needed = state.needed_folders() | set(filter(is_staged, state.files))
+    outdated = set(state.files) - needed
+    state = replace(state, files={folder: files for folder, files in state.files.items() if folder in needed})
+    if job.has_clean_up_stages:
+        outdated |= {f"{job.folder}/{stage.name}", job.results_folder(stage.name)} - needed
+        state = replace(state, outdated_folders=sorted({*state.outdated_folders, *outdated}))
     save_checkpoint(job.work, _checkpoint_after(job, stage), state)
-    _delete_folders(job, {posixpath.dirname(file.path) for file in files}, state)
+    if not job.has_clean_up_stages:
+        for folder in filter(job.may_delete, outdated):
+            storage.delete_folder(job.work.path(folder))
     if not checkpoint:
         storage.delete_folder(job.work.streams)
     return _checkpoint_after(job, stage)
+
+
+def _with_results(state: State, stage: AnyStage, texts: Iterable[str | bytes]) -> tuple[State, TaskResults]:
+    """The state with the tasks' counters, provenance and files; and the results, without their counters."""
+    counters = Counters()
+    folders: set[str] = set()
+
+    def take_in(text: str | bytes) -> TaskResult:
+        result: TaskResult = from_json(text, TaskResult)
+        counters.add(result.counters)
+        result.counters = {}
+        folders.update(folder_of(file.path) for file in result.files)
+        if result.provenance:
+            state.provenance.add(result.provenance)
+        return result
+
+    results = TaskResults.of(map(take_in, texts))
+    files = dict(state.files)
+    for folder in sorted(folders):
+        made = (file for result in results for file in result.files if folder_of(file.path) == folder)
+        files[folder] = WorkFiles.of(files.get(folder, ()), made)
+    return replace(state, counters=state.counters | {stage.name: counters.plain()}, files=files), results
 
 
 def where_to_resume(job: Job, stages: Sequence[AnyStage]) -> tuple[int, str]:
@@ -100,10 +120,3 @@ def _checkpoint_after(job: Job, stage: AnyStage) -> str:
 
 def _load_state(job: Job, checkpoint: str) -> State:
     return load_checkpoint(job.work, checkpoint, State) if checkpoint else State()
-
-
-def _delete_folders(job: Job, folders: set[str], state: State) -> None:
-    """Deletes those of the stages' folders in which the state needs no file."""
-    for folder in folders - {posixpath.dirname(file.path) for file in state.files}:
-        if folder != TOKENS_FOLDER or not (job.config.keep_work_dir or job.work.is_shared()):
-            storage.delete_folder(job.work.path(folder))

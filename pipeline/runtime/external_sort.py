@@ -4,12 +4,15 @@ Every document belongs to a bucket, and buckets follow the sort order. Each task
 writes one file, partitioned by ranges of buckets. The next pass gathers the partitions of one range and narrows it. The
 last pass has whole buckets, so their number never shows in the result. A task makes about `fan_out` partitions at
 most, so the reads grow with the corpus times the passes, not with its square.
+
+In a large sort each task does many such chunks, and reports one index of their partitions. So the planner shares out
+only ranges of keys, and the tasks plan the chunks of their own ranges, in parallel.
 """
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 import numpy as np
@@ -17,15 +20,14 @@ import numpy as np
 from pipeline.batches.documents import Documents, Schema
 from pipeline.batches.ragged import Array, offsets_of, spans_of
 from pipeline.runtime.job import TaskContext
+from pipeline.runtime.partitions import PARTITION, partitions_by_range, range_starts, slices_of_partitions, write_index
 from pipeline.runtime.stage import Stage
 from pipeline.runtime.state import SortedFile, State, TaskResult
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.token_file_writer import TokenFileWriter
-from pipeline.runtime.token_files import TokenSlice
+from pipeline.runtime.token_files import TokenFileReader, TokenSlice
 from pipeline.sizes import Sizes
 
-# A run of a sorted file's documents whose buckets are in one range.
-PARTITION = np.dtype([(name, "<i8") for name in ("range", "documents", "tokens", "size", "start", "rows_at")])
 _COPY_BYTES = 2 << 20
 
 
@@ -40,26 +42,9 @@ def bucket_of_hash(hashes: Array, buckets: int) -> Array:
     return spread.astype(np.int64)
 
 
-def partitions_by_range(files: Sequence[SortedFile]) -> tuple[Array, Array]:
-    """All the partitions of some files in the order of their ranges, and the position of each one's file."""
-    partitions = np.frombuffer(b"".join(file.partitions for file in files), PARTITION)
-    counts = [len(file.partitions) // PARTITION.itemsize for file in files]
-    order = np.argsort(partitions["range"], kind="stable")
-    return partitions[order], np.repeat(np.arange(len(files)), counts)[order]
-
-
-def slices_of_partitions(files: Sequence[SortedFile], partitions: Array, owners: Array) -> list[TokenSlice]:
-    return [
-        TokenSlice(files[owner].path, documents, tokens, size, rows_at, start)
-        for owner, (_, documents, tokens, size, start, rows_at) in zip(
-            owners.tolist(), partitions.tolist(), strict=True
-        )
-    ]
-
-
-def spans_of_slices(slices: Sequence[TokenSlice], schema: Schema, sizes: Sizes) -> Iterator[tuple[int, int]]:
-    """Cuts slices into runs that one task can hold."""
-    return spans_of(offsets_of([one.stored_bytes(schema) for one in slices]), sizes.sort_task_bytes)
+def task_bytes(total: int, sizes: Sizes) -> int:
+    """How much of a pass each task takes: one chunk, or in a large sort as many as keep the tasks few."""
+    return sizes.sort_task_bytes * (1 + total // (sizes.sort_task_bytes * sizes.many_tasks))
 
 
 @dataclass(frozen=True)
@@ -70,7 +55,7 @@ class SortTask:
     buckets: int
     cost: int
     first_slice: int = 0  # in a first pass: the position of the first slice among the job's
-    first_number: int = 0  # in a first pass: the documents before it
+    bucket_starts: list[int] = field(default_factory=list)  # in a last pass: the position of each one's first slice
 
 
 @dataclass(frozen=True)
@@ -95,39 +80,69 @@ class SortPass(Stage[SortTask]):
         """The columns of what is sorted."""
 
     @abstractmethod
-    def unsorted(self, state: State) -> list[TokenSlice]:
+    def unsorted(self, state: State) -> Sequence[TokenSlice]:
         """What the first pass reads."""
+
+    @abstractmethod
+    def sort(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
+        """Does one chunk of a task."""
 
     def count_buckets(self, context: TaskContext, state: State) -> int:
         """The number of buckets, decided before the first pass."""
         schema = self.schema(context)
         return sum(one.stored_bytes(schema) for one in self.unsorted(state)) // context.job.sizes.bucket_bytes + 1
 
-    def plan(self, context: TaskContext, state: State) -> Iterable[SortTask]:
+    def plan(self, context: TaskContext, state: State) -> Iterator[SortTask]:
         return self._plan_later_pass(context, state) if self.number else self._plan_first_pass(context, state)
 
     def _plan_first_pass(self, context: TaskContext, state: State) -> Iterator[SortTask]:
-        schema = self.schema(context)
         slices = self.unsorted(state)
         buckets = self.count_buckets(context, state)
-        first_numbers = offsets_of([one.documents for one in slices]).tolist()
-        for start, stop in spans_of_slices(slices, schema, context.job.sizes):
-            cost = sum(one.stored_bytes(schema) for one in slices[start:stop])
-            yield SortTask(slices[start:stop], buckets, cost, start, first_numbers[start])
+        offsets = self._offsets(context, slices)
+        for start, stop in spans_of(offsets, task_bytes(int(offsets[-1]), context.job.sizes)):
+            yield SortTask(list(slices[start:stop]), buckets, int(offsets[stop] - offsets[start]), start)
 
     def _plan_later_pass(self, context: TaskContext, state: State) -> Iterator[SortTask]:
         partitions, owners = partitions_by_range(state.sorted_files)
         offsets = offsets_of(partitions["size"] + partitions["documents"] * self.schema(context).row.itemsize)
-        if self.is_scatter:
-            cuts = np.arange(len(partitions) + 1)
-        else:  # a bucket must stay in one task
-            cuts = np.append(np.flatnonzero(np.diff(partitions["range"], prepend=-1)), len(partitions))
-        for first_cut, last_cut in spans_of(offsets[cuts], context.job.sizes.sort_task_bytes):
-            start, stop = cuts[first_cut], cuts[last_cut]
+        max_bytes = task_bytes(int(offsets[-1]), context.job.sizes)
+        for start, stop in self._spans(offsets, range_starts(partitions), max_bytes):
             slices = slices_of_partitions(state.sorted_files, partitions[start:stop], owners[start:stop])
-            yield SortTask(slices, state.buckets, int(offsets[stop] - offsets[start]))
+            bucket_starts = [] if self.is_scatter else range_starts(partitions[start:stop]).tolist()
+            yield SortTask(slices, state.buckets, int(offsets[stop] - offsets[start]), bucket_starts=bucket_starts)
 
-    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
+    def _offsets(self, context: TaskContext, slices: Sequence[TokenSlice]) -> Array:
+        schema = self.schema(context)
+        return offsets_of([one.stored_bytes(schema) for one in slices])
+
+    def _spans(self, offsets: Array, bucket_starts: Array | list[int], max_bytes: int) -> Iterator[tuple[int, int]]:
+        """Cuts slices into runs of about `max_bytes`. The last pass must keep each bucket in one."""
+        cuts = np.arange(len(offsets)) if self.is_scatter else np.append(bucket_starts, len(offsets) - 1)
+        return ((int(cuts[first]), int(cuts[last])) for first, last in spans_of(offsets[cuts], max_bytes))
+
+    def chunks(self, context: TaskContext, task: SortTask) -> Iterator[SortTask]:
+        """The parts of a task that it can hold."""
+        reader = TokenFileReader(context)
+        slices = reader.expanded(task.slices) if self.is_scatter else task.slices
+        offsets = self._offsets(context, slices)
+        for start, stop in self._spans(offsets, task.bucket_starts, context.job.sizes.sort_task_bytes):
+            own = list(reader.expanded(slices[start:stop]))
+            yield SortTask(own, task.buckets, int(offsets[stop] - offsets[start]), task.first_slice + start)
+
+    def run(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
+        result = TaskResult()
+        done = 0
+        for chunk in self.chunks(context, task):
+            own = self.sort(context, chunk, output)
+            result.slices += own.slices
+            result.sorted_files += own.sorted_files
+            done += chunk.cost
+            output.progress(done / max(1, task.cost))
+        if len(result.sorted_files) > 1:
+            result.sorted_files = [write_index(result.sorted_files, output)]
+        return result
+
+    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
         buckets = state.buckets if self.number else self.count_buckets(context, state)
         return replace(
             state, sorted_files=[file for result in results for file in result.sorted_files], buckets=buckets

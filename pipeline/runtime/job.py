@@ -13,7 +13,7 @@ from pipeline.objectives import OBJECTIVES
 from pipeline.objectives.base import AnyObjective
 from pipeline.objectives.field_types import FieldTypes
 from pipeline.readers.selection import PassedOver
-from pipeline.runtime.work_folder import WorkFolder
+from pipeline.runtime.work_folder import TOKENS_FOLDER, WorkFolder
 from pipeline.sizes import Sizes
 from pipeline.tokenization.load import load_tokenizer
 from pipeline.tokenizer import TokenizerInfo
@@ -46,6 +46,7 @@ class Job:
     versions: dict[str, str]
     evaluation_files: list[EvaluationFile] = field(default_factory=list)  # of --decontaminate
     field_types: FieldTypes = field(default_factory=FieldTypes)
+    has_clean_up_stages: bool = False
 
     @property
     def output(self) -> str:
@@ -64,6 +65,14 @@ class Job:
     def tokenizer_model_path(self) -> str:
         """The tokenizer that workers load, so that they never call the Hub."""
         return self.work.path(f"{self.folder}/tokenizer_model")
+
+    def may_delete(self, folder: str) -> bool:
+        """Whether a folder that this job no longer needs is not wanted by another either."""
+        return folder != TOKENS_FOLDER or not (self.config.keep_work_dir or self.work.is_shared())
+
+    def results_folder(self, stage_name: str) -> str:
+        """Where a cluster's workers leave the results of a stage's tasks."""
+        return f"{self.folder}/{stage_name}.results"
 
     def filter_data_path(self, version: str) -> str:
         return self.work.path(f"{self.folder}/filters/{version}")

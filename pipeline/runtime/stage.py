@@ -1,7 +1,7 @@
 """The base class of the stages. A job is a list of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
@@ -33,6 +33,7 @@ class Stage(ABC, Generic[TaskT]):
 
     step: ClassVar[str]  # what progress calls it; the passes of a sort are one step
     task_type: ClassVar[type]
+    is_checkpointed: ClassVar[bool] = True  # whether a rerun skips the tasks that are done
 
     @property
     def name(self) -> str:
@@ -48,7 +49,7 @@ class Stage(ABC, Generic[TaskT]):
         """Does one task."""
 
     @abstractmethod
-    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State | None:
+    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State | None:
         """The state after this stage, from the results in the tasks' order; or None if the job is over.
 
         `state` has the tasks' counters and files already.

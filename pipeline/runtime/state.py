@@ -1,12 +1,16 @@
 """What a task returns, and the state that one stage hands to the next."""
 
+import itertools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from pipeline.compressed_list import CompressedList
 from pipeline.counters import Counters, PlainCounters
 from pipeline.manifest import DatasetWarning, DroppedSample, Shard, TableFile
 from pipeline.readers.selection import PassedOver
-from pipeline.runtime.token_files import Origin, TokenSlice
-from pipeline.runtime.work_files import WorkFile
+from pipeline.runtime.token_files import Origin, TokenSlice, TokenSlices
+from pipeline.runtime.work_files import WorkFile, WorkFiles
+from pipeline.runtime.work_folder import folder_of
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,8 @@ class SortedFile:
     """A token file between two passes of an external sort, and how it is partitioned."""
 
     path: str
-    partitions: bytes  # an array of `external_sort.PARTITION`, since a large sort has millions
+    partitions: bytes  # an array of `partitions.PARTITION`, since a large sort has millions
+    is_index: bool = False  # whether the file only lists the partitions of several others
 
 
 @dataclass(frozen=True)
@@ -106,6 +111,16 @@ class TaskResult:
     files: list[WorkFile] = field(default_factory=list)
 
 
+class TaskResults(CompressedList[TaskResult]):
+    """The results of all of a stage's tasks."""
+
+    item_type = TaskResult
+
+
+def slices_in(results: Iterable[TaskResult]) -> Iterator[TokenSlice]:
+    return (one for result in results for one in result.slices)
+
+
 @dataclass(frozen=True)
 class Labels:
     """A dataset's classes, in the order of their ids, and how often each occurs."""
@@ -119,32 +134,36 @@ class Labels:
 class State:
     """A job after some of its stages."""
 
-    slices: list[TokenSlice] = field(default_factory=list)  # the documents so far; those of a split are in order
+    slices: TokenSlices = field(default_factory=TokenSlices)  # the documents so far; those of a split are in order
     sorted_files: list[SortedFile] = field(default_factory=list)  # of the external sort that is under way
     buckets: int = 0  # of that sort
-    duplicates: list[TokenSlice] = field(default_factory=list)  # the keys of those found so far
-    keys: list[TokenSlice] = field(default_factory=list)  # any others that one stage leaves for the next
+    duplicates: TokenSlices = field(default_factory=TokenSlices)  # the keys of those found so far
+    keys: TokenSlices = field(default_factory=TokenSlices)  # any others that one stage leaves for the next
     shards: list[WrittenShard] = field(default_factory=list)
     labels: Labels = field(default_factory=Labels)
     notes: ReadingNotes = field(default_factory=ReadingNotes)
     provenance: ProvenanceNotes = field(default_factory=ProvenanceNotes)
     dropped_samples: list[DroppedSample] = field(default_factory=list)
     counters: dict[str, PlainCounters] = field(default_factory=dict)  # by stage
-    files: list[WorkFile] = field(default_factory=list)  # all that later stages need
+    files: dict[str, WorkFiles] = field(default_factory=dict)  # by folder, for those that later stages need
+    outdated_folders: list[str] = field(default_factory=list)  # that wait for a clean-up stage
 
     def totals(self) -> Counters:
         """The counters of all stages together."""
         return Counters(*self.counters.values())
 
-    def slices_of(self, split: int) -> list[TokenSlice]:
-        return [one for one in self.slices if one.split == split]
+    def slices_of(self, split: int) -> TokenSlices:
+        return TokenSlices.of(one for one in self.slices if one.split == split)
 
-    def needed_paths(self) -> set[str | None]:
-        """The token files, selections and lists that this state refers to."""
-        paths = {path for one in (*self.slices, *self.duplicates, *self.keys) for path in (one.path, one.selection)}
-        paths.update(file.path for file in self.sorted_files)
-        paths.update(rejected.path for rejected in self.notes.rejected)
-        paths.update(source.path for source in self.provenance.sources)
-        paths.update(outcomes.slice.path for outcomes in self.provenance.outcomes)
-        paths.update(path for one in self.provenance.dropped for path in (one.slice.path, one.slice.selection))
-        return paths
+    def needed_folders(self) -> set[str]:
+        """The folders of the token files, selections and lists that this state refers to."""
+        notes = self.provenance
+        noted = [one.slice for one in notes.outcomes] + [one.slice for one in notes.dropped]
+        slices = itertools.chain(self.slices, self.duplicates, self.keys, noted)
+        paths = itertools.chain(
+            (path for one in slices for path in (one.path, one.selection) if path),
+            (file.path for file in self.sorted_files),
+            (rejected.path for rejected in self.notes.rejected),
+            (source.path for source in notes.sources),
+        )
+        return set(map(folder_of, paths))

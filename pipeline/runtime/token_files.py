@@ -5,8 +5,9 @@ document's place in the file, so a stage can choose documents without moving the
 keeps to a small file of their own, a selection, and the next reader fetches only those documents.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -15,7 +16,9 @@ from msgspec.structs import replace
 from pipeline import storage
 from pipeline.batches.documents import Documents, Schema
 from pipeline.batches.ragged import Array, Ragged, offsets_of
+from pipeline.compressed_list import CompressedList
 from pipeline.errors import RUN_AGAIN, PipelineError
+from pipeline.hashing import from_json
 from pipeline.runtime.job import TaskContext
 from pipeline.storage.parallel import in_parallel
 
@@ -49,6 +52,7 @@ class TokenSlice(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     tokens_by_input: dict[int, int] | None = None
     origin: Origin | None = None
     packed: PackedRecords | None = None
+    is_index: bool = False  # whether it only sums up the slices that its file lists, from `start` to `rows_at`
 
     @property
     def records(self) -> int:
@@ -77,6 +81,12 @@ class TokenSlice(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
         )
 
 
+class TokenSlices(CompressedList[TokenSlice]):
+    """As many slices as a job has token files."""
+
+    item_type = TokenSlice
+
+
 class _Request(NamedTuple):
     """Byte ranges of one file that are near enough to be fetched together, and where they go."""
 
@@ -95,8 +105,23 @@ class TokenFileReader:
         self._objective = context.objective
         self.schema = schema or context.objective.schema
 
+    def expanded(self, slices: Sequence[TokenSlice]) -> Sequence[TokenSlice]:
+        """The slices, with what an index lists in the place of each slice of one."""
+        if not any(one.is_index for one in slices):
+            return slices
+
+        def listed(one: TokenSlice) -> Any:
+            if not one.is_index:
+                return [one]
+            content = np.empty(one.rows_at - one.start, np.uint8)
+            self._read_into(content, one.path, one.start)
+            return from_json(content.tobytes(), list[TokenSlice])
+
+        return list(itertools.chain.from_iterable(in_parallel(listed, slices)))
+
     def rows(self, slices: Sequence[TokenSlice]) -> Array:
         """The rows of the slices, end to end."""
+        slices = self.expanded(slices)
         offsets = offsets_of([one.documents for one in slices])
         rows = np.empty(offsets[-1], self.schema.row)
 
@@ -112,6 +137,7 @@ class TokenFileReader:
 
     def documents(self, slices: Sequence[TokenSlice]) -> Documents:
         """The documents of the slices, end to end."""
+        slices = self.expanded(slices)
         rows = self.rows(slices)
         ends = np.cumsum([one.documents for one in slices])
         return self.chosen_documents([one.path for one in slices], np.split(rows, ends[:-1]))

@@ -1,5 +1,6 @@
 """Work files, and the check that one still holds what was written to it."""
 
+import itertools
 import os
 import posixpath
 from collections import defaultdict
@@ -8,12 +9,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
 
+import numpy as np
+
 from pipeline import storage
+from pipeline.batches.ragged import Array
+from pipeline.compressed_list import CompressedList, batched
 from pipeline.hashing import ContentHash
-from pipeline.runtime.work_folder import WorkFolder
+from pipeline.runtime.work_folder import WorkFolder, is_staged
 from pipeline.storage.parallel import in_parallel
 
 _FLUSH_BYTES = 16 << 20
+LOOKED_UP_AT_ONCE = 1 << 18
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +30,12 @@ class WorkFile:
     size: int
     checksum: str
     version: str | None = None  # an object store's, where the file will be part of the dataset
+
+
+class WorkFiles(CompressedList[WorkFile]):
+    """The files that a job has in one folder."""
+
+    item_type = WorkFile
 
 
 class ChecksummedFile:
@@ -89,6 +101,29 @@ def look_up(paths: Sequence[str]) -> list[storage.FileInfo | None]:
     return [listed.get(path) if storage.is_remote(path) else storage.stat(path) for path in paths]
 
 
+def name_prefixes(digits: int) -> list[str]:
+    """All the ways in which the name of a task's file can start, since it is a hash."""
+    return list(map("".join, itertools.product("0123456789abcdef", repeat=digits)))
+
+
 def are_intact(work: WorkFolder, files: Sequence[WorkFile]) -> bool:
+    """Whether a task's files, or a job's files in one folder, still hold what was written to them."""
+    if len(files) > LOOKED_UP_AT_ONCE and storage.is_remote(work.root) and not is_staged(files[0].path):
+        return _are_all_listed(work, files)
+    return all(_hold_their_content(work, batch) for batch in batched(files, LOOKED_UP_AT_ONCE))
+
+
+def _hold_their_content(work: WorkFolder, files: list[WorkFile]) -> bool:
     found = look_up([work.path(file.path) for file in files])
     return all(found) and all(in_parallel(lambda pair: holds(*pair), zip(found, files, strict=True)))
+
+
+def _are_all_listed(work: WorkFolder, files: Sequence[WorkFile]) -> bool:
+    """Compares millions of objects with their folder's listing, by a hash of each one's path and size."""
+    folder = posixpath.dirname(work.path(files[0].path))
+
+    def listed(prefix: str) -> Array:
+        return np.array([hash((file.path, file.size)) for file in storage.list_files(folder, prefix)], np.int64)
+
+    wanted = np.fromiter((hash((work.path(file.path), file.size)) for file in files), np.int64)
+    return bool(np.isin(wanted, np.concatenate(in_parallel(listed, name_prefixes(2)))).all())

@@ -23,6 +23,10 @@ def is_staged(path: str) -> bool:
     return path.startswith("/") or storage.is_url(path)
 
 
+def folder_of(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
 @dataclass(frozen=True)
 class WorkFolder:
     """A work folder, as the jobs for one output folder use it."""

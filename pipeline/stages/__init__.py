@@ -4,6 +4,7 @@ tokenize ─▶ [limit length] ─▶ [near dedupe] ─▶ [dedupe] ─▶ [sele
          ─▶ [count labels] ─▶ [pack] ─▶ [provenance] ─▶ [shuffle records] ─▶ write ─▶ commit
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from pipeline.batches.documents import BANDS
@@ -12,7 +13,8 @@ from pipeline.config.sources import Source, wants_provenance
 from pipeline.objectives.base import AnyObjective
 from pipeline.runtime.external_sort import scatters_needed
 from pipeline.runtime.stage import AnyStage
-from pipeline.stages.commit.stage import Commit
+from pipeline.stages.clean_up import CleanUp
+from pipeline.stages.commit.stage import Commit, CommitInTasks
 from pipeline.stages.count_labels import CountLabels
 from pipeline.stages.dedupe import DIGEST_KEYS, FindDuplicates, RouteDuplicates
 from pipeline.stages.limit_length import LimitLength
@@ -80,4 +82,15 @@ def stages_of(objective: AnyObjective, sources: list[Source], expected: Expected
     if config.shuffle_records:
         scatters = scatters_needed(expected.shard_bytes / sizes.bucket_bytes, sizes)
         stages += [BuildRecords(0, scatters), *(ShuffleRecords(number, scatters) for number in range(1, scatters + 1))]
-    return [*stages, Write(), Commit()]
+    stages.append(Write())
+    if expected.token_files > sizes.many_token_files:
+        return [*_with_clean_ups(stages), CommitInTasks()]
+    return [*stages, Commit()]
+
+
+def _with_clean_ups(stages: list[AnyStage]) -> Iterator[AnyStage]:
+    """The stages, with a clean-up after each one that leaves a copy of the tokens or bands behind."""
+    for stage in stages:
+        yield stage
+        if isinstance(stage, FindLinks | Shuffle | Pack | ShuffleRecords | Write):
+            yield CleanUp(stage.name)

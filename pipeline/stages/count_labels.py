@@ -1,6 +1,6 @@
 """The count labels stage: counts the labels that each split will hold, and so settles the classes and their order."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -52,7 +52,7 @@ class CountLabels(Stage[CountLabelsTask]):
             counters[f"{split}_labels"].update(dict(zip(map(str, distinct), counts.tolist(), strict=True)))
         return TaskResult()
 
-    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
+    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
         counters = state.totals()
         splits = [SPLITS[split] for split in splits_of(context.job.config)]
         classes = _classes(context.objective.field_types, counters, splits)

@@ -4,6 +4,7 @@
 near-duplicates, by token file, which gives each file its drop list. The select stage applies those.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -14,9 +15,9 @@ from pipeline.batches.ragged import Array, offsets_of, spans_of
 from pipeline.runtime.bare_rows import BareRows, BareSortPass, write_rows
 from pipeline.runtime.external_sort import SortTask, bucket_of_hash
 from pipeline.runtime.job import TaskContext
-from pipeline.runtime.state import State, TaskResult
+from pipeline.runtime.state import State, TaskResult, slices_in
 from pipeline.runtime.task_output import TaskOutput
-from pipeline.runtime.token_files import TokenFileReader, TokenSlice
+from pipeline.runtime.token_files import TokenFileReader, TokenSlice, TokenSlices
 
 REASONS = ("duplicate", "near_duplicate")
 
@@ -53,10 +54,10 @@ class FindDuplicates(BareSortPass):
     def schema(self, context: TaskContext) -> Schema:
         return DIGEST_KEYS
 
-    def unsorted(self, state: State) -> list[TokenSlice]:
-        return [msgspec.structs.replace(one, size=0) for one in state.slices]  # only their rows are read
+    def unsorted(self, state: State) -> Sequence[TokenSlice]:
+        return TokenSlices.of(msgspec.structs.replace(one, size=0) for one in state.slices)  # only their rows are read
 
-    def run(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
+    def sort(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
         if not self.is_scatter:
             return TaskResult(slices=_list_copies(context, task, output))
         keys = TokenFileReader(context, DIGEST_KEYS).rows(task.slices) if self.number else _digest_keys(context, task)
@@ -64,9 +65,9 @@ class FindDuplicates(BareSortPass):
         order = np.argsort(buckets, kind="stable")
         return TaskResult(sorted_files=[self.scatter_rows(keys.take(order), buckets[order], task, output)])
 
-    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
-        found = [one for result in results for one in result.slices]
-        return replace(super().finish(context, state, results), duplicates=state.duplicates + found)
+    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
+        found = TokenSlices.of(state.duplicates, slices_in(results))
+        return replace(super().finish(context, state, results), duplicates=found)
 
 
 def _digest_keys(context: TaskContext, task: SortTask) -> Array:
@@ -111,19 +112,19 @@ class RouteDuplicates(BareSortPass):
     def schema(self, context: TaskContext) -> Schema:
         return KEYS
 
-    def unsorted(self, state: State) -> list[TokenSlice]:
+    def unsorted(self, state: State) -> Sequence[TokenSlice]:
         return state.duplicates
 
     def count_buckets(self, context: TaskContext, state: State) -> int:
         return len(state.slices)
 
-    def run(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
+    def sort(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
         keys = TokenFileReader(context, KEYS).rows(task.slices)
         keys = keys.take(np.argsort(keys["slice"], kind="stable"))
         return TaskResult(sorted_files=[self.scatter_rows(keys, keys["slice"].astype(np.int64), task, output)])
 
-    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
-        return replace(super().finish(context, state, results), duplicates=[])
+    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
+        return replace(super().finish(context, state, results), duplicates=TokenSlices())
 
 
 def read_drop_list(context: TaskContext, slices: list[TokenSlice]) -> Array:

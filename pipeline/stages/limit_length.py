@@ -1,14 +1,14 @@
 """The limit length stage: skips or truncates the documents that must fit one record, and are too long for it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.stage import Stage
-from pipeline.runtime.state import State, TaskResult
+from pipeline.runtime.state import State, TaskResult, slices_in
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.token_file_writer import write_selection
-from pipeline.runtime.token_files import TokenFileReader, TokenSlice
+from pipeline.runtime.token_files import TokenFileReader, TokenSlice, TokenSlices
 from pipeline.stages.provenance.notes import leave_out, note_truncated
 from pipeline.stats.dropped_samples import decoded_samples, with_samples
 
@@ -52,5 +52,5 @@ class LimitLength(Stage[LimitLengthTask]):
             dropped_samples=decoded_samples(context, task.slice, "too_long", documents.rows[~stays]),
         )
 
-    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
-        return replace(with_samples(state, results), slices=[one for result in results for one in result.slices])
+    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
+        return replace(with_samples(state, results), slices=TokenSlices.of(slices_in(results)))

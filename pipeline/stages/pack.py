@@ -5,7 +5,7 @@ files that held them.
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -17,10 +17,10 @@ from pipeline.config.sources import splits_of
 from pipeline.objectives.base import RecordKey
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.stage import Stage
-from pipeline.runtime.state import State, TaskResult
+from pipeline.runtime.state import State, TaskResult, slices_in
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.token_file_writer import TokenFileWriter
-from pipeline.runtime.token_files import PackedRecords, TokenFileReader, TokenSlice
+from pipeline.runtime.token_files import PackedRecords, TokenFileReader, TokenSlice, TokenSlices
 
 # These decide output bytes. Packing wastes about half a record in each group.
 RECORDS_PER_GROUP = 4096
@@ -88,8 +88,8 @@ class Pack(Stage[PackTask]):
         ]
         return TaskResult(slices=slices)
 
-    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
-        return replace(state, slices=[one for result in results for one in result.slices])
+    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
+        return replace(state, slices=TokenSlices.of(slices_in(results)))
 
 
 def _read_group(context: TaskContext, task: PackTask) -> Documents:

@@ -1,7 +1,7 @@
 """The select stage: decides which split each document goes to, and how often. It reads and writes rows, not tokens."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -10,13 +10,13 @@ import numpy as np
 from pipeline.batches.ragged import Array, offsets_of
 from pipeline.config.sources import SPLITS, TRAIN, VALIDATION
 from pipeline.hashing import HashRng
-from pipeline.runtime.external_sort import partitions_by_range, slices_of_partitions
 from pipeline.runtime.job import TaskContext
+from pipeline.runtime.partitions import partitions_by_range, slices_of_partitions
 from pipeline.runtime.stage import Stage
-from pipeline.runtime.state import State, TaskResult
+from pipeline.runtime.state import State, TaskResult, slices_in
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.token_file_writer import write_selection
-from pipeline.runtime.token_files import TokenFileReader, TokenSlice
+from pipeline.runtime.token_files import TokenFileReader, TokenSlice, TokenSlices
 from pipeline.stages.dedupe import REASONS, read_drop_list
 from pipeline.stages.provenance.notes import leave_out
 from pipeline.stats import accounting
@@ -88,9 +88,9 @@ class Select(Stage[SelectTask]):
             result.slices += write_selection(output, msgspec.structs.replace(task.slice, split=split), own, schema)
         return result
 
-    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
+    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
         state = with_samples(state, results)
-        return replace(state, slices=[one for result in results for one in result.slices], sorted_files=[])
+        return replace(state, slices=TokenSlices.of(slices_in(results)), sorted_files=[])
 
 
 def _is_held_out(context: TaskContext, source: TokenSlice, rows: Array) -> Array:

@@ -1,5 +1,6 @@
 """The shuffle stages: a global shuffle of the training documents, as an external sort by a random key."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,9 +10,9 @@ from pipeline.config.sources import TRAIN, VALIDATION
 from pipeline.hashing import HashRng
 from pipeline.runtime.external_sort import SortPass, SortTask, bucket_of_hash, write_in_order
 from pipeline.runtime.job import TaskContext
-from pipeline.runtime.state import State, TaskResult
+from pipeline.runtime.state import State, TaskResult, slices_in
 from pipeline.runtime.task_output import TaskOutput
-from pipeline.runtime.token_files import TokenFileReader, TokenSlice
+from pipeline.runtime.token_files import TokenFileReader, TokenSlice, TokenSlices
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,10 @@ class Shuffle(SortPass):
     def schema(self, context: TaskContext) -> Schema:
         return context.objective.schema
 
-    def unsorted(self, state: State) -> list[TokenSlice]:
+    def unsorted(self, state: State) -> Sequence[TokenSlice]:
         return state.slices_of(TRAIN)
 
-    def run(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
+    def sort(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
         documents = TokenFileReader(context).documents(task.slices)
         keys = HashRng(context.job.config.seed, "shuffle").bits(documents.rows["copy"], documents.rows["number"])
         order = np.argsort(keys, kind="stable")
@@ -36,6 +37,6 @@ class Shuffle(SortPass):
         written = write_in_order(documents, order, output)
         return TaskResult(slices=[written.holding(documents.rows, documents.schema)])
 
-    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
-        shuffled = [one for result in results for one in result.slices]
-        return replace(super().finish(context, state, results), slices=shuffled + state.slices_of(VALIDATION))
+    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
+        slices = TokenSlices.of(slices_in(results), state.slices_of(VALIDATION))
+        return replace(super().finish(context, state, results), slices=slices)

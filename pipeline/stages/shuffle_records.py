@@ -4,7 +4,7 @@ The first pass builds the records as the write stage would, and all passes move 
 number is a function of its old one, so provenance can follow it without a list.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,9 +16,9 @@ from pipeline.containers import container_for
 from pipeline.hashing import HashRng
 from pipeline.runtime.external_sort import SortPass, SortTask, write_in_order
 from pipeline.runtime.job import TaskContext
-from pipeline.runtime.state import State, TaskResult
+from pipeline.runtime.state import State, TaskResult, slices_in
 from pipeline.runtime.task_output import TaskOutput
-from pipeline.runtime.token_files import TokenFileReader, TokenSlice
+from pipeline.runtime.token_files import TokenFileReader, TokenSlice, TokenSlices
 from pipeline.stages.write.plan_shards import RecordRange, count_records, record_ranges
 from pipeline.stages.write.serialised import SERIALISED, serialised_blocks
 
@@ -49,7 +49,7 @@ def shuffled_numbers(seed: int, numbers: Array, records: int) -> Array:
     return shuffled.astype(np.int64)
 
 
-def _expected_bytes(context: TaskContext, slices: list[TokenSlice]) -> Array:
+def _expected_bytes(context: TaskContext, slices: Sequence[TokenSlice]) -> Array:
     """About how large each slice's records are when serialised."""
     objective = context.objective
     features = objective.record_features.values()
@@ -70,10 +70,10 @@ class ShuffleRecords(SortPass):
     def schema(self, context: TaskContext) -> Schema:
         return SERIALISED
 
-    def unsorted(self, state: State) -> list[TokenSlice]:
+    def unsorted(self, state: State) -> Sequence[TokenSlice]:
         return state.slices_of(TRAIN)
 
-    def run(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
+    def sort(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
         records = TokenFileReader(context, SERIALISED).documents(task.slices)
         order = np.argsort(records.rows["number"])
         if self.is_scatter:
@@ -81,9 +81,9 @@ class ShuffleRecords(SortPass):
             return TaskResult(sorted_files=[self.scatter(records, order, buckets, task, output)])
         return TaskResult(slices=[write_in_order(records, order, output)])
 
-    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
-        shuffled = [one for result in results for one in result.slices]
-        return replace(super().finish(context, state, results), slices=shuffled + state.slices_of(VALIDATION))
+    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
+        slices = TokenSlices.of(slices_in(results), state.slices_of(VALIDATION))
+        return replace(super().finish(context, state, results), slices=slices)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,12 +107,15 @@ class BuildRecords(ShuffleRecords):
         slices = self.unsorted(state)
         total = count_records(context.objective.window, slices)
         buckets = self.count_buckets(context, state)
-        tasks = min(buckets, total)
+        tasks = min(buckets, total, context.job.sizes.many_tasks)
         cuts = [total * task // tasks for task in range(tasks + 1)]
         for records in record_ranges(context.objective.window, TRAIN, state, cuts):
             yield BuildTask([], buckets, records.cost, records=records, split_records=total)
 
-    def run(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
+    def chunks(self, context: TaskContext, task: SortTask) -> Iterator[SortTask]:
+        yield task
+
+    def sort(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
         assert isinstance(task, BuildTask)
         blocks = serialised_blocks(context, task.records, container_for(context.job.config), output.counters)
         result = TaskResult()

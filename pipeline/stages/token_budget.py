@@ -1,7 +1,9 @@
 """The token budget stage: cuts each split to its final length, from the slices' counts."""
 
 import bisect
+import itertools
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +17,7 @@ from pipeline.objectives.base import AnyObjective
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.stage import StageWithoutTasks
 from pipeline.runtime.state import DroppedTokens, State, TaskResult
-from pipeline.runtime.token_files import TokenFileReader, TokenSlice
+from pipeline.runtime.token_files import TokenFileReader, TokenSlices
 from pipeline.stages.provenance.notes import dropped_tokens
 
 
@@ -24,11 +26,11 @@ class TokenBudget(StageWithoutTasks):
 
     step = "token budget"
 
-    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
+    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
         counters = Counters()
         counters["documents"]["selected"] = sum(one.documents for one in state.slices)
         counters["tokens"]["selected"] = _tokens(state.slices)
-        final: list[TokenSlice] = []
+        final = []
         dropped: list[DroppedTokens] = []
         for split in splits_of(context.job.config):
             slices = _cut_to_length(context, split, state.slices_of(split), counters, dropped)
@@ -38,10 +40,9 @@ class TokenBudget(StageWithoutTasks):
             for one in slices:
                 shares = {str(number): tokens for number, tokens in (one.tokens_by_input or {}).items()}
                 counters[f"{SPLITS[split]}_tokens_by_input"].update(shares)
-            final += slices
-        if wants_provenance(context.job.config):  # which keeps their token files for longer
-            state = replace(state, provenance=replace(state.provenance, dropped=dropped))
-        return replace(state, slices=final, counters=state.counters | {self.name: counters.plain()})
+            final.append(slices)
+        state = replace(state, provenance=replace(state.provenance, dropped=dropped))
+        return replace(state, slices=TokenSlices.of(*final), counters=state.counters | {self.name: counters.plain()})
 
 
 def check_budget(objective: AnyObjective, problems: Problems) -> None:
@@ -54,19 +55,20 @@ def check_budget(objective: AnyObjective, problems: Problems) -> None:
         )
 
 
-def _tokens(slices: list[TokenSlice]) -> int:
+def _tokens(slices: TokenSlices) -> int:
     return sum(one.tokens for one in slices)
 
 
 def _cut_to_length(
-    context: TaskContext, split: int, slices: list[TokenSlice], counters: Counters, dropped: list[DroppedTokens]
-) -> list[TokenSlice]:
+    context: TaskContext, split: int, slices: TokenSlices, counters: Counters, dropped: list[DroppedTokens]
+) -> TokenSlices:
     """A split's final slices. What they lack is added to `counters` and to `dropped`."""
 
-    def cut(reason: str, whole: list[TokenSlice], limit: int) -> list[TokenSlice]:
+    def cut(reason: str, whole: TokenSlices, limit: int) -> TokenSlices:
         kept = _first_tokens(context, whole, limit)
         counters["dropped"][reason] += _tokens(whole) - _tokens(kept)
-        dropped.extend(dropped_tokens(reason, whole, _tokens(kept)))
+        if wants_provenance(context.job.config):  # which keeps their token files for longer
+            dropped.extend(dropped_tokens(reason, whole, _tokens(kept)))
         return kept
 
     budget = context.job.config.max_tokens
@@ -77,13 +79,14 @@ def _cut_to_length(
     return slices
 
 
-def _first_tokens(context: TaskContext, slices: list[TokenSlice], limit: int) -> list[TokenSlice]:
+def _first_tokens(context: TaskContext, slices: TokenSlices, limit: int) -> TokenSlices:
     """The slices that hold the first so many tokens. Windows may end inside a document; other records may not."""
     offsets = offsets_of([one.tokens for one in slices]).tolist()
     whole = bisect.bisect_right(offsets, limit) - 1
     wanted = limit - offsets[whole]
+    before = itertools.islice(slices, whole)
     if not wanted:
-        return slices[:whole]
+        return TokenSlices.of(before)
     schema = context.objective.schema
     rows = TokenFileReader(context).rows([slices[whole]])
     ends = np.cumsum(schema.tokens(rows))
@@ -92,7 +95,7 @@ def _first_tokens(context: TaskContext, slices: list[TokenSlice], limit: int) ->
         rows["lengths"][-1] -= ends[len(rows) - 1] - wanted  # for the counts alone: the stored row stays as it is
     else:
         rows = rows[ends <= wanted]
-    return slices[:whole] + ([slices[whole].holding(rows, schema)] if len(rows) else [])
+    return TokenSlices.of(before, [slices[whole].holding(rows, schema)] if len(rows) else [])
 
 
 def _too_small(objective: AnyObjective, counters: Counters, available: int) -> DataError:

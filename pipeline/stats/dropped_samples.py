@@ -1,5 +1,6 @@
 """The first few documents that each input lost for each reason, so that a user can judge a filter by eye."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -38,7 +39,7 @@ def first_samples(samples: Iterable[DroppedSample]) -> list[DroppedSample]:
 def with_samples(state: State, results: Iterable[TaskResult]) -> State:
     """The state with the samples of a stage's tasks added."""
     added = (sample for result in results for sample in result.dropped_samples)
-    return replace(state, dropped_samples=first_samples([*state.dropped_samples, *added]))
+    return replace(state, dropped_samples=first_samples(itertools.chain(state.dropped_samples, added)))
 
 
 def decoded_samples(context: TaskContext, source: TokenSlice, reason: str, rows: Array) -> list[DroppedSample]:

@@ -19,7 +19,13 @@ from tests.support import Made, library_encoder, run_with_sizes, write_jsonl
 
 # Several passes of each sort, and many blocks for the clusters.
 SMALL = Sizes(
-    block_bytes=2000, batch_characters=2000, token_file_bytes=6000, bucket_bytes=6000, sort_task_bytes=9000, fan_out=6
+    block_bytes=2000,
+    batch_characters=2000,
+    token_file_bytes=6000,
+    bucket_bytes=6000,
+    sort_task_bytes=9000,
+    fan_out=6,
+    queues_per_level=2,
 )
 LATIN = ["".join(random.Random(n).choices(string.ascii_lowercase, k=2 + n % 19)) for n in range(5000)]
 HAN = [chr(code) for code in range(0x4E00, 0x5A00)]

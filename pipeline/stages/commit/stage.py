@@ -1,10 +1,11 @@
 """The commit stage: checks the accounting, stages the dataset's small files, and moves everything into place."""
 
 import json
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from pipeline import storage
+from pipeline.compressed_list import batched
 from pipeline.config.sources import SPLITS, splits_of
 from pipeline.containers import shard_globs
 from pipeline.containers.trainers import sidecars
@@ -13,9 +14,10 @@ from pipeline.errors import SettingsError, plural, printable
 from pipeline.manifest import Split, existing_dataset
 from pipeline.runtime.job import Job, TaskContext
 from pipeline.runtime.job_handle import JobHandle
-from pipeline.runtime.stage import StageWithoutTasks
+from pipeline.runtime.stage import Stage, StageWithoutTasks
 from pipeline.runtime.staging import Staging
 from pipeline.runtime.state import State, TaskResult
+from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.work_files import WorkFile, create_work_file
 from pipeline.stages.commit.ownership import (
     as_they_are,
@@ -35,7 +37,7 @@ class Commit(StageWithoutTasks):
 
     step = "commit"
 
-    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> None:
+    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> None:
         transaction = Transaction(context.job.work, context.job.config.name)
         transaction.commit(_prepare(context, state, transaction))
 
@@ -54,6 +56,41 @@ class Commit(StageWithoutTasks):
         return True
 
 
+@dataclass(frozen=True)
+class MoveTask:
+    """Some staged files."""
+
+    files: list[WorkFile]
+
+    @property
+    def cost(self) -> int:
+        return sum(file.size for file in self.files)
+
+
+class CommitInTasks(Stage[MoveTask]):
+    """The commit of a large job. An object store moves a file by copying it, so many workers share the moves."""
+
+    step = "commit"
+    task_type = MoveTask
+    is_checkpointed = False
+
+    def plan(self, context: TaskContext, state: State) -> Iterator[MoveTask]:
+        transaction = Transaction(context.job.work, context.job.config.name)
+        journal = _prepare(context, state, transaction)
+        transaction.begin(journal)
+        return map(MoveTask, batched(journal.files[:-1], context.job.sizes.files_per_move))
+
+    def run(self, context: TaskContext, task: MoveTask, output: TaskOutput) -> TaskResult:
+        Transaction(context.job.work, context.job.config.name).move_in(context.job.run_key, task.files)
+        return TaskResult()
+
+    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> None:
+        Transaction(context.job.work, context.job.config.name).complete(context.job.run_key)
+
+    def recover(self, handle: JobHandle) -> bool:
+        return Commit().recover(handle)
+
+
 def _prepare(context: TaskContext, state: State, transaction: Transaction) -> Journal:
     """Stages all that the write stage has not, and checks that nothing of the user's is in the way."""
     context = context._replace(objective=context.objective.with_labels(state.labels.names))
@@ -61,7 +98,7 @@ def _prepare(context: TaskContext, state: State, transaction: Transaction) -> Jo
     name = job.config.name
     staging = Staging(job.output, name)
     splits = _splits(job, state)
-    written = {file.path: file for file in state.files}
+    written = {file.path: file for file in state.files[staging.job_folder(job.run_key)]}
     shard_files = [path for one in state.shards for path in (one.shard.path, one.shard.index) if path]
     table_files = [file.path for file in state.provenance.table_files]
     files = [replace(written[staging.path(job.run_key, path)], path=path) for path in (*shard_files, *table_files)]

@@ -98,6 +98,25 @@ class Transaction:
 
     def commit(self, journal: Journal) -> None:
         """Commits files that have just been staged or checked."""
+        self._write_journal(journal)
+        self._apply(journal)
+
+    def begin(self, journal: Journal) -> None:
+        """Does all that comes before the moves. Tasks then call `move_in`, and `complete` ends the commit."""
+        self._write_journal(journal)
+        self._clear_the_way(journal)
+
+    def complete(self, run_key: str) -> None:
+        journal = self.read_journal()
+        if not journal or journal.run_key != run_key or not self._may_replace(journal, self.read_manifest()[1]):
+            raise PipelineError(f"another run has taken over the commit of {self._manifest}", RUN_AGAIN)
+        files = journal.files[:-1]
+        for file, found in zip(files, look_up([storage.join(self._output, file.path) for file in files]), strict=True):
+            if not found or found.size != file.size:
+                raise PipelineError(f"the new {storage.join(self._output, file.path)} is not in place", RUN_AGAIN)
+        self._conclude(journal)
+
+    def _write_journal(self, journal: Journal) -> None:
         staged = look_up([self._staging.path(journal.run_key, file.path) for file in journal.files])
         if not all(staged):
             raise PipelineError(f"another run has moved or removed the files in {self._staging.folder}", RUN_AGAIN)
@@ -106,7 +125,6 @@ class Transaction:
             storage.write_bytes(self._staging.journal, json_bytes(journal), durable=True)
         storage.sync_folder(self._staging.folder)
         storage.sync_folder(self._output)
-        self._apply(journal)
 
     def finish_interrupted(self) -> bool:
         """Finishes the commit that another attempt began. False if there is none, or if it can no longer be done."""
@@ -141,7 +159,13 @@ class Transaction:
         return manifest_checksum in (None, journal.old_manifest, journal.files[-1].checksum)
 
     def _apply(self, journal: Journal) -> None:
-        *files, manifest = journal.files
+        self._clear_the_way(journal)
+        self.move_in(journal.run_key, journal.files[:-1])
+        self._conclude(journal)
+
+    def _clear_the_way(self, journal: Journal) -> None:
+        """Deletes the old manifest, and then the files that the new dataset does not have."""
+        manifest = journal.files[-1]
         found, checksum = self.read_manifest()
         if not self._may_replace(journal, checksum):
             raise PipelineError(f"another run has just replaced {self._manifest}", "Run the command again.")
@@ -150,20 +174,26 @@ class Transaction:
         storage.sync_folder(self._output)
 
         self._delete_inside(journal.old_paths - {file.path for file in journal.files})
-        in_parallel(lambda file: self._move_in(journal, file), files)
+
+    def move_in(self, run_key: str, files: list[WorkFile]) -> None:
+        in_parallel(lambda file: self._move_one_in(run_key, file), files)
+
+    def _conclude(self, journal: Journal) -> None:
+        """Moves the manifest in, now that all else is, and clears the work away."""
+        *files, manifest = journal.files
         for folder in {folder for file in files for folder in _folders_above(file.path)}:
             storage.sync_folder(storage.join(self._output, folder))
-        self._move_in(journal, manifest)
+        self._move_one_in(journal.run_key, manifest)
         storage.sync_folder(self._output)
 
         self._work.clear(journal.keeps_tokens)
         # The journal goes last, so that a rerun finishes the clearing too.
         storage.delete_folder(self._staging.folder)
 
-    def _move_in(self, journal: Journal, file: WorkFile) -> None:
+    def _move_one_in(self, run_key: str, file: WorkFile) -> None:
         target = storage.join(self._output, file.path)
         try:
-            storage.move(self._staging.path(journal.run_key, file.path), target)
+            storage.move(self._staging.path(run_key, file.path), target)
         except FileNotFoundError:
             if not holds(storage.stat(target), file):  # else another attempt has moved it
                 raise PipelineError(f"the new {target} was lost before it was in place", RUN_AGAIN) from None

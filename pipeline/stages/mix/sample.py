@@ -7,7 +7,7 @@ runs out are taken whole. `ListCandidates` lists the documents of the next few, 
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -20,10 +20,10 @@ from pipeline.hashing import HashRng
 from pipeline.runtime.bare_rows import BareRows, write_rows
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.stage import Stage
-from pipeline.runtime.state import State, TaskResult
+from pipeline.runtime.state import State, TaskResult, slices_in
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.token_file_writer import write_selection
-from pipeline.runtime.token_files import TokenFileReader, TokenSlice
+from pipeline.runtime.token_files import TokenFileReader, TokenSlice, TokenSlices
 from pipeline.stages.mix.quotas import Quota, quotas_of
 from pipeline.stages.provenance.notes import leave_out
 from pipeline.stats import accounting
@@ -65,7 +65,7 @@ def _scan_tasks(context: TaskContext, state: State) -> Iterator[ScanTask]:
     quotas = quotas_of(context, state)
     first_slice = 0
     for number, group in itertools.groupby(state.slices_of(TRAIN), lambda one: one.input):
-        slices = list(group)
+        slices = TokenSlices.of(group)
         offsets = offsets_of([one.documents for one in slices]) * context.objective.schema.row.itemsize
         if quotas[number].sampled:
             for start, stop in spans_of(offsets, context.job.sizes.sort_task_bytes):
@@ -96,7 +96,7 @@ class CountBins(Stage[ScanTask]):
             output.counters[f"{unit}_by_bin_{task.slices[0].input}"].update(by_bin)
         return TaskResult()
 
-    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
+    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
         return state
 
 
@@ -145,8 +145,8 @@ class ListCandidates(Stage[ScanTask]):
         by_input = {task.slices[0].input: 0}
         return TaskResult(slices=[msgspec.structs.replace(one, tokens_by_input=by_input) for one in written])
 
-    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
-        return replace(state, keys=[one for result in results for one in result.slices])
+    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
+        return replace(state, keys=TokenSlices.of(slices_in(results)))
 
 
 @dataclass(frozen=True)
@@ -203,10 +203,10 @@ class Mix(Stage[MixTask]):
             leave_out(context, output, "not_sampled", rows[~is_drawn])
         return TaskResult(slices=list(write_selection(output, task.slice, rows[is_drawn], schema)))
 
-    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
-        mixed = [one for result in results for one in result.slices]
+    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
+        mixed = TokenSlices.of(slices_in(results), state.slices_of(VALIDATION))
         counters = {name: own for name, own in state.counters.items() if name != CountBins().name}
-        return replace(state, slices=mixed + state.slices_of(VALIDATION), keys=[], counters=counters)
+        return replace(state, slices=mixed, keys=TokenSlices(), counters=counters)
 
 
 def _most_excess(context: TaskContext, quotas: list[Quota]) -> float:

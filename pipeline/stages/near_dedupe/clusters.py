@@ -10,8 +10,9 @@ holds only those of one block of consecutive documents; the others wait in work 
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,9 +20,9 @@ from pipeline.batches.ragged import Array, offsets_of, spans_of
 from pipeline.runtime.bare_rows import slice_of_rows, write_rows
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.stage import Stage
-from pipeline.runtime.state import State, TaskResult
+from pipeline.runtime.state import State, TaskResult, slices_in
 from pipeline.runtime.task_output import TaskOutput
-from pipeline.runtime.token_files import TokenFileReader, TokenSlice
+from pipeline.runtime.token_files import TokenFileReader, TokenSlice, TokenSlices
 from pipeline.stages.dedupe import KEYS, REASONS
 from pipeline.stages.near_dedupe.links import INDEX_BITS, LINKS, flattened, labels_of, links_at_once
 
@@ -55,7 +56,7 @@ class ResolveClusters(Stage[ClusterTask]):
             block_starts = [start for start, _ in spans_of(offsets, links_at_once(context.job.sizes))]
             input_splits = [one.origin.input_split for one in state.slices if one.origin]
             assert len(input_splits) == len(state.slices)
-            yield ClusterTask(state.keys, block_starts, input_splits)
+            yield ClusterTask(list(state.keys), block_starts, input_splits)
 
     def run(self, context: TaskContext, task: ClusterTask, output: TaskOutput) -> TaskResult:
         input_splits = np.array(task.input_splits)
@@ -64,20 +65,29 @@ class ResolveClusters(Stage[ClusterTask]):
             result.slices += write_rows(_drop_keys(links, input_splits), output)
         return result
 
-    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
-        found = [one for result in results for one in result.slices]
-        return replace(state, duplicates=state.duplicates + found, keys=[])
+    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
+        found = TokenSlices.of(state.duplicates, slices_in(results))
+        return replace(state, duplicates=found, keys=TokenSlices())
 
 
 class _Queues:
-    """Links in work files, which wait for the block that one of their ends is in."""
+    """Links in work files, which wait for the block that one of their ends is in. A sweep takes the blocks in order.
 
-    def __init__(self, context: TaskContext, task: ClusterTask, output: TaskOutput, end: str) -> None:
+    This is a radix heap: the links for far blocks wait together, and are shared out again as the sweep comes nearer.
+    With a queue for each block, the slices to remember would grow with the square of the corpus.
+    """
+
+    def __init__(self, context: TaskContext, task: ClusterTask, output: TaskOutput, end: str, first_block: int) -> None:
         self._context = context
         self._output = output
         self._end = end
         self._first_labels = labels_of(np.array(task.block_starts), np.zeros(1, np.uint64))
-        self._waiting: defaultdict[int, list[TokenSlice]] = defaultdict(list)
+        self._current = first_block
+        radix = context.job.sizes.queues_per_level
+        self._widths = [1]  # how many blocks share a queue, at each level
+        while self._widths[-1] * radix < len(task.block_starts):
+            self._widths.append(self._widths[-1] * radix)
+        self._waiting: defaultdict[tuple[int, int], list[TokenSlice]] = defaultdict(list)  # by width and first block
 
     def blocks(self, links: Array) -> Array:
         """The block that each link would wait for."""
@@ -85,14 +95,22 @@ class _Queues:
 
     def put(self, links: Array) -> None:
         links = links.take(np.argsort(links[self._end], kind="stable"))
-        blocks, counts = np.unique(self.blocks(links), return_counts=True)
+        blocks = self.blocks(links)
+        widths = np.ones_like(blocks)
+        for width in self._widths:
+            widths[blocks // width != self._current // width] = width
+        firsts, starts = np.unique(blocks - blocks % widths, return_index=True)
         for file in write_rows(links, self._output):
-            for block, (start, stop) in zip(blocks.tolist(), itertools.pairwise(offsets_of(counts)), strict=True):
-                self._waiting[block].append(slice_of_rows(file, int(start), int(stop), LINKS))
+            for first, (start, stop) in zip(firsts.tolist(), itertools.pairwise([*starts, len(links)]), strict=True):
+                self._waiting[int(widths[start]), first].append(slice_of_rows(file, int(start), int(stop), LINKS))
 
     def take(self, block: int) -> Iterator[Array]:
-        """The links that wait for a block, a part at a time, and those that were put last first."""
-        return _read(self._context, self._waiting.pop(block, [])[::-1])
+        """The links that wait for a block, a part at a time."""
+        self._current = block
+        for width in reversed(self._widths[1:]):
+            for links in _read(self._context, self._waiting.pop((width, block - block % width), [])):
+                self.put(links)
+        return _read(self._context, self._waiting.pop((1, block), []))
 
 
 def _read(context: TaskContext, slices: list[TokenSlice]) -> Iterator[Array]:
@@ -103,10 +121,17 @@ def _read(context: TaskContext, slices: list[TokenSlice]) -> Iterator[Array]:
         yield from np.split(links, range(most, len(links), most))
 
 
-def _links_to_parents(context: TaskContext, task: ClusterTask, output: TaskOutput) -> _Queues:
-    """The first sweep. Its links wait for the parents' blocks; a parent in a link's own block is a first document."""
-    unseen = _Queues(context, task, output, "label")
-    to_parents = _Queues(context, task, output, "earlier")
+class _Parents(NamedTuple):
+    """What the first sweep leaves: one link at most for each document."""
+
+    in_own_block: _Queues  # such a parent is a first document
+    in_earlier_block: _Queues  # they wait for the parent's block
+
+
+def _links_to_parents(context: TaskContext, task: ClusterTask, output: TaskOutput) -> _Parents:
+    """The first sweep."""
+    unseen = _Queues(context, task, output, "label", len(task.block_starts) - 1)
+    parents = _Parents(*(_Queues(context, task, output, "earlier", 0) for _ in range(2)))
     for links in _read(context, task.links):
         unseen.put(links)
     for block in reversed(range(len(task.block_starts))):
@@ -116,24 +141,20 @@ def _links_to_parents(context: TaskContext, task: ClusterTask, output: TaskOutpu
             is_own = unseen.blocks(links) == block
             unseen.put(links[~is_own])
             own = links[is_own]
-        to_parents.put(own)
+        is_near = parents.in_own_block.blocks(own) == block
+        parents.in_own_block.put(own[is_near])
+        parents.in_earlier_block.put(own[~is_near])
         output.progress(0.8 * (1 - block / len(task.block_starts)))
-    return to_parents
+    return parents
 
 
-def _links_to_firsts(
-    context: TaskContext, task: ClusterTask, to_parents: _Queues, output: TaskOutput
-) -> Iterator[Array]:
+def _links_to_firsts(context: TaskContext, task: ClusterTask, parents: _Parents, output: TaskOutput) -> Iterator[Array]:
     """The second sweep. It gives a link from each near-duplicate to the first document of its cluster."""
-    to_firsts = _Queues(context, task, output, "label")
+    to_firsts = _Queues(context, task, output, "label", 0)
     for block in range(len(task.block_starts)):
-        # Children in this block come first. They may be parents of later ones, and their own parents are final.
-        own = np.concatenate([LINKS.new_rows(0), *to_firsts.take(block)])
-        for links in to_parents.take(block):
-            is_own = to_firsts.blocks(links) == block
-            own = np.concatenate([own, links[is_own]])
-            own = own.take(np.argsort(own["label"], kind="stable"))
-            later = links[~is_own]
+        own = np.concatenate([LINKS.new_rows(0), *to_firsts.take(block), *parents.in_own_block.take(block)])
+        own = own.take(np.argsort(own["label"], kind="stable"))
+        for later in parents.in_earlier_block.take(block):
             has_parent = np.isin(later["earlier"], own["label"])
             later["earlier"][has_parent] = own["earlier"][np.searchsorted(own["label"], later["earlier"][has_parent])]
             to_firsts.put(later)

@@ -4,7 +4,7 @@ A document is named by its label, a number that rises with its place in the corp
 cluster is all that links connect. Which links are found depends on how the work was cut; the clusters do not.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -16,9 +16,9 @@ from pipeline.hashing import HashRng
 from pipeline.runtime.bare_rows import BareRows, BareSortPass, write_rows
 from pipeline.runtime.external_sort import SortTask, bucket_of_hash
 from pipeline.runtime.job import TaskContext
-from pipeline.runtime.state import State, TaskResult
+from pipeline.runtime.state import State, TaskResult, slices_in
 from pipeline.runtime.task_output import TaskOutput
-from pipeline.runtime.token_files import TokenFileReader, TokenSlice
+from pipeline.runtime.token_files import TokenFileReader, TokenSlice, TokenSlices
 from pipeline.sizes import Sizes
 
 INDEX_BITS = 40  # a label is the position of the document's slice, followed by so many bits of its index
@@ -76,12 +76,12 @@ class FindLinks(BareSortPass):
     def schema(self, context: TaskContext) -> Schema:
         return BAND_KEYS
 
-    def unsorted(self, state: State) -> list[TokenSlice]:
+    def unsorted(self, state: State) -> Sequence[TokenSlice]:
         # No token is read. The size counts the memory that the documents' bands take.
         size = BANDS * BAND_KEYS.row.itemsize
-        return [msgspec.structs.replace(one, size=one.documents * size) for one in state.slices]
+        return TokenSlices.of(msgspec.structs.replace(one, size=one.documents * size) for one in state.slices)
 
-    def run(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
+    def sort(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
         if self.number:
             keys = TokenFileReader(context, BAND_KEYS).rows(task.slices)
         else:
@@ -97,9 +97,9 @@ class FindLinks(BareSortPass):
         result.slices = write_rows(_fewer_links(links, context.job.sizes), output)
         return result
 
-    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
-        found = [one for result in results for one in result.slices]
-        return replace(super().finish(context, state, results), keys=state.keys + found)
+    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
+        found = TokenSlices.of(state.keys, slices_in(results))
+        return replace(super().finish(context, state, results), keys=found)
 
 
 def _band_keys(context: TaskContext, task: SortTask) -> Iterator[Array]:
@@ -123,10 +123,10 @@ class MergeLinks(BareSortPass):
     def schema(self, context: TaskContext) -> Schema:
         return LINKS
 
-    def unsorted(self, state: State) -> list[TokenSlice]:
+    def unsorted(self, state: State) -> Sequence[TokenSlice]:
         return state.keys
 
-    def run(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
+    def sort(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
         links = _fewer_links(TokenFileReader(context, LINKS).rows(task.slices), context.job.sizes)
         if not self.is_scatter:
             return TaskResult(slices=write_rows(links, output))
@@ -134,6 +134,6 @@ class MergeLinks(BareSortPass):
         order = np.argsort(buckets, kind="stable")
         return TaskResult(sorted_files=[self.scatter_rows(links.take(order), buckets[order], task, output)])
 
-    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
-        merged = [one for result in results for one in result.slices]
+    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
+        merged = TokenSlices.of(slices_in(results))
         return replace(super().finish(context, state, results), keys=merged)

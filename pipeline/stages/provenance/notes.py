@@ -1,6 +1,7 @@
 """What the other stages call, so that the table can account for each document. Without a table, nothing is written."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -46,7 +47,7 @@ def note_truncated(context: TaskContext, output: TaskOutput, rows: Array) -> Non
         save_outcomes(output, TRUNCATED, outcomes)
 
 
-def dropped_tokens(reason: str, slices: list[TokenSlice], kept: int) -> list[DroppedTokens]:
+def dropped_tokens(reason: str, slices: Sequence[TokenSlice], kept: int) -> list[DroppedTokens]:
     """The parts of the slices that come after their first `kept` tokens."""
     offsets = offsets_of([one.tokens for one in slices]).tolist()
     return [
@@ -112,7 +113,7 @@ class SourceLog:
         save_outcomes(self._output, reason, outcomes)
 
 
-def placed_notes(job: Job, results: list[TaskResult]) -> ProvenanceNotes:
+def placed_notes(job: Job, results: Sequence[TaskResult]) -> ProvenanceNotes:
     """The notes of all tokenize tasks, each with its input split's place in the job, which a task does not know."""
     placed = ProvenanceNotes()
     inputs = np.repeat(np.arange(len(job.input_sizes)), [size.input_splits for size in job.input_sizes]).tolist()

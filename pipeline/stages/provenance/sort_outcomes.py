@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -78,13 +78,13 @@ class SortOutcomes(SortPass):
     def schema(self, context: TaskContext) -> Schema:
         return OUTCOMES
 
-    def unsorted(self, state: State) -> list[TokenSlice]:
+    def unsorted(self, state: State) -> Sequence[TokenSlice]:
         return [one.slice for one in state.provenance.outcomes]
 
     def count_buckets(self, context: TaskContext, state: State) -> int:
         return len(source_buckets(context, state))
 
-    def run(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
+    def sort(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
         outcomes = TokenFileReader(context, OUTCOMES).rows(task.slices)
         return TaskResult(sorted_files=[self._by_bucket(outcomes, task, output)])
 
@@ -138,7 +138,10 @@ class Locate(SortOutcomes):
                 )
                 position += 1
 
-    def run(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
+    def chunks(self, context: TaskContext, task: SortTask) -> Iterator[SortTask]:
+        yield task
+
+    def sort(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
         assert isinstance(task, LocateTask)
         numbering = Numbering.load(context)
         outcomes = np.concatenate([_outcomes(context, *pair) for pair in zip(task.slices, task.parts, strict=True)])
@@ -154,7 +157,7 @@ class Locate(SortOutcomes):
             stage_index(context, output, SPLITS[split], task.position, records, outcomes["number"][is_written])
         return TaskResult(sorted_files=[self._by_bucket(outcomes, task, output)])
 
-    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
+    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
         return replace(super().finish(context, state, results), provenance=replace(state.provenance, dropped=[]))
 
 
@@ -162,7 +165,7 @@ def _parts(context: TaskContext, state: State, split: int) -> tuple[list[TokenSl
     """A split's final slices, and their parts. All that is in no record follows the training split's."""
     notes = state.provenance
     codes = {status: code for code, status in enumerate(statuses(notes))}
-    slices = state.slices_of(split)
+    slices = list(state.slices_of(split))
     starts = offsets_of([one.tokens if context.objective.window else one.records for one in slices])[:-1].tolist()
     parts = [Part("written", codes[KEPT], start) for start in starts]
     if split == TRAIN:

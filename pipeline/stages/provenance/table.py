@@ -1,6 +1,6 @@
 """The last provenance stage: joins each bucket's outcomes with its source lists, into one file of the table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,8 +13,8 @@ from pipeline.dataset_paths import BY_ID, DOCUMENTS
 from pipeline.errors import printable
 from pipeline.hashing import from_json, name_key
 from pipeline.manifest import document_name
-from pipeline.runtime.external_sort import partitions_by_range, slices_of_partitions
 from pipeline.runtime.job import TaskContext
+from pipeline.runtime.partitions import partitions_by_range, slices_of_partitions
 from pipeline.runtime.stage import Stage
 from pipeline.runtime.state import SourceList, State, TaskResult
 from pipeline.runtime.task_output import TaskOutput
@@ -79,7 +79,7 @@ class DocumentTable(Stage[TableTask]):
         stage_index(context, output, BY_ID, task.bucket, np.concatenate(name_keys), np.arange(firsts[0], firsts[-1]))
         return TaskResult()
 
-    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
+    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
         return replace(state, sorted_files=[])
 
 

@@ -1,7 +1,7 @@
 """The tokenize stage: reads, cleans and tokenizes each input split into token files."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -10,6 +10,7 @@ from pipeline import storage
 from pipeline.config.sources import wants_provenance
 from pipeline.counters import Counters
 from pipeline.hashing import fingerprint, from_json
+from pipeline.manifest import DroppedSample
 from pipeline.readers.input_splits import InputSplit
 from pipeline.readers.read_once import without_copy_path
 from pipeline.runtime.job import Job, TaskContext
@@ -18,7 +19,7 @@ from pipeline.runtime.state import ReadingNotes, State, TaskResult
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.threads import ordered_map
 from pipeline.runtime.token_file_writer import TokenFileWriter
-from pipeline.runtime.token_files import Origin
+from pipeline.runtime.token_files import Origin, TokenSlice, TokenSlices
 from pipeline.runtime.work_folder import TOKENS_FOLDER
 from pipeline.stages.provenance.notes import SourceLog, placed_notes
 from pipeline.stages.tokenize.batching import DocumentReader, LongDocument, TextBatch
@@ -112,39 +113,49 @@ class Tokenize(Stage[TokenizeTask]):
         )
         return result
 
-    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
+    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
         job = context.job
         counters = Counters(state.counters[self.name])
-        inputs = (number for number, size in enumerate(job.input_sizes) for _ in range(size.input_splits))
-        slices = []
-        samples = []
+        samples: list[DroppedSample] = []
         lines_before = 0
-        for position, (number, result) in enumerate(zip(inputs, results, strict=True)):
-            placed = {"split": job.sources[number].split, "origin": Origin(number, position)}
-            for one in result.slices:
-                slices.append(msgspec.structs.replace(one, tokens_by_input={number: one.tokens}, **placed))
-                counters["documents_by_input"][str(number)] += one.documents
-                counters["tokens_by_input"][str(number)] += one.tokens
+        for number, result in zip(_input_numbers(job), results, strict=True):
             assert result.notes
+            counters["documents_by_input"][str(number)] += sum(one.documents for one in result.slices)
+            counters["tokens_by_input"][str(number)] += sum(one.tokens for one in result.slices)
             counters["bytes_by_input"][str(number)] += result.notes.text_bytes
             accounting.count_for_input(counters, number, result.notes.read, result.notes.skipped)
             lines_before = lines_before if result.notes.continues_file else 0
-            samples += [replace(one, input=number, number=one.number + lines_before) for one in result.dropped_samples]
+            if own := result.dropped_samples:
+                placed = (replace(one, input=number, number=one.number + lines_before) for one in own)
+                samples = first_samples([*samples, *placed])
             lines_before += result.notes.lines
-        notes = _joined([result.notes for result in results if result.notes])
+        notes = _joined(result.notes for result in results if result.notes)
         check_total(job, notes, counters["skipped"]["bad_record"])
         if wants_provenance(job.config):
             state = replace(state, provenance=placed_notes(job, results))
         return replace(
             state,
-            slices=slices,
+            slices=TokenSlices.of(_placed_slices(job, results)),
             notes=notes,
-            dropped_samples=first_samples(samples),
+            dropped_samples=samples,
             counters={self.name: counters.plain()},
         )
 
 
-def _joined(all_notes: list[ReadingNotes]) -> ReadingNotes:
+def _input_numbers(job: Job) -> Iterator[int]:
+    """The input that each input split is of."""
+    return (number for number, size in enumerate(job.input_sizes) for _ in range(size.input_splits))
+
+
+def _placed_slices(job: Job, results: Sequence[TaskResult]) -> Iterator[TokenSlice]:
+    """The tasks' slices, each with its place in the job, which a task does not know."""
+    for position, (number, result) in enumerate(zip(_input_numbers(job), results, strict=True)):
+        placed = {"split": job.sources[number].split, "origin": Origin(number, position)}
+        for one in result.slices:
+            yield msgspec.structs.replace(one, tokens_by_input={number: one.tokens}, **placed)
+
+
+def _joined(all_notes: Iterable[ReadingNotes]) -> ReadingNotes:
     """The notes of all input splits as one. Of each kind of example and warning, the first stays."""
     joined = ReadingNotes()
     lines_before = 0

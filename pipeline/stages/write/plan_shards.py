@@ -1,7 +1,7 @@
 """Gives every shard its exact range, from the slices' counts alone."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pipeline.batches.ragged import offsets_of, overlapping
@@ -43,7 +43,7 @@ def shard_cuts(config: Config, records: int) -> list[int]:
     return [*range(0, records, config.files_per), records]
 
 
-def count_records(window: int | None, slices: list[TokenSlice]) -> int:
+def count_records(window: int | None, slices: Sequence[TokenSlice]) -> int:
     """The number of records that a split's final slices give."""
     return -(-sum(one.tokens for one in slices) // window) if window else sum(one.records for one in slices)
 

@@ -1,10 +1,11 @@
 """The write stage: builds each shard's records, and stages the shard on the output's disk."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
+from pipeline import storage
 from pipeline.config.sources import SPLITS
 from pipeline.containers import container_for
 from pipeline.containers.base import Writable
@@ -14,6 +15,7 @@ from pipeline.runtime.stage import Stage
 from pipeline.runtime.staging import Staging
 from pipeline.runtime.state import State, TaskResult, WrittenShard
 from pipeline.runtime.task_output import TaskOutput
+from pipeline.runtime.token_files import TokenSlices
 from pipeline.stages.write.plan_shards import ShardTask, plan_shards
 from pipeline.stages.write.serialised import copied_blocks, serialised_blocks
 
@@ -54,9 +56,12 @@ class Write(Stage[ShardTask]):
         shard = Shard(task.path, records, shard_file.size, shard_file.digest.hexdigest(), index_path)
         return TaskResult(shards=[WrittenShard(SPLITS[task.key.split], shard)])
 
-    def finish(self, context: TaskContext, state: State, results: list[TaskResult]) -> State:
+    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
+        state = replace(state, shards=[shard for result in results for shard in result.shards])
+        if context.job.has_clean_up_stages and storage.is_remote(context.job.output):
+            return replace(state, slices=TokenSlices())  # an object store damages no shard
         # The slices stay, so that a shard that is found damaged can be written again without tokenizing.
-        return replace(state, shards=[shard for result in results for shard in result.shards])
+        return state
 
 
 class _Sha256File:

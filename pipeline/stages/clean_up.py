@@ -1,0 +1,48 @@
+"""The clean-up stage of a large job: deletes the work files that earlier stages have outdated, on many workers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from pipeline import storage
+from pipeline.runtime.job import TaskContext
+from pipeline.runtime.stage import Stage
+from pipeline.runtime.state import State, TaskResult
+from pipeline.runtime.task_output import TaskOutput
+from pipeline.runtime.work_files import name_prefixes
+from pipeline.storage.parallel import in_parallel
+
+
+@dataclass(frozen=True)
+class DeleteTask:
+    """The files of one folder whose names start alike."""
+
+    folder: str
+    prefix: str
+    cost: int = 1
+
+
+@dataclass(frozen=True)
+class CleanUp(Stage[DeleteTask]):
+    """A small job has none: there, each stage's end deletes what the stage has outdated."""
+
+    after: str  # the name of the stage before it
+
+    step = "clean up"
+    task_type = DeleteTask
+    is_checkpointed = False
+
+    @property
+    def name(self) -> str:
+        return f"clean_up_after_{self.after}"
+
+    def plan(self, context: TaskContext, state: State) -> Iterator[DeleteTask]:
+        for folder in filter(context.job.may_delete, state.outdated_folders):
+            yield from (DeleteTask(folder, prefix) for prefix in name_prefixes(context.job.sizes.prefix_digits))
+
+    def run(self, context: TaskContext, task: DeleteTask, output: TaskOutput) -> TaskResult:
+        files = storage.list_files(context.job.work.path(task.folder), task.prefix)
+        in_parallel(storage.delete, [file.path for file in files])
+        return TaskResult()
+
+    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
+        return replace(state, outdated_folders=[])
