@@ -60,8 +60,9 @@ class Output:
     def file(self, size):
         path = f"{self.prefix}.{len(self.files)}.tokens"
         self.files.append(WorkFile(path, size, os.urandom(16).hex()))
-        # S3's count, with a request for each part and two more. GCS bills a whole upload as one.
-        self.requests["write"] += 1 if size <= UPLOAD_PART_BYTES else 2 + math.ceil(size / UPLOAD_PART_BYTES)
+        self.requests["write"] += 1
+        if size > UPLOAD_PART_BYTES:  # S3 bills each part, and the upload's end. GCS bills a whole upload as one.
+            self.requests["S3 upload part"] += 1 + math.ceil(size / UPLOAD_PART_BYTES)
         return path
 
     def token_slice(self, tokens):

@@ -29,8 +29,8 @@ from pipeline.sizes import Sizes
 from pipeline.stats.token_statistics import TokenStatistics
 from pipeline.tokenization.prepare import prepare_tokenizer
 
-# Google Cloud Storage's Standard class in one region, and S3 Standard in us-east-1, for 1,000 requests. Deletes are free.
-DOLLARS = {"write": 0.005, "read": 0.0004}
+# For 1,000 requests to GCS's Standard class in one region, or to S3 Standard in us-east-1. Deletes are free.
+DOLLARS = {"write": 0.005, "read": 0.0004, "S3 upload part": 0.005}
 
 
 def launch(config, files):

@@ -15,8 +15,7 @@ from pipeline.hashing import from_json, json_bytes
 
 T = TypeVar("T")
 
-PAGE_ITEMS = 1024
-SORTED_AT_ONCE = 1 << 18
+LONG = 1 << 18  # items that are fine to hold as objects
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,7 @@ class CompressedList(Sequence[T]):
     """A sequence that never changes, and is quick to read in order. A subclass sets `item_type`."""
 
     item_type: ClassVar[Any]
+    page_items: ClassVar[int] = 1024
 
     pages: list[bytes] = field(default_factory=list, repr=False)
     length: int = 0
@@ -33,16 +33,25 @@ class CompressedList(Sequence[T]):
         """The items of some iterables, end to end."""
         pages = []
         length = 0
-        for page in batched(itertools.chain(*iterables), PAGE_ITEMS):
+        for page in batched(itertools.chain(*iterables), cls.page_items):
             pages.append(zlib.compress(json_bytes(page), level=1))
             length += len(page)
         return cls(pages, length)
 
     @classmethod
-    def sorted(cls, items: Iterable[T], key: Callable[[T], Any]) -> Self:
-        """The items in order, by a merge sort that keeps most of them compressed."""
-        runs = [cls.of(sorted(run, key=key)) for run in batched(items, SORTED_AT_ONCE)]
-        return runs[0] if len(runs) == 1 else cls.of(heapq.merge(*runs, key=key))
+    def if_long(cls, items: Iterable[T]) -> Sequence[T]:
+        """The items, as a plain list unless there are very many."""
+        remaining = iter(items)
+        first = list(itertools.islice(remaining, LONG + 1))
+        return cls.of(first, remaining) if len(first) > LONG else first
+
+    @classmethod
+    def sorted(cls, items: Sequence[T], key: Callable[[T], Any]) -> Sequence[T]:
+        """The items in order. Very many are merged from compressed runs."""
+        if len(items) <= LONG:
+            return sorted(items, key=key)
+        runs = [cls.of(sorted(run, key=key)) for run in batched(items, LONG)]
+        return cls.of(heapq.merge(*runs, key=key))
 
     def __len__(self) -> int:
         return self.length
@@ -58,7 +67,7 @@ class CompressedList(Sequence[T]):
     def __getitem__(self, index: int | slice) -> T | list[T]:
         if isinstance(index, slice):
             return [self[position] for position in range(self.length)[index]]
-        page, position = divmod(range(self.length)[index], PAGE_ITEMS)
+        page, position = divmod(range(self.length)[index], self.page_items)
         item: T = _recent_items(self.pages[page], self.item_type)[position]
         return item
 

@@ -81,7 +81,7 @@ def _files_at(path: str) -> list[storage.FileInfo]:
     return [file for _, file in sorted(found, key=lambda one: natural_key(one[0]))]
 
 
-def _matches(pattern: str) -> tuple[str, list[Found]]:
+def _matches(pattern: str) -> tuple[str, Sequence[Found]]:
     try:
         return list_remote(pattern) if storage.is_url(pattern) else list_local(Input(pattern), selection.PassedOver())
     except DataError as error:  # whose advice is for a corpus

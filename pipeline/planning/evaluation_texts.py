@@ -30,7 +30,7 @@ def index_evaluation_texts(
     """The data of the `Decontaminate` filter, and what each file gave to it."""
     builder = IndexBuilder(config.decontaminate_ngram)
     figures = {}
-    taken: set[str] = set()
+    taken: set[int] = set()
     plain = Config(input_dir=paths)  # the corpus's own settings, such as --include, do not apply
     for source in sources_of(plain):
         try:

@@ -5,16 +5,21 @@ the first release did not have enters it only when it is not at its default.
 """
 
 import importlib.metadata
+import itertools
 import platform
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import msgspec
+
 import pipeline
+from pipeline.compressed_list import batched
 from pipeline.config import DECLARATIONS, Config
 from pipeline.config.sources import Source, wants_provenance
 from pipeline.hashing import ContentHash, fingerprint, json_bytes
 from pipeline.objectives.base import AnyObjective
-from pipeline.planning.inputs import Corpus
+from pipeline.planning.inputs import Corpus, FoundInput
 from pipeline.readers.read_once import without_copy_path
 from pipeline.settings.declaration import defaults
 from pipeline.stats.build_manifest import dataset_settings
@@ -33,6 +38,7 @@ _FIRST_RELEASE_SETTINGS = {
     *("validation_fraction", "split_key", "files_per", "num_shards", "trainer", "write_dataset_config"),
     *("write_index", "compression"),
 }
+_FILES_HASHED_AT_ONCE = 1 << 18
 _LIBRARIES = ("apache-beam", "tokenizers", "sentencepiece", "ftfy", "jinja2", "numpy")
 
 
@@ -45,8 +51,8 @@ def versions(engine: str | None = None) -> dict[str, str]:
 def dataset_fingerprint(config: Config, corpus: Corpus, objective: AnyObjective) -> str:
     files = ContentHash()
     for one in corpus.inputs:
-        entries = [(file.path, file.size, file.version) for file in map(without_copy_path, one.files)]
-        files.update(json_bytes([_source_settings(one.source), one.source.split, one.source.repeat, entries]))
+        for piece in _input_as_json(one):
+            files.update(piece)
         if one.source.weight:
             files.update(json_bytes(one.source.weight))
     settings = {
@@ -56,6 +62,30 @@ def dataset_fingerprint(config: Config, corpus: Corpus, objective: AnyObjective)
         settings["labels"] = objective.label_names
     tokenizer = objective.info.fingerprint_fields()
     return fingerprint(_without_later_defaults(settings), bool(config.chat_template), tokenizer, files.digest().hex())
+
+
+def _input_as_json(one: FoundInput) -> Iterator[bytes]:
+    """An input's settings and files as one JSON array, in pieces."""
+
+    def entries() -> Iterator[tuple[str, int, str]]:
+        return ((file.path, file.size, file.version) for file in map(without_copy_path, one.files))
+
+    head = [_source_settings(one.source), one.source.split, one.source.repeat]
+    if len(one.files) <= _FILES_HASHED_AT_ONCE or not all(map(_is_utf8, itertools.chain([head], entries()))):
+        yield json_bytes([*head, list(entries())])  # a name that is not UTF-8 changes how all are spelled
+        return
+    opening = json_bytes([*head, []]).removesuffix(b"]]")
+    for number, batch in enumerate(batched(entries(), _FILES_HASHED_AT_ONCE)):
+        yield (b"," if number else opening) + json_bytes(batch)[1:-1]
+    yield b"]]"
+
+
+def _is_utf8(value: object) -> bool:
+    try:
+        msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        return False
+    return True
 
 
 def tokens_key(config: Config, objective: AnyObjective, used_versions: dict[str, str]) -> str:

@@ -1,8 +1,9 @@
 """Input discovery: finds each input's files, and cuts them into input splits."""
 
+import functools
 import gc
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,9 +16,9 @@ from pipeline.dataset_paths import manifest_path
 from pipeline.errors import Problems, SettingsError
 from pipeline.manifest import DatasetWarning, EvaluationFile
 from pipeline.readers import read_once
-from pipeline.readers.discovery import CorpusFile, discover
+from pipeline.readers.discovery import CorpusFile, CorpusFiles, discover
 from pipeline.readers.fields import Fields
-from pipeline.readers.input_splits import InputSplit, cut_into_splits
+from pipeline.readers.input_splits import InputSplit, InputSplits, cut_into_splits
 from pipeline.readers.python_documents import document_blocks
 from pipeline.readers.selection import PassedOver
 from pipeline.settings.filters import fields_read_by
@@ -30,16 +31,17 @@ class FoundInput:
     """One input and its files. A stream has none until it has been copied."""
 
     source: Source
-    files: list[CorpusFile] = field(default_factory=list)
-    splits: list[InputSplit] = field(default_factory=list)
+    files: Sequence[CorpusFile] = ()
+    splits: Sequence[InputSplit] = ()
     is_unread_stream: bool = False
     documents: Documents | None = None  # of an unread `Input(documents=...)`; they are no longer in `source`
 
     @classmethod
-    def of(cls, source: Source, files: list[CorpusFile], sizes: Sizes) -> "FoundInput":
-        return cls(source, files, list(cut_into_splits(files, source.settings, sizes)))
+    def of(cls, source: Source, files: Sequence[CorpusFile], sizes: Sizes) -> "FoundInput":
+        splits = cut_into_splits(files, source.settings, sizes)
+        return cls(source, files, InputSplits.of(splits) if isinstance(files, CorpusFiles) else list(splits))
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         return sum(split.size for split in self.splits)
 
@@ -80,7 +82,8 @@ def find_corpus(config: Config, sizes: Sizes, problems: Problems) -> Corpus:
     corpus = Corpus([FoundInput(source) for source in sources_of(config)])
     if not config.input_dir:
         problems.add("no input is given", "Pass --input_dir with your corpus: a folder, files or a glob.")
-    taken: set[str] = set()
+    taken: set[int] = set()
+    streams: set[str] = set()
     own_files = _own_files(config)
     # Validation first: a file that both splits name is held out.
     for number in sorted(range(len(corpus.inputs)), key=lambda number: -corpus.inputs[number].source.split):
@@ -89,8 +92,8 @@ def find_corpus(config: Config, sizes: Sizes, problems: Problems) -> Corpus:
         if read_once.is_stream(path):
             documents = source.settings.documents
             source = replace(source, settings=replace(source.settings, documents=None))
-            corpus.inputs[number] = FoundInput(source, is_unread_stream=path not in taken, documents=documents)
-            taken.add(path)
+            corpus.inputs[number] = FoundInput(source, is_unread_stream=path not in streams, documents=documents)
+            streams.add(path)
             continue
         with problems.gathering():
             try:

@@ -2,14 +2,17 @@
 
 import os
 import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import IO
 
-from pipeline import storage
+from pipeline import dataset_paths, storage
+from pipeline.compressed_list import CompressedList
 from pipeline.config import Input
 from pipeline.errors import SettingsError, printable, size_text
+from pipeline.hashing import content_digest
 from pipeline.readers import selection, unsupported
-from pipeline.readers.listing import Found, list_local, list_remote, stat_file
+from pipeline.readers.listing import Found, Listing, list_local, list_remote, stat_file
 from pipeline.readers.selection import PassedOver
 from pipeline.readers.tokenized_files import tokenized_among
 from pipeline.settings.input_formats import ARCHIVES
@@ -36,11 +39,17 @@ class CorpusFile:
         return storage.open_pinned(storage.FileInfo(self.path, self.size, self.version), self.name)
 
 
+class CorpusFiles(CompressedList[CorpusFile]):
+    """The files of a huge input."""
+
+    item_type = CorpusFile
+
+
 @dataclass
 class Discovery:
     """What was found for one input."""
 
-    files: list[CorpusFile] = field(default_factory=list)
+    files: Sequence[CorpusFile] = ()
     passed_over: PassedOver = field(default_factory=PassedOver)
     warning: str | None = None
 
@@ -52,8 +61,8 @@ def natural_key(relative: str) -> tuple[list[str | int], str]:
     return parts, relative
 
 
-def discover(settings: Input, taken: set[str], own_files: set[str]) -> Discovery:
-    """Lists and sorts one input's files. `taken` holds the files of other inputs, and gets this one's."""
+def discover(settings: Input, taken: set[int], own_files: set[str]) -> Discovery:
+    """Lists and sorts one input's files. `taken` holds the keys of other inputs' files, and gets this one's."""
     result = Discovery()
     path = settings.path
     if storage.is_url(path) and not (storage.is_remote(path) or storage.is_hub(path)):
@@ -65,22 +74,37 @@ def discover(settings: Input, taken: set[str], own_files: set[str]) -> Discovery
         result.warning = None if wanted else f"input {printable(path)} is not read, because of --include or --exclude."
     else:
         root, found = list_remote(path) if storage.is_url(path) else list_local(settings, result.passed_over)
-        wanted = _select(settings, root, sorted(found, key=lambda one: natural_key(one[0])), own_files, result)
+        found = Listing.sorted(found, key=lambda one: natural_key(one[0]))
+        wanted = Listing.if_long(_select(settings, root, found, own_files, result))
+        del found
         _check_usable(settings, wanted, result.passed_over)
-        result.warning = _mixed_splits(path, [relative for relative, info in wanted if info.path not in taken])
-    for relative, info in wanted:
-        if info.path in taken:
-            result.passed_over.note("named twice", root + relative)
-        else:
-            taken.add(info.path)
-            selected = not settings.include or selection.matches(relative, settings.include)
-            result.files.append(CorpusFile(info.path, info.size, info.version, printable(root + relative), selected))
+        result.warning = _mixed_splits(path, (relative for relative, info in wanted if _key_of(info) not in taken))
+    result.files = CorpusFiles.if_long(_take(settings, root, wanted, taken, result.passed_over))
     if wanted and not result.files:
         result.warning = f"input {printable(path)} adds nothing: other inputs name its files, and their settings apply."
     return result
 
 
-def _named_file(settings: Input, info: storage.FileInfo, passed_over: PassedOver) -> list[Found]:
+def _key_of(file: storage.FileInfo) -> int:
+    """A 128-bit hash of the path, which takes half its memory."""
+    return int.from_bytes(content_digest(file.path.encode("utf-8", "surrogatepass")))
+
+
+def _take(
+    settings: Input, root: str, wanted: Sequence[Found], taken: set[int], passed_over: PassedOver
+) -> Iterator[CorpusFile]:
+    """The files that no other input has."""
+    for relative, info in wanted:
+        key = _key_of(info)
+        if key in taken:
+            passed_over.note("named twice", root + relative)
+            continue
+        taken.add(key)
+        selected = not settings.include or selection.matches(relative, settings.include)
+        yield CorpusFile(info.path, info.size, info.version, printable(root + relative), selected)
+
+
+def _named_file(settings: Input, info: storage.FileInfo, passed_over: PassedOver) -> Sequence[Found]:
     """The one file that an input names outright, unless --include or --exclude leaves it out."""
     name = info.path.rpartition("/")[2]
     if selection.matches(name, settings.exclude):
@@ -92,9 +116,12 @@ def _named_file(settings: Input, info: storage.FileInfo, passed_over: PassedOver
     return []
 
 
-def _select(settings: Input, root: str, found: list[Found], own_files: set[str], result: Discovery) -> list[Found]:
+def _select(
+    settings: Input, root: str, found: Sequence[Found], own_files: set[str], result: Discovery
+) -> Iterator[Found]:
     """The files to read. The others are noted in `result`, with the reason."""
-    own_files = own_files | selection.own_shards([info.path for _, info in found], own_files)
+    manifests = own_files | {info.path for _, info in found if info.path.endswith(dataset_paths.SUFFIX)}
+    own_files = own_files | selection.own_shards((info.path for _, info in found), manifests)
     reasons = [
         "our own output" if info.path in own_files else selection.why_unread(relative, settings)
         for relative, info in found
@@ -103,16 +130,14 @@ def _select(settings: Input, root: str, found: list[Found], own_files: set[str],
     # With no data beside it, a README is the data.
     has_data = not {None, selection.UNKNOWN_KIND, selection.TOKENIZED}.isdisjoint(reasons)
     read = None if has_data else selection.ABOUT_THE_DATA
-    wanted = []
     for (relative, info), reason in zip(found, reasons, strict=True):
         if reason is None or (reason == read and selection.kind_of(relative) == "text"):
-            wanted.append((relative, info))
+            yield relative, info
         else:
             result.passed_over.note(reason, root + relative, info.size)
-    return wanted
 
 
-def _with_tfrecord_reasons(settings: Input, found: list[Found], reasons: list[str | None]) -> list[str | None]:
+def _with_tfrecord_reasons(settings: Input, found: Sequence[Found], reasons: list[str | None]) -> list[str | None]:
     """The reasons to pass files over, with those for TFRecords that hold no text, and for TFDS's other files."""
     tfrecords = [
         info
@@ -133,7 +158,7 @@ def _with_tfrecord_reasons(settings: Input, found: list[Found], reasons: list[st
     return completed
 
 
-def _check_usable(settings: Input, wanted: list[Found], passed_over: PassedOver) -> None:
+def _check_usable(settings: Input, wanted: Sequence[Found], passed_over: PassedOver) -> None:
     if not wanted and not passed_over.counts:
         raise SettingsError(f"input {settings.path} is empty", "Give a folder that holds your corpus.")
     check_mostly_read(f"input {settings.path}", len(wanted), sum(info.size for _, info in wanted), passed_over)
@@ -163,10 +188,15 @@ def check_mostly_read(what: str, files: int, size: int, passed_over: PassedOver)
         )
 
 
-def _mixed_splits(path: str, relatives: list[str]) -> str | None:
+def _mixed_splits(path: str, relatives: Iterable[str]) -> str | None:
     """A warning, if the files' names suggest both training and held-out data."""
-    held_out = next((name for name in relatives if _HELD_OUT.search(name.lower())), None)
-    train = held_out and next((name for name in relatives if name != held_out and _TRAIN.search(name.lower())), None)
+    held_out = None
+    train = None
+    for name in relatives:
+        if not held_out and _HELD_OUT.search(name.lower()):
+            held_out = name
+        elif not train and _TRAIN.search(name.lower()):
+            train = name
     if not held_out or not train or _TRAIN.search(held_out.lower()):
         return None
     return (

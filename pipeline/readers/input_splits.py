@@ -5,10 +5,11 @@ No boundary depends on the worker count or on another file's size, so most split
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pipeline import storage
+from pipeline.compressed_list import CompressedList, batched
 from pipeline.config import Input
 from pipeline.hashing import name_fraction
 from pipeline.readers import decoding, selection
@@ -25,6 +26,7 @@ MAX_RANGE_BYTES = 256 << 20
 RANGES_PER_FILE = 128
 MAX_BUNDLE_BYTES = 64 << 20
 _BUNDLE_GROWTH = 1 << 10
+_FILES_CUT_AT_ONCE = 1 << 12
 _OPENING_COST = 32 << 10  # opening a file takes as long as reading this many bytes
 _MIN_FOOTERS_PER_SPLIT = 16  # every split of a Parquet object downloads the footer again
 
@@ -39,15 +41,18 @@ class InputSplit:
     stop: int | None = None
 
 
-def cut_into_splits(files: list[CorpusFile], settings: Input, sizes: Sizes) -> Iterator[InputSplit]:
+class InputSplits(CompressedList[InputSplit]):
+    """The splits of a huge input."""
+
+    item_type = InputSplit
+    page_items = 32  # a split may have thousands of files
+
+
+def cut_into_splits(files: Sequence[CorpusFile], settings: Input, sizes: Sizes) -> Iterator[InputSplit]:
     """The splits of an input, in the order of its files."""
-    large = [
-        file for index, file in enumerate(files) if file.size > max(2 * sizes.min_range_bytes, _bundle_bytes(index))
-    ]
-    ranges = dict(zip(large, in_parallel(lambda file: _cut_file(file, settings, sizes), large), strict=True))
     bundle: list[CorpusFile] = []
-    for index, file in enumerate(files):
-        is_large = file.size > 2 * sizes.min_range_bytes and file in ranges
+    for index, file, own_splits in _with_own_splits(files, settings, sizes):
+        is_large = bool(own_splits)
         if not is_large:
             bundle.append(file)
         # A hash of the file's name, weighted by its size, decides whether the bundle ends after it.
@@ -55,8 +60,19 @@ def cut_into_splits(files: list[CorpusFile], settings: Input, sizes: Sizes) -> I
         if bundle and (is_large or ends_bundle or index == len(files) - 1):
             yield InputSplit(bundle, sum(file.size for file in bundle))
             bundle = []
-        if is_large:
-            yield from ranges[file]
+        yield from own_splits
+
+
+def _with_own_splits(
+    files: Sequence[CorpusFile], settings: Input, sizes: Sizes
+) -> Iterator[tuple[int, CorpusFile, list[InputSplit]]]:
+    """Each file with its position and, if it is too large to share a split, its own splits."""
+    for batch in batched(enumerate(files), _FILES_CUT_AT_ONCE):
+        large = {
+            index: file for index, file in batch if file.size > max(2 * sizes.min_range_bytes, _bundle_bytes(index))
+        }
+        cut = dict(zip(large, in_parallel(lambda file: _cut_file(file, settings, sizes), large.values()), strict=True))
+        yield from ((index, file, cut.get(index, [])) for index, file in batch)
 
 
 def _bundle_bytes(index: int) -> int:

@@ -4,9 +4,10 @@ import glob
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from pipeline import storage
+from pipeline.compressed_list import CompressedList
 from pipeline.config import Input
 from pipeline.errors import DataError, SettingsError, printable
 from pipeline.readers import selection
@@ -15,6 +16,12 @@ from pipeline.settings.paths import missing_input
 from pipeline.storage import hub
 
 Found = tuple[str, storage.FileInfo]  # with its path relative to the input
+
+
+class Listing(CompressedList[Found]):
+    """The files of a huge input."""
+
+    item_type = Found
 
 
 def _literal_start(pattern: str) -> tuple[str, str]:
@@ -30,21 +37,21 @@ def stat_file(path: str) -> storage.FileInfo | None:
     return storage.stat(path) if storage.is_remote(path) or not os.path.isdir(path) else None
 
 
-def _remote_files(folder: str, prefix: str = "") -> list[storage.FileInfo]:
+def _remote_files(folder: str, prefix: str = "") -> Iterable[storage.FileInfo]:
     if storage.is_hub(folder):
         return hub.list_files(folder, prefix)
-    return storage.list_files(folder, prefix, recursive=True)
+    return storage.walk_objects(folder, prefix)
 
 
-def list_remote(path: str) -> tuple[str, list[Found]]:
+def list_remote(path: str) -> tuple[str, Sequence[Found]]:
     """The folder that relative paths start from, and the objects that a folder or a glob names."""
     root = path.rstrip("/") + "/"
-    found = [(info.path[len(root) :], info) for info in _remote_files(root)]
+    found = Listing.if_long((info.path[len(root) :], info) for info in _remote_files(root))
     if not found and glob.has_magic(path):
         root, prefix = _literal_start(path)
         pattern = _glob_expression(path[len(root) :])
         candidates = ((info.path[len(root) :], info) for info in _remote_files(root, prefix))
-        found = [(relative, info) for relative, info in candidates if pattern.fullmatch(relative)]
+        found = Listing.if_long(one for one in candidates if pattern.fullmatch(one[0]))
     if not found:
         raise SettingsError(*missing_input(path))
     return root, found
@@ -61,7 +68,7 @@ def _glob_expression(pattern: str) -> re.Pattern[str]:
     return re.compile(expression + "(?:/.*)?", re.DOTALL)
 
 
-def list_local(settings: Input, passed_over: PassedOver) -> tuple[str, list[Found]]:
+def list_local(settings: Input, passed_over: PassedOver) -> tuple[str, Sequence[Found]]:
     """The folder that relative paths start from, and the local files that a folder or a glob names."""
     path = settings.path
     is_folder = os.path.isdir(path)
@@ -99,12 +106,10 @@ def list_local(settings: Input, passed_over: PassedOver) -> tuple[str, list[Foun
                     yield from visit(f"{relative}/{entry.name}" if relative else entry.name, target)
         return None
 
-    found: dict[str, storage.FileInfo] = {}
-    for start in starts:
-        found.update(visit(start.rstrip("/"), os.path.realpath(root + start)))
+    found = Listing.if_long(one for start in starts for one in visit(start.rstrip("/"), os.path.realpath(root + start)))
     if "**" in pattern:
         expression = _glob_expression(pattern)
-        found = {relative: info for relative, info in found.items() if expression.fullmatch(relative)}
+        found = Listing.if_long(one for one in found if expression.fullmatch(one[0]))
         if not found:
             raise SettingsError(*missing_input(path))
-    return root, list(found.items())
+    return root, found

@@ -3,7 +3,7 @@
 import fnmatch
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from pipeline import dataset_paths
@@ -111,9 +111,8 @@ def _literal(pattern: str) -> str:
     return pattern.replace("[", "[[]")
 
 
-def own_shards(paths: Sequence[str], own_files: set[str]) -> set[str]:
-    """The shards among `paths` that this tool wrote: their dataset's manifest is among them too, or in `own_files`."""
-    manifests = {path for path in (*paths, *own_files) if path.endswith(dataset_paths.SUFFIX)}
+def own_shards(paths: Iterable[str], manifests: set[str]) -> set[str]:
+    """The shards among `paths` that this tool wrote: their dataset's manifest is one of `manifests`."""
     shards = set()
     for path in paths:
         if ".tfrecord" in path and (shard := _SHARD.fullmatch(path)):

@@ -16,6 +16,7 @@ from pipeline.storage.files import (
     read_range,
     stat,
     sync_folder,
+    walk_objects,
     write_bytes,
 )
 from pipeline.storage.flags import client_flags, using
@@ -49,6 +50,7 @@ __all__ = [
     "stat",
     "sync_folder",
     "using",
+    "walk_objects",
     "without_secrets",
     "write_bytes",
 ]

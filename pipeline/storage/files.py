@@ -36,12 +36,16 @@ def is_file(path: str) -> bool:
     return stat(path) is not None if is_remote(path) else os.path.isfile(path)
 
 
+def walk_objects(folder: str, prefix: str = "", recursive: bool = True) -> Iterator[FileInfo]:
+    """As `list_files` on an object store, but one at a time and in no promised order."""
+    objects = store_of(folder).list_objects(join(folder, prefix), recursive)
+    return (file for file in objects if not file.path.endswith("/"))  # some tools mark a folder with an empty object
+
+
 def list_files(folder: str, prefix: str = "", recursive: bool = False) -> list[FileInfo]:
     """The files in `folder` whose names start with `prefix`, sorted. A missing folder holds no files."""
     if is_remote(folder):
-        objects = store_of(folder).list_objects(join(folder, prefix), recursive)
-        # Some tools mark a folder with an empty object.
-        return sorted(file for file in objects if not file.path.endswith("/"))
+        return sorted(walk_objects(folder, prefix, recursive))
     files = []
     with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
         for entry in entries:

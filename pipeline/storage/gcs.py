@@ -4,7 +4,7 @@ import http.client
 import itertools
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import google.auth
@@ -52,12 +52,12 @@ class GcsStore(ObjectStore):
             blob.reload(retry=self._retry(path))
         return _info(blob)
 
-    def list_objects(self, prefix: str, recursive: bool) -> list[FileInfo]:
+    def list_objects(self, prefix: str, recursive: bool) -> Iterator[FileInfo]:
         bucket, key = bucket_and_key(prefix)
         delimiter = None if recursive else "/"
         with self.errors_translated(prefix):
             blobs = self._client.list_blobs(bucket, prefix=key, delimiter=delimiter, retry=self._retry(prefix))
-            return [_info(blob) for blob in blobs]
+            yield from map(_info, blobs)
 
     def read(self, path: str, span: range | None = None, generation: str | None = None) -> bytes:
         with self.errors_translated(path):

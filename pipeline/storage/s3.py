@@ -1,7 +1,7 @@
 """Amazon S3 and the stores that speak its protocol, through boto3. Importing this module needs the aws extra."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import boto3
@@ -60,16 +60,14 @@ class S3Store(ObjectStore):
             head = self._client.head_object(**_address(path))
         return FileInfo(path, head["ContentLength"], head["ETag"], head["ETag"])
 
-    def list_objects(self, prefix: str, recursive: bool) -> list[FileInfo]:
+    def list_objects(self, prefix: str, recursive: bool) -> Iterator[FileInfo]:
         bucket, key = bucket_and_key(prefix)
         depth = {} if recursive else {"Delimiter": "/"}
         with self.errors_translated(prefix):
             pages = self._client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=key, **depth)
-            return [
-                FileInfo(f"s3://{bucket}/{item['Key']}", item["Size"], item["ETag"], item["ETag"])
-                for page in pages
-                for item in page.get("Contents", ())
-            ]
+            for page in pages:
+                for item in page.get("Contents", ()):
+                    yield FileInfo(f"s3://{bucket}/{item['Key']}", item["Size"], item["ETag"], item["ETag"])
 
     def read(self, path: str, span: range | None = None, generation: str | None = None) -> bytes:
         request = _address(path)

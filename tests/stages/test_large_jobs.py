@@ -6,6 +6,7 @@ import pytest
 
 import pipeline
 from pipeline import compressed_list
+from pipeline.planning import fingerprints
 from pipeline.runtime import work_files
 from pipeline.runtime.execution import where_to_resume
 from pipeline.sizes import Sizes
@@ -31,7 +32,7 @@ LARGE = Sizes(
 
 @pytest.fixture(autouse=True)
 def small_pages(monkeypatch):
-    monkeypatch.setattr(compressed_list, "PAGE_ITEMS", 7)
+    monkeypatch.setattr(compressed_list.CompressedList, "page_items", 7)
 
 
 @pytest.fixture(scope="module")
@@ -110,15 +111,13 @@ def test_on_an_object_store_the_workers_delete_the_tokens_and_move_the_shards(co
         stages = list(job.stages)
         job.run_until("select")
 
-        monkeypatch.setattr(work_files, "LOOKED_UP_AT_ONCE", 0)
+        monkeypatch.setattr(work_files, "LOOKED_UP_AT_ONCE", 1)
         key = next(key for key in bucket.list("out/") if key.endswith(".tokens"))
         content = bucket.get(key)
         bucket.put(key, content[:-1])
         assert where_to_resume(job.handle.load().job, stages) == (0, "")
         bucket.put(key, content)
         assert where_to_resume(job.handle.load().job, stages) == (1, job.checkpoint)
-        monkeypatch.undo()
-        monkeypatch.setattr(compressed_list, "PAGE_ITEMS", 7)
 
         job.run_until("commit")
         assert not [key for key in bucket.list("out/") if key.endswith((".tokens", ".selection", ".checkpoint"))]
@@ -131,3 +130,17 @@ def test_on_an_object_store_the_workers_delete_the_tokens_and_move_the_shards(co
         assert {key.removeprefix("out/") for key in bucket.list("out/")} == listing(tmp_path / "out").keys()
         for path, shard in Made(config.output_dir).shards().items():
             assert bucket.get(f"out/{path}") == shard
+
+
+@pytest.mark.parametrize("odd_name", ["é.txt", "\udcff.txt"])
+def test_a_compressed_listing_is_the_same_corpus(config, tmp_path, monkeypatch, odd_name):
+    for name, text in zip([odd_name, *(f"{n % 3}/{n}.txt" for n in range(40))], random_documents(41), strict=True):
+        (tmp_path / "files" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "files" / name).write_text(text)
+    (tmp_path / "files/README.md").write_text("About")
+    config = replace(config, input_dir=[tmp_path / "files", tmp_path / "files/1"], shuffle=False)
+    usual = pipeline.run(config)
+    monkeypatch.setattr(compressed_list, "LONG", 5)
+    monkeypatch.setattr(fingerprints, "_FILES_HASHED_AT_ONCE", 3)
+    assert pipeline.run(replace(config, output_dir=tmp_path / "again")) == usual
+    assert usual["passed_over"]["named twice"]["count"] == 13
