@@ -10,7 +10,7 @@ from pipeline.errors import BadRecord, DataError, PipelineError, SettingsError, 
 from pipeline.filters.decontaminate import IndexBuilder
 from pipeline.manifest import EvaluationFile
 from pipeline.readers.discovery import CorpusFile, discover
-from pipeline.readers.fields import Fields
+from pipeline.readers.fields import Fields, is_word_list
 from pipeline.readers.input_splits import InputSplit
 from pipeline.readers.reading import SplitReader
 from pipeline.readers.records import InputRecords, Reading, place
@@ -85,6 +85,8 @@ def _texts_of(records: InputRecords) -> tuple[list[str], list[str]]:
 def _strings_in(value: object) -> Iterator[str]:
     if isinstance(value, str):
         yield value
+    elif isinstance(value, list) and is_word_list(value):
+        yield " ".join(value)
     elif isinstance(value, dict | list | tuple):
         for part in value.values() if isinstance(value, dict) else value:
             yield from _strings_in(part)

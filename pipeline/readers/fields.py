@@ -14,6 +14,7 @@ from pipeline.objectives.field_types import FieldTypes
 from pipeline.objectives.layouts import RecordLayout
 
 _MISSING = object()
+_IF_CONLL = "If the file has a word and its tags on each line, pass --input_format conll"
 _LEAST_WORDS = 3
 _LONGEST_MEAN_WORD = 12  # in characters; paragraphs in a script without spaces are longer
 
@@ -39,6 +40,7 @@ class Fields:
         self._id_field = id_field
         self._flags = ", or ".join(dict.fromkeys(layout.flags for layout in layouts))
         self._is_text = layouts[0].is_plain_text
+        self._is_tagging = "--words_field" in self._flags
         names = list(layouts[0].fields.values())
         self._only = names[0] if self._is_text and len(names) == 1 else None
         self._for_filters: Sequence[str] = ()
@@ -73,7 +75,10 @@ class Fields:
         if isinstance(record, BadRecord):
             raise record
         shown = "plain text" if isinstance(record, str | LongText) else describe(record)
-        raise BadRecord(f"the record is {shown}, not an object with {self._expected()}")
+        reason = f"the record is {shown}, not an object with {self._expected()}"
+        if self._is_tagging and isinstance(record, str | LongText):
+            raise BadRecord(reason, f"{_IF_CONLL}. Otherwise fix the record")
+        raise BadRecord(reason)
 
     def plain_texts(self, records: Sequence[Any]) -> list[str] | None:
         """The documents of a whole batch, if each record simply holds one text. It is much faster than `document`."""
@@ -100,7 +105,7 @@ class Fields:
 
     def _read(self, layout: RecordLayout, values: dict[str, Any], record: dict[str, Any]) -> Document | None:
         for role, value in values.items():
-            if type(value) is list and role.startswith("text") and _is_word_list(value):
+            if type(value) is list and role.startswith("text") and is_word_list(value):
                 self.word_list_field = layout.fields[role]
         if self.kept and layout.refusing:
             record = {key: value for key, value in record.items() if key not in layout.refusing or key not in self.kept}
@@ -216,11 +221,12 @@ class Fields:
     def missing_column(self, file_name: str, columns: Sequence[str]) -> DataError:
         return DataError(
             f"{file_name} has no column {self._expected()}; its columns are {listing(columns)}",
-            f"Name the right one with {self._flags}. A table needs a header row.",
+            f"Name the right one with {self._flags}. A table needs a header row."
+            + (f" {_IF_CONLL}." if self._is_tagging else ""),
         )
 
 
-def _is_word_list(items: list[Any]) -> bool:
+def is_word_list(items: list[Any]) -> bool:
     if len(items) < _LEAST_WORDS or not all(isinstance(item, str) and len(item.split()) <= 1 for item in items):
         return False
     return sum(map(len, items)) <= _LONGEST_MEAN_WORD * len(items)

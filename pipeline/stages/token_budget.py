@@ -105,11 +105,12 @@ def _too_small(objective: AnyObjective, counters: Counters, available: int) -> D
     skipped = Counter({reason_text(reason): count for reason, count in counters["skipped"].items() if count})
     read = f"{plural(counters['documents']['read'], 'document')} read"
     read += "".join(f", {count:,} skipped as {reason}" for reason, count in skipped.most_common())
+    cutting = ", or cut long documents with --document_delimiter" if objective.takes("document_delimiter") else ""
     if config.max_tokens and available > config.max_tokens:
         return DataError(
             f"the first training document is longer than --max_tokens {config.max_tokens}, and these records take "
             "whole documents",
-            "Raise it, or cut the documents with --document_delimiter.",
+            f"Raise it{cutting}.",
         )
     if available and window:
         keep = " Or pass --remainder keep or pad." if objective.takes("remainder") else ""
@@ -118,10 +119,11 @@ def _too_small(objective: AnyObjective, counters: Counters, available: int) -> D
             f"and a record takes {window:,} ({read})",
             f"Add text, or lower --chunk_size.{keep}",
         )
+    shortening = "split" if objective.can_split else "truncate"
     hints = {
         "too long": "Raise --chunk_size"
-        + (", or pass --on_too_long truncate." if config.on_too_long == "skip" else "."),
-        "not sampled": "Raise --repeat or --max_tokens, or cut long documents with --document_delimiter.",
+        + (f", or pass --on_too_long {shortening}." if config.on_too_long == "skip" else "."),
+        "not sampled": f"Raise --repeat or --max_tokens{cutting}.",
         "too short": "Lower --minimum_size.",
         "bad record": "Run without --on_bad_record skip to see what is wrong with them.",
     }

@@ -275,3 +275,28 @@ def test_the_tagger_example_learns(make):
     )
     losses = runpy.run_path(str(ROOT / "examples/train_tagger.py"))["train"](str(dataset.folder))
     assert losses[-1] < losses[0] / 4
+
+
+@pytest.mark.parametrize("name", ["train.txt", "train.tsv"])
+def test_conll_under_another_name_is_advised_its_format(run, tmp_path, name):
+    (tmp_path / name).write_text("the\tO\nowl\tB\n")
+    with pytest.raises(DataError, match="--input_format conll"):
+        run("token_classification", tmp_path / name)
+    assert run("token_classification", tmp_path / name, input_format="conll").manifest["labels"] == ["B", "O"]
+
+
+def test_one_example_of_two_lists_is_not_taken_for_a_table(run):
+    dataset = run("sentence_classification", [{"sentences": ["a", "b"], "ner_tags": [1, 0]}])
+    assert "single document" not in dataset.warnings
+
+
+def test_tagged_evaluation_data_decontaminates(run, tmp_path):
+    records = [{"tokens": text.split(), "ner_tags": None} for text in random_documents(3, words=(14, 14))]
+    test_set = write_jsonl(tmp_path / "test.jsonl", records[:1])
+    dataset = run("token_classification", records, decontaminate=test_set, on_too_long="truncate")
+    assert dataset.manifest["documents"]["skipped"]["contaminated"] == 1
+
+
+def test_a_long_tagged_example_is_advised_to_be_split(run):
+    with pytest.raises(DataError, match="--on_too_long split"):
+        run("token_classification", [{"tokens": ["a"] * 30, "ner_tags": [0] * 30}])

@@ -6,6 +6,7 @@ import re
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -232,11 +233,13 @@ def test_accounting_that_does_not_balance_commits_nothing(saved_job, tmp_path):
     job = saved_job()
 
     def losing_a_token(stage, bundle):
-        for number, text in job.executor.run(stage, bundle):
-            result = json.loads(text)
-            if stage.name == "write":
-                result["counters"]["tokens"]["written"] -= 1
-            yield number, json.dumps(result)
+        (stored,) = job.executor.run(stage, bundle)
+        if stage.name == "write":
+            path = Path(job.handle.work.path(json.loads(stored[1])["path"]))
+            result = json.loads(path.read_text())
+            result["counters"]["tokens"]["written"] -= 1
+            path.write_text(json.dumps(result))
+        return [stored]
 
     with pytest.raises(AssertionError, match="accounting does not balance"):
         job.run_until(None, losing_a_token)

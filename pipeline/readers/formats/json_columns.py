@@ -41,4 +41,5 @@ def _text_column(record: object, reading: Reading) -> str | None:
     lengths = set(map(len, record.values()))
     if len(lengths) != 1 or lengths.pop() < 2:
         return None
-    return next((name for name in reading.fields.names if name in record and isinstance(record[name][0], str)), None)
+    texts = (name for name in reading.fields.names if name in record and name not in reading.fields.lists)
+    return next((name for name in texts if isinstance(record[name][0], str)), None)
