@@ -11,8 +11,11 @@ from pipeline.settings.declaration import declarations
 def spread(argument: str) -> list[str]:
     """A parameter is one string, so a list is written as in a shell: input_dir=gs://b/one 'gs://b/and two'."""
     flag, _, value = argument.partition("=")
+    if flag == "--labels":  # the job's own, from the launcher
+        return [argument]
+    flag = "--labels" if flag == "--class_labels" else flag
     declared = declarations(Config).get(flag.removeprefix("--"))
-    if not (declared and declared.many and value) or argument.startswith("--labels={"):  # the launcher's own, in JSON
+    if not (declared and declared.many and value):
         return [argument]
     return [f"{flag}={item}" for item in shlex.split(value)]
 

@@ -11,6 +11,7 @@ from pipeline.settings.values import switch
 REQUIRED = ("input_dir", "output_dir")
 # The launcher sets the runner and must write a job; its disk and its cores are not the job's.
 LEFT_OUT = ("runner", "processes", "dry_run", "log_file")
+RENAMED = {"labels": "class_labels"}  # the launcher passes the job's own labels under the first name
 
 
 def parameter(name: str, declared: Declaration) -> dict[str, Any]:
@@ -21,6 +22,7 @@ def parameter(name: str, declared: Declaration) -> dict[str, Any]:
         about += f" One of {declared.metavar.strip('{}').replace(',', ', ')}."
     elif declared.many:
         about += " Several are separated by spaces."
+    name = RENAMED.get(name, name)
     return {"name": name, "label": name.replace("_", " "), "helpText": about, "isOptional": name not in REQUIRED}
 
 

@@ -30,7 +30,9 @@ def test_the_base_images_have_our_beam_and_one_python():
 def test_the_templates_parameters_are_our_flags(capsys):
     runpy.run_path(str(ROOT / "docker/metadata.py"), run_name="__main__")
     assert json.loads(capsys.readouterr().out) == METADATA, "run: python docker/metadata.py > docker/metadata.json"
-    assert {f"--{parameter['name']}" for parameter in METADATA["parameters"]} <= set(make_parser("create").flags)
+    spread = runpy.run_path(str(ROOT / "docker/flex_template.py"))["spread"]
+    flags = {spread(f"--{parameter['name']}=x")[0].removesuffix("=x") for parameter in METADATA["parameters"]}
+    assert "--labels" in flags and flags <= set(make_parser("create").flags)
 
 
 def test_switches_take_a_value():
