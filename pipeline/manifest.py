@@ -17,7 +17,7 @@ from pipeline.dataset_paths import (
 )
 from pipeline.errors import DataError, SettingsError, printable
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the highest that this release reads; a dataset gets the lowest that describes it
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Shard:
     bytes: int
     sha256: str
     index: str | None = None
+    index_sha256: str | None = None  # older manifests lack it
 
 
 @dataclass(frozen=True)
@@ -179,9 +180,10 @@ class CorpusStatistics:
 class Manifest:
     """The content of NAME.manifest.json. The fields are its keys, in order; reading passes over any others."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     name: str
     fingerprint: str
+    output_format: str = "tfrecord"
     compression: str
     documents: DocumentCounts
     tokens: TokenCounts
@@ -224,8 +226,9 @@ class Manifest:
         plain: dict[str, Any] = json.loads(json.dumps(asdict(self)))  # which turns tuples into lists
         for split in plain["splits"].values():
             for shard in split["shards"]:
-                if shard["index"] is None:
-                    del shard["index"]
+                for key in ("index", "index_sha256"):
+                    if shard[key] is None:
+                        del shard[key]
         for entry in plain["inputs"]:
             if entry["weight"] is None:
                 del entry["weight"], entry["epochs"]
@@ -309,7 +312,7 @@ def load_dataset(path: str) -> Dataset:
         stored = json.loads(storage.read_bytes(path))
         if stored["format_version"] > FORMAT_VERSION:
             raise DataError(
-                f"{path} has format version {stored['format_version']}, and this release reads {FORMAT_VERSION}",
+                f"{path} has format version {stored['format_version']}, and this release reads up to {FORMAT_VERSION}",
                 "Upgrade tfrecord-pipeline.",
             )
         manifest = msgspec.convert(stored, Manifest)

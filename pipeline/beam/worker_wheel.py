@@ -30,6 +30,8 @@ def build_wheel(folder: str) -> str:
         requirements.append("warcio>=1.7.5,<2")
     if importlib.util.find_spec("gigatoken"):
         requirements += [f"gigatoken=={importlib.metadata.version('gigatoken')}", "psutil>=5.9"]
+    if importlib.util.find_spec("array_record"):
+        requirements.append(f"array-record=={importlib.metadata.version('array-record')}")
     requirements.append("huggingface-hub>=1.0,<3")
     for library in filter(importlib.util.find_spec, _NEEDED_BY_FILTERS):
         requirements.append(f"{library}=={importlib.metadata.version(library)}")

@@ -22,6 +22,7 @@ def check(config: Settings, given: Set[str], problems: Problems) -> None:
     _check_objective(config, given, problems)
     _check_pairs(config, given, problems)
     _check_weights(config, problems)
+    _check_output_format(config, problems)
     if config.trainer:
         _check_trainer(config, problems)
 
@@ -111,6 +112,29 @@ def _check_weights(config: Settings, problems: Problems) -> None:
         )
     elif 0 < own_weights < len(config.input_dir):
         problems.add(f"weight is set for only {own_weights} of {inputs}", "Give every training input a weight.")
+
+
+def _check_output_format(config: Settings, problems: Problems) -> None:
+    def refuse(setting: str, why: str) -> None:
+        problems.add(
+            f"--output_format {config.output_format} does not go with {setting}: {why}", "Leave out one of the two."
+        )
+
+    if config.output_format == "tfrecord":
+        return
+    if config.compression != "none":
+        refuse(f"--compression {config.compression}", "its readers open shards at any offset")
+    if config.write_index:
+        refuse("--write_index", "it always has an index of its own")
+    if config.write_dataset_config:
+        refuse("--write_dataset_config", "gpt-neo reads only TFRecords")
+    if config.trainer and (config.output_format == "megatron" or config.trainer not in ("maxtext", "tfds")):
+        refuse(f"--trainer {config.trainer}", "that trainer expects another format")
+    if config.output_format == "megatron":
+        if config.objective != "lm":
+            refuse(f"--objective {config.objective}", "it holds only the token ids of lm documents")
+        elif config.packing not in (None, "none"):
+            refuse(f"--packing {config.packing}", "it holds whole documents, which Megatron cuts into samples")
 
 
 def _check_trainer(config: Settings, problems: Problems) -> None:

@@ -1,19 +1,49 @@
-"""The file formats that hold records, and the files that trainers want beside them."""
+"""The file formats that hold records, and the files that trainers want beside them.
 
-from pipeline.config import Config
+A training machine imports this package, so nothing in it but `trainers` may import the settings at run time.
+"""
+
+from typing import TYPE_CHECKING
+
+from pipeline.containers.array_record import ArrayRecordContainer
 from pipeline.containers.base import Container
+from pipeline.containers.megatron import MegatronContainer
+from pipeline.containers.shard_reader import ShardReader
 from pipeline.containers.tfrecord.container import TFRecordContainer
+from pipeline.errors import DataError, quote
+from pipeline.manifest import Dataset, Shard
+
+if TYPE_CHECKING:
+    from pipeline.config import Config
 
 CONTAINERS: dict[str, type[Container]] = {
     "tfrecord": TFRecordContainer,
+    "array_record": ArrayRecordContainer,
+    "megatron": MegatronContainer,
 }
 
 
-def container_for(config: Config) -> Container:
+def container_for(config: "Config", vocab_size: int) -> Container:
     """The container that a run with these settings writes."""
-    return CONTAINERS["tfrecord"](config)
+    return CONTAINERS[config.output_format](config, vocab_size)
 
 
-def shard_globs(name: str) -> list[str]:
-    """The patterns that find the shards of the dataset called `name`, in any container."""
-    return [pattern for container in CONTAINERS.values() for pattern in container.shard_globs(name)]
+def container_of(dataset: Dataset) -> type[Container]:
+    """The kind of container that holds a finished dataset."""
+    output_format = dataset.manifest.output_format
+    if output_format not in CONTAINERS:
+        raise DataError(
+            f"{dataset.folder} has the output format {quote(output_format)}, which this release cannot read",
+            "Upgrade tfrecord-pipeline.",
+        )
+    return CONTAINERS[output_format]
+
+
+def shard_reader(dataset: Dataset, shard: Shard) -> ShardReader:
+    """A reader of one shard of a finished dataset. It opens nothing until it is used."""
+    return container_of(dataset).reader(dataset, shard)
+
+
+def shard_globs(config: "Config") -> list[str]:
+    """The patterns by which trainers would look for the shards of a run with these settings."""
+    return CONTAINERS[config.output_format].shard_globs(config.name)

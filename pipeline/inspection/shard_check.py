@@ -1,6 +1,5 @@
 """Reads every byte of some shards, and checks them against the manifest."""
 
-import array
 import hashlib
 import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,8 +10,8 @@ import numpy as np
 
 from pipeline import storage
 from pipeline.batches.ragged import Array
-from pipeline.containers.tfrecord import framing
-from pipeline.containers.tfrecord.parsing import parse_example
+from pipeline.containers import shard_reader
+from pipeline.containers.shard_reader import StoredRecord
 from pipeline.errors import DataError, plural
 from pipeline.loading import shards
 from pipeline.manifest import Dataset, Shard
@@ -121,68 +120,50 @@ class _ShardCheck:
         self._dataset = dataset
         self._shard = shard
         self._limits = limits
-        self._offsets = array.array("q", [0])  # the last is that of the record in hand
+        self._reader = shard_reader(dataset, shard)
         self._bad_records = 0
         self.result = Checked()
 
     def run(self, advance: Callable[[int], None]) -> None:
         shard = self._shard
-        path = self._dataset.path(shard.path)
+        path = self._reader.path
         problems = self.result.problems
         with storage.open_read(path) as file:
             hashed = _Hashed(file, advance)
             with io.BufferedReader(hashed, _BLOCK_BYTES) as buffered:
-                reached_end = self._check_records(shards.uncompressed(self._dataset, buffered))
+                self._check_records(buffered)
+                while not problems and buffered.read(_BLOCK_BYTES):
+                    pass  # hashes what the scan has left unread
         if self._bad_records > MAX_RECORDS_NAMED:
             problems.append(f"{path} has {plural(self._bad_records - MAX_RECORDS_NAMED, 'more bad record')}")
-        found = len(self._offsets) - 1
-        if reached_end and found < shard.records:
-            expected = f"the manifest says {shard.records:,} records"
-            problems.append(f"{self._location()}: the file is cut off before this record; {expected}")
-        elif found > shard.records:
-            where = shards.location(self._dataset, shard, shard.records, self._offsets[shard.records])
-            problems.append(f"{where}: the file goes on, and the manifest says {plural(shard.records, 'record')}")
         # Whatever was found above changes the size or the hash too, and says more.
         if not problems and hashed.size != shard.bytes:
             problems.append(f"{path} has {hashed.size:,} bytes, and the manifest says {shard.bytes:,}")
         if not problems and hashed.digest.hexdigest() != shard.sha256:
             problems.append(f"{path} has well-formed records, but its SHA-256 is not the manifest's")
-        self._check_index(shard_is_valid=not problems)
+        self._check_index()
 
-    def _location(self) -> str:
-        return shards.location(self._dataset, self._shard, len(self._offsets) - 1, self._offsets[-1])
-
-    def _check_records(self, stream: IO[bytes]) -> bool:
-        """Checks each record. Returns False if damage hides where the next record starts."""
+    def _check_records(self, file: IO[bytes]) -> None:
         try:
-            while head := stream.read(framing.HEADER_BYTES):
-                length = framing.payload_length(head, self._offsets[-1])
-                body = stream.read(length + 4)
+            for found in self._reader.scan(file):
+                if isinstance(found, DataError):
+                    self._bad_record(found.problems[0].what)
+                    continue
                 try:
-                    self._check_record(framing.payload_of(body, length, self._offsets[-1]))
-                except framing.CorruptRecord as corrupt:
-                    if len(body) < length + 4:
-                        raise
-                    self._bad_record(corrupt.reason)
+                    self._check_record(found)
                 except ValueError as error:
-                    self._bad_record(str(error))
-                self._offsets.append(self._offsets[-1] + length + framing.FRAMING_BYTES)
-        except framing.CorruptRecord as corrupt:
-            self.result.problems.append(f"{self._location()}: {corrupt.reason}")
-        except framing.GZIP_ERRORS as error:
-            self.result.problems.append(f"{self._location()}: the gzip stream is cut off or corrupt ({error})")
-        else:
-            return True
-        return False
+                    self._bad_record(f"{self._reader.location(found.number, found.offset)}: {error}")
+        except DataError as error:
+            self.result.problems.append(error.problems[0].what)
 
-    def _bad_record(self, reason: str) -> None:
+    def _bad_record(self, problem: str) -> None:
         self._bad_records += 1
         if self._bad_records <= MAX_RECORDS_NAMED:
-            self.result.problems.append(f"{self._location()}: {reason}")
+            self.result.problems.append(problem)
 
-    def _check_record(self, payload: bytes) -> None:
+    def _check_record(self, stored: StoredRecord) -> None:
         """Checks and counts one record's features. Raises `ValueError` with what is wrong."""
-        features = parse_example(payload)
+        features = self._reader.parse(stored.payload)
         result = self.result
         highest = -1
         if mismatch := shards.shape_mismatch(self._dataset, features):
@@ -206,7 +187,8 @@ class _ShardCheck:
         result.highest_id = max(result.highest_id, highest)
         if self._limits.model_vocab_size is not None and highest >= self._limits.model_vocab_size:
             result.beyond_model += 1
-            result.first_beyond_model = result.first_beyond_model or f"id {highest} in {self._location()}"
+            if not result.first_beyond_model:
+                result.first_beyond_model = f"id {highest} in {self._reader.location(stored.number, stored.offset)}"
 
     def _check_labels(self, features: Mapping[str, Array]) -> None:
         """Raises `ValueError` for a label that a classifier's head would have no output for."""
@@ -217,21 +199,14 @@ class _ShardCheck:
         if len(outside := labels[(labels != IGNORED) & ((labels < 0) | (labels > highest))]):
             raise ValueError(f"feature label_ids has {outside[0]}, and the classes are 0 to {classes - 1}")
 
-    def _check_index(self, shard_is_valid: bool) -> None:
-        if self._shard.index is None:
-            return
-        path = self._dataset.path(self._shard.index)
+    def _check_index(self) -> None:
+        shard = self._shard
         problems = self.result.problems
         try:
-            offsets = shards.read_index(self._dataset, self._shard)
+            self._reader.check_index(shard_is_valid=not problems)
         except DataError as error:
             problems.append(error.problems[0].what)
-            return
-        if offsets is None:
-            problems.append(f"{path} is missing")
-        elif shard_is_valid and not np.array_equal(offsets, self._offsets):
-            number = int(np.argmax(offsets != np.array(self._offsets)))
-            problems.append(
-                f"{path}, line {number + 1}: record {number} starts at byte {self._offsets[number]}, "
-                f"not {offsets[number]}"
-            )
+        if not problems and shard.index and shard.index_sha256:
+            path = self._dataset.path(shard.index)
+            if hashlib.sha256(storage.read_bytes(path)).hexdigest() != shard.index_sha256:
+                problems.append(f"{path} is a well-formed index, but its SHA-256 is not the manifest's")

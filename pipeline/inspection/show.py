@@ -61,9 +61,9 @@ def _json_value(value: object) -> object:
 
 def _lines(record: Decoded, total: int, loss_covers: str) -> Iterator[str]:
     stored = record.stored
+    byte = "" if stored.offset is None else f", byte {stored.offset}"
     yield printable(
-        f"record {record.number} of {total:,} in {record.split} "
-        f"({stored.shard.path}, record {stored.number}, byte {stored.offset})"
+        f"record {record.number} of {total:,} in {record.split} ({stored.shard.path}, record {stored.number}{byte})"
     )
     for name, passage in record.passages.items():
         padding = f" and {passage.padding:,} of padding" if passage.padding else ""

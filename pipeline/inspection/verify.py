@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from pipeline import events, storage
-from pipeline.containers import shard_globs
+from pipeline.containers import container_of
 from pipeline.containers.trainers import holds_absolute_paths
 from pipeline.dataset_paths import manifest_path
 from pipeline.errors import DataError, PipelineError, Problem, plural, size_text
@@ -89,7 +89,7 @@ def _other_files(dataset: Dataset) -> Iterator[str]:
 def _strays(dataset: Dataset) -> Iterator[Problem]:
     """The files that look like shards, and that the manifest does not list."""
     listed = set(map(dataset.path, dataset.manifest.all_files()))
-    for pattern in shard_globs(dataset.manifest.name):
+    for pattern in container_of(dataset).shard_globs(dataset.manifest.name):
         folder, _, name_pattern = dataset.path(pattern).rpartition("/")
         for file in storage.list_files(folder, dataset.manifest.name):
             if file.path not in listed and fnmatch.fnmatchcase(file.path.rpartition("/")[2], name_pattern):
@@ -112,7 +112,7 @@ def _beyond_model(checks: list[Checked], model_vocab_size: int | None) -> Iterat
 
 def _refused_by_tensorflow(dataset: Dataset, shards: list[Shard]) -> Iterator[str]:
     """The shards whose first records TensorFlow cannot parse."""
-    if not shards:
+    if not shards or dataset.manifest.output_format != "tfrecord":
         return
     events.info("Loading TensorFlow, to try its parser on each shard.")  # which takes seconds
     with _native_stderr_hidden():
@@ -166,5 +166,5 @@ def _summary(dataset: Dataset, checks: list[Checked], model_vocab_size: int | No
         rows["ids"] += f"; all fit a model of {model_vocab_size:,}"
     if dataset.manifest.provenance:
         rows["provenance"] = f"a row for each of the {plural(dataset.manifest.documents.read, 'document')} read"
-    rows["checked"] = "every checksum, count, shape and id; TensorFlow parsed records of each shard"
+    rows["checked"] = container_of(dataset).reader.checks
     return [f'Dataset "{dataset.manifest.name}" is valid.', *(f"  {label:<12}{text}" for label, text in rows.items())]

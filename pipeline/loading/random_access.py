@@ -6,11 +6,11 @@ import operator
 import os
 import threading
 from collections.abc import Sequence
-from typing import SupportsIndex, overload
+from typing import Any, SupportsIndex, overload
 
-from pipeline import storage
 from pipeline.batches.ragged import Array
-from pipeline.containers.tfrecord import framing
+from pipeline.containers import shard_reader
+from pipeline.containers.shard_reader import ShardReader
 from pipeline.errors import SettingsError
 from pipeline.loading import shards
 from pipeline.manifest import Dataset, find_dataset
@@ -39,7 +39,7 @@ def open_dataset(path: str | os.PathLike[str], split: str = "train") -> Sequence
 
 
 class Records(Sequence[Record]):
-    """The records of one split. It keeps no file open between reads, so threads and forked processes can share it."""
+    """The records of one split. Threads and forked processes can share it."""
 
     def __init__(self, dataset: Dataset, split: str) -> None:
         # Users' pickles hold these attributes by name.
@@ -47,7 +47,13 @@ class Records(Sequence[Record]):
         self._split = split
         self._shards = shards.split_of(dataset, split).shards
         self._firsts = [0, *itertools.accumulate(shard.records for shard in self._shards)]
-        self._offsets: dict[int, Array] = {}
+        self._readers: dict[int, ShardReader] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_readers": {}}  # so that the readers' classes are no part of a stored format
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _readers={})  # which the first release's pickles lack
 
     def __repr__(self) -> str:
         # Grain compares this when it restores a checkpoint, so it holds no address, nor a path that may change.
@@ -72,26 +78,15 @@ class Records(Sequence[Record]):
         number %= len(self)
         shard_index = bisect.bisect_right(self._firsts, number) - 1
         with shards.explained():
-            return shards.features_of(self._dataset, self._read(shard_index, number - self._firsts[shard_index]))
+            reader = self._reader(shard_index)
+            return shards.parsed_by(reader, reader.read(number - self._firsts[shard_index]))
 
-    def _read(self, shard_index: int, number: int) -> shards.StoredRecord:
-        shard = self._shards[shard_index]
-        start, stop = self._offsets_in(shard_index)[number : number + 2].tolist()
-        data = storage.read_range(self._dataset.path(shard.path), start, stop - start)
-        try:
-            length = framing.payload_length(data[: framing.HEADER_BYTES], start)
-            return shards.StoredRecord(
-                shard, number, start, framing.payload_of(data[framing.HEADER_BYTES :], length, start)
-            )
-        except framing.CorruptRecord as corrupt:
-            raise shards.damaged(self._dataset, shard, number, start, corrupt.reason) from corrupt
-
-    def _offsets_in(self, shard_index: int) -> Array:
-        """The offsets of a shard's records, found on first use."""
-        if shard_index not in self._offsets:
+    def _reader(self, shard_index: int) -> ShardReader:
+        """A shard's reader, prepared on first use."""
+        if shard_index not in self._readers:
             with _scan_locks.setdefault(os.getpid(), threading.Lock()):
-                if shard_index not in self._offsets:
-                    shard = self._shards[shard_index]
-                    shards.require_intact(self._dataset, shard)
-                    self._offsets[shard_index] = shards.record_offsets(self._dataset, shard, up_to=shard.records)
-        return self._offsets[shard_index]
+                if shard_index not in self._readers:
+                    reader = shard_reader(self._dataset, self._shards[shard_index])
+                    reader.prepare()
+                    self._readers[shard_index] = reader
+        return self._readers[shard_index]

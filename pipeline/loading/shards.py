@@ -1,23 +1,17 @@
 """Finds records in a dataset's shards, and reads them in order."""
 
-import array
-import gzip
-import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, NamedTuple, cast
+from typing import NamedTuple
 
-import numpy as np
-
-from pipeline import storage
 from pipeline.batches.features import aligned_with, dtype_of
-from pipeline.batches.ragged import Array, offsets_of
-from pipeline.containers.tfrecord import framing
-from pipeline.containers.tfrecord.parsing import parse_example
-from pipeline.errors import DataError, PipelineError, SettingsError, plural, quote
+from pipeline.batches.ragged import Array
+from pipeline.containers import shard_reader
+from pipeline.containers.shard_reader import RESTORE as RESTORE
+from pipeline.containers.shard_reader import ShardReader
+from pipeline.containers.shard_reader import StoredRecord as StoredRecord
+from pipeline.errors import PipelineError, SettingsError, plural, quote
 from pipeline.manifest import Dataset, Shard, Split
-
-RESTORE = "Restore what is damaged from a copy, or make the dataset again with --overwrite."
 
 
 class ShardRange(NamedTuple):
@@ -26,15 +20,6 @@ class ShardRange(NamedTuple):
     shard: Shard
     start: int
     stop: int
-
-
-class StoredRecord(NamedTuple):
-    """One record's serialised features, and where they are."""
-
-    shard: Shard
-    number: int  # in the shard
-    offset: int  # in a gzip shard, among the uncompressed bytes
-    payload: bytes
 
 
 @contextmanager
@@ -77,95 +62,25 @@ def ranges_of(split: Split, start: int, stop: int) -> Iterator[ShardRange]:
         stop -= shard.records
 
 
-def location(dataset: Dataset, shard: Shard, number: int, offset: int) -> str:
-    """Where a record is, for a message."""
-    unit = "uncompressed byte" if dataset.manifest.compression == "gzip" else "byte"
-    return f"{dataset.path(shard.path)}, record {number}, {unit} {offset}"
-
-
-def damaged(dataset: Dataset, shard: Shard, number: int, offset: int, reason: str) -> DataError:
-    """The error for a record that cannot be read."""
-    return DataError(f"{location(dataset, shard, number, offset)}: {reason}", RESTORE)
-
-
-def require_intact(dataset: Dataset, shard: Shard) -> None:
-    """Raises `DataError` unless the shard is there, with the manifest's size."""
-    path = dataset.path(shard.path)
-    found = storage.stat(path)
-    if found is None:
-        raise DataError(f"{path} is missing", RESTORE)
-    if found.size != shard.bytes:
-        raise DataError(f"{path} has {found.size:,} bytes, and the manifest says {shard.bytes:,}", RESTORE)
-
-
-def uncompressed(dataset: Dataset, file: IO[bytes]) -> IO[bytes]:
-    """An open shard as a stream of framed records."""
-    return cast(IO[bytes], gzip.GzipFile(fileobj=file, mode="rb")) if dataset.manifest.compression == "gzip" else file
-
-
-def read_index(dataset: Dataset, shard: Shard) -> Array | None:
-    """Where each record starts and the last one ends, or None if the shard has no index."""
-    if shard.index is None:
-        return None
-    path = dataset.path(shard.index)
-    try:
-        starts, sizes = np.array(storage.read_bytes(path).split(), np.int64).reshape(shard.records, 2).T
-    except FileNotFoundError:
-        return None
-    except (ValueError, OverflowError) as error:
-        raise DataError(f"{path} is not {shard.records:,} lines of an offset and a size", RESTORE) from error
-    offsets = offsets_of(sizes)
-    if (starts != offsets[:-1]).any() or (sizes < framing.FRAMING_BYTES).any() or offsets[-1] != shard.bytes:
-        raise DataError(f"{path} has offsets and sizes that do not add up to its shard", RESTORE)
-    return offsets
-
-
-def record_offsets(dataset: Dataset, shard: Shard, up_to: int) -> Array:
-    """Where records 0 to `up_to` start: from the index, else from their headers."""
-    if (indexed := read_index(dataset, shard)) is not None:
-        return indexed
-    offsets = array.array("q", [0])
-    with storage.open_read(dataset.path(shard.path)) as file:
-        for number in range(up_to):
-            file.seek(offsets[-1])
-            try:
-                length = framing.payload_length(file.read(framing.HEADER_BYTES), offsets[-1])
-            except framing.CorruptRecord as corrupt:
-                raise damaged(dataset, shard, number, corrupt.offset, corrupt.reason) from corrupt
-            offsets.append(offsets[-1] + length + framing.FRAMING_BYTES)
-    return np.array(offsets)
-
-
 def read_range(dataset: Dataset, shard_range: ShardRange) -> Iterator[StoredRecord]:
-    """Reads the records of a range in order, and checks their checksums."""
-    shard, start, stop = shard_range
-    require_intact(dataset, shard)
-    # A gzip stream can only be read from its beginning.
-    number = start if dataset.manifest.compression == "none" else 0
-    offset = int(record_offsets(dataset, shard, up_to=number)[number]) if number else 0
-    with storage.open_read(dataset.path(shard.path)) as file:
-        file.seek(offset)
-        try:
-            for _, payload in itertools.islice(framing.read_records(uncompressed(dataset, file)), stop - number):
-                if number >= start:
-                    yield StoredRecord(shard, number, offset, payload)
-                number += 1
-                offset += len(payload) + framing.FRAMING_BYTES
-        except framing.CorruptRecord as corrupt:
-            raise damaged(dataset, shard, number, offset, corrupt.reason) from corrupt
-    if number < stop:
-        raise damaged(dataset, shard, number, offset, "the file ends before this record")
+    """Reads the records of a range in order, and checks whatever checksums they have."""
+    return shard_reader(dataset, shard_range.shard).read_range(shard_range.start, shard_range.stop)
 
 
 def features_of(dataset: Dataset, stored: StoredRecord) -> dict[str, Array]:
     """Parses a record into its features, in the manifest's order."""
+    return parsed_by(shard_reader(dataset, stored.shard), stored)
+
+
+def parsed_by(reader: ShardReader, stored: StoredRecord) -> dict[str, Array]:
+    """As `features_of`, for a caller that has the shard's reader."""
     try:
-        features = parse_example(stored.payload)
-        if mismatch := shape_mismatch(dataset, features):
+        features = reader.parse(stored.payload)
+        if mismatch := shape_mismatch(reader.dataset, features):
             raise ValueError(mismatch)
     except ValueError as error:
-        raise damaged(dataset, stored.shard, stored.number, stored.offset, str(error)) from error
-    return {name: features[name] for name in dataset.manifest.features}
+        raise reader.damaged(stored.number, stored.offset, str(error)) from error
+    return {name: features[name] for name in reader.dataset.manifest.features}
 
 
 def shape_mismatch(dataset: Dataset, features: dict[str, Array]) -> str | None:

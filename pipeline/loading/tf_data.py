@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from pipeline import storage
 from pipeline.batches.features import Feature
+from pipeline.containers import shard_reader
 from pipeline.errors import SettingsError
 from pipeline.loading import shards
 from pipeline.loading.shards import ShardRange
@@ -40,7 +41,12 @@ def tf_dataset(
         ranges = list(shards.ranges_of(chosen, start, stop))
         if not storage.is_remote(dataset.folder):  # there it would take a request for each shard
             for shard_range in ranges:
-                shards.require_intact(dataset, shard_range.shard)
+                shard_reader(dataset, shard_range.shard).require_intact()
+    read = _parsed_by_tensorflow if dataset.manifest.output_format == "tfrecord" else _parsed_by_us
+    return read(dataset, ranges).apply(tf.data.experimental.assert_cardinality(stop - start))
+
+
+def _parsed_by_tensorflow(dataset: Dataset, ranges: list[ShardRange]) -> Any:
     read = _read_by_tensorflow if tensorflow_reads(dataset.folder) else _read_by_us
     specification = _specification(dataset)
 
@@ -48,8 +54,18 @@ def tf_dataset(
     def parse(payload: Any) -> Any:
         return tf.io.parse_single_example(payload, specification)
 
-    records = read(dataset, ranges).map(parse, num_parallel_calls=tf.data.AUTOTUNE)
-    return records.apply(tf.data.experimental.assert_cardinality(stop - start))
+    return read(dataset, ranges).map(parse, num_parallel_calls=tf.data.AUTOTUNE)
+
+
+def _parsed_by_us(dataset: Dataset, ranges: list[ShardRange]) -> Any:
+    """For the containers that TensorFlow has no reader for."""
+
+    def records() -> Iterator[dict[str, Any]]:
+        for shard_range in ranges:
+            yield from (shards.features_of(dataset, stored) for stored in shards.read_range(dataset, shard_range))
+
+    signature = {name: tf.TensorSpec([one.length], _dtype(one)) for name, one in dataset.manifest.features.items()}
+    return tf.data.Dataset.from_generator(records, output_signature=signature)
 
 
 def tensorflow_reads(folder: str) -> bool:
@@ -115,8 +131,12 @@ def _specification(dataset: Dataset) -> dict[str, Any]:
     return {name: _feature_specification(feature) for name, feature in dataset.manifest.features.items()}
 
 
+def _dtype(feature: Feature) -> Any:
+    return tf.string if feature.dtype == "bytes" else tf.as_dtype(feature.dtype)
+
+
 def _feature_specification(feature: Feature) -> Any:
-    dtype = tf.string if feature.dtype == "bytes" else tf.as_dtype(feature.dtype)
+    dtype = _dtype(feature)
     if feature.length is None:
         return tf.io.FixedLenSequenceFeature([], dtype, allow_missing=True)
     return tf.io.FixedLenFeature([feature.length], dtype)

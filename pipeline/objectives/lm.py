@@ -49,6 +49,10 @@ class LanguageModel(Objective[Settings]):
         self._is_unbounded = self.packing == "none" and not self.has_length_limit
 
     @classmethod
+    def packing_of(cls, config: Settings) -> str | None:
+        return config.packing or ("none" if config.output_format == "megatron" else "concat")
+
+    @classmethod
     def check_settings(cls, config: Settings, given: Set[str], problems: Problems) -> None:
         chosen = cls.packing_of(config)
         if chosen != "concat" and "remainder" in given:
@@ -85,7 +89,8 @@ class LanguageModel(Objective[Settings]):
 
     def build_features(self, records: RecordBatch, key: RecordKey, counters: Counters) -> Features:
         text = records.segments.column("text")
-        if self._is_unbounded and self.info.context:
+        # Megatron cuts documents to its context by itself.
+        if self._is_unbounded and self.info.context and self.config.output_format != "megatron":
             # The last token is only a target, and takes no position.
             counters["records"]["past_context"] += int((text.lengths > self.info.context + 1).sum())
         if "segment_ids" not in self.features:
@@ -98,7 +103,8 @@ class LanguageModel(Objective[Settings]):
         if not self._is_unbounded:
             yield from super().settings_warnings()
         elif self.config.chunk_size:
-            yield "--chunk_size has no effect with --packing none: each record is a whole document."
+            cause = "--output_format megatron" if self.config.output_format == "megatron" else "--packing none"
+            yield f"--chunk_size has no effect with {cause}: each record is a whole document."
 
     def data_warnings(self, counters: Counters) -> Iterator[str]:
         yield from super().data_warnings(counters)

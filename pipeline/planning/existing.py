@@ -33,9 +33,9 @@ def up_to_date_dataset(plan: Plan) -> Dataset | None:
     if len(sizes) < len(set(paths)) or any(sizes.get(file.path) != file.bytes for file in checked):
         return None
     # Whoever passes --overwrite may be out to fix a damaged shard, so then the content is checked too.
-    if job.config.overwrite and not all(
-        in_parallel(lambda file: _sha256(existing.path(file.path)) == file.sha256, checked)
-    ):
+    hashes = {file.path: file.sha256 for file in checked}
+    hashes |= {one.index: one.index_sha256 for one in existing.manifest.all_shards() if one.index and one.index_sha256}
+    if job.config.overwrite and not all(in_parallel(lambda path: _sha256(existing.path(path)) == hashes[path], hashes)):
         return None
     return existing
 
@@ -80,7 +80,7 @@ def _foreign_files(plan: Plan, own_files: set[str]) -> set[str]:
         rejected_name(name),
         *(f"{tokenizer}/{file}" for file in job.tokenizer_files),
     ]
-    patterns = shard_globs(name)
+    patterns = shard_globs(job.config)
     # A folder of the user's is not ours to add to: another tokenizer file in it may change how it loads.
     for folder in [tokenizer, index_folder(name)] if job.config.write_index else [tokenizer]:
         if not any(path.startswith(f"{folder}/") for path in own_files):

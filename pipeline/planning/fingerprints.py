@@ -17,6 +17,7 @@ import pipeline
 from pipeline.compressed_list import batched
 from pipeline.config import DECLARATIONS, Config
 from pipeline.config.sources import Source, wants_provenance
+from pipeline.containers import CONTAINERS
 from pipeline.hashing import ContentHash, fingerprint, json_bytes
 from pipeline.objectives.base import AnyObjective
 from pipeline.planning.inputs import Corpus, FoundInput
@@ -46,6 +47,11 @@ def versions(engine: str | None = None) -> dict[str, str]:
     """The versions that may decide a shard's bytes. `engine` is that of `TokenizerInfo`."""
     libraries = {name: importlib.metadata.version(name) for name in (*_LIBRARIES, engine) if name}
     return {"tfrecord-pipeline": pipeline.__version__, "python": platform.python_version(), **libraries}
+
+
+def container_versions(config: Config) -> dict[str, str]:
+    """The versions that may decide a shard's bytes, but not its tokens."""
+    return {name: importlib.metadata.version(name) for name in CONTAINERS[config.output_format].libraries}
 
 
 def dataset_fingerprint(config: Config, corpus: Corpus, objective: AnyObjective) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 from pipeline import storage
 from pipeline.config import Config
 from pipeline.config.in_memory import tokenizer_name
+from pipeline.containers import container_for
 from pipeline.errors import Problems
 from pipeline.hashing import fingerprint, json_bytes
 from pipeline.objectives import OBJECTIVES
@@ -55,6 +56,7 @@ def make_plan(config: Config, sizes: Sizes, problems: Problems) -> Plan:
         objective = objective_class(
             config, tokenizer.info, tokenizer.tokenizer, sizes, infer_types(config, corpus, sizes)
         )
+        container_for(config, tokenizer.info.vocab_size).check(objective.features)
         check_budget(objective, problems)
         sample = sample_corpus(corpus, objective, problems)
     problems.raise_any()
@@ -100,7 +102,7 @@ def plan_from_sample(
             *warnings.about_settings(objective),
             *warnings.about_sample(objective, sample.texts),
         ],
-        versions=versions,
+        versions=versions | fingerprints.container_versions(config),
         evaluation_files=list(corpus.evaluation_files.values()),
         field_types=objective.field_types,
         has_clean_up_stages=any(isinstance(stage, CleanUp) for stage in stages),

@@ -34,9 +34,11 @@ _OWN_OUTPUT = re.compile(r".+\.(manifest\.json|rejected\.jsonl|dataset_config\.j
 _OWN_TABLE = re.compile(r"\.documents/(provenance-\d+\.parquet|_index-[a-z]+-\d+)$")
 _TFRECORD = re.compile(r".*\.(tfrecords?|tfrec|tf_record)((\.gz)?-\d+(-of-\d+)?)?(\.(zlib|zz|z))?", re.DOTALL)
 _TFDS_SIDECAR = re.compile(r".+\.(labels\.txt|image\.json|text\.(subwords|tokens))")
+_SHARD_EXTENSION = re.compile(r"\.(tfrecord|array_record|bin|idx)")  # much quicker to rule out than a whole name
 # Other tools name their shards in the same ways.
 _SHARD = re.compile(
-    r"(?P<folder>.*/)(?P<dataset>[^/]+)(_\d+_\d+\.tfrecords(\.gz)?|-(train|validation)\.tfrecord-\d+-of-\d+)(\.idx)?",
+    r"(?P<folder>.*/)(?P<dataset>[^/]+)(_\d+_\d+\.(tfrecords(\.gz)?|array_record|bin|idx)"
+    r"|-(train|validation)\.(tfrecord|array_record)-\d+-of-\d+)(\.idx)?",
     re.DOTALL,
 )
 
@@ -115,7 +117,7 @@ def own_shards(paths: Iterable[str], manifests: set[str]) -> set[str]:
     """The shards among `paths` that this tool wrote: their dataset's manifest is one of `manifests`."""
     shards = set()
     for path in paths:
-        if ".tfrecord" in path and (shard := _SHARD.fullmatch(path)):
+        if _SHARD_EXTENSION.search(path) and (shard := _SHARD.fullmatch(path)):
             outer = shard["folder"].removesuffix("validation/").removesuffix(f"{shard['dataset']}.index/")
             folders = (shard["folder"], outer)
             if any(folder + shard["dataset"] + dataset_paths.SUFFIX in manifests for folder in folders):

@@ -166,6 +166,9 @@ class Settings:
     split_key: str | None = encoding(
         None, ORDER, v.text, "Hold out by this field's hash, so that a group stays on one side.", metavar="FIELD")
 
+    output_format: str = setting(
+        "tfrecord", OUTPUT, ("tfrecord", "array_record", "megatron"), "array_record is for Grain, and megatron is "
+        ".bin and .idx files with one lm document a sequence.")
     files_per: int = setting(100_000, OUTPUT, v.whole(1), "Records per shard.")
     num_shards: int | None = setting(None, OUTPUT, v.whole(1), "Or this many near-equal shards in each split.")
     trainer: str | None = setting(None, OUTPUT, TRAINERS, "Enforce this trainer's contract and write its sidecars.")

@@ -117,7 +117,8 @@ class BuildRecords(ShuffleRecords):
 
     def sort(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
         assert isinstance(task, BuildTask)
-        blocks = serialised_blocks(context, task.records, container_for(context.job.config), output.counters)
+        container = container_for(context.job.config, context.job.tokenizer_info.vocab_size)
+        blocks = serialised_blocks(context, task.records, container, output.counters)
         result = TaskResult()
         done = 0
         for serialised in _gathered(blocks, context.job.sizes.sort_task_bytes):

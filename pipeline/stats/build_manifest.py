@@ -10,6 +10,7 @@ import msgspec
 
 from pipeline.config import DECLARATIONS, Config
 from pipeline.config.sources import SPLITS
+from pipeline.containers import CONTAINERS
 from pipeline.containers.trainers import trainer_warnings
 from pipeline.counters import Counters
 from pipeline.dataset_paths import tokenizer_folder
@@ -57,8 +58,10 @@ def build_manifest(context: TaskContext, state: State, splits: dict[str, Split],
     passed_over = copy.deepcopy(job.passed_over)
     passed_over.add(state.notes.passed_over)
     return Manifest(
+        format_version=CONTAINERS[job.config.output_format].format_version,
         name=job.config.name,
         fingerprint=job.fingerprint,
+        output_format=job.config.output_format,
         compression=job.config.compression,
         documents=documents,
         tokens=tokens,

@@ -38,16 +38,14 @@ def dataset_of(copy_of):
         made = copy_of("best_fit")
         made.shard_paths()[0].unlink()
         config = pipeline.Config(trainer="tfds")
-        container = container_for(config)
+        container = container_for(config, made.manifest["tokenizer"]["vocab_size"])
         rows = {}
         for name, feature in FEATURES.items():
             dtype = DTYPES[feature.dtype]
             rows[name] = Ragged.of([np.array(record[name], dtype) for record in records], dtype)
         path = made.folder / container.shard_path("train", 0, 1, len(records))
         with path.open("wb") as file:
-            writer = container.shard_writer(file, None)
-            writer.write(container.serialise(rows))
-            writer.finish()
+            container.write_shard([container.serialise(rows)], file, None, str(made.folder))
 
         data = path.read_bytes()
         shard = {"path": path.name, "records": len(records), "bytes": len(data)}

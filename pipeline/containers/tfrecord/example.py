@@ -37,12 +37,17 @@ class _Entries(NamedTuple):
     sizes: Array  # of prefix and values together
 
 
-def serialise(features: Features) -> Ragged:
-    """The framed records as bytes, one sequence each."""
+def payloads_of(features: Features) -> list[bytes]:
+    """Each record as a serialised `tf.train.Example`."""
     entries = [_entries(name, features[name]) for name in sorted(features)]
     sizes = np.sum([entry.sizes for entry in entries], axis=0).tolist()
     parts = [part for entry in entries for part in (entry.prefixes, entry.values)]
-    payloads = list(map(b"".join, zip(map(_example_prefix, sizes), *parts, strict=True)))
+    return list(map(b"".join, zip(map(_example_prefix, sizes), *parts, strict=True)))
+
+
+def serialise(features: Features) -> Ragged:
+    """The framed records as bytes, one sequence each."""
+    payloads = payloads_of(features)
     lengths = list(map(len, payloads))
     frames = zip(map(framing.header, lengths), payloads, map(framing.checksum, payloads), strict=True)
     data = b"".join(itertools.chain.from_iterable(frames))

@@ -34,7 +34,8 @@ class GptNeo(Trainer):
         return {name: json_file(dataset_config)}
 
     def _glob(self, dataset: WrittenDataset, split: str) -> str:
-        return storage.join(dataset.folder, container_for(self.config).split_glob(split))
+        container = container_for(self.config, dataset.tokenizer.vocab_size)
+        return storage.join(dataset.folder, container.split_glob(split))
 
     def warnings(self, tokenizer: TokenizerInfo, splits: Mapping[str, Split]) -> Iterator[DatasetWarning]:
         if tokenizer.library != "tokenizers":

@@ -16,7 +16,8 @@ class MaxText(Trainer):
 
     def warnings(self, tokenizer: TokenizerInfo, splits: Mapping[str, Split]) -> Iterator[DatasetWarning]:
         yield from self._about_pad_id(tokenizer)
-        yield from self._about_shards(splits)
+        if self.config.output_format == "tfrecord":  # ArrayRecord is shared out among readers by record, not by file
+            yield from self._about_shards(splits)
 
     def _about_pad_id(self, tokenizer: TokenizerInfo) -> Iterator[DatasetWarning]:
         """MaxText gives no loss to the pad id of the tokenizer that it loads, else to the unknown id, else to 0."""

@@ -19,12 +19,12 @@ class Tfds(Trainer):
 
     def sidecars(self, dataset: WrittenDataset) -> dict[str, bytes]:
         return {
-            _INFO_FILE: json_file(_dataset_info(self.config.name, dataset.splits)),
+            _INFO_FILE: json_file(_dataset_info(self.config.name, self.config.output_format, dataset.splits)),
             _FEATURES_FILE: json_file(_features_dict(dataset.features)),
         }
 
 
-def _dataset_info(name: str, splits: Mapping[str, Split]) -> object:
+def _dataset_info(name: str, file_format: str, splits: Mapping[str, Split]) -> object:
     described = [
         {
             "name": split_name,
@@ -35,7 +35,7 @@ def _dataset_info(name: str, splits: Mapping[str, Split]) -> object:
         for split_name, split in splits.items()
         if split.shards
     ]
-    return {"fileFormat": "tfrecord", "name": name, "version": "1.0.0", "splits": described}
+    return {"fileFormat": file_format, "name": name, "version": "1.0.0", "splits": described}
 
 
 def _features_dict(features: Mapping[str, Feature]) -> object:

@@ -72,7 +72,7 @@ def record_ranges(window: int | None, split: int, state: State, cuts: list[int])
 
 def plan_shards(context: TaskContext, state: State) -> Iterator[ShardTask]:
     config = context.job.config
-    container = container_for(config)
+    container = container_for(config, context.job.tokenizer_info.vocab_size)
     for split in splits_of(config):
         is_serialised = config.shuffle_records and split == TRAIN
         window = None if is_serialised else context.objective.window

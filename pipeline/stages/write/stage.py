@@ -1,11 +1,13 @@
 """The write stage: builds each shard's records, and stages the shard on the output's disk."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
 from pipeline import storage
+from pipeline.batches.ragged import Ragged
 from pipeline.config.sources import SPLITS
 from pipeline.containers import container_for
 from pipeline.containers.base import Writable
@@ -31,29 +33,25 @@ class Write(Stage[ShardTask]):
 
     def run(self, context: TaskContext, task: ShardTask, output: TaskOutput) -> TaskResult:
         job = context.job
-        container = container_for(job.config)
+        container = container_for(job.config, job.tokenizer_info.vocab_size)
         staging = Staging(job.output, job.config.name)
         index_path = container.index_path(task.path)
-        records = 0
+        # On a local disk, what a crash leaves in the staging folder is cleared with it.
+        scratch = tempfile.gettempdir() if storage.is_remote(job.output) else staging.job_folder(job.run_key)
+        if task.is_serialised:
+            blocks = copied_blocks(context, task)
+        else:
+            blocks = serialised_blocks(context, task, container, output.counters)
         with staging.full_disk_explained(), ExitStack() as files:
 
-            def create(path: str) -> Writable:
-                return files.enter_context(output.create(staging.path(job.run_key, path), durable=True))
+            def create(path: str) -> _Sha256File:
+                return _Sha256File(files.enter_context(output.create(staging.path(job.run_key, path), durable=True)))
 
-            shard_file = _Sha256File(create(task.path))
-            writer = container.shard_writer(shard_file, create(index_path) if index_path else None)
-            if task.is_serialised:
-                blocks = copied_blocks(context, task)
-            else:
-                blocks = serialised_blocks(context, task, container, output.counters)
-            for block in blocks:
-                writer.write(block)
-                records += len(block)
-                output.progress(records / task.records)
-            writer.finish()
-        if records != task.records:
-            raise AssertionError(f"{task.path} got {records} records, not the {task.records} that were planned")
-        shard = Shard(task.path, records, shard_file.size, shard_file.digest.hexdigest(), index_path)
+            shard_file = create(task.path)
+            index_file = create(index_path) if index_path else None
+            container.write_shard(_counted(blocks, task, output), shard_file, index_file, scratch)
+        index_sha256 = index_file.digest.hexdigest() if index_file else None
+        shard = Shard(task.path, task.records, shard_file.size, shard_file.digest.hexdigest(), index_path, index_sha256)
         return TaskResult(shards=[WrittenShard(SPLITS[task.key.split], shard)])
 
     def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
@@ -62,6 +60,17 @@ class Write(Stage[ShardTask]):
             return replace(state, slices=TokenSlices())  # an object store damages no shard
         # The slices stay, so that a shard that is found damaged can be written again without tokenizing.
         return state
+
+
+def _counted(blocks: Iterator[Ragged], task: ShardTask, output: TaskOutput) -> Iterator[Ragged]:
+    """Passes a shard's blocks on, tells of the progress, and checks that they hold the planned records."""
+    records = 0
+    for block in blocks:
+        yield block
+        records += len(block)
+        output.progress(records / task.records)
+    if records != task.records:
+        raise AssertionError(f"{task.path} got {records} records, not the {task.records} that were planned")
 
 
 class _Sha256File:
