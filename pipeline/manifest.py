@@ -2,6 +2,7 @@
 
 import json
 import posixpath
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from types import SimpleNamespace
 from typing import Any
@@ -17,7 +18,9 @@ from pipeline.dataset_paths import (
 )
 from pipeline.errors import DataError, SettingsError, printable
 
-FORMAT_VERSION = 2  # the highest that this release reads; a dataset gets the lowest that describes it
+FORMAT_VERSION = 2  # the highest that this release reads
+# The first release takes a feature with one of these names for its objective's own.
+_RESERVED_IN_VERSION_1 = {"loss_mask", "masked_lm_weights", "next_sentence_labels"}
 
 
 @dataclass(frozen=True)
@@ -259,6 +262,13 @@ class Dataset:
 
 
 Contents = SimpleNamespace  # the first release's pickles name this class; `Dataset` discards the object
+
+
+def format_version_for(output_format: str, features: Mapping[str, Feature], kept_fields: Iterable[str]) -> int:
+    """A new dataset's format version: 1 if the first release reads it rightly, and else 2, which that refuses."""
+    has_bytes = any(feature.dtype == "bytes" for feature in features.values())
+    has_reserved_name = not _RESERVED_IN_VERSION_1.isdisjoint(kept_fields)
+    return 2 if output_format != "tfrecord" or has_bytes or has_reserved_name else 1
 
 
 def reason_text(reason: str) -> str:

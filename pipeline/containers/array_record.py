@@ -149,6 +149,7 @@ class ArrayRecordContainer(Container):
 
     extension = "array_record"
     reader = ArrayRecordReader
+    framing_bytes = 64
     libraries = ("array-record",)
 
     def check(self, features: Mapping[str, Feature]) -> None:

@@ -23,12 +23,17 @@ class Container(ABC):
 
     extension: ClassVar[str]
     reader: ClassVar[type[ShardReader]]
-    format_version: ClassVar[int] = 2  # of the manifest: a release that reads only TFRecords refuses any but 1
+    framing_bytes: ClassVar[int]  # about what it adds to each record
     libraries: ClassVar[tuple[str, ...]] = ()  # whose versions may decide a shard's bytes
 
     def __init__(self, config: "Config", vocab_size: int) -> None:
         self.config = config
         self.vocab_size = vocab_size
+
+    @property
+    def bytes_per_id(self) -> float:
+        """About what one token id takes, for estimates. A varint takes a little over two bytes."""
+        return 2.2
 
     def check(self, features: Mapping[str, Feature]) -> None:  # noqa: B027
         """Raises `SettingsError` if records with these features cannot be written."""

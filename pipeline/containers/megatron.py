@@ -108,6 +108,11 @@ class MegatronContainer(Container):
 
     extension = "bin"
     reader = MegatronReader
+    framing_bytes = 0  # its index entry is about as large as a feature's name and headers, which it lacks
+
+    @property
+    def bytes_per_id(self) -> float:
+        return _id_dtype(self.vocab_size).itemsize
 
     def check(self, features: Mapping[str, Feature]) -> None:
         if others := sorted(features.keys() - {_FEATURE}):

@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass
 
 from pipeline.batches.documents import BANDS
+from pipeline.containers import container_for
 from pipeline.objectives.base import AnyObjective
 from pipeline.planning.inputs import Corpus
 from pipeline.planning.sampling import Sample
@@ -11,9 +12,7 @@ from pipeline.stages import ExpectedSize
 from pipeline.stages.mix.quotas import mixture_size
 from pipeline.stages.near_dedupe.links import BAND_KEYS
 
-# A varint of an id takes a little over two bytes, and one of another feature about one and a half.
-_BYTES_PER_ID = 2.2
-_BYTES_PER_OTHER_VALUE = 1.5
+_BYTES_PER_OTHER_VALUE = 1.5  # the varint of a value that is no token id
 
 
 @dataclass(frozen=True)
@@ -52,8 +51,9 @@ def estimate_job(corpus: Corpus, sample: Sample, objective: AnyObjective) -> Est
 
     features = objective.record_features.values()
     other_values = sum(feature.length or 0 for feature in features if not feature.counted)
-    record_overhead = 16 + 24 * len(features) + _BYTES_PER_OTHER_VALUE * other_values
-    shard_bytes = records * record_overhead + written_tokens * _BYTES_PER_ID
+    container = container_for(config, objective.info.vocab_size)
+    record_overhead = container.framing_bytes + 24 * len(features) + _BYTES_PER_OTHER_VALUE * other_values
+    shard_bytes = records * record_overhead + written_tokens * container.bytes_per_id
 
     token_bytes = schema.widths.sum() / sum(column.holds_tokens for column in schema.per_token)
     row_bytes = schema.row.itemsize

@@ -101,7 +101,7 @@ def _in_the_way_of_table(output: str, folder: str, own_files: set[str]) -> set[s
 
 
 def _difference(existing: Dataset, plan: Plan) -> str:
-    old = existing.manifest.settings
+    old = existing.manifest.settings | {"output_format": existing.manifest.output_format}  # which older ones lack
     changed = [
         f"--{name} {_shown(old[name])}, not {_shown(value)}"[:120]
         for name, value in dataset_settings(plan.job.config, plan.objective).items()

@@ -84,6 +84,7 @@ def plan_from_sample(
     versions = fingerprints.versions(tokenizer.info.engine)
     dataset = fingerprints.dataset_fingerprint(config, corpus, objective)
     tokens_key = fingerprints.tokens_key(config, objective, versions)
+    versions |= fingerprints.container_versions(config)
     job = Job(
         config=config,
         sizes=objective.sizes,
@@ -94,7 +95,7 @@ def plan_from_sample(
         work=destination.work,
         fingerprint=dataset,
         tokens_key=tokens_key,
-        run_key=fingerprint(dataset, tokens_key, objective.sizes, list(map(repr, stages)))[:16],
+        run_key=fingerprint(dataset, tokens_key, versions, objective.sizes, list(map(repr, stages)))[:16],
         passed_over=corpus.passed_over,
         warnings=[
             *corpus.warnings,
@@ -102,7 +103,7 @@ def plan_from_sample(
             *warnings.about_settings(objective),
             *warnings.about_sample(objective, sample.texts),
         ],
-        versions=versions | fingerprints.container_versions(config),
+        versions=versions,
         evaluation_files=list(corpus.evaluation_files.values()),
         field_types=objective.field_types,
         has_clean_up_stages=any(isinstance(stage, CleanUp) for stage in stages),

@@ -10,7 +10,6 @@ import msgspec
 
 from pipeline.config import DECLARATIONS, Config
 from pipeline.config.sources import SPLITS
-from pipeline.containers import CONTAINERS
 from pipeline.containers.trainers import trainer_warnings
 from pipeline.counters import Counters
 from pipeline.dataset_paths import tokenizer_folder
@@ -24,6 +23,7 @@ from pipeline.manifest import (
     PassedOverFiles,
     SavedTokenizer,
     Split,
+    format_version_for,
 )
 from pipeline.objectives.base import AnyObjective
 from pipeline.runtime.job import Job, TaskContext
@@ -58,7 +58,7 @@ def build_manifest(context: TaskContext, state: State, splits: dict[str, Split],
     passed_over = copy.deepcopy(job.passed_over)
     passed_over.add(state.notes.passed_over)
     return Manifest(
-        format_version=CONTAINERS[job.config.output_format].format_version,
+        format_version=format_version_for(job.config.output_format, objective.record_features, job.config.keep_fields),
         name=job.config.name,
         fingerprint=job.fingerprint,
         output_format=job.config.output_format,

@@ -6,6 +6,7 @@ from pipeline.batches.features import Features
 from pipeline.batches.ragged import Ragged
 from pipeline.containers.base import Container, Writable
 from pipeline.containers.tfrecord import example
+from pipeline.containers.tfrecord.framing import FRAMING_BYTES
 from pipeline.containers.tfrecord.gzip_stream import Gzip
 from pipeline.containers.tfrecord.reader import TFRecordReader
 from pipeline.dataset_paths import index_folder
@@ -16,7 +17,7 @@ class TFRecordContainer(Container):
 
     extension = "tfrecords"
     reader = TFRecordReader
-    format_version = 1
+    framing_bytes = FRAMING_BYTES
 
     @classmethod
     def shard_globs(cls, name: str) -> list[str]:
