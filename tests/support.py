@@ -2,6 +2,7 @@
 
 import json
 import random
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -64,9 +65,31 @@ def reference_records(documents, encode, separator, n):
 def read_with_tensorflow(path, compression=""):
     import tensorflow as tf
 
+    return parse_with_tensorflow(tf.compat.v1.io.tf_record_iterator(str(path), tf.io.TFRecordOptions(compression)))
+
+
+def read_with_grain(path):
+    import grain
+
+    source = grain.sources.ArrayRecordDataSource(str(path))
+    return parse_with_tensorflow(source[number] for number in range(len(source)))
+
+
+def read_as_megatron_does(path):
+    """By the layout in Megatron's indexed_dataset.py. tests/with_torch has the real reader."""
+    index = path.with_suffix(".idx").read_bytes()
+    _, _, code, count, _ = struct.unpack_from("<9sQBQQ", index)
+    numbers = struct.unpack_from(f"<{count}i{count}q", index, 34)
+    data, letter = path.read_bytes(), {8: "H", 4: "i"}[code]
+    places = zip(numbers[:count], numbers[count:], strict=True)
+    return [{"text": list(struct.unpack_from(f"<{length}{letter}", data, start))} for length, start in places]
+
+
+def parse_with_tensorflow(payloads):
+    import tensorflow as tf
+
     records = []
-    options = tf.io.TFRecordOptions(compression)
-    for raw in tf.compat.v1.io.tf_record_iterator(str(path), options):
+    for raw in payloads:
         features = tf.train.Example.FromString(raw).features.feature
         records.append({name: list(getattr(one, one.WhichOneof("kind")).value) for name, one in features.items()})
     return records
@@ -84,7 +107,12 @@ class Made:
 
     def records(self, split="train"):
         compression = "GZIP" if self.manifest["compression"] == "gzip" else ""
-        return [record for path in self.shard_paths(split) for record in read_with_tensorflow(path, compression)]
+        read = {
+            "tfrecord": lambda path: read_with_tensorflow(path, compression),
+            "array_record": read_with_grain,
+            "megatron": read_as_megatron_does,
+        }[self.manifest.get("output_format", "tfrecord")]
+        return [record for path in self.shard_paths(split) for record in read(path)]
 
     def texts(self, split="train"):
         return [record["text"] for record in self.records(split)]

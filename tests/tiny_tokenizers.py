@@ -68,6 +68,13 @@ def wordpiece_spec(texts=None):
     )
 
 
+def numbered_words(folder, size):
+    """Saves a tokenizer of any size, in which the word wN has the id N."""
+    vocabulary = {"<|endoftext|>": 0} | {f"w{n}": n for n in range(1, size)}
+    model = {"type": "WordLevel", "vocab": vocabulary, "unk_token": "w1"}
+    return save(folder, spec(model, [special(0, "<|endoftext|>")], pre_tokenizer={"type": "WhitespaceSplit"}))
+
+
 def sentencepiece_model(**options):
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(

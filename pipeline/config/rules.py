@@ -135,6 +135,8 @@ def _check_output_format(config: Settings, problems: Problems) -> None:
             refuse(f"--objective {config.objective}", "it holds only the token ids of lm documents")
         elif config.packing not in (None, "none"):
             refuse(f"--packing {config.packing}", "it holds whole documents, which Megatron cuts into samples")
+        if config.keep_fields:
+            refuse("--keep_fields", "it holds only token ids")
 
 
 def _check_trainer(config: Settings, problems: Problems) -> None:

@@ -9,14 +9,14 @@ import functools
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 import numpy as np
 
 from pipeline import storage
-from pipeline.batches.features import Feature, Features
+from pipeline.batches.features import Features
 from pipeline.batches.ragged import Array, Ragged, offsets_of
 from pipeline.containers.base import Container, Writable
 from pipeline.containers.shard_reader import RESTORE, ShardReader, StoredRecord
@@ -152,7 +152,8 @@ class ArrayRecordContainer(Container):
     framing_bytes = 64
     libraries = ("array-record",)
 
-    def check(self, features: Mapping[str, Feature]) -> None:
+    @classmethod
+    def check_installed(cls) -> None:
         _library()
 
     @classmethod

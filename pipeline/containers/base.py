@@ -1,10 +1,10 @@
 """What a container implements: how shards are named, how features become their bytes, and how they are read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
-from pipeline.batches.features import Feature, Features
+from pipeline.batches.features import Features
 from pipeline.batches.ragged import Ragged
 from pipeline.containers.shard_reader import ShardReader
 
@@ -35,8 +35,9 @@ class Container(ABC):
         """About what one token id takes, for estimates. A varint takes a little over two bytes."""
         return 2.2
 
-    def check(self, features: Mapping[str, Feature]) -> None:  # noqa: B027
-        """Raises `SettingsError` if records with these features cannot be written."""
+    @classmethod  # noqa: B027
+    def check_installed(cls) -> None:
+        """Raises `SettingsError` if a library that it needs is missing."""
 
     @classmethod
     def shard_globs(cls, name: str) -> list[str]:

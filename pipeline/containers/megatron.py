@@ -9,17 +9,17 @@ All numbers are little-endian. Neither file has a checksum of its own: the manif
 
 import struct
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 import numpy as np
 
 from pipeline import storage
-from pipeline.batches.features import Feature, Features
+from pipeline.batches.features import Features
 from pipeline.batches.ragged import Array, Ragged, offsets_of
 from pipeline.containers.base import Container, Writable
 from pipeline.containers.shard_reader import RESTORE, ShardReader, StoredRecord
-from pipeline.errors import DataError, SettingsError, plural
+from pipeline.errors import DataError, plural
 
 _FEATURE = "text"
 _HEADER = struct.Struct("<9sQBQQ")  # magic, version, the ids' type, sequences, documents + 1
@@ -113,13 +113,6 @@ class MegatronContainer(Container):
     @property
     def bytes_per_id(self) -> float:
         return _id_dtype(self.vocab_size).itemsize
-
-    def check(self, features: Mapping[str, Feature]) -> None:
-        if others := sorted(features.keys() - {_FEATURE}):
-            raise SettingsError(
-                f"--output_format megatron holds only token ids, and has no place for {', '.join(others)}",
-                "Leave out the setting that adds them, or choose another --output_format.",
-            )
 
     def index_path(self, shard_path: str) -> str:
         return _index_path(shard_path)

@@ -6,7 +6,7 @@ from typing import Any
 from pipeline import storage
 from pipeline.config import Config
 from pipeline.config.in_memory import tokenizer_name
-from pipeline.containers import container_for
+from pipeline.containers import CONTAINERS
 from pipeline.errors import Problems
 from pipeline.hashing import fingerprint, json_bytes
 from pipeline.objectives import OBJECTIVES
@@ -51,12 +51,13 @@ def make_plan(config: Config, sizes: Sizes, problems: Problems) -> Plan:
     destination = Destination.of(config)
     destination.check_usable(problems)
     with problems.gathering():
+        CONTAINERS[config.output_format].check_installed()
+    with problems.gathering():
         objective_class = OBJECTIVES[config.objective]
         tokenizer = prepare_tokenizer(config, objective_class.tokenizer_needs(config))
         objective = objective_class(
             config, tokenizer.info, tokenizer.tokenizer, sizes, infer_types(config, corpus, sizes)
         )
-        container_for(config, tokenizer.info.vocab_size).check(objective.features)
         check_budget(objective, problems)
         sample = sample_corpus(corpus, objective, problems)
     problems.raise_any()

@@ -26,6 +26,8 @@ KINDS = {
     "seq2seq": (PAIRS, "unigram", {"objective": "seq2seq", "chunk_size": 40}),
     "span_corruption": (TEXTS, "sentencepiece_unigram", {"objective": "span_corruption", "chunk_size": 48}),
     "mlm": (TEXTS, "wordpiece", {"objective": "mlm", "chunk_size": 48}),
+    "array_record": (TEXTS, "bpe", {"output_format": "array_record", "chunk_size": 32, "num_shards": 3}),
+    "megatron": (TEXTS, "bpe", {"output_format": "megatron", "num_shards": 3}),
 }
 
 

@@ -10,6 +10,8 @@ import pytest
 import pipeline
 from tests.emulators import bucket, s3  # noqa: F401
 
+SEEKABLE = ["indexed", "array_record", "megatron"]
+
 
 def plain(records):
     return [{name: np.asarray(values).tolist() for name, values in record.items()} for record in records]
@@ -22,7 +24,7 @@ def test_tf_dataset(each_kind):
     assert shapes == {name: [feature["length"]] for name, feature in each_kind.manifest["features"].items()}
 
 
-@pytest.mark.parametrize(("kind", "hosts"), [("lm", 4), ("sft", 7)])
+@pytest.mark.parametrize(("kind", "hosts"), [("lm", 4), ("sft", 7), ("array_record", 4), ("megatron", 4)])
 def test_hosts_share_the_records_evenly(made, kind, hosts):
     parts = [plain(pipeline.tf_dataset(made(kind).folder, num_hosts=hosts, host_index=n)) for n in range(hosts)]
     assert [record for part in parts for record in part] == made(kind).records()
@@ -59,7 +61,8 @@ def test_no_file_stays_open(made):
     assert list(records) and len(os.listdir("/dev/fd")) <= before
 
 
-def test_forked_workers_read_without_tensorflow(made):
+@pytest.mark.parametrize("kind", SEEKABLE)
+def test_forked_workers_read_without_tensorflow(made, kind):
     script = """
 import json, multiprocessing, sys, pipeline
 records = pipeline.open_dataset(sys.argv[1])
@@ -69,20 +72,22 @@ with multiprocessing.get_context("fork").Pool(2) as pool:
     print(json.dumps(pool.map(read, range(len(records)), 1)))
 assert "tensorflow" not in sys.modules
 """
-    out = subprocess.check_output([sys.executable, "-c", script, made("lm").folder], timeout=60)
-    assert json.loads(out) == made("lm").texts()
+    out = subprocess.check_output([sys.executable, "-c", script, made(kind).folder], timeout=60)
+    assert json.loads(out) == made(kind).texts()
 
 
-def test_grain_shuffles_it(made):
+@pytest.mark.parametrize("kind", SEEKABLE)
+def test_grain_shuffles_it(made, kind):
     import grain
 
-    source = grain.MapDataset.source(pipeline.open_dataset(made("lm").folder))
+    source = grain.MapDataset.source(pipeline.open_dataset(made(kind).folder))
     texts = [record["text"].tolist() for record in source.shuffle(seed=1).to_iter_dataset()]
-    assert texts != made("lm").texts() and sorted(texts) == sorted(made("lm").texts())
+    assert texts != made(kind).texts() and sorted(texts) == sorted(made(kind).texts())
 
 
-def test_everything_works_on_an_object_store(cli, made, bucket):  # noqa: F811
-    url, expected = bucket.put_folder("data", made("indexed").folder), made("indexed").records()
+@pytest.mark.parametrize("kind", SEEKABLE)
+def test_everything_works_on_an_object_store(cli, made, bucket, kind):  # noqa: F811
+    url, expected = bucket.put_folder("data", made(kind).folder), made(kind).records()
     assert cli("verify", url).status == 0
     assert json.loads(cli("show", url, "--record", 3, "--json").out)["features"] == expected[3]
     assert cli("report", url).status == 0 and b"train record 0" in bucket.get("data/dataset.report.html")
