@@ -82,7 +82,7 @@ def from_json(text: str | bytes, kind: Any) -> Any:
     try:
         return _decoder(kind).decode(text)
     except msgspec.DecodeError:
-        return msgspec.convert(json.loads(text), kind)
+        return msgspec.convert(json.loads(text), kind, str_keys=True)  # JSON spells integer keys as strings
 
 
 def fingerprint(*values: object) -> str:

@@ -57,7 +57,8 @@ def _system_errors(path: str) -> Iterator[None]:
 
 def _open_local(path: str) -> Any:
     """The library's reader of a local file. Raises `RuntimeError` if its index cannot be read."""
-    reader = _library().ArrayRecordReader(path, _READER_OPTIONS, file_reader_buffer_size=_READER_BUFFER_BYTES)
+    name = os.fsencode(path)  # the library takes no string that is not UTF-8
+    reader = _library().ArrayRecordReader(name, _READER_OPTIONS, file_reader_buffer_size=_READER_BUFFER_BYTES)
     if not reader.ok():
         with _system_errors(path):
             reader.close()  # which raises the error that opening did not
@@ -173,7 +174,7 @@ class ArrayRecordContainer(Container):
 
 
 def _write_file(path: str, blocks: Iterable[Ragged]) -> None:
-    writer = _library().ArrayRecordWriter(path, _WRITER_OPTIONS)
+    writer = _library().ArrayRecordWriter(os.fsencode(path), _WRITER_OPTIONS)
     try:
         for block in blocks:
             for number in range(len(block)):

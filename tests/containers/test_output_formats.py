@@ -59,6 +59,11 @@ def test_tfds_reads_array_record(make, tokenizers, kind):
         assert plain(builder.as_data_source(split)) == plain(made.records(split))
 
 
+def test_array_record_in_a_folder_whose_name_is_not_utf8(make, tmp_path):
+    made = make(DOCUMENTS, output_format="array_record", output_dir=tmp_path / os.fsdecode(b"caf\xe9"))
+    assert plain(pipeline.open_dataset(made.folder)) == make(DOCUMENTS).records()
+
+
 def test_maxtext_takes_array_record_in_any_number_of_shards(make):
     made = make(DOCUMENTS, output_format="array_record", trainer="maxtext")
     assert made.texts() == make(DOCUMENTS, trainer="maxtext").texts()
