@@ -11,6 +11,7 @@ class Sizes:
 
     # Reading and tokenizing.
     min_range_bytes: int = 4 << 20  # of a large file's input splits
+    sorted_documents_bytes: int = 16 << 20  # in a file of WriteDataset's, on average
     block_bytes: int = 1 << 17  # that a file is read in
     long_text_bytes: int = 4 << 20  # a text file's longer document is read in pieces
     batch_characters: int = 1 << 19

@@ -28,5 +28,6 @@ def test_constraints_are_plain_pins():
 
 def test_the_public_api():
     names = ["Config", "DataError", "Input", "PipelineError", "SettingsError", "open_dataset", "run", "tf_dataset"]
-    assert sorted(pipeline.__all__) == names
+    names += ["CreateDataset", "ReadDataset", "WriteDataset"]
+    assert sorted(pipeline.__all__) == sorted(names)
     assert all(callable(getattr(pipeline, name)) for name in names)

@@ -63,11 +63,16 @@ def _part_that_ends_with_launcher(runner: str, options: dict[str, Any]) -> str |
     return None
 
 
-def _check_dataflow(config: Config, options: dict[str, Any], problems: Problems) -> None:
+def check_paths_are_remote(config: Config, problems: Problems) -> None:
+    """Reports the paths that Dataflow's workers cannot reach."""
     paths = [("input", source.settings.path) for source in sources_of(config) if not is_stream(source.settings.path)]
     for what, path in (*paths, ("--output_dir", config.output_dir), ("--work_dir", config.work_dir)):
         if path and not storage.is_url(path):
             problems.add(f"{what} {path} is a local path, which Dataflow's workers cannot reach", "Use a gs:// path.")
+
+
+def _check_dataflow(config: Config, options: dict[str, Any], problems: Problems) -> None:
+    check_paths_are_remote(config, problems)
     if not options["project"]:
         problems.add("Dataflow needs a project", "Pass --project with your Google Cloud project's id.")
     if not (options["region"] or os.environ.get(REGION_VARIABLE)):

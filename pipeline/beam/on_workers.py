@@ -18,8 +18,12 @@ class WorkerExecutor:
     """Makes small bundles, and leaves it to the runner to share them out. Their results go through work files."""
 
     handle: JobHandle
+    finished: frozenset[str] = frozenset()  # the names of the stages in the graph that an earlier run has done
+    reports_to_launcher: bool = True  # False in a user's pipeline, where no launcher of ours decodes the errors
 
     def plan(self, stage: AnyStage, checkpoint: str) -> Iterator[Bundle]:
+        if stage.name in self.finished:
+            return
         with self._on_worker():
             context = self.handle.load()
             tasks = (task.numbered for task in plan_stage(context, stage, checkpoint))
@@ -31,6 +35,8 @@ class WorkerExecutor:
             return [store_results(context.job, stage, [run_task(context, stage, task) for task in bundle])]
 
     def finish(self, stage: AnyStage, checkpoint: str, results: Iterable[Numbered]) -> str:
+        if stage.name in self.finished:
+            return checkpoint
         with self._on_worker():
             try:
                 context = self.handle.load()
@@ -47,4 +53,6 @@ class WorkerExecutor:
             with on_worker(self.handle.storage_flags):
                 yield
         except PipelineError as error:
+            if not self.reports_to_launcher:
+                raise
             raise RuntimeError(f"{error}\n{to_wire(error)}") from error

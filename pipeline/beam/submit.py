@@ -12,14 +12,14 @@ from pipeline import events, storage
 from pipeline.beam.checks import REGION_VARIABLE, is_dataflow
 from pipeline.beam.noise import beam_quieted
 from pipeline.beam.options import parse_beam_flags
-from pipeline.beam.worker_wheel import build_wheel
+from pipeline.beam.worker_wheel import build_wheel, has_image, needs_wheel
 from pipeline.config import Config
 from pipeline.dataset_paths import manifest_path
 from pipeline.errors import DATAFLOW_ADVICE, RUN_AGAIN, PipelineError, SettingsError, from_wire
 from pipeline.hashing import fingerprint
 from pipeline.runtime.job_handle import JobHandle
 from pipeline.runtime.stage import AnyStage
-from pipeline.storage.flags import CREDENTIAL_FLAGS
+from pipeline.storage.flags import without_credentials
 
 _OUT_OF_MEMORY = re.compile("(?i:out of memory)|MemoryError|OOM|lost contact with the service")
 _OUT_OF_SPACE = re.compile("No space left on device")
@@ -38,10 +38,9 @@ def _options(config: Config, handle: JobHandle, scratch: str) -> Any:
     given = options.get_all_options()
     setup = options.view_as(beam.SetupOptions)
     setup.save_main_session = False
-    has_image = given["sdk_container_image"] or (given["environment_config"] and not is_dataflow(config))
-    if has_image and setup.sdk_location == "default":
+    if has_image(given, is_dataflow(config)) and setup.sdk_location == "default":
         setup.sdk_location = "container"
-    if not has_image and given["environment_type"] in (None, "DOCKER"):
+    if needs_wheel(given, is_dataflow(config)):
         setup.extra_packages = [*(setup.extra_packages or ()), build_wheel(scratch)]
     # That runs `pip freeze`, and not every environment has pip.
     options.view_as(beam.DebugOptions).add_experiment("disable_logging_submission_environment")
@@ -61,8 +60,7 @@ def run_remotely(config: Config, handle: JobHandle, stages: Sequence[AnyStage], 
     """Submits the job and waits for it. Returns False if the job was left running."""
     if is_dataflow(config):
         # Its graph is stored in a bucket. Its workers find the credentials among the job's options.
-        public_flags = tuple(flag for flag in handle.storage_flags if not flag.startswith(CREDENTIAL_FLAGS))
-        handle = replace(handle, storage_flags=public_flags)
+        handle = replace(handle, storage_flags=without_credentials(handle.storage_flags))
     with beam_quieted():
         result, options = _submit(config, handle, stages, checkpoint)
         if is_dataflow(config) and result.has_job:

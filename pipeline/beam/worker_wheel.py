@@ -10,6 +10,7 @@ import importlib.metadata
 import importlib.util
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import pipeline
 
@@ -47,6 +48,16 @@ def build_wheel(folder: str) -> str:
         for member, content in files.items():
             wheel.writestr(member, content)
     return path
+
+
+def has_image(options: dict[str, Any], on_dataflow: bool) -> bool:
+    """Whether Beam's options name an image, or another environment, that the user has prepared for the workers."""
+    return bool(options["sdk_container_image"] or (options["environment_config"] and not on_dataflow))
+
+
+def needs_wheel(options: dict[str, Any], on_dataflow: bool) -> bool:
+    """Whether a remote runner's workers start from Beam's own image."""
+    return not has_image(options, on_dataflow) and options["environment_type"] in (None, "DOCKER")
 
 
 def _lines(lines: list[str]) -> bytes:

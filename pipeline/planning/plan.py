@@ -75,13 +75,19 @@ def replan(plan: Plan, corpus: Corpus) -> Plan:
 
 
 def plan_from_sample(
-    corpus: Corpus, tokenizer: PreparedTokenizer, objective: AnyObjective, destination: Destination, sample: Sample
+    corpus: Corpus,
+    tokenizer: PreparedTokenizer,
+    objective: AnyObjective,
+    destination: Destination,
+    sample: Sample,
+    stages: list[AnyStage] | None = None,
 ) -> Plan:
+    """The plan for a corpus that has been sampled. `stages` are those of a Beam graph that is built already."""
     check_id_field(corpus, objective)
     config = _without_secrets(objective.config)
     sources = [replace(one.source, settings=_public(one.source.settings)) for one in corpus.inputs]
     estimate = estimate_job(corpus, sample, objective)
-    stages = stages_of(objective, sources, estimate.tokenized)
+    stages = stages or stages_of(objective, sources, estimate.tokenized)
     versions = fingerprints.versions(tokenizer.info.engine)
     dataset = fingerprints.dataset_fingerprint(config, corpus, objective)
     tokens_key = fingerprints.tokens_key(config, objective, versions)

@@ -89,7 +89,7 @@ class TaskContext(NamedTuple):
     threads: int = 1  # that one task may use
 
 
-@functools.lru_cache(1)
+@functools.lru_cache(4)  # the jobs of one Beam pipeline take turns on a worker
 def load_context(job_path: str, run_id: str) -> TaskContext:
     """Loads a saved job and its tokenizer, once in each worker process for each run."""
     job: Job = from_json(storage.read_bytes(job_path), Job)

@@ -39,6 +39,11 @@ def client_flags(beam_flags: Sequence[str]) -> tuple[str, ...]:
     return tuple(kept)
 
 
+def without_credentials(flags: Sequence[str]) -> tuple[str, ...]:
+    """The flags that may be stored. `flags` is a result of `client_flags`."""
+    return tuple(flag for flag in flags if not flag.startswith(CREDENTIAL_FLAGS))
+
+
 @contextmanager
 def using(beam_flags: Sequence[str]) -> Iterator[None]:
     """Inside, object stores are reached with these of Beam's flags, such as --s3_endpoint_url.

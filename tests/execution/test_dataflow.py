@@ -146,6 +146,32 @@ def test_a_credential_goes_to_dataflow_and_nowhere_else(left_running):
     assert b"--project=my-project" in pickles and SECRET.encode() not in pickles
 
 
+def test_a_users_pipeline_gets_the_wheel_and_keeps_credentials_out_of_its_graph(gcs, request, make, tmp_path):
+    import apache_beam as beam
+    from apache_beam.options.pipeline_options import PipelineOptions
+
+    settings = {"encoder_path": "sample", "chunk_size": 16}
+    local = make(DOCUMENTS[:90], **settings)
+    dataflow = request.getfixturevalue("dataflow")  # only now, since it has Beam take every runner for Dataflow
+    flags = [*dataflow.flags, f"--temp_location={gcs.url}/tmp", f"--s3_secret_access_key={SECRET}"]
+    flags += ["--no_save_main_session", "--experiments=disable_logging_submission_environment"]
+    with pytest.raises(SettingsError, match="is a local path"):
+        config = pipeline.Config(**settings, input_dir=tmp_path, output_dir=f"{gcs.url}/out")
+        beam.Pipeline("DataflowRunner", PipelineOptions(flags)) | pipeline.CreateDataset(config)
+    p = beam.Pipeline("DataflowRunner", PipelineOptions(flags))
+    pairs = p | beam.Create(list(enumerate(DOCUMENTS[:90])))
+    written = pairs | pipeline.WriteDataset(pipeline.Config(**settings, output_dir=f"{gcs.url}/out"))
+    written | pipeline.ReadDataset(f"{gcs.url}/out")
+    p.run()
+    (job,) = dataflow.jobs
+    graph = staged(gcs, job, "pipeline.pb")
+    pickles = b"".join(bz2.decompress(base64.b64decode(one)) for one in re.findall(rb"QlpoO[\w+/]+=*", graph))
+    assert b"--project=my-project" in pickles and SECRET.encode() not in pickles
+    worker = execute(gcs, job, tmp_path / "worker")
+    assert worker.returncode == 0, worker.stderr
+    assert Made(gcs.get_folder("out", tmp_path / "out")).shards() == local.shards()
+
+
 def test_workers_find_s3_credentials_among_the_jobs_options(submit, gcs, s3, dataflow, tmp_path, monkeypatch):
     corpus = s3.put("a.jsonl", jsonl(DOCUMENTS[:90]))
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
