@@ -1,7 +1,8 @@
 """Beam's portable job service and an external pool of worker processes, all on loopback.
 
 `python portable_cluster.py FOLDER` prints both addresses as JSON, and serves until its input closes. Each worker
-is this file again, and writes the `pipeline` logger's lines to FOLDER/worker-PID.log.
+is this file again, and writes the `pipeline` logger's lines to FOLDER/worker-PID.log. With `--boot PROGRAM`, that
+program starts each worker instead.
 """
 
 import argparse
@@ -29,15 +30,16 @@ class ParallelRunner(fn_runner.FnApiRunner):
         return super().run_via_runner_api(*arguments)
 
 
-def serve(folder):
+def serve(folder, boot):
     # Beam asks for every interface, and its ports have no authentication.
     listen = grpc._server._Server.add_insecure_port
     grpc._server._Server.add_insecure_port = lambda server, address: listen(server, f"{LOOPBACK}:0")
     worker_handlers.ExternalWorkerHandler.host_from_worker = lambda handler: LOOPBACK
     fn_runner.FnApiRunner = ParallelRunner
-    boot = folder / "boot"
-    boot.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-P", __file__, str(folder)])} "$@"\n')
-    boot.chmod(0o755)
+    if not boot:
+        boot = folder / "boot"
+        boot.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-P", __file__, str(folder)])} "$@"\n')
+        boot.chmod(0o755)
     pool, server = worker_pool_main.BeamFnExternalWorkerPoolServicer.start(True, container_executable=str(boot))
     service = local_job_service.LocalJobServicer(str(folder))
     print(json.dumps({"jobs": f"{LOOPBACK}:{service.start_grpc_server()}", "pool": pool}), flush=True)
@@ -58,7 +60,7 @@ def work(given):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=Path)
-    for flag in ("--id", "--control_endpoint"):
+    for flag in ("--id", "--control_endpoint", "--boot"):
         parser.add_argument(flag)
     arguments, _ = parser.parse_known_args()
-    work(arguments) if arguments.id else serve(arguments.folder)
+    work(arguments) if arguments.id else serve(arguments.folder, arguments.boot)
