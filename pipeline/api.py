@@ -28,7 +28,7 @@ from pipeline.planning.dry_run import dry_run_report, sample_warnings
 from pipeline.planning.existing import check_free, up_to_date_dataset
 from pipeline.planning.inputs import copy_streams
 from pipeline.planning.plan import Plan, make_plan, replan, save_job
-from pipeline.readers.python_documents import CallersError
+from pipeline.readers.python_documents import callers_errors_unwrapped
 from pipeline.runtime.execution import where_to_resume
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.job_handle import JobHandle
@@ -61,11 +61,8 @@ def run(config: Config, *, documents: Iterable[Any] | None = None) -> dict[str, 
                 "To mix documents with files, put Input(documents=...) in input_dir.",
             )
         config = replace(config, input_dir=[DOCUMENTS])
-    with Console(config) as console:
-        try:
-            return Launcher(config, console, () if documents is None else documents).run().result
-        except CallersError as carrier:
-            raise carrier.args[0] from None
+    with Console(config) as console, callers_errors_unwrapped():
+        return Launcher(config, console, () if documents is None else documents).run().result
 
 
 class Launcher:

@@ -19,6 +19,7 @@ from pipeline.manifest import load_dataset
 from pipeline.planning.destination import Destination
 from pipeline.planning.existing import check_free, up_to_date_dataset
 from pipeline.planning.plan import Plan, make_plan, save_job
+from pipeline.readers.python_documents import callers_errors_unwrapped
 from pipeline.runtime.execution import where_to_resume
 from pipeline.runtime.job_handle import JobHandle
 from pipeline.runtime.staging import Staging
@@ -45,7 +46,12 @@ class DatasetTransform(beam.PTransform):  # type: ignore[misc]
     @contextmanager
     def _planned(self, pipeline: Any, config: Config) -> Iterator[Plan]:
         """Plans the job. Inside, object stores are reached with the pipeline's options."""
-        with run_failures_explained(), thread_limit_restored(), storage.using(user_pipeline.launcher_flags(pipeline)):
+        with (
+            callers_errors_unwrapped(),
+            run_failures_explained(),
+            thread_limit_restored(),
+            storage.using(user_pipeline.launcher_flags(pipeline)),
+        ):
             problems = Problems()
             if user_pipeline.runs_on_dataflow(pipeline):
                 check_paths_are_remote(config, problems)

@@ -3,21 +3,21 @@
 import datetime
 import decimal
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from pipeline.errors import DataError, quote
 from pipeline.hashing import content_digest
-from pipeline.readers.python_documents import document_blocks
+from pipeline.readers.python_documents import document_line
 
 Comparable = tuple[Any, ...]  # the rank of a value's type, and then the value
 SortKey = tuple[Comparable, bytes]  # the user's key, and the line's digest, which breaks ties
 
 
-def keyed_line(element: Any, fields: Sequence[str], with_all_fields: bool) -> tuple[SortKey, bytes]:
-    """An element, which is a document or a pair of a key and a document. Only `fields` keep their values."""
+def keyed_line(element: Any, wanted: Collection[str], with_all_fields: bool) -> tuple[SortKey, bytes]:
+    """An element, which is a document or a pair of a key and a document. Only the `wanted` fields keep their values."""
     is_pair = isinstance(element, tuple) and len(element) == 2 and not _is_row(element)
     key, document = element if is_pair else (None, element)
     if _is_row(document):
@@ -29,12 +29,7 @@ def keyed_line(element: Any, fields: Sequence[str], with_all_fields: bool) -> tu
             f"WriteDataset got {quote(repr(element))}, in which the document is a {type(document).__name__}",
             "Give strings, dictionaries or named tuples; or pairs of a key and one of those.",
         )
-    try:
-        line = b"".join(document_blocks([document], fields, with_all_fields))
-    except DataError as error:
-        what, fix = error.problems[0]
-        reason = what.partition(": ")[2]  # without the item's number, which a PCollection lacks
-        raise DataError(f"WriteDataset got {quote(repr(element))}, in which {reason}", fix) from None
+    line = document_line(document, wanted, with_all_fields, "an element that WriteDataset got").encode()
     return (comparable(key), content_digest(line)), line
 
 

@@ -21,6 +21,7 @@ from pipeline.beam.job_options import on_worker
 from pipeline.hashing import ContentHash, fingerprint, name_fraction, to_json
 from pipeline.readers.discovery import CorpusFile
 from pipeline.readers.fields import Fields
+from pipeline.readers.python_documents import wanted_keys
 
 _HOLDING_COST = 300  # a line and its key take this many more bytes while they are sorted
 
@@ -39,7 +40,7 @@ class SortDocuments(beam.PTransform):  # type: ignore[misc]
         lines = (
             documents
             | beam.WindowInto(beam.window.GlobalWindows())
-            | "Encode" >> beam.Map(_encode, list(self._fields.names), self._fields.reads_all)
+            | "Encode" >> beam.Map(_encode, wanted_keys(self._fields.names), self._fields.reads_all)
         )
         starts = lines | "Sample" >> beam.FlatMap(_key_if_start, self._file_bytes)
         sorted_starts = documents.pipeline | beam.Impulse() | "Ranges" >> beam.Map(_sorted, beam.pvalue.AsIter(starts))
@@ -54,8 +55,8 @@ class SortDocuments(beam.PTransform):  # type: ignore[misc]
 # Beam chooses coders by these functions' annotations, and only `Any` fits every key.
 
 
-def _encode(element: Any, fields: Any, with_all_fields: bool) -> tuple[Any, bytes]:
-    return keyed_line(element, fields, with_all_fields)
+def _encode(element: Any, wanted: Any, with_all_fields: bool) -> tuple[Any, bytes]:
+    return keyed_line(element, wanted, with_all_fields)
 
 
 def _key_if_start(keyed: tuple[Any, bytes], file_bytes: int) -> Iterator[Any]:

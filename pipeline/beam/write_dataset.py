@@ -15,6 +15,7 @@ from pipeline.beam.job_options import on_worker
 from pipeline.beam.sort_documents import SortDocuments
 from pipeline.beam.transforms import run_stages
 from pipeline.beam.user_pipeline import worker_flags
+from pipeline.config.in_memory import DOCUMENTS
 from pipeline.errors import SettingsError
 from pipeline.hashing import from_json
 from pipeline.manifest import existing_dataset
@@ -24,7 +25,6 @@ from pipeline.planning.pending import complete_plan, save_pending, stages_for_an
 from pipeline.planning.plan import Plan, replan
 from pipeline.readers.discovery import CorpusFile
 from pipeline.readers.fields import Fields
-from pipeline.readers.read_once import DOCUMENTS
 from pipeline.runtime.work_folder import WorkFolder
 from pipeline.settings.filters import fields_read_by
 from pipeline.stages.commit.transaction import Transaction

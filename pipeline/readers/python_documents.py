@@ -7,6 +7,7 @@ import json
 import math
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from pipeline.config.in_memory import DOCUMENTS
@@ -20,30 +21,47 @@ class CallersError(Exception):
     """Carries the iterable's own OSError past the code that explains ours."""
 
 
+@contextmanager
+def callers_errors_unwrapped() -> Iterator[None]:
+    """Raises the iterable's own error in place of a `CallersError`."""
+    try:
+        yield
+    except CallersError as carrier:
+        raise carrier.args[0] from None
+
+
 def document_blocks(
     documents: Iterable[Any], fields: Sequence[str], with_all_fields: bool = False, name: str = DOCUMENTS
 ) -> Blocks:
     """The documents as JSON Lines. Never asks for their number: some iterables have a `__len__` that raises."""
-    wanted = {*fields, *(name.partition(".")[0] for name in fields)}
+    wanted = wanted_keys(fields)
     lines: list[str] = []
     size = 0
     for number, document in enumerate(_items(documents, None if with_all_fields else wanted), 1):
-        if isinstance(document, Mapping):
-            # The other keys stay for error messages. Their values may be images or anything else.
-            record = {
-                str(key): _plain(value, name, number, key) if key in wanted else None for key, value in document.items()
-            }
-            if with_all_fields:
-                record |= {str(key): _or_none(value) for key, value in document.items() if key not in wanted}
-        else:
-            record = _plain(document, name, number)
-        lines.append(json.dumps(record, default=_as_json, skipkeys=True) + "\n")
+        lines.append(document_line(document, wanted, with_all_fields, f"{name}, item {number}"))
         size += len(lines[-1])
         if size > BLOCK_BYTES:
             yield "".join(lines).encode()
             lines = []
             size = 0
     yield "".join(lines).encode()
+
+
+def wanted_keys(fields: Sequence[str]) -> set[str]:
+    """The keys of a mapping that may hold these fields, some of which are dotted."""
+    return {*fields, *(name.partition(".")[0] for name in fields)}
+
+
+def document_line(document: Any, wanted: Collection[str], with_all_fields: bool, place: str) -> str:
+    """One document as a line of JSON. An error names it by `place`."""
+    if isinstance(document, Mapping):
+        # The other keys stay for error messages. Their values may be images or anything else.
+        record = {str(key): _plain(value, place, key) if key in wanted else None for key, value in document.items()}
+        if with_all_fields:
+            record |= {str(key): _or_none(value) for key, value in document.items() if key not in wanted}
+    else:
+        record = _plain(document, place)
+    return json.dumps(record, default=_as_json, skipkeys=True) + "\n"
 
 
 def _items(documents: Any, wanted: Collection[str] | None) -> Iterator[Any]:
@@ -98,14 +116,14 @@ def _rows(names: list[str], columns: dict[str, list[Any]], count: int) -> Iterat
         yield blank | {name: values[index] for name, values in columns.items()}
 
 
-def _plain(value: Any, name: str, number: int, field: str | None = None) -> Any:
+def _plain(value: Any, place: str, field: str | None = None) -> Any:
     """A document or one of its fields, with null for each way to mark a missing value. Refuses bytes."""
     if type(value) is str:
         return value
     if isinstance(value, bytes | bytearray | memoryview):
         what = f"field {quote(field)}" if field else "the document"
         raise DataError(
-            f"{name}, item {number}: {what} is bytes, not text",
+            f"{place}: {what} is bytes, not text",
             'Decode it first, as in value.decode("utf-8"); or open its file in text mode.',
         )
     pandas = sys.modules.get("pandas")
@@ -117,7 +135,7 @@ def _plain(value: Any, name: str, number: int, field: str | None = None) -> Any:
 
 def _or_none(value: Any) -> Any:
     """A field that only a filter may read, with null for bytes."""
-    return None if isinstance(value, bytes | bytearray | memoryview) else _plain(value, "", 0)
+    return None if isinstance(value, bytes | bytearray | memoryview) else _plain(value, "")
 
 
 def _as_json(value: Any) -> object:

@@ -152,7 +152,8 @@ def test_keyed_rows_give_the_bytes_of_a_file_in_that_order(golden_inputs, make, 
 def test_workers_need_none_of_the_launchers_other_files(config, make, tokenizers, tmp_path):
     tokenizer = shutil.copytree(tokenizers["bpe"], tmp_path / "tokenizer")
     settings = {"decontaminate": [write_jsonl(tmp_path / "eval.jsonl", DOCUMENTS[:20])]}
-    settings["validation_input"] = [write_jsonl(tmp_path / "held.jsonl", DOCUMENTS[100:])]
+    held_out = write_jsonl(tmp_path / "held.jsonl", DOCUMENTS[100:110])
+    settings["validation_input"] = [held_out, pipeline.Input(documents=DOCUMENTS[110:])]
     expected = make(DOCUMENTS[:100], **settings)
     with new_pipeline() as p:
         pairs = p | beam.Create(list(enumerate(DOCUMENTS[:100])))
@@ -217,7 +218,7 @@ def test_a_rerun_goes_on_from_the_finished_stages(config, make, tmp_path, monkey
     ("elements", "message"),
     [
         ([], "the PCollection that WriteDataset got is empty"),
-        ([b"raw"], "got \"b'raw'\", in which the document is bytes, not text"),
+        ([b"raw"], "an element that WriteDataset got: the document is bytes, not text"),
         ([(1, "title", "body")], "in which the document is a tuple"),
         ([({"a": 1}, "text")], "whose key, .*, cannot be sorted"),
         ([(float("nan"), "text")], "cannot be sorted"),
