@@ -52,7 +52,7 @@ def save_pending(plan: Plan) -> str:
     corpus = plan.corpus
     pending = PendingPlan(
         job=plan.job,
-        other_files=[one.files for one in corpus.inputs[1:]],
+        other_files=[list(one.files) for one in corpus.inputs[1:]],
         corpus_warnings=corpus.warnings,
         filter_data=corpus.filter_data,
         tokens=plan.tokenizer.tokens,
