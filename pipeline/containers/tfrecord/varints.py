@@ -1,7 +1,7 @@
 """Protobuf varints for whole arrays. By hand, because `tf.train.Example` is 16 times slower than this.
 
-Each value becomes its varint, filled up with zero bytes to one width, mostly by a look-up in a table. The filling is
-then removed: only the varint of 0 has a zero byte of its own, and that is its first.
+To pack, each value becomes its varint, filled up with zero bytes to one width, mostly by a look-up in a table. The
+filling is then removed: only the varint of 0 has a zero byte of its own, and that is its first.
 """
 
 import functools
@@ -90,3 +90,23 @@ def _long_rows(values: Array) -> Array:
 def _long_table(bits: int) -> Array:
     """The negative numbers are last, where a negative index finds them."""
     return _long_rows(np.concatenate([np.arange(1 << bits), np.arange(_LEAST_IN_LONG_TABLE, 0)]))
+
+
+def unpack_short(data: bytes) -> Array | None:
+    """The values of varints that lie end to end, or None if one is cut off or has more than four bytes."""
+    if data.isascii():
+        return np.frombuffer(data, np.uint8).astype(np.int64)
+    if data[-1] > 127:
+        return None
+    # A varint starts after each byte below 128. The zero in front makes that true of the first one too.
+    padded = b"".join((b"\0", data, b"\0\0\0"))
+    starts = (np.frombuffer(padded, np.uint8, len(data)) < 128).nonzero()[0]
+    words = np.ndarray(len(data), "<u4", padded, offset=1, strides=1).take(starts, mode="wrap")
+    last_bytes = ~words & 0x80808080
+    if np.count_nonzero(last_bytes) < len(words):
+        return None
+    # Each word is cut after its varint's last byte. Its groups of 7 bits are then joined in pairs, and the pairs too.
+    words &= (last_bytes ^ (last_bytes - 1)) & 0x7F7F7F7F
+    words -= (words & 0x7F007F00) >> 1
+    words -= (words >> 16) * (2**16 - 2**14)
+    return words.astype(np.int64)

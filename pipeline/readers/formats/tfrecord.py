@@ -105,7 +105,7 @@ def _record(features: _Features, lists: Collection[str], wanted: Collection[str]
 def _value(stored: ValueList | None, is_list: bool) -> object:
     if stored is None:
         return None
-    items = list(map(_decoded, stored.values)) if stored.dtype is object else list(stored.values)
+    items = list(map(_decoded, stored.values)) if stored.dtype is object else stored.as_array().tolist()
     if is_list or len(items) > 1:
         return items
     if items and stored.dtype is np.float32:
