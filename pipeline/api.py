@@ -4,7 +4,7 @@ import os
 import tempfile
 import time
 from collections.abc import Iterable, Mapping
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -21,12 +21,12 @@ from pipeline.console import summary
 from pipeline.console.terminal import Console
 from pipeline.errors import Problems, SettingsError, printable, run_failures_explained
 from pipeline.local import machine
-from pipeline.local.executor import LocalExecutor
+from pipeline.local.executor import WORKER_MODULES, LocalExecutor
 from pipeline.local.pool import ProcessPool
 from pipeline.manifest import load_dataset
 from pipeline.planning.dry_run import dry_run_report, sample_warnings
 from pipeline.planning.existing import check_free, up_to_date_dataset
-from pipeline.planning.inputs import copy_streams
+from pipeline.planning.inputs import Corpus, copy_streams
 from pipeline.planning.plan import Plan, make_plan, replan, save_job
 from pipeline.readers.python_documents import callers_errors_unwrapped
 from pipeline.runtime.execution import where_to_resume
@@ -82,6 +82,8 @@ class Launcher:
         self._sizes = sizes or Sizes()
         self._owns_process = owns_process
         self._started = time.monotonic()
+        self._pool: ProcessPool | None = None
+        self._on_exit = ExitStack()
 
     def run(self) -> summary.Outcome:
         config = self._config
@@ -90,6 +92,7 @@ class Launcher:
             logging_left_alone(),
             thread_limit_restored(),
             storage.using(config.beam_options),
+            self._on_exit,
         ):
             plan = self._plan()
             if config.dry_run:
@@ -107,7 +110,15 @@ class Launcher:
             parse_beam_flags(self._config.beam_options)
         if not runs_locally(self._config):
             check_runner(self._config, problems)
-        return make_plan(self._config, self._sizes, problems)
+        return make_plan(self._config, self._sizes, problems, self._start_workers)
+
+    def _start_workers(self, corpus: Corpus) -> None:
+        """Starts the pool if the run wants one. Its workers import their code while the plan is still being made."""
+        config = self._config
+        workers = config.processes or (machine.worker_limit() if corpus.size > SMALL_INPUT_BYTES else 1)
+        if self._pool is None and workers > 1 and runs_locally(config) and not config.dry_run:
+            pool = ProcessPool(workers, storage.client_flags(config.beam_options), preload=WORKER_MODULES)
+            self._pool = self._on_exit.enter_context(pool)
 
     def _with_streams(self, plan: Plan, folder: str, limit: int | None) -> Plan:
         if not plan.corpus.has_unread_streams:
@@ -158,9 +169,9 @@ class Launcher:
         job = plan.job
         storage_flags = storage.client_flags(config.beam_options)
         handle = JobHandle(job.work, config.name, job.fingerprint, job.run_key, os.urandom(8).hex(), storage_flags)
-        workers = config.processes or (machine.worker_limit() if plan.corpus.size > SMALL_INPUT_BYTES else 1)
-        uses_pool = runs_locally(config) and workers > 1
-        with ProcessPool(workers, storage_flags) if uses_pool else nullcontext() as pool:
+        self._start_workers(plan.corpus)  # its streams may have turned out to be large
+        pool = self._pool
+        with self._on_exit:  # the workers must end before the lock is given up
             save_job(plan)
             finished, checkpoint = where_to_resume(job, plan.stages)
             for stage in plan.stages[:finished]:

@@ -12,6 +12,8 @@ from pipeline.runtime.job import TaskContext
 from pipeline.runtime.job_handle import JobHandle
 from pipeline.runtime.stage import AnyStage
 
+WORKER_MODULES = (__name__, "pipeline.stages")  # what a worker needs for any task
+
 
 class LocalExecutor:
     """Plans and finishes stages in the launcher, and runs their tasks on a pool, or without one in the launcher too.

@@ -25,7 +25,10 @@ from pipeline.local.worker import Call, Failure, Success
 
 R = TypeVar("R")
 
-_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[2:]; from pipeline.local.worker import main; main(int(sys.argv[1]))"
+# The collector is off for the imports, which make many objects and no garbage.
+_BOOTSTRAP = """\
+import gc, sys; gc.disable(); sys.path[:] = sys.argv[3:]; \
+from pipeline.local.worker import main; main(int(sys.argv[1]), sys.argv[2].split())"""
 _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     # Or glibc hands each batch's arrays back to the system, and the next batch faults them in again.
@@ -42,12 +45,13 @@ _SPARE_DESCRIPTORS = 128  # for the launcher's own files and connections
 class _Worker:
     """One worker process."""
 
-    def __init__(self, number: int) -> None:
+    def __init__(self, number: int, preload: Sequence[str]) -> None:
         self.name = f"worker {number}"
         self.connection, theirs = multiprocessing.Pipe()
         with theirs:
+            arguments = [str(theirs.fileno()), " ".join(preload), *map(os.path.abspath, sys.path)]
             self.process = subprocess.Popen(
-                [sys.executable, "-u", "-c", _BOOTSTRAP, str(theirs.fileno()), *map(os.path.abspath, sys.path)],
+                [sys.executable, "-u", "-c", _BOOTSTRAP, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -92,10 +96,14 @@ class _Worker:
 
 
 class ProcessPool:
-    """Runs calls on worker processes, which reach object stores with `storage_flags`. Leaving it ends them."""
+    """Runs calls on worker processes, which reach object stores with `storage_flags`. Leaving it ends them.
 
-    def __init__(self, workers: int, storage_flags: Sequence[str]) -> None:
+    The workers import the modules named in `preload` as they start.
+    """
+
+    def __init__(self, workers: int, storage_flags: Sequence[str], preload: Sequence[str] = ()) -> None:
         self._count = workers
+        self._preload = preload
         self._storage_flags = tuple(storage_flags)
         self._workers: list[_Worker] = []
 
@@ -103,7 +111,7 @@ class ProcessPool:
         _allow_descriptors(self._count)
         try:
             for number in range(1, self._count + 1):
-                self._workers.append(_Worker(number))
+                self._workers.append(_Worker(number, self._preload))
         except BaseException as error:
             self.__exit__(type(error))
             raise

@@ -18,10 +18,16 @@ class Scheduled(NamedTuple):
 
 
 def schedule(costs: Sequence[int], cores: int) -> list[Scheduled]:
-    """Largest first, so that the last to end is small. A task that is several cores' share gets as many threads."""
+    """Largest first, so that the last to end is small.
+
+    A task that is several cores' share gets as many threads. So do the tasks of a last round that leaves cores idle.
+    """
     total = max(1, sum(costs))
     order = sorted(range(len(costs)), key=lambda number: -costs[number])
-    threads = (math.ceil(cores * costs[number] / total - _IDLE_SHARE) for number in order)
+    threads = [math.ceil(cores * costs[number] / total - _IDLE_SHARE) for number in order]
+    full_rounds, left_over = divmod(len(costs), cores)
+    if full_rounds and left_over:
+        threads[-left_over:] = [cores // left_over] * left_over
     return [Scheduled(number, min(max(1, count), MAX_THREADS)) for number, count in zip(order, threads, strict=True)]
 
 

@@ -1,5 +1,7 @@
 """A worker process of the pool, and the messages that it exchanges with the launcher. It never imports Beam."""
 
+import gc
+import importlib
 import os
 import pickle
 import queue
@@ -39,7 +41,7 @@ class Failure:
     error: str  # from `errors.to_wire`, or a traceback
 
 
-def main(descriptor: int) -> None:
+def main(descriptor: int, preload: list[str]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the launcher's to handle
     os.set_inheritable(descriptor, False)
     connection = Connection(descriptor)
@@ -60,6 +62,10 @@ def main(descriptor: int) -> None:
     threading.Thread(target=receive, daemon=True).start()
     with events.sent_to(send):
         events.relay_logging()
+        for module in preload:
+            importlib.import_module(module)
+        gc.freeze()
+        gc.enable()
         while True:
             send(_answer(calls.get()))
 

@@ -1,5 +1,6 @@
 """Planning: from settings to a frozen `Plan`. It checks all that can be checked before the work, and writes nothing."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -44,9 +45,15 @@ class Plan:
     job: Job
 
 
-def make_plan(config: Config, sizes: Sizes, problems: Problems) -> Plan:
-    """Plans a run, or raises one error with all the mistakes, those that `problems` has already among them."""
+def make_plan(
+    config: Config, sizes: Sizes, problems: Problems, on_corpus_found: Callable[[Corpus], object] = lambda _: None
+) -> Plan:
+    """Plans a run, or raises one error with all the mistakes, those that `problems` has already among them.
+
+    `on_corpus_found` is called before the tokenizer is loaded, so that the caller can start its workers meanwhile.
+    """
     corpus = with_filters(find_corpus(config, sizes, problems), config, sizes, problems)
+    on_corpus_found(corpus)
     config = with_function_names(config)
     destination = Destination.of(config)
     destination.check_usable(problems)

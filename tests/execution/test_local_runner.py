@@ -149,6 +149,11 @@ def test_a_task_that_cannot_be_split_gets_the_idle_cores():
     assert [one.threads for one in schedule([100, 1, 1], 8)] == [8, 1, 1]
 
 
+def test_the_last_tasks_get_the_cores_that_have_none_left():
+    assert [one.threads for one in schedule([5] * 10, 4)] == [1] * 8 + [2, 2]
+    assert [one.threads for one in schedule([5] * 8, 4)] == [1] * 8
+
+
 def test_a_worker_that_is_held_up_leaves_the_other_tasks_to_the_rest(flags, tmp_path):
     with Run([*flags, "--processes", 2], tmp_path, "hang:/tokenize/.*tokens") as run:
         run.wait_for_fault()
