@@ -7,10 +7,12 @@ folder, because datatrove needs the old tokenizers.
 """
 
 import argparse
+import compileall
 import functools
 import itertools
 import json
 import os
+import random
 import re
 import shutil
 import statistics
@@ -26,6 +28,7 @@ from inputs import Inputs
 
 HERE = Path(__file__).parent
 CREATE = [sys.executable, "-m", "pipeline.create_tfrecords"]
+GIGATOKEN = "--tokenizer_engine gigatoken"
 SHUFFLED, SPANS = "--shuffle --packing best_fit", "--objective span_corruption --chunk_size 512"
 RIVALS = ["datatrove[io]==0.10.1", "gigatoken==0.10.0", "tokenizers==0.23.3", "orjson", "regex"]
 TOKENIZERS = {
@@ -125,6 +128,7 @@ def rivals():
     commands = {
         "ours": ours(INPUTS.corpus),
         "ours on tokenizers 0.23": ["env", f"PYTHONPATH={old}", *ours(INPUTS.corpus)],
+        "ours on 0.23 with gigatoken": ["env", f"PYTHONPATH={old}", *ours(INPUTS.corpus, flags=GIGATOKEN)],
     }
     commands |= {which: rival(which, INPUTS.corpus) for which in ("datatrove", "textbook", "floor", "gigatoken")}
     timings = in_turns(commands)
@@ -134,7 +138,7 @@ def rivals():
 
 
 def scaling():
-    _each_further_gigabyte({"GPT-2": ["", SHUFFLED]})
+    _each_further_gigabyte({"GPT-2": ["", SHUFFLED, GIGATOKEN]})
 
 
 def slower_tokenizers():
@@ -144,7 +148,7 @@ def slower_tokenizers():
 def _each_further_gigabyte(cases):
     corpora = {1: INPUTS.corpus, 10: INPUTS.shape("times", 10)}
     gigabytes = 9 * sum(len(text.encode()) for text in INPUTS.texts()) / 1e9
-    table("Each further GB", "Ours, s", "Floor, s", "Ratio")
+    table("Times the floor", "Once", "Ten times", "Each further GB", "Seconds for it", "The floor's")
     for name, variants in cases.items():
         commands = {}
         for copies, corpus in corpora.items():
@@ -155,7 +159,15 @@ def _each_further_gigabyte(cases):
             one: (timings[one, 10].seconds - timings[one, 1].seconds) / gigabytes for one in ("floor", *variants)
         }
         for flags in variants:
-            row(f"{name} {flags}".strip(), further[flags], further["floor"], further[flags] / further["floor"])
+            once, ten = (timings[flags, copies].seconds / timings["floor", copies].seconds for copies in corpora)
+            row(
+                f"{name} {flags}".strip(),
+                once,
+                ten,
+                further[flags] / further["floor"],
+                further[flags],
+                further["floor"],
+            )
 
 
 def shapes():
@@ -241,10 +253,21 @@ def steps():
             row(step, seconds, f"{seconds / sum(one[0] for one in two):.0%}", tasks, threads)
 
 
-def planning():
-    for flags in ([], ["--shuffle"]):
-        timing = timed([sys.executable, HERE / "simulate.py", *flags])
-        print(f"\n10 TB {' '.join(flags)}\n{(SCRATCH / 'log').read_text()}peak: {timing.megabytes:.0f} MB", flush=True)
+def reading():
+    import pipeline
+
+    timed(ours(INPUTS.corpus))
+    records = pipeline.open_dataset(OUT)
+    numbers = random.Random(0).choices(range(len(records)), k=20_000)
+
+    def rate():
+        started = time.perf_counter()
+        for number in numbers:
+            records[number]
+        return len(numbers) / (time.perf_counter() - started)
+
+    table("open_dataset, one core", "Random reads a second")
+    row("2,049 tokens", round(statistics.median(rate() for _ in range(ROUNDS))))
 
 
 def sample():
@@ -257,7 +280,7 @@ def sample():
 
 SECTIONS = {
     section.__name__: section
-    for section in (rivals, scaling, slower_tokenizers, shapes, small, cleaning, memory, steps, planning, sample)
+    for section in (rivals, scaling, slower_tokenizers, shapes, small, cleaning, memory, steps, reading, sample)
 }
 
 if __name__ == "__main__":
@@ -268,6 +291,7 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=3, help="how often each command is timed")
     options = parser.parse_intermixed_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    compileall.compile_dir(HERE.parent / "pipeline", quiet=1)  # as installing does
     os.environ |= {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true"}
     SCRATCH, ROUNDS = Path(options.scratch).absolute(), options.rounds
     SCRATCH.mkdir(parents=True, exist_ok=True)
