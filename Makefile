@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# $(call install,ENVIRONMENT) installs packages there: with uv where it is present, which is several times quicker.
+install = $(if $(shell command -v uv),uv pip install -q --compile-bytecode --python $(1)/bin/python,$(1)/bin/python -m pip install -q)
 # A second, small environment, with the tokenizers 0.2x that transformers holds its users to.
 OLD := .venv-transformers
 # A third, with the lowest Beam that pyproject.toml allows, and whatever pip finds to go with it.
@@ -44,11 +46,13 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install -q -c constraints.txt -e .
+	@echo "Installing Beam, TensorFlow and the rest into .venv, which happens once."
+	$(call install,.venv) -c constraints.txt -e .
 	touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install -q -c constraints.txt -e '.[dev]'
+	$(call install,.venv) -c constraints.txt -e '.[dev]'
+	$(BIN)/python -m compileall -q pipeline  # the tests start hundreds of processes
 	touch $@ .venv/installed
 
 $(LOWEST)/installed: pyproject.toml

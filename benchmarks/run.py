@@ -160,14 +160,8 @@ def _each_further_gigabyte(cases):
         }
         for flags in variants:
             once, ten = (timings[flags, copies].seconds / timings["floor", copies].seconds for copies in corpora)
-            row(
-                f"{name} {flags}".strip(),
-                once,
-                ten,
-                further[flags] / further["floor"],
-                further[flags],
-                further["floor"],
-            )
+            own, floor = further[flags], further["floor"]
+            row(f"{name} {flags}".strip(), once, ten, own / floor, own, floor)
 
 
 def shapes():
