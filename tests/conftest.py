@@ -1,5 +1,6 @@
 """Fixtures. Helpers that are plain functions are in `support.py`."""
 
+import functools
 import os
 
 # Before any library is imported, and inherited by every process that a test starts: nothing looks for a cloud.
@@ -25,17 +26,18 @@ def tokenizers(tmp_path_factory):
 @pytest.fixture(scope="session")
 def hub():
     """Gives the local folder of a Hub model's tokenizer files."""
-    import huggingface_hub
+    from pipeline import SettingsError
+    from pipeline.tokenization import hub
 
+    @functools.cache
     def download(hub_id):
         try:
-            return huggingface_hub.snapshot_download(
-                hub_id, allow_patterns=["*.json", "*.txt", "*.model", "*.jinja"], ignore_patterns=["*/*"]
-            )
-        except Exception as error:
-            if os.environ.get("CI"):
+            return hub.download(hub_id)
+        except SettingsError as error:
+            # A mirror may lack a model, but in CI the Hub itself must answer.
+            if os.environ.get("CI") and "cannot be reached" in str(error):
                 raise
-            pytest.skip(f"the Hugging Face Hub is out of reach for {hub_id}: {type(error).__name__}")
+            pytest.skip(error.problems[0].what)
 
     return download
 

@@ -1,14 +1,16 @@
 """Downloads a tokenizer's files from the Hugging Face Hub, or finds them in its cache."""
 
+import fnmatch
+import functools
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from pipeline.errors import SettingsError, did_you_mean, quote
 from pipeline.settings.paths import preset_names
-from pipeline.tokenization.tokenizer_files import COMPANIONS
+from pipeline.tokenization.tokenizer_files import COMPANIONS, KINDS_OF_FILE
 
 # The second group is fetched only for a model that has none of the first.
 _USUAL_FILES = ("tokenizer.json", "*.model", "vocab.json", "vocab.txt")
@@ -19,21 +21,39 @@ def download(name: str) -> str:
     """The local folder of `org/model` or `org/model@revision`. The folder's name is the commit."""
     hub_id, _, revision = name.partition("@")
     with _failures_explained(hub_id, revision):
-        folder = _snapshot(hub_id, revision or None, [*COMPANIONS, *_USUAL_FILES])
-        commit = os.path.basename(folder)
-        if not any(file in _USUAL_FILES or file.endswith(".model") for file in os.listdir(folder)):
-            _snapshot(hub_id, commit, _VENDOR_FILES)
+        folder = _tokenizer_folder(hub_id, revision or None)
         if not os.path.exists(os.path.join(folder, "tokenizer_config.json")):
-            _check_has_no_config(hub_id, commit)
+            _check_has_no_config(hub_id, os.path.basename(folder))
     return folder
 
 
-def _snapshot(hub_id: str, revision: str | None, patterns: Sequence[str]) -> str:
+def _tokenizer_folder(hub_id: str, revision: str | None) -> str:
+    """Fetches the files one by one. `snapshot_download` lists them by commit, which some mirrors cannot do."""
     import huggingface_hub
 
-    return huggingface_hub.snapshot_download(
-        hub_id, revision=revision, allow_patterns=list(patterns), tqdm_class=_silent_bar()
-    )
+    try:
+        names = huggingface_hub.list_repo_files(hub_id, revision=revision)
+    except Exception:
+        with suppress(OSError):  # if the cache has no copy either, the Hub's error says why
+            patterns = [*COMPANIONS, *_USUAL_FILES]
+            return huggingface_hub.snapshot_download(
+                hub_id, revision=revision, allow_patterns=patterns, local_files_only=True
+            )
+        raise
+    main_files = _matching(names, _USUAL_FILES) or _matching(names, _VENDOR_FILES)
+    if not main_files:
+        raise SettingsError(f"tokenizer {hub_id} holds no tokenizer file", KINDS_OF_FILE)
+    # The main files come last, so that an interrupted download does not look complete.
+    first, *others = (*_matching(names, COMPANIONS), *main_files)
+    fetch = functools.partial(huggingface_hub.hf_hub_download, hub_id, tqdm_class=_silent_bar())
+    folder = fetch(first, revision=revision).removesuffix(f"/{first}")
+    for name in others:
+        fetch(name, revision=os.path.basename(folder))
+    return folder
+
+
+def _matching(names: list[str], patterns: Sequence[str]) -> list[str]:
+    return [name for pattern in patterns for name in fnmatch.filter(names, pattern)]
 
 
 def _check_has_no_config(hub_id: str, commit: str) -> None:

@@ -42,6 +42,8 @@ class Hub(BaseHTTPRequestHandler):
             return self.answer(404, b"", {"X-Error-Code": "RevisionNotFound"})
         files = FILES[commit]
         digests = {path: hashlib.sha1(content).hexdigest() for path, content in files.items()}
+        if action == "tree" and revision == NEW:
+            return self.answer(404, b"", {})  # as on a mirror that lists only by branch
         if action == "tree":
             tree = [{"type": "file", "path": path, "size": len(files[path]), "oid": digests[path]} for path in files]
             return self.answer(200, json.dumps(tree).encode(), {})
