@@ -12,6 +12,7 @@ from pipeline.manifest import EvaluationFile
 from pipeline.readers.discovery import CorpusFile, discover
 from pipeline.readers.fields import Fields, is_word_list
 from pipeline.readers.input_splits import InputSplit
+from pipeline.readers.path_set import PathSet
 from pipeline.readers.reading import SplitReader
 from pipeline.readers.records import InputRecords, Reading, place
 from pipeline.sizes import Sizes
@@ -30,7 +31,7 @@ def index_evaluation_texts(
     """The data of the `Decontaminate` filter, and what each file gave to it."""
     builder = IndexBuilder(config.decontaminate_ngram)
     figures = {}
-    taken: set[int] = set()
+    taken = PathSet()
     plain = Config(input_dir=paths)  # the corpus's own settings, such as --include, do not apply
     for source in sources_of(plain):
         try:

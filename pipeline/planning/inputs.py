@@ -19,6 +19,7 @@ from pipeline.readers import read_once
 from pipeline.readers.discovery import CorpusFile, CorpusFiles, discover
 from pipeline.readers.fields import Fields
 from pipeline.readers.input_splits import InputSplit, InputSplits, cut_into_splits
+from pipeline.readers.path_set import PathSet
 from pipeline.readers.python_documents import document_blocks
 from pipeline.readers.selection import PassedOver
 from pipeline.settings.filters import fields_read_by
@@ -82,7 +83,7 @@ def find_corpus(config: Config, sizes: Sizes, problems: Problems) -> Corpus:
     corpus = Corpus([FoundInput(source) for source in sources_of(config)])
     if not config.input_dir:
         problems.add("no input is given", "Pass --input_dir with your corpus: a folder, files or a glob.")
-    taken: set[int] = set()
+    taken = PathSet()
     streams: set[str] = set()
     own_files = _own_files(config)
     # Validation first: a file that both splits name is held out.

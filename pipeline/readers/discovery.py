@@ -10,9 +10,9 @@ from pipeline import dataset_paths, storage
 from pipeline.compressed_list import CompressedList
 from pipeline.config import Input
 from pipeline.errors import SettingsError, printable, size_text
-from pipeline.hashing import content_digest
 from pipeline.readers import selection, unsupported
 from pipeline.readers.listing import Found, Listing, list_local, list_remote, stat_file
+from pipeline.readers.path_set import PathSet
 from pipeline.readers.selection import PassedOver
 from pipeline.readers.tokenized_files import tokenized_among
 from pipeline.settings.input_formats import ARCHIVES
@@ -61,8 +61,8 @@ def natural_key(relative: str) -> tuple[list[str | int], str]:
     return parts, relative
 
 
-def discover(settings: Input, taken: set[int], own_files: set[str]) -> Discovery:
-    """Lists and sorts one input's files. `taken` holds the keys of other inputs' files, and gets this one's."""
+def discover(settings: Input, taken: PathSet, own_files: set[str]) -> Discovery:
+    """Lists and sorts one input's files. `taken` holds the paths of other inputs' files, and gets this one's."""
     result = Discovery()
     path = settings.path
     if storage.is_url(path) and not (storage.is_remote(path) or storage.is_hub(path)):
@@ -78,28 +78,22 @@ def discover(settings: Input, taken: set[int], own_files: set[str]) -> Discovery
         wanted = Listing.if_long(_select(settings, root, found, own_files, result))
         del found
         _check_usable(settings, wanted, result.passed_over)
-        result.warning = _mixed_splits(path, (relative for relative, info in wanted if _key_of(info) not in taken))
+        result.warning = _mixed_splits(path, (relative for relative, info in wanted if info.path not in taken))
     result.files = CorpusFiles.if_long(_take(settings, root, wanted, taken, result.passed_over))
     if wanted and not result.files:
         result.warning = f"input {printable(path)} adds nothing: other inputs name its files, and their settings apply."
     return result
 
 
-def _key_of(file: storage.FileInfo) -> int:
-    """A 128-bit hash of the path, which takes half its memory."""
-    return int.from_bytes(content_digest(file.path.encode("utf-8", "surrogatepass")))
-
-
 def _take(
-    settings: Input, root: str, wanted: Sequence[Found], taken: set[int], passed_over: PassedOver
+    settings: Input, root: str, wanted: Sequence[Found], taken: PathSet, passed_over: PassedOver
 ) -> Iterator[CorpusFile]:
     """The files that no other input has."""
     for relative, info in wanted:
-        key = _key_of(info)
-        if key in taken:
+        if info.path in taken:
             passed_over.note("named twice", root + relative)
             continue
-        taken.add(key)
+        taken.add(info.path)
         selected = not settings.include or selection.matches(relative, settings.include)
         yield CorpusFile(info.path, info.size, info.version, printable(root + relative), selected)
 

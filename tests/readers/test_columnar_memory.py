@@ -15,6 +15,7 @@ from pipeline.readers.fields import Fields
 from pipeline.readers.formats.arrow_sizes import row_sizes
 from pipeline.readers.formats.parquet_batches import LIST_ITEM_BYTES
 from pipeline.readers.input_splits import cut_into_splits
+from pipeline.readers.path_set import PathSet
 from pipeline.readers.reading import SplitReader
 from pipeline.readers.records import Reading
 from pipeline.sizes import Sizes
@@ -35,7 +36,7 @@ def first_row(path, max_bytes=20_000_000):
     """The first record, once it is known that Python and Arrow together took little memory for it."""
     config = Config(input_dir=str(path), output_dir="unused")
     settings = sources_of(config)[0].settings
-    (split,) = cut_into_splits(discover(settings, set(), set()).files, settings, Sizes())
+    (split,) = cut_into_splits(discover(settings, PathSet(), set()).files, settings, Sizes())
     before = pa.total_allocated_bytes()
     tracemalloc.start()
     try:

@@ -20,6 +20,7 @@ from pipeline.config.sources import sources_of
 from pipeline.readers.discovery import discover
 from pipeline.readers.fields import Fields
 from pipeline.readers.input_splits import cut_into_splits
+from pipeline.readers.path_set import PathSet
 from pipeline.readers.reading import SplitReader
 from pipeline.readers.records import Reading, SkippedRecord
 from pipeline.sizes import Sizes
@@ -158,7 +159,7 @@ def read(path, max_record_bytes=256_000_000, sizes=None, **settings):
     """The documents that the readers package finds, null ones as empty."""
     config, sizes = Config(input_dir=path, **settings), sizes or Sizes()
     (source,) = sources_of(config)
-    files, documents = discover(source.settings, set(), set()).files, []
+    files, documents = discover(source.settings, PathSet(), set()).files, []
     for split in cut_into_splits(files, source.settings, sizes):
         reading = Reading(source.settings, Fields.of(config, source.settings), max_record_bytes, sizes)
         for records in SplitReader(split, reading):
