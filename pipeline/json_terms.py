@@ -1,6 +1,9 @@
-"""Describes a record's values for error messages, and takes the text out of them."""
+"""A record's values in JSON's terms: describes them for error messages, and takes the text out of them."""
 
+import datetime
+import decimal
 import itertools
+import uuid
 from collections.abc import Iterable
 
 from pipeline.errors import BadRecord, not_utf8, quote
@@ -19,6 +22,16 @@ def describe(value: object) -> str:
     if isinstance(value, dict):
         return f"an object with {listing(value)}" if value else "an empty object"
     return f"a {type(value).__name__}"
+
+
+def as_json_scalar(value: object) -> object:
+    """A database's decimal, date, time or UUID as a JSON file would hold it. Any other value stays as it is."""
+    if isinstance(value, decimal.Decimal):
+        is_whole = value.is_finite() and value == value.to_integral_value()
+        return int(value) if is_whole else float(value)
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    return str(value) if isinstance(value, uuid.UUID) else value
 
 
 def listing(names: Iterable[object]) -> str:

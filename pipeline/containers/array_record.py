@@ -130,7 +130,8 @@ class ArrayRecordReader(ShardReader):
         try:
             yield
         except RuntimeError as error:
-            raise DataError(f"{self.path} is cut off, or its index is damaged ({error})", RESTORE) from error
+            detail = f" ({error})" if str(error) else ""
+            raise DataError(f"{self.path} is cut off, or its index is damaged{detail}", RESTORE) from error
 
     def _check_count(self, opened: Any) -> None:
         if opened.num_records() != self.shard.records:
@@ -151,6 +152,7 @@ class ArrayRecordContainer(Container):
     extension = "array_record"
     reader = ArrayRecordReader
     framing_bytes = 64
+    least_shard_bytes = 128 << 10  # the library pads a file to whole blocks
     libraries = ("array-record",)
 
     @classmethod

@@ -24,6 +24,7 @@ class Container(ABC):
     extension: ClassVar[str]
     reader: ClassVar[type[ShardReader]]
     framing_bytes: ClassVar[int]  # about what it adds to each record
+    least_shard_bytes: ClassVar[int] = 0
     libraries: ClassVar[tuple[str, ...]] = ()  # whose versions may decide a shard's bytes
 
     def __init__(self, config: "Config", vocab_size: int) -> None:

@@ -4,7 +4,6 @@ A record must get the same answer from every format. So a field that is absent, 
 as is blank text. Since every CSV cell is text, text that spells a number or a boolean counts as that value.
 """
 
-import datetime
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -16,6 +15,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pipeline.cells import as_scalar
 from pipeline.errors import SettingsError, printable, quote
 from pipeline.filters.base import Candidate, Drop, Filter, FilterFailed
+from pipeline.json_terms import as_json_scalar
 from pipeline.settings.filters import FilterSpec
 
 _RECORD = "this"  # for fields whose names are not words, as in this["word count"]
@@ -97,10 +97,9 @@ class _Text(str):
 
 def _as_value(value: Any) -> Any:
     """A field's value as an expression sees it."""
+    value = as_json_scalar(value)
     if isinstance(value, str):
         return _Text(value)
-    if isinstance(value, datetime.date):
-        return _Text(value.isoformat())
     return _Missing() if value is None or value != value else value
 
 
@@ -112,6 +111,7 @@ class _Environment(ImmutableSandboxedEnvironment):
         self.globals.clear()
         del self.filters["random"]
         self.tests["none"] = _is_missing
+        self.filters["default"] = self.filters["d"] = _none_as_missing(self.filters["default"])
         for name in ("int", "float"):
             self.filters[name] = _keeping_missing(self.filters[name])
 
@@ -123,6 +123,14 @@ class _Environment(ImmutableSandboxedEnvironment):
 
     def unsafe_undefined(self, obj: Any, attribute: str) -> jinja2.Undefined:
         raise jinja2.exceptions.SecurityError(f"an expression may not use {attribute}")
+
+
+def _none_as_missing(default: Callable[..., Any]) -> Callable[..., Any]:
+    def defaulted(*arguments: object, **options: object) -> Any:
+        value = default(*arguments, **options)
+        return _Missing() if value is None else value
+
+    return defaulted
 
 
 def _keeping_missing(convert: Callable[..., Any]) -> Callable[..., Any]:

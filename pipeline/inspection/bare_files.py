@@ -43,12 +43,14 @@ def find_bare_files(paths: Sequence[str]) -> BareFiles | None:
         return None
     found = {file.path: file for path in paths for file in _files_at(path)}
     if len(paths) == 1 and paths[0] in found:
-        _require_tfrecord(found[paths[0]])
+        if not _may_be_tfrecord(found[paths[0]]):
+            raise SettingsError(f"{printable(paths[0])} is neither a dataset nor a TFRecord file", _GIVE)
         return BareFiles(list(found.values()), [])
     others = {path for path in found if _is_something_else(path)}
-    if len(others) == len(found):
+    files = [file for path, file in found.items() if path not in others]
+    if not any(selection.is_tfrecord_name(file.path) or _may_be_tfrecord(file) for file in files):
         raise SettingsError(f"no TFRecord file is among {printable(' '.join(paths[:3]))}", _GIVE)
-    return BareFiles([file for path, file in found.items() if path not in others], sorted(others))
+    return BareFiles(files, sorted(others))
 
 
 def _is_meant_as_dataset(path: str) -> bool:
@@ -98,16 +100,15 @@ def _is_something_else(path: str) -> bool:
     return is_sidecar or kind not in (None, "unnamed") or selection.is_about_the_data(name)
 
 
-def _require_tfrecord(file: storage.FileInfo) -> None:
-    """Refuses a file that is no TFRecord file by its name or by its start. Such a file is not a damaged one."""
+def _may_be_tfrecord(file: storage.FileInfo) -> bool:
+    """False for a file that is no TFRecord file by its name or by its start. Such a file is not damaged."""
     with storage.open_read(file.path) as stream:
         head = stream.read(HEAD_BYTES)
     if problem := lfs_pointer(printable(file.path), head):
         raise DataError(*problem)
     if selection.is_tfrecord_name(file.path) or starts_as_tfrecord(head):
-        return
-    if not compression_of(head) or _is_something_else(file.path):
-        raise SettingsError(f"{printable(file.path)} is neither a dataset nor a TFRecord file", _GIVE)
+        return True
+    return bool(compression_of(head)) and not _is_something_else(file.path)
 
 
 class DamagedFile(Exception):

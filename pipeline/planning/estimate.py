@@ -1,6 +1,7 @@
 """Estimates the size of a job from its sample."""
 
 import itertools
+import math
 from dataclasses import dataclass
 
 from pipeline.batches.documents import BANDS
@@ -54,6 +55,8 @@ def estimate_job(corpus: Corpus, sample: Sample, objective: AnyObjective) -> Est
     container = container_for(config, objective.info.vocab_size)
     record_overhead = container.framing_bytes + 24 * len(features) + _BYTES_PER_OTHER_VALUE * other_values
     shard_bytes = records * record_overhead + written_tokens * container.bytes_per_id
+    shards = config.num_shards or math.ceil(records / config.files_per)
+    shard_bytes = max(shard_bytes, shards * container.least_shard_bytes)
 
     token_bytes = schema.widths.sum() / sum(column.holds_tokens for column in schema.per_token)
     row_bytes = schema.row.itemsize

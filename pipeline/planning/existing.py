@@ -9,14 +9,17 @@ from pipeline.config.sources import wants_provenance
 from pipeline.containers import shard_globs
 from pipeline.containers.trainers import sidecar_names
 from pipeline.dataset_paths import documents_folder, index_folder, rejected_name, tokenizer_folder
-from pipeline.errors import Problems, printable, quote
+from pipeline.errors import Problems, plural, printable, quote
 from pipeline.manifest import Dataset, Shard, TableFile, existing_dataset, names_in
 from pipeline.planning.plan import Plan
+from pipeline.readers.read_once import is_stream
 from pipeline.runtime.work_files import look_up
 from pipeline.stages.commit.ownership import existing_files, in_the_way, occupied_paths
 from pipeline.stages.commit.transaction import Transaction
 from pipeline.stats.build_manifest import dataset_settings
 from pipeline.storage.parallel import in_parallel
+
+_NAMED_SETTINGS = 6
 
 
 def up_to_date_dataset(plan: Plan) -> Dataset | None:
@@ -110,9 +113,12 @@ def _difference(existing: Dataset, plan: Plan) -> str:
     if existing.manifest.fingerprint == plan.job.fingerprint:
         return "it has these settings, but some of its files are missing or damaged"
     if changed:
-        return "it was made with " + "; ".join(changed[:3])
+        more = f"; and {plural(len(changed) - _NAMED_SETTINGS, 'more setting')}" if changed[_NAMED_SETTINGS:] else ""
+        return "it was made with " + "; ".join(changed[:_NAMED_SETTINGS]) + more
     if plan.corpus.has_unread_streams:
         return "a stream cannot be compared with it"
+    if any(is_stream(one.source.settings.path) for one in plan.corpus.inputs):
+        return "its documents or its tokenizer have changed since"
     return "its tokenizer, or the path, size or modification time of an input file, has changed since"
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from pipeline.config.in_memory import DOCUMENTS
 from pipeline.errors import DataError, quote
+from pipeline.json_terms import as_json_scalar
 from pipeline.readers.blocks import BLOCK_BYTES, Blocks
 
 _BATCH_ROWS = 256
@@ -130,12 +131,27 @@ def _plain(value: Any, place: str, field: str | None = None) -> Any:
     is_missing = (isinstance(value, float) and math.isnan(value)) or (
         pandas and (value is pandas.NA or value is pandas.NaT)
     )
-    return None if is_missing else value
+    if is_missing:
+        return None
+    return value if field is None else _nested(value)
+
+
+def _nested(value: Any) -> Any:
+    """A field's value, with named rows as objects, and decimals, dates and UUIDs as a JSON file would hold them."""
+    if type(value) in (str, int, float):
+        return value
+    if hasattr(value, "_asdict"):  # a named tuple or a `beam.Row`
+        value = value._asdict()
+    if isinstance(value, Mapping):
+        return {key: _nested(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_nested, value))
+    return as_json_scalar(value)
 
 
 def _or_none(value: Any) -> Any:
     """A field that only a filter may read, with null for bytes."""
-    return None if isinstance(value, bytes | bytearray | memoryview) else _plain(value, "")
+    return None if isinstance(value, bytes | bytearray | memoryview) else _plain(value, "", "")
 
 
 def _as_json(value: Any) -> object:

@@ -127,9 +127,8 @@ def _too_small(objective: AnyObjective, counters: Counters, available: int) -> D
         "too short": "Lower --minimum_size.",
         "bad record": "Run without --on_bad_record skip to see what is wrong with them.",
     }
-    fix = next(
-        (hints[reason] for reason, _ in skipped.most_common() if reason in hints), "Check the input and its fields."
-    )
-    if counters["documents"]["selected"]:
+    otherwise = "Check the input and its fields" + (", and any filters." if skipped else ".")
+    fix = next((hints[reason] for reason, _ in skipped.most_common() if reason in hints), otherwise)
+    if config.validation_fraction and counters["documents"]["selected"]:
         fix = "All that was kept went to validation: hold out less, or add text."
     return DataError(f"the corpus is too small for one record: no document is left to train on ({read})", fix)

@@ -50,6 +50,11 @@ def about_sample(objective: AnyObjective, texts: list[str]) -> Iterator[DatasetW
         yield DatasetWarning(
             "A document looks like JSON Lines, and is encoded as it is. Did you mean --input_format jsonl?"
         )
+    elif texts and all(text.startswith('{"') and text.rstrip().endswith("}") for text in texts):
+        yield DatasetWarning(
+            "The documents look like JSON objects, and are encoded as they are. To read a field of each, parse them "
+            "first: with json.loads in Python, or with --input_format jsonl for a file."
+        )
 
 
 def _lost_characters(objective: AnyObjective, texts: list[str]) -> list[str]:

@@ -210,3 +210,17 @@ def test_a_missing_library_is_named_before_any_work(make, tmp_path, monkeypatch)
     with pytest.raises(SettingsError, match="pip install 'array-record"):
         make(RECORDS, output_format="array_record", output_dir=tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("output_format", "pattern"), [("array_record", "*.array_record"), ("megatron", "*.bin")])
+def test_a_glob_of_other_shards_is_not_called_damaged(make, tmp_path, output_format, pattern):
+    make(random_documents(20), output_format=output_format, packing="none", output_dir=tmp_path / "out", num_shards=2)
+    done = command("verify", tmp_path / "out" / pattern)
+    assert done.returncode == 2 and "no TFRecord file" in done.stderr
+
+
+def test_the_estimate_knows_that_small_array_record_shards_are_padded(make):
+    settings = {"output_format": "array_record", "num_shards": 8}
+    shards = make(random_documents(50), **settings).manifest["splits"]["train"]["shards"]
+    estimate = make(random_documents(50), dry_run=True, **settings).manifest
+    assert estimate["shard_bytes"] == pytest.approx(sum(shard["bytes"] for shard in shards), rel=0.1)

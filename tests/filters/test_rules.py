@@ -1,6 +1,7 @@
 """Each filter's answers, document by document."""
 
 import datetime
+import decimal
 import random
 import re
 from collections import Counter
@@ -127,6 +128,8 @@ def test_language():
         ("meta.items == 1", [{"meta": {"items": 1}}], [{"meta": {}}]),
         ("this['word count'] > 5", [{"word count": 6}], [{"word count": 5}]),
         ("day >= '2020-02'", [{"day": datetime.date(2020, 3, 1)}], [{"day": "2020-01-31"}]),
+        ("n == 0.1", [{"n": decimal.Decimal("0.10")}], [{"n": decimal.Decimal("NaN")}]),
+        ("n|default(none) >= 10", [{"n": 10}], [{"n": 9}, {}]),
         ("'a' in tags and tags[0] != 'b'", [{"tags": ["a"]}], [{"tags": ["b", "a"]}, {"tags": None}]),
     ],
 )

@@ -1,7 +1,12 @@
 """Tables, missing values and bytes in `documents=`."""
 
+import datetime
+import decimal
+import json
 import subprocess
 import sys
+import uuid
+from collections import namedtuple
 
 import pandas as pd
 import pyarrow as pa
@@ -67,3 +72,32 @@ def test_plain_documents_need_no_pandas():
         "list(document_blocks([{'text': None}], ['text'])); sys.exit('pandas' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+Meta = namedtuple("Meta", "number")
+
+
+@pytest.mark.parametrize(
+    ("value", "where"),
+    [
+        (lambda number: decimal.Decimal(number) / 10, "value < 1"),
+        (lambda number: datetime.date(2000 + number, 1, 1), "value < '2010'"),
+        (lambda number: uuid.UUID(int=number), f"value < '{uuid.UUID(int=10)}'"),
+        (Meta, "value.number < 10"),
+        (lambda number: [Meta(decimal.Decimal(number))], "value[0].number < 10"),
+    ],
+)
+def test_a_databases_values_can_be_filtered_by(make, run, value, where):
+    made = run([{"text": text, "value": value(number)} for number, text in enumerate(TEXTS[:30])], where=where)
+    assert made.shards() == make(TEXTS[:10], packing="none").shards()
+
+
+def test_lines_of_json_that_were_not_parsed_are_a_warning(run):
+    warnings = run([json.dumps({"text": text}) for text in TEXTS]).manifest["warnings"]
+    assert "json.loads" in str(warnings)
+
+
+def test_filters_that_leave_nothing_are_not_blamed_on_validation(run, tmp_path):
+    (tmp_path / "held-out.txt").write_text("Only this is kept.")
+    with pytest.raises(pipeline.DataError, match="any filters"):
+        run(TEXTS, where="'Only this' in text", validation_input=tmp_path / "held-out.txt")
