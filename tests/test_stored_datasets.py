@@ -1,6 +1,7 @@
 """`stored/` has a dataset of each kind that came after the first release. Never make them again: all must still open.
 
-Their first document is "the water is cold", which has the ids 5 to 8.
+Those in `stored/1.1/` were written by commit 3311db8. The first document of each is "the water is cold", which has the
+ids 5 to 8.
 """
 
 import pytest
@@ -25,6 +26,13 @@ STORED = {
     "regression": (1, {"label_ids": [-1.5]}, "-1.5"),
     "token_classification": (1, {"label_ids": [-100, 0, 1, -100, -100, -100]}, "⟦B:⟧ice"),
     "preference": (1, {"chosen": [5, 1, 8, 3], "chosen_loss_mask": [0, 0, 1, 1]}, "⟦loss⟧"),
+    "1.1/array_record": (2, {"text": [5, 6, 7, 8, 3]}, "the water is cold"),
+    "1.1/megatron": (2, {"text": [5, 6, 7, 8, 3]}, "the water is cold"),
+    "1.1/curated": (1, {"text": [5, 6, 7, 8, 3]}, "corpus.jsonl"),
+    "1.1/classification": (2, {"input_ids": [2, 5, 6, 7, 8, 3], "label_ids": [0], "id": [b"a"]}, "label: cold"),
+    "1.1/token_classification": (1, {"label_ids": [-100, 1, 0, 1, 1, -100]}, "⟦B-X:⟧"),
+    "1.1/sentence_classification": (1, {"input_ids": [2, 5, 6, 7, 8, 3, 2, 10, 7, 8, 3, 0]}, "⟦1:⟧"),
+    "1.1/preference": (1, {"chosen": [5, 6, 7, 8, 3], "chosen_loss_mask": [0, 0, 1, 1, 1]}, "⟦loss⟧"),
 }
 
 

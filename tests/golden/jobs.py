@@ -1,19 +1,24 @@
 """The jobs whose shard bytes are pinned, with a corpus and tokenizers that depend on no other file that may change.
 
-`hashes.json` was written by the first release, commit 8abea60. A job that is added later gets its hashes from the
-release that adds it. No hash is ever written again: users' datasets depend on these bytes.
+The hashes of `JOBS_OF_1_0` were written by commit 8abea60, and those of `JOBS_OF_1_1` by commit 3311db8. Users'
+datasets depend on these bytes, so a hash is written again only for a change of results that `CHANGELOG.md` lists.
 """
 
 import gzip
 import hashlib
 import json
 import random
+import re
 from pathlib import Path
 
 from tests import tiny_tokenizers as tiny
 
 HERE = Path(__file__).parent
 SYLLABLES = ["ka", "lo", "mi", "ne", "the", "ing", "or", "an", "st", "re", "wa", "ter", "é", "東"]
+ENGLISH = re.findall(r"\w+", "the river and a bridge of stone that people have to cross with their horses when winter "
+                     "comes would be older than any house in town, where children still learn about boats")  # fmt: skip
+GERMAN = re.findall(r"\w+", "der Fluss und eine Brücke aus Stein, über die alle Leute mit ihren Pferden gehen müssen, "
+                    "wenn es Winter wird, sind älter als jedes Haus in unserer kleinen Stadt")  # fmt: skip
 
 EVERYTHING = {"shuffle": True, "dedupe": True, "repeat": [1.5, 0.6], "validation_fraction": 0.1, "seed": 7}
 SMALL = {"input_dir": ["small"]}
@@ -25,7 +30,7 @@ MLM = {"objective": "mlm", "encoder_path": "wordpiece"}
 TRUNCATED = {"on_too_long": "truncate"}
 BOTH = {"input_dir": ["large", "small"]}
 
-JOBS = {
+JOBS_OF_1_0 = {
     "lm": {"files_per": 4000},
     "lm, byte-level BPE": {"encoder_path": "bpe", "bos": True, "num_shards": 3, **SMALL},
     "lm, remainder kept": {"remainder": "keep", "minimum_size": 20, **SMALL},
@@ -59,6 +64,46 @@ JOBS = {
     "mlm, everything": {**MLM, **EVERYTHING, "whole_word_mask": True, "max_tokens": 200_000},
 }
 
+PAGES = {"input_dir": ["pages"], "packing": "none", "chunk_size": None}
+LABELLED = {"input_dir": ["labelled"], "encoder_path": "wordpiece", "chunk_size": 32, **TRUNCATED}
+CLASSES = {"objective": "classification", **LABELLED}
+TAGS = {"objective": "token_classification", **LABELLED}
+PREFERENCE = {"objective": "preference", "input_dir": ["labelled"], "encoder_path": "bpe", "chunk_size": 96}
+WEIGHTS = {"weights": [3, 1], "seed": 5}
+
+JOBS_OF_1_1 = {
+    "where": {"where": "site < 20 and title|length > 8"},
+    "gopher_quality": {**PAGES, "filter": ["gopher_quality"]},
+    "gopher_repetition": {**PAGES, "filter": ["gopher_repetition"]},
+    "language": {**PAGES, "filter": ["language:de"]},
+    "a function": {"filter": [lambda record: record["site"] % 3 == 0], **SMALL},
+    "decontaminate": {**PAGES, "decontaminate": ["evaluation"]},
+    "near-duplicates": {**PAGES, "near_dedupe": True},
+    "near-duplicates, everything": {"near_dedupe": True, "near_dedupe_threshold": 0.6, **EVERYTHING},
+    "weights in order": {**WEIGHTS, "shuffle": False},
+    "weights with a budget": {**WEIGHTS, "shuffle": True, "max_tokens": 300_000, "validation_fraction": 0.1},
+    "shuffled records": {"shuffle_records": True, "num_shards": 2, **SMALL},
+    "provenance": {"id_field": "title", "near_dedupe": True, **EVERYTHING, "max_tokens": 400_000},
+    "provenance, best_fit": {"provenance": True, "packing": "best_fit", "minimum_size": 10, **SMALL},
+    "kept fields": {"packing": "none", "chunk_size": None, "keep_fields": ["site", "title"], **SMALL},
+    "classification": {**CLASSES, "validation_fraction": 0.2, "shuffle": True},
+    "classification, long ones skipped": {**CLASSES, "on_too_long": "skip"},
+    "classification, pairs": {**CLASSES, "text_pair_field": "title", "label_field": "site", "dedupe": True},
+    "classification, several classes": {**CLASSES, "label_field": "topics"},
+    "regression": {**CLASSES, "label_field": "score"},
+    "token_classification": TAGS,
+    "token_classification, split": {**TAGS, "on_too_long": "split", "validation_fraction": 0.2},
+    "sentence_classification": {**LABELLED, "objective": "sentence_classification", "tags_field": "picked"},
+    "preference": {**PREFERENCE, "dedupe": True, "shuffle": True},
+    "preference, templated": {**PREFERENCE, "chat_template": "auto", **TRUNCATED, "chunk_size": 40},
+    "array_record": {"output_format": "array_record", "num_shards": 2, **SMALL},
+    "array_record, sft": {**SFT, "output_format": "array_record"},
+    "megatron": {"output_format": "megatron", "chunk_size": None, "validation_fraction": 0.1, **SMALL},
+}
+
+JOBS = JOBS_OF_1_0 | JOBS_OF_1_1
+EXTRAS = {"language": "py3langid", "array_record": "array_record", "array_record, sft": "array_record"}  # by job
+
 
 def make_records(count, seed):
     """About a tenth are copies of an earlier one. Only `random()` is used, as Python promises to keep its results."""
@@ -80,11 +125,54 @@ def make_records(count, seed):
     return records
 
 
+def make_pages(count, seed):
+    """Prose in English and German. Some pages are short, some repeat themselves, and some are edited copies."""
+    draw = random.Random(seed).random
+
+    def sentence(words):
+        return " ".join(words[int(draw() * len(words))] for _ in range(8 + int(draw() * 8))) + "."
+
+    pages = []
+    for _ in range(count):
+        words = GERMAN if draw() < 0.2 else ENGLISH
+        lines = [sentence(words) for _ in range(3 + int(draw() * 14))]
+        kind = draw()
+        if kind < 0.15:
+            lines += lines
+        elif kind < 0.35 and pages:
+            lines = [pages[int(draw() * len(pages))], words[0]]
+        pages.append("\n".join(lines))
+    return [{"text": page} for page in pages]
+
+
+def with_labels(record):
+    """A record of `make_records` with the fields of every objective that has labels, and of a preference pair."""
+    site = record["site"]
+    words = record["text"].split()
+    sentences = [message["content"] for message in record["messages"]]
+    return {
+        **{name: record[name] for name in ("text", "title", "site")},
+        "label": ["cold", "warm", "hot"][site % 3],
+        "topics": sorted({site % 4, site % 7}),
+        "score": site / 8,
+        "tokens": words,
+        "ner_tags": [["O", "B-X", "I-X"][len(word) % 3] for word in words],
+        "sentences": sentences,
+        "picked": [len(sentence) % 2 for sentence in sentences],
+        "prompt": record["title"] + "?",
+        "chosen": sentences[0],
+        "rejected": sentences[1],
+    }
+
+
 def write_inputs(folder):
     """Makes `folder` the place that the jobs' paths are relative to."""
     large = make_records(5000, seed=1)
     files = {f"large/{part}.jsonl": large[part * 1000 :][:1000] for part in range(5)}
     files["small/all.jsonl"] = make_records(400, seed=2) + large[:20]
+    files["pages/all.jsonl"] = make_pages(300, seed=4)
+    files["evaluation/all.jsonl"] = [{"question": page["text"][:200]} for page in files["pages/all.jsonl"][::30]]
+    files["labelled/all.jsonl"] = list(map(with_labels, make_records(300, seed=5)))
     for name, records in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text("".join(json.dumps(record) + "\n" for record in records))
@@ -97,19 +185,35 @@ def write_inputs(folder):
 
 def settings_of(name, folder):
     settings = {**BOTH, "chunk_size": 64} | JOBS[name]
-    for key in {"input_dir", "validation_input"} & settings.keys():
+    for key in {"input_dir", "validation_input", "decontaminate"} & settings.keys():
         settings[key] = [str(folder / path) for path in settings[key]]
     sentencepiece = HERE.parent / "format_v1/v1.tokenizer"
     return settings | {"encoder_path": str(folder / settings.get("encoder_path", sentencepiece))}
 
 
 def shard_hashes(output):
-    """By path. A gzip shard is hashed uncompressed, since zlib's builds differ."""
+    """By path, with any table of documents."""
     hashes = {}
-    for path in sorted(Path(output).rglob("*.tfrecords*")):
-        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-        hashes[str(path.relative_to(output))] = hashlib.sha256(content).hexdigest()
+    for path in sorted(Path(output).rglob("dataset*")):
+        if content := _content(path):
+            hashes[str(path.relative_to(output))] = hashlib.sha256(content).hexdigest()
     return hashes
+
+
+def _content(path):
+    """A file's bytes, or what it holds where a library's build decides the bytes. None if it is not pinned."""
+    if path.suffix == ".gz":
+        return gzip.decompress(path.read_bytes())
+    if ".array_record" in path.name:
+        from array_record.python.array_record_module import ArrayRecordReader
+
+        return b"".join(ArrayRecordReader(str(path)).read_all())
+    if path.suffix == ".documents":
+        import pyarrow.parquet
+
+        rows = pyarrow.parquet.read_table(path).drop_columns("input").to_pylist()
+        return json.dumps([row | {"file": Path(row["file"]).name} for row in rows]).encode()
+    return path.read_bytes() if path.suffix in (".tfrecords", ".bin", ".idx") else None
 
 
 def pinned_hashes(name):

@@ -1,4 +1,4 @@
-"""Every release writes the shard bytes of the first."""
+"""Every release writes the shard bytes of the release that added a job."""
 
 import pytest
 
@@ -13,5 +13,6 @@ def inputs(tmp_path_factory):
 
 @pytest.mark.parametrize("name", jobs.JOBS)
 def test_the_shards_have_the_pinned_hashes(inputs, tmp_path, name):
+    pytest.importorskip(jobs.EXTRAS.get(name, "pipeline"))
     pipeline.run(pipeline.Config(**jobs.settings_of(name, inputs), output_dir=tmp_path, processes=1))
     assert jobs.shard_hashes(tmp_path) == jobs.pinned_hashes(name)
