@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from pipeline.loading.random_access import open_dataset
     from pipeline.loading.tf_data import tf_dataset
 
-__version__ = "1.1.0"
+__version__ = "2.0.0"
 __all__ = [
     "Config",
     "CreateDataset",

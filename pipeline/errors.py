@@ -57,11 +57,20 @@ class EngineMismatch(PipelineError):
 
 
 class BadRecord(Exception):
-    """One record is unusable, and its neighbours are not affected. Whoever catches this adds the place."""
+    """One record is unusable, and its neighbours are not affected. Whoever catches this adds the place.
 
-    def __init__(self, reason: str, fix: str = "Fix the record") -> None:
-        super().__init__(reason)
-        self.reason, self.fix = reason, fix
+    The `reason` is stored with the dataset, so it must hold nothing of the record: no value, and no field's name that
+    the user did not give. That goes into `found`, which only the terminal shows.
+    """
+
+    def __init__(self, reason: str, fix: str = "Fix the record", found: str = "") -> None:
+        super().__init__(reason, fix, found)
+        self.reason = reason
+        self.fix = fix
+        self.found = found
+
+    def __str__(self) -> str:
+        return f"{self.reason}; found {self.found}" if self.found else self.reason
 
 
 class Problems:

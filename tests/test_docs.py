@@ -15,7 +15,7 @@ from pipeline.settings.values import switch
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-OTHER_PAGES = [ROOT / "CONTRIBUTING.md", ROOT / "benchmarks/README.md"]
+OTHER_PAGES = [ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", ROOT / "benchmarks/README.md"]
 OPTIONS = ROOT / "docs/options.md"
 DEMO = re.search(r"demo:.*\n\t\$\(BIN\)/((?:.*\\\n)*.*)", (ROOT / "Makefile").read_text())[1]
 
@@ -29,7 +29,8 @@ def options_page():
         lines += ["", f"## {group.capitalize()}", "", "| Flag | Default | Meaning |", "|---|---|---|"]
         for name, declared in members:
             value = "" if declared.parse is switch else f" {declared.metavar or 'N'}{' ...' * declared.many}"
-            default = "off" if declared.parse is switch else shown_default(defaults(Config)[name])
+            usual = defaults(Config)[name]
+            default = "off" if usual is False else shown_default(usual)
             only = f" Only for {', '.join(declared.only)}." if declared.only else ""
             lines.append(f"| `--{name}{value}` | {default} | {cell(declared.help)}{only} |")
     return "\n".join(lines) + "\n"

@@ -15,6 +15,14 @@ class LongText:
     pieces_held: int = 0  # the first so many are in memory already
 
 
+class Part(NamedTuple):
+    """One text of a document, such as a message. Documents are compared part by part, never as their joined text."""
+
+    role: str
+    text: str
+    is_given: bool = True  # to the model; otherwise the model writes it
+
+
 class StructuredDocument(ABC):
     """A document that is more than one text, such as a conversation. Only its objective knows what else it holds."""
 
@@ -28,13 +36,25 @@ class StructuredDocument(ABC):
 
     @abstractmethod
     def content(self) -> bytes:
-        """What makes two documents the same. Its hash decides duplicates and splits, so it must never change."""
+        """What makes two documents copies of each other, beside their labels."""
+
+    @abstractmethod
+    def parts(self) -> list[Part]:
+        """Its parts, in order."""
+
+    def given(self) -> bytes:
+        """All that the model is given. No training example may share this with one of --validation_input."""
+        return json.dumps([part.text for part in self.parts() if part.is_given]).encode()
+
+    def first_prompt(self) -> bytes:
+        """What the model is given before it first writes. Its hash decides the split, so it must never change."""
+        return self.given()
 
 
 class Turn(NamedTuple):
     """One text of a document, and the part that it plays."""
 
-    role: str  # a chat role, or "prompt", "completion", "inputs", "targets"
+    role: str  # such as "inputs" or "targets"
     text: str
 
 
@@ -53,8 +73,16 @@ class Turns(StructuredDocument):
     def content(self) -> bytes:
         return json.dumps(self.turns).encode()
 
+    def parts(self) -> list[Part]:
+        return [Part(role, text, is_given=role != "targets") for role, text in self.turns]
+
 
 Document = str | StructuredDocument | LongText
+
+
+def parts_of(document: str | StructuredDocument) -> list[Part]:
+    """A document's parts. Plain text is one."""
+    return [Part("text", document, is_given=False)] if isinstance(document, str) else document.parts()
 
 
 def joined_text(document: str | StructuredDocument) -> str:

@@ -31,7 +31,8 @@ def _check_objective(config: Settings, given: Set[str], problems: Problems) -> N
     objective = OBJECTIVES[config.objective]
     per_input = [source for source in (*config.input_dir, *config.validation_input) if not isinstance(source, str)]
     for name, declaration in declarations(config).items():
-        is_set = name in given or any(getattr(source, name, None) is not None for source in per_input)
+        is_given = name in given and getattr(config, name) is not False
+        is_set = is_given or any(getattr(source, name, None) is not None for source in per_input)
         if is_set and declaration.only and config.objective not in declaration.only:
             problems.add(
                 f"--{name} does not apply to --objective {config.objective}",

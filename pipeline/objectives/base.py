@@ -61,6 +61,7 @@ class Objective(ABC, Generic[SettingsT]):
     shared_settings: ClassVar[tuple[str, ...]] = ()  # those of `Settings` that are `by_objective`, and apply to it
     packings: ClassVar[tuple[str, ...]] = ()  # the values of --packing; the first is the default
     can_split: ClassVar[bool] = False  # whether it takes --on_too_long split
+    usual_on_too_long: ClassVar[str] = "skip"  # the default of that flag
     has_labels: ClassVar[bool] = False  # whether its layout has the role "label", and it writes `written_labels`
     has_tags: ClassVar[bool] = False  # whether that is a list, with a label for each part of the text
 
@@ -86,6 +87,7 @@ class Objective(ABC, Generic[SettingsT]):
         self.tokenizer = tokenizer
         self.sizes = sizes
         self.packing = self.packing_of(config)
+        self.on_too_long = config.on_too_long or self.usual_on_too_long
         self.packs = self.packing == "best_fit"
         self.chunk_size = config.chunk_size or min(info.context or DEFAULT_CHUNK_SIZE, DEFAULT_CHUNK_SIZE)
         self.token_dtype = "<u2" if info.vocab_size <= 1 << 16 else "<u4"
@@ -216,11 +218,6 @@ class Objective(ABC, Generic[SettingsT]):
     def length_flags(self) -> str:
         """The flags to raise if documents are too long."""
         return "--chunk_size"
-
-    @property
-    def wants_begin_token(self) -> bool:
-        """Whether to warn if the tokenizer's own template starts with a token, and --bos is off."""
-        return self.takes("bos")
 
     def settings_warnings(self) -> Iterator[str]:
         """What is known to be amiss before any work starts."""

@@ -39,10 +39,11 @@ class TokenClassification(LabelledObjective[TokenClassificationSettings]):
     settings_class = TokenClassificationSettings
     has_tags = True
     can_split = True
+    usual_on_too_long = "split"
 
     def set_up(self) -> None:
         super().set_up()
-        self.packs = self.config.on_too_long == "split"
+        self.packs = self.on_too_long == "split"
         self.has_length_limit = not self.packs
         self._room = self.chunk_size - self.special_tokens_added
 

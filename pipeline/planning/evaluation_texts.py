@@ -72,7 +72,7 @@ def _texts_of(records: InputRecords) -> tuple[list[str], list[str]]:
     whole_texts: list[str] = []
     for number, value in zip(records.numbers, records.values, strict=True):
         if isinstance(value, BadRecord):
-            raise DataError(f"{place(records.name, records.counted_in, number)}: {value.reason}", "Fix the record.")
+            raise DataError(f"{place(records.name, records.counted_in, number)}: {value}", "Fix the record.")
         if isinstance(value, LongText):
             value = "".join(value.pieces)
         if isinstance(value, str):  # plain text

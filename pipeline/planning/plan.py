@@ -7,6 +7,7 @@ from typing import Any
 from pipeline import storage
 from pipeline.config import Config
 from pipeline.config.in_memory import tokenizer_name
+from pipeline.config.rules import has_weights
 from pipeline.containers import CONTAINERS
 from pipeline.errors import Problems
 from pipeline.hashing import fingerprint, json_bytes
@@ -55,6 +56,8 @@ def make_plan(
     corpus = with_filters(find_corpus(config, sizes, problems), config, sizes, problems)
     on_corpus_found(corpus)
     config = with_function_names(config)
+    if config.shuffle is None:
+        config = replace(config, shuffle=has_weights(config))  # inputs laid end to end are no mixture
     destination = Destination.of(config)
     destination.check_usable(problems)
     with problems.gathering():

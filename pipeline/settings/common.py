@@ -104,9 +104,9 @@ class Settings:
     separator: Sequence[int | str] = setting(
         (), TOKENS, v.token, "Ids or tokens after each document. By default the end-of-text token.",
         many=True, by_objective=True, metavar="TOKEN")
-    bos: bool = setting(
-        False, TOKENS, v.switch, "Start each document with the begin token.",
-        by_objective=True)
+    bos: bool | None = setting(
+        None, TOKENS, v.switch, "Start each document with the begin token. By default on if the tokenizer's own "
+        "template does so; --bos=false turns it off.", by_objective=True)
     pad_token: int | str | None = setting(
         None, TOKENS, v.token, "By default the tokenizer's, else the separator.",
         by_objective=True, metavar="TOKEN")
@@ -135,17 +135,18 @@ class Settings:
     remainder: str = setting(
         "drop", RECORDS, ("drop", "keep", "pad"), "The last partial record of concat. pad adds segment_ids to all.",
         by_objective=True)
-    on_too_long: str = setting(
-        "skip", RECORDS, ("skip", "truncate", "split"), "An example that does not fit one record. It is counted. "
-        "split is for token_classification.", by_objective=True)
+    on_too_long: str | None = setting(
+        None, RECORDS, ("skip", "truncate", "split"), "An example that does not fit one record. It is counted. By "
+        "default split for token_classification, truncate for other labelled data, else skip.", by_objective=True)
     keep_fields: Sequence[str] = encoding(
         (), RECORDS, v.text, "Copy these fields into the records, each of which must be one document.",
         many=True, by_objective=True, metavar="FIELD")
 
-    shuffle: bool = setting(False, ORDER, v.switch, "Shuffle the training documents, over the whole corpus.")
+    shuffle: bool | None = setting(
+        None, ORDER, v.switch, "Shuffle the training documents, over the whole corpus. By default on with --weights.")
     shuffle_records: bool = setting(False, ORDER, v.switch, "Shuffle the finished training records, over all shards.")
     seed: int = setting(0, ORDER, v.whole(0), "For shuffling, sampling and masking.")
-    dedupe: bool = setting(False, ORDER, v.switch, "Keep only the first of documents with the same text.")
+    dedupe: bool = setting(False, ORDER, v.switch, "Keep only the first of documents with the same text and label.")
     near_dedupe: bool = encoding(False, ORDER, v.switch, "Keep only the first of documents with nearly the same words.")
     near_dedupe_threshold: float = encoding(
         0.8, ORDER, v.similarity, "The Jaccard similarity of word 5-grams from which documents are near-duplicates.",
@@ -159,9 +160,10 @@ class Settings:
     max_tokens: int | None = setting(
         None, ORDER, v.token_count, "A budget for the training split, such as 10B, applied after shuffling.")
     validation_input: Sequence[str | InputSettings] = setting(
-        (), ORDER, _input, "A ready-made validation split.", many=True, metavar="PATH")
+        (), ORDER, _input, "A ready-made validation split. Its copies in the training data are dropped.",
+        many=True, metavar="PATH")
     validation_fraction: float | None = setting(
-        None, ORDER, v.fraction_or_off, "Hold out this share of documents, by a hash of their content. 0: none.",
+        None, ORDER, v.fraction_or_off, "Hold out this share of documents, by a hash of their text or prompt. 0: none.",
         metavar="X")
     split_key: str | None = encoding(
         None, ORDER, v.text, "Hold out by this field's hash, so that a group stays on one side.", metavar="FIELD")

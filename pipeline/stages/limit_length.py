@@ -41,7 +41,7 @@ class LimitLength(Stage[LimitLengthTask]):
         tokens_left = context.objective.truncate(documents).tokens
         tokens_cut = documents.tokens - tokens_left
         stays = tokens_left > 0
-        if context.job.config.on_too_long == "skip":
+        if context.objective.on_too_long == "skip":
             stays &= tokens_cut == 0
         leave_out(context, output, "too_long", documents.rows[~stays])
         rows = documents.rows[stays]

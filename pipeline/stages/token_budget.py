@@ -122,7 +122,7 @@ def _too_small(objective: AnyObjective, counters: Counters, available: int) -> D
     shortening = "split" if objective.can_split else "truncate"
     hints = {
         "too long": "Raise --chunk_size"
-        + (f", or pass --on_too_long {shortening}." if config.on_too_long == "skip" else "."),
+        + (f", or pass --on_too_long {shortening}." if objective.on_too_long == "skip" else "."),
         "not sampled": f"Raise --repeat or --max_tokens{cutting}.",
         "too short": "Lower --minimum_size.",
         "bad record": "Run without --on_bad_record skip to see what is wrong with them.",

@@ -46,6 +46,8 @@ def dataset_settings(config: Config, objective: AnyObjective) -> dict[str, Any]:
     for name in ("input_dir", "validation_input", "repeat", "weights"):
         settings[name] = settings[name][:MAX_INPUTS_LISTED]
     settings |= {"chunk_size": objective.chunk_size, "packing": objective.packing}
+    defaults_found = {"on_too_long": objective.on_too_long, "bos": bool(objective.info.begin)}
+    settings |= {name: value for name, value in defaults_found.items() if name in settings}
     plain: dict[str, Any] = json.loads(to_json(settings))
     return plain
 

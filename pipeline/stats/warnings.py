@@ -23,13 +23,6 @@ def about_settings(objective: AnyObjective) -> Iterator[DatasetWarning]:
             f"The separator {' '.join(map(str, info.separator))} is ordinary text, {text}, so a model cannot tell "
             "where documents end. Leave --separator out to use the end-of-text token."
         )
-    if info.template_begins and not objective.config.bos and objective.wants_begin_token:
-        begin = info.roles.get("bos", info.roles.get("cls"))
-        names = (quote(name) for name, token_id in info.special_tokens.items() if token_id == begin)
-        name = next(names, "a begin token")
-        yield DatasetWarning(
-            f"The tokenizer's template starts a text with {name}, but --bos is off, so documents will not."
-        )
     yield from map(DatasetWarning, objective.settings_warnings())
 
 
@@ -117,7 +110,7 @@ def about_selection(objective: AnyObjective, counters: Counters) -> Iterator[Dat
     if too_long_share > _MAX_TOO_LONG_SHARE:
         truncate = (
             f", or pass --on_too_long {'split' if objective.can_split else 'truncate'}"
-            if config.on_too_long == "skip"
+            if objective.on_too_long == "skip"
             else ""
         )
         yield DatasetWarning(

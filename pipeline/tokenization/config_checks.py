@@ -8,7 +8,7 @@ from pipeline.tokenization.backends.base import OpenRequest
 from pipeline.tokenizer import TokenizerInfo
 
 
-def check_named_tokens_exist(request: OpenRequest, tokens: dict[int, str]) -> None:
+def check_named_tokens_exist(request: OpenRequest, info: TokenizerInfo, tokens: dict[int, str]) -> None:
     """Refuses a special token that the job would write, and that only a config knows.
 
     transformers gives such a token the next free id, for which the model may have no row.
@@ -18,7 +18,7 @@ def check_named_tokens_exist(request: OpenRequest, tokens: dict[int, str]) -> No
     used_keys = {f"{role}_token" for role in request.needs.written_roles} | set(re.findall(r"\w+", template))
     if request.needs.separator and not config.separator:
         used_keys.add("eos_token")
-    if config.bos:
+    if request.needs.separator and (info.template_begins if config.bos is None else config.bos):
         used_keys.add("bos_token")
     used = {literal for key, literal in special_tokens.named_tokens(request.files).items() if key in used_keys}
     used |= {literal for literal in special_tokens.declared_special(request.files) if literal in template}

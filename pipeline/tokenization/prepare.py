@@ -51,7 +51,7 @@ def prepare_tokenizer(config: Config, needs: TokenizerNeeds | None = None) -> Pr
     opened = _open(request)
     if opened.info.vocab_size > MAX_VOCAB_SIZE:
         raise SettingsError(f"tokenizer {files.name} has ids above {MAX_VOCAB_SIZE:,}", "Check its vocabulary.")
-    check_named_tokens_exist(request, opened.tokens)
+    check_named_tokens_exist(request, opened.info, opened.tokens)
     info = replace(
         opened.info,
         sentinels=find_sentinels(opened.info.special_tokens),
@@ -74,7 +74,7 @@ def prepare_tokenizer(config: Config, needs: TokenizerNeeds | None = None) -> Pr
     with problems.gathering():
         info = replace(info, separator=_separator(config, opened, tokenizer) if needs.separator else ())
     with problems.gathering():
-        info = replace(info, begin=_begin(info) if config.bos else ())
+        info = replace(info, begin=_begin(config, info) if needs.separator else ())
     with problems.gathering():
         end = (info.roles["eos"],) if needs.template and "eos" in info.roles else ()
         info = replace(info, pad=_pad(config, opened, info.separator or end))
@@ -168,12 +168,15 @@ def _separator(config: Config, opened: OpenedTokenizer, tokenizer: Tokenizer) ->
     return (end,)
 
 
-def _begin(info: TokenizerInfo) -> tuple[int]:
+def _begin(config: Config, info: TokenizerInfo) -> tuple[int, ...]:
+    """The token that starts each document, if --bos or else the tokenizer's own template asks for one."""
+    if not (info.template_begins if config.bos is None else config.bos):
+        return ()
     begin = info.roles.get("bos", info.roles.get("cls"))
     if begin is None:
         raise SettingsError(
-            f"--bos is set, but tokenizer {info.name} has no begin token",
-            "Leave --bos out, or name bos_token in a tokenizer_config.json beside the tokenizer.",
+            f"documents are to start with the begin token, but tokenizer {info.name} has none",
+            "Pass --bos=false, or name bos_token in a tokenizer_config.json beside the tokenizer.",
         )
     return (begin,)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
-from pipeline.batches.texts import StructuredDocument
+from pipeline.batches.texts import Part, StructuredDocument
 
 Message = dict[str, Any]  # as transformers takes it: `role`, and usually `content`, which is always text here
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")  # names for one thing, by preference
@@ -54,6 +54,24 @@ class Conversation(StructuredDocument):
         turns = [[role, message["content"]] for role, message in zip(roles, self.messages, strict=True)]
         return json.dumps(turns).encode()
 
+    def parts(self) -> list[Part]:
+        """A part for each message, after one for the tools and the template's variables if there are any."""
+        replies = set(self.replies())
+        parts = [
+            Part(message["role"], _text_of(message), is_given=index not in replies)
+            for index, message in enumerate(self.messages)
+        ]
+        if self.tools or self.variables:
+            parts.insert(0, Part("tools", _as_text([self.tools, self.variables])))
+        return parts
+
+    def first_prompt(self) -> bytes:
+        """The messages before the first reply to the user, so that all branches of one conversation stay together."""
+        roles = [message["role"] for message in self.messages]
+        first_question = roles.index("user") if "user" in roles else 0
+        first_reply = next((index for index in self.replies() if index > first_question), len(roles))
+        return json.dumps(list(map(_text_of, self.messages[:first_reply]))).encode()
+
     def replies(self, only_last: bool = False) -> list[int]:
         """The indices of the assistant's messages that are learned. The last reply includes its tool calls."""
         indices = [
@@ -82,6 +100,27 @@ class PreferencePair(StructuredDocument):
 
     def content(self) -> bytes:
         return self.chosen.content() + b"\n" + self.rejected.content()
+
+    def parts(self) -> list[Part]:
+        """The chosen side's parts, and those of the rejected side that it does not share."""
+        chosen = self.chosen.parts()
+        given = {part for part in chosen if part.is_given}
+        return chosen + [part for part in self.rejected.parts() if part not in given]
+
+    def first_prompt(self) -> bytes:
+        return self.chosen.first_prompt()
+
+
+def _text_of(message: Message) -> str:
+    """A message's content, followed by the text of its other keys, such as its reasoning and tool calls."""
+    others = {key: value for key, value in message.items() if key not in ("role", "content")}
+    content: str = message.get("content", "")
+    return f"{content}\n{_as_text(others)}" if others else content
+
+
+def _as_text(value: Any) -> str:
+    """A JSON value as text, whatever the order of its keys."""
+    return json.dumps(value, sort_keys=True, ensure_ascii=False).replace("\\n", "\n")
 
 
 def after_last_question(messages: list[Message]) -> int:

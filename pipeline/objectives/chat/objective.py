@@ -70,7 +70,6 @@ class ChatObjective(Objective[ChatSettingsT]):
 
     has_length_limit = True
     is_plain_text = False
-    wants_begin_token = False  # a chat template places it
     train_on = "assistant"
     _any_encoder: "ConversationEncoder"  # once a conversation has needed one
 

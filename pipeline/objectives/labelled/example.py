@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from pipeline.batches.ragged import Array
-from pipeline.batches.texts import StructuredDocument
+from pipeline.batches.texts import Part, StructuredDocument
 from pipeline.cells import as_list
 from pipeline.errors import BadRecord, plural, quote
 from pipeline.json_terms import describe, text_of
@@ -16,29 +16,42 @@ from pipeline.objectives.layouts import RecordLayout, Values
 
 @dataclass(frozen=True)
 class LabelledText(StructuredDocument):
-    """An example's parts, which are its one or two texts, its words or its sentences; and its label or labels."""
+    """An example's items, which are its one or two texts, its words or its sentences; and its label or labels."""
 
-    parts: list[str]
+    items: list[str]
     label: object  # as the record has it
     label_field: str  # for messages
 
     def texts(self) -> list[str]:
-        return self.parts
+        return self.items
 
     def map_texts(self, change: Callable[[str], str]) -> Self:
-        return replace(self, parts=list(map(change, self.parts)))
+        return replace(self, items=list(map(change, self.items)))
 
     def content(self) -> bytes:
-        """Without the label, so that one text with two labels is never on both sides of a split."""
-        return json.dumps(self.parts).encode()
+        return json.dumps(self.items).encode()
+
+    def parts(self) -> list[Part]:
+        return [Part("text", text) for text in self.texts()]
+
+    def given(self) -> bytes:
+        return self.content()
+
+
+@dataclass(frozen=True)
+class TaggedSentences(LabelledText):
+    """An example whose items are sentences. They are one part, as the sentences of a plain document are."""
+
+    def parts(self) -> list[Part]:
+        return [Part("text", "\n".join(self.items))]
 
 
 @dataclass(frozen=True)
 class TaggedWords(LabelledText):
-    """An example whose parts are words. Filters and statistics see them as one text."""
+    """An example whose items are words. Filters and statistics see them as one text."""
 
     def texts(self) -> list[str]:
-        return [" ".join(self.parts)]
+        return [" ".join(self.items)]
 
 
 class LabelledTokens(NamedTuple):

@@ -78,6 +78,7 @@ class LabelledObjective(Objective[LabelSettingsT]):
 
     shared_settings: ClassVar[tuple[str, ...]] = ("pad_token", "on_too_long", "keep_fields")
     has_labels = True
+    usual_on_too_long = "truncate"  # skipping would take out whole classes, since length goes with the label
     has_length_limit = True
     is_plain_text = False
 
@@ -103,9 +104,9 @@ class LabelledObjective(Objective[LabelSettingsT]):
 
     def prepare(self, document: str | StructuredDocument, counters: Counters) -> Prepared | None:
         assert isinstance(document, LabelledText)
-        if not any(map(str.strip, document.parts)):
+        if not any(map(str.strip, document.items)):
             return None
-        return Prepared(document.parts, self.label_codes(document, counters))
+        return Prepared(document.items, self.label_codes(document, counters))
 
     def label_codes(self, document: LabelledText, counters: Counters) -> list[float]:
         """The codes of an example's labels. Raises `BadRecord`."""

@@ -26,6 +26,7 @@ class _Entry(NamedTuple):
     counted_in: str  # "line", "row" or "item"
     number: int
     reason: str
+    message: str  # which may quote the record, and so stays out of the dataset
     fix: str
 
 
@@ -43,7 +44,7 @@ class RejectedWriter(ExitStack):
             path = f"{REJECTED_FOLDER}/{posixpath.basename(self._output.prefix)}.jsonl"
             self._file = self.enter_context(self._output.create(path))
             self.written.append(RejectedRecords(path))
-        entry = _Entry(records.name, records.counted_in, number, bad.reason, bad.fix)
+        entry = _Entry(records.name, records.counted_in, number, bad.reason, str(bad), bad.fix)
         self._file.write(json.dumps(entry).encode() + b"\n")
 
 
@@ -67,7 +68,7 @@ def check_limit(
     """Raises the error for a bad record, if it is one too many in its input split."""
     if _is_over_limit(config, bad_records):
         number += lines_before(split) if records.counted_in == "line" else 0
-        raise _error(_Entry(records.name, records.counted_in, number, bad.reason, bad.fix), config)
+        raise _error(_Entry(records.name, records.counted_in, number, bad.reason, str(bad), bad.fix), config)
 
 
 def check_total(job: Job, notes: ReadingNotes, bad_records: int) -> None:
@@ -82,7 +83,7 @@ def _is_over_limit(config: Config, bad_records: int) -> bool:
 
 
 def _error(entry: _Entry, config: Config) -> DataError:
-    what = f"{place(entry.file, entry.counted_in, entry.number)}: {entry.reason}"
+    what = f"{place(entry.file, entry.counted_in, entry.number)}: {entry.message}"
     if config.on_bad_record == "fail":
         return DataError(what, f"{entry.fix}, or pass --on_bad_record skip to list such records and go on.")
     return DataError(
