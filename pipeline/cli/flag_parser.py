@@ -13,6 +13,7 @@ from pipeline.errors import PipelineError, Problem, SettingsError, printable, qu
 from pipeline.settings.aliases import spellings
 from pipeline.settings.declaration import Declaration
 from pipeline.settings.values import Parser, switch
+from pipeline.storage import without_secrets
 
 _FLAG = re.compile(r"--([A-Za-z][\w-]*)(=.*)?", re.DOTALL)
 _SWITCH = "BOOL"
@@ -82,7 +83,7 @@ class FlagParser(argparse.ArgumentParser):
     def unknown(self, argument: str, suggest: Callable[[str], str] | None = None) -> Problem:
         """The problem of an argument that is no flag of ours. `suggest` gives the hint for a flag's name."""
         if not argument.startswith("-"):
-            return Problem(f"{quote(argument)} belongs to no flag", f"See {self.prog} --help.")
+            return Problem(f"{quote(without_secrets(argument))} belongs to no flag", f"See {self.prog} --help.")
         flag = argument.partition("=")[0]
         name = "--" + flag.lstrip("-").replace("-", "_")
         opposite = self._option_string_actions.get(f"--{name[5:]}") if name.startswith("--no_") else None
@@ -112,7 +113,7 @@ def checked(parse: Parser) -> Parser:
         try:
             return parse(text)
         except ValueError as expected:
-            raise argparse.ArgumentTypeError(f"{quote(text)} is not {expected}") from None
+            raise argparse.ArgumentTypeError(f"{quote(without_secrets(text))} is not {expected}") from None
 
     return convert
 

@@ -6,8 +6,9 @@ from typing import Any
 
 from pipeline.config.settings import Config, Input
 from pipeline.errors import Problems, SettingsError, did_you_mean, quote
+from pipeline.settings import values
 from pipeline.settings.aliases import ALIASES
-from pipeline.settings.declaration import declarations, defaults
+from pipeline.settings.declaration import declarations, defaults, wrong_value
 
 _SHORT_INPUT_KEYS = {"format": "input_format", "encoding": "input_encoding", "fields": "text_field"}
 _INPUT_KEYS = [name for name in defaults(Input) if name != "documents"]
@@ -15,6 +16,10 @@ _INPUT_KEYS = [name for name in defaults(Input) if name != "documents"]
 
 def read_settings(path: str, problems: Problems, more_keys: Iterable[str] = ()) -> dict[str, Any]:
     """The file's settings, by the names of `Config`'s fields and of `more_keys`."""
+    try:
+        path = values.local_file(path)
+    except ValueError as expected:
+        raise SettingsError(wrong_value("config", path, expected), "Download it first.") from None
     try:
         with open(path, encoding="utf-8-sig") as file:
             table = tomllib.loads(file.read())

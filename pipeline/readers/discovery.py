@@ -67,7 +67,7 @@ def discover(settings: Input, taken: PathSet, own_files: set[str]) -> Discovery:
     path = settings.path
     if storage.is_url(path) and not (storage.is_remote(path) or storage.is_hub(path)):
         fix = "Use gs://, s3://, hf://datasets/ or https://."
-        raise SettingsError(f"input {path}: that kind of address is not supported", fix)
+        raise SettingsError(f"input {storage.without_secrets(path)}: that kind of address is not supported", fix)
     if info := stat_file(path):
         root = path[: path.rfind("/") + 1]
         wanted = _named_file(settings, info, result.passed_over)

@@ -97,8 +97,8 @@ class Settings:
         (), FILTERS, filter_entry, "In order: gopher_quality, gopher_repetition, language:en,de, or your own "
         "MODULE:FUNCTION.", many=True, metavar="NAME")
     decontaminate: Sequence[str] = per_input(
-        (), FILTERS, v.path, "Drop training documents that share a run of words with any text in these files.",
-        many=True, metavar="PATH")
+        (), FILTERS, v.stored_or_hub_path,
+        "Drop training documents that share a run of words with any text in these files.", many=True, metavar="PATH")
     decontaminate_ngram: int = setting(13, FILTERS, v.whole(1, 200), "The words in such a run.")
 
     separator: Sequence[int | str] = setting(
@@ -120,7 +120,8 @@ class Settings:
         None, TOKENS, v.text, "The splitting rule and special tokens for a tiktoken rank file: llama3, llama4, qwen, "
         "or an OpenAI encoding such as cl100k_base.", metavar="NAME")
     chat_template: str | None = setting(
-        None, TOKENS, v.path, "A Jinja file, or auto for the tokenizer's. Prompts and completions then use it too.",
+        None, TOKENS, v.stored_file,
+        "A Jinja file, or auto for the tokenizer's. Prompts and completions then use it too.",
         by_objective=True, metavar="FILE")
     model_vocab_size: int | None = setting(
         None, TOKENS, v.whole(1), "Rows in the model's embedding. By default from the tokenizer's config.json.")
@@ -189,7 +190,7 @@ class Settings:
     keep_work_dir: bool = running(False, RUN, v.switch, "Keep the tokens, so that another layout needs no tokenizing.")
     log_level: str = running("info", RUN, ("debug", "info", "warning", "error"), "debug also shows tracebacks.")
     log_format: str = running("text", RUN, ("text", "json"), "json: one object a line, with level, message and pid.")
-    log_file: str | None = running(None, RUN, v.path, "Append the log to this file too.", metavar="FILE")
+    log_file: str | None = running(None, RUN, v.local_file, "Append the log to this file too.", metavar="FILE")
     quiet: bool = running(False, RUN, v.switch, "Show only warnings, errors and the summary.")
     runner: str | None = running(
         None, RUN, v.text, "A Beam runner, such as DataflowRunner. By default this machine.", metavar="NAME")

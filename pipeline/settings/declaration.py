@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from pipeline import storage
 from pipeline.errors import Problems, quote
 from pipeline.settings import values
 
@@ -71,6 +72,11 @@ def _parse(name: str, value: Any, declaration: Declaration, problems: Problems) 
         try:
             parsed.append(declaration.parse(item))
         except ValueError as expected:
-            problems.add(f"--{name} is {quote(str(item))}, but must be {expected}")
+            problems.add(wrong_value(name, item, expected))
             raise
     return tuple(parsed) if declaration.many else parsed[0]
+
+
+def wrong_value(name: str, value: Any, expected: ValueError) -> str:
+    """What to say of a value that a parser refused."""
+    return f"--{name} is {quote(storage.without_secrets(str(value)))}, but must be {expected}"

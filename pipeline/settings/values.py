@@ -11,6 +11,8 @@ from collections.abc import Callable, Collection
 from decimal import Decimal
 from typing import Any
 
+from pipeline import storage
+
 Parser = Callable[[Any], Any]
 
 _COUNT_UNITS = {"": 1, "K": 10**3, "M": 10**6, "B": 10**9, "G": 10**9, "T": 10**12}
@@ -31,6 +33,25 @@ def text(value: Any) -> str:
 
 def path(value: Any) -> str:
     return os.path.expanduser(text(value))
+
+
+def local_file(value: Any) -> str:
+    if storage.is_url(text(value)):
+        raise ValueError("a file on this machine")
+    return path(value)
+
+
+def stored_file(value: Any) -> str:
+    """The path of a file that `storage` reads. An address that may hold a secret is refused, so it needs no hiding."""
+    address = text(value)
+    if storage.is_url(address) and not (storage.is_remote(address) and storage.without_secrets(address) == address):
+        raise ValueError("a file on this machine, on gs:// or on s3://, with no password or query. Download it first")
+    return path(value)
+
+
+def stored_or_hub_path(value: Any) -> str:
+    address = text(value)
+    return address if storage.is_hub(address) and storage.without_secrets(address) == address else stored_file(value)
 
 
 def switch(value: Any) -> bool:

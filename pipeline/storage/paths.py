@@ -40,5 +40,8 @@ def bucket_and_key(url: str) -> tuple[str, str]:
 
 
 def without_secrets(path: str) -> str:
-    """The path without the password or the signature that a web address may carry."""
-    return re.sub(r"(?<=://)[^/]*@|\?.*", "", path) if is_web(path) else path
+    """The path without the password or the signature that an address may carry."""
+    if not is_url(path):
+        return path
+    query = r"\?[\w-]+=.*" if is_remote(path) or is_hub(path) else r"\?.*"  # there a bare ? is a wildcard
+    return re.sub(rf"(?<=://)[^/]*@|{query}", "", path, flags=re.DOTALL)
