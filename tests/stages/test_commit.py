@@ -209,6 +209,15 @@ def test_a_staged_file_that_changed_at_the_same_size_is_not_committed(commit):
     assert commit.place.files() == commit.new
 
 
+def test_a_damaged_journal_is_not_followed(commit):
+    stop_with_a_journal(commit)
+    files = commit.place.files()
+    journal = files[".dataset.staging/journal.json"].replace(b'"keeps_tokens":false', b'"keeps_tokens":true')
+    commit.place.restore(files | {".dataset.staging/journal.json": journal})
+    pipeline.run(commit.config)
+    assert commit.place.files() == commit.new
+
+
 @pytest.mark.parametrize("path", ["dataset.tokenizer/tokenizer.json", "dataset_00001_5.tfrecords"])
 def test_a_stale_journal_gives_no_right_to_a_users_file(commit, path):
     stop_with_a_journal(commit)

@@ -12,13 +12,12 @@ import posixpath
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-import msgspec
-
 from pipeline import storage
 from pipeline.dataset_paths import is_inside_folder, manifest_path
 from pipeline.errors import RUN_AGAIN, PipelineError
-from pipeline.hashing import content_digest, from_json, json_bytes
+from pipeline.hashing import content_digest
 from pipeline.manifest import Dataset
+from pipeline.runtime.checkpoints import read_checked, with_checksum
 from pipeline.runtime.staging import Staging
 from pipeline.runtime.work_files import WorkFile, holds, look_up
 from pipeline.runtime.work_folder import WorkFolder
@@ -50,14 +49,14 @@ class Transaction:
 
     def __init__(self, work: WorkFolder, name: str) -> None:
         self._work = work
+        self._name = name
         self._output = work.output
         self._staging = Staging(work.output, name)
         self._manifest = manifest_path(work.output, name)
 
     def read_journal(self) -> Journal | None:
-        try:
-            journal: Journal = from_json(storage.read_bytes(self._staging.journal), Journal)
-        except (FileNotFoundError, NotADirectoryError, ValueError, msgspec.ValidationError):
+        journal: Journal | None = read_checked(self._staging.journal, self._name, Journal)
+        if journal is None:
             return None
         is_valid = journal.files and all(map(is_inside_folder, [journal.run_key, *journal.paths]))
         return journal if is_valid else None
@@ -122,7 +121,7 @@ class Transaction:
             raise PipelineError(f"another run has moved or removed the files in {self._staging.folder}", RUN_AGAIN)
         storage.sync_folder(self._staging.job_folder(journal.run_key))
         with self._staging.full_disk_explained():
-            storage.write_bytes(self._staging.journal, json_bytes(journal), durable=True)
+            storage.write_bytes(self._staging.journal, with_checksum(self._name, journal), durable=True)
         storage.sync_folder(self._staging.folder)
         storage.sync_folder(self._output)
 

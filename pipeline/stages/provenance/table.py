@@ -48,6 +48,7 @@ class DocumentTable(Stage[TableTask]):
         return "document_table"
 
     def plan(self, context: TaskContext, state: State) -> Iterator[TableTask]:
+        Numbering.of(context, state).save(context)  # again, since no checkpoint vouches for an earlier run's file
         notes = state.provenance
         names = statuses(notes)
         partitions, owners = partitions_by_range(state.sorted_files)
