@@ -15,6 +15,7 @@ class Candidate(NamedTuple):
 
     record: Mapping[str, Any]  # as it was read; plain text is {"text": ...}
     text: str  # all of the document's text, cleaned
+    parts: Sequence[str] = ()  # the text of each of its parts; if there are none, `text` is the only one
 
 
 @dataclass(frozen=True, slots=True)

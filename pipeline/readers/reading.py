@@ -23,7 +23,10 @@ def read_file(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
     file.blocks = blocks
     if was_compressed:
         file.raw = None
-    return _reader_of(checked_format(file.name, head, reading))(file, reading)
+    file_format = checked_format(file.name, head, reading)
+    if reading.tables_as_text and file_format in ("csv", "tsv"):
+        file_format = "text"
+    return _reader_of(file_format)(file, reading)
 
 
 @functools.cache

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pipeline import storage
-from pipeline.batches.texts import StructuredDocument, joined_text
+from pipeline.batches.texts import StructuredDocument, joined_text, parts_of
 from pipeline.errors import BadRecord
 from pipeline.filters import filter_class
 from pipeline.filters.base import Candidate, Drop, Filter, FilterFailed
@@ -65,7 +65,7 @@ class FilterChain:
                 document = ""
             text = joined_text(document)
             if text and not text.isspace():
-                candidates[position] = Candidate(_as_record(value), text)
+                candidates[position] = Candidate(_as_record(value), text, [part.text for part in parts_of(document)])
             else:
                 candidates.pop(position, None)
         outcomes |= self._drops(candidates, needs_text=True)
