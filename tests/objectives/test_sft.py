@@ -127,7 +127,7 @@ def test_templates_are_sandboxed_and_see_a_fixed_date(sft, tokenizers):
 @pytest.mark.parametrize(
     ("record", "message"),
     [
-        (openai([("narrator", "Once"), *CHAT]), 'message 1 of "messages" has the unknown role "narrator"'),
+        (openai([("narrator", "Once"), *CHAT]), 'role of message 1 of "messages" is none of .*"narrator"'),
         ({"messages": [{"role": "assistant", "content": "a", "weight": 0}]}, "nothing to learn"),
         ({"messages": [{"role": "assistant", "content": "a", "weight": 0.5}]}, "holds only 0 or 1"),
         ({"messages": [{"role": "user", "text": "a"}]}, 'has no "content"'),
@@ -140,7 +140,7 @@ def test_templates_are_sandboxed_and_see_a_fixed_date(sft, tokenizers):
         ({"instruction": "a", "output": "b", "history": ["c"]}, r"not a list of \[question, answer\]"),
         (openai([("user", "Hi"), ("assistant", " ")]), "nothing to learn"),
         ({"prompt": "Hi", "completion": ""}, "nothing to learn"),
-        (openai([("user", 5), ("assistant", "a")]), "is the number 5"),
+        (openai([("user", 5), ("assistant", "a")]), "found the number 5"),
         ({"prompt": "a", "completion": "b", "system": "c"}, '"system" would be lost'),
         ({"text": "Hi"}, 'no field "messages"'),
     ],

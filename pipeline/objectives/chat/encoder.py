@@ -41,7 +41,7 @@ class ConversationEncoder:
             self.render(Conversation([QUESTION, ANSWER], self._template.least_tools))
         except BadRecord as bad:
             fix = bad.fix if bad.fix != BadRecord("").fix else "Fix the template"
-            raise SettingsError(f"on one question and one answer, {bad.reason}", f"{fix}.") from bad
+            raise SettingsError(f"on one question and one answer, {bad}", f"{fix}.") from bad
 
     def _learn_turn_format(self, variables_json: str) -> TurnFormat:
         return TurnFormat(self._template, json.loads(variables_json), self._tokens.markers)

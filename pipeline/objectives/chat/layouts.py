@@ -15,7 +15,15 @@ from pipeline.objectives.chat.conversation import (
     after_last_question,
     common_prefix,
 )
-from pipeline.objectives.chat.messages import ROLES, Messages, as_json, from_json_text, read_messages, read_tools
+from pipeline.objectives.chat.messages import (
+    ROLES,
+    Messages,
+    as_json,
+    from_json_text,
+    read_messages,
+    read_text_blocks,
+    read_tools,
+)
 from pipeline.objectives.layouts import RecordLayout, Values
 
 Record = dict[str, Any]
@@ -160,6 +168,8 @@ def _conversation(
     beside = {name: record[name] for name in _BESIDE_MESSAGES if record.get(name) and name not in read_fields}
     if not beside:
         return Conversation(found.messages, None, {}, prompt_length, found.unweighted, form)
+    if isinstance(beside.get("system"), list):
+        beside["system"] = read_text_blocks(beside["system"], 'field "system"')
     system = {"role": "system", "content": beside.get("system")}
     if "system" in beside and found.messages[:1] != [system]:
         if not isinstance(beside["system"], str) or any(message["role"] == "system" for message in found.messages):
@@ -170,7 +180,7 @@ def _conversation(
     tools += read_tools(beside.get("functions"), "functions", wrap=True) or []
     variables = from_json_text(beside.get("chat_template_kwargs")) or {}
     if not isinstance(variables, dict):
-        raise BadRecord(f'field "chat_template_kwargs" is {describe(variables)}, not an object')
+        raise BadRecord('field "chat_template_kwargs" is not an object', found=describe(variables))
     variables = as_json({name: value for name, value in variables.items() if value is not None}, "chat_template_kwargs")
     return Conversation(found.messages, tools or None, variables, prompt_length, found.unweighted, form)
 
@@ -228,7 +238,7 @@ def _repeats(whole: Messages, prompt: Messages) -> bool:
 def _alpaca_prompt(record: Record) -> Messages:
     history = from_json_text(record.get("history")) or []
     if not isinstance(history, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in history):
-        raise BadRecord(f'field "history" is {describe(history)}, not a list of [question, answer] pairs')
+        raise BadRecord('field "history" is not a list of [question, answer] pairs', found=describe(history))
     messages = [
         {"role": role, "content": text_of(text, 'an item of field "history"')}
         for pair in history

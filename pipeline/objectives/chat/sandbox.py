@@ -292,6 +292,7 @@ class SandboxedTemplate:
         except RecursionError as error:
             raise BadRecord("the chat template calls itself deeper than Python's recursion limit") from error
         except Exception as error:  # a template can fail in any way
-            raise BadRecord(f"the chat template refuses the conversation: {printable(str(error))}") from error
+            found = f"its error: {printable(str(error))}"  # which may quote the record
+            raise BadRecord("the chat template refuses the conversation", found=found) from error
         finally:
             _budget.reset(token)

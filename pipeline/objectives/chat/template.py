@@ -4,8 +4,8 @@ import functools
 import json
 from typing import Any
 
-from pipeline.errors import BadRecord, quote
-from pipeline.objectives.chat.conversation import Message, map_strings, reasoning_of
+from pipeline.errors import BadRecord
+from pipeline.objectives.chat.conversation import Message, reasoning_of
 from pipeline.objectives.chat.sandbox import SandboxedTemplate
 
 # A made-up exchange, whose renderings show a template's habits. Its texts are numbers, which no template has of its
@@ -57,28 +57,16 @@ class ChatTemplate:
         return message | content | {"tool_calls": calls}
 
     def _adapt_function(self, function: dict[str, Any]) -> dict[str, Any]:
-        arguments = function["arguments"]
-        if isinstance(arguments, str) and not self._takes_text_arguments:
-            try:
-                arguments = map_strings(json.loads(arguments), _without_surrogates)
-            except (ValueError, RecursionError) as error:
-                raise BadRecord(f"the arguments of a call to {quote(function['name'])} are not JSON") from error
-        elif not isinstance(arguments, str) and self._takes_text_arguments and not self._takes_object_arguments:
-            arguments = json.dumps(arguments, ensure_ascii=False)
-        return function | {"arguments": arguments}
+        if not self._needs_text_arguments:
+            return function
+        return function | {"arguments": json.dumps(function["arguments"], ensure_ascii=False)}
 
     @functools.cached_property
-    def _takes_text_arguments(self) -> bool:
-        """Whether JSON text is rendered as it is, in a template that has no notation of its own for an object."""
+    def _needs_text_arguments(self) -> bool:
+        """Whether the template takes JSON text, and either fails on an object or prints it as Python does."""
         from_object = self._try_call(_ARGUMENTS)
-        is_json = json.dumps(_ARGUMENTS) in from_object or repr(_ARGUMENTS) in from_object
-        return (is_json or not self._takes_object_arguments) and _SPELLED_ARGUMENTS in self._try_call(
-            _SPELLED_ARGUMENTS
-        )
-
-    @functools.cached_property
-    def _takes_object_arguments(self) -> bool:
-        return ARGUMENT_TEXT in self._try_call(_ARGUMENTS)
+        takes_object = ARGUMENT_TEXT in from_object and repr(_ARGUMENTS) not in from_object
+        return not takes_object and _SPELLED_ARGUMENTS in self._try_call(_SPELLED_ARGUMENTS)
 
     @functools.cached_property
     def _takes_no_content(self) -> bool:
@@ -106,7 +94,3 @@ def _with_reasoning_aliases(message: Message) -> Message:
     """The message with its reasoning under both keys that templates read, as transformers passes it."""
     reasoning = reasoning_of(message)
     return message if reasoning is None else {"thinking": reasoning, **message, "reasoning_content": reasoning}
-
-
-def _without_surrogates(text: str) -> str:
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
