@@ -55,10 +55,12 @@ def stages_of(objective: AnyObjective, sources: list[Source], expected: Expected
         stages += [FindLinks(number, scatters) for number in range(scatters + 1)]
         stages += [MergeLinks(number, scatters) for number in range(scatters + 1)]
         stages.append(ResolveClusters())
-    if config.dedupe:
+    # Labels tell near-duplicates apart too, and the run is to say where they disagree.
+    finds_copies = config.dedupe or config.validation_input or (config.near_dedupe and objective.has_labels)
+    if finds_copies:
         scatters = scatters_needed(expected.documents * DIGEST_KEYS.row.itemsize / sizes.bucket_bytes, sizes)
         stages += [FindDuplicates(number, scatters) for number in range(scatters + 1)]
-    has_drop_lists = config.dedupe or config.near_dedupe
+    has_drop_lists = finds_copies or config.near_dedupe
     if has_drop_lists:
         scatters = scatters_needed(expected.token_files, sizes)
         stages += [RouteDuplicates(number, scatters) for number in range(scatters)]

@@ -2,6 +2,8 @@
 
 `FindDuplicates` sorts the keys by digest. `RouteDuplicates` sorts the keys of the copies, and those of the
 near-duplicates, by token file, which gives each file its drop list. The select stage applies those.
+
+The documents of --validation_input come first, so it is their copies in training that are listed.
 """
 
 from collections.abc import Sequence
@@ -12,6 +14,7 @@ import numpy as np
 
 from pipeline.batches.documents import Column, Schema
 from pipeline.batches.ragged import Array, offsets_of, spans_of
+from pipeline.config.sources import TRAIN, VALIDATION
 from pipeline.runtime.bare_rows import BareRows, BareSortPass, write_rows
 from pipeline.runtime.external_sort import SortTask, bucket_of_hash
 from pipeline.runtime.job import TaskContext
@@ -24,6 +27,7 @@ REASONS = ("duplicate", "near_duplicate")
 DIGEST_KEYS = BareRows(
     per_document=(
         Column("digest", "(2,)<u8"),
+        Column("split", "u1"),
         Column("slice", "<u4"),  # the position of the one that holds the document
         Column("input_split", "<u4"),
         Column("index", "<u8"),
@@ -44,7 +48,7 @@ KEYS = BareRows(
 
 @dataclass(frozen=True)
 class FindDuplicates(BareSortPass):
-    """Brings the keys of equal documents together, and lists all but the first for dropping.
+    """Brings together the keys of documents that give the model the same, and lists the copies for dropping.
 
     Equal keys stay in the documents' order through every pass.
     """
@@ -61,7 +65,7 @@ class FindDuplicates(BareSortPass):
         if not self.is_scatter:
             return TaskResult(slices=_list_copies(context, task, output))
         keys = TokenFileReader(context, DIGEST_KEYS).rows(task.slices) if self.number else _digest_keys(context, task)
-        buckets = bucket_of_hash(keys["digest"][:, 0], task.buckets)
+        buckets = bucket_of_hash(keys["digest"][:, 1], task.buckets)
         order = np.argsort(buckets, kind="stable")
         return TaskResult(sorted_files=[self.scatter_rows(keys.take(order), buckets[order], task, output)])
 
@@ -75,32 +79,48 @@ def _digest_keys(context: TaskContext, task: SortTask) -> Array:
     keys = []
     for position, one in enumerate(task.slices, task.first_slice):
         rows = TokenFileReader(context).rows([one])
-        own = DIGEST_KEYS.of(slice=position, input_split=rows["input_split"], index=rows["index"])
+        own = DIGEST_KEYS.of(split=one.split, slice=position, input_split=rows["input_split"], index=rows["index"])
         own["digest"] = rows["digest"]
         keys.append(own)
     return np.concatenate(keys)
 
 
 def _list_copies(context: TaskContext, task: SortTask, output: TaskOutput) -> list[TokenSlice]:
-    """Writes the drop keys of a last pass. It reads a part at a time, since one text's copies can swell a bucket."""
+    """Writes the drop keys of a last pass. It reads a span at a time, since one text's copies can swell a bucket."""
     written = []
-    firsts = DIGEST_KEYS.new_rows(0)
+    distinct = DIGEST_KEYS.new_rows(0)
     offsets = offsets_of([one.stored_bytes(DIGEST_KEYS) for one in task.slices])
     for start, stop in spans_of(offsets, context.job.sizes.bucket_bytes):
-        keys = np.concatenate([firsts, TokenFileReader(context, DIGEST_KEYS).rows(task.slices[start:stop])])
-        keys = keys.take(np.lexsort(keys["digest"].T))
-        is_first = np.append(True, (keys["digest"][1:] != keys["digest"][:-1]).any(axis=1))
-        firsts = keys[is_first]
-        originals = np.cumsum(is_first)[~is_first] - 1
+        keys = np.concatenate([distinct, TokenFileReader(context, DIGEST_KEYS).rows(task.slices[start:stop])])
+        positions = np.arange(len(keys))
+        same_digest = _first_with_same(keys["digest"])
+        same_given = _first_with_same(keys["digest"][:, 1:])
+        is_leaked = (keys["split"] == TRAIN) & (keys["split"][same_given] == VALIDATION)
+        is_copy = is_leaked | ((same_digest != positions) & context.job.config.dedupe)
+        originals = np.where(is_leaked, same_given, same_digest)[is_copy]
         copies = KEYS.of(
-            slice=keys["slice"][~is_first],
-            index=keys["index"][~is_first],
+            slice=keys["slice"][is_copy],
+            index=keys["index"][is_copy],
             reason=REASONS.index("duplicate"),
-            original_input_split=firsts["input_split"][originals],
-            original_index=firsts["index"][originals],
+            original_input_split=keys["input_split"][originals],
+            original_index=keys["index"][originals],
         )
         written += write_rows(copies, output)
+        output.counters["documents"]["also_in_validation"] += int(is_leaked.sum())
+        distinct = keys[(same_digest == positions) & ~is_leaked]
+    if context.objective.has_labels:
+        _, labels_per_text = np.unique(distinct["digest"][:, 1], return_counts=True)
+        output.counters["documents"]["labelled_differently"] += int(np.count_nonzero(labels_per_text > 1))
     return written
+
+
+def _first_with_same(rows: Array) -> Array:
+    """For each row of a table, the position of the first that equals it."""
+    order = np.lexsort(rows.T)
+    is_first = np.append(True, (rows[order[1:]] != rows[order[:-1]]).any(axis=1))
+    firsts = np.empty_like(order)
+    firsts[order] = order[is_first][np.cumsum(is_first) - 1]
+    return firsts
 
 
 @dataclass(frozen=True)

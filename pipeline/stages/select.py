@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from pipeline.batches.ragged import Array, offsets_of
-from pipeline.config.sources import SPLITS, TRAIN, VALIDATION
+from pipeline.config.sources import TRAIN, VALIDATION
 from pipeline.hashing import HashRng
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.partitions import partitions_by_range, slices_of_partitions
@@ -46,7 +46,7 @@ class Select(Stage[SelectTask]):
 
     def plan(self, context: TaskContext, state: State) -> Iterator[SelectTask]:
         sources = context.job.sources
-        first_numbers = offsets_of([one.documents for one in state.slices]).tolist()
+        first_numbers = _first_numbers(state.slices)
         partitions, owners = partitions_by_range(state.sorted_files)
         bounds = np.searchsorted(partitions["range"], np.arange(len(state.slices) + 1)).tolist()
         row_bytes = context.objective.schema.row.itemsize
@@ -56,6 +56,7 @@ class Select(Stage[SelectTask]):
                 if copy < repeat:
                     own = slice(bounds[position], bounds[position + 1])
                     drop_list = slices_of_partitions(state.sorted_files, partitions[own], owners[own])
+                    drop_list = drop_list if one.split == TRAIN else []  # --validation_input stays whole
                     yield SelectTask(one, first_numbers[position], drop_list, repeat, copy, one.documents * row_bytes)
 
     def run(self, context: TaskContext, task: SelectTask, output: TaskOutput) -> TaskResult:
@@ -82,7 +83,6 @@ class Select(Stage[SelectTask]):
                 leave_out(context, output, reason, rows[dropped[has_reason]], drop_list[has_reason])
                 result.dropped_samples += decoded_samples(context, task.slice, reason, rows[dropped[has_reason]])
             leave_out(context, output, "not_sampled", rows[is_for_training & ~is_drawn])
-            counters["duplicates_by_split"][SPLITS[task.slice.split]] += int(is_duplicate.sum())
 
         for split, own in chosen.items():
             result.slices += write_selection(output, msgspec.structs.replace(task.slice, split=split), own, schema)
@@ -93,11 +93,19 @@ class Select(Stage[SelectTask]):
         return replace(state, slices=TokenSlices.of(slices_in(results)), sorted_files=[])
 
 
+def _first_numbers(slices: TokenSlices) -> list[int]:
+    """The number of each slice's first document. The training documents are numbered first."""
+    order = np.argsort([one.split for one in slices], kind="stable")
+    numbers = np.empty(len(order), np.int64)
+    numbers[order] = offsets_of(np.array([one.documents for one in slices], np.int64)[order])[:-1]
+    return list(map(int, numbers))
+
+
 def _is_held_out(context: TaskContext, source: TokenSlice, rows: Array) -> Array:
     """Whether each document is for validation. No seed plays a part, so it is on the same side in every dataset."""
     fraction = context.job.config.validation_fraction
     if not fraction:
         return np.full(len(rows), source.split == VALIDATION)
-    hashes = rows["split_hash"] if context.job.config.split_key else rows["digest"][:, 1]
+    hashes = rows["split_hash"] if "split_hash" in (rows.dtype.names or ()) else rows["digest"][:, 1]
     is_held_out: Array = hashes < np.uint64(fraction * 2**64)
     return is_held_out

@@ -131,4 +131,7 @@ def _too_small(objective: AnyObjective, counters: Counters, available: int) -> D
     fix = next((hints[reason] for reason, _ in skipped.most_common() if reason in hints), otherwise)
     if config.validation_fraction and counters["documents"]["selected"]:
         fix = "All that was kept went to validation: hold out less, or add text."
+        fix += "" if objective.is_plain_text else " Examples that share a prompt stay together; see --split_key."
+    if counters["documents"]["also_in_validation"]:
+        fix = "Documents that are also in --validation_input are never trained on. Give each split its own text."
     return DataError(f"the corpus is too small for one record: no document is left to train on ({read})", fix)

@@ -116,12 +116,15 @@ def about_selection(objective: AnyObjective, counters: Counters) -> Iterator[Dat
         yield DatasetWarning(
             f"{too_long_share:.0%} of the documents were skipped as too long. Raise {objective.length_flags}{truncate}."
         )
-    if duplicates := counters["duplicates_by_split"]["validation"]:
-        flag = "--near_dedupe" if config.near_dedupe else "--dedupe"
+    if counters["documents"]["also_in_validation"]:
         yield DatasetWarning(
-            f"{flag} removed {plural(duplicates, 'document')} from --validation_input, as copies of training "
-            "documents or of each other, so scores on this split cannot be compared with scores on the whole. "
-            "To keep it whole, make it as a dataset of its own."
+            f"Dropped {plural(counters['documents']['also_in_validation'], 'training document')} whose text or prompt "
+            "is also in --validation_input."
+        )
+    if counters["documents"]["labelled_differently"]:
+        yield DatasetWarning(
+            f"Copies disagree: {plural(counters['documents']['labelled_differently'], 'text')} came with more than one "
+            "label, and each label is kept. Check how the examples were labelled."
         )
     if config.max_tokens and not has_weights(config):
         yield from _about_budget(objective, counters)
@@ -158,6 +161,9 @@ def about_shards(objective: AnyObjective, splits: Mapping[str, Split]) -> Iterat
     for name, split in splits.items():
         shards = len(split.shards)
         if not split.records:
-            yield DatasetWarning(f"The {name} split is empty: it got no documents, or too few tokens for one record.")
+            shared = "" if objective.is_plain_text else " Examples that share a prompt stay together; see --split_key."
+            yield DatasetWarning(
+                f"The {name} split is empty: it got no documents, or too few tokens for one record.{shared}"
+            )
         elif wanted and shards < wanted:
             yield DatasetWarning(f"The {name} split has {plural(shards, 'shard')}, not {wanted}: one for each record.")

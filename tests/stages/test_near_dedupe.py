@@ -164,14 +164,14 @@ def test_a_document_that_is_tokenized_in_pieces_matches_one_that_is_not(make):
     assert made.manifest["documents"]["skipped"] == {"empty": 0, "near_duplicate": 1}
 
 
-def test_pairs_are_compared_after_the_length_limit_and_validation_copies_warn(make, tokenizers, tmp_path):
+def test_pairs_are_compared_after_the_length_limit(make, tokenizers, tmp_path):
     pairs = [{"inputs": f"what is {n}", "targets": f"it is {n}"} for n in range(5)]
     held_out = write_jsonl(tmp_path / "held.jsonl", [{"inputs": "What is 3?", "targets": "It is 3."}])
     too_long = {"inputs": "what is 0" + " !" * 99, "targets": "it is 0"}
     settings = {"objective": "seq2seq", "encoder_path": tokenizers["unigram"], "chunk_size": 32, "target_length": 32}
     made = make([too_long, *pairs], near_dedupe=True, validation_input=held_out, **settings)
     assert made.manifest["documents"]["skipped"] == {"empty": 0, "near_duplicate": 1, "too_long": 1}
-    assert "--near_dedupe removed 1 document from --validation_input" in made.warnings
+    assert [split["records"] for split in made.manifest["splits"].values()] == [4, 1]
 
 
 def test_an_exact_copy_of_a_near_duplicate_names_the_kept_document(make):

@@ -121,12 +121,3 @@ def test_records_longer_than_the_models_context(make, tmp_path):
     assert make(DOCUMENTS, encoder_path=folder, chunk_size=64).warnings == ""
     whole = make(DOCUMENTS, encoder_path=folder, packing="none")
     assert f"too few for {sum(len(text) > 65 for text in whole.texts())} records" in whole.warnings
-
-
-def test_dedupe_that_shortens_the_validation_input(make, tmp_path):
-    held_out = write_jsonl(tmp_path / "held.jsonl", DOCUMENTS[8:])
-    assert (
-        "removed 2 documents from --validation_input"
-        in make(DOCUMENTS[:10] * 2, validation_input=held_out, dedupe=True).warnings
-    )
-    assert make(DOCUMENTS[:8] * 2, validation_input=held_out, dedupe=True).warnings == ""

@@ -1,14 +1,14 @@
 """Gives tokenized documents their rows, decides which are kept, and counts them."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from pipeline.batches.documents import Documents, Schema
-from pipeline.batches.ragged import Array, Ragged
-from pipeline.batches.texts import joined_text
-from pipeline.hashing import content_digest
+from pipeline.batches.ragged import Array, Ragged, offsets_of
+from pipeline.batches.texts import StructuredDocument, joined_text, parts_of
+from pipeline.hashing import HashRng, content_digest
 from pipeline.objectives.base import AnyObjective, Tokenized
 from pipeline.objectives.kept_fields import KEPT_COLUMN
 from pipeline.stages.tokenize.batching import TextBatch
@@ -22,19 +22,21 @@ def kept_documents(
     objective: AnyObjective, batch: TextBatch, tokenized: Tokenized, skipped: SkipLog, statistics: TokenStatistics
 ) -> Documents:
     """The batch's documents, without those that are too short or have no tokens."""
+    # Digests are always made, so that turning --dedupe or --validation_fraction on can reuse the tokens.
     if objective.is_plain_text:
-        texts = contents = list(map(str.encode, batch.prepared))
+        texts = list(map(str.encode, batch.prepared))
+        rows = new_rows(objective.schema, batch.indices, list(map(content_digest, texts)), batch.split_keys)
     else:
         texts = [joined_text(document).encode() for document in batch.documents]
-        contents = [
-            text if isinstance(one, str) else one.content() for one, text in zip(batch.documents, texts, strict=True)
-        ]
-    # Always, so that turning --dedupe or --validation_fraction on can reuse the tokens.
-    digests = list(map(content_digest, contents))
-    rows = new_rows(objective.schema, batch.indices, digests, batch.split_keys)
+        labels = _label_keys(objective, tokenized)
+        digests = list(map(_digest, batch.documents, labels))
+        rows = new_rows(
+            objective.schema, batch.indices, digests, batch.split_keys or list(map(_prompt, batch.documents))
+        )
     if objective.config.near_dedupe:
-        minhash = MinHash(objective.config.near_dedupe_threshold)
-        rows["bands"] = minhash.bands(list(map(joined_text, batch.documents)), rows["digest"][:, 0])
+        rows["bands"] = _bands(
+            MinHash(objective.config.near_dedupe_threshold), batch, _label_keys(objective, tokenized)
+        )
     columns = dict(tokenized.columns)
     if objective.config.keep_fields:
         packed = batch.kept_fields or [b""] * len(rows)  # the planning sample has none
@@ -57,6 +59,52 @@ def kept_documents(
         texts = list(itertools.compress(texts, is_kept))
     statistics.see_documents(documents, texts)
     return documents
+
+
+def _label_keys(objective: AnyObjective, tokenized: Tokenized) -> list[bytes]:
+    """Each document's labels as bytes, which are the same however its file spelled them."""
+    count = len(tokenized.text_lengths)
+    if not objective.has_labels:
+        return [b""] * count
+    labels = tokenized.columns["labels"]
+    ordered = np.asarray if objective.has_tags else np.sort  # an example's classes are a set
+    return [ordered(labels[position]).tobytes() for position in range(count)]
+
+
+def _digest(document: str | StructuredDocument, labels: bytes) -> bytes:
+    """Half of a hash of all of a document, and half of a hash of what the model is given."""
+    if isinstance(document, str):
+        return content_digest(document.encode())
+    content = document.content()
+    return content_digest(content + labels)[:8] + content_digest(document.given() or content)[8:]
+
+
+def _prompt(document: str | StructuredDocument) -> bytes:
+    """What decides a document's split. One that has no prompt is held out by its content."""
+    if isinstance(document, str):
+        return document.encode()
+    return document.first_prompt() if document.given() else document.content()
+
+
+def _bands(minhash: MinHash, batch: TextBatch, labels: list[bytes]) -> Array:
+    """Each document's bands. Two documents share one only if they have the same labels, and each part shares it."""
+    parts_by_document = list(map(parts_of, batch.documents))
+    parts = list(itertools.chain.from_iterable(parts_by_document))
+    texts = [part.text for part in parts]
+    bands = minhash.bands(texts, _hashes(map(str.encode, texts)))
+    if all(isinstance(document, str) for document in batch.documents):
+        return bands  # as a long text's are, which is done in pieces
+    starts = offsets_of(list(map(len, parts_by_document)))[:-1]
+    places = _hashes(
+        f"{position} {part.role} ".encode() + own_labels
+        for own_parts, own_labels in zip(parts_by_document, labels, strict=True)
+        for position, part in enumerate(own_parts)
+    )
+    return np.add.reduceat(HashRng(0, "parts").bits(places[:, None], bands), starts)
+
+
+def _hashes(contents: Iterable[bytes]) -> Array:
+    return _as_numbers(list(map(content_digest, contents)))[:, 0]
 
 
 def new_rows(schema: Schema, indices: Sequence[int], digests: list[bytes], split_keys: list[bytes]) -> Array:

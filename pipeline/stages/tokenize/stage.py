@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from pipeline import storage
-from pipeline.config.sources import wants_provenance
+from pipeline.config.sources import TRAIN, VALIDATION, wants_provenance
 from pipeline.counters import Counters
 from pipeline.hashing import fingerprint, from_json
 from pipeline.manifest import DroppedSample
@@ -133,9 +133,11 @@ class Tokenize(Stage[TokenizeTask]):
         check_total(job, notes, counters["skipped"]["bad_record"])
         if wants_provenance(job.config):
             state = replace(state, provenance=placed_notes(job, results))
+        state = replace(state, slices=TokenSlices.of(_placed_slices(job, results)))
         return replace(
             state,
-            slices=TokenSlices.of(_placed_slices(job, results)),
+            # Of two copies the first is kept, so validation goes first.
+            slices=TokenSlices.of(state.slices_of(VALIDATION), state.slices_of(TRAIN)),
             notes=notes,
             dropped_samples=samples,
             counters={self.name: counters.plain()},
