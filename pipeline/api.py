@@ -81,6 +81,7 @@ class Launcher:
         self._documents = documents
         self._sizes = sizes or Sizes()
         self._owns_process = owns_process
+        self._run_id = os.urandom(8).hex()
         self._started = time.monotonic()
         self._pool: ProcessPool | None = None
         self._on_exit = ExitStack()
@@ -100,8 +101,9 @@ class Launcher:
             # Before the claim, which a read-only disk would refuse.
             transaction = Transaction(plan.job.work, config.name)
             if not transaction.is_left_to_clear() and (existing := up_to_date_dataset(plan)):
+                plan.destination.clear_dead_locks()
                 return summary.of_dataset(existing.manifest, config.output_dir, None, up_to_date=True)
-            with plan.destination.claimed():
+            with plan.destination.claimed(self._run_id):
                 return self._make(plan, transaction)
 
     def _plan(self) -> Plan:
@@ -168,7 +170,7 @@ class Launcher:
         config = self._config
         job = plan.job
         storage_flags = storage.client_flags(config.beam_options)
-        handle = JobHandle(job.work, config.name, job.fingerprint, job.run_key, os.urandom(8).hex(), storage_flags)
+        handle = JobHandle(job.work, config.name, job.fingerprint, job.run_key, self._run_id, storage_flags)
         self._start_workers(plan.corpus)  # its streams may have turned out to be large
         pool = self._pool
         with self._on_exit:  # the workers must end before the lock is given up

@@ -19,6 +19,10 @@ def manifest_path(folder: str, name: str) -> str:
     return storage.join(folder, name + SUFFIX)
 
 
+def lock_path(folder: str, name: str) -> str:
+    return storage.join(folder, f".{name}.lock")
+
+
 def tokenizer_folder(name: str) -> str:
     """The saved tokenizer's folder, relative to the dataset's."""
     return f"{name}.tokenizer"

@@ -38,6 +38,7 @@ class CreateDataset(DatasetTransform):
         work = plan.job.work
         transaction = Transaction(work, self._config.name)
         if not transaction.is_left_to_clear() and up_to_date_dataset(plan):
+            plan.destination.clear_dead_locks()
             return plan, start_job(plan, flags)  # without the claim, which a read-only disk would refuse
         with plan.destination.claimed():
             transaction.finish_interrupted()

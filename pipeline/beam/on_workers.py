@@ -5,12 +5,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from pipeline.beam.job_options import on_worker
+from pipeline.dataset_paths import lock_path
 from pipeline.errors import PipelineError, to_wire
 from pipeline.runtime.bundles import bundles_of, load_results, store_results
 from pipeline.runtime.execution import Numbered, finish_stage, plan_stage, run_task
 from pipeline.runtime.executor import Bundle
 from pipeline.runtime.job_handle import JobHandle
 from pipeline.runtime.stage import AnyStage
+from pipeline.storage import lock
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class WorkerExecutor:
         if stage.name in self.finished:
             return
         with self._on_worker():
+            self._give_way_to_other_runs(stage)
             context = self.handle.load()
             tasks = (task.numbered for task in plan_stage(context, stage, checkpoint))
             yield from bundles_of(tasks, context.job.sizes.many_tasks)
@@ -38,6 +41,7 @@ class WorkerExecutor:
         if stage.name in self.finished:
             return checkpoint
         with self._on_worker():
+            self._give_way_to_other_runs(stage)
             try:
                 context = self.handle.load()
                 return finish_stage(context, stage, checkpoint, load_results(context.job, results))
@@ -45,6 +49,10 @@ class WorkerExecutor:
                 if not stage.recover(self.handle):
                     raise
                 return ""
+
+    def _give_way_to_other_runs(self, stage: AnyStage) -> None:
+        if stage.step == "commit":
+            lock.check_not_taken(lock_path(self.handle.work.output, self.handle.name), self.handle.run_id)
 
     @contextmanager
     def _on_worker(self) -> Iterator[None]:

@@ -10,7 +10,7 @@ from typing import Self
 
 from pipeline import storage
 from pipeline.config import Config
-from pipeline.dataset_paths import manifest_path
+from pipeline.dataset_paths import lock_path, manifest_path
 from pipeline.errors import Problems, SettingsError, size_text
 from pipeline.runtime.work_folder import WorkFolder
 from pipeline.storage import lock
@@ -60,7 +60,7 @@ class Destination:
             problems.add('mesh-transformer-jax takes any path with "zstd" in it for compressed', "Rename the output.")
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
+    def claimed(self, run_id: str = "") -> Iterator[None]:
         """Holds the dataset's lock in both folders."""
         flags = {_identity(folder): flag for folder, flag in self._flags_by_folder().items()}
         with ExitStack() as claims:
@@ -70,10 +70,15 @@ class Destination:
                         os.makedirs(folder, exist_ok=True)
                         claims.callback(storage.delete_if_empty, folder)
                         storage.sync_folder(os.path.dirname(folder))
-                    claims.enter_context(lock.held(storage.join(folder, f".{self.config.name}.lock")))
+                    claims.enter_context(lock.held(lock_path(folder, self.config.name), run_id))
                 except OSError as error:
                     raise _unwritable(flag, folder, error) from error
             yield
+
+    def clear_dead_locks(self) -> None:
+        """Deletes the locks of a run that died after it had finished the dataset."""
+        for folder in self._flags_by_folder():
+            lock.clear_if_dead(lock_path(folder, self.config.name))
 
     def space_warnings(self, work_bytes: float, shard_bytes: float, peak_bytes: float) -> Iterator[str]:
         """Warns of each disk that looks too small for what it must hold."""

@@ -18,6 +18,7 @@ from pipeline.runtime.state import ProvenanceNotes, State, TaskResult, TaskResul
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.work_files import WorkFiles
 from pipeline.runtime.work_folder import folder_of, is_staged
+from pipeline.storage import lock
 
 Numbered = tuple[int, str]  # a task's number in its stage, and the task or its result as JSON
 
@@ -63,6 +64,7 @@ def in_order(results: Iterable[Numbered]) -> list[str]:
 
 def finish_stage(context: TaskContext, stage: AnyStage, checkpoint: str, results: Iterable[str | bytes]) -> str:
     """Saves the state after a stage and returns its checkpoint. Only then are the files that it outdates deleted."""
+    lock.check_still_held()  # or those files may be another run's by now
     job = context.job
     state = stage.finish(context, *_with_results(_load_state(job, checkpoint), stage, results))
     if state is None:

@@ -7,11 +7,12 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
 
 import msgspec
 
 from pipeline import events
-from pipeline.errors import SettingsError, printable
+from pipeline.errors import RUN_AGAIN, PipelineError, SettingsError, printable
 from pipeline.storage.clients import store_of
 from pipeline.storage.file_info import FileInfo
 from pipeline.storage.files import delete, read_bytes, stat
@@ -25,9 +26,44 @@ _RELEASE_SECONDS = 20
 _RELEASE_SECONDS_IF_INTERRUPTED = 0.7
 
 
-def held(path: str) -> AbstractContextManager[None]:
-    """Holds the lock at `path`, or raises a SettingsError that names the run that does."""
-    return _lease(path) if is_remote(path) else _file_lock(path)
+_leases: ContextVar[tuple[tuple[str, str], ...]] = ContextVar("leases", default=())  # each one's path and token
+
+
+def held(path: str, token: str = "") -> AbstractContextManager[None]:
+    """Holds the lock at `path`, or raises a SettingsError that names the run that does.
+
+    `token` is what the run's workers give to `check_not_taken`.
+    """
+    return _lease(path, token or os.urandom(8).hex()) if is_remote(path) else _file_lock(path)
+
+
+def check_still_held() -> None:
+    """Raises an error if the caller has lost a lease, as when its machine slept or was cut off for minutes."""
+    for path, token in _leases.get():
+        _confirm(path, token)
+
+
+def check_not_taken(path: str, token: str) -> None:
+    """Raises an error if another run holds a lease. It is for a cluster's job, which may outlive its launcher's."""
+    if is_remote(path):
+        _, holder = _read(path)
+        if holder and holder.token != token and holder.is_alive():
+            raise _lost(path)
+
+
+def clear_if_dead(path: str) -> None:
+    """Deletes a lock that a dead run has left, unless its folder is read-only."""
+    with suppress(SettingsError, OSError):
+        if stat(path):
+            with held(path):
+                pass
+
+
+def _lost(path: str) -> PipelineError:
+    return PipelineError(
+        f"this run has lost its lock on the dataset ({printable(path)}), so it stops: another run may be writing there",
+        f"Wait until any other run has ended. {RUN_AGAIN}",
+    )
 
 
 def _busy(path: str, holder: str, more: str = "") -> SettingsError:
@@ -77,11 +113,11 @@ class _Holder(msgspec.Struct):
 
 
 @contextmanager
-def _lease(path: str) -> Iterator[None]:
+def _lease(path: str, token: str) -> Iterator[None]:
     """A lock that lapses unless it is renewed. Every change to it is conditional, so only one run can win it."""
-    token = os.urandom(8).hex()
     _acquire(path, token)
     released = threading.Event()
+    lost = threading.Event()
 
     def renew_until_released() -> None:
         while not released.wait(LEASE_SECONDS / 4):
@@ -91,18 +127,37 @@ def _lease(path: str) -> Iterator[None]:
         with suppress(OSError, PreconditionFailed):
             if lease := _lease_if_ours(path, token):
                 store_of(path).delete(path, lease.generation)
+            else:
+                lost.set()
+
+    def release(patience: float) -> None:
+        _leases.reset(before)
+        released.set()
+        renewer.join(patience)
 
     renewer = start_thread(renew_until_released)
-    patience: float = _RELEASE_SECONDS
+    before = _leases.set((*_leases.get(), (path, token)))
     try:
         yield
     except BaseException as error:
-        if not isinstance(error, Exception):
-            patience = _RELEASE_SECONDS_IF_INTERRUPTED
+        release(_RELEASE_SECONDS if isinstance(error, Exception) else _RELEASE_SECONDS_IF_INTERRUPTED)
+        if lost.is_set() and isinstance(error, OSError | PipelineError):  # the new holder may have cleared our work
+            raise _lost(path) from error
         raise
-    finally:
-        released.set()
-        renewer.join(patience)
+    release(_RELEASE_SECONDS)
+
+
+def _confirm(path: str, token: str) -> None:
+    """Makes sure that a lease is ours, and has at least half of its time left."""
+    while True:
+        lease, holder = _read(path)
+        if holder is None or holder.token != token:
+            raise _lost(path)
+        if time.time() < holder.renewed + LEASE_SECONDS / 2:
+            return
+        with suppress(PreconditionFailed, FileNotFoundError):  # it has just been renewed, taken or deleted
+            _write(path, token, lease)
+            return
 
 
 def _acquire(path: str, token: str) -> None:

@@ -10,9 +10,14 @@ import time
 
 import pytest
 
-from pipeline.errors import SettingsError
+import pipeline
+from pipeline import storage
+from pipeline.errors import PipelineError, SettingsError
+from pipeline.stages.commit import stage as commit
 from pipeline.storage import lock
 from tests import emulators
+from tests.saved_job import SavedJob
+from tests.support import random_documents, write_jsonl
 
 bucket, gcs, s3 = emulators.bucket, emulators.gcs, emulators.s3
 
@@ -87,3 +92,91 @@ def test_a_store_without_conditional_requests_still_takes_a_lease(s3):
     with s3.interfering(refuse_each_first_try), lock.held(f"{s3.url}/lock"):
         assert s3.list() == ["lock"]
     assert s3.list() == []
+
+
+@pytest.fixture
+def settings(tmp_path, tokenizers):
+    corpus = write_jsonl(tmp_path / "in.jsonl", random_documents(8))
+    return {"input_dir": corpus, "encoder_path": tokenizers["bpe"], "chunk_size": 16, "processes": 1}
+
+
+def dataset_in(bucket):
+    return {key: bucket.get(key) for key in bucket.list("out/") if not key.startswith("out/.")}
+
+
+def before_the_commit(monkeypatch, action):
+    """Calls `action` when all is staged but the manifest."""
+    build = commit.build_manifest
+
+    def act_and_build(*arguments):
+        action()
+        return build(*arguments)
+
+    monkeypatch.setattr(commit, "build_manifest", act_and_build)
+
+
+@pytest.mark.parametrize("loss", ["taken", "taken and released", "work cleared"])
+def test_a_run_that_loses_its_lease_leaves_the_dataset_alone(bucket, settings, monkeypatch, loss):
+    settings["output_dir"] = output = f"{bucket.url}/out"
+    pipeline.run(pipeline.Config(**settings))
+    old = dataset_in(bucket)
+
+    def lose():
+        bucket.put("out/.dataset.lock", lease())
+        if loss != "taken":
+            storage.delete(f"{output}/.dataset.lock")
+        if loss == "work cleared":
+            storage.delete_folder(f"{output}/.dataset.staging")
+
+    config = pipeline.Config(**settings, shuffle=True, overwrite=True)
+    with monkeypatch.context() as patch, pytest.raises(PipelineError, match="lost its lock"):
+        before_the_commit(patch, lose)
+        pipeline.run(config)
+    assert dataset_in(bucket) == old
+    assert bucket.list("out/.dataset.staging/journal") == []
+    storage.delete(f"{output}/.dataset.lock")
+    assert pipeline.run(config)["settings"]["shuffle"]
+
+
+def test_a_lapsed_lease_that_nobody_took_is_renewed_before_going_on(bucket):
+    with lock.held(f"{bucket.url}/lock"):
+        bucket.put("lock", json.dumps(json.loads(bucket.get("lock")) | {"renewed": 1.0}).encode())
+        lock.check_still_held()
+        assert json.loads(bucket.get("lock"))["renewed"] > 1.0
+
+
+def test_a_clusters_job_commits_only_if_no_other_run_holds_the_lease(gcs, settings):
+    job = SavedJob(pipeline.Config(**settings, output_dir=f"{gcs.url}/out"))
+    job.run_until("commit")
+    path = gcs.put("out/.dataset.lock", lease())
+    with pytest.raises(RuntimeError, match="lost its lock"):
+        job.attempt_commit()
+    assert dataset_in(gcs) == {}
+    storage.delete(path)
+    with lock.held(path, job.handle.run_id):
+        job.attempt_commit()
+    assert "out/dataset.manifest.json" in dataset_in(gcs)
+
+
+def test_a_rerun_with_nothing_to_do_clears_only_a_dead_runs_lease(bucket, settings):
+    config = pipeline.Config(**settings, output_dir=f"{bucket.url}/out", work_dir=f"{bucket.url}/work")
+    pipeline.run(config)
+    bucket.put("out/.dataset.lock", lease())
+    bucket.put("work/.dataset.lock", lease(age=1000))
+    pipeline.run(config)
+    assert [key for key in bucket.list() if key.endswith(".lock")] == ["out/.dataset.lock"]
+    bucket.put("out/.dataset.lock", lease(socket.gethostname(), ended_process()))
+    pipeline.run(config)
+    assert bucket.list("out/.") == []
+
+
+def test_a_rerun_with_nothing_to_do_clears_only_a_dead_runs_lock_file(settings, tmp_path):
+    config = pipeline.Config(**settings, output_dir=tmp_path / "out")
+    pipeline.run(config)
+    path = tmp_path / "out/.dataset.lock"
+    with lock.held(str(path)):
+        pipeline.run(config)
+        assert path.exists()
+    path.write_text("1")
+    pipeline.run(config)
+    assert not path.exists()

@@ -22,6 +22,7 @@ from pipeline.runtime.staging import Staging
 from pipeline.runtime.work_files import WorkFile, holds, look_up
 from pipeline.runtime.work_folder import WorkFolder
 from pipeline.stages.commit.ownership import in_the_way, is_behind_link
+from pipeline.storage import lock
 from pipeline.storage.parallel import in_parallel
 
 
@@ -120,6 +121,7 @@ class Transaction:
         if not all(staged):
             raise PipelineError(f"another run has moved or removed the files in {self._staging.folder}", RUN_AGAIN)
         storage.sync_folder(self._staging.job_folder(journal.run_key))
+        lock.check_still_held()
         with self._staging.full_disk_explained():
             storage.write_bytes(self._staging.journal, with_checksum(self._name, journal), durable=True)
         storage.sync_folder(self._staging.folder)
@@ -164,6 +166,7 @@ class Transaction:
 
     def _clear_the_way(self, journal: Journal) -> None:
         """Deletes the old manifest, and then the files that the new dataset does not have."""
+        lock.check_still_held()
         manifest = journal.files[-1]
         found, checksum = self.read_manifest()
         if not self._may_replace(journal, checksum):
@@ -179,6 +182,7 @@ class Transaction:
 
     def _conclude(self, journal: Journal) -> None:
         """Moves the manifest in, now that all else is, and clears the work away."""
+        lock.check_still_held()
         *files, manifest = journal.files
         for folder in {folder for file in files for folder in _folders_above(file.path)}:
             storage.sync_folder(storage.join(self._output, folder))
