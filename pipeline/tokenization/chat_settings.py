@@ -23,7 +23,7 @@ class ChatTemplates(NamedTuple):
         return any(re.search(rf"\b{re.escape(variable)}\b", source) for source in self if source)
 
 
-def find_templates(files: TokenizerFiles, path: str | None) -> ChatTemplates:
+def find_templates(files: TokenizerFiles, path: str | None, is_rendered: bool) -> ChatTemplates:
     """The template at `path`, which is --chat_template; else, and for "auto", the tokenizer's own."""
     if path and path != "auto":
         return _read_template(path)
@@ -32,7 +32,13 @@ def find_templates(files: TokenizerFiles, path: str | None) -> ChatTemplates:
         return ChatTemplates(*(None if one is None else one.decode("utf-8-sig", "replace") for one in in_files))
     setting = files.tokenizer_config.get("chat_template")
     # A multimodal model's processor keeps its template in a file of its own.
-    return _from_setting(setting or files.json_object("chat_template.json").get("chat_template", setting))
+    setting = setting or files.json_object("chat_template.json").get("chat_template", setting)
+    if is_rendered and setting and _from_setting(setting) == ChatTemplates():
+        raise SettingsError(
+            f"the chat_template in the configs of tokenizer {files.name} holds no template that can be used",
+            'Write it as text or as [{"name": "default", "template": "..."}], or pass --chat_template FILE.',
+        )
+    return _from_setting(setting)
 
 
 def _read_template(path: str) -> ChatTemplates:
@@ -40,6 +46,8 @@ def _read_template(path: str) -> ChatTemplates:
     try:
         text = storage.read_bytes(path).decode("utf-8-sig")
         content = json.loads(text) if path.endswith(".json") else {"chat_template": text}
+    except RecursionError:
+        raise SettingsError(f"--chat_template {quote(path)} is nested too deeply", fix) from None
     except (OSError, ValueError) as error:
         reason = "it is not UTF-8" if isinstance(error, UnicodeDecodeError) else getattr(error, "strerror", error)
         raise SettingsError(f"--chat_template {quote(path)} cannot be read: {reason}", fix) from error
@@ -52,7 +60,7 @@ def _read_template(path: str) -> ChatTemplates:
 def _from_setting(setting: Any) -> ChatTemplates:
     """The templates of a `chat_template` key, which holds one template or several named ones."""
     if isinstance(setting, list):
-        setting = {entry.get("name"): entry.get("template") for entry in setting if isinstance(entry, dict)}
+        setting = {str(entry.get("name")): entry.get("template") for entry in setting if isinstance(entry, dict)}
     by_name = setting if isinstance(setting, dict) else {"default": setting}
     sources = (by_name.get(name) for name in ChatTemplates._fields)
     return ChatTemplates(*(source if isinstance(source, str) else None for source in sources))

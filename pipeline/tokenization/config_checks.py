@@ -32,11 +32,11 @@ def check_named_tokens_exist(request: OpenRequest, info: TokenizerInfo, tokens: 
         )
 
 
-def end_token_warning(request: OpenRequest, info: TokenizerInfo, tokens: dict[int, str]) -> str | None:
-    """A warning if a config file names another end token than the one in use."""
+def check_end_tokens(request: OpenRequest, info: TokenizerInfo, tokens: dict[int, str]) -> None:
+    """Refuses to choose between two end tokens that the config files name, since a model stops only at its own."""
     end = info.roles.get("eos")
     if end is None or request.config.separator or not request.needs.separator:
-        return None
+        return
     files = request.files
     ids = {literal: token_id for token_id, literal in tokens.items()}
     named: dict[str, list[int]] = {}
@@ -47,14 +47,18 @@ def end_token_warning(request: OpenRequest, info: TokenizerInfo, tokens: dict[in
     listed = configured if isinstance(configured, list) else [configured]
     named["config.json"] = [token_id for token_id in listed if type(token_id) is int and token_id in tokens]
     if all(end in own for own in named.values() if own):
-        return None
+        return
 
     def shown(token_id: int) -> str:
         return f"{quote(tokens[token_id])} ({token_id})"
 
     claims = [f"{name} has {' and '.join(map(shown, own))}" for name, own in named.items() if own]
-    choose = "Correct the file that is wrong" if request.chat_template else "Choose one with --separator"
-    return (
-        f"The configs of tokenizer {files.name} name different end tokens: {'; '.join(claims)}. "
-        f"{shown(end)} is used, and a model that is stopped by another will not stop. {choose}."
+    conflict = f"configs of tokenizer {files.name} name different end tokens: {'; '.join(claims)}"
+    rivals = {token_id for own in named.values() if end not in own for token_id in own}
+    # An ordinary token is a default that was left in config.json. A chat template writes its own end tokens.
+    if request.chat_template or rivals.isdisjoint(info.special_tokens.values()):
+        files.warnings.append(f"The {conflict}. {shown(end)} is the end token, as in transformers. Correct the other.")
+        return
+    raise SettingsError(
+        f"the {conflict}", f"Name the one at which the model is to stop with --separator, as in --separator {end}."
     )

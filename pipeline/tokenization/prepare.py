@@ -1,8 +1,6 @@
 """Resolves --encoder_path and the token settings, once, in the launcher."""
 
-import json
 from dataclasses import dataclass, replace
-from typing import Any
 
 from pipeline.config import Config
 from pipeline.config.in_memory import tokenizer_name
@@ -13,20 +11,21 @@ from pipeline.tokenization import chat_settings
 from pipeline.tokenization.added_tokens import longer_text_warning
 from pipeline.tokenization.backends import BACKENDS
 from pipeline.tokenization.backends.base import OpenedTokenizer, OpenRequest
-from pipeline.tokenization.config_checks import check_named_tokens_exist, end_token_warning
+from pipeline.tokenization.config_checks import check_end_tokens, check_named_tokens_exist
 from pipeline.tokenization.engine.checked import CheckedGigatoken
 from pipeline.tokenization.engine.probes import check_on_probes
 from pipeline.tokenization.formats import tiktoken_file
 from pipeline.tokenization.load import load_tokenizer
 from pipeline.tokenization.locate import locate
 from pipeline.tokenization.model_size import find_id_limit
-from pipeline.tokenization.special_tokens import find_sentinels, named_tokens
-from pipeline.tokenization.templates import template_of_class
+from pipeline.tokenization.saved_config import saved_config
+from pipeline.tokenization.special_tokens import find_sentinels
 from pipeline.tokenization.tokenizer_files import KINDS_OF_FILE, TokenizerFiles
 from pipeline.tokenizer import Tokenizer, TokenizerInfo, TokenizerNeeds
 
 MAX_VOCAB_SIZE = 2**24
 _MAX_CONTEXT = 2**26  # transformers writes a huge number for "unknown"
+_POSITIONS_START_AT_TWO = ("roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "longformer", "mpnet")
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ def prepare_tokenizer(config: Config, needs: TokenizerNeeds | None = None) -> Pr
     """Finds and opens the tokenizer, and checks the token settings and the objective's `needs` against it."""
     needs = needs or TokenizerNeeds()
     files = _read_files(config.encoder_path)
-    templates = chat_settings.find_templates(files, config.chat_template)
+    templates = chat_settings.find_templates(files, config.chat_template, needs.chat_template)
     rendered = "\n".join(filter(None, templates)) if needs.chat_template else ""
     request = OpenRequest(files, config, needs, rendered or None)
     opened = _open(request)
@@ -64,8 +63,6 @@ def prepare_tokenizer(config: Config, needs: TokenizerNeeds | None = None) -> Pr
     )
     if needs.chat_template:
         info = replace(info, chat_digest=chat_settings.chat_digest(info))
-    if needs.template and not info.template.added(1):
-        info = replace(info, template=template_of_class(files, info))
     tokenizer = load_tokenizer(opened.model, info, request.parses)
     if isinstance(tokenizer, CheckedGigatoken):
         check_on_probes(tokenizer, info, opened.tokens)
@@ -74,22 +71,24 @@ def prepare_tokenizer(config: Config, needs: TokenizerNeeds | None = None) -> Pr
     with problems.gathering():
         info = replace(info, separator=_separator(config, opened, tokenizer) if needs.separator else ())
     with problems.gathering():
-        info = replace(info, begin=_begin(config, info) if needs.separator else ())
+        info = replace(info, begin=_begin(config, opened) if needs.separator else ())
     with problems.gathering():
         end = (info.roles["eos"],) if needs.template and "eos" in info.roles else ()
         info = replace(info, pad=_pad(config, opened, info.separator or end))
     with problems.gathering():
         info = replace(info, id_limit=find_id_limit(request, info, opened.tokens))
+    with problems.gathering():
+        check_end_tokens(request, info, opened.tokens)
     problems.raise_any()
 
-    messages = [*files.warnings, end_token_warning(request, info, opened.tokens)]
+    messages: list[str | None] = [*files.warnings]
     if opened.before_adding:
         messages.append(longer_text_warning(opened.before_adding, tokenizer, info.requested))
     warnings = [DatasetWarning(message) for message in messages if message]
 
     saved_files = {
         BACKENDS[info.library].saved_name: opened.saved,
-        "tokenizer_config.json": _saved_config(files, opened, info),
+        "tokenizer_config.json": saved_config(files, opened, info),
     }
     return PreparedTokenizer(info, tokenizer, opened.tokens, opened.model, saved_files, warnings)
 
@@ -120,14 +119,16 @@ def _open(request: OpenRequest) -> OpenedTokenizer:
         )
     try:
         return backend.open(request)
-    except (KeyError, TypeError, AttributeError, IndexError, ValueError) as error:
+    except (KeyError, TypeError, AttributeError, IndexError, ValueError, RecursionError) as error:
         raise SettingsError(f"tokenizer {files.name} is corrupt: {error!r}", FETCH_AGAIN) from error
 
 
 def _context(files: TokenizerFiles) -> int | None:
     """The model's number of positions, if a config gives it."""
     lengths = [files.model_config.get(key) for key in ("max_position_embeddings", "n_positions")]
-    lengths.append(files.tokenizer_config.get("model_max_length"))
+    if type(lengths[0]) is int and files.model_config.get("model_type") in _POSITIONS_START_AT_TWO:
+        lengths[0] -= 2
+    lengths += [files.tokenizer_config.get(key) for key in ("model_max_length", "max_position_embeddings")]
     return min((length for length in lengths if type(length) is int and 0 < length < _MAX_CONTEXT), default=None)
 
 
@@ -168,15 +169,18 @@ def _separator(config: Config, opened: OpenedTokenizer, tokenizer: Tokenizer) ->
     return (end,)
 
 
-def _begin(config: Config, info: TokenizerInfo) -> tuple[int, ...]:
-    """The token that starts each document, if --bos or else the tokenizer's own template asks for one."""
-    if not (info.template_begins if config.bos is None else config.bos):
+def _begin(config: Config, opened: OpenedTokenizer) -> tuple[int, ...]:
+    """What starts each document: what the tokenizer's template puts there, else for --bos its begin token."""
+    if config.bos is False:
         return ()
+    if opened.template_start or config.bos is None:
+        return opened.template_start
+    info = opened.info
     begin = info.roles.get("bos", info.roles.get("cls"))
     if begin is None:
         raise SettingsError(
-            f"documents are to start with the begin token, but tokenizer {info.name} has none",
-            "Pass --bos=false, or name bos_token in a tokenizer_config.json beside the tokenizer.",
+            f"--bos is set, but tokenizer {info.name} has no begin token",
+            "Leave it out, or name bos_token in a tokenizer_config.json beside the tokenizer.",
         )
     return (begin,)
 
@@ -186,33 +190,3 @@ def _pad(config: Config, opened: OpenedTokenizer, separator: tuple[int, ...]) ->
         return _token_id("pad_token", config.pad_token, opened)
     roles = opened.info.roles
     return roles.get("pad", separator[-1] if separator else roles.get("sep", 0))
-
-
-def _saved_config(files: TokenizerFiles, opened: OpenedTokenizer, info: TokenizerInfo) -> bytes:
-    """A tokenizer_config.json that gives the saved tokenizer the same special tokens and conversations."""
-    templates = chat_settings.ChatTemplates(info.chat_template, info.tool_chat_template)
-    tokens = opened.tokens
-    settings: dict[str, Any] = {f"{role}_token": tokens[token_id] for role, token_id in info.roles.items()}
-    # A token that we only guessed would otherwise become a variable of the template.
-    settings = {
-        key: token for key, token in settings.items() if key in info.template_variables or not templates.mention(key)
-    }
-    # transformers would give a new id to a token that the vocabulary lacks.
-    known = set(tokens.values())
-    settings |= {
-        key: token for key, token in info.template_variables.items() if token in known or templates.mention(key)
-    }
-    # A variable of any other name than *_token is passed on only from this table.
-    extra = {key: settings.pop(key) for key in list(settings) if not key.endswith("_token")}
-    settings |= {key: None for key, token in named_tokens(files).items() if token is None}
-    if tokens.get(info.pad) in info.special_tokens and info.pad not in info.separator:
-        settings["pad_token"] = tokens[info.pad]
-    settings |= opened.saved_config
-    optional = {
-        "extra_special_tokens": extra or None,
-        "tokens_matched_in_text": info.requested or None,
-        "model_max_length": info.context,
-        "chat_template": chat_settings.as_setting(templates),
-    }
-    settings |= {key: value for key, value in optional.items() if value is not None}
-    return json.dumps(settings, indent=2).encode()

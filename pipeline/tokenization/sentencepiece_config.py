@@ -3,7 +3,8 @@
 from typing import Any
 
 from pipeline.errors import SettingsError
-from pipeline.tokenization.tokenizer_classes import tokenizer_class
+from pipeline.tokenization import specs
+from pipeline.tokenization.tokenizer_classes import class_family, is_loaded_as_generic, tokenizer_class
 from pipeline.tokenization.tokenizer_files import TokenizerFiles
 
 _RENUMBERING = (
@@ -13,8 +14,6 @@ _RENUMBERING = (
 _REWRITING = ("Albert", "BertJapanese", "Cpm", "GPTSw3", "RemBert", "Siglip", "XLNet")
 _LLAMA_CLASSES = ("LlamaTokenizer", "CodeLlamaTokenizer")
 _GENERIC_CLASSES = (None, "PreTrainedTokenizer", "TokenizersBackend")
-# AutoTokenizer gives these models the generic class, though their configs name Llama's.
-_GENERIC_MODEL_TYPES = ("mistral", "mixtral", "ministral", "phi3", "phimoe", "jamba", "llava", "llava_next")
 
 # For a saved tokenizer_config.json: settings with which both we and transformers find the same rule again.
 SETTINGS_BY_SPACE_PREFIX: dict[str | None, dict[str, Any]] = {
@@ -24,19 +23,20 @@ SETTINGS_BY_SPACE_PREFIX: dict[str | None, dict[str, Any]] = {
 }
 
 
-def check_is_whole_tokenizer(files: TokenizerFiles) -> None:
+def check_is_whole_tokenizer(files: TokenizerFiles, pieces: list[str]) -> None:
     """Refuses a model whose class does more than run SentencePiece."""
-    if "tokenizer.json" in files.companions:
-        files.warnings.append(
-            f"{files.name} may give other ids than the tokenizer.json beside it, which is usually the model's."
-        )
-        return
-    family = (tokenizer_class(files) or "").removesuffix("Tokenizer")
-    if family in _RENUMBERING:
+    family = class_family(files)
+    beside = files.json_object("tokenizer.json")
+    models_own = specs.model_vocabulary(beside) if "model" in beside else {}
+    if family in _RENUMBERING or any(models_own.get(piece, at) != at for at, piece in enumerate(pieces)):
         what = "numbers its tokens differently from its SentencePiece file"
     elif family in _REWRITING or files.tokenizer_config.get("do_lower_case"):
         what = "rewrites text before its SentencePiece file sees it"
     else:
+        if beside:
+            files.warnings.append(
+                f"{files.name} gives SentencePiece's ids. The tokenizer.json beside it may spell some texts otherwise."
+            )
         return
     raise SettingsError(
         f"the model beside {files.name} {what}",
@@ -51,7 +51,7 @@ def find_space_prefix(files: TokenizerFiles) -> str | None:
     """
     settings = files.tokenizer_config
     name = tokenizer_class(files)
-    if name in _LLAMA_CLASSES and files.json_object("config.json").get("model_type") not in _GENERIC_MODEL_TYPES:
+    if name in _LLAMA_CLASSES and not is_loaded_as_generic(files):
         if settings.get("add_prefix_space") is False:
             return "never"
         return "always" if settings.get("legacy") else "first"

@@ -44,14 +44,19 @@ def named_tokens(files: TokenizerFiles) -> dict[str, str | None]:
     return {key: literal_of(value) for key, value in named.items() if value is None or literal_of(value) is not None}
 
 
-def declared_special(files: TokenizerFiles) -> set[str]:
-    """The literals of all tokens that the configs call special."""
-    tokens: list[Any] = list(named_tokens(files).values())
+def unnamed_special(files: TokenizerFiles) -> list[str]:
+    """The literals in the configs' lists of further special tokens."""
+    tokens: list[Any] = []
     for settings in (files.tokenizer_config, files.json_object("special_tokens_map.json")):
         for key in ("additional_special_tokens", "extra_special_tokens"):
             listed = settings.get(key) or []
             tokens += listed.values() if isinstance(listed, dict) else listed
-    return {literal for literal in map(literal_of, tokens) if literal}
+    return [literal for literal in map(literal_of, tokens) if literal]
+
+
+def declared_special(files: TokenizerFiles) -> set[str]:
+    """The literals of all tokens that the configs call special."""
+    return {*filter(None, named_tokens(files).values()), *unnamed_special(files)}
 
 
 def _configured_ids(files: TokenizerFiles, role: str) -> list[Any]:

@@ -7,6 +7,7 @@ A spec's bytes are hashed into fingerprints, so the order of its keys has to sta
 import json
 from typing import Any
 
+from pipeline.template import Slot, Template
 from pipeline.tokenization.tokenizer_files import TokenizerFiles
 
 Spec = dict[str, Any]
@@ -38,6 +39,37 @@ def added_token(token_id: int, content: str, **flags: Any) -> Spec:
     """An entry of a spec's `added_tokens`."""
     entry = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized", "special"), False)
     return {"id": token_id, "content": content, **{flag: bool(flags.get(flag)) for flag in entry}}
+
+
+def remove_padding_and_truncation(spec: Spec) -> dict[str, str]:
+    """Returns the sides on which they worked, as settings of a tokenizer_config.json."""
+    sides = {}
+    for step in ("truncation", "padding"):
+        if spec.get(step):
+            sides[f"{step}_side"] = spec[step].get("direction", "Right").lower()
+        spec[step] = None
+    return sides
+
+
+def post_processor(template: Template, tokens: dict[int, str]) -> Spec:
+    """The step that applies a template. `tokens` has the literals of its ids."""
+
+    def pieces(slots: tuple[Slot, ...]) -> list[Spec]:
+        texts = iter("AB")
+        return [
+            {"Sequence": {"id": next(texts), "type_id": segment_id}}
+            if token is None
+            else {"SpecialToken": {"id": tokens[token], "type_id": segment_id}}
+            for token, segment_id in slots
+        ]
+
+    used = {slot.token: tokens[slot.token] for slot in template.pair if slot.token is not None}
+    return {
+        "type": "TemplateProcessing",
+        "single": pieces(template.single),
+        "pair": pieces(template.pair),
+        "special_tokens": {text: {"id": text, "ids": [token], "tokens": [text]} for token, text in used.items()},
+    }
 
 
 def added_ids(spec: Spec, ids: dict[str, int], special: bool) -> dict[str, int]:

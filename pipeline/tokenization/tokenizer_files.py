@@ -42,6 +42,8 @@ class TokenizerFiles:
             content = json.loads(self.companions.get(name, b"{}"))
         except ValueError as error:
             raise SettingsError(f"{name} beside tokenizer {self.name} is not valid JSON: {error}", "Fix it.") from error
+        except RecursionError:
+            raise SettingsError(f"{name} beside tokenizer {self.name} is nested too deeply", "Fix it.") from None
         return content if isinstance(content, dict) else {}
 
     @functools.cached_property

@@ -48,9 +48,9 @@ def test_a_rank_file_makes_a_dataset_that_the_other_commands_read(make, tmp_path
     lines = [base64.b64encode(bytes([byte])) + b" %d\n" % byte for byte in range(256)]
     (tmp_path / "tokenizer.model").write_bytes(b"".join(lines))
     settings = {"encoder_path": tmp_path / "tokenizer.model", "tiktoken_preset": "llama3", "packing": "none"}
+    settings["model_vocab_size"] = 1000
     made = make(["owls fly"], bos=True, processes=2, **settings)
     assert made.records()[0]["text"] == [256, *b"owls fly", 257]
-    assert "has 256 ranks" in str(made.warnings)
     assert command("verify", made.folder).returncode == 0
     assert "owls fly" in command("show", made.folder).stdout
 

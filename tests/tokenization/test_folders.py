@@ -189,9 +189,49 @@ def test_an_end_token_that_only_the_config_knows_is_refused_until_it_is_added(tm
     assert info.separator == (info.special_tokens["<|im_end|>"],) == (info.vocab_size - 1,)
 
 
-def test_configs_that_name_different_end_tokens_warn(tmp_path):
-    folder = tiny.save(tmp_path, tiny.bpe_spec(), eos_token="<|end|>")
+def test_of_two_end_tokens_the_user_must_choose(tmp_path):
+    folder = tiny.save(tmp_path, tiny.bpe_spec(), eos_token="<|end|>", chat_template="{{ messages }}")
     assert prepared(write_json(folder, config={"eos_token_id": [0, 2]})).warnings == []
-    (warning,) = prepared(write_json(folder, config={"eos_token_id": 0})).warnings
-    assert 'tokenizer_config.json has "<|end|>" (2); config.json has "<|endoftext|>" (0)' in warning.message
-    assert prepared(folder, separator=0).warnings == []
+    with pytest.raises(SettingsError, match=r'has "<\|end\|>" \(2\); config.json has "<\|endoftext\|>" \(0\)'):
+        prepared(write_json(folder, config={"eos_token_id": 0}))
+    assert prepared(folder, separator=0).info.separator == (0,)
+    assert len(prepared(folder, CHAT).warnings) == 1
+    left_over = prepared(write_json(folder, config={"eos_token_id": 50}))
+    assert left_over.info.separator == (2,) and len(left_over.warnings) == 1
+
+
+def test_a_sentencepiece_model_is_refused_if_the_json_beside_it_has_other_numbers(tokenizers, like_llama, tmp_path):
+    tiny.save(tmp_path, json.loads((tokenizers["unigram"] / "tokenizer.json").read_text()))
+    with pytest.raises(SettingsError, match="numbers its tokens differently"):
+        prepared(tiny.save(tmp_path, like_llama) / "spiece.model")
+
+
+def test_added_runs_of_spaces_that_the_model_also_holds(tmp_path):
+    spec = tiny.bpe_spec()
+    vocabulary = spec["model"]["vocab"]
+    for spaces in (" " * count for count in range(2, 20)):
+        vocabulary[spaces] = len(vocabulary)
+        spec["added_tokens"].append(tiny.special(vocabulary[spaces], spaces) | {"special": False, "normalized": True})
+    ours = prepared(tiny.save(tmp_path, spec))
+    assert ours.tokens == {token_id: token for token, token_id in vocabulary.items()}
+    assert ids(ours, "x    y") == [vocabulary[token] for token in ("x", "    ", "y")]
+
+
+@pytest.mark.parametrize("name", ["config", "tokenizer_config", "special_tokens_map", "added_tokens", "tokenizer"])
+def test_very_deep_json_gets_a_message(tmp_path, name):
+    (tiny.save(tmp_path, tiny.bpe_spec()) / f"{name}.json").write_text('{"a":' * 100_000 + "1" + "}" * 100_000)
+    with pytest.raises(SettingsError, match=r"nested too deeply|corrupt"):
+        prepared(tmp_path)
+
+
+@pytest.mark.parametrize("template", [["text"], [{"name": ["default"], "template": "t"}], [{"template": 1}], 5])
+def test_a_chat_template_of_another_shape_stops_only_a_job_that_needs_it(tmp_path, template):
+    folder = tiny.save(tmp_path, tiny.bpe_spec(), chat_template=template)
+    assert prepared(folder).info.chat_template is None
+    with pytest.raises(SettingsError, match="holds no template that can be used"):
+        prepared(folder, CHAT)
+
+
+def test_robertas_positions_start_at_two(tmp_path):
+    write_json(tiny.save(tmp_path, tiny.bpe_spec()), config={"model_type": "roberta", "max_position_embeddings": 514})
+    assert prepared(saved_copy(prepared(tmp_path), tmp_path / "saved")).info.context == 512

@@ -47,7 +47,7 @@ def test_openais_presets_give_tiktokens_ids(real_tokens, tmp_path, monkeypatch, 
     definition = openai_public.ENCODING_CONSTRUCTORS[preset]() | {"explicit_n_vocab": None}
     theirs = tiktoken.Encoding(**definition)
     write_ranks(tmp_path / f"{preset}.tiktoken", real_tokens)
-    ours = prepared(tmp_path, tiktoken_preset=preset)
+    ours = prepared(tmp_path, tiktoken_preset=preset, model_vocab_size=300_000)
     for text in [*TEXTS, *ODD_TEXTS]:
         assert ids(ours, text) == theirs.encode_ordinary(text)
     assert ours.info.special_tokens.items() <= definition["special_tokens"].items()
@@ -65,7 +65,7 @@ def test_qwens_and_llamas_presets_split_as_transformers_says(real_tokens, tmp_pa
     ranks = {token: rank for rank, token in enumerate(real_tokens)}
     for preset, pattern in (("qwen", PRETOKENIZE_REGEX), ("llama3", TikTokenConverter().pattern)):
         theirs = tiktoken.Encoding(preset, pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
-        ours = prepared(path, tiktoken_preset=preset)
+        ours = prepared(path, tiktoken_preset=preset, model_vocab_size=300_000)
         saved = AutoTokenizer.from_pretrained(saved_copy(ours, tmp_path / preset), split_special_tokens=True)
         for text in [*TEXTS, *ODD_TEXTS]:
             expected = theirs.encode_ordinary(unicodedata.normalize("NFC", text) if preset == "qwen" else text)
@@ -99,13 +99,17 @@ def test_a_rank_file_needs_its_preset_and_its_saved_copy_does_not(tmp_path):
         prepared(path)
     with pytest.raises(SettingsError, match="Did you mean llama3"):
         prepared(path, tiktoken_preset="llama-3")
-    ours = prepared(path, tiktoken_preset="llama3")
+    with pytest.raises(SettingsError, match=r"(?s)has 261 ranks, .* is for 128,000.*--model_vocab_size 517"):
+        prepared(path, tiktoken_preset="llama3")
+    ours = prepared(path, tiktoken_preset="llama3", model_vocab_size=517)
     saved = saved_copy(ours, tmp_path / "saved")
     again = prepared(saved)
     assert ids(ours, "abc\nxabc1234") == ids(again, "abc\nxabc1234") == [258, 10, 120, 258, 259, 51, 52]
     assert ours.info.roles == again.info.roles == {"bos": 261, "eos": 262}
     assert (ours.info.special_tokens["<|eot_id|>"], ours.info.vocab_size) == (261 + 9, 261 + 256)
-    assert "has 261 ranks, and --tiktoken_preset llama3 is for 128,000" in ours.warnings[0].message
+    assert ours.info.begin == again.info.begin == (261,)
+    (tmp_path / "tokenizer_config.json").write_text('{"add_bos_token": false}')
+    assert prepared(path, tiktoken_preset="llama3", model_vocab_size=517).info.begin == ()
     with pytest.raises(SettingsError, match="not a tiktoken rank file"):
         prepared(saved, tiktoken_preset="llama3")
 

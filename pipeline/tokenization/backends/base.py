@@ -42,6 +42,7 @@ class OpenedTokenizer:
     tokens: dict[int, str]
     model: bytes  # for `Backend.load`, with special tokens out of the text's reach
     saved: bytes  # the tokenizer for users, with any added tokens
+    template_start: tuple[int, ...]  # what the tokenizer, left to itself, puts before each text
     saved_config: dict[str, Any] = field(default_factory=dict)  # what its tokenizer_config.json has to say
     before_adding: Tokenizer | None = None  # the same without --add_tokens, if that was given
 

@@ -2,6 +2,7 @@
 
 import array
 import functools
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -21,7 +22,7 @@ from pipeline.tokenization import special_tokens, specs
 from pipeline.tokenization.added_tokens import add_tokens, requested_tokens
 from pipeline.tokenization.backends.base import Backend, OpenedTokenizer, OpenRequest
 from pipeline.tokenization.formats import find_format, read_spec
-from pipeline.tokenization.templates import slots_around
+from pipeline.tokenization.templates import slots_around, start_of, template_of_class
 from pipeline.tokenization.tokenizer_files import TokenizerFiles
 from pipeline.tokenizer import TokenizerInfo
 
@@ -81,7 +82,10 @@ class HuggingFaceTokenizer:
         return self._any_spelling.sub(lambda found: self._literal_by_spelling[found[0]], text)
 
     def vocabulary(self) -> dict[int, str]:
-        return {token_id: token for token, token_id in self._tokenizer.get_vocab().items()} | self._literals
+        tokens = {token_id: token for token, token_id in self._tokenizer.get_vocab().items()}
+        if _IS_VERSION_1:  # which also lists a byte-level spelling of each added token that the model holds
+            tokens |= {token_id: added.content for token_id, added in self._tokenizer.added_tokens.items()}
+        return tokens | self._literals
 
     @functools.cached_property
     def _parsing_copy(self) -> Any:
@@ -128,12 +132,13 @@ def _open(request: OpenRequest) -> OpenedTokenizer:
     files = request.files
     config = request.config
     spec = read_spec(files, config)
+    sides = specs.remove_padding_and_truncation(spec)
     original = _load_unchanged(spec, files)
     _check_against_json(original, files, config)
     ids = {token: token_id for token_id, token in original.vocabulary().items()}
     _mark_special(spec, files, ids)
     # This class takes the file as it is, where transformers' model classes rebuild parts of it.
-    saved_config: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast"}
+    saved_config: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast", **sides}
     if request.needs.words and (spec.get("pre_tokenizer") or {}).get("type") == "ByteLevel":
         # A word then gets the tokens that it has inside a sentence, as in transformers' run_ner.py.
         spec["pre_tokenizer"] = spec["pre_tokenizer"] | {"add_prefix_space": True}
@@ -149,18 +154,27 @@ def _open(request: OpenRequest) -> OpenedTokenizer:
     roles = special_tokens.find_roles(files, ids, own_special, _roles_in_spec(spec, ids, unknown))
     plain = original.encode(["a"])[0].tolist()
     templated = original.encode_with_template("a")
-    template_begins = templated[:1] != plain[:1]
-    if template_begins and not {"bos", "cls"} & roles.keys():
+    start = tuple(itertools.takewhile(lambda token_id: token_id not in plain, templated)) if plain else ()
+    if start and not {"bos", "cls"} & roles.keys():
         roles["bos"] = templated[0]
     if templated[-1:] != plain[-1:] and not {"eos", "sep"} & roles.keys():
         roles["eos"] = templated[-1]
 
-    saved = orjson.dumps(spec)
+    tokens = {token_id: token for token, token_id in ids.items()}
+    model = saved = orjson.dumps(spec)
+    if templated != plain:
+        template = original.template() if request.needs.template else Template()
+    else:
+        template = template_of_class(files, roles)
+        start = start_of(template.single)
+        if template.added(1):
+            saved = orjson.dumps(spec | {"post_processor": specs.post_processor(template, tokens)})
+
     info = TokenizerInfo(
         name=files.name,
         kind=specs.model_kind(spec),
         library=BACKEND.name,
-        digest=content_digest(saved).hex(),
+        digest=content_digest(model).hex(),
         vocab_size=max(ids.values()) + 1,
         roles=roles,
         special_tokens=special,
@@ -168,15 +182,16 @@ def _open(request: OpenRequest) -> OpenedTokenizer:
         requested=tuple(token for token in requested if token not in special),
         unknown=unknown,
         missing_bytes=specs.missing_bytes(spec),
-        template_begins=template_begins,
-        template=original.template() if request.needs.template else Template(),
+        template_begins=bool(start),
+        template=template if request.needs.template else Template(),
     )
     hidden = {literal: _hidden_name(token_id, info.digest) for literal, token_id in special.items()}
     return OpenedTokenizer(
         info=info,
-        tokens={token_id: token for token, token_id in ids.items()},
-        model=saved if request.parses else orjson.dumps(specs.with_tokens_renamed(spec, hidden)),
+        tokens=tokens,
+        model=model if request.parses else orjson.dumps(specs.with_tokens_renamed(spec, hidden)),
         saved=saved,
+        template_start=start,
         saved_config=saved_config,
         before_adding=original if requested else None,
     )
@@ -197,7 +212,9 @@ def _check_against_json(tokenizer: HuggingFaceTokenizer, files: TokenizerFiles, 
     beside = replace(files, main_name="tokenizer.json", main=files.companions["tokenizer.json"])
     if find_format(beside) is None:
         return
-    models_own = _load_unchanged(read_spec(beside, config), beside)
+    spec = read_spec(beside, config)
+    specs.remove_padding_and_truncation(spec)
+    models_own = _load_unchanged(spec, beside)
     if not np.array_equal(tokenizer.encode([_PROBE])[0], models_own.encode([_PROBE])[0]):
         raise SettingsError(
             f"tokenizer {files.name} gives other ids than the tokenizer.json beside it, which is the model's own",

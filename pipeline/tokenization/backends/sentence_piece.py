@@ -12,7 +12,8 @@ import sentencepiece
 from pipeline.batches.ragged import Array, Ragged
 from pipeline.errors import FETCH_AGAIN, SettingsError, quote
 from pipeline.hashing import content_digest
-from pipeline.tokenization import special_tokens, specs
+from pipeline.template import Template
+from pipeline.tokenization import special_tokens, specs, templates
 from pipeline.tokenization.added_tokens import add_pieces, requested_tokens
 from pipeline.tokenization.backends.base import Backend, OpenedTokenizer, OpenRequest
 from pipeline.tokenization.sentencepiece_config import (
@@ -124,7 +125,7 @@ def _open(request: OpenRequest) -> OpenedTokenizer:
         raise SettingsError(
             f"tokenizer {files.name} is a corrupt or cut-off SentencePiece model", FETCH_AGAIN
         ) from error
-    check_is_whole_tokenizer(files)
+    check_is_whole_tokenizer(files, [piece.piece for piece in proto.pieces])
 
     own_ids = {"bos": processor.bos_id(), "eos": processor.eos_id(), "pad": processor.pad_id()}
     own_ids["unk"] = processor.unk_id()
@@ -151,22 +152,27 @@ def _open(request: OpenRequest) -> OpenedTokenizer:
             if token_id in pieces and proto.pieces[token_id].type != PieceType.UNKNOWN:
                 proto.pieces[token_id].type = PieceType.CONTROL
 
+    roles = special_tokens.find_roles(files, ids, special, own_roles)
+    template = templates.template_of_class(files, roles)
+    start = templates.start_of(template.single)
     info = TokenizerInfo(
         name=files.name,
         kind=model_kind(proto),
         library=BACKEND.name,
         digest=content_digest(saved + repr(special).encode() + (space_prefix or "").encode()).hex(),
         vocab_size=max(tokens) + 1,
-        roles=special_tokens.find_roles(files, ids, special, own_roles),
+        roles=roles,
         special_tokens=special,
         added=added,
         requested=tuple(added),
         unknown=own_ids["unk"],
-        template_begins=bool(files.tokenizer_config.get("add_bos_token")),
+        template_begins=bool(start),
+        template=template if request.needs.template else Template(),
         space_prefix=space_prefix,
     )
     before_adding = SentencePieceTokenizer(files.main, {}, False, space_prefix) if requested else None
-    return OpenedTokenizer(info, tokens, proto.SerializeToString(), saved, _saved_config(info), before_adding)
+    saved_config = _saved_config(info) | templates.as_settings(template)
+    return OpenedTokenizer(info, tokens, proto.SerializeToString(), saved, start, saved_config, before_adding)
 
 
 def _find_special_tokens(files: TokenizerFiles, proto: Any, is_t5: bool) -> dict[str, int]:
@@ -201,10 +207,7 @@ def _find_special_tokens(files: TokenizerFiles, proto: Any, is_t5: bool) -> dict
 
 def _saved_config(info: TokenizerInfo) -> dict[str, Any]:
     declared = {token_id: {"content": literal, "special": True} for literal, token_id in info.special_tokens.items()}
-    config = SETTINGS_BY_SPACE_PREFIX[info.space_prefix] | {"added_tokens_decoder": declared}
-    if info.template_begins:
-        config["add_bos_token"] = True
-    return config
+    return SETTINGS_BY_SPACE_PREFIX[info.space_prefix] | {"added_tokens_decoder": declared}
 
 
 BACKEND = Backend(name="sentencepiece", saved_name="tokenizer.model", recognises=_recognises, open=_open, load=_load)

@@ -29,12 +29,11 @@ def find_format(files: TokenizerFiles) -> SpecFormat | None:
 
 
 def read_spec(files: TokenizerFiles, config: Config) -> specs.Spec:
-    """The files' spec, with the tokens that their configs add, and without truncation, padding or dropout."""
+    """The files' spec, with the tokens that their configs add, and without dropout."""
     spec_format = find_format(files)
     assert spec_format is not None
     spec = spec_format.read(files, config)
     spec["added_tokens"] = spec.get("added_tokens") or []
-    spec["truncation"] = spec["padding"] = None
     if spec["model"].get("dropout"):
         spec["model"]["dropout"] = None
     specs.add_declared_tokens(spec, files)

@@ -7,10 +7,13 @@ two others as a merge, in the order of the ranks.
 
 from collections.abc import Mapping
 
+from pipeline.template import TEXT, Slot, Template
 from pipeline.tokenization import specs
+from pipeline.tokenization.tokenizer_files import TokenizerFiles
 
 
 def to_spec(
+    files: TokenizerFiles,
     ids: Mapping[bytes, int],
     pattern: str,
     special: Mapping[str, int],
@@ -36,18 +39,7 @@ def to_spec(
         decoder=specs.byte_level(),
     )
     spec["added_tokens"] = [specs.added_token(special[literal], literal, special=True) for literal in special]
-    if begin_token is not None and begin_token in special:
-        spec["post_processor"] = _begins_with(begin_token, special[begin_token])
+    if begin_token is not None and begin_token in special and files.tokenizer_config.get("add_bos_token", True):
+        single = (Slot(special[begin_token]), TEXT)
+        spec["post_processor"] = specs.post_processor(Template(single, single * 2), {special[begin_token]: begin_token})
     return spec
-
-
-def _begins_with(literal: str, token_id: int) -> specs.Spec:
-    """The post-processor that puts a token before each text."""
-    begin = {"SpecialToken": {"id": literal, "type_id": 0}}
-    first, second = ({"Sequence": {"id": name, "type_id": 0}} for name in "AB")
-    return {
-        "type": "TemplateProcessing",
-        "single": [begin, first],
-        "pair": [begin, first, begin, second],
-        "special_tokens": {literal: {"id": literal, "ids": [token_id], "tokens": [literal]}},
-    }

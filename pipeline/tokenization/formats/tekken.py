@@ -29,7 +29,7 @@ def to_spec(files: TokenizerFiles, data: dict[str, Any]) -> specs.Spec:
     ids = {base64.b64decode(entry["token_bytes"]): entry["rank"] + special_count for entry in used}
     named = _named_special_tokens(files, data)
     special = {named.get(token_id, f"<SPECIAL_{token_id}>"): token_id for token_id in range(special_count)}
-    return ranks.to_spec(ids, config["pattern"], special, begin_token="<s>")
+    return ranks.to_spec(files, ids, config["pattern"], special, begin_token="<s>")
 
 
 def _named_special_tokens(files: TokenizerFiles, data: dict[str, Any]) -> dict[int, str]:

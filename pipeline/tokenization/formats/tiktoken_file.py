@@ -81,10 +81,13 @@ def read(files: TokenizerFiles, config: Config) -> specs.Spec:
                 f"tokenizer {mismatch}: the preset's special tokens would take the ids of ordinary ones",
                 "Use the model's tokenizer.json.",
             )
-        files.warnings.append(
-            f"Tokenizer {mismatch}. Unless you made the file yourself, it is cut off or belongs to another model."
-        )
-    return ranks.to_spec(ids, preset.pattern, special, preset.begin_token, preset.normalization)
+        if not config.model_vocab_size:
+            size = max(*ids.values(), *special.values()) + 1
+            raise SettingsError(
+                f"tokenizer {mismatch}, so it is cut off or belongs to another model",
+                f"{FETCH_AGAIN} If you made the file yourself, confirm its size with --model_vocab_size {size}.",
+            )
+    return ranks.to_spec(files, ids, preset.pattern, special, preset.begin_token, preset.normalization)
 
 
 def _read_ranks(files: TokenizerFiles) -> dict[bytes, int]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pipeline.errors import SettingsError, quote
 from pipeline.tokenization import specs
-from pipeline.tokenization.tokenizer_classes import USE_JSON, tokenizer_class
+from pipeline.tokenization.tokenizer_classes import LIKE_GPT2, USE_JSON, tokenizer_class
 from pipeline.tokenization.tokenizer_files import KINDS_OF_FILE, TokenizerFiles
 
 
@@ -21,9 +21,8 @@ def _qwen_splitting(letters: str) -> _Splitting:
     return _Splitting(rf"{words}| ?[^\s{letters}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+", "NFC")
 
 
-_LIKE_GPT2 = ("GPT2", "Roberta", "Bart", "CodeGen", "Deberta", "LED", "Longformer", "Luke", "Mvp", "Whisper")
 _SPLITTING_BY_CLASS = {
-    **{f"{model}Tokenizer": _Splitting() for model in _LIKE_GPT2},
+    **{f"{model}Tokenizer": _Splitting() for model in LIKE_GPT2},
     "GPTNeoXTokenizer": _Splitting(normalization="NFC"),
     "Qwen2Tokenizer": _qwen_splitting(r"\p{L}"),
     "Qwen3_5Tokenizer": _qwen_splitting(r"\p{L}\p{M}"),

@@ -4,13 +4,8 @@ from pipeline import events
 from pipeline.config import Config
 from pipeline.errors import SettingsError, quote
 from pipeline.tokenization import specs
-from pipeline.tokenization.tokenizer_classes import USE_JSON, tokenizer_class
+from pipeline.tokenization.tokenizer_classes import LIKE_BERT, USE_JSON, tokenizer_class
 from pipeline.tokenization.tokenizer_files import KINDS_OF_FILE, TokenizerFiles
-
-_LIKE_BERT = (
-    *("Bert", "ConvBert", "DistilBert", "DPRContextEncoder", "DPRQuestionEncoder", "DPRReader", "Electra", "Funnel"),
-    *("LayoutLM", "Lxmert", "MobileBert", "MPNet", "Splinter", "SqueezeBert"),
-)
 
 
 def recognises(files: TokenizerFiles) -> bool:
@@ -22,7 +17,7 @@ def read(files: TokenizerFiles, config: Config) -> specs.Spec:
     if "[UNK]" not in tokens:
         raise SettingsError(f"tokenizer {files.name} is not BERT's vocab.txt: no line is [UNK]", KINDS_OF_FILE)
     name = tokenizer_class(files) or "BertTokenizer"
-    if name.removesuffix("Tokenizer") not in _LIKE_BERT:
+    if name.removesuffix("Tokenizer") not in LIKE_BERT:
         raise SettingsError(
             f"tokenizer {files.name} is a vocab.txt, which does not say how its class {quote(name)} splits text",
             f"{USE_JSON} If it splits text as BERT does, set tokenizer_class to BertTokenizer in its "
