@@ -1,6 +1,7 @@
 """Text as NumPy arrays, so that filters need no Python for each word."""
 
 import functools
+import unicodedata
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -10,6 +11,25 @@ from pipeline.batches.ragged import Array
 _UNKNOWN = np.iinfo(np.uint32).max
 _BASE = 0x9E3779B97F4A7C15  # odd, so that it has an inverse modulo 2**64
 _USUAL_LENGTH = 1 << 19
+
+WORD = 10  # the weight of a word
+# The weight of a letter in each script without spaces: about its share of a word in an English translation.
+_UNSPACED_WEIGHTS = {
+    "CJK": 6,
+    "HIRAGANA": 3,
+    "KATAKANA": 3,
+    "THAI": 2,
+    "LAO": 2,
+    "KHMER": 2,
+    "MYANMAR": 3,
+    "TIBETAN": 2,
+}
+
+
+def unspaced_weight(character: str) -> int:
+    """The weight of a letter of a script without spaces, or 0 for any other character."""
+    script = unicodedata.name(character, "").removeprefix("HALFWIDTH ").replace("-", " ").partition(" ")[0]
+    return _UNSPACED_WEIGHTS.get(script, 0) if character.isalpha() else 0
 
 
 def code_points(texts: Sequence[str]) -> tuple[Array, Array]:

@@ -1,20 +1,23 @@
 """Reads the files of --decontaminate into an index of their passages."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from pipeline import storage
 from pipeline.batches.texts import LongText
 from pipeline.config import Config
 from pipeline.config.sources import sources_of
 from pipeline.errors import BadRecord, DataError, PipelineError, SettingsError, printable
-from pipeline.filters.decontaminate import IndexBuilder
 from pipeline.manifest import EvaluationFile
-from pipeline.readers.discovery import CorpusFile, discover
-from pipeline.readers.fields import Fields, is_word_list
+from pipeline.planning.evaluation_index import IndexBuilder
+from pipeline.planning.evaluation_items import items_of_record, items_of_table
+from pipeline.readers.cleaning import cleaned
+from pipeline.readers.discovery import discover
+from pipeline.readers.fields import Fields
 from pipeline.readers.input_splits import InputSplit
 from pipeline.readers.path_set import PathSet
 from pipeline.readers.reading import SplitReader
 from pipeline.readers.records import InputRecords, Reading, place
+from pipeline.readers.selection import kind_of
 from pipeline.sizes import Sizes
 
 
@@ -29,65 +32,51 @@ def index_evaluation_texts(
     paths: Sequence[str], config: Config, sizes: Sizes
 ) -> tuple[bytes, dict[str, EvaluationFile]]:
     """The data of the `Decontaminate` filter, and what each file gave to it."""
-    builder = IndexBuilder(config.decontaminate_ngram)
-    figures = {}
+    builder = IndexBuilder(config.decontaminate_ngram, lambda text: str(cleaned(text, config)))
     taken = PathSet()
     plain = Config(input_dir=paths)  # the corpus's own settings, such as --include, do not apply
     for source in sources_of(plain):
         try:
             for file in discover(source.settings, taken, set()).files:
                 fields = _AnyFields.of(plain, source.settings).also_reading(None)
-                figures[file.name] = _add_file(
-                    builder, file, Reading(source.settings, fields, config.max_record_bytes, sizes)
-                )
+                reading = Reading(source.settings, fields, config.max_record_bytes, sizes, tables_as_text=True)
+                builder.add_items(file.name, [])  # a file without items is listed too
+                for records in SplitReader(InputSplit([file], file.size), reading):
+                    _add_records(builder, file.name, records)
         except PipelineError as error:
             what, fix = error.problems[0]
             if "--" in fix:  # the corpus's flags
                 fix = "Name files of a kind that --input_dir reads, such as JSON Lines, in UTF-8."
             raise type(error)(f"--decontaminate: {what}", fix) from error
-    if all(one.texts == one.too_short for one in figures.values()):
+    index, figures = builder.build()
+    if not len(index.passages) and not len(index.questions):
         shown = printable(" ".join(map(storage.without_secrets, paths)))
         raise SettingsError(
-            f"--decontaminate {shown} holds no text of {builder.least_words} words or more, so nothing could match",
+            f"--decontaminate {shown} holds no text of {builder.least_words} words or more "
+            "other than bare numbers, so nothing could match",
             "Check the path, or lower --decontaminate_ngram.",
         )
-    return builder.as_bytes(), figures
+    return index.as_bytes(), {file.path: file for file in figures}
 
 
-def _add_file(builder: IndexBuilder, file: CorpusFile, reading: Reading) -> EvaluationFile:
-    texts = 0
-    too_short = 0
-    for records in SplitReader(InputSplit([file], file.size), reading):
-        items, whole_texts = _texts_of(records)
-        builder.add(file.name, whole_texts)
-        word_counts = builder.add(file.name, items)
-        texts += int((word_counts > 0).sum())
-        too_short += int(((word_counts > 0) & (word_counts < builder.least_words)).sum())
-    return EvaluationFile(file.name, texts, too_short)
-
-
-def _texts_of(records: InputRecords) -> tuple[list[str], list[str]]:
-    """The items in some records; and their plain texts whole, since a line may be an item or a part of one."""
-    items: list[str] = []
-    whole_texts: list[str] = []
+def _add_records(builder: IndexBuilder, file: str, records: InputRecords) -> None:
     for number, value in zip(records.numbers, records.values, strict=True):
-        if isinstance(value, BadRecord):
-            raise DataError(f"{place(records.name, records.counted_in, number)}: {value}", "Fix the record.")
-        if isinstance(value, LongText):
-            value = "".join(value.pieces)
-        if isinstance(value, str):  # plain text
-            whole_texts.append(value)
-            items += value.splitlines()
+        try:
+            if isinstance(value, BadRecord):
+                raise value
+            content = "".join(value.pieces) if isinstance(value, LongText) else value
+        except BadRecord as bad:
+            where = place(records.name, records.counted_in, number)
+            raise DataError(f"{where}: {bad}", "Fix the record, or save the file as UTF-8.") from bad
+        if not isinstance(content, str):
+            builder.add_items(file, items_of_record(content))
+        elif kind_of(records.name) in ("csv", "tsv") or _has_columns(content):
+            builder.add_items(file, items_of_table(content))
         else:
-            items += _strings_in(value)
-    return items, whole_texts
+            builder.add_plain_text(file, content)
 
 
-def _strings_in(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, list) and is_word_list(value):
-        yield " ".join(value)
-    elif isinstance(value, dict | list | tuple):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from _strings_in(part)
+def _has_columns(text: str) -> bool:
+    """Whether most lines have a tab between two texts, as in the .txt files that spreadsheets save."""
+    lines = text.strip().splitlines()
+    return sum("\t" in line.strip() for line in lines) > len(lines) / 2

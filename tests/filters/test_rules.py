@@ -10,7 +10,6 @@ import pytest
 
 from pipeline.filters import filter_class
 from pipeline.filters.base import Candidate, FilterFailed
-from pipeline.filters.decontaminate import IndexBuilder
 from pipeline.settings.filters import FilterSpec
 
 PROSE = (
@@ -141,37 +140,3 @@ def test_where(expression, kept, dropped):
 def test_where_runs_in_the_sandbox():
     with pytest.raises(FilterFailed, match="may not use __class__"):
         judge("where", "text.__class__", ["a"])
-
-
-def contaminated(evaluation, texts, ngram=13):
-    builder = IndexBuilder(ngram)
-    builder.add("eval", evaluation)
-    return [answer is not None for answer in judge("contaminated", "", texts, builder.as_bytes())]
-
-
-def test_thirteen_words_match_and_twelve_do_not():
-    words = PROSE.split()
-    for start in range(len(words) - 12):
-        texts = [f"Look: {' '.join(words[start : start + size])} etc" for size in (13, 12)]
-        assert contaminated([PROSE], texts) == [True, False]
-    assert contaminated([PROSE], [" ".join(words[:7]), " ".join(words[7:14])]) == [False, False]
-    assert contaminated([PROSE], [" ".join(words[3:8]), " ".join(words[3:7])], ngram=5) == [True, False]
-
-
-def test_a_short_item_matches_whole_whatever_its_case_punctuation_and_spacing():
-    item = "Isn't the well-known café open on Sundays?"
-    same = ["ISNT THE WELLKNOWN CAFÉ OPEN ON SUNDAYS", "Q: isn’t  the\nwell known cafe\u0301, open... on Sundays! A"]
-    other = [item.replace("Sundays", "Sundaysx"), f"x{item}", item.removesuffix("Sundays?")]
-    assert contaminated([item], same + other) == [True, True, False, False, False]
-    assert contaminated(["one two three four five six seven"], ["one two three four five six seven"]) == [False]
-
-
-def test_scripts_without_spaces_match_by_characters():
-    item = "渡轮在黎明时分离开北边的码头然后驶向小岛"
-    assert contaminated([item], [f"他说{item[2:15]}。", f"他说{item[2:14]}。"]) == [True, False]
-
-
-def test_a_passage_is_found_anywhere_in_a_long_text():
-    passage = " ".join(PROSE.split()[:13])
-    texts = ["filler " * count + passage + " more" * 5000 for count in (0, 37_440, 37_449, 39_785, 100_000)]
-    assert contaminated([PROSE], texts) == [True] * 5
