@@ -14,6 +14,7 @@ from pipeline.batches.ragged import Array, Ragged
 from pipeline.batches.texts import StructuredDocument
 from pipeline.counters import Counters
 from pipeline.errors import Problems, SettingsError, quote
+from pipeline.manifest import DatasetWarning
 from pipeline.objectives.display import Display
 from pipeline.objectives.field_types import FieldTypes
 from pipeline.objectives.kept_fields import KEPT_COLUMN, build_kept_features, kept_features, kept_warnings
@@ -166,6 +167,9 @@ class Objective(ABC, Generic[SettingsT]):
         tokens = self.tokenizer.encode(prepared, self.token_dtype)
         return Tokenized({"text": tokens.wrapped(self.info.begin, self.info.separator)}, tokens.lengths)
 
+    def check_counts(self, counters: Counters) -> None:
+        """Raises an error if what `prepare` counted, in a sample or in the whole corpus, does not go together."""
+
     # Making records.
 
     @property
@@ -231,6 +235,10 @@ class Objective(ABC, Generic[SettingsT]):
     def data_warnings(self, counters: Counters) -> Iterator[str]:
         """What the counters show to be amiss."""
         yield from kept_warnings(counters)
+
+    def warnings_with_examples(self, counters: Counters) -> Iterator[DatasetWarning]:
+        """Those of the counters' warnings that show something of the records, which only an example may hold."""
+        yield from ()
 
 
 AnyObjective = Objective[Any]

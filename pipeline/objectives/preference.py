@@ -6,7 +6,6 @@ rejected            <user> Hi <end> <assistant> No <end>
 rejected_loss_mask  0      0  0     0           1  1
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,10 +15,10 @@ from pipeline.batches.features import Feature, Features
 from pipeline.batches.ragged import Ragged
 from pipeline.batches.texts import StructuredDocument
 from pipeline.counters import Counters
-from pipeline.errors import BadRecord, plural
+from pipeline.errors import BadRecord
 from pipeline.objectives.base import RecordKey, Tokenized
 from pipeline.objectives.chat.conversation import Conversation, PreferencePair, has_substance
-from pipeline.objectives.chat.layouts import preference_layout
+from pipeline.objectives.chat.layouts import ignoring, preference_layout
 from pipeline.objectives.chat.objective import ChatObjective, ChatSettings, Prepared
 from pipeline.objectives.display import Display, Marks, ShownFeature
 from pipeline.objectives.layouts import RecordLayout
@@ -62,9 +61,10 @@ class Preference(ChatObjective[PreferenceSettings]):
     def layouts(cls, settings: PreferenceSettings) -> list[RecordLayout]:
         prompt_field = None if settings.prompt_field == "prompt" else settings.prompt_field
         named = preference_layout(prompt_field, settings.chosen_field, settings.rejected_field)
-        if list(named.fields) != list(named.fields.values()):
-            return [named]
-        return [named, replace(preference_layout(None, "chosen_messages", "rejected_messages"), is_offered=False)]
+        layouts = [named]
+        if list(named.fields) == list(named.fields.values()):
+            layouts.append(replace(preference_layout(None, "chosen_messages", "rejected_messages"), is_offered=False))
+        return [ignoring(settings.ignore_keys, layout) for layout in layouts]
 
     def columns(self) -> Schema:
         masks = (Column(name, "u1") for name in _MASK_NAMES.values())
@@ -78,13 +78,11 @@ class Preference(ChatObjective[PreferenceSettings]):
         for name, side in sides.items():
             if not side.replies():
                 raise BadRecord(f"the {name} side does not end with a reply of the assistant")
-        chosen, rejected = map(self.prepare_conversation, sides.values())
-        counters["lost_keys"].update(chosen.lost_keys | rejected.lost_keys)
         if document.chosen.messages == document.rejected.messages:
-            counters["preference_pairs"]["identical"] += 1
-        elif _questions(document.chosen) != _questions(document.rejected):
-            counters["preference_pairs"]["different_prompts"] += 1
-        return {"chosen": chosen, "rejected": rejected}
+            raise BadRecord("both sides of the pair are the same, so it has nothing to learn from", "Remove the pair")
+        if _questions(document.chosen) != _questions(document.rejected):
+            raise BadRecord("the two sides of the pair answer different prompts", "Give both the same prompt")
+        return dict(zip(sides, self.prepare_conversations(list(sides.values()), counters), strict=True))
 
     def tokenize(self, prepared: list[dict[str, Prepared]]) -> Tokenized:
         columns = {}
@@ -121,16 +119,6 @@ class Preference(ChatObjective[PreferenceSettings]):
         counters["tokens"]["with_loss"] += sum(int(features[name].values.sum()) for name in _MASK_NAMES.values())
         return features
 
-    def data_warnings(self, counters: Counters) -> Iterator[str]:
-        yield from super().data_warnings(counters)
-        if count := counters["preference_pairs"]["identical"]:
-            yield (
-                f"In {plural(count, 'pair')} both sides are the same, which teaches nothing. "
-                "--where 'chosen != rejected' leaves such pairs out."
-            )
-        if count := counters["preference_pairs"]["different_prompts"]:
-            yield f"In {plural(count, 'pair')} the two sides answer different prompts. Check that they belong together."
-
 
 def _questions(side: Conversation) -> list[str]:
-    return [message["content"] for message in side.messages if message["role"] == "user"]
+    return [message["content"].strip() for message in side.messages if message["role"] == "user"]

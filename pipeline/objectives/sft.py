@@ -18,7 +18,13 @@ from pipeline.errors import BadRecord
 from pipeline.objectives import packing
 from pipeline.objectives.base import RecordKey, Tokenized
 from pipeline.objectives.chat.conversation import Conversation, has_substance
-from pipeline.objectives.chat.layouts import alpaca_layout, chat_layout, completion_layout, refused_preference_layout
+from pipeline.objectives.chat.layouts import (
+    alpaca_layouts,
+    chat_layout,
+    completion_layout,
+    ignoring,
+    refused_preference_layout,
+)
 from pipeline.objectives.chat.objective import ChatObjective, ChatSettings, Prepared
 from pipeline.objectives.display import Display, Marks, ShownFeature
 from pipeline.objectives.layouts import RecordLayout
@@ -65,11 +71,13 @@ class SupervisedFineTuning(ChatObjective[FineTuningSettings]):
         names = [settings.messages_field] if settings.messages_field else ["messages", "conversations"]
         chats = list(map(chat_layout, names))
         pair = completion_layout(settings.prompt_field, settings.completion_field)
-        if list(pair.fields) != list(pair.fields.values()):
-            return [*chats, pair] if settings.messages_field else [pair, *chats]
-        return (
-            [*chats, pair] if settings.messages_field else [*chats, pair, alpaca_layout(), refused_preference_layout()]
-        )
+        if settings.messages_field:
+            layouts = [*chats, pair]
+        elif list(pair.fields) != list(pair.fields.values()):
+            layouts = [pair, *chats]
+        else:
+            layouts = [*chats, pair, *alpaca_layouts(), refused_preference_layout()]
+        return [ignoring(settings.ignore_keys, layout) for layout in layouts]
 
     def columns(self) -> Schema:
         return Schema((self.token_column("text"), Column("loss_mask", "u1")))
@@ -82,9 +90,7 @@ class SupervisedFineTuning(ChatObjective[FineTuningSettings]):
         learned = range(len(messages)) if self.train_on == "all" else document.replies(self.train_on == "last")
         if not any(has_substance(messages[index]) for index in learned):
             raise BadRecord(f"the record has nothing to learn from: {_why_nothing(document)}")
-        prepared = self.prepare_conversation(document)
-        if prepared.lost_keys:
-            counters["lost_keys"].update(prepared.lost_keys)
+        (prepared,) = self.prepare_conversations([document], counters)
         return prepared
 
     def tokenize(self, prepared: list[Prepared]) -> Tokenized:

@@ -91,6 +91,8 @@ def sample_corpus(corpus: Corpus, objective: AnyObjective, problems: Problems) -
         sample.counts.append((counters["documents"]["read"], dict(counters["skipped"])))
         sample.statistics.counters.add(counters)
     sample.where_fields.check(problems)
+    with problems.gathering():
+        objective.check_counts(sample.statistics.counters)
     return sample
 
 

@@ -80,6 +80,7 @@ def about_text(objective: AnyObjective, counters: Counters, examples: Mapping[st
         )
     yield from _about_special_tokens(objective, counters)
     yield from map(DatasetWarning, objective.data_warnings(counters))
+    yield from objective.warnings_with_examples(counters)
 
 
 def _about_special_tokens(objective: AnyObjective, counters: Counters) -> Iterator[DatasetWarning]:

@@ -29,12 +29,15 @@ def test_a_csv_column_has_the_type_that_all_its_cells_spell(make, tmp_path):
         {"objective": "lm"},
         {"objective": "sft", "prompt_field": "title", "completion_field": "text", "on_too_long": "truncate"},
         {"objective": "seq2seq", "inputs_field": "text", "targets_field": "title", "on_too_long": "truncate"},
-        {"objective": "preference", "prompt_field": "title", "chosen_field": "text", "rejected_field": "title"},
+        {"objective": "preference", "prompt_field": "title", "chosen_field": "text", "rejected_field": "worse"},
     ],
     ids=lambda settings: settings["objective"],
 )
 def test_fields_stay_with_their_documents_and_change_nothing_else(make, settings):
-    records = [{"text": text, "title": text[:4], "id": n} for n, text in enumerate(random_documents(40, words=(1, 20)))]
+    records = [
+        {"text": text, "title": text[:4], "worse": "No.", "id": n}
+        for n, text in enumerate(random_documents(40, words=(1, 20)))
+    ]
     settings = settings | WHOLE | ({} if settings["objective"] == "lm" else {"chunk_size": 40})
     by_id = {record.pop("id")[0]: record for record in make(records, keep_fields=["id"], **settings).records()}
     assert list(by_id.values()) == make(records, **settings).records()

@@ -47,6 +47,10 @@ def test_every_layout_gives_each_side_as_sft_gives_its_last_reply(pairs, make):
         LLAMA_FACTORY,
         IMPLICIT | {"prompt": "Hi", "messages": IMPLICIT["chosen"]},  # as in UltraFeedback
         EXPLICIT | {"chosen": GOOD[1], "rejected": BAD[1]},
+        EXPLICIT | {"chosen": IMPLICIT["chosen"]},
+        IMPLICIT | {"messages": IMPLICIT["chosen"]},
+        {"messages": IMPLICIT["chosen"], "chosen": GOOD[1], "rejected": BAD[1]},
+        {"prompt": messages(*PROMPT[:2]), "chosen": messages(PROMPT[2], GOOD), "rejected": messages(PROMPT[2], BAD)},
         {"instruction": "Wet?", "input": "", "history": [["Hi", "Yes?"]], "chosen": GOOD[1], "rejected": BAD[1]},
         {f"{side}_messages": value for side, value in IMPLICIT.items()},
     ]
@@ -112,6 +116,9 @@ def test_swapped_sides_are_no_duplicate(pairs):
     [
         ({"q": "Hi", "chosen": "a", "rejected": "b"}, "no prompt.*\n.*--prompt_field"),
         (IMPLICIT | {"rejected": messages(*PROMPT)}, "the rejected side does not end with a reply"),
+        (EXPLICIT | {"rejected": messages(GOOD)}, "both sides of the pair are the same"),
+        (IMPLICIT | {"rejected": messages(("user", "Dry?"), BAD)}, "answer different prompts"),
+        (IMPLICIT | {"prompt": "Dry?"}, '"prompt" would be lost.*\n.*--ignore_keys prompt'),
         (openai(), 'no field "chosen" and "rejected"'),
     ],
 )
@@ -121,7 +128,7 @@ def test_bad_records(pairs, record, message):
 
 
 def test_the_viewers_and_loaders_know_pairs(pairs):
-    made = pairs([EXPLICIT, {"prompt": "a", "chosen": "b", "rejected": "c"}], write_index=True)
+    made = pairs([EXPLICIT, IMPLICIT], write_index=True)
     assert command("verify", made.folder).returncode == 0
     shown = command("show", made.folder).stdout
     assert all(part in shown for part in ("chosen", "rejected", "⟦loss⟧the water", "⟦loss⟧No."))
@@ -131,12 +138,50 @@ def test_the_viewers_and_loaders_know_pairs(pairs):
         assert {name: values.tolist() for name, values in loaded.items()} == made.records()[0]
 
 
-def test_pairs_that_teach_nothing_warn_and_the_advice_works(pairs):
-    other_question = IMPLICIT | {"rejected": messages(("user", "Dry?"), BAD)}
-    records = [EXPLICIT, EXPLICIT | {"rejected": messages(GOOD)}, other_question]
-    warnings = pairs(records).warnings
-    assert "In 1 pair both sides are the same" in warnings and "In 1 pair the two sides answer different" in warnings
-    assert not pairs(records[:2], where="chosen != rejected").warnings
+def test_a_prompt_field_that_the_sides_lack_may_be_ignored(pairs):
+    assert pairs([IMPLICIT | {"prompt": "Dry?"}], ignore_keys=["prompt"]).shards() == pairs([IMPLICIT]).shards()
+
+
+@pytest.mark.parametrize(
+    ("prompt", "chosen", "rejected", "expected"),
+    [
+        ("Q: Wet?\nA:", "Q: Wet?\nA: Yes.", "Q: Wet?\nA: No.", (" Yes.", " No.")),
+        ("Q: Wet?\nA:", "Yes.", "Q: Wet?\nA: No.", ("Yes.", " No.")),
+        ("\nIs it wet? ", "Is it wet? Yes.", "Is it wet? No.", ("Yes.", "No.")),
+        ("The sky is", "The sky is blue.", " green.", (" blue.", " green.")),
+        ("Hello", "Hello there!", "Hello.", ("Hello there!", "Hello.")),
+        ("Is it wet?", "Yes.", "Is it wet? Is it wet?", ("Yes.", "Is it wet? Is it wet?")),
+        ("a word like cat", "a word like cats", "a word like cattle", ("a word like cats", "a word like cattle")),
+    ],
+)
+def test_a_repeated_prompt_is_there_once(pairs, tmp_path, prompt, chosen, rejected, expected):
+    (tmp_path / "t.jinja").write_text(TOOL_TEMPLATE)
+    as_text = {"prompt": prompt, "chosen": chosen, "rejected": rejected}
+    as_messages = {key: messages(("user" if key == "prompt" else "assistant", text)) for key, text in as_text.items()}
+    first, second = pairs([as_text, as_messages], chat_template=tmp_path / "t.jinja").records()
+    assert first == second
+    for side, reply in zip(sides(first), expected, strict=True):
+        assert whole_text(side) == f"<|start|>user:{prompt}<|end|><|start|>assistant:{reply}<|end|>"
+        assert learned(side) == [f"{reply}<|end|>"]
+
+
+def test_a_system_message_that_only_the_prompt_field_has_is_kept(pairs):
+    system = messages(("system", "Hush"))
+    expected = pairs([IMPLICIT | {"system": "Hush"}]).records()
+    assert (
+        pairs([IMPLICIT | {"prompt": system + prompt} for prompt in ([], messages(*PROMPT))]).records() == expected * 2
+    )
+
+
+def test_a_transcripts_prompt_ends_where_its_last_reply_starts(pairs):
+    prompt = "\n\nHuman: Hi\n\nAssistant: Yes?\n\nHuman: Wet?\n\nAssistant:"
+    replies = {"chosen": " I say yes.", "rejected": " I say no."}
+    records = [{side: prompt + reply for side, reply in replies.items()}, {"prompt": prompt, **replies}]
+    implicit, explicit = pairs(records).records()
+    assert implicit == explicit
+    assert [learned(side) for side in sides(implicit)] == [[f"{reply}<|endoftext|>"] for reply in replies.values()]
+    as_turns = {side: messages(*PROMPT, ("assistant", reply.strip())) for side, reply in replies.items()}
+    assert pairs(records, chat_template="auto").records() == pairs([as_turns]).records() * 2
 
 
 def test_replies_whose_prompt_is_in_an_unknown_field_are_refused(pairs):

@@ -4,6 +4,7 @@ import importlib.util
 import itertools
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -102,7 +103,9 @@ def encoder_for(prepared, source):
 
 def encode(encoder, record):
     """Our ids and mask."""
-    ((ids, loss_mask),) = encoder.tokenize([encoder.render(chat_layout("messages").read(record, record))])
+    # Some templates show no tools, and that of gpt-oss shows only a message's first call.
+    conversation = replace(chat_layout("messages").read(record, record), ignored_keys={"tools", "tool_calls"})
+    ((ids, loss_mask),) = encoder.tokenize([encoder.render(conversation)])
     return ids.tolist(), loss_mask.tolist()
 
 

@@ -7,10 +7,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pipeline import DataError, SettingsError
+from pipeline import Config, DataError, SettingsError
+from pipeline.objectives.chat.sandbox import SandboxedTemplate
+from pipeline.readers.fields import Fields
+from pipeline.sizes import Sizes
 from tests import tiny_tokenizers as tiny
 from tests.objectives.test_packing import segments
-from tests.support import library_encoder
+from tests.support import create, library_encoder, write_jsonl
 
 START, END = 1, 2
 CHAT = [("user", "Hi"), ("assistant", "the water"), ("user", "More?"), ("assistant", "No.")]
@@ -141,7 +144,8 @@ def test_templates_are_sandboxed_and_see_a_fixed_date(sft, tokenizers):
         (openai([("user", "Hi"), ("assistant", " ")]), "nothing to learn"),
         ({"prompt": "Hi", "completion": ""}, "nothing to learn"),
         (openai([("user", 5), ("assistant", "a")]), "found the number 5"),
-        ({"prompt": "a", "completion": "b", "system": "c"}, '"system" would be lost'),
+        ({"prompt": "a", "completion": "b", "system": "c"}, "system prompt would be lost"),
+        (openai() | {"tools": [{"name": "clock"}]}, 'leaves out .* "tools"'),
         ({"text": "Hi"}, 'no field "messages"'),
     ],
 )
@@ -298,22 +302,67 @@ def test_template_variables_come_from_the_flag_and_then_the_record(sft):
     made = sft(records, TOOL_TEMPLATE, chat_template_kwargs='{"tone": "flag"}')
     assert [whole_text(record).partition("<")[0] for record in made.records()] == ["flag", "own"]
     assert not made.warnings
-    unused = sft(records, chat_template_kwargs={"tone": "flag"}).warnings
-    assert 'sets "tone", which the chat template does not use' in unused
-    assert '"chat_template_kwargs" in 1 document' in unused
+    with pytest.raises(SettingsError, match='sets "tone", which the chat template does not use'):
+        sft(records, chat_template_kwargs={"tone": "flag"})
+    with pytest.raises(DataError, match="--ignore_keys chat_template_kwargs"):
+        sft(records)
+    assert not sft(records, ignore_keys=["chat_template_kwargs"]).warnings
+    switched = openai() | {"chat_template_kwargs": {"enable_thinking": False}}
+    assert '"chat_template_kwargs" in 1 document' in sft([switched]).warnings
+    with pytest.raises(SettingsError, match="--chat_template auto"):
+        sft([{"prompt": "a", "completion": "b"}], chat_template_kwargs={"message": 1})
     with pytest.raises(SettingsError, match="must be a JSON object"):
         sft(records, chat_template_kwargs="tone=flag")
 
 
-def test_content_that_is_left_out_is_named_in_one_warning(sft):
-    keyed = openai() | {"tools": [CLOCK]}
-    keyed["messages"][0] |= {"language": "en", "note": ""}
+def test_content_that_is_left_out_is_named_in_one_warning(sft, tokenizers, tmp_path):
+    keyed = openai()
+    keyed["messages"][0] |= {"dialect": "en", "note": ""}
     keyed["messages"][1] |= {"reasoning_content": "Hm", "weight": 1}
     (warning,) = sft([keyed, keyed, openai()]).manifest["warnings"]
-    assert '"language" in 2 documents, "reasoning_content" in 2 documents, "tools" in 2' in warning["message"]
-    advised = warning["message"].partition("--ignore_keys ")[2].rstrip(".").split()
-    assert not sft([keyed], ignore_keys=advised).warnings
-    assert sft([keyed], TOOL_TEMPLATE + "{{ messages[0].language }}").warnings == ""
+    assert '"reasoning_content" in 2 documents, 1 other key of messages.' in warning["message"]
+    assert "dialect" not in warning["message"]
+    paths = ["--input", write_jsonl(tmp_path / "a.jsonl", [keyed]), "--output_dir", tmp_path / "shown"]
+    assert '"dialect"' in create(*paths, "--objective", "sft", "--encoder_path", tokenizers["bpe"]).stderr
+    assert not sft([keyed], ignore_keys=["dialect", "reasoning_content"]).warnings
+    assert sft([keyed], TOOL_TEMPLATE + "{{ messages[0].dialect }}").warnings == ""
+
+
+@pytest.mark.parametrize(
+    ("key", "record"),
+    [
+        ("tools", openai() | {"tools": [CLOCK]}),
+        ("tools", {"prompt": "a", "completion": "b", "tools": [CLOCK]}),
+        ("tool_calls", {"messages": [{"role": "assistant", "content": "Wait.", "tool_calls": [CALL]}]}),
+        ("function_calls", {"messages": [{"role": "assistant", "content": "Wait.", "function_calls": "clock()"}]}),
+        ("context", openai() | {"context": "Owls hunt."}),
+        ("input", {"prompt": openai(CHAT[:1])["messages"], "completion": "No.", "input": "Owls hunt."}),
+        ("context", {"prompt": "a", "completion": "b", "context": {"title": "Owls"}}),
+        ("system_prompt", openai([("system", "Hush"), *CHAT]) | {"system_prompt": "Shout"}),
+    ],
+)
+def test_leaving_out_what_an_example_needs_must_be_confirmed(sft, key, record):
+    with pytest.raises(DataError, match=f"--ignore_keys {key}, or"):
+        sft([record])
+    assert not sft([record], ignore_keys=[key]).warnings
+
+
+def test_tools_that_the_system_prompt_lists_are_not_missed(sft):
+    listed = openai([("system", f"You may call {json.dumps(CLOCK)}"), *CHAT])
+    assert sft([listed | {"tools": [CLOCK]}]).shards() == sft([listed]).shards()
+
+
+def test_the_renderings_do_not_grow_with_the_other_keys(sft, monkeypatch):
+    render, renderings = SandboxedTemplate.render, []
+    monkeypatch.setattr(SandboxedTemplate, "render", lambda *arguments: renderings.append(1) or render(*arguments))
+    counts = []
+    for keys in (2, 500):
+        record = openai()
+        record["messages"][0] |= {f"key{number}": "a" for number in range(keys)}
+        renderings.clear()
+        assert f"{keys} other keys" in sft([record]).warnings
+        counts.append(len(renderings))
+    assert 0 < counts[1] <= counts[0]
 
 
 def test_only_a_message_with_text_must_be_rendered(sft):
@@ -330,11 +379,10 @@ def test_alpaca(sft, tokenizers):
     turns = [("system", "Hush"), ("user", "Hi"), ("assistant", "Yes"), ("user", "Say\nthis"), ("assistant", "No.")]
     assert sft([alpaca]).shards() == sft([openai(turns)]).shards()
 
-    (plain,) = sft([alpaca], encoder_path=tokenizers["sentencepiece"]).texts()
+    (plain,) = sft([alpaca], encoder_path=tokenizers["sentencepiece"], bos=False).texts()
     assert plain[:-1] == library_encoder(tokenizers["sentencepiece"])("Hush\n\nHi\n\nYes\n\nSay\nthis\n\nNo.")
     named = sft([alpaca], prompt_field="instruction", completion_field="output", chat_template="auto")
-    assert learned(named.records()[0]) == ["No.<|end|>"]
-    assert '"history" in 1 document, "input" in 1 document' in named.warnings
+    assert named.shards() == sft([alpaca]).shards()
 
 
 def test_a_tokenizers_template_for_tools_is_used_with_tools(sft, tokenizers, tmp_path):
@@ -372,7 +420,84 @@ def test_the_advice_for_bad_replies_keeps_the_good_ones(sft):
     assert len(sft(records, where="label == true").records()) == 1
 
 
-def test_a_context_that_no_layout_reads_warns(sft):
-    dolly = {"instruction": "Who?", "context": "Owls hunt.", "response": "Owls."}
-    assert '"context" in 1 document' in sft([dolly], prompt_field="instruction", completion_field="response").warnings
-    assert '"system_prompt" in 1' in sft([{"instruction": "Hi", "output": "Yo", "system_prompt": "Be brief"}]).warnings
+DOLLY = {"instruction": "Who?", "context": "Owls hunt.", "response": "Owls."}
+ASKED = [("user", "Who?\nOwls hunt."), ("assistant", "Owls.")]
+
+
+@pytest.mark.parametrize(
+    ("record", "fields"),
+    [
+        (DOLLY, ()),
+        (DOLLY | {"output": None}, ()),
+        (DOLLY, ("instruction", "response")),
+        ({"question": "Who?", "context": ["Owls hunt."], "answer": "Owls."}, ("question", "answer")),
+        ({"instruction": "Who?", "input": "Owls hunt.", "output": "Owls."}, ("input", "output")),
+        (DOLLY | {"prompt": "Who?\nOwls hunt."}, ("prompt", "response")),
+    ],
+)
+def test_the_prompt_holds_the_fields_that_belong_to_it_once(sft, record, fields):
+    settings = dict(zip(("prompt_field", "completion_field"), fields, strict=False))
+    made = sft([record | {"system_prompt": "Hush"}], chat_template="auto", **settings)
+    assert made.shards() == sft([openai([("system", "Hush"), *ASKED])]).shards()
+    assert not made.warnings
+
+
+def test_an_ignored_field_stays_out_of_the_prompt(sft):
+    expected = sft([openai([("user", "Who?"), ("assistant", "Owls.")])]).shards()
+    assert sft([DOLLY | {"system_prompt": "Hush"}], ignore_keys=["context", "system_prompt"]).shards() == expected
+
+
+def test_one_prompt_is_held_out_alike_in_every_layout():
+    prompt, reply = ASKED[0][1], "Bats."
+    turns = openai([ASKED[0], ("assistant", reply)])["messages"]
+    records = {
+        "sft": [
+            DOLLY,
+            openai(ASKED),
+            {"prompt": prompt, "completion": reply},
+            {"prompt": turns[:1], "completion": turns},
+        ],
+        "preference": [
+            {"instruction": "Who?", "input": "Owls hunt.", "chosen": "a", "rejected": "b"},
+            {"prompt": prompt, "chosen": f"{prompt} a", "rejected": f"{prompt} b"},
+            {"chosen": f"{prompt} Owls", "rejected": f"{prompt} Otters"},
+            {"chosen": turns, "rejected": openai(ASKED)["messages"]},
+        ],
+    }
+    configs = {name: Config(objective=name) for name in records}
+    documents = [
+        Fields.of(configs[name], configs[name]).document(record) for name in records for record in records[name]
+    ]
+    assert {document.first_prompt() for document in documents} == {json.dumps([prompt]).encode()}
+
+
+def test_a_completion_loses_a_copy_of_its_prompt_only_after_a_cue(sft):
+    records = [
+        {"prompt": "Q: Who?\nA:", "completion": "Q: Who?\nA: Owls."},
+        {"prompt": "the owl sat there", "completion": "the owl sat there."},
+        {"prompt": "def add(a, b):", "completion": "def add(a, b): pass"},
+    ]
+    expected = [" Owls.", "the owl sat there.", "def add(a, b): pass"]
+    assert list(map(learned, sft(records, TOOL_TEMPLATE).records())) == [[f"{text}<|end|>"] for text in expected]
+
+
+def test_templated_and_bare_examples_are_not_mixed(sft, tmp_path):
+    bare = {"prompt": "Hi", "completion": "No."}
+    files = [write_jsonl(tmp_path / name, [record]) for name, record in {"a.jsonl": DOLLY, "b.jsonl": bare}.items()]
+    late = [openai()] * 300 + [bare]
+    for records, settings in [
+        (None, {"input_dir": files, "dry_run": True}),
+        (files[0], {"validation_input": files[1]}),
+        (late, {"sizes": Sizes(block_bytes=2000, batch_characters=500)}),  # past the planning sample
+    ]:
+        with pytest.raises(SettingsError, match="--chat_template auto"):
+            sft(records, **settings)
+    assert learned(sft(late, chat_template="auto").records()[-1]) == ["No.<|end|>"]
+
+
+def test_a_text_with_its_own_begin_or_end_token_gets_no_second(sft, tokenizers):
+    records = [{"prompt": f"{begin}Say", "completion": f" it{end}"} for begin in ("", "<s>") for end in ("", "</s>")]
+    made = sft(records, encoder_path=tokenizers["sentencepiece"], bos=True, on_special_token="parse")
+    for record in made.records():
+        assert [token for token in record["text"] if token in (1, 2)] == [1, 2]
+        assert list(itertools.compress(record["text"], record["loss_mask"])) == made.texts()[0][-2:]

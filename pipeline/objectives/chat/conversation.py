@@ -28,6 +28,7 @@ class Conversation(StructuredDocument):
     unweighted: frozenset[int] = frozenset()  # the indices of messages that have a weight of 0
     form: Literal["chat", "instruction", "completion"] = "chat"
     unread_fields: tuple[str, ...] = ()  # of the record: they hold content that its layout has no place for
+    ignored_keys: frozenset[str] = frozenset()  # its input's --ignore_keys, whose content may be left out
 
     @functools.cached_property
     def is_plain(self) -> bool:

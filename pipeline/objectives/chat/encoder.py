@@ -2,13 +2,15 @@
 
 import functools
 import json
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pipeline.batches.ragged import Array
-from pipeline.errors import BadRecord, SettingsError, printable
-from pipeline.objectives.chat.conversation import REASONING_KEYS, Conversation, Message, reasoning_of
+from pipeline.errors import BadRecord, SettingsError
+from pipeline.objectives.chat.conversation import REASONING_KEYS, Conversation, Message, reasoning_of, strings_in
 from pipeline.objectives.chat.locating import Locator, Rendering
 from pipeline.objectives.chat.replies import TurnFormat
 from pipeline.objectives.chat.template import ANSWER, QUESTION, ChatTemplate
@@ -16,6 +18,14 @@ from pipeline.objectives.chat.tokens import MaskedText, RenderingTokenizer
 from pipeline.tokenizer import Tokenizer, TokenizerInfo
 
 _LOCATED_KEYS = {"role", "content", "tool_calls"}
+_TOOL_KEYS = {"tools", "functions", "function_calls"}  # of a message, in the layouts of single models
+
+
+class _Loss(NamedTuple):
+    """Content that the template left out."""
+
+    key: str
+    is_needed: bool  # whether the example teaches something else without it
 
 
 class EncoderOptions(NamedTuple):
@@ -49,16 +59,14 @@ class ConversationEncoder:
     def render(self, conversation: Conversation) -> MaskedText:
         """The text, and what of it is learned.
 
-        Raises `BadRecord` if the template refuses the conversation or drops a whole message.
+        Raises `BadRecord` if the template refuses the conversation or drops something that the example needs.
         """
         if not conversation.is_plain:
             conversation = replace(conversation, messages=list(map(self._template.adapt, conversation.messages)))
         conversation = self._disguised(conversation)
         messages = conversation.messages
         rendering = self._locator.render(conversation)
-        lost_keys = set(_lost_texts(rendering, messages))
-        if not conversation.is_plain:
-            lost_keys.update(self._ignored_keys(rendering, conversation))
+        lost_keys = self._lost_keys(rendering, conversation)
 
         turn_format = self._turn_format(json.dumps(conversation.variables) if conversation.variables else "{}")
         if ending := turn_format.missing_ending(messages[-1]):
@@ -86,7 +94,20 @@ class ConversationEncoder:
             return conversation
         return conversation.map_texts(self._tokens.disguise)
 
-    def _ignored_keys(self, rendering: Rendering, conversation: Conversation) -> Iterator[str]:
+    def _lost_keys(self, rendering: Rendering, conversation: Conversation) -> set[str]:
+        """The keys whose content was left out, but for --ignore_keys. Raises `BadRecord` if the example needs one."""
+        losses = list(_lost_texts(rendering, conversation.messages))
+        if not conversation.is_plain:
+            losses += self._unused_keys(rendering, conversation)
+        for key, is_needed in losses:
+            if is_needed and key not in conversation.ignored_keys:
+                raise BadRecord(
+                    f'the chat template leaves out what the conversation has under "{key}"',
+                    f"Use a --chat_template that renders it, train without it with --ignore_keys {key}",
+                )
+        return {loss.key for loss in losses} - conversation.ignored_keys
+
+    def _unused_keys(self, rendering: Rendering, conversation: Conversation) -> Iterator[_Loss]:
         """The tools, variables and other keys of messages that make no difference to the template's text."""
         messages = conversation.messages
 
@@ -97,32 +118,48 @@ class ConversationEncoder:
                 return False
 
         if conversation.tools and is_same(messages, None):
-            yield "tools"
-        if not conversation.variables.keys() <= self._template.names - {"messages", "tools"}:
-            yield "chat_template_kwargs"
-        other_keys = {
-            (message["role"], key)
-            for message in messages
-            if len(message) > 2
-            for key, value in message.items()
-            if key not in _LOCATED_KEYS and value not in ("", {}) and not _is_located_reasoning(message, key)
-        }
-        for role, key in other_keys:
-            without = [_without(message, key) if message["role"] == role else message for message in messages]
+            yield _Loss("tools", is_needed=not _system_prompt_names_tools(conversation))
+        used_names = self._template.names - {"messages", "tools"}
+        unused = [value for name, value in conversation.variables.items() if name not in used_names]
+        if unused:
+            yield _Loss("chat_template_kwargs", is_needed=any(strings_in(unused)))  # text, and not just switches
+        for role, keys in self._groups_of_other_keys(messages):
+            without = [_without(message, keys) if message["role"] == role else message for message in messages]
             if is_same(without, conversation.tools):
-                yield printable(key)
+                yield from (_Loss(key, is_needed=key in _TOOL_KEYS) for key in sorted(keys))
+
+    def _groups_of_other_keys(self, messages: list[Message]) -> list[tuple[str, set[str]]]:
+        """Each role's other keys, in the groups that one rendering is to test.
+
+        A template treats all keys that it does not mention alike. They are one group, so that the number of
+        renderings does not grow with the conversation.
+        """
+        groups: dict[tuple[str, str], set[str]] = defaultdict(set)
+        for message in messages:
+            for key, value in message.items():
+                if key not in _LOCATED_KEYS and value not in ("", {}) and not _is_located_reasoning(message, key):
+                    groups[message["role"], key if key in self._template.words else ""].add(key)
+        return [(role, keys) for (role, _), keys in groups.items()]
+
+
+def _system_prompt_names_tools(conversation: Conversation) -> bool:
+    """Whether a system message lists the tools already, as in data for templates that take none."""
+    rules = "\n".join(message.get("content", "") for message in conversation.messages if message["role"] == "system")
+    words = set(re.findall(r"\w+(?:[.-]\w+)*", rules))
+    functions = [tool.get("function", tool) for tool in conversation.tools or []]
+    return all(isinstance(function, dict) and str(function.get("name")) in words for function in functions)
 
 
 def _is_located_reasoning(message: Message, key: str) -> bool:
     return key in REASONING_KEYS and isinstance(message[key], str) and message[key] == reasoning_of(message)
 
 
-def _without(message: Message, key: str) -> Message:
-    return {name: value for name, value in message.items() if name != key}
+def _without(message: Message, keys: set[str]) -> Message:
+    return {name: value for name, value in message.items() if name not in keys}
 
 
-def _lost_texts(rendering: Rendering, messages: list[Message]) -> Iterator[str]:
-    """The keys of the texts that the template left out. Raises `BadRecord` if nothing is left of a message."""
+def _lost_texts(rendering: Rendering, messages: list[Message]) -> Iterator[_Loss]:
+    """The texts that the template left out. Raises `BadRecord` if nothing is left of a message."""
     shown = {text.message for text in rendering.placed} if rendering.lost else set()
     for index, key, text in rendering.lost:
         if index not in shown:
@@ -131,4 +168,9 @@ def _lost_texts(rendering: Rendering, messages: list[Message]) -> Iterator[str]:
                 + (" and which calls a tool" if "tool_calls" in messages[index] else ""),
                 "Use a --chat_template that renders such messages",
             )
-        yield "reasoning" if key == "content" and "</think>" in text else key
+        if key == "content" and "</think>" in text:
+            yield _Loss("reasoning", is_needed=False)
+        else:
+            # Many models' formats have no place for reasoning, or for words beside a tool call.
+            is_whole_reply = key == "content" and "tool_calls" not in messages[index]
+            yield _Loss(key, is_needed=is_whole_reply or key == "tool_calls")

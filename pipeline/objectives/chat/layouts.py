@@ -1,10 +1,11 @@
 """The layouts in which records hold conversations and preference pairs."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal
 
+from pipeline.batches.texts import Document
 from pipeline.cells import as_scalar
 from pipeline.errors import BadRecord, quote
 from pipeline.json_terms import describe, text_of
@@ -13,7 +14,6 @@ from pipeline.objectives.chat.conversation import (
     Message,
     PreferencePair,
     after_last_question,
-    common_prefix,
 )
 from pipeline.objectives.chat.messages import (
     ROLES,
@@ -21,18 +21,27 @@ from pipeline.objectives.chat.messages import (
     as_json,
     from_json_text,
     read_messages,
-    read_text_blocks,
     read_tools,
+)
+from pipeline.objectives.chat.prompts import (
+    CONTEXT_FIELDS,
+    SYSTEM_FIELDS,
+    Record,
+    filled_fields,
+    joined,
+    missing_fields,
+    shared_prompt,
+    text_prompt,
+    with_system,
+    without_repeated_prompt,
 )
 from pipeline.objectives.layouts import RecordLayout, Values
 
-Record = dict[str, Any]
 Form = Literal["chat", "instruction", "completion"]
 
-_BESIDE_MESSAGES = ("system", "tools", "functions", "chat_template_kwargs")
-_ALPACA_CONTEXT = ("input", "history")
-_OTHER_CONTEXT = ("context", "system_prompt")  # as in Dolly and OpenOrca; no layout says where they go
-_ASKING_ROLES = ("system", "developer", "user")
+_FOR_TEMPLATE = ("tools", "functions", "chat_template_kwargs")
+_BESIDE_MESSAGES = (*SYSTEM_FIELDS, *_FOR_TEMPLATE)
+_ALPACA_REPLIES = ("output", "response")  # the second is Dolly's
 _LABELS = ("label", "kto_tag")
 _PROMPT_FIELDS = ("prompt", "conversations", "messages", "instruction", "question", "input")  # of a pair, by preference
 _USE_PREFERENCE = "Use --objective preference"
@@ -41,8 +50,24 @@ _PYTHON_START = re.compile(r"\[?\{'(role|content|from|value)': ")
 _PYTHON_ROLE = re.compile(r"'role': '(user|assistant)'|'from': '(human|gpt)'")
 
 
+def ignoring(keys: Collection[str], layout: RecordLayout) -> RecordLayout:
+    """The layout under --ignore_keys: it joins no such field to a prompt, and its conversations may lose such keys."""
+    ignored = frozenset(keys)
+    hidden = ignored & {*SYSTEM_FIELDS, *CONTEXT_FIELDS}
+
+    def read(values: Values, record: Record) -> Document | None:
+        document = layout.read(values, {name: value for name, value in record.items() if name not in hidden})
+        if isinstance(document, PreferencePair):
+            sides = (replace(side, ignored_keys=ignored) for side in (document.chosen, document.rejected))
+            return PreferencePair(*sides)
+        return replace(document, ignored_keys=ignored) if isinstance(document, Conversation) else document
+
+    return replace(layout, read=read) if ignored else layout
+
+
 def chat_layout(field: str) -> RecordLayout:
     """A whole conversation in one field."""
+    read_fields = _top_fields([field])
 
     def read(values: Values, record: Record) -> Conversation | None:
         _refuse_python_messages(values["messages"], field)
@@ -54,51 +79,62 @@ def chat_layout(field: str) -> RecordLayout:
         if record.get("chosen") and field != "chosen" and not _ends_with_reply(found.messages):
             raise _reply_is_in_chosen()
         wrap_tools = "tools" in record and _is_sharegpt(items)
-        return _conversation(found, record, [field], "chat", wrap_tools=wrap_tools)
+        conversation = _conversation(found, record, read_fields, "chat", wrap_tools=wrap_tools)
+        unread = missing_fields(record, ["context"], read_fields, conversation.messages)
+        return replace(conversation, unread_fields=tuple(unread)) if unread else conversation
 
-    return RecordLayout(
-        {"messages": field}, "--messages_field", read, (*_BESIDE_MESSAGES, *_LABELS, "chosen"), refusing=_LABELS
-    )
+    optional = (*_BESIDE_MESSAGES, *_LABELS, "chosen", "context")
+    return RecordLayout({"messages": field}, "--messages_field", read, optional, refusing=_LABELS)
 
 
 def completion_layout(prompt_field: str, completion_field: str) -> RecordLayout:
     """A prompt and its completion, each as text or as messages."""
     fields = {"prompt": prompt_field, "completion": completion_field}
+    read_fields = _top_fields(fields.values())
 
     def read(values: Values, record: Record) -> Conversation:
-        _refuse_bad_label(record, fields.values())
-        prompt = _as_messages(values["prompt"], prompt_field)
-        completion = _as_messages(values["completion"], completion_field)
-        form: Form = "chat" if prompt or completion else "completion"
-        prompt = prompt or _one_message("user", values["prompt"], prompt_field)
-        completion = completion or _one_message("assistant", values["completion"], completion_field)
-        whole = _joined(prompt, completion)
-        has_earlier_replies = any(message["role"] == "assistant" for message in prompt.messages)
+        _refuse_bad_label(record, read_fields)
+        asked = _as_messages(values["prompt"], prompt_field)
+        answered = _as_messages(values["completion"], completion_field)
+        prompt = asked or text_prompt(values["prompt"], prompt_field, record, read_fields)
+        reply = answered or _one_message("assistant", values["completion"], completion_field)
+        (reply,) = without_repeated_prompt(prompt, [reply])
+        whole = joined(prompt, reply) or prompt.followed_by(reply)
+        has_earlier_replies = asked and any(message["role"] == "assistant" for message in prompt.messages)
         prompt_length = len(prompt.messages) if has_earlier_replies else 0
-        conversation = _conversation(whole, record, fields.values(), form, prompt_length)
-        return replace(conversation, unread_fields=_filled(record, _ALPACA_CONTEXT + _OTHER_CONTEXT, fields.values()))
+        conversation = _conversation(
+            whole, record, read_fields, "chat" if asked or answered else "completion", prompt_length
+        )
+        unread = missing_fields(record, CONTEXT_FIELDS, read_fields, conversation.messages) if asked else []
+        return replace(conversation, unread_fields=tuple(unread))
 
-    optional = (*_BESIDE_MESSAGES, *_LABELS, *_ALPACA_CONTEXT, *_OTHER_CONTEXT)
+    optional = (*_BESIDE_MESSAGES, *_LABELS, *CONTEXT_FIELDS)
     return RecordLayout(fields, "--prompt_field and --completion_field", read, optional, refusing=_LABELS)
 
 
-def alpaca_layout() -> RecordLayout:
-    """Alpaca's `instruction`, `input` and `output`, with LLaMA-Factory's `system` and `history`."""
+def alpaca_layouts() -> list[RecordLayout]:
+    """Alpaca's `instruction`, `input` and `output`, and Dolly's `instruction`, `context` and `response`."""
 
     def read(values: Values, record: Record) -> Conversation:
         _refuse_bad_label(record, [])
-        if isinstance(values["output"], list) and len(values["output"]) == 2:  # an earlier layout of LLaMA-Factory
+        # A table that mixes the two has both columns.
+        field = next((name for name in _ALPACA_REPLIES if record.get(name) not in (None, "")), "output")
+        output = record.get(field)
+        if isinstance(output, list) and len(output) == 2:  # an earlier layout of LLaMA-Factory
             raise BadRecord(
-                'field "output" is a list of two replies: this seems to be a preference pair',
+                f"field {quote(field)} is a list of two replies: this seems to be a preference pair",
                 'Move them to "chosen" and "rejected" for --objective preference, join them if they are one reply',
             )
-        whole = _alpaca_prompt(record).followed_by(_one_message("assistant", values["output"], "output"))
-        conversation = _conversation(whole, record, [], "instruction", wrap_tools=True)
-        return replace(conversation, unread_fields=_filled(record, _OTHER_CONTEXT, []))
+        prompt = text_prompt(values["instruction"], "instruction", record, [])
+        (reply,) = without_repeated_prompt(prompt, [_one_message("assistant", output, field)])
+        return _conversation(prompt.followed_by(reply), record, [], "instruction", wrap_tools=True)
 
-    fields = {"instruction": "instruction", "output": "output"}
-    optional = (*_BESIDE_MESSAGES, *_LABELS, *_ALPACA_CONTEXT, *_OTHER_CONTEXT)
-    return RecordLayout(fields, "--prompt_field and --completion_field", read, optional, refusing=_LABELS)
+    flags = "--prompt_field and --completion_field"
+    optional = (*_BESIDE_MESSAGES, *_LABELS, *CONTEXT_FIELDS)
+    return [
+        RecordLayout({"instruction": "instruction", "output": name}, flags, read, optional, refusing=_LABELS)
+        for name in _ALPACA_REPLIES
+    ]
 
 
 def refused_preference_layout() -> RecordLayout:
@@ -119,47 +155,68 @@ def preference_layout(prompt_field: str | None, chosen_field: str, rejected_fiel
     def read(values: Values, record: Record) -> PreferencePair | None:
         if not values["chosen"] and not values["rejected"]:
             return None
-        name = prompt_field or next(iter(_filled(record, _PROMPT_FIELDS, reply_fields.values())), "prompt")
+        name = prompt_field or next(iter(filled_fields(record, _PROMPT_FIELDS, reply_fields.values())), "prompt")
         value = values["prompt"] if prompt_field else record.get(name)
-        replies = {side: _as_messages(values[side], field) for side, field in reply_fields.items()}
-        prompt = _as_messages(value, name)
-        form: Form = "chat" if prompt or any(replies.values()) else "completion"
-        read_fields = [name, *fields.values()]
-        if name == "instruction" and not prompt:
-            prompt = _alpaca_prompt(record)
-            form = "instruction" if form == "completion" else form
-            read_fields += _ALPACA_CONTEXT
-        elif value and not prompt:
-            prompt = _one_message("user", value, name)
-        elif form == "completion":
-            prompt, values = _split_shared_text(values, reply_fields)
+        read_fields = _top_fields([name, *fields.values()])
+        asked = _as_messages(value, name)
+        answered = {side: _as_messages(values[side], field) for side, field in reply_fields.items()}
+        replies = [
+            answered[side] or _one_message("assistant", values[side], field) for side, field in reply_fields.items()
+        ]
+        form: Form = "instruction" if name == "instruction" else "completion"
+        form = "chat" if asked or any(answered.values()) else form
 
-        sides = []
-        unread = _filled(record, _ALPACA_CONTEXT + _OTHER_CONTEXT, read_fields)
-        for side, field in reply_fields.items():
-            reply = replies[side] or _one_message("assistant", values[side], field)
-            is_whole = reply.messages[0]["role"] in _ASKING_ROLES
-            if not prompt and all(message["role"] == "assistant" for message in reply.messages):
-                raise BadRecord(f"the pair has no prompt: field {quote(field)} holds only a reply", _NAME_THE_PROMPT)
-            if prompt and is_whole and not _repeats(reply, prompt):
-                unread += (name,)
-            sides.append(prompt.followed_by(reply) if prompt and not is_whole else reply)
+        is_text_prompt = not asked and (bool(value) or name == "instruction")
+        prompt = text_prompt(value, name, record, read_fields) if is_text_prompt else asked
+        sides, is_prompt_lost = _sides_after(prompt, replies) if prompt else (_whole_sides(replies, form), False)
+        unread = [] if is_text_prompt else missing_fields(record, CONTEXT_FIELDS, read_fields, sides[0].messages)
+        unread += [name] if is_prompt_lost else []
+
         shared = _shared_length(*(side.messages for side in sides))
         wrap_tools = name == "instruction" or _is_sharegpt(from_json_text(value))
         chosen, rejected = (
             _conversation(side, record, read_fields, form, _reply_start(side.messages, shared), wrap_tools)
             for side in sides
         )
-        return PreferencePair(replace(chosen, unread_fields=unread), rejected)
+        return PreferencePair(replace(chosen, unread_fields=tuple(unread)), rejected)
 
-    optional = (*_BESIDE_MESSAGES, *_ALPACA_CONTEXT, *_OTHER_CONTEXT, *_PROMPT_FIELDS)
+    optional = (*_BESIDE_MESSAGES, *CONTEXT_FIELDS, *_PROMPT_FIELDS)
     return RecordLayout(fields, "--prompt_field, --chosen_field and --rejected_field", read, optional)
+
+
+def _sides_after(prompt: Messages, replies: list[Messages]) -> tuple[list[Messages], bool]:
+    """Each side of a pair as a whole conversation, and whether one has another prompt of its own."""
+    *earlier, last = prompt.messages
+    if earlier and last["role"] == "assistant" and any(reply.messages[-1] == last for reply in replies):
+        prompt = Messages(earlier)  # the field holds one whole side
+    replies = without_repeated_prompt(prompt, replies)
+    wholes = [joined(prompt, reply) for reply in replies]
+    return [whole or reply for whole, reply in zip(wholes, replies, strict=True)], None in wholes
+
+
+def _whole_sides(sides: list[Messages], form: Form) -> list[Messages]:
+    """Each side of a pair that has no field for its prompt, as a whole conversation."""
+    if form == "chat":
+        if any(all(message["role"] == "assistant" for message in side.messages) for side in sides):
+            raise BadRecord("the pair has no prompt: a side holds only a reply", _NAME_THE_PROMPT)
+        return sides
+    texts = [side.messages[0]["content"] for side in sides]
+    prompt = shared_prompt(*texts)
+    if not prompt.strip():
+        raise BadRecord("the pair has no prompt: its two texts do not start alike", _NAME_THE_PROMPT)
+    question = {"role": "user", "content": prompt}
+    return [Messages([question, {"role": "assistant", "content": text[len(prompt) :]}]) for text in texts]
+
+
+def _top_fields(names: Iterable[str]) -> set[str]:
+    """The fields of a record that these names, which may be dotted, lead into."""
+    return {name.partition(".")[0] for name in names}
 
 
 def _conversation(
     found: Messages,
     record: Record,
-    read_fields: Iterable[str],
+    read_fields: Collection[str],
     form: Form,
     prompt_length: int = 0,
     wrap_tools: bool = False,
@@ -168,21 +225,15 @@ def _conversation(
     beside = {name: record[name] for name in _BESIDE_MESSAGES if record.get(name) and name not in read_fields}
     if not beside:
         return Conversation(found.messages, None, {}, prompt_length, found.unweighted, form)
-    if isinstance(beside.get("system"), list):
-        beside["system"] = read_text_blocks(beside["system"], 'field "system"')
-    system = {"role": "system", "content": beside.get("system")}
-    if "system" in beside and found.messages[:1] != [system]:
-        if not isinstance(beside["system"], str) or any(message["role"] == "system" for message in found.messages):
-            raise BadRecord('field "system" would be lost: it must be text, and the only system message')
-        found = Messages([system]).followed_by(found)
-        prompt_length += 1 if prompt_length else 0
+    whole = with_system(found, record, read_fields)
+    prompt_length += len(whole.messages) - len(found.messages) if prompt_length else 0
     tools = read_tools(beside.get("tools"), "tools", wrap_tools) or []
     tools += read_tools(beside.get("functions"), "functions", wrap=True) or []
     variables = from_json_text(beside.get("chat_template_kwargs")) or {}
     if not isinstance(variables, dict):
         raise BadRecord('field "chat_template_kwargs" is not an object', found=describe(variables))
     variables = as_json({name: value for name, value in variables.items() if value is not None}, "chat_template_kwargs")
-    return Conversation(found.messages, tools or None, variables, prompt_length, found.unweighted, form)
+    return Conversation(whole.messages, tools or None, variables, prompt_length, whole.unweighted, form)
 
 
 def _one_message(role: str, value: object, field: str) -> Messages:
@@ -225,38 +276,6 @@ def _is_sharegpt(items: object) -> bool:
     )
 
 
-def _joined(prompt: Messages, reply: Messages) -> Messages:
-    """The whole conversation. Some datasets repeat the prompt at the start of the reply's field."""
-    is_whole = reply.messages[0]["role"] in _ASKING_ROLES and _repeats(reply, prompt)
-    return reply if is_whole else prompt.followed_by(reply)
-
-
-def _repeats(whole: Messages, prompt: Messages) -> bool:
-    return all(message in whole.messages for message in prompt.messages)
-
-
-def _alpaca_prompt(record: Record) -> Messages:
-    history = from_json_text(record.get("history")) or []
-    if not isinstance(history, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in history):
-        raise BadRecord('field "history" is not a list of [question, answer] pairs', found=describe(history))
-    messages = [
-        {"role": role, "content": text_of(text, 'an item of field "history"')}
-        for pair in history
-        for role, text in zip(("user", "assistant"), pair, strict=True)
-    ]
-    parts = [text_of(record.get(name), f"field {quote(name)}") for name in ("instruction", "input")]
-    return Messages([*messages, {"role": "user", "content": "\n".join(part for part in parts if part)}])
-
-
-def _split_shared_text(values: Values, fields: dict[str, str]) -> tuple[Messages, Values]:
-    """The prompt with which both texts start, and what follows it in each."""
-    texts = {side: text_of(values[side], f"field {quote(field)}") for side, field in fields.items()}
-    prompt = common_prefix(*texts.values()).removesuffix(" ")
-    if not prompt.strip():
-        raise BadRecord("the pair has no prompt: its two texts do not start alike", _NAME_THE_PROMPT)
-    return Messages([{"role": "user", "content": prompt}]), {side: text[len(prompt) :] for side, text in texts.items()}
-
-
 def _shared_length(first: list[Message], second: list[Message]) -> int:
     differing = (index for index, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
     return next(differing, min(len(first), len(second)))
@@ -269,10 +288,6 @@ def _reply_start(messages: list[Message], shared: int) -> int:
 
 def _ends_with_reply(messages: list[Message]) -> bool:
     return bool(messages) and messages[-1]["role"] == "assistant"
-
-
-def _filled(record: Record, names: Iterable[str], but: Iterable[str]) -> tuple[str, ...]:
-    return tuple(name for name in names if record.get(name) not in (None, "", [], "[]") and name not in but)
 
 
 def _refuse_bad_label(record: Record, read_fields: Iterable[str]) -> None:

@@ -137,6 +137,9 @@ class Locator:
 
     def _marked(self, messages: list[Message], sources: list[MessageText], cuts: list[Span]) -> list[Message]:
         marked = [message.copy() for message in messages]
+        for message in marked:
+            if "tool_calls" in message:
+                message["tool_calls"] = list(message["tool_calls"])
         calls_done = dict.fromkeys(range(len(messages)), 0)
         for number, ((index, key, text), (start, end)) in enumerate(zip(sources, cuts, strict=True), 1):
             text = text[:start] + self._spell(2 * number) + text[start:end] + self._spell(2 * number + 1) + text[end:]
@@ -144,7 +147,7 @@ class Locator:
             if key == "content":
                 message[key] = text
             elif key == "tool_calls":
-                calls = message[key] = list(message[key])
+                calls = message[key]
                 call = calls[calls_done[index]]
                 calls[calls_done[index]] = call | {"function": call["function"] | {"name": text}}
                 calls_done[index] += 1

@@ -12,18 +12,21 @@ import numpy as np
 from pipeline.batches.ragged import Array
 from pipeline.counters import Counters
 from pipeline.errors import BadRecord, SettingsError, plural, quote
+from pipeline.json_terms import listing
+from pipeline.manifest import DatasetWarning
 from pipeline.objectives.base import Objective
-from pipeline.objectives.chat.conversation import Conversation
+from pipeline.objectives.chat.conversation import REASONING_KEYS, Conversation, strings_in
+from pipeline.objectives.chat.prompts import with_transcript_as_turns
 from pipeline.objectives.chat.tokens import MaskedText, tokens_before
 from pipeline.settings import values
 from pipeline.settings.common import OBJECTIVE, Settings
-from pipeline.settings.declaration import encoding, setting
+from pipeline.settings.declaration import encoding, per_input
 from pipeline.tokenizer import TokenizerNeeds
 
 if TYPE_CHECKING:
     from pipeline.objectives.chat.encoder import ConversationEncoder
 
-_MAX_KEYS_LISTED = 10
+_USUAL_KEYS = {*REASONING_KEYS, "content", "tools", "chat_template_kwargs"}  # a stored warning names no others
 _RESERVED_VARIABLES = {"messages", "tools", "add_generation_prompt"}
 
 
@@ -47,8 +50,8 @@ class ChatSettings(Settings):
     chat_template_kwargs: str | None = encoding(
         None, OBJECTIVE, _template_variables, "Variables for the chat template, as a JSON object.", metavar="JSON"
     )
-    ignore_keys: Sequence[str] = setting(
-        (), OBJECTIVE, values.text, "Do not warn that these keys' content is left out.", many=True, metavar="KEY"
+    ignore_keys: Sequence[str] = per_input(
+        (), OBJECTIVE, values.text, "Fields and keys whose content may be left out.", many=True, metavar="KEY"
     )
 
 
@@ -76,6 +79,13 @@ class ChatObjective(Objective[ChatSettingsT]):
     def set_up(self) -> None:
         if self.config.chat_template:
             self._encoder  # noqa: B018 (a template that cannot serve is refused before any work)
+        source = f"{self.info.chat_template or ''} {self.info.tool_chat_template or ''}"
+        for name in json.loads(self.config.chat_template_kwargs or "{}"):
+            if not re.search(rf"\b{re.escape(name)}\b", source):
+                raise SettingsError(
+                    f"--chat_template_kwargs sets {quote(name)}, which the chat template does not use",
+                    "Check its spelling, or leave it out.",
+                )
 
     @classmethod
     def text_trainer_mismatch(cls, config: ChatSettingsT) -> tuple[str, str]:
@@ -112,14 +122,28 @@ class ChatObjective(Objective[ChatSettingsT]):
         self._any_encoder = ConversationEncoder(template, self.info, self.tokenizer, options)
         return self._any_encoder
 
-    def prepare_conversation(self, conversation: Conversation) -> Prepared:
+    def prepare_conversations(self, conversations: list[Conversation], counters: Counters) -> list[Prepared]:
+        """Prepares one document's conversations, and counts what `check_counts` and the warning need."""
+        prepared = list(map(self._prepare_conversation, conversations))
+        counters["chat_forms"]["bare" if isinstance(prepared[0], Example) else "templated"] += 1
+        if lost_keys := {key for side in prepared for key in side.lost_keys}:
+            counters["lost_keys"].update(lost_keys)
+        return prepared
+
+    def _prepare_conversation(self, conversation: Conversation) -> Prepared:
         """Renders the conversation if its form and the settings call for the chat template, and else tokenizes it."""
+        for name in conversation.unread_fields:
+            if name not in conversation.ignored_keys:
+                raise BadRecord(
+                    f"field {quote(name)} would be lost: the messages do not hold its text",
+                    f"Put it into them, train without it with --ignore_keys {name}",
+                )
         has_template = {"chat": True, "instruction": self.info.chat_template, "completion": self.config.chat_template}
         if not has_template[conversation.form]:
             return self._plain_example(conversation)
-        rendered = (self._tool_encoder if conversation.tools else self._encoder).render(conversation)
-        rendered.lost_keys.update(conversation.unread_fields)
-        return rendered
+        if conversation.form == "completion":
+            conversation = with_transcript_as_turns(conversation)
+        return (self._tool_encoder if conversation.tools else self._encoder).render(conversation)
 
     def examples(self, prepared: Sequence[Prepared]) -> list[Example]:
         """The prepared conversations, all tokenized."""
@@ -137,41 +161,57 @@ class ChatObjective(Objective[ChatSettingsT]):
     def _plain_example(self, conversation: Conversation) -> Example:
         """The prompt and its completion as one text. Alpaca's fields each end with a blank line."""
         *earlier, completion = (message["content"] for message in conversation.messages)
-        is_pair = conversation.form == "completion"
-        if conversation.tools or (is_pair and len(earlier) > 1):
-            fix = "auto" if self.info.chat_template else "FILE"
-            raise BadRecord(
-                f'field "{"tools" if conversation.tools else "system"}" would be lost',
-                f"Put it into the prompt, pass --chat_template {fix}",
-            )
-        prompt = earlier[0] if is_pair else "".join(f"{text}\n\n" for text in earlier if text)
+        self._refuse_what_needs_template(conversation)
+        prompt = earlier[0] if conversation.form == "completion" else "".join(f"{text}\n\n" for text in earlier if text)
         encoded = self.tokenizer.encode([prompt + completion, prompt])
-        ids = encoded.slice(0, 1).wrapped(self.info.begin, self.info.separator).values
-        prompt_length = len(self.info.begin) + tokens_before(self.tokenizer, encoded[0], encoded[1], False)
-        loss_mask = np.arange(len(ids)) >= (0 if self.train_on == "all" else prompt_length)
-        lost_keys = {*conversation.unread_fields, *(["chat_template_kwargs"] if conversation.variables else [])}
+        begin, separator = self.info.begin, self.info.separator
+        if self.config.on_special_token == "parse":  # the text may have these tokens already
+            begin = () if tuple(encoded[0][: len(begin)]) == begin else begin
+            separator = () if tuple(encoded[0][-len(separator) :]) == separator else separator
+        ids = encoded.slice(0, 1).wrapped(begin, separator).values
+        prompt_length = len(begin) + tokens_before(self.tokenizer, encoded[0], encoded[1], False)
+        loss_mask = np.arange(len(ids)) >= (0 if self.train_on == "all" else max(prompt_length, len(self.info.begin)))
+        lost_keys = {"chat_template_kwargs"} - conversation.ignored_keys if conversation.variables else set()
         return Example(ids, loss_mask, len(encoded[0]), lost_keys)
 
-    def settings_warnings(self) -> Iterator[str]:
-        yield from super().settings_warnings()
-        source = f"{self.info.chat_template or ''} {self.info.tool_chat_template or ''}"
-        for name in json.loads(self.config.chat_template_kwargs or "{}"):
-            if not re.search(rf"\b{re.escape(name)}\b", source):
-                yield f"--chat_template_kwargs sets {quote(name)}, which the chat template does not use."
+    def _refuse_what_needs_template(self, conversation: Conversation) -> None:
+        """Raises an error if the record or the settings have something that bare text has no place for."""
+        use_template = f"--chat_template {'auto' if self.info.chat_template else 'FILE'}"
+        if json.loads(self.config.chat_template_kwargs or "{}"):
+            raise SettingsError(
+                "--chat_template_kwargs is set, but prompts and completions as text do not go through the template",
+                f"Pass {use_template}.",
+            )
+        is_pair = conversation.form == "completion"
+        has_content = {
+            "tools": bool(conversation.tools),
+            "chat_template_kwargs": any(strings_in(list(conversation.variables.values()))),
+        }
+        for key in has_content:
+            if has_content[key] and key not in conversation.ignored_keys:
+                fix = f"Pass {use_template}, train without it with --ignore_keys {key}"
+                raise BadRecord(f'field "{key}" would be lost without a chat template', fix)
+        if is_pair and len(conversation.messages) > 2:
+            what = "system prompt" if conversation.messages[0]["role"] == "system" else "history"
+            fix = f"Pass {use_template}, name its field with --ignore_keys to train without it"
+            raise BadRecord(f"the {what} would be lost without a chat template", fix)
 
-    def data_warnings(self, counters: Counters) -> Iterator[str]:
-        yield from super().data_warnings(counters)
-        lost = [entry for entry in counters["lost_keys"].items() if entry[0] not in self.config.ignore_keys]
+    def check_counts(self, counters: Counters) -> None:
+        if counters["chat_forms"]["bare"] and counters["chat_forms"]["templated"]:
+            raise SettingsError(
+                "some examples go through the chat template, while others, whose prompt and reply are text, do not",
+                "Pass --chat_template auto to put all of them through it, or make a dataset for each kind.",
+            )
+
+    def warnings_with_examples(self, counters: Counters) -> Iterator[DatasetWarning]:
+        lost = dict(sorted(counters["lost_keys"].items(), key=lambda entry: (-entry[1], entry[0])))
         if not lost:
             return
-        lost.sort(key=lambda entry: (-entry[1], entry[0]))
-        listed = dict(lost[:_MAX_KEYS_LISTED])
-        counts = ", ".join(f"{quote(key)} in {plural(count, 'document')}" for key, count in listed.items())
-        more = f", and {plural(len(lost) - len(listed), 'other key')}" if len(lost) > len(listed) else ""
-        fix = "Use a --chat_template that renders it"
-        if listed.keys() & {"context", "system_prompt"}:
-            fix = 'Join a context to the prompt, and rename system_prompt to "system"'
-        if listed.keys() & {"input", "history"}:
-            fix = "Alpaca's input and history are read if no field is named with a flag. Leave those flags out"
-        keys = " ".join(key if key.isidentifier() else "KEY" for key in listed)
-        yield f"Some content does not reach the output: {counts}{more}. {fix}, or pass --ignore_keys {keys}."
+        kinds = [f'"{key}" in {plural(count, "document")}' for key, count in lost.items() if key in _USUAL_KEYS]
+        others = [key for key in lost if key not in _USUAL_KEYS]
+        kinds += [f"{plural(len(others), 'other key')} of messages"] if others else []
+        yield DatasetWarning(
+            f"The model's format has no place for some content, which is left out: {', '.join(kinds)}. "
+            "Use a --chat_template that renders it, or name the keys with --ignore_keys.",
+            listing(others) if others else "",
+        )

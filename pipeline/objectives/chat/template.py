@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from typing import Any
 
 from pipeline.errors import BadRecord
@@ -33,6 +34,7 @@ class ChatTemplate:
         self._variables = {"documents": None, **variables, "add_generation_prompt": False}
         self.has_generation_tags = self._template.has_generation_tags
         self.names = self._template.names
+        self.words = frozenset(re.findall(r"\w+", source))  # among them, each key of a message that it asks for
         self._takes_parts = False
         # A template that is only for tool use may fail without tools, so made-up exchanges then have some.
         needs_tools = not self._try([QUESTION, ANSWER]) and self._try([QUESTION, ANSWER], TOOLS)

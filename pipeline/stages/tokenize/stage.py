@@ -131,6 +131,7 @@ class Tokenize(Stage[TokenizeTask]):
             lines_before += result.notes.lines
         notes = _joined(result.notes for result in results if result.notes)
         check_total(job, notes, counters["skipped"]["bad_record"])
+        context.objective.check_counts(counters)
         if wants_provenance(job.config):
             state = replace(state, provenance=placed_notes(job, results))
         state = replace(state, slices=TokenSlices.of(_placed_slices(job, results)))
