@@ -6,7 +6,8 @@ segment_ids  0     0 0 0     1 1     0
 label_ids    2
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,16 +17,26 @@ from pipeline.batches.features import Feature
 from pipeline.batches.ragged import Array, Ragged
 from pipeline.cells import as_list
 from pipeline.counters import Counters
-from pipeline.errors import BadRecord, quote
+from pipeline.errors import BadRecord, Problems, quote
 from pipeline.json_terms import describe, text_of
 from pipeline.objectives.display import Display
+from pipeline.objectives.field_types import FieldType
 from pipeline.objectives.labelled.example import LabelledText, LabelledTokens
-from pipeline.objectives.labelled.labels import IGNORED, class_ids, is_unlabelled
+from pipeline.objectives.labelled.labels import (
+    DASH,
+    IGNORED,
+    MISSING_VALUES,
+    UNLABELLED,
+    class_ids,
+    hot_classes,
+    is_unlabelled,
+    is_zeros_and_ones,
+)
 from pipeline.objectives.labelled.objective import LabelledObjective, LabelSettings, name_of
 from pipeline.objectives.layouts import RecordLayout, Values, plain_text
 from pipeline.settings import values
 from pipeline.settings.common import OBJECTIVE
-from pipeline.settings.declaration import per_input
+from pipeline.settings.declaration import encoding, per_input
 
 
 @dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)
@@ -34,6 +45,7 @@ class ClassificationSettings(LabelSettings):
 
     text_pair_field: str | None = per_input(None, OBJECTIVE, values.text, "A second text.", metavar="FIELD")
     label_field: str = per_input("label", OBJECTIVE, values.text, "An integer, name, float or list.", metavar="FIELD")
+    regression: bool = encoding(False, OBJECTIVE, values.switch, "Write the labels as floats, even whole numbers.")
 
 
 class ClassificationDisplay(Display):
@@ -74,26 +86,52 @@ class Classification(LabelledObjective[ClassificationSettings]):
         fields = text.fields | pair | {"label": settings.label_field}
         return [RecordLayout(fields, "--text_field, --text_pair_field and --label_field", read)]
 
+    @classmethod
+    def check_settings(cls, config: ClassificationSettings, given: Set[str], problems: Problems) -> None:
+        if config.regression and config.labels:
+            problems.add("--regression has no classes, and --labels lists some", "Leave one of them out.")
+
+    def set_up(self) -> None:
+        super().set_up()
+        types = self.field_types
+        self._placeholders = {DASH, *MISSING_VALUES} - set(map(str.casefold, types.label_names))
+        if not types.label_names:  # among names, only the whole corpus can tell whether a dash is a class
+            self._placeholders = set() if types.label == FieldType("text") else {DASH}
+
     def label_codes(self, document: LabelledText, counters: Counters) -> list[float]:
-        label = as_list(document.label)
+        label = as_list(DASH if document.label == DASH.encode() else document.label)
         field = document.label_field
+        if isinstance(label, str) and label.strip().casefold() in self._placeholders:
+            return [math.nan]
         is_multi_label = self.field_types.label.is_list
         if isinstance(label, list) != is_multi_label and not is_unlabelled(label):
             usual = "lists of labels" if is_multi_label else "one label each"
-            raise BadRecord(f"field {quote(field)} is {describe(label)}, where the first records have {usual}")
+            raise BadRecord(
+                f"field {quote(field)} is unlike the first records, which have {usual}", found=describe(label)
+            )
         if not isinstance(label, list):
+            counters["labels_read"]["minus_one"] += label in (UNLABELLED, str(UNLABELLED))
             labels = [None if is_multi_label else label]
             return self._label_reader.codes(labels, field, False, counters["label_names"])
-        codes = self._label_reader.codes(label, field, True, counters["label_names"])
-        is_binary = all(item in (0, 1) for item in label)
-        counters["label_lists"]["zero_and_one" if is_binary and len(label) == 2 else "other"] += 1
-        if is_binary and len(codes) > len(set(codes)):
+        if self.field_types.is_multi_hot:
+            label = self._hot_names(label, field)
+        elif is_zeros_and_ones(label) and len(label) > len(set(label)):
             raise BadRecord(
-                f"field {quote(field)} seems to have a 0 or 1 for each class",
+                f"field {quote(field)} seems to have a 0 or 1 for each class, and the first records list their classes",
                 "List the classes that apply, as in [2, 5]",
             )
+        codes = self._label_reader.codes(label, field, True, counters["label_names"])
         labelled = sorted({code for code in codes if not np.isnan(code)})
         return labelled or codes[:1]
+
+    def _hot_names(self, items: list[object], field: str) -> list[str | None]:
+        """The classes that have a 1. As this objective writes it, an unlabelled example may have -100 for each."""
+        names = self.field_types.label_names
+        if items and all(item in (None, UNLABELLED, IGNORED) for item in items):
+            return [None]
+        if len(items) != len(names) or not is_zeros_and_ones(items):
+            raise BadRecord(f"field {quote(field)} does not have a 0 or 1 for each of the {len(names):,} classes")
+        return [names[position] for position in hot_classes(items)]
 
     def framed(self, parts: Ragged) -> Array:
         return self.info.template.applied_to([parts[index] for index in range(len(parts))])
@@ -130,14 +168,6 @@ class Classification(LabelledObjective[ClassificationSettings]):
     def settings_warnings(self) -> Iterator[str]:
         yield from super().settings_warnings()
         yield from self.template_warnings()
-
-    def data_warnings(self, counters: Counters) -> Iterator[str]:
-        yield from super().data_warnings(counters)
-        if counters["label_lists"]["zero_and_one"] and not counters["label_lists"]["other"]:
-            yield (
-                "Every label is [0, 1] or [1, 0]. A list names the classes that apply, so every example has both. "
-                "If the lists are one-hot, write the class itself: 0 for [1, 0], and 1 for [0, 1]."
-            )
 
 
 def longest_first(lengths: list[int], room: int) -> list[int]:

@@ -25,3 +25,4 @@ class FieldTypes:
     label: FieldType = FieldType()
     label_names: tuple[str, ...] = ()  # from --labels or a file's metadata; without them, the run collects the names
     kept: dict[str, FieldType] = field(default_factory=dict)  # by name
+    is_multi_hot: bool = False  # whether a label has a 0 or 1 for each of `label_names`

@@ -60,6 +60,9 @@ class SentenceClassification(LabelledObjective[SentenceClassificationSettings]):
     def truncated(self, example: LabelledTokens) -> LabelledTokens:
         offsets = offsets_of(example.part_lengths + _FRAME)
         count = np.searchsorted(offsets, self.chunk_size, "right") - 1
+        if not count:  # the first sentence alone is too long
+            input_ids = np.append(example.input_ids[: self.chunk_size - 1], self._frame[1])
+            return LabelledTokens(input_ids, np.array([self.chunk_size - _FRAME]), example.labels[:1])
         return LabelledTokens(example.input_ids[: offsets[count]], example.part_lengths[:count], example.labels[:count])
 
     def segment_ids(self, part_lengths: Ragged) -> Array:

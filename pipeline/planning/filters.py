@@ -1,10 +1,11 @@
 """Checks each input's filters, and prepares what workers need to run them."""
 
+import functools
 import importlib.metadata
 import pickle
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,10 +13,12 @@ from pipeline.config import Config, Input
 from pipeline.config.sources import TRAIN, Source
 from pipeline.errors import Problems, SettingsError, did_you_mean, quote
 from pipeline.filters import CONTAMINATED, FUNCTION, NAMED_FILTERS, WHERE, filter_class
+from pipeline.filters.base import Filter
 from pipeline.hashing import content_digest, fingerprint
 from pipeline.planning.inputs import Corpus
 from pipeline.settings.filters import FilterSpec, entry_name
 from pipeline.sizes import Sizes
+from pipeline.stages.tokenize.filtering import FilterChain
 
 
 def with_filters(corpus: Corpus, config: Config, sizes: Sizes, problems: Problems) -> Corpus:
@@ -27,6 +30,16 @@ def with_filters(corpus: Corpus, config: Config, sizes: Sizes, problems: Problem
         source = replace(one.source, settings=with_function_names(one.source.settings), filters=tuple(filters))
         inputs.append(replace(one, source=source))
     return replace(corpus, inputs=inputs)
+
+
+def filter_loader(corpus: Corpus) -> Callable[[Source], FilterChain]:
+    """Gives the filters of any of the corpus's inputs, and loads each filter once."""
+
+    @functools.cache
+    def load(spec: FilterSpec) -> Filter:
+        return filter_class(spec.kind)(spec, corpus.filter_data.get(spec.version, b""))
+
+    return lambda source: FilterChain(source.filters, list(map(load, source.filters)))
 
 
 def with_function_names(settings: Any) -> Any:

@@ -1,50 +1,69 @@
-"""Finds the types of the label and of the kept fields, from the corpus's first records, whichever files hold them."""
+"""Finds the types of the label and of the kept fields, from the first records that the filters keep."""
 
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
+from pipeline import events
 from pipeline.config import Config
-from pipeline.errors import PipelineError, SettingsError, quote
-from pipeline.objectives import OBJECTIVES
+from pipeline.counters import Counters
+from pipeline.errors import PipelineError, SettingsError, plural, quote
+from pipeline.objectives.base import AnyObjective
 from pipeline.objectives.field_types import FieldType, FieldTypes
 from pipeline.objectives.kept_fields import infer_kept_type
-from pipeline.objectives.labelled.labels import check_class_count, infer_label_type
+from pipeline.objectives.labelled.labels import check_class_count, infer_label_type, multi_hot_length
+from pipeline.planning.filters import filter_loader
 from pipeline.planning.inputs import Corpus
-from pipeline.readers.fields import Fields
-from pipeline.readers.reading import SplitReader
 from pipeline.readers.records import Reading
 from pipeline.settings.list_files import listed
-from pipeline.sizes import Sizes
+from pipeline.stages.tokenize.batching import DocumentReader
+from pipeline.stages.tokenize.skipped import SkipLog
 
 _RECORDS = 1000  # from which a type is taken
 _MAX_ROUNDS = 100  # of so many records, while a field has only nulls or empty lists
+_MAX_PASSED_OVER = 1_000_000  # after so many, fewer kept records will do
 
 
-def infer_types(config: Config, corpus: Corpus, sizes: Sizes) -> FieldTypes:
-    objective = OBJECTIVES[config.objective]
+def with_types(objective: AnyObjective, corpus: Corpus) -> AnyObjective:
+    """A copy of the objective that knows the types of the corpus's fields."""
+    if not (objective.has_labels or objective.config.keep_fields):
+        return objective
+    types = _infer_types(objective, corpus)
+    return type(objective)(objective.config, objective.info, objective.tokenizer, objective.sizes, types)
+
+
+def _infer_types(objective: AnyObjective, corpus: Corpus) -> FieldTypes:
+    config = objective.config
     names = _given_labels(config)
     label = None if objective.has_labels else FieldType()
+    if config.regression:
+        label = FieldType("float")
+    hot_length = None
     kept: dict[str, FieldType | None] = dict.fromkeys(config.keep_fields)
-    records = _records(config, corpus, sizes)
+    records = _kept_records(objective, corpus)
     for _ in range(_MAX_ROUNDS):
         if label and all(kept.values()):
             break
         labels = []
         values = defaultdict(list)
         for reading, record in itertools.islice(records, _RECORDS):
-            names = names or reading.class_names
+            names = names or (() if config.regression else reading.class_names)
             labels.append(reading.fields.label(record))
             for name in kept:
                 values[name].append(reading.fields.value(record, name))
-        label = label or infer_label_type(labels, objective.has_tags)
+        if not label:
+            label = infer_label_type(labels, objective.has_tags)
+            hot_length = multi_hot_length(labels) if label and label.is_list and not objective.has_tags else None
         kept = {name: known or infer_kept_type(values[name]) for name, known in kept.items()}
+    hot_names = _multi_hot_names(hot_length, names) if hot_length else ()
+    names = names or hot_names
     is_list = label.is_list if label else objective.has_tags
     return FieldTypes(
         label=FieldType("text", is_list) if names else label or FieldType(is_list=is_list),
         label_names=names,
         kept={name: known or FieldType("text", is_list=[] in values[name]) for name, known in kept.items()},
+        is_multi_hot=bool(hot_names),
     )
 
 
@@ -56,11 +75,37 @@ def _given_labels(config: Config) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _records(config: Config, corpus: Corpus, sizes: Sizes) -> Iterator[tuple[Reading, object]]:
+def _multi_hot_names(length: int, names: tuple[str, ...]) -> tuple[str, ...]:
+    """The classes of labels that are so many zeros and ones; or none, if such labels just list the classes 0 and 1."""
+    if len(names) == length:
+        return names
+    if names and length > 2:
+        raise SettingsError(
+            f"the labels have a 0 or 1 for each of {length:,} classes, and --labels has {plural(len(names), 'name')}",
+            "Give one name for each place in the lists.",
+        )
+    return () if names or length == 1 else tuple(map(str, range(length)))
+
+
+def _kept_records(objective: AnyObjective, corpus: Corpus) -> Iterator[tuple[Reading, object]]:
+    kept = 0
+    for read, (reading, record) in enumerate(_records(objective, corpus)):
+        if record is not None:
+            kept += 1
+            yield reading, record
+        elif kept and read - kept >= _MAX_PASSED_OVER:
+            return
+        elif read == _MAX_PASSED_OVER:
+            events.info(f"None of the first {read:,} records is kept. Reading on, to find the types of the fields.")
+
+
+def _records(objective: AnyObjective, corpus: Corpus) -> Iterator[tuple[Reading, object]]:
+    """The corpus's records in order, with None for each that is not kept."""
+    filters_of = filter_loader(corpus)
     for found in corpus.inputs:
-        settings = found.source.settings
-        reading = Reading(settings, Fields.of(config, settings), config.max_record_bytes, sizes)
+        filters = filters_of(found.source)
         for split in found.splits:
+            skipped = SkipLog(Counters())
+            reader = DocumentReader(split, found.source.settings, objective, skipped, lambda *_: None, filters)
             with suppress(PipelineError):  # the run itself reports a file that cannot be read
-                for records in SplitReader(split, reading):
-                    yield from ((reading, record) for record in records.values)
+                yield from ((reader.reading, record) for record in reader.records_if_kept())

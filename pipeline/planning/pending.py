@@ -13,7 +13,7 @@ from pipeline.hashing import from_json, json_bytes
 from pipeline.manifest import DatasetWarning
 from pipeline.objectives import OBJECTIVES
 from pipeline.planning.destination import Destination
-from pipeline.planning.infer_types import infer_types
+from pipeline.planning.infer_types import with_types
 from pipeline.planning.inputs import Corpus, FoundInput
 from pipeline.planning.plan import Plan, plan_from_sample
 from pipeline.planning.sampling import sample_corpus
@@ -76,7 +76,7 @@ def complete_plan(path: str, files: list[CorpusFile], stages: list[AnyStage]) ->
     prepared = PreparedTokenizer(
         info, tokenizer, pending.tokens, pending.tokenizer_model, pending.tokenizer_files, pending.tokenizer_warnings
     )
-    objective = OBJECTIVES[config.objective](config, info, tokenizer, job.sizes, infer_types(config, corpus, job.sizes))
+    objective = with_types(OBJECTIVES[config.objective](config, info, tokenizer, job.sizes), corpus)
     problems = Problems()
     sample = sample_corpus(corpus, objective, problems)
     problems.raise_any()

@@ -18,7 +18,7 @@ from pipeline.planning.destination import Destination
 from pipeline.planning.estimate import Estimate, estimate_job
 from pipeline.planning.filters import with_filters, with_function_names
 from pipeline.planning.id_field import check_id_field
-from pipeline.planning.infer_types import infer_types
+from pipeline.planning.infer_types import with_types
 from pipeline.planning.inputs import Corpus, find_corpus
 from pipeline.planning.sampling import Sample, sample_corpus
 from pipeline.runtime.job import InputSize, Job
@@ -65,9 +65,7 @@ def make_plan(
     with problems.gathering():
         objective_class = OBJECTIVES[config.objective]
         tokenizer = prepare_tokenizer(config, objective_class.tokenizer_needs(config))
-        objective = objective_class(
-            config, tokenizer.info, tokenizer.tokenizer, sizes, infer_types(config, corpus, sizes)
-        )
+        objective = with_types(objective_class(config, tokenizer.info, tokenizer.tokenizer, sizes), corpus)
         check_budget(objective, problems)
         sample = sample_corpus(corpus, objective, problems)
     problems.raise_any()
@@ -77,8 +75,7 @@ def make_plan(
 def replan(plan: Plan, corpus: Corpus) -> Plan:
     """The plan for the same settings, on the corpus whose streams have been copied."""
     problems = Problems()
-    old = plan.objective
-    objective = type(old)(old.config, old.info, old.tokenizer, old.sizes, infer_types(old.config, corpus, old.sizes))
+    objective = with_types(plan.objective, corpus)
     sample = sample_corpus(corpus, objective, problems)
     problems.raise_any()
     return plan_from_sample(corpus, plan.tokenizer, objective, plan.destination, sample)

@@ -11,14 +11,12 @@ from pipeline.batches.texts import StructuredDocument, joined_text
 from pipeline.config import Input
 from pipeline.counters import Counters
 from pipeline.errors import Problems
-from pipeline.filters import filter_class
-from pipeline.filters.base import Filter
 from pipeline.manifest import DatasetWarning
 from pipeline.objectives.base import AnyObjective
+from pipeline.planning.filters import filter_loader
 from pipeline.planning.inputs import Corpus, FoundInput
 from pipeline.planning.where_fields import WhereFields
 from pipeline.readers.input_splits import InputSplit
-from pipeline.settings.filters import FilterSpec
 from pipeline.stages.tokenize.batching import DocumentReader, LongDocument, Places, TextBatch
 from pipeline.stages.tokenize.filtering import FilterChain
 from pipeline.stages.tokenize.kept import kept_documents
@@ -76,15 +74,11 @@ def sample_corpus(corpus: Corpus, objective: AnyObjective, problems: Problems) -
     effort = THOROUGH if objective.config.dry_run else QUICK
     effort = replace(effort, splits=max(2, effort.splits // max(1, len(chosen))))
     per_byte = InputEstimate()
-
-    @functools.cache
-    def load(spec: FilterSpec) -> Filter:
-        return filter_class(spec.kind)(spec, corpus.filter_data.get(spec.version, b""))
-
+    filters_of = filter_loader(corpus)
     for number, one in enumerate(corpus.inputs):
         counters = Counters()
         if number in chosen:
-            filters = FilterChain(one.source.filters, list(map(load, one.source.filters)))
+            filters = filters_of(one.source)
             filters.on_values = functools.partial(sample.where_fields.see_records, filters.specs)
             per_byte = _InputSampler(objective, effort, sample, filters, counters).estimate_per_byte(one, problems)
         sample.estimates.append(per_byte.times(one.size))

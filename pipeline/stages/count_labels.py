@@ -7,13 +7,23 @@ import numpy as np
 
 from pipeline.config.sources import SPLITS, splits_of
 from pipeline.counters import Counters
-from pipeline.objectives.field_types import FieldTypes
-from pipeline.objectives.labelled.labels import UNLABELLED, check_class_count, code_of_name
+from pipeline.errors import Problems, plural
+from pipeline.json_terms import listing
+from pipeline.objectives.base import AnyObjective
+from pipeline.objectives.field_types import FieldType, FieldTypes
+from pipeline.objectives.labelled.doubtful_names import MAX_LISTABLE, doubtful_names
+from pipeline.objectives.labelled.labels import DASH, UNLABELLED, check_class_count, code_of_name
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.stage import Stage
 from pipeline.runtime.state import Labels, State, TaskResult
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.token_files import TokenFileReader, TokenSlice
+from pipeline.stats.label_warnings import class_counts, lost_classes
+
+_USUAL_CLASSES = np.arange(-1, 100)
+# So many examples of -1 beside 0 and 1 are more likely a class than unlabelled.
+_LEAST_MINUS_ONES = 10
+_LEAST_MINUS_ONE_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -46,7 +56,9 @@ class CountLabels(Stage[CountLabelsTask]):
         if context.objective.field_types.label.item == "float":
             counters["minus_one_labels"][split] += int(np.count_nonzero(codes == UNLABELLED))
             counters["float_labels"]["negative"] += int(np.count_nonzero((codes < 0) & (codes != UNLABELLED)))
-            counters["float_labels"]["fractional"] += int(np.count_nonzero(codes % 1))
+            is_like_class = np.isin(codes, _USUAL_CLASSES)
+            counters["float_labels"]["like_classes"] += int(np.count_nonzero(is_like_class))
+            counters["float_labels"]["unlike_classes"] += int(np.count_nonzero(~is_like_class))
         else:
             distinct, counts = np.unique(codes.astype(np.int64), return_counts=True)
             counters[f"{split}_labels"].update(dict(zip(map(str, distinct), counts.tolist(), strict=True)))
@@ -55,7 +67,13 @@ class CountLabels(Stage[CountLabelsTask]):
     def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
         counters = state.totals()
         splits = [SPLITS[split] for split in splits_of(context.job.config)]
-        classes = _classes(context.objective.field_types, counters, splits)
+        objective = context.objective
+        classes = _classes(objective.field_types, counters, splits)
+        is_one_name = objective.field_types.label == FieldType("text") and not objective.label_names
+        if is_one_name and "+" not in classes.values():  # beside a plus, a dash is a minus
+            dash = str(int(code_of_name(DASH)))
+            classes.pop(dash, None)
+            counters["unlabelled"].update({split: counters[f"{split}_labels"][dash] for split in splits})
         check_class_count(len(classes))
         counts = {
             split: {name: counters[f"{split}_labels"][code] for code, name in classes.items()} for split in splits
@@ -63,7 +81,10 @@ class CountLabels(Stage[CountLabelsTask]):
         if not counters["float_labels"]["negative"]:  # beside other negative numbers, -1 is a number too
             counters["unlabelled"].update(counters["minus_one_labels"])
         unlabelled = {split: counters["unlabelled"][split] for split in splits}
-        return replace(state, labels=Labels(tuple(classes.values()), counts, unlabelled))
+        labels = Labels(tuple(classes.values()), counts, unlabelled)
+        if not objective.label_names:
+            _check_found_classes(objective, labels, counters)
+        return replace(state, labels=labels)
 
 
 def _classes(types: FieldTypes, counters: Counters, splits: list[str]) -> dict[str, str]:
@@ -77,3 +98,33 @@ def _classes(types: FieldTypes, counters: Counters, splits: list[str]) -> dict[s
     names = {str(int(code_of_name(name))): name for name in counters["label_names"]}
     # The names that only validation has come last, so that they change no id in training.
     return {code: names[code] for codes in codes_by_split for code in sorted(codes, key=names.__getitem__)}
+
+
+def _check_found_classes(objective: AnyObjective, labels: Labels, counters: Counters) -> None:
+    """Refuses classes that come from the data and are probably not what was meant."""
+    problems = Problems()
+    label_type = objective.field_types.label
+    counts = class_counts(labels)
+    if label_type.item == "text" and len(counts) <= MAX_LISTABLE:
+        for problem in doubtful_names(counts, objective.has_tags):
+            problems.add(*problem)
+    floats = counters["float_labels"]
+    if floats["like_classes"] and not floats["unlike_classes"] and not getattr(objective.config, "regression", False):
+        problems.add(
+            "the labels are floats, but all are small whole numbers, as classes are",
+            "If they are classes, list them, as in --labels 0 1. If they are scores, pass --regression.",
+        )
+    minus_ones = min(counters["labels_read"]["minus_one"], labels.unlabelled["train"])
+    are_many = minus_ones >= max(_LEAST_MINUS_ONES, _LEAST_MINUS_ONE_SHARE * (minus_ones + counts.total()))
+    if minus_ones and labels.names == ("0", "1") and (are_many or not counts["0"]):
+        others = " ".join(counts)
+        problems.add(
+            f"{plural(minus_ones, 'training example')} with the label -1 may be a class, or may be unlabelled",
+            f"For a class, pass --labels -1 {others}. For no label, pass --labels 0 1.",
+        )
+    if counters["skipped"]["too_long"] and (lost := lost_classes(labels, counters)):
+        problems.add(
+            f"examples were skipped as too long, and none is left with these labels: {listing(lost)}",
+            "Leave --on_too_long skip out, or raise --chunk_size. To skip them anyway, list the classes with --labels.",
+        )
+    problems.raise_any()

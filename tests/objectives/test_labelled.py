@@ -1,5 +1,6 @@
 import json
 import math
+import re
 import runpy
 
 import pyarrow as pa
@@ -11,8 +12,10 @@ from pipeline import DataError, SettingsError
 from pipeline.inspection.report import render_report
 from pipeline.inspection.show import shown
 from pipeline.manifest import find_dataset
+from pipeline.objectives.classification import Classification
+from pipeline.settings.list_files import listed
 from pipeline.sizes import Sizes
-from tests.support import ROOT, command, library_encoder, random_documents, write_jsonl
+from tests.support import ROOT, command, library_encoder, listing, random_documents, write_jsonl
 
 CLS, SEP = 2, 3
 
@@ -25,8 +28,8 @@ def run(make, tokenizers):
     return run
 
 
-def examples(labels):
-    return [{"text": f"the {number}", "label": label} for number, label in enumerate(labels)]
+def examples(labels, word="the"):
+    return [{"text": f"{word} {number}", "label": label} for number, label in enumerate(labels)]
 
 
 def label_ids(dataset, split="train"):
@@ -49,6 +52,17 @@ def label_ids(dataset, split="train"):
         ([["b", "a"], [], ["c", "c"], None], (), ["a", "b", "c"], [[1, 1, 0], [0, 0, 0], [0, 0, 1], [-100] * 3]),
         ([[2], [0, 1]], (), ["0", "1", "2"], [[0, 0, 1], [1, 1, 0]]),
         ([None, -1], (), [], [[-100], [-100]]),
+        (["-", "b", "a"], (), ["a", "b"], [[-100], [1], [0]]),
+        (["-", "-", 1, 0, "-"], (), ["0", "1"], [[-100], [-100], [1], [0], [-100]]),
+        (["-", "+"], (), ["+", "-"], [[1], [0]]),
+        (["-", ["a"], ["b"]], (), ["a", "b"], [[-100, -100], [1, 0], [0, 1]]),
+        (["-", "NaN", "a"], ["a", "b"], ["a", "b"], [[-100], [-100], [0]]),
+        (["-", "NaN", "a"], ["a", "-", "NaN"], ["a", "-", "NaN"], [[1], [2], [0]]),
+        ([[1, 0, 1], [0, 0, 0], None], list("cba"), list("cba"), [[1, 0, 1], [0, 0, 0], [-100] * 3]),
+        ([[1.0, 0.0, 0.0], [True, True, False]], (), list("012"), [[1, 0, 0], [1, 1, 0]]),
+        ([[0, 1], [1, 0]], list("ab"), list("ab"), [[0, 1], [1, 0]]),
+        ([[0, 1], [1, 0]], list("abc"), list("abc"), [[1, 1, 0], [1, 1, 0]]),
+        ([[0, 1], [0, 1], [0]], list("ab"), list("ab"), [[1, 1], [1, 1], [1, 0]]),
     ],
 )
 def test_each_kind_of_label(run, labels, given, names, written):
@@ -72,7 +86,7 @@ def test_a_missing_float_is_nan_and_minus_one_is_a_number_beside_other_negatives
 def test_names_are_the_training_splits_however_the_work_is_cut(run, tmp_path):
     for number, labels in enumerate([["z", "m"], ["z"], ["b"]]):
         write_jsonl(tmp_path / f"in/{number}.jsonl", examples(labels))
-    settings = {"validation_input": write_jsonl(tmp_path / "validation.jsonl", examples(["a", "z", None]))}
+    settings = {"validation_input": write_jsonl(tmp_path / "validation.jsonl", examples(["a", "z", None], "a"))}
     settings |= {"shuffle": True, "shuffle_records": True, "provenance": True}
     dataset = run("classification", tmp_path / "in", sizes=Sizes(token_file_bytes=1), processes=2, **settings)
     assert dataset.manifest["labels"] == ["b", "m", "z", "a"]
@@ -96,14 +110,14 @@ def parquet(path, rows, **features):
 
 def test_names_come_from_each_files_metadata(run, tmp_path):
     train = parquet(tmp_path / "a.parquet", examples([0, 1, -1]), label={"names": ["y", "x"], "_type": "ClassLabel"})
-    other = parquet(tmp_path / "b.parquet", examples([0]), label={"names": ["x", "y"], "_type": "ClassLabel"})
+    other = parquet(tmp_path / "b.parquet", examples([0], "a"), label={"names": ["x", "y"], "_type": "ClassLabel"})
     dataset = run("classification", train, validation_input=other, where="label < 5", keep_fields=["label"])
     assert dataset.manifest["labels"] == ["y", "x"]
     assert (label_ids(dataset), label_ids(dataset, "validation")) == ([[0], [1], [-100]], [[1]])
     assert label_ids(run("classification", train, labels=["x", "y"])) == [[1], [0], [-100]]
 
-    listed = {"feature": {"names": ["O", "B"], "_type": "ClassLabel"}, "_type": "List"}
-    tagged = parquet(tmp_path / "c.parquet", [{"tokens": ["a", "b"], "ner_tags": [1, 0]}], ner_tags=listed)
+    tags = {"feature": {"names": ["O", "B"], "_type": "ClassLabel"}, "_type": "List"}
+    tagged = parquet(tmp_path / "c.parquet", [{"tokens": ["a", "b"], "ner_tags": [1, 0]}], ner_tags=tags)
     assert run("token_classification", tagged).manifest["label_counts"] == {"train": {"O": 1, "B": 1}}
 
 
@@ -117,33 +131,122 @@ def test_a_change_to_the_labels_file_makes_another_dataset(run, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("labels", "warning"),
+    "content",
     [
-        ([1, 2], 'no example has "0"'),
-        ([0.0, 1.0], "whole numbers"),
-        (["a", "A"], "in case"),
-        ([1, -1, 0], "-1 is a"),
-        ([[0, 1], [1, 0]], "one-hot"),
-        (["a", "NaN"], 'missing values, and are classes: "NaN"'),
-        (["caf\u00e9", "cafe\u0301"], "nearly alike"),
-        (["good", "good."], 'nearly alike, and are different classes: "good", "good."'),
-        (["a", "a|b"], 'look like lists, and are each one class: "a|b"'),
-        (["[a, b]", "[a]"], "look like lists"),
+        {"1": "a", "0": "b"},
+        {"a": 1, "b": 0},
+        {"model_type": "bert", "id2label": {"0": "b", "1": "a"}, "label2id": {"LABEL_0": 0}},
+        {"label2id": {"a": "1", "b": "0"}},
     ],
 )
-def test_labels_that_may_be_misread_warn(run, labels, warning):
+def test_a_labels_file_may_be_a_table_of_ids(tmp_path, content):
+    (tmp_path / "labels.json").write_text(json.dumps(content))
+    assert listed("labels", "labels", [str(tmp_path / "labels.json")]) == ["b", "a"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"1": "a", "2": "b"}', "count from 0"),
+        ('{"a": 0, "b": 0}', "count from 0"),
+        ('{"model_type": "bert", "vocab_size": 9}', "lists no labels"),
+        ("[" * 100_000, "nested too deeply"),
+    ],
+    ids=range(4),
+)
+def test_a_labels_file_that_gives_no_order_is_refused(tmp_path, content, message):
+    (tmp_path / "labels.json").write_text(content)
+    with pytest.raises(SettingsError, match=message):
+        listed("labels", "labels", [str(tmp_path / "labels.json")])
+
+
+@pytest.mark.parametrize(("labels", "warning"), [([1, 2], 'no example has "0"'), ([1, -1, 0], "-1 or a dash is a")])
+def test_surprising_labels_warn(run, labels, warning):
     assert warning in run("classification", examples(labels)).warnings
 
 
-@pytest.mark.parametrize("labels", [["A", "A-", "C", "C++", "none", "Food, drink"], [[0, 1], [1]]])
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ([0.0, 1.0], "whole numbers"),
+        ([-1, 1], "--labels -1 1"),
+        ([-1, 0, 1] * 10, "--labels -1 0 1"),
+        (["a", "A"], "nearly alike"),
+        (["a", "NaN"], 'missing values: "NaN"'),
+        (["caf\u00e9", "cafe\u0301"], "nearly alike"),
+        (["good", "good."], 'nearly alike: "good", "good."'),
+        (["a", "a|b"], 'look like lists: "a|b"'),
+        (["[a, b]", "[a]"], "look like lists"),
+    ],
+)
+def test_labels_that_are_probably_misread_stop_the_run_until_they_are_listed(run, labels, message):
+    with pytest.raises(SettingsError, match=re.escape(message)):
+        run("classification", examples(labels))
+    names = list(map(str, labels[:3]))
+    assert label_ids(run("classification", examples(labels), labels=names))[:2] == [[0], [1]]
+
+
+def test_among_very_many_names_a_doubt_only_warns(run):
+    assert "nearly alike" in run("classification", examples(["C0", *(f"c{n}" for n in range(300))])).warnings
+
+
+def test_whole_numbers_may_be_scores(run):
+    dataset = run("classification", examples([3, -2, 5.0]), regression=True)
+    assert (dataset.manifest["labels"], label_ids(dataset)) == ([], [[3.0], [-2.0], [5.0]])
+
+
+def test_a_class_of_long_examples_does_not_vanish_in_silence(run):
+    records = [*examples("ac"), {"text": "the " * 50, "label": "b"}]
+    assert label_ids(run("classification", records)) == [[0], [2], [1]]
+    with pytest.raises(SettingsError, match='none is left with these labels: "b"'):
+        run("classification", records, on_too_long="skip")
+    confirmed = run("classification", records, on_too_long="skip", labels=list("abc"))
+    assert label_ids(confirmed) == [[0], [2]] and "1 label of which no example is left" in confirmed.warnings
+
+
+def has_a_long_text(record):
+    return len(record["text"]) > 1
+
+
+@pytest.mark.parametrize("dropping", [{"where": 'text != "x"'}, {"filter": has_a_long_text}])
+def test_dropped_rows_decide_no_type(run, dropping):
+    dropped = [{"text": text, "label": 0.5, "id": "a"} for text in ["x"] * 1500]
+    kept = [{"text": "the owl", "label": 1, "id": 7}, {"text": "the wood", "label": 0, "id": 8}]
+    dataset = run("classification", dropped + kept, keep_fields=["id"], **dropping)
+    assert dataset.shards() == run("classification", kept, keep_fields=["id"]).shards()
+
+
+def test_a_rejected_label_is_not_stored(run):
+    records = examples(["a", "private", {"private": 1}, ["private"]])
+    dataset = run("classification", records, labels=["a", "b"], on_bad_record="skip")
+    assert dataset.manifest["documents"]["skipped"]["bad_record"] == 3
+    assert not any(b"private" in content for content in listing(dataset.folder).values())
+
+
+def test_an_unknown_label_is_not_compared_with_each_of_many(run, monkeypatch):
+    monkeypatch.setattr("difflib.get_close_matches", lambda *_, **__: pytest.fail("it was"))
+    names = [f"class {number}" for number in range(1000)]
+    assert label_ids(run("classification", examples(["class 7", "clas"]), labels=names, on_bad_record="skip")) == [[7]]
+
+
+def test_records_with_very_many_classes_are_built_a_few_at_a_time(run, monkeypatch):
+    rows_built = []
+    build = Classification.label_ids
+    monkeypatch.setattr(Classification, "label_ids", lambda *given: rows_built.append(len(given[1])) or build(*given))
+    run("classification", examples([[49_999]] * 40))
+    assert sum(rows_built) == 40 and max(rows_built) * 50_000 <= 2 * Sizes().block_tokens
+
+
+@pytest.mark.parametrize("labels", [["A", "A-", "C", "C++", "none", "Food, drink"], [[0, 1], [1]], ["[a]", "[b]"]])
 def test_usual_labels_do_not_warn(run, labels):
     assert "label" not in run("classification", examples(labels)).warnings
 
 
-def test_a_tag_outside_the_scheme_warns_unless_it_is_listed(run):
+def test_a_tag_outside_the_scheme_is_refused_unless_it_is_listed(run):
     records = [{"tokens": list("abcd"), "ner_tags": ["B-X", "O", "0", "O"]}]
-    assert 'classes too: "0"' in run("token_classification", records).warnings
-    assert "classes too" not in run("token_classification", records, labels=["O", "B-X", "0"]).warnings
+    with pytest.raises(SettingsError, match='some do not: "0"'):
+        run("token_classification", records)
+    assert run("token_classification", records, labels=["O", "B-X", "0"]).manifest["labels"] == ["O", "B-X", "0"]
 
 
 def test_sentences_warn_if_the_model_may_have_one_segment(run, hub):
@@ -159,17 +262,28 @@ WORDS = {"tokens": ["a", "b"], "ner_tags": ["O", "X"]}
 @pytest.mark.parametrize(
     ("objective", "records", "settings", "message"),
     [
-        ("classification", examples(["pos", "poz"]), {"labels": ["pos", "neg"]}, 'field "label" is the text "poz"'),
-        ("classification", examples([0, 2]), {"labels": ["pos", "neg"]}, "the number 2, which is not among"),
-        ("classification", examples([1, 0]), {"labels": ["1", "2", "many"]}, "the number 0, which is not among"),
+        (
+            "classification",
+            examples(["pos", "poz"]),
+            {"labels": ["pos", "neg"]},
+            'not among .*the text "poz"',
+        ),
+        ("classification", examples([0, 2]), {"labels": ["pos", "neg"]}, "not among .*the number 2"),
+        ("classification", examples([1, 0]), {"labels": ["1", "2", "many"]}, "not among .*the number 0"),
         ("classification", examples([0, "N/A", 1]), {}, "where the first records have numbers"),
         ("classification", examples([0, -2]), {}, "numbered from 0"),
         ("classification", examples([0, [1], 1]), {}, "one label each"),
         ("classification", examples([[1], [0, 1, 0]]), {}, "a 0 or 1 for each class"),
+        ("classification", examples([[0, 1, 0], [2], [1, 1, 0]]), {}, "a 0 or 1 for each of the 3 classes"),
         ("classification", examples(["a", "['a' 'b']"]), {}, "neither a number nor a list"),
         ("classification", examples(["a", {"b": 1}]), {}, "not a label"),
         ("token_classification", [WORDS, WORDS | {"ner_tags": ["O"]}], {}, '"ner_tags" has 1 tag: word 2 has no'),
-        ("token_classification", [WORDS, WORDS | {"tokens": ["a", None]}], {}, 'item 2 of field "tokens" is null'),
+        (
+            "token_classification",
+            [WORDS, WORDS | {"tokens": ["a", None]}],
+            {},
+            "item 2 of .* found null",
+        ),
         ("token_classification", [WORDS, WORDS | {"tokens": "a b"}], {}, "not a list of words"),
         ("token_classification", [WORDS, WORDS | {"ner_tags": ["O", "Y"]}], {"labels": ["O", "X"]}, "item 2 of"),
         ("sentence_classification", [{"sentences": [s], "ner_tags": [1]} for s in ("a", 7)], {}, "item 1 of"),
@@ -215,10 +329,15 @@ def test_sentences_are_framed_and_truncated_whole(run, tokenizers):
             "input_mask": [1] * 9 + [0, 0],
             "segment_ids": [0, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0],
             "label_ids": [1, -100, -100, -100, 0, -100, 1, -100, -100, -100, -100],
-        }
+        },
+        {
+            "input_ids": [CLS, *[a] * 9, SEP],
+            "input_mask": [1] * 11,
+            "segment_ids": [0] * 11,
+            "label_ids": [1] + [-100] * 10,
+        },
     ]
-    assert dataset.manifest["documents"]["skipped"]["too_long"] == 1
-    assert dataset.manifest["label_counts"] == {"train": {"0": 1, "1": 2}}
+    assert dataset.manifest["label_counts"] == {"train": {"0": 1, "1": 3}}
 
 
 @pytest.mark.parametrize(
@@ -229,6 +348,7 @@ def test_sentences_are_framed_and_truncated_whole(run, tokenizers):
         ({"labels": "aa"}, "not among"),
         ({"labels": "a,b"}, "spaces between them"),
         ({"labels": ["a", "a"]}, "more than once"),
+        ({"labels": ["a", "b"], "regression": True}, "has no classes"),
     ],
 )
 def test_settings_that_cannot_work(run, settings, message):
@@ -299,4 +419,4 @@ def test_tagged_evaluation_data_decontaminates(run, tmp_path):
 
 def test_a_long_tagged_example_is_advised_to_be_split(run):
     with pytest.raises(DataError, match="--on_too_long split"):
-        run("token_classification", [{"tokens": ["a"] * 30, "ner_tags": [0] * 30}])
+        run("token_classification", [{"tokens": ["a"] * 30, "ner_tags": [0] * 30}], on_too_long="skip")

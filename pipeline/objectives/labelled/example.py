@@ -71,7 +71,7 @@ def tagged_layout(kind: type[LabelledText], noun: str, parts_field: str, tags_fi
         items = _list_in(values["parts"], parts_field, noun)
         for number, item in enumerate(items, 1):
             if not isinstance(item, str | bytes):
-                raise BadRecord(f"item {number} of field {quote(parts_field)} is {describe(item)}, not text")
+                raise BadRecord(f"item {number} of field {quote(parts_field)} is not text", found=describe(item))
         parts = [item if type(item) is str else text_of(item, f"field {quote(parts_field)}") for item in items]
         tags = [None] * len(parts) if is_unlabelled(values["label"]) else _list_in(values["label"], tags_field, "tag")
         if len(tags) != len(parts):
@@ -92,7 +92,8 @@ def _list_in(value: object, field: str, noun: str) -> Sequence[object]:
     items = as_list(value)
     if not isinstance(items, list):
         raise BadRecord(
-            f"field {quote(field)} is {describe(value)}, not a list of {noun}s",
+            f"field {quote(field)} is not a list of {noun}s",
             'Write it as a JSON list, such as ["a", "b"]',
+            describe(value),
         )
     return items

@@ -17,13 +17,16 @@ import xxhash
 from pipeline.batches.ragged import Array
 from pipeline.cells import NamedClass, as_list, as_scalar
 from pipeline.errors import BadRecord, DataError, did_you_mean, plural, quote
-from pipeline.json_terms import describe, listing, text_of
+from pipeline.json_terms import describe, listing
 from pipeline.objectives.field_types import FieldType, FieldTypes
 from pipeline.objectives.kept_fields import commonest_type
 
 IGNORED = -100  # the label that transformers' losses pass over
 UNLABELLED = -1
 MAX_CLASSES = 100_000
+DASH = "-"  # SNLI's label for an example on which its annotators did not agree
+MISSING_VALUES = {"nan", "null", "<na>", "n/a", "#n/a"}  # as tables spell them; not "none", which is a usual class
+_MAX_NAMES_SEARCHED = 100  # for one that is like an unknown label
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 _NUMBERS_WITH_COMMAS = re.compile(r"-?\d+(, ?\d+)+|\[\s*['\"\d].*\]", re.DOTALL)  # or a list that NumPy printed
 _NAME_THEM = "If the labels are names, list them with --labels"
@@ -31,7 +34,7 @@ _NAME_THEM = "If the labels are names, list them with --labels"
 
 def infer_label_type(values: Sequence[object], are_tags: bool) -> FieldType | None:
     """The type that most labels have, or None if no value is a label."""
-    filled = [as_list(value) for value in values if _spelled(value) not in (None, UNLABELLED)]
+    filled = [as_list(value) for value in values if not is_unlabelled(value)]
     lists = [value for value in filled if isinstance(value, list)]
     is_list = are_tags or 2 * len(lists) > len(filled)
     written = list(itertools.chain.from_iterable(lists)) if is_list else filled
@@ -44,6 +47,26 @@ def infer_label_type(values: Sequence[object], are_tags: bool) -> FieldType | No
     if item_type is None:
         return None
     return FieldType("integer" if is_list and item_type == "float" else item_type, is_list)
+
+
+def multi_hot_length(values: Sequence[object]) -> int | None:
+    """The number of classes, if the labels seem to have a 0 or 1 for each."""
+    lists = [items for items in map(as_list, values) if isinstance(items, list)]
+    lengths = Counter(len(items) for items in lists if is_zeros_and_ones(items))
+    for length, count in lengths.most_common(1):
+        # Short ones may also list the classes 0 and 1, but then their lengths vary.
+        if count == len(lists) or (length > 2 and 2 * count > len(lists)):
+            return length or None
+    return None
+
+
+def is_zeros_and_ones(items: Sequence[object]) -> bool:
+    return all(not isinstance(item, NamedClass) and _spelled(item) in (0, 1) for item in items)
+
+
+def hot_classes(items: Sequence[object]) -> list[int]:
+    """The positions of the ones among some zeros and ones."""
+    return [position for position, item in enumerate(items) if _spelled(item)]
 
 
 def _spelled(value: object) -> object:
@@ -62,7 +85,7 @@ def _spelling_key(spelled: object) -> tuple[bool, object]:
 
 def is_unlabelled(value: object) -> bool:
     """Whether the value stands in for a whole list of labels, and says that there is none."""
-    return _spelled(value) in (None, UNLABELLED)
+    return _spelled(value) in (None, UNLABELLED, DASH)
 
 
 def code_of_name(name: str) -> float:
@@ -81,6 +104,7 @@ class LabelReader:
 
     def __init__(self, types: FieldTypes) -> None:
         self._type = types.label.item
+        self._names = types.label_names
         self._positions = {name: position for position, name in enumerate(types.label_names)}
         spellings = [as_scalar(name) for name in types.label_names]
         # Among such names as 1 to 5 stars, a label of 1 is the name and not the second class.
@@ -89,14 +113,14 @@ class LabelReader:
         self._read_usual = functools.lru_cache(4096, typed=True)(self._read)
 
     def codes(self, labels: Sequence[object], field: str, is_list: bool, names_seen: Counter[str]) -> list[float]:
-        """The code of each label. The names that must be collected go into `names_seen`. Raises `BadRecord`."""
+        """The code of each label. Their classes are counted in `names_seen`. Raises `BadRecord`."""
         codes = []
         for number, label in enumerate(labels, 1):
             try:
                 code, name = (self._read_usual if type(label) in (str, int) else self._read)(label)
             except BadRecord as bad:
                 what = f"item {number} of field {quote(field)}" if is_list else f"field {quote(field)}"
-                raise BadRecord(f"{what} is {bad.reason}", bad.fix) from None
+                raise BadRecord(f"{what} {bad.reason}", bad.fix, bad.found) from None
             codes.append(code)
             if name is not None:
                 names_seen[name] += 1
@@ -104,24 +128,28 @@ class LabelReader:
         return codes
 
     def _read(self, label: object) -> tuple[float, str | None]:
-        """A label's code, and its name if that must be collected."""
-        label = text_of(label, "a label") if isinstance(label, bytes) else label
+        """A label's code, and the name of its class. A `BadRecord`'s reason lacks its subject."""
+        label = _decoded(label) if isinstance(label, bytes) else label
         spelled = _spelled(label)
         if spelled is None:
             return math.nan, None
         if not isinstance(spelled, str | int | float):
-            raise BadRecord(f"{describe(label)}, not a label")
+            raise BadRecord("is not a label", found=describe(label))
         if self._positions:
-            return self._position(label, spelled), None
+            code = self._position(label, spelled)
+            return code, None if math.isnan(code) else self._names[int(code)]
         if isinstance(spelled, str) and _NUMBERS_WITH_COMMAS.fullmatch(spelled):
             fix = 'Write a number as 3.5, and a list as [3, 5] or ["a", "b"]'
-            raise BadRecord(f"{describe(label)}, which is neither a number nor a list", f"{fix}. {_NAME_THEM}")
+            raise BadRecord("is neither a number nor a list", f"{fix}. {_NAME_THEM}", describe(label))
         if self._type != "text":
-            return self._number(spelled), None
+            code = self._number(spelled)
+            return code, None if self._type == "float" or math.isnan(code) else str(int(code))
         if spelled in (UNLABELLED, IGNORED):
             return math.nan, None
         if not isinstance(label, str | NamedClass):
-            raise BadRecord(f"{describe(label)}, where the first records have names", "List the names with --labels")
+            raise BadRecord(
+                "is not a name, where the first records have names", "List the names with --labels", describe(label)
+            )
         name = label.name if isinstance(label, NamedClass) else label.strip()
         return code_of_name(name), name
 
@@ -137,34 +165,41 @@ class LabelReader:
                 return self._by_spelling[_spelling_key(int(spelled))]
             if spelled in (UNLABELLED, IGNORED):
                 return math.nan
-            if not self._has_numbers_as_names and spelled in range(len(self._positions)):
+            is_position = not isinstance(spelled, str) and 0 <= spelled < len(self._names) and spelled % 1 == 0
+            if is_position and not self._has_numbers_as_names:
                 return float(spelled)
-        shown = f"the class {quote(name)}" if isinstance(label, NamedClass) else describe(label)
-        fix = f"{did_you_mean(name, self._positions)}Fix the record, list all the labels with --labels"
-        if any("," in known for known in self._positions):
+        hint = did_you_mean(name, self._names) if len(self._names) <= _MAX_NAMES_SEARCHED else ""
+        fix = f"{hint}Fix the record, list all the labels with --labels"
+        if "," in self._names[0]:
             fix += " (with spaces between them, not commas)"
         raise BadRecord(
-            f"{shown}, which is not among the {plural(len(self._positions), 'label')}: {listing(self._positions)}", fix
+            f"is not among the {plural(len(self._names), 'label')}: {listing(self._names)}",
+            fix,
+            f"the class {quote(name)}" if isinstance(label, NamedClass) else describe(label),
         )
 
     def _number(self, spelled: str | float) -> float:
-        shown = describe(spelled)
+        found = describe(spelled)
         if isinstance(spelled, str):
-            raise BadRecord(f"{shown}, where the first records have numbers", _NAME_THEM)
+            raise BadRecord("is text, where the first records have numbers", _NAME_THEM, found)
         if self._type == "float":
             if abs(spelled) > _LARGEST_FLOAT:
-                raise BadRecord(f"{shown}, which does not fit float32")
+                raise BadRecord("does not fit float32", found=found)
             return float(spelled)
         if spelled in (UNLABELLED, IGNORED):
             return math.nan
         if not 0 <= spelled < MAX_CLASSES:
-            raise BadRecord(f"{shown}, and classes are numbered from 0 to {MAX_CLASSES - 1:,}", _NAME_THEM)
+            raise BadRecord(f"is no class: those are numbered from 0 to {MAX_CLASSES - 1:,}", _NAME_THEM, found)
         if spelled != int(spelled):
-            raise BadRecord(
-                f"{shown}, which is not the number of a class",
-                "For regression, give each record one label, and write whole numbers as 1.0",
-            )
+            raise BadRecord("is not the number of a class", "For one number an example, pass --regression", found)
         return float(spelled)
+
+
+def _decoded(label: bytes) -> str:
+    try:
+        return label.decode()
+    except UnicodeDecodeError:
+        raise BadRecord("is not valid UTF-8") from None
 
 
 def class_ids(codes: Array, types: FieldTypes, names: Sequence[str]) -> Array:
@@ -175,6 +210,8 @@ def class_ids(codes: Array, types: FieldTypes, names: Sequence[str]) -> Array:
         ids[is_labelled] = codes[is_labelled]
     else:
         known, positions = _sorted_codes(tuple(names))
+        if DASH not in names:
+            is_labelled &= codes != code_of_name(DASH)
         ids[is_labelled] = positions[np.searchsorted(known, codes[is_labelled])]
     return ids
 

@@ -18,7 +18,6 @@ from pipeline.objectives.base import Objective, RecordKey, Tokenized
 from pipeline.objectives.display import Display, Marks, ShownFeature
 from pipeline.objectives.labelled.example import LabelledText, LabelledTokens
 from pipeline.objectives.labelled.labels import IGNORED, LabelReader, class_ids
-from pipeline.objectives.labelled.name_warnings import about_names
 from pipeline.settings import values
 from pipeline.settings.common import OBJECTIVE, Settings
 from pipeline.settings.declaration import per_input, setting
@@ -37,7 +36,7 @@ class LabelSettings(Settings):
         (),
         OBJECTIVE,
         _label_name,
-        "The classes in order, or a file with one a line. By default from the data.",
+        "The classes in order, or a file: one a line, or JSON such as a config.json. By default from the data.",
         many=True,
         metavar="NAME",
     )
@@ -189,10 +188,6 @@ class LabelledObjective(Objective[LabelSettingsT]):
 
     def written_labels(self, documents: Documents) -> Ragged:
         return documents.column("labels")
-
-    def data_warnings(self, counters: Counters) -> Iterator[str]:
-        yield from super().data_warnings(counters)
-        yield from about_names(counters["label_names"], self.has_tags)
 
     def template_warnings(self) -> Iterator[str]:
         """A warning for an encoder's tokenizer that adds nothing around a text."""

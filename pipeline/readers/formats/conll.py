@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pipeline.errors import BadRecord, not_utf8, plural, quote
-from pipeline.objectives.labelled.name_warnings import SPAN_TAG
+from pipeline.objectives.labelled.doubtful_names import SPAN_TAG
 from pipeline.readers.blocks import lines
 from pipeline.readers.records import InputRecords, OpenFile, Reading, batched
 

@@ -32,7 +32,8 @@ def plan_reads(context: TaskContext, task: RecordRange) -> Iterator[PendingRead]
 def spans_of_records(objective: AnyObjective, tokens: Array, batch_tokens: int) -> Iterator[tuple[int, int]]:
     """Cuts records of so many `tokens` each into runs of about `batch_tokens`, their padding included."""
     padded = sum(feature.length or 0 for feature in objective.features.values() if feature.counted)
-    return spans_of(offsets_of(np.maximum(tokens, max(padded, LEAST_COST))), batch_tokens)
+    longest = max(feature.length or 0 for feature in objective.features.values())  # such as a 0 or 1 for each class
+    return spans_of(offsets_of(np.maximum(tokens, max(padded, longest, LEAST_COST))), batch_tokens)
 
 
 def _plan_windows(context: TaskContext, task: RecordRange, batch_tokens: int, window: int) -> Iterator[PendingRead]:
