@@ -62,6 +62,7 @@ class SourceList:
     origin: Origin = Origin(0, 0)  # noqa: RUF009 (it is a tuple)
     lines_before: int = 0  # a byte range numbers its lines from 1
     tokens: int = 0  # roughly
+    start: int = 0  # of these records among the file's, where it stands for only some of them
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,6 +11,7 @@ import pytest
 import pipeline
 from pipeline import SettingsError
 from pipeline.sizes import Sizes
+from pipeline.stages.provenance.outcomes import OUTCOMES
 from tests.saved_job import SavedJob
 from tests.support import library_encoder, listing, random_documents, write_jsonl
 
@@ -97,6 +98,16 @@ def test_places_hold_their_documents_tokens(make, tokenizers, settings, sizes):
     for row in rows:
         total = row["tokens"] + row["tokens_over_budget"] + row["tokens_remainder"]
         assert total / (len(encode(TEXTS[row["document"]])) + 1) in ((0,) if row["status"] == "not_sampled" else (1, 2))
+
+
+@pytest.mark.parametrize("settings", [{"repeat": 20}, {"weights": 1, "max_tokens": 100_000}], ids=str)
+def test_many_copies_are_shared_among_tasks_of_a_bounded_size(make, settings):
+    bucket_bytes = 100_000
+    made = make(RECORDS, Sizes(bucket_bytes=bucket_bytes), id_field="name", **settings)
+    assert table_of(made) == table_of(make(made.manifest["inputs"][0]["path"], id_field="name", **settings))
+    for file in made.folder.glob("dataset.documents/*.parquet"):
+        places = sum(map(len, pq.read_table(file)["places"].to_pylist()))
+        assert places * OUTCOMES.row.itemsize < 1.5 * bucket_bytes
 
 
 @pytest.mark.parametrize("settings", [{}, {"packing": "best_fit"}, EVERYTHING, {"on_too_long": "skip"}])

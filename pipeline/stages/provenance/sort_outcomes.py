@@ -14,7 +14,7 @@ from pipeline.batches.ragged import Array, offsets_of, spans_of
 from pipeline.config.sources import SPLITS, TRAIN, splits_of
 from pipeline.runtime.external_sort import SortPass, SortTask
 from pipeline.runtime.job import TaskContext
-from pipeline.runtime.state import SortedFile, State, TaskResult
+from pipeline.runtime.state import SortedFile, SourceList, State, TaskResult
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.token_files import TokenFileReader, TokenSlice
 from pipeline.stages.provenance.outcomes import KEPT, OUTCOMES, as_documents, outcomes_for, statuses
@@ -24,15 +24,34 @@ from pipeline.stages.shuffle_records import shuffled_numbers
 from pipeline.stages.write.plan_shards import count_records
 
 
-def source_buckets(context: TaskContext, state: State) -> list[tuple[int, int]]:
-    """The buckets of the sort, as runs of source lists whose outcomes one task can hold."""
-    job = context.job
+def source_buckets(context: TaskContext, state: State) -> list[list[SourceList]]:
+    """The buckets of the sort, as runs of source lists whose outcomes one task can hold.
+
+    A list whose documents have more places than that, as with many repeats, is cut into several.
+    """
+    bucket_bytes = context.job.sizes.bucket_bytes
+    copies = _copies_by_input(context, state)
+    sources = []
     sizes = []
     for source in state.provenance.sources:
-        copies = math.ceil(job.sources[source.origin.input].repeat)
         records = context.objective.estimate_records(source.records, source.tokens)
-        sizes.append(int(source.records + records) * copies * OUTCOMES.row.itemsize)
-    return list(spans_of(offsets_of(sizes), job.sizes.bucket_bytes))
+        size = int(source.records + records) * copies[source.origin.input] * OUTCOMES.row.itemsize
+        step = max(1, source.records * bucket_bytes // size)
+        for start in range(0, source.records, step):
+            count = min(step, source.records - start)
+            sources.append(replace(source, start=start, records=count))
+            sizes.append(size * count // source.records)
+    return [sources[start:stop] for start, stop in spans_of(offsets_of(sizes), bucket_bytes)]
+
+
+def _copies_by_input(context: TaskContext, state: State) -> list[int]:
+    """How often each input's documents are used. With --weights, only the counts of tokens can tell."""
+    totals = state.totals()
+    copies = []
+    for number, source in enumerate(context.job.sources):
+        epochs = totals["train_tokens_by_input"][str(number)] / max(1, totals["tokens_by_input"][str(number)])
+        copies.append(math.ceil(max(source.repeat, epochs)))
+    return copies
 
 
 class Numbering(NamedTuple):
@@ -47,7 +66,8 @@ class Numbering(NamedTuple):
         firsts = offsets_of([source.records for source in sources])
         input_splits = np.arange(sum(size.input_splits for size in context.job.input_sizes))
         first_sources = np.searchsorted([source.origin.input_split for source in sources], input_splits)
-        return cls(firsts[first_sources], firsts[[start for start, _ in source_buckets(context, state)]])
+        by_bucket = [sum(source.records for source in bucket) for bucket in source_buckets(context, state)]
+        return cls(firsts[first_sources], offsets_of(by_bucket)[:-1])
 
     @classmethod
     def load(cls, context: TaskContext) -> "Numbering":

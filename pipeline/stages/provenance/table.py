@@ -49,15 +49,14 @@ class DocumentTable(Stage[TableTask]):
 
     def plan(self, context: TaskContext, state: State) -> Iterator[TableTask]:
         Numbering.of(context, state).save(context)  # again, since no checkpoint vouches for an earlier run's file
-        notes = state.provenance
-        names = statuses(notes)
+        names = statuses(state.provenance)
         partitions, owners = partitions_by_range(state.sorted_files)
         bounds = np.searchsorted(partitions["range"], np.arange(state.buckets + 1)).tolist()
-        for bucket, (start, stop) in enumerate(source_buckets(context, state)):
+        for bucket, sources in enumerate(source_buckets(context, state)):
             own = slice(bounds[bucket], bounds[bucket + 1])
             slices = slices_of_partitions(state.sorted_files, partitions[own], owners[own])
             cost = sum(one.stored_bytes(OUTCOMES) for one in slices)
-            yield TableTask(bucket, notes.sources[start:stop], slices, names, cost)
+            yield TableTask(bucket, sources, slices, names, cost)
 
     def run(self, context: TaskContext, task: TableTask, output: TaskOutput) -> TaskResult:
         numbering = Numbering.load(context)
@@ -111,7 +110,8 @@ def _source_columns(context: TaskContext, source: SourceList) -> tuple[dict[str,
         "counted_in": repeated([run.counted_in for run in runs]),
         "id": strings(ids),
     }
-    return columns, np.array(keys, np.int64)
+    own = slice(source.start, source.start + source.records)
+    return {name: column[own] for name, column in columns.items()}, np.array(keys[own], np.int64)
 
 
 def _outcome_columns(
