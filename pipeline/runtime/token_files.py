@@ -68,6 +68,10 @@ class TokenSlice(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     def stored_bytes(self, schema: Schema) -> int:
         return self.size + self.documents * schema.row.itemsize
 
+    def rows_between(self, start: int, stop: int, schema: Schema) -> "TokenSlice":
+        """The slice with which to read only these rows. Its other counts stay those of the whole."""
+        return replace(self, documents=stop - start, rows_at=self.rows_at + start * schema.row.itemsize)
+
     def holding(self, rows: Array, schema: Schema) -> "TokenSlice":
         """This slice, with the counts of these rows."""
         tokens = schema.tokens(rows)

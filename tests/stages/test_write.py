@@ -1,5 +1,6 @@
 import pytest
 
+from pipeline.runtime.token_files import TokenFileReader
 from pipeline.sizes import Sizes
 from tests.support import random_documents
 
@@ -45,6 +46,33 @@ def test_records_do_not_depend_on_shards_reads_or_blocks(make, tokenizers, famil
     assert len(cut.shards()) > 3
     assert b"".join(cut.shards().values()) == b"".join(whole.shards().values())
     assert cut.manifest["tokens"] == whole.manifest["tokens"]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"packing": "none"},
+        {"packing": "none", "dedupe": True},
+        {"repeat": 1.5, "max_tokens": 9001},
+        {"remainder": "pad"},
+    ],
+    ids=str,
+)
+def test_a_small_shard_reads_few_rows_but_its_own(make, monkeypatch, settings):
+    documents = random_documents(600, words=(1, 5))
+    whole = make(documents, **settings)
+    read_rows = TokenFileReader.rows
+    counts = []
+
+    def counting(reader, slices):
+        counts.append(sum(token_slice.documents for token_slice in slices))
+        return read_rows(reader, slices)
+
+    monkeypatch.setattr(TokenFileReader, "rows", counting)
+    cut = make(documents, Sizes(packed_file_segments=16), files_per=8, **settings)
+    assert len(cut.shards()) > 30
+    assert sum(counts) < 12 * len(documents)
+    assert b"".join(cut.shards().values()) == b"".join(whole.shards().values())
 
 
 @pytest.mark.parametrize("name", ["sft", "seq2seq, packed", "span_corruption", "mlm", "classification"])

@@ -2,7 +2,9 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import msgspec
 
 from pipeline.batches.ragged import offsets_of, overlapping
 from pipeline.config import Config
@@ -11,7 +13,9 @@ from pipeline.containers import container_for
 from pipeline.objectives.base import RecordKey
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.state import State
-from pipeline.runtime.token_files import TokenSlice
+from pipeline.runtime.token_files import TokenFileReader, TokenSlice, TokenSlices
+
+_MANY_SHARDS = 16  # from one slice
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,26 @@ def plan_shards(context: TaskContext, state: State) -> Iterator[ShardTask]:
         window = None if is_serialised else context.objective.window
         slices = state.slices_of(split)
         cuts = shard_cuts(config, count_records(window, slices))
-        for index, own in enumerate(record_ranges(window, split, state, cuts)):
+        if window and len(cuts) > 1:
+            pieces = (piece for whole in slices for piece in _pieces(context, whole, cuts[1] * window))
+            slices = TokenSlices.of(pieces)
+        for index, own in enumerate(record_ranges(window, split, replace(state, slices=slices), cuts)):
             path = container.shard_path(SPLITS[split], index, len(cuts) - 1, own.records)
             yield ShardTask(**vars(own), path=path, is_serialised=is_serialised)
+
+
+def _pieces(context: TaskContext, whole: TokenSlice, shard_tokens: int) -> Iterator[TokenSlice]:
+    """A slice of windows' tokens, cut small if many shards would each have to read all of its rows."""
+    step = context.job.sizes.packed_file_segments
+    needs_rows = whole.selection or context.objective.needs_document_ends
+    if not needs_rows or whole.documents <= step or whole.tokens < _MANY_SHARDS * shard_tokens:
+        yield whole
+        return
+    reader = TokenFileReader(context)
+    rows = reader.rows([whole])
+    tokens_left = whole.tokens  # the budget may end the slice inside its last document
+    for start in range(0, len(rows), step):
+        own = rows[start : start + step]
+        piece = whole.rows_between(start, start + len(own), reader.schema).holding(own, reader.schema)
+        yield msgspec.structs.replace(piece, tokens=min(piece.tokens, tokens_left), start=int(own["offset"][0]))
+        tokens_left -= piece.tokens

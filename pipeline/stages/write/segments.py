@@ -10,7 +10,7 @@ from pipeline.batches.documents import LEAST_COST, Documents, RecordBatch
 from pipeline.batches.ragged import Array, Ragged, offsets_of, overlapping, spans_of
 from pipeline.objectives.base import AnyObjective, RecordKey
 from pipeline.runtime.job import TaskContext
-from pipeline.runtime.token_files import TokenFileReader
+from pipeline.runtime.token_files import TokenFileReader, TokenSlice
 from pipeline.stages.write.plan_shards import RecordRange
 
 
@@ -44,6 +44,11 @@ def _plan_windows(context: TaskContext, task: RecordRange, batch_tokens: int, wi
         yield PendingRead(functools.partial(reader.read, start, min(start + step, task.stop)), key, step / batch_tokens)
 
 
+def _rows_and_offsets(reader: TokenFileReader, slices: list[TokenSlice], position: int) -> tuple[Array, Array]:
+    rows = reader.rows([slices[position]])
+    return rows, offsets_of(rows["lengths"][:, 0])
+
+
 class _WindowReader:
     """Reads ranges of a shard's tokens, which may start and end inside documents."""
 
@@ -53,11 +58,8 @@ class _WindowReader:
         self._offsets = offsets_of([one.tokens for one in task.slices]).tolist()
         self._window = window
         self._needs_document_ends = context.objective.needs_document_ends
-        self._rows_and_offsets = functools.lru_cache(2)(self._read_rows)
-
-    def _read_rows(self, position: int) -> tuple[Array, Array]:
-        rows = self._reader.rows([self._slices[position]])
-        return rows, offsets_of(rows["lengths"][:, 0])
+        # Not of a method, since that circle of references would keep the rows long after the task.
+        self._rows_and_offsets = functools.lru_cache(2)(functools.partial(_rows_and_offsets, self._reader, task.slices))
 
     def read(self, start: int, stop: int) -> RecordBatch:
         positions = range(len(self._slices))[overlapping(self._offsets, start, stop)]
@@ -107,15 +109,16 @@ def _plan_whole_segments(context: TaskContext, task: RecordRange, batch_tokens: 
 
     before = 0
     for one in task.slices:
-        rows = reader.rows([one])
         # The slice's records that are in this shard, and one more for the end.
         numbers = np.arange(max(0, task.start - before), min(one.records, task.stop - before) + 1)
         if one.packed:
+            rows = reader.rows([one])
             numbers += one.packed.first
             firsts = np.searchsorted(rows["record"], numbers)
             key = RecordKey(task.key.split, one.packed.group, int(numbers[0]))
         else:
-            firsts = numbers
+            rows = reader.rows([one.rows_between(int(numbers[0]), int(numbers[-1]), reader.schema)])
+            firsts = numbers - numbers[0]
             key = task.key._replace(record=task.key.record + before + int(numbers[0]) - task.start)
         tokens = np.diff(offsets_of(reader.schema.stored_tokens(rows))[firsts])
         for start, stop in spans_of_records(context.objective, tokens, batch_tokens):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import msgspec
 import numpy as np
 
 from pipeline.batches.documents import Column, Schema
@@ -27,8 +26,7 @@ def copied_blocks(context: TaskContext, task: RecordRange) -> Iterator[Ragged]:
     for one in task.slices:
         start = max(0, task.start - before)
         stop = min(one.documents, task.stop - before)
-        rows_at = one.rows_at + start * SERIALISED.row.itemsize
-        rows = reader.rows([msgspec.structs.replace(one, documents=stop - start, rows_at=rows_at)])
+        rows = reader.rows([one.rows_between(start, stop, SERIALISED)])
         for first, last in spans_of(offsets_of(SERIALISED.sizes(rows)), _COPY_BYTES):
             yield reader.chosen_documents([one.path], [rows[first:last]]).data
         before += one.documents
