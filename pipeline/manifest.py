@@ -62,7 +62,7 @@ class TableFile:
 
 @dataclass(frozen=True)
 class DatasetWarning:
-    """A warning. The example is apart because it is corpus text, which a report may have to leave out."""
+    """A warning. The example is corpus text, so it is for the terminal and is not stored."""
 
     message: str
     example: str = ""
@@ -136,11 +136,11 @@ class InputShare:
 
 @dataclass(frozen=True)
 class DroppedSample:
-    """The start of a document that was skipped."""
+    """Where a skipped document is in the corpus. No file of a dataset holds its text."""
 
     input: int  # its position in `inputs`
     reason: str
-    text: str
+    record: int | None = None  # the number of its input's records before it; release 1.1 did not store it
     detail: str = ""  # such as the rule that it broke
     file: str = ""  # if it was skipped before its tokens were stored
     counted_in: str = ""  # "line", "row" or "item"
@@ -235,6 +235,8 @@ class Manifest:
         for entry in plain["inputs"]:
             if entry["weight"] is None:
                 del entry["weight"], entry["epochs"]
+        for sample in plain["dropped_samples"]:
+            sample["text"] = ""  # format versions 1 and 2 have this key
         if not self.provenance:
             del plain["provenance"]
         if not self.label_counts:

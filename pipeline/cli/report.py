@@ -18,6 +18,12 @@ def make_parser(prog: str) -> FlagParser:
     add = parser.add_argument
     add("--output", type=checked(values.path), metavar="FILE", help="default: NAME.report.html beside the manifest")
     add("--no_samples", action="store_true", help="Leave out all text from the corpus.")
+    add(
+        "--dropped",
+        action="store_true",
+        help="Read the corpus again, and show a few dropped records. The page goes to NAME.dropped.html in the current "
+        "folder, since it should not be published with the dataset.",
+    )
     return parser
 
 
@@ -27,8 +33,15 @@ def main(prog: str, arguments: Sequence[str]) -> int:
         from pipeline import storage
         from pipeline.inspection.report import render_report
 
-        output = _chosen_output(dataset, flags.output) if flags.output else _default_output(dataset)
-        page = render_report(dataset, with_samples=not flags.no_samples)
+        if flags.dropped and flags.no_samples:
+            raise SettingsError("--dropped shows text from the corpus, and --no_samples none", "Pass one of the two.")
+        output = _chosen_output(dataset, flags.output) if flags.output else _default_output(dataset, flags.dropped)
+        dropped = {}
+        if flags.dropped:
+            from pipeline.planning.dropped_texts import dropped_texts
+
+            dropped = dropped_texts(dataset.manifest)
+        page = render_report(dataset, not flags.no_samples, dropped)
         try:
             storage.write_bytes(output, page.encode())
         except OSError as error:
@@ -37,12 +50,18 @@ def main(prog: str, arguments: Sequence[str]) -> int:
     return 0
 
 
-def _default_output(dataset: "Dataset") -> str:
-    """The path beside the manifest. The user did not name it, so only an earlier report may be replaced there."""
+def _default_output(dataset: "Dataset", shows_dropped: bool) -> str:
+    """The usual path. The user did not name it, so only an earlier report may be replaced there."""
     from pipeline import storage
     from pipeline.dataset_paths import REPORT_HEAD_BYTES, is_report, report_name
 
     output = dataset.path(report_name(dataset.manifest.name))
+    if shows_dropped:
+        output = os.path.realpath(f"{dataset.manifest.name}.dropped.html")
+        if output.startswith(os.path.join(os.path.realpath(dataset.folder), "")):
+            raise SettingsError(
+                "a page with dropped records would lie in the dataset's folder", "Name its place with --output."
+            )
     found = storage.stat(output)
     if found is None and not os.path.islink(output):
         return output

@@ -179,7 +179,7 @@ class Where(Filter):
                     f"--where cannot be evaluated with {self._values(record)}: {printable(str(error))}",
                     "Fix the record or the expression. To read text as a number, write FIELD|float.",
                 ) from error
-            answers.append(None if is_kept else Drop(self._values(record)))
+            answers.append(None if is_kept else Drop())
         return answers
 
     def _nested(self, record: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -12,7 +12,7 @@ import markupsafe
 from pipeline.errors import plural, printable, size_text
 from pipeline.inspection.decoding_records import Decoded, RecordDecoder, display_of
 from pipeline.loading.shards import ranges_of
-from pipeline.manifest import Dataset, reason_text
+from pipeline.manifest import Dataset, DroppedSample, Manifest, reason_text
 
 SAMPLE_TOKENS = 600
 _SAMPLES = 3
@@ -38,7 +38,7 @@ class Histogram(NamedTuple):
     record_place: float  # from 0 at the left edge to 1 at the right
 
 
-def render_report(dataset: Dataset, with_samples: bool) -> str:
+def render_report(dataset: Dataset, with_samples: bool, dropped_texts: Mapping[DroppedSample, str]) -> str:
     """The page's HTML. `manifest.is_report` recognises it by its first lines."""
     decoder = RecordDecoder(dataset) if with_samples else None
     splits = dataset.manifest.splits
@@ -52,6 +52,8 @@ def render_report(dataset: Dataset, with_samples: bool) -> str:
             (token_id, count, decoder.token_text(token_id) if decoder else None)
             for token_id, count in dataset.manifest.statistics.commonest_tokens
         ],
+        bytes_per_token=_bytes_per_token(dataset.manifest),
+        dropped_texts=dropped_texts,
         with_samples=with_samples,
         samples=list(_samples(dataset, decoder)) if decoder else [],
         labels_shown=_LABELS_SHOWN,
@@ -97,6 +99,12 @@ def _percent(part: float, whole: float) -> str:
 def _short(length: int) -> str:
     """A power of two as an axis label, such as 4k."""
     return f"{length >> 20}M" if length >> 20 else f"{length >> 10}k" if length >> 10 else str(length)
+
+
+def _bytes_per_token(manifest: Manifest) -> float:
+    """The mean over the inputs, each with its share of the dataset."""
+    text_bytes = sum(source.tokens * source.text_bytes / (source.tokenized or 1) for source in manifest.inputs)
+    return text_bytes / (sum(source.tokens for source in manifest.inputs) or 1)
 
 
 def _record_length(dataset: Dataset) -> int | None:

@@ -165,7 +165,22 @@ class Objective(ABC, Generic[SettingsT]):
     def tokenize(self, prepared: list[Any]) -> Tokenized:
         """The columns of a batch of prepared documents. Several threads may call this at once."""
         tokens = self.tokenizer.encode(prepared, self.token_dtype)
-        return Tokenized({"text": tokens.wrapped(self.info.begin, self.info.separator)}, tokens.lengths)
+        return Tokenized({"text": self.with_begin_and_end(tokens)}, tokens.lengths)
+
+    def with_begin_and_end(self, tokens: Ragged) -> Ragged:
+        """Each text's tokens between the begin token and the separator. A text that has its own gets no second one."""
+        if self.config.on_special_token == "parse" and tokens.values.size:
+            starts, stops = tokens.offsets[:-1], tokens.offsets[1:]
+            first_ids, last_ids = tokens.values.take([starts, stops - 1], mode="clip")
+            starts = starts + ((starts < stops) & self.is_own_token(first_ids, self.info.begin))
+            stops = stops - ((starts < stops) & self.is_own_token(last_ids, self.info.separator))
+            tokens = Ragged.of_ranges(tokens.values, starts, stops)
+        return tokens.wrapped(self.info.begin, self.info.separator)
+
+    def is_own_token(self, ids: Array, added: tuple[int, ...]) -> Array:
+        """Whether each id at an end of a text is a parsed literal of the special token that is to be `added` there."""
+        is_special = len(added) == 1 and added[0] in self.info.special_tokens.values()
+        return np.isin(ids, added if is_special and self.config.on_special_token == "parse" else ())
 
     def check_counts(self, counters: Counters) -> None:
         """Raises an error if what `prepare` counted, in a sample or in the whole corpus, does not go together."""

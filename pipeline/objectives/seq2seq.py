@@ -63,10 +63,7 @@ class SequenceToSequence(Objective[SequenceToSequenceSettings]):
 
     def tokenize(self, prepared: list[Any]) -> Tokenized:
         inputs, targets = (self.tokenizer.encode(texts, self.token_dtype) for texts in zip(*prepared, strict=True))
-        columns = {
-            "inputs": inputs.wrapped(self.info.begin, self.info.separator),
-            "targets": targets.wrapped(self.info.begin, self.info.separator),
-        }
+        columns = {"inputs": self.with_begin_and_end(inputs), "targets": self.with_begin_and_end(targets)}
         return Tokenized(columns, inputs.lengths + targets.lengths)
 
     def truncate(self, documents: Documents) -> Documents:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pipeline.config.sources import Source
+from pipeline.counters import Counters
 from pipeline.planning.plan import Plan
 from pipeline.stats import warnings
 from pipeline.stats.filter_warnings import about_filters
@@ -16,7 +17,8 @@ def sample_warnings(plan: Plan) -> Iterator[str]:
     """The warnings that a real run would give at its end, as far as the sample shows them."""
     sample = plan.sample
     yield from (str(sample.reader_warnings[kind]) for kind in sorted(sample.reader_warnings))
-    for warning in warnings.about_text(plan.objective, sample.statistics.totals(), sample.statistics.examples):
+    counters = Counters(sample.statistics.counters, sample.frequencies.counters())
+    for warning in warnings.about_text(plan.objective, counters, sample.statistics.examples):
         yield f"In the sample: {warning}"
     for warning in about_filters(plan.job.sources, sample.counts):
         yield f"In the sample: {warning}"

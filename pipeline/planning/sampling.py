@@ -22,7 +22,7 @@ from pipeline.stages.tokenize.filtering import FilterChain
 from pipeline.stages.tokenize.kept import kept_documents
 from pipeline.stages.tokenize.skipped import SkipLog
 from pipeline.stages.tokenize.tokenize_batch import compare_engines, tokenize_batch
-from pipeline.stats.token_statistics import TokenStatistics
+from pipeline.stats.token_statistics import TextStatistics, TokenFrequencies
 
 _MAX_INPUTS_SAMPLED = 16
 _MAX_SKIPPED = 1000
@@ -56,7 +56,8 @@ class InputEstimate(NamedTuple):
 class Sample:
     """What the sample showed."""
 
-    statistics: TokenStatistics
+    statistics: TextStatistics
+    frequencies: TokenFrequencies
     estimates: list[InputEstimate] = field(default_factory=list)  # by input
     counts: list[tuple[int, dict[str, int]]] = field(
         default_factory=list
@@ -68,7 +69,7 @@ class Sample:
 
 def sample_corpus(corpus: Corpus, objective: AnyObjective, problems: Problems) -> Sample:
     """Samples every input; or of very many some, and takes the others to be like the last of those."""
-    sample = Sample(TokenStatistics(objective))
+    sample = Sample(TextStatistics(objective), TokenFrequencies(objective))
     readable = [number for number, one in enumerate(corpus.inputs) if one.splits]
     chosen = readable[:: max(1, -(-len(readable) // _MAX_INPUTS_SAMPLED))]
     effort = THOROUGH if objective.config.dry_run else QUICK
@@ -87,7 +88,22 @@ def sample_corpus(corpus: Corpus, objective: AnyObjective, problems: Problems) -
     sample.where_fields.check(problems)
     with problems.gathering():
         objective.check_counts(sample.statistics.counters)
+    _check_separator_lines(objective, sample.texts, problems)
     return sample
+
+
+def _check_separator_lines(objective: AnyObjective, texts: list[str], problems: Problems) -> None:
+    """Reports a text in which the separator has lines of its own, which is how many corpora divide documents."""
+    if objective.config.on_special_token or not objective.takes("document_delimiter"):
+        return
+    info = objective.info
+    for literal in (literal for literal, token_id in info.special_tokens.items() if token_id in info.separator):
+        if any(text.splitlines().count(literal) > 1 for text in texts if literal in text):
+            problems.add(
+                f"the separator {literal} has lines of its own inside a document, and would be encoded as plain text",
+                f"If it divides documents, pass --document_delimiter '{literal}' for text files, or else "
+                "--on_special_token parse. To keep it as text, pass --on_special_token text.",
+            )
 
 
 class _TooManySkipped(Exception):
@@ -174,6 +190,7 @@ class _InputSampler:
         tokenized = tokenize_batch(self._objective, batch, split)
         documents = kept_documents(self._objective, batch, tokenized, SkipLog(Counters()), self._sample.statistics)
         self._tokenizing_seconds += time.perf_counter() - started
+        self._sample.frequencies.see_documents(documents)
         self._tokens += int(documents.tokens.sum())
         for document in batch.documents:
             self._tokenized_bytes += len(joined_text(document).encode())

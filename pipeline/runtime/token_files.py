@@ -51,6 +51,7 @@ class TokenSlice(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     split: int = 0
     tokens_by_input: dict[int, int] | None = None
     origin: Origin | None = None
+    records_before: int = 0  # with an origin: those that its input has before that input split
     packed: PackedRecords | None = None
     is_index: bool = False  # whether it only sums up the slices that its file lists, from `start` to `rows_at`
 

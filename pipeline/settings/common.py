@@ -110,8 +110,8 @@ class Settings:
     pad_token: int | str | None = setting(
         None, TOKENS, v.token, "By default the tokenizer's, else the separator.",
         by_objective=True, metavar="TOKEN")
-    on_special_token: str = encoding(
-        "text", TOKENS, ("text", "parse", "fail"), "What a literal such as <pad> inside a document is.")
+    on_special_token: str | None = encoding(
+        None, TOKENS, ("text", "parse", "fail"), "What a literal such as <pad> inside a document is. By default text.")
     add_tokens: Sequence[str] = setting(
         (), TOKENS, v.text, "Tokens to add, or a file with one a line.", many=True, metavar="TOKEN")
     reuse_unused_tokens: bool = setting(False, TOKENS, v.switch, "Put added tokens into BERT's [unusedN] slots.")

@@ -1,7 +1,7 @@
 """The stages, one file or folder each, and the order in which a job runs them.
 
 tokenize ─▶ [limit length] ─▶ [near dedupe] ─▶ [dedupe] ─▶ [select] ─▶ [mix] ─▶ [shuffle] ─▶ token budget
-         ─▶ [count labels] ─▶ [pack] ─▶ [provenance] ─▶ [shuffle records] ─▶ write ─▶ commit
+         ─▶ [count lengths] ─▶ [count labels] ─▶ [pack] ─▶ [provenance] ─▶ [shuffle records] ─▶ write ─▶ commit
 """
 
 from collections.abc import Iterator
@@ -16,6 +16,7 @@ from pipeline.runtime.stage import AnyStage
 from pipeline.stages.clean_up import CleanUp
 from pipeline.stages.commit.stage import Commit, CommitInTasks
 from pipeline.stages.count_labels import CountLabels
+from pipeline.stages.count_lengths import CountLengths
 from pipeline.stages.dedupe import DIGEST_KEYS, FindDuplicates, RouteDuplicates
 from pipeline.stages.limit_length import LimitLength
 from pipeline.stages.mix.sample import CountBins, ListCandidates, Mix
@@ -72,7 +73,10 @@ def stages_of(objective: AnyObjective, sources: list[Source], expected: Expected
     if config.shuffle:
         scatters = scatters_needed(expected.repeated_bytes / sizes.bucket_bytes, sizes)
         stages += [Shuffle(number, scatters) for number in range(scatters + 1)]
+    changes_selection = len(stages) > 1 or config.max_tokens
     stages.append(TokenBudget())
+    if changes_selection:
+        stages.append(CountLengths())
     if objective.has_labels:
         stages.append(CountLabels())
     if objective.packs:

@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from pipeline.counters import Counters
+from pipeline.errors import DataError
+from pipeline.objectives.base import AnyObjective
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.stage import Stage
 from pipeline.runtime.state import State, TaskResult, slices_in
@@ -10,7 +13,9 @@ from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.token_file_writer import write_selection
 from pipeline.runtime.token_files import TokenFileReader, TokenSlice, TokenSlices
 from pipeline.stages.provenance.notes import leave_out, note_truncated
-from pipeline.stats.dropped_samples import decoded_samples, with_samples
+from pipeline.stats.dropped_samples import samples_of_rows, with_samples
+
+_MAX_SHARE_SKIPPED_UNASKED = 0.75
 
 
 @dataclass(frozen=True)
@@ -49,8 +54,22 @@ class LimitLength(Stage[LimitLengthTask]):
         note_truncated(context, output, rows)
         return TaskResult(
             slices=list(write_selection(output, task.slice, rows, documents.schema)),
-            dropped_samples=decoded_samples(context, task.slice, "too_long", documents.rows[~stays]),
+            dropped_samples=samples_of_rows(task.slice, "too_long", documents.rows[~stays]),
         )
 
     def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
+        _check_most_fit(context.objective, state.totals())
         return replace(with_samples(state, results), slices=TokenSlices.of(slices_in(results)))
+
+
+def _check_most_fit(objective: AnyObjective, counters: Counters) -> None:
+    """Refuses to skip nearly all of the examples, unless --on_too_long asks for that."""
+    too_long = counters["skipped"]["too_long"]
+    documents = counters["documents"]["tokenized"]
+    is_unasked = objective.config.on_too_long is None and objective.on_too_long == "skip"
+    if is_unasked and _MAX_SHARE_SKIPPED_UNASKED * documents < too_long < documents:  # none left has its own error
+        raise DataError(
+            f"{too_long:,} of the {documents:,} examples are too long for a record",
+            f"Raise {objective.length_flags}, or pass --on_too_long truncate. To do without them, pass "
+            "--on_too_long skip. The next run reuses the tokens.",
+        )

@@ -20,7 +20,7 @@ from pipeline.runtime.token_files import TokenFileReader, TokenSlice, TokenSlice
 from pipeline.stages.dedupe import REASONS, read_drop_list
 from pipeline.stages.provenance.notes import leave_out
 from pipeline.stats import accounting
-from pipeline.stats.dropped_samples import decoded_samples, with_samples
+from pipeline.stats.dropped_samples import samples_of_rows, with_samples
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Select(Stage[SelectTask]):
             for code, reason in enumerate(REASONS):
                 has_reason = drop_list["reason"] == code
                 leave_out(context, output, reason, rows[dropped[has_reason]], drop_list[has_reason])
-                result.dropped_samples += decoded_samples(context, task.slice, reason, rows[dropped[has_reason]])
+                result.dropped_samples += samples_of_rows(task.slice, reason, rows[dropped[has_reason]])
             leave_out(context, output, "not_sampled", rows[is_for_training & ~is_drawn])
 
         for split, own in chosen.items():

@@ -46,7 +46,11 @@ def dataset_settings(config: Config, objective: AnyObjective) -> dict[str, Any]:
     for name in ("input_dir", "validation_input", "repeat", "weights"):
         settings[name] = settings[name][:MAX_INPUTS_LISTED]
     settings |= {"chunk_size": objective.chunk_size, "packing": objective.packing}
-    defaults_found = {"on_too_long": objective.on_too_long, "bos": bool(objective.info.begin)}
+    defaults_found = {
+        "on_too_long": objective.on_too_long,
+        "bos": bool(objective.info.begin),
+        "on_special_token": config.on_special_token or "text",
+    }
     settings |= {name: value for name, value in defaults_found.items() if name in settings}
     plain: dict[str, Any] = json.loads(to_json(settings))
     return plain
@@ -59,6 +63,18 @@ def build_manifest(context: TaskContext, state: State, splits: dict[str, Split],
     documents, tokens = accounting.final_totals(counters)
     passed_over = copy.deepcopy(job.passed_over)
     passed_over.add(state.notes.passed_over)
+    all_warnings = [
+        *job.warnings,
+        *(state.notes.warnings[kind] for kind in sorted(state.notes.warnings)),
+        *warnings.about_text(objective, counters, state.notes.examples),
+        *about_filters(job.sources, accounting.counts_by_input(counters, len(job.sources))),
+        *warnings.about_selection(objective, counters),
+        *about_labels(objective.field_types, state.labels, counters),
+        *_about_ids(counters),
+        *mixture.mixture_warnings(job, counters, objective.window or 0),
+        *warnings.about_shards(objective, splits),
+        *trainer_warnings(job.config, job.tokenizer_info, splits),
+    ]
     return Manifest(
         format_version=format_version_for(job.config.output_format, objective.record_features, job.config.keep_fields),
         name=job.config.name,
@@ -75,18 +91,7 @@ def build_manifest(context: TaskContext, state: State, splits: dict[str, Split],
         settings=dataset_settings(job.config, objective),
         inputs=_inputs(job, counters),
         passed_over=msgspec.convert(passed_over.by_reason(), dict[str, PassedOverFiles]),
-        warnings=[
-            *job.warnings,
-            *(state.notes.warnings[kind] for kind in sorted(state.notes.warnings)),
-            *warnings.about_text(objective, counters, state.notes.examples),
-            *about_filters(job.sources, accounting.counts_by_input(counters, len(job.sources))),
-            *warnings.about_selection(objective, counters),
-            *about_labels(objective.field_types, state.labels, counters),
-            *_about_ids(counters),
-            *mixture.mixture_warnings(job, counters, objective.window or 0),
-            *warnings.about_shards(objective, splits),
-            *trainer_warnings(job.config, job.tokenizer_info, splits),
-        ],
+        warnings=[DatasetWarning(warning.message) for warning in all_warnings],  # an example may be of a dropped record
         statistics=_statistics(counters),
         decontamination=[
             replace(file, hits=counters["hits_by_evaluation_file"][file.path]) for file in job.evaluation_files
@@ -128,16 +133,17 @@ def _saved_tokenizer(job: Job, counters: Counters) -> SavedTokenizer:
 
 def _statistics(counters: Counters) -> CorpusStatistics:
     text = counters["text"]
+    lengths = counters["selected_lengths"] or counters["lengths"]
     commonest = [(int(token_id), count) for token_id, count in counters["commonest"].items()]
     commonest.sort(key=lambda entry: (-entry[1], entry[0]))
     return CorpusStatistics(
         text_bytes=text["bytes"],
         tokenized=counters["tokens"]["tokenized"],
-        unknown_tokens=text["unknown_tokens"],
+        unknown_tokens=counters["tokens_seen"]["unknown"],
         bytes_lost=text["bytes_lost"],
         surrogates_replaced=text["surrogates_replaced"],
         special_token_literals=dict(sorted(counters["literals"].items())),
-        document_lengths=sorted((int(least), count) for least, count in counters["lengths"].items()),
+        document_lengths=sorted((int(least), count) for least, count in lengths.items()),
         commonest_tokens=commonest[:_COMMONEST_LISTED],
     )
 

@@ -1,15 +1,19 @@
-"""What is counted about text and tokens as they pass, for the warnings, the summary and the report."""
+"""What is counted about text and tokens as they pass, for the warnings, the summary and the report.
+
+`TextStatistics` describes all that is tokenized, and `TokenFrequencies` what is written.
+"""
 
 import functools
+from collections import Counter
 
 import numpy as np
 
 from pipeline.batches.documents import Documents
 from pipeline.batches.ragged import Array, Ragged
 from pipeline.counters import Counters
-from pipeline.errors import quote
 from pipeline.objectives.base import AnyObjective
 from pipeline.stats.literals import LiteralFinder
+from pipeline.tokenizer import TokenizerInfo
 
 _COMMONEST_KEPT = 64
 # Counting every token would cost a fifteenth of what tokenizing does. A prime stride is seldom in step with a text.
@@ -17,31 +21,24 @@ _STRIDE = 31
 _literal_finder = functools.lru_cache(1)(LiteralFinder)
 
 
-class TokenStatistics:
-    """The counters of one task's kept documents, and an example for each warning that they may lead to."""
+class TextStatistics:
+    """The counters of one task's tokenized documents, and a character for each warning that they may lead to."""
 
     def __init__(self, objective: AnyObjective) -> None:
         info = objective.info
         self.counters = Counters()
         self.examples: dict[str, str] = {}
-        self._info = info
         self._tokenizer = objective.tokenizer
-        self._counted_exactly = objective.sizes.exactly_counted_tokens
-        self._frequencies = np.zeros(info.vocab_size, np.int64)
-        self._tokens_seen = 0
         self._literals = _literal_finder(tuple(info.special_tokens))
-        self._unknown = None if info.unknown in (*info.separator, *info.begin) else info.unknown
+        self._unknown = _unknown_id(info)
         self._known_bytes = bytes(set(range(256)) - set(info.missing_bytes)) if info.missing_bytes else None
-        self._may_double_ends = objective.config.on_special_token == "parse"
 
     def see_documents(self, documents: Documents, texts: list[bytes]) -> None:
         self.see_text(b"\n".join(texts), joins=max(0, len(texts) - 1))
         self.see_lengths(documents.tokens)
         for column in documents.schema.per_token:
             if column.holds_tokens:
-                tokens = documents.column(column.name)
-                self.see_tokens(tokens, texts)
-                self.see_ends(tokens)
+                self.find_unknown_character(documents.column(column.name), texts)
 
     def see_text(self, text: bytes, before: bytes = b"", joins: int = 0) -> None:
         """Counts a text. `before` is the piece that it goes on from, and `joins` the bytes that are not its own."""
@@ -49,63 +46,72 @@ class TokenStatistics:
         self.counters["literals"].update(self._literals.count(text, before))
         if self._known_bytes and (lost := text.translate(None, self._known_bytes)):
             self.counters["text"]["bytes_lost"] += len(lost)
-            at = text.index(lost[:1])
-            near = text[max(0, at - 20) : at + 20].decode("utf-8", "ignore")
-            self.examples.setdefault("bytes_lost", f"0x{lost[0]:02X} in {quote(near)}")
+            self.examples.setdefault("bytes_lost", f"0x{lost[0]:02X}")
 
-    def see_tokens(self, tokens: Ragged, texts: list[bytes]) -> None:
-        ids = tokens.values
-        # The matches of --add_tokens are reported exactly.
-        stride = 1 if self._info.requested or self._tokens_seen < self._counted_exactly else _STRIDE
-        np.add.at(self._frequencies, ids[stride // 2 :: stride], stride)
-        self._tokens_seen += len(ids)
-        if self._unknown is None:
+    def find_unknown_character(self, tokens: Ragged, texts: list[bytes]) -> None:
+        """Notes the first character that has no token. A whole word might give away a document that is dropped."""
+        if self._unknown is None or "unknown" in self.examples:
             return
-        is_unknown = ids == self._unknown
-        self.counters["text"]["unknown_tokens"] += int(np.count_nonzero(is_unknown))
-        if "unknown" not in self.examples and is_unknown.any():
-            self._find_unknown_word(texts[np.searchsorted(tokens.offsets, is_unknown.argmax(), "right") - 1])
-
-    def _find_unknown_word(self, text: bytes) -> None:
-        words = text[:20_000].decode("utf-8", "ignore").split()
-        tokens = self._tokenizer.encode(words)
-        if word := next((word for index, word in enumerate(words) if self._unknown in tokens[index]), None):
-            self.examples["unknown"] = quote(word)
-
-    def see_ends(self, tokens: Ragged) -> None:
-        """Counts the sequences whose own text has a begin or end token right beside the one that was added."""
-        if not self._may_double_ends:  # only a parsed literal gives a special token
-            return
-        info = self._info
-        ids = tokens.values
-        has_text = tokens.lengths > max(1, len(info.separator))
-        starts = tokens.offsets[:-1][has_text]
-        separators = tokens.offsets[1:][has_text] - max(1, len(info.separator))
-        begin_ids = [info.roles[role] for role in ("bos", "cls") if role in info.roles]
-        for end, first, special in (
-            ("begin", starts, begin_ids),
-            ("end", separators - 1, list(info.special_tokens.values())),
-        ):
-            self.counters["doubled"][end] += int(((ids[first] == ids[first + 1]) & np.isin(ids[first], special)).sum())
+        is_unknown = tokens.values == self._unknown
+        if is_unknown.any():
+            text = texts[np.searchsorted(tokens.offsets, is_unknown.argmax(), "right") - 1]
+            characters = list(dict.fromkeys(text[:20_000].decode("utf-8", "ignore")))
+            encoded = self._tokenizer.encode(characters)
+            unknown = (character for index, character in enumerate(characters) if self._unknown in encoded[index])
+            self.examples["unknown"] = next(unknown, "")
 
     def see_lengths(self, lengths: Array) -> None:
-        """Counts documents and their tokens, and bins their lengths by powers of two under each bin's least."""
         self.counters["documents"]["tokenized"] += len(lengths)
         self.counters["tokens"]["tokenized"] += int(lengths.sum())
-        bins = np.bincount(np.frexp(lengths)[1])
-        self.counters["lengths"].update({str(1 << int(n) >> 1): int(bins[n]) for n in np.flatnonzero(bins)})
+        self.counters["lengths"].update(length_bins(lengths))
 
-    def add(self, other: "TokenStatistics") -> None:
+    def add(self, other: "TextStatistics") -> None:
         self.counters.add(other.counters)
         self.examples = other.examples | self.examples
-        self._frequencies += other._frequencies
 
-    def totals(self) -> Counters:
-        """The counters, with the matches of added tokens and the commonest tokens."""
-        totals = Counters(self.counters)
+
+def length_bins(lengths: Array) -> dict[str, int]:
+    """The number of lengths between each power of two and the next, under that power."""
+    bins = np.bincount(np.frexp(lengths)[1])
+    return {str(1 << int(bits) >> 1): int(bins[bits]) for bits in np.flatnonzero(bins)}
+
+
+class TokenFrequencies:
+    """How often each token occurs in some documents. Past the first tokens, the commonest ones are estimated."""
+
+    def __init__(self, objective: AnyObjective) -> None:
+        self._info = objective.info
+        self._counted_exactly = objective.sizes.exactly_counted_tokens
+        self._frequencies = np.zeros(objective.info.vocab_size, np.int64)
+        self._unknown = _unknown_id(objective.info)
+        self._totals: Counter[str] = Counter()
+
+    def see_documents(self, documents: Documents) -> None:
+        for column in documents.schema.per_token:
+            if column.holds_tokens:
+                self._see_ids(documents.column(column.name).values)
+
+    def _see_ids(self, ids: Array) -> None:
+        # The matches of --add_tokens are reported exactly.
+        stride = 1 if self._info.requested or self._totals["all"] < self._counted_exactly else _STRIDE
+        np.add.at(self._frequencies, ids[stride // 2 :: stride], stride)
+        self._totals["all"] += len(ids)
+        if self._unknown is not None:
+            self._totals["unknown"] += int(np.count_nonzero(ids == self._unknown))
+
+    def counters(self) -> Counters:
+        """The number of all tokens and of unknown ones, the matches of added tokens, and the commonest tokens."""
         frequencies = self._frequencies
-        totals["matches"].update({token: int(frequencies[self._info.added[token]]) for token in self._info.requested})
         seen = np.flatnonzero(frequencies)
         commonest = seen[np.argsort(-frequencies[seen], kind="stable")[:_COMMONEST_KEPT]]
-        totals["commonest"].update({str(token_id): int(frequencies[token_id]) for token_id in commonest})
-        return totals
+        counts = {
+            "tokens_seen": self._totals,
+            "matches": {token: int(frequencies[self._info.added[token]]) for token in self._info.requested},
+            "commonest": {str(token_id): int(frequencies[token_id]) for token_id in commonest},
+        }
+        return Counters(counts)
+
+
+def _unknown_id(info: TokenizerInfo) -> int | None:
+    """The id of the unknown token, unless that also begins or ends documents."""
+    return None if info.unknown in (*info.separator, *info.begin) else info.unknown

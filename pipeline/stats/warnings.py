@@ -29,15 +29,13 @@ def about_settings(objective: AnyObjective) -> Iterator[DatasetWarning]:
 def about_sample(objective: AnyObjective, texts: list[str]) -> Iterator[DatasetWarning]:
     """The warnings that take a closer look at the text than the whole corpus can be given."""
     tokenizer = objective.tokenizer
-    with_break = next((text.strip() for text in texts if "\n" in text.strip()), None)
-    if with_break and "\n" not in tokenizer.decode(tokenizer.encode(["a\nb"])[0].tolist()):
-        at = with_break.index("\n")
-        example = quote(with_break[max(0, at - 25) : at + 25])
-        yield DatasetWarning("The tokenizer loses line breaks, so a model will never see or write one.", example)
+    has_line_breaks = any("\n" in text.strip() for text in texts)
+    if has_line_breaks and "\n" not in tokenizer.decode(tokenizer.encode(["a\nb"])[0].tolist()):
+        yield DatasetWarning("The tokenizer loses line breaks, so a model will never see or write one.")
     if not objective.info.missing_bytes and (lost := _lost_characters(objective, texts)):  # bytes are counted exactly
-        example = ", ".join(f"U+{ord(character):04X}" for character in lost[:5])
+        codes = ", ".join(f"U+{ord(character):04X}" for character in lost[:5])
         yield DatasetWarning(
-            f"The tokenizer loses {plural(len(lost), 'character')} of this corpus without a trace.", example
+            f"The tokenizer loses {plural(len(lost), 'character')} of this corpus without a trace, such as {codes}."
         )
     if any(map(_looks_like_json_lines, texts)):
         yield DatasetWarning(
@@ -65,35 +63,31 @@ def _looks_like_json_lines(text: str) -> bool:
 def about_text(objective: AnyObjective, counters: Counters, examples: Mapping[str, str]) -> Iterator[DatasetWarning]:
     """The warnings that follow from what was counted while tokenizing."""
     text = counters["text"]
-    tokens = counters["tokens"]["tokenized"]
-    if text["unknown_tokens"] > _MAX_UNKNOWN_SHARE * tokens:
-        share = f"{text['unknown_tokens'] / tokens:.1%}"
-        message = f"{share} of the tokens are the unknown token: this tokenizer may not suit the corpus."
-        yield DatasetWarning(message, examples.get("unknown", ""))
+    seen = counters["tokens_seen"]
+    if seen["unknown"] > _MAX_UNKNOWN_SHARE * seen["all"]:
+        character = f" It has none for {quote(examples['unknown'])}, for example." if examples.get("unknown") else ""
+        yield DatasetWarning(
+            f"{seen['unknown'] / seen['all']:.1%} of the tokens are the unknown token: this tokenizer may not suit the "
+            f"corpus.{character}"
+        )
     if text["bytes_lost"]:
-        message = f"The tokenizer loses {plural(text['bytes_lost'], 'byte')} of this corpus: it has no token for them."
-        yield DatasetWarning(message, examples.get("bytes_lost", ""))
+        yield DatasetWarning(
+            f"The tokenizer loses {plural(text['bytes_lost'], 'byte')} of this corpus, such as "
+            f"{examples.get('bytes_lost')}: it has no token for them."
+        )
     if text["inexact_cuts"]:
         yield DatasetWarning(
             f"{plural(text['inexact_cuts'], 'very long document')} went through SentencePiece's Unigram in pieces. It "
             "rounds differently then, so a few tokens in a million may be other, equally good, spellings."
         )
-    yield from _about_special_tokens(objective, counters)
+    yield from _about_literal_separators(objective, counters)
     yield from map(DatasetWarning, objective.data_warnings(counters))
     yield from objective.warnings_with_examples(counters)
 
 
-def _about_special_tokens(objective: AnyObjective, counters: Counters) -> Iterator[DatasetWarning]:
+def _about_literal_separators(objective: AnyObjective, counters: Counters) -> Iterator[DatasetWarning]:
     info = objective.info
-    if doubled := counters["doubled"]["begin"]:
-        fix = "Leave --bos out" if objective.config.bos else "Remove it from the text"
-        yield DatasetWarning(f"The begin token is doubled in {plural(doubled, 'text')}, which had its own. {fix}.")
-    if doubled := counters["doubled"]["end"]:
-        fix = "Remove it from the text"
-        if objective.takes("document_delimiter") and len(info.separator) == 1:
-            fix += f", or for text files pass --document_delimiter '{objective.tokenizer.decode(info.separator)}'"
-        yield DatasetWarning(f"The end token is doubled in {plural(doubled, 'text')}, which had its own. {fix}.")
-    if objective.config.on_special_token != "text" or not objective.takes("document_delimiter"):
+    if objective.config.on_special_token is not None or not objective.takes("document_delimiter"):
         return
     for literal, count in counters["literals"].items():
         if count and info.special_tokens[literal] in info.separator:

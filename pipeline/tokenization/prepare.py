@@ -24,6 +24,7 @@ from pipeline.tokenization.tokenizer_files import KINDS_OF_FILE, TokenizerFiles
 from pipeline.tokenizer import Tokenizer, TokenizerInfo, TokenizerNeeds
 
 MAX_VOCAB_SIZE = 2**24
+_GPT2_END_OF_TEXT = 50256  # the default --separator of other scripts, whatever the tokenizer
 _MAX_CONTEXT = 2**26  # transformers writes a huge number for "unknown"
 _POSITIONS_START_AT_TWO = ("roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "longformer", "mpnet")
 
@@ -157,9 +158,15 @@ def _separator(config: Config, opened: OpenedTokenizer, tokenizer: Tokenizer) ->
         text = unescaped(token) if isinstance(token, str) else ""
         white_space_ids = tokenizer.encode([text])[0].tolist() if text.isspace() else []
         separator += white_space_ids or [_token_id("separator", token, opened)]
+    info = opened.info
+    own_tokens = {*info.special_tokens.values(), *info.added.values()}
+    if _GPT2_END_OF_TEXT in config.separator and _GPT2_END_OF_TEXT not in own_tokens:
+        raise SettingsError(
+            f"--separator {_GPT2_END_OF_TEXT} is GPT-2's end-of-text token, but in {info.name} it is ordinary text",
+            "Leave --separator out to use this tokenizer's own. If you mean that text, give the token and not its id.",
+        )
     if separator:
         return tuple(separator)
-    info = opened.info
     end = info.roles.get("eos", info.roles.get("sep"))
     if end is None:
         raise SettingsError(

@@ -64,12 +64,7 @@ def test_each_input_has_its_own_filters_and_counts(tmp_path, tokenizers):
 
     assert command("report", made.folder).returncode == 0
     page = (made.folder / "dataset.report.html").read_text()
-    for shown in ("&lt;b&gt;too&lt;/b&gt;", "b.jsonl, line 36: min_doc_words", "meta.score = 0", TEXTS[26][:12]):
-        assert shown in page
-    assert command("report", made.folder, "--no_samples").returncode == 0
-    page = (made.folder / "dataset.report.html").read_text()
-    assert "From read to kept" in page and "−4" in page
-    assert not any(hidden in page for hidden in ("too&lt;", "meta.score = 0", TEXTS[26][:12]))
+    assert all(shown in page for shown in ("From read to kept", "−4", "b.jsonl, line 36: min_doc_words"))
 
 
 @pytest.mark.parametrize("kind", ["parquet", "feather", "csv", "frame", "list"])

@@ -5,7 +5,7 @@ import pytest
 
 from pipeline.sizes import Sizes
 from pipeline.stats.literals import LiteralFinder
-from tests.support import random_documents
+from tests.support import random_documents, write_jsonl
 
 LITERALS = ["<s>", "</s>", "<|end|>", "[PAD]", "¶", "$"]
 
@@ -37,3 +37,21 @@ def test_the_commonest_tokens_are_exact_at_first_and_then_close(make):
     ]
     assert sampled != exact
     assert [count for _, count in sampled[:5]] == pytest.approx([true[token] for token, _ in sampled[:5]], rel=0.2)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"weights": [1, 1]}, {"repeat": [0.05, 3]}, {"max_tokens": 900}, {"dedupe": True, "shuffle_records": True}],
+    ids=str,
+)
+def test_the_statistics_describe_what_is_written(make, tokenizers, tmp_path, settings):
+    large = write_jsonl(tmp_path / "large.jsonl", random_documents(200) * 2)
+    small = write_jsonl(tmp_path / "small.jsonl", [f"Привет {number} water" for number in range(20)])
+    made = make(input_dir=[large, small], encoder_path=tokenizers["wordpiece"], packing="none", **settings)
+    statistics = made.manifest["statistics"]
+    written = Counter(token for text in made.texts() for token in text)
+    assert statistics["commonest_tokens"] == [[token, written[token]] for token, _ in statistics["commonest_tokens"]]
+    assert statistics["commonest_tokens"][0][1] == max(written.values())
+    assert statistics["unknown_tokens"] == written[made.manifest["tokenizer"]["roles"]["unk"]]
+    lengths = Counter(2 ** (len(text).bit_length() - 1) for text in made.texts())
+    assert dict(statistics["document_lengths"]) == lengths

@@ -12,19 +12,12 @@ def test_a_suitable_tokenizer_gets_no_warning(make):
     assert make([*DOCUMENTS, "two\nlines 東京"]).warnings == ""
 
 
-def test_unknown_tokens_line_breaks_and_a_missing_begin_token(make, tokenizers):
+def test_unknown_tokens_and_lost_line_breaks(make, tokenizers):
     documents = [*DOCUMENTS, "one\ntwo\u200b " + "Привет " * 40]
     warnings = make(documents, encoder_path=tokenizers["wordpiece"]).warnings
-    for part in (
-        "are the unknown token",
-        '"Привет"',
-        "loses line breaks",
-        "one\\ntwo",
-        "U+200B",
-        '"[CLS]", but --bos is off',
-    ):
+    for part in ("are the unknown token", '"П"', "loses line breaks", "U+200B"):
         assert part in warnings
-    assert "--bos" not in make(documents, encoder_path=tokenizers["wordpiece"], bos=True).warnings
+    assert "Привет" not in warnings and "two" not in warnings
 
 
 def test_bytes_that_vanish_are_counted_exactly(make, tmp_path):
@@ -48,6 +41,25 @@ def test_literals_are_counted_and_the_separator_suggests_a_delimiter(make):
     assert make(documents, packing="none", on_special_token="parse").texts()[-1].count(0) == 3
     with pytest.raises(DataError, match=r'line 21: the text holds the special token "<\|endoftext\|>"'):
         make(documents, on_special_token="fail")
+
+
+def test_a_separator_on_lines_of_its_own_is_refused_until_a_flag_says_what_it_is(make, tmp_path):
+    stories = tmp_path / "stories.txt"
+    stories.write_text("\n<|endoftext|>\n".join(DOCUMENTS))
+    with pytest.raises(SettingsError, match=r"--document_delimiter '<\|endoftext\|>'"):
+        make(stories)
+    assert make(stories, document_delimiter="<|endoftext|>").manifest["documents"]["kept"] == 20
+    assert make(stories, on_special_token="text").warnings == ""
+
+
+def test_gpt2s_separator_is_refused_where_it_is_ordinary_text(make, tmp_path):
+    spec = tiny.bpe_spec()
+    vocabulary = spec["model"]["vocab"]
+    vocabulary |= {f"word{number}": number for number in range(len(vocabulary), 50_300)}
+    folder = tiny.save(tmp_path / "large", spec)
+    with pytest.raises(SettingsError, match="50256 is GPT-2's end-of-text token"):
+        make(DOCUMENTS, encoder_path=folder, separator=50256)
+    assert make(DOCUMENTS, encoder_path=folder, separator="word50256").manifest["tokenizer"]["separator"] == [50256]
 
 
 def test_each_added_token_has_its_count(make):
@@ -102,13 +114,21 @@ def test_many_examples_that_are_too_long(make, long_ones, warning):
     assert make(records, objective="sft").warnings.partition(".")[0] == warning
 
 
+def test_nearly_all_examples_are_skipped_as_too_long_only_on_request(make):
+    records = [{"prompt": "a", "completion": " b" * (99 if number else 1)} for number in range(10)]
+    with pytest.raises(DataError, match=r"(?s)9 of the 10 examples are too long.*--on_too_long skip"):
+        make(records, objective="sft")
+    assert make(records, objective="sft", on_too_long="skip").manifest["documents"]["kept"] == 1
+
+
 @pytest.mark.parametrize("sizes", [None, Sizes(long_document_characters=3)], ids=["short", "long"])
-def test_doubled_begin_and_end_tokens(make, tokenizers, sizes):
+def test_a_text_with_its_own_begin_or_end_token_gets_no_second_one(make, tokenizers, sizes):
     settings = {"encoder_path": tokenizers["sentencepiece"], "on_special_token": "parse", "packing": "none"}
-    documents = ["<s>Owls fly.</s>", "<s>Elk walk.", "a <s> b </s> c"]
-    warnings = make(documents, sizes, bos=True, **settings).warnings
-    assert "begin token is doubled in 2 texts" in warnings and "end token is doubled in 1 text," in warnings
-    assert make(documents[1:], sizes, **settings).warnings == ""
+    made = make(["<s>Owls fly.</s>", "<s>Elk walk.", "Elk run.</s>", "a <s> b </s> c"], sizes, bos=True, **settings)
+    (begin,), (end,) = made.manifest["tokenizer"]["begin"], made.manifest["tokenizer"]["separator"]
+    assert {(text[0], text[-1]) for text in made.texts()} == {(begin, end)}
+    assert [(text.count(begin), text.count(end)) for text in made.texts()] == [(1, 1), (1, 1), (1, 1), (2, 2)]
+    assert made.warnings == ""
 
 
 def test_records_longer_than_the_models_context(make, tmp_path):

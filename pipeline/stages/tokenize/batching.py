@@ -156,8 +156,8 @@ class DocumentReader:
                 "them with spaces first; or for tagged words, pass --objective token_classification.",
             )
 
-    def _skip(self, index: int, reason: str, value: object) -> None:
-        self._skipped.add(Skip(index, reason, self._places.of(index), value))
+    def _skip(self, index: int, reason: str, detail: str = "") -> None:
+        self._skipped.add(Skip(index, reason, self._places.of(index), detail))
 
     def _finished_batch(self) -> TextBatch:
         batch = self._batch
@@ -175,9 +175,9 @@ class DocumentReader:
             return False
         kept = list(itertools.filterfalse(str.isspace, filter(None, texts)))
         if len(kept) < len(texts):
-            for index, text, value in zip(indices, texts, records.values, strict=True):
+            for index, text in zip(indices, texts, strict=True):
                 if not text or text.isspace():
-                    self._skip(index, "empty", value)
+                    self._skip(index, "empty")
         self._batch.documents += kept
         self._batch.prepared += kept
         self._batch.indices += (
@@ -190,9 +190,9 @@ class DocumentReader:
         outcomes = self._filtered(records) if self._filters else [None] * len(indices)
         for index, number, value, outcome in zip(indices, records.numbers, records.values, outcomes, strict=True):
             if isinstance(outcome, Dropped):
-                self._drop(index, value, outcome)
+                self._drop(index, outcome)
                 continue
-            reject = functools.partial(self._reject, records, index, number, value)
+            reject = functools.partial(self._reject, records, index, number)
             try:
                 long_document = self._take(value, outcome, index, records, reject)
             except BadRecord as bad:
@@ -230,8 +230,8 @@ class DocumentReader:
         except BadRecord as bad:
             return bad
 
-    def _drop(self, index: int, value: object, dropped: Dropped) -> None:
-        self._skipped.add(Skip(index, dropped.reason, self._places.of(index), value, dropped.text, dropped.drop.detail))
+    def _drop(self, index: int, dropped: Dropped) -> None:
+        self._skip(index, dropped.reason, dropped.drop.detail)
         self._counters["hits_by_evaluation_file"].update(dropped.drop.matched_files)
         self._batch.dropped_characters += _DOCUMENT_COST + len(dropped.text)
 
@@ -250,7 +250,7 @@ class DocumentReader:
         if isinstance(filtered, BadRecord):
             raise filtered
         if isinstance(value, SkippedRecord):
-            self._skip(index, value.reason, None)
+            self._skip(index, value.reason)
             return None
         fields = self.reading.fields
         document = self._checked(self._cleaned(value, records) if filtered is None else filtered)
@@ -260,7 +260,7 @@ class DocumentReader:
             return LongDocument(document, index, self._split, self._places.of(index), split_keys, reject)
         prepared = None if is_blank else self._objective.prepare(document, self._counters)
         if prepared is None:
-            self._skip(index, "empty", value)
+            self._skip(index, "empty")
             return None
         if fields.kept:
             self._batch.kept_fields.append(pack_kept(self._objective.field_types.kept, fields.kept_values(value)))
@@ -326,7 +326,7 @@ class DocumentReader:
                 "Remove it, set --on_special_token to text or parse",
             )
 
-    def _reject(self, records: InputRecords, index: int, number: int, value: object, bad: BadRecord) -> None:
-        self._skipped.add(Skip(index, "bad_record", RecordPlace(records.name, records.counted_in, number), value))
+    def _reject(self, records: InputRecords, index: int, number: int, bad: BadRecord) -> None:
+        self._skipped.add(Skip(index, "bad_record", RecordPlace(records.name, records.counted_in, number)))
         check_limit(self._config, self._counters["skipped"]["bad_record"], self._split, records, number, bad)
         self._on_bad(records, number, bad)

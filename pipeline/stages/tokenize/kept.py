@@ -14,12 +14,12 @@ from pipeline.objectives.kept_fields import KEPT_COLUMN
 from pipeline.stages.tokenize.batching import TextBatch
 from pipeline.stages.tokenize.minhash import MinHash
 from pipeline.stages.tokenize.skipped import Skip, SkipLog
-from pipeline.stats.token_statistics import TokenStatistics
+from pipeline.stats.token_statistics import TextStatistics
 from pipeline.tokenization.model_size import check_ids
 
 
 def kept_documents(
-    objective: AnyObjective, batch: TextBatch, tokenized: Tokenized, skipped: SkipLog, statistics: TokenStatistics
+    objective: AnyObjective, batch: TextBatch, tokenized: Tokenized, skipped: SkipLog, statistics: TextStatistics
 ) -> Documents:
     """The batch's documents, without those that are too short or have no tokens."""
     # Digests are always made, so that turning --dedupe or --validation_fraction on can reuse the tokens.
@@ -53,8 +53,7 @@ def kept_documents(
         for position in np.flatnonzero(~is_kept).tolist():
             index = batch.indices[position]
             reason = "too_short" if is_too_short[position] else "no_tokens"
-            document = batch.documents[position]
-            skipped.add(Skip(index, reason, batch.place(index), document, joined_text(document)))
+            skipped.add(Skip(index, reason, batch.place(index)))
         documents = documents.take(np.flatnonzero(is_kept))
         texts = list(itertools.compress(texts, is_kept))
     statistics.see_documents(documents, texts)

@@ -18,7 +18,7 @@ from pipeline.stages.tokenize.kept import new_rows
 from pipeline.stages.tokenize.minhash import MinHash, RunningMinHash
 from pipeline.stages.tokenize.mismatches import placed
 from pipeline.stages.tokenize.skipped import Skip, SkipLog
-from pipeline.stats.token_statistics import TokenStatistics
+from pipeline.stats.token_statistics import TextStatistics
 from pipeline.tokenization.long_text import cut_into_pieces, cuts_exactly, encode_piece
 from pipeline.tokenization.model_size import check_ids
 
@@ -32,11 +32,11 @@ def tokenize_long(
     document: LongDocument,
     output: TaskOutput,
     skipped: SkipLog,
-    statistics: TokenStatistics,
+    statistics: TextStatistics,
     report: Callable[[int], None],
 ) -> list[TokenSlice]:
     """Writes the document to a token file of its own, which is discarded if the document is."""
-    own_statistics = TokenStatistics(context.objective)
+    own_statistics = TextStatistics(context.objective)
     try:
         with TokenFileWriter(output, context.objective.schema, max_bytes=math.inf) as writer:
             _write(context, document, writer, own_statistics, report)
@@ -55,7 +55,7 @@ def _write(
     context: TaskContext,
     document: LongDocument,
     writer: TokenFileWriter,
-    statistics: TokenStatistics,
+    statistics: TextStatistics,
     report: Callable[[int], None],
 ) -> None:
     objective = context.objective
@@ -72,28 +72,31 @@ def _write(
     is_blank = True
     length = 0
     previous_text = b""
-    first_id = last_id = begin[:0]
-    writer.add_data(begin)
+    last_ids = begin[:0]
     cuts = cut_into_pieces(
         objective.tokenizer, document.text.pieces, config.max_record_bytes, info.kind, objective.sizes.piece_characters
     )
-    for piece, ids in ordered_map(tokenized, cuts, context.threads):
+    for number, (piece, ids) in enumerate(ordered_map(tokenized, cuts, context.threads)):
         check_ids(info, ids)
+        if number == 0:
+            begin = begin[:0] if objective.is_own_token(ids[:1], info.begin).any() else begin
+            writer.add_data(begin)
         writer.add_data(ids)
         text = piece.encode()
         content.update(text)
         if minhash:
             minhash.update(piece)
         statistics.see_text(text, previous_text)
-        statistics.see_tokens(Ragged(ids, np.array([0, len(ids)])), [text])
+        statistics.find_unknown_character(Ragged(ids, np.array([0, len(ids)])), [text])
         is_blank = is_blank and not piece.strip()
-        first_id = first_id if length else ids[:1]
-        last_id = ids[-1:] if len(ids) else last_id
+        last_ids = ids[-1:] if len(ids) else last_ids
         length += len(ids)
         previous_text = text
         report(len(ids))
     if is_blank or length < config.minimum_size:
         raise _Skipped("empty" if is_blank else "too_short")
+    if objective.is_own_token(last_ids, info.separator).any():
+        separator = separator[:0]
     writer.add_data(separator)
 
     rows = new_rows(objective.schema, [document.index], [content.digest()], document.split_keys)
@@ -102,5 +105,4 @@ def _write(
         rows["bands"] = minhash.bands(rows["digest"][:, 0])
     writer.add_rows(rows)
     statistics.see_lengths(rows["lengths"][:, 0])
-    statistics.see_ends(Ragged.of([np.concatenate([begin, first_id, last_id, separator])], objective.token_dtype))
     statistics.counters["text"]["inexact_cuts"] += not cuts_exactly(info)

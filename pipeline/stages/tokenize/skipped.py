@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pipeline.counters import Counters
 from pipeline.manifest import DroppedSample
-from pipeline.stats.dropped_samples import SAMPLES_PER_REASON, shortened
+from pipeline.stats.dropped_samples import SAMPLES_PER_REASON
 
 
 class RecordPlace(NamedTuple):
@@ -25,9 +25,7 @@ class Skip:
     index: int  # among the input split's records
     reason: str
     place: RecordPlace
-    value: object = None  # the record as it was read; or once that is gone, its document; or None
-    text: str = ""  # its document's, if it was dropped for that
-    detail: str = ""  # such as the rule that it broke
+    detail: str = ""  # such as the rule that it broke; never anything that the record holds
 
 
 class SkipLog:
@@ -44,13 +42,13 @@ class SkipLog:
 
 
 class SkipSampler:
-    """A listener that keeps the first few documents for each reason. One reason's come in order."""
+    """A listener that keeps the places of the first few documents for each reason. One reason's come in order."""
 
     def __init__(self) -> None:
         self.samples: list[DroppedSample] = []
         self._counts: Counter[str] = Counter()
 
     def __call__(self, skip: Skip) -> None:
-        if skip.text and self._counts[skip.reason] < SAMPLES_PER_REASON:
+        if self._counts[skip.reason] < SAMPLES_PER_REASON:
             self._counts[skip.reason] += 1
-            self.samples.append(DroppedSample(0, skip.reason, shortened(skip.text), skip.detail, *skip.place))
+            self.samples.append(DroppedSample(0, skip.reason, skip.index, skip.detail, *skip.place))

@@ -1,6 +1,7 @@
 """The tokenize stage: reads, cleans and tokenizes each input split into token files."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -31,7 +32,7 @@ from pipeline.stages.tokenize.skipped import SkipLog, SkipSampler
 from pipeline.stages.tokenize.tokenize_batch import tokenize_batch
 from pipeline.stats import accounting
 from pipeline.stats.dropped_samples import first_samples
-from pipeline.stats.token_statistics import TokenStatistics
+from pipeline.stats.token_statistics import TextStatistics
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +66,7 @@ class Tokenize(Stage[TokenizeTask]):
     def run(self, context: TaskContext, task: TokenizeTask, output: TaskOutput) -> TaskResult:
         objective = context.objective
         settings = context.job.sources[task.input].settings
-        statistics = TokenStatistics(objective)
+        statistics = TextStatistics(objective)
         result = TaskResult()
         sources = SourceLog(context, output, settings) if wants_provenance(context.job.config) else None
         sampler = SkipSampler()
@@ -98,7 +99,7 @@ class Tokenize(Stage[TokenizeTask]):
 
         if sources:
             sources.finish()
-        output.counters.add(statistics.totals())
+        output.counters.add(statistics.counters)
         result.dropped_samples = sampler.samples
         result.notes = ReadingNotes(
             examples=statistics.examples,
@@ -120,13 +121,14 @@ class Tokenize(Stage[TokenizeTask]):
         lines_before = 0
         for number, result in zip(_input_numbers(job), results, strict=True):
             assert result.notes
+            records_before = counters["read_by_input"][str(number)]
             counters["documents_by_input"][str(number)] += sum(one.documents for one in result.slices)
             counters["tokens_by_input"][str(number)] += sum(one.tokens for one in result.slices)
             counters["bytes_by_input"][str(number)] += result.notes.text_bytes
             accounting.count_for_input(counters, number, result.notes.read, result.notes.skipped)
             lines_before = lines_before if result.notes.continues_file else 0
-            if own := result.dropped_samples:
-                placed = (replace(one, input=number, number=one.number + lines_before) for one in own)
+            if result.dropped_samples:
+                placed = (_placed(sample, number, records_before, lines_before) for sample in result.dropped_samples)
                 samples = first_samples([*samples, *placed])
             lines_before += result.notes.lines
         notes = _joined(result.notes for result in results if result.notes)
@@ -152,10 +154,24 @@ def _input_numbers(job: Job) -> Iterator[int]:
 
 def _placed_slices(job: Job, results: Sequence[TaskResult]) -> Iterator[TokenSlice]:
     """The tasks' slices, each with its place in the job, which a task does not know."""
+    records_read: Counter[int] = Counter()
     for position, (number, result) in enumerate(zip(_input_numbers(job), results, strict=True)):
-        placed = {"split": job.sources[number].split, "origin": Origin(number, position)}
-        for one in result.slices:
-            yield msgspec.structs.replace(one, tokens_by_input={number: one.tokens}, **placed)
+        assert result.notes
+        for token_slice in result.slices:
+            yield msgspec.structs.replace(
+                token_slice,
+                split=job.sources[number].split,
+                origin=Origin(number, position),
+                records_before=records_read[number],
+                tokens_by_input={number: token_slice.tokens},
+            )
+        records_read[number] += result.notes.read
+
+
+def _placed(sample: DroppedSample, input_number: int, records_before: int, lines_before: int) -> DroppedSample:
+    """A task's sample, counted from the start of its input and file."""
+    assert sample.record is not None
+    return replace(sample, input=input_number, record=records_before + sample.record, number=sample.number + lines_before)
 
 
 def _joined(all_notes: Iterable[ReadingNotes]) -> ReadingNotes:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pipeline.batches.documents import Column, Schema
+from pipeline.batches.documents import Column, Documents, Schema
 from pipeline.batches.features import Feature, Features
 from pipeline.batches.ragged import Ragged, offsets_of, spans_of
 from pipeline.containers.base import Container
@@ -14,6 +14,7 @@ from pipeline.runtime.threads import ordered_map
 from pipeline.runtime.token_files import TokenFileReader
 from pipeline.stages.write.plan_shards import RecordRange
 from pipeline.stages.write.segments import PendingRead, plan_reads, spans_of_records
+from pipeline.stats.token_statistics import TokenFrequencies
 
 SERIALISED = Schema((Column("bytes", "u1"),))  # of token files that hold finished records in place of documents
 _COPY_BYTES = 4 << 20
@@ -39,7 +40,7 @@ def serialised_blocks(
     objective = context.objective.with_labels(task.label_names)
     counted = {name: feature for name, feature in objective.features.items() if feature.counted}
 
-    def serialise(pending: PendingRead) -> tuple[list[Ragged], Counters]:
+    def serialise(pending: PendingRead) -> tuple[list[Ragged], Counters, Documents]:
         records = pending.read()
         blocks = []
         own_counters = Counters()
@@ -48,12 +49,15 @@ def serialised_blocks(
             features = objective.build_records(records.slice(start, stop), key, own_counters)
             _count_written(features, counted, own_counters)
             blocks.append(container.serialise(features))
-        return blocks, own_counters
+        return blocks, own_counters, records.segments
 
     reads = plan_reads(context, task)
-    for blocks, own_counters in ordered_map(serialise, reads, context.threads, lambda pending: pending.weight):
+    frequencies = TokenFrequencies(objective)
+    for blocks, own_counters, segments in ordered_map(serialise, reads, context.threads, lambda read: read.weight):
         counters.add(own_counters)
+        frequencies.see_documents(segments)
         yield from blocks
+    counters.add(frequencies.counters())
 
 
 def _count_written(features: Features, counted: dict[str, Feature], counters: Counters) -> None:
