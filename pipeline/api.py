@@ -25,7 +25,7 @@ from pipeline.local.executor import WORKER_MODULES, LocalExecutor
 from pipeline.local.pool import ProcessPool
 from pipeline.manifest import load_dataset
 from pipeline.planning.dry_run import dry_run_report, sample_warnings
-from pipeline.planning.existing import check_free, up_to_date_dataset
+from pipeline.planning.existing import check_free, forget_kept_tokens, planned_dataset, up_to_date_dataset
 from pipeline.planning.inputs import Corpus, copy_streams
 from pipeline.planning.plan import Plan, make_plan, replan, save_job
 from pipeline.readers.python_documents import callers_errors_unwrapped
@@ -118,7 +118,10 @@ class Launcher:
         """Starts the pool if the run wants one. Its workers import their code while the plan is still being made."""
         config = self._config
         workers = config.processes or (machine.worker_limit() if corpus.size > SMALL_INPUT_BYTES else 1)
-        if self._pool is None and workers > 1 and runs_locally(config) and not config.dry_run:
+        # A function must not see this process's modules with one worker, and fresh ones with two.
+        uses_modules = any(not spec.is_self_contained for found in corpus.inputs for spec in found.source.filters)
+        needs_pool = workers > 1 or (uses_modules and not self._owns_process)
+        if self._pool is None and needs_pool and runs_locally(config) and not config.dry_run:
             pool = ProcessPool(workers, storage.client_flags(config.beam_options), preload=WORKER_MODULES)
             self._pool = self._on_exit.enter_context(pool)
 
@@ -147,10 +150,12 @@ class Launcher:
         if plan.corpus.has_unread_streams:
             check_free(plan)  # before they are used up
             plan = self._with_streams(plan, work.streams, None)
-        if existing := up_to_date_dataset(plan):
+        existing = planned_dataset(plan) if was_committed_now else up_to_date_dataset(plan)
+        if existing:
             work.clear_streams()  # kept tokens, and the work of an interrupted --overwrite, stay
             return summary.of_dataset(existing.manifest, config.output_dir, None, up_to_date=not was_committed_now)
         check_free(plan)
+        forget_kept_tokens(plan)
         Staging(work.output, config.name).clear_other_jobs(plan.job.run_key)
         _announce(plan)
         manifest_path = plan.destination.manifest

@@ -44,9 +44,6 @@ class TokenizerInfo:
     separator: tuple[int, ...] = ()
     begin: tuple[int, ...] = ()  # what --bos puts before each document
     pad: int = 0
-
-    # The fields above are in stored fingerprints, by name and in order. Those below are not, but for `chat_digest`
-    # and `template`, where an objective uses them.
     template_variables: dict[str, str] = field(default_factory=dict)  # such as "eos_token": "</s>"
     tool_chat_template: str | None = None  # for conversations with tools, where the tokenizer has a second template
     chat_digest: str | None = None  # of whatever in those two changes this job's ids
@@ -55,14 +52,6 @@ class TokenizerInfo:
     hub_commit: str | None = None  # if it came from the Hugging Face Hub
     template: Template = field(default_factory=Template)  # if the objective needs it
     engine: str | None = None  # the library that encodes in place of `library`, for --tokenizer_engine
-
-    def fingerprint_fields(self) -> dict[str, Any]:
-        """What stands for this tokenizer in a dataset's fingerprint, under the names that stored datasets used."""
-        names = list(vars(self))
-        hashed = names[: names.index("pad") + 1] + (["chat_digest"] if self.chat_digest else [])
-        hashed += ["template"] if self.template != Template() else []
-        fields = {"controls" if name == "special_tokens" else name: getattr(self, name) for name in hashed}
-        return fields | {"name": ""}
 
 
 class Tokenizer(Protocol):

@@ -17,7 +17,7 @@ from pipeline.config import Config
 from pipeline.errors import Problems, SettingsError, quote, run_failures_explained
 from pipeline.manifest import load_dataset
 from pipeline.planning.destination import Destination
-from pipeline.planning.existing import check_free, up_to_date_dataset
+from pipeline.planning.existing import check_free, forget_kept_tokens, up_to_date_dataset
 from pipeline.planning.plan import Plan, make_plan, save_job
 from pipeline.readers.python_documents import callers_errors_unwrapped
 from pipeline.runtime.execution import where_to_resume
@@ -107,6 +107,7 @@ def start_job(plan: Plan, storage_flags: tuple[str, ...]) -> Start:
         finished, checkpoint = len(plan.stages), ""
     else:
         check_free(plan)
+        forget_kept_tokens(plan)
         Staging(job.output, job.config.name).clear_other_jobs(job.run_key)
         save_job(plan)
         finished, checkpoint = where_to_resume(job, plan.stages)

@@ -1,8 +1,6 @@
 """What the output folder holds already: the same dataset, another one, or files that are in the way."""
 
-import hashlib
-import io
-from typing import Any, cast
+from typing import Any
 
 from pipeline import storage
 from pipeline.config.sources import wants_provenance
@@ -11,11 +9,13 @@ from pipeline.containers.trainers import sidecar_names
 from pipeline.dataset_paths import documents_folder, index_folder, rejected_name, tokenizer_folder
 from pipeline.errors import Problems, plural, printable, quote
 from pipeline.manifest import Dataset, Shard, TableFile, existing_dataset, names_in
+from pipeline.planning.fingerprints import release_of
 from pipeline.planning.plan import Plan
 from pipeline.readers.read_once import is_stream
 from pipeline.runtime.work_files import look_up
 from pipeline.stages.commit.ownership import existing_files, in_the_way, occupied_paths
 from pipeline.stages.commit.transaction import Transaction
+from pipeline.stages.tokenize.stage import Tokenize, TokenizeTask
 from pipeline.stats.build_manifest import dataset_settings
 from pipeline.storage.parallel import in_parallel
 
@@ -23,6 +23,11 @@ _NAMED_SETTINGS = 6
 
 
 def up_to_date_dataset(plan: Plan) -> Dataset | None:
+    """The dataset in the output folder, if the run has nothing to do. With --overwrite it always has."""
+    return None if plan.job.config.overwrite else planned_dataset(plan)
+
+
+def planned_dataset(plan: Plan) -> Dataset | None:
     """The dataset in the output folder, if it is the one that the plan would make, with all its files."""
     job = plan.job
     existing = existing_dataset(job.output, job.config.name)
@@ -35,17 +40,21 @@ def up_to_date_dataset(plan: Plan) -> Dataset | None:
     }
     if len(sizes) < len(set(paths)) or any(sizes.get(file.path) != file.bytes for file in checked):
         return None
-    # Whoever passes --overwrite may be out to fix a damaged shard, so then the content is checked too.
-    hashes = {file.path: file.sha256 for file in checked}
-    hashes |= {one.index: one.index_sha256 for one in existing.manifest.all_shards() if one.index and one.index_sha256}
-    if job.config.overwrite and not all(in_parallel(lambda path: _sha256(existing.path(path)) == hashes[path], hashes)):
-        return None
     return existing
 
 
-def _sha256(path: str) -> str:
-    with storage.open_read(path) as file:
-        return hashlib.file_digest(cast(io.BufferedReader, file), "sha256").hexdigest()
+def forget_kept_tokens(plan: Plan) -> None:
+    """Makes a run that repeats a finished one read its inputs again: one may differ, with the same size and time.
+
+    If such a run was interrupted, the tokens are its own, and stay.
+    """
+    job = plan.job
+    existing = existing_dataset(job.output, job.config.name)
+    if existing and existing.manifest.fingerprint == job.fingerprint and not storage.stat(job.work.job_path(job.run_key)):
+        tasks = (
+            TokenizeTask(number, split) for number, found in enumerate(plan.corpus.inputs) for split in found.splits
+        )
+        in_parallel(storage.delete, [job.work.path(f"{Tokenize().task_prefix(job, task)}.checkpoint") for task in tasks])
 
 
 def check_free(plan: Plan) -> None:
@@ -104,7 +113,10 @@ def _in_the_way_of_table(output: str, folder: str, own_files: set[str]) -> set[s
 
 
 def _difference(existing: Dataset, plan: Plan) -> str:
-    old = existing.manifest.settings | {"output_format": existing.manifest.output_format}  # which older ones lack
+    release = release_of(existing.manifest.versions)
+    if release != release_of(plan.job.versions):
+        return f"release {printable(release)} made it, and this one may give other records, as the changelog tells"
+    old = existing.manifest.settings
     changed = [
         f"--{name} {_shown(old[name])}, not {_shown(value)}"[:120]
         for name, value in dataset_settings(plan.job.config, plan.objective).items()
@@ -115,6 +127,8 @@ def _difference(existing: Dataset, plan: Plan) -> str:
     if changed:
         more = f"; and {plural(len(changed) - _NAMED_SETTINGS, 'more setting')}" if changed[_NAMED_SETTINGS:] else ""
         return "it was made with " + "; ".join(changed[:_NAMED_SETTINGS]) + more
+    for spec in (spec for source in plan.job.sources for spec in source.filters if not spec.is_reusable):
+        return f"the filter {printable(spec.argument)} may read files or modules that have changed since"
     if plan.corpus.has_unread_streams:
         return "a stream cannot be compared with it"
     if any(is_stream(one.source.settings.path) for one in plan.corpus.inputs):

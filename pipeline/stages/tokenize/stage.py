@@ -171,7 +171,9 @@ def _placed_slices(job: Job, results: Sequence[TaskResult]) -> Iterator[TokenSli
 def _placed(sample: DroppedSample, input_number: int, records_before: int, lines_before: int) -> DroppedSample:
     """A task's sample, counted from the start of its input and file."""
     assert sample.record is not None
-    return replace(sample, input=input_number, record=records_before + sample.record, number=sample.number + lines_before)
+    return replace(
+        sample, input=input_number, record=records_before + sample.record, number=sample.number + lines_before
+    )
 
 
 def _joined(all_notes: Iterable[ReadingNotes]) -> ReadingNotes:
