@@ -80,6 +80,7 @@ class DocumentCounts:
     skipped: dict[str, int]  # by reason
     truncated: int
     repeats: int
+    changed: dict[str, int] = field(default_factory=dict)  # by the filter that changed their text
 
 
 @dataclass(frozen=True)
@@ -235,6 +236,8 @@ class Manifest:
         for entry in plain["inputs"]:
             if entry["weight"] is None:
                 del entry["weight"], entry["epochs"]
+        if not self.documents.changed:
+            del plain["documents"]["changed"]
         for sample in plain["dropped_samples"]:
             sample["text"] = ""  # format versions 1 and 2 have this key
         if not self.provenance:

@@ -46,7 +46,6 @@ class TokenizerInfo:
     pad: int = 0
     template_variables: dict[str, str] = field(default_factory=dict)  # such as "eos_token": "</s>"
     tool_chat_template: str | None = None  # for conversations with tools, where the tokenizer has a second template
-    chat_digest: str | None = None  # of whatever in those two changes this job's ids
     space_prefix: str | None = None  # for SentencePiece, where a config overrules the model: "first" or "always"
     id_limit: int | None = None  # the model's vocabulary size, if special tokens lie past it
     hub_commit: str | None = None  # if it came from the Hugging Face Hub

@@ -48,4 +48,4 @@ def test_it_opens(kind):
     dataset = find_dataset(str(made.folder))
     assert "is valid" in verify(dataset, None, Workers(1, ())).lines[0]
     assert text in next(shown(dataset, "train", 0, 1, as_json=False))
-    assert "train record 0" in render_report(dataset, with_samples=True)
+    assert "train record 0" in render_report(dataset, with_samples=True, dropped_texts={})

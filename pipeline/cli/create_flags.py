@@ -6,12 +6,13 @@ import functools
 import itertools
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from pipeline.beam.options import is_beam_flag, usual_beam_flags
 from pipeline.cli.create_help import help_text
 from pipeline.cli.flag_parser import Answer, FlagParser, add_setting, closest_flag, suggestion
-from pipeline.config import DECLARATIONS, Config
+from pipeline.config import DECLARATIONS, Config, Input
 from pipeline.config.rules import check, runs_locally
 from pipeline.config.toml_file import read_settings
 from pipeline.errors import Problems
@@ -57,6 +58,8 @@ def parse_config(prog: str, arguments: Sequence[str]) -> Config:
             settings.pop(other, None)
     job_labels = _pop_job_labels(flags, settings | flags)
     settings |= flags
+    for name in settings.keys() & {"input_dir", "validation_input"}:
+        settings[name] = [_with_typed_filters(entry, flags, problems) for entry in settings[name]]
     _switch_validation_off(settings, flags)
     if beam_options := [*_beam_options(parser, others, settings, problems), *job_labels]:
         settings["beam_options"] = [*settings.get("beam_options", ()), *beam_options]
@@ -70,6 +73,22 @@ def parse_config(prog: str, arguments: Sequence[str]) -> Config:
             problems.add(*problem)
     problems.raise_any()
     return config
+
+
+def _with_typed_filters(entry: Any, flags: dict[str, Any], problems: Problems) -> Any:
+    """An [[input]] table with the typed filters added to its own, which would otherwise take their place."""
+    if not isinstance(entry, Input):
+        return entry
+    combined: dict[str, Any] = {}
+    if flags.get("where") and entry.where:
+        combined["where"] = f"({flags['where']}) and ({entry.where})"
+    for name in ("filter", "decontaminate"):
+        own = getattr(entry, name)
+        if flags.get(name) and own is not None:
+            combined[name] = list(dict.fromkeys([*own, *flags[name]]))
+    with problems.gathering():
+        return replace(entry, **combined)
+    return entry
 
 
 def _switch_validation_off(settings: dict[str, Any], flags: dict[str, Any]) -> None:

@@ -157,6 +157,8 @@ def _notes(manifest: Manifest, folder: str) -> Iterator[str]:
     statistics = manifest.statistics
     if manifest.documents.skipped.get("bad_record"):
         yield _row("bad records", f"listed in {folder.rstrip('/')}/{manifest.name}.rejected.jsonl")
+    for reason, count in manifest.documents.changed.items():
+        yield _row("changed", f"{plural(count, 'document')}, by {printable(reason)}")
     if statistics.surrogates_replaced:
         yield _row("replaced", f"{plural(statistics.surrogates_replaced, 'lone surrogate')}, by U+FFFD")
     if statistics.special_token_literals:

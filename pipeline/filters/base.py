@@ -1,4 +1,4 @@
-"""What every filter is: it answers keep or drop for each document, and its caller does the counting."""
+"""What every filter is: it answers keep, drop or replace for each document, and its caller does the counting."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -26,6 +26,9 @@ class Drop:
     matched_files: tuple[str, ...] = ()  # the evaluation files that share text with it
 
 
+Answer = Drop | dict[str, Any] | None  # None keeps a document, and a record takes its record's place
+
+
 class FilterFailed(Exception):
     """A filter could not judge the candidate at `position`. Whoever catches this adds the place."""
 
@@ -41,6 +44,7 @@ class Filter(ABC):
 
     made_for_english: ClassVar[bool] = False
     needs_text: ClassVar[bool] = True  # if not, it judges records before their documents are taken out
+    may_replace: ClassVar[bool] = False  # if so, it also sees the records that hold no document, and may mend them
     libraries: ClassVar[tuple[str, ...]] = ()  # whose versions may change its answers
 
     @abstractmethod
@@ -48,5 +52,5 @@ class Filter(ABC):
         """Raises `SettingsError` if `spec.argument` is wrong. `data` is what planning prepared for the filter."""
 
     @abstractmethod
-    def judge(self, candidates: Sequence[Candidate]) -> list[Drop | None]:
-        """For each candidate a `Drop`, or None to keep it."""
+    def judge(self, candidates: Sequence[Candidate]) -> Sequence[Answer]:
+        """What is to become of each candidate."""

@@ -1,72 +1,82 @@
 """Saves a function that a Python caller passed as a filter, so that workers can run it without the caller's script."""
 
-import dis
 import inspect
 import io
 import sys
 import sysconfig
 import types
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import Any
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
 
 import cloudpickle
 
 from pipeline.errors import SettingsError, printable
+from pipeline.filters.user_function import global_names_in, is_plain_module, is_self_contained
 from pipeline.hashing import content_digest
 from pipeline.settings.filters import entry_name
 
-_INSTALLED = tuple(sysconfig.get_paths()[name] for name in ("stdlib", "purelib", "platlib"))
+_STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"]
 _CLASS_BOOKKEEPING = ("__dict__", "__weakref__", "__slotnames__", "_abc_impl", "__firstlineno__")
 
 
-def pickle_function(function: Callable[..., Any]) -> tuple[bytes, str]:
-    """The function's pickle, with all that it uses of its own module; and a hash that changes when any of that does."""
+class PickledFunction(NamedTuple):
+    """A function with all that it uses of the user's own modules, as they are at this moment."""
+
+    data: bytes
+    digest: str  # which changes when any of that does
+    is_self_contained: bool
+
+
+def pickle_function(function: Callable[..., Any]) -> PickledFunction:
     name = entry_name(function)
     if inspect.iscoroutinefunction(function):
         raise SettingsError(f"the filter {name} is an async function", "Define it with a plain def.")
-    module = name.partition(":")[0]
+    description = io.BytesIO()
+    describer = _StablePickler(description)
     try:
-        with _pickled_by_value(sys.modules.get(module)):
-            pickled: bytes = cloudpickle.dumps(function)
-        description = io.BytesIO()
-        _StablePickler(description, module).dump(function)
+        describer.dump(function)
+        with _pickled_by_value(describer.own_modules):
+            data: bytes = cloudpickle.dumps(function)
     except Exception as error:
         raise SettingsError(
             f"the filter {name} uses something that cannot be sent to workers: {printable(str(error))}",
             'Open or load that inside the function; or put both in a file, and pass "MODULE:FUNCTION".',
         ) from error
-    return pickled, content_digest(description.getvalue()).hex()
+    return PickledFunction(data, content_digest(description.getvalue()).hex(), describer.is_self_contained)
 
 
 def _is_installed(module: types.ModuleType) -> bool:
+    """Whether a module is a library's, and not the user's own."""
+    if module.__name__ == "__main__":
+        return False
     path = getattr(module, "__file__", None) or ""
-    return module.__name__ in sys.builtin_module_names or path.startswith(_INSTALLED)
+    is_library = path.startswith(_STANDARD_LIBRARY) or "site-packages" in path or "dist-packages" in path
+    return is_library or not path.endswith(".py") or module.__name__.partition(".")[0] == "pipeline"
 
 
 @contextmanager
-def _pickled_by_value(module: types.ModuleType | None) -> Iterator[None]:
-    """Makes cloudpickle copy the code of a module that workers may be unable to import."""
-    if not module or _is_installed(module) or module.__name__ in cloudpickle.list_registry_pickle_by_value():
+def _pickled_by_value(modules: set[types.ModuleType]) -> Iterator[None]:
+    """Makes cloudpickle copy these modules. Workers may be unable to import them, or would get other values."""
+    with ExitStack() as registered:
+        for module in modules:
+            if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+                cloudpickle.register_pickle_by_value(module)
+                registered.callback(cloudpickle.unregister_pickle_by_value, module)
         yield
-        return
-    cloudpickle.register_pickle_by_value(module)
-    try:
-        yield
-    finally:
-        cloudpickle.unregister_pickle_by_value(module)
 
 
 class _StablePickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Writes the same bytes for the same function in every process. They are only hashed, never loaded.
+    """Writes the same bytes for the same function in every process, and notes what the function uses.
 
-    A real pickle holds line numbers, random ids of classes, and sets in an order that changes from run to run.
+    The bytes are only hashed, never loaded. A real pickle holds line numbers, random ids of classes, and sets in an
+    order that changes from run to run.
     """
 
-    def __init__(self, file: io.BytesIO, own_module: str) -> None:
+    def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
-        self._own_modules = {own_module, "__main__"}
+        self.own_modules: set[types.ModuleType] = set()
+        self.is_self_contained = True
         self._described: set[object] = set()
 
     def persistent_id(self, value: Any) -> object:
@@ -74,35 +84,32 @@ class _StablePickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, set | frozenset):
             return sorted(value, key=repr)
         if isinstance(value, types.CodeType):
+            self.is_self_contained &= is_self_contained(value)
             return value.co_code, value.co_consts, value.co_names, value.co_exceptiontable
-        if isinstance(value, types.ModuleType):
-            return value.__name__, _source_digest(value)
-        if not isinstance(value, types.FunctionType | type):
+        if isinstance(value, types.BuiltinFunctionType) and value.__module__:
+            self.is_self_contained &= is_plain_module(value.__module__)
+        if not isinstance(value, types.ModuleType | types.FunctionType | type):
             return None
         if value in self._described:
-            return value.__qualname__
+            return value.__name__
         self._described.add(value)
+        return self._describe_module(value) if isinstance(value, types.ModuleType) else self._describe_code(value)
+
+    def _describe_module(self, module: types.ModuleType) -> object:
+        if _is_installed(module):
+            self.is_self_contained &= is_plain_module(module.__name__)
+            return module.__name__
+        self.own_modules.add(module)
+        return {name: value for name, value in vars(module).items() if not name.startswith("__")}
+
+    def _describe_code(self, value: types.FunctionType | type) -> object:
         module = sys.modules.get(value.__module__)
-        is_own = value.__module__ in self._own_modules and not (module and _is_installed(module))
-        if module and not is_own and "<" not in value.__qualname__:
-            return value.__qualname__, module
+        if module and not _is_installed(module):
+            self.own_modules.add(module)
+        elif module and "<" not in value.__qualname__:
+            is_pickling = value.__module__.startswith("cloudpickle")  # which stands in for such values as cells
+            return value.__qualname__ if is_pickling else (value.__qualname__, module)
         if isinstance(value, type):
-            return value.__bases__, {key: one for key, one in vars(value).items() if key not in _CLASS_BOOKKEEPING}
-        used = {name: value.__globals__[name] for name in _names_in(value.__code__) if name in value.__globals__}
+            return value.__bases__, {key: item for key, item in vars(value).items() if key not in _CLASS_BOOKKEEPING}
+        used = {name: value.__globals__[name] for name in global_names_in(value.__code__) if name in value.__globals__}
         return value.__code__, value.__defaults__, value.__kwdefaults__, value.__closure__, used
-
-
-def _names_in(code: types.CodeType) -> Iterator[str]:
-    """The global names that some code reads, its inner functions' too."""
-    yield from (one.argval for one in dis.get_instructions(code) if one.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names_in(constant)
-
-
-def _source_digest(module: types.ModuleType) -> bytes:
-    """A hash of the source of one of the user's own modules."""
-    if not _is_installed(module):
-        with suppress(OSError):
-            return content_digest(Path(getattr(module, "__file__", None) or "").read_bytes())
-    return b""

@@ -4,13 +4,17 @@ A record must get the same answer from every format. So a field that is absent, 
 as is blank text. Since every CSV cell is text, text that spells a number or a boolean counts as that value.
 """
 
+import functools
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jinja2
 from jinja2 import nodes
+from jinja2.environment import TemplateExpression
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.visitor import NodeTransformer
 
 from pipeline.cells import as_scalar
 from pipeline.errors import SettingsError, printable, quote
@@ -21,6 +25,9 @@ from pipeline.settings.filters import FilterSpec
 _RECORD = "this"  # for fields whose names are not words, as in this["word count"]
 _EXAMPLE = """For example: --where 'language == "en" and meta.score >= 3'."""
 _SPELLED_BOOLEANS = {"true": True, "false": False}
+
+_FIELDS_SHOWN = 10
+_LONGEST_CHAIN = 16  # of terms, past which they are grouped
 
 _Path = tuple[str, ...]
 
@@ -42,7 +49,8 @@ class _Missing(jinja2.ChainableUndefined):
     __hash__ = jinja2.Undefined.__hash__
     __lt__ = __le__ = __gt__ = __ge__ = _false
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __mod__ = __rmod__ = _missing
-    __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __pow__ = __rpow__ = __neg__ = __call__ = _missing
+    __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __pow__ = __rpow__ = __call__ = _missing
+    __neg__ = __abs__ = __round__ = _missing
 
 
 def _comparing(compare: Callable[[Any, Any], Any]) -> Callable[[str, object], Any]:
@@ -80,8 +88,27 @@ def _is_missing(value: object) -> bool:
     return value is None or isinstance(value, _Missing) or (isinstance(value, str) and not value.strip())
 
 
+def _spelled(value: object) -> object:
+    """The number, boolean or missing value that a field's text spells. Any other value stays as it is."""
+    if not isinstance(value, _Text):
+        return value
+    scalar = as_scalar(value)
+    return _Missing() if scalar is None else str(value) if isinstance(scalar, str) else scalar
+
+
+def _calculating(operate: Callable[..., Any], is_reflected: bool = False) -> Callable[..., Any]:
+    def calculated(*operands: object) -> Any:
+        operands = operands[::-1] if is_reflected else operands
+        values = list(map(_spelled, operands))
+        if any(isinstance(value, str) for value in values) and all(isinstance(value, str) for value in operands):
+            values = list(map(str, operands))  # beside other text, digits are text too
+        return operate(*values)
+
+    return calculated
+
+
 class _Text(str):
-    """A field's text, which compares with a number as the number that it spells."""
+    """A field's text, which compares and calculates as the number that it spells."""
 
     __hash__ = str.__hash__
     __eq__ = _comparing(operator.eq)
@@ -90,6 +117,14 @@ class _Text(str):
     __le__ = _ordering(operator.le)
     __gt__ = _ordering(operator.gt)
     __ge__ = _ordering(operator.ge)
+    __add__, __radd__ = _calculating(operator.add), _calculating(operator.add, True)
+    __sub__, __rsub__ = _calculating(operator.sub), _calculating(operator.sub, True)
+    __mul__, __rmul__ = _calculating(operator.mul), _calculating(operator.mul, True)
+    __mod__, __rmod__ = _calculating(operator.mod), _calculating(operator.mod, True)
+    __pow__, __rpow__ = _calculating(operator.pow), _calculating(operator.pow, True)
+    __truediv__, __rtruediv__ = _calculating(operator.truediv), _calculating(operator.truediv, True)
+    __floordiv__, __rfloordiv__ = _calculating(operator.floordiv), _calculating(operator.floordiv, True)
+    __neg__, __abs__, __round__ = _calculating(operator.neg), _calculating(abs), _calculating(round)
 
     def __bool__(self) -> bool:
         return bool(as_scalar(self))
@@ -107,10 +142,13 @@ class _Environment(ImmutableSandboxedEnvironment):
     """Jinja's sandbox, in which `meta.items` is a field and never a dictionary's method."""
 
     def __init__(self) -> None:
-        super().__init__(undefined=_Missing)
+        super().__init__(undefined=_Missing, optimized=False)  # the optimizer's time grows with the square of the terms
         self.globals.clear()
         del self.filters["random"]
-        self.tests["none"] = _is_missing
+        self.tests["none"] = self.tests["undefined"] = _is_missing
+        self.tests["defined"] = lambda value: not _is_missing(value)
+        for name in ("number", "integer", "float", "boolean", "true", "false"):
+            self.tests[name] = _on_spelled_value(self.tests[name])
         self.filters["default"] = self.filters["d"] = _none_as_missing(self.filters["default"])
         for name in ("int", "float"):
             self.filters[name] = _keeping_missing(self.filters[name])
@@ -126,11 +164,15 @@ class _Environment(ImmutableSandboxedEnvironment):
 
 
 def _none_as_missing(default: Callable[..., Any]) -> Callable[..., Any]:
-    def defaulted(*arguments: object, **options: object) -> Any:
-        value = default(*arguments, **options)
+    def defaulted(given: object, *arguments: object, **options: object) -> Any:
+        value = default(_Missing() if _is_missing(given) else given, *arguments, **options)
         return _Missing() if value is None else value
 
     return defaulted
+
+
+def _on_spelled_value(test: Any) -> Callable[[object], bool]:
+    return lambda value: test(_spelled(value))
 
 
 def _keeping_missing(convert: Callable[..., Any]) -> Callable[..., Any]:
@@ -144,16 +186,27 @@ class Where(Filter):
 
     def __init__(self, spec: FilterSpec, data: bytes) -> None:
         environment = _Environment()
+        refusal = f"--where {quote(spec.argument, 200)}"
         try:
-            self._evaluate = environment.compile_expression(spec.argument, undefined_to_none=False)
-            tree = environment.parse("{{ " + spec.argument + " }}")
-        except (jinja2.TemplateSyntaxError, RecursionError) as error:
-            reason = str(error).replace("chunk after expression", "something follows its end")
+            statements = environment.parse("{% set result = " + spec.argument + " %}").body
+            assignment = statements[0]
+            if len(statements) > 1 or not isinstance(assignment, nodes.Assign) or type(assignment.node) is nodes.Tuple:
+                raise jinja2.TemplateSyntaxError("something follows its end", 1)
+            assignment.node = _Balancer().visit(assignment.node)
+            tree = nodes.Template([assignment], lineno=1).set_environment(environment)
+            self._evaluate = TemplateExpression(environment.from_string(tree), undefined_to_none=False)  # type: ignore[arg-type]
+            self._paths = list(dict.fromkeys(_field_paths(assignment.node)))
+        except jinja2.TemplateSyntaxError as error:
+            reason = str(error).replace("end of statement block", "its end")
             raise SettingsError(
-                f"--where {quote(spec.argument, 200)} is not an expression: {printable(reason)}",
+                f"{refusal} is not an expression: {printable(reason)}",
                 f"Write ==, and, or, not, and text|length. {_EXAMPLE}",
             ) from error
-        self._paths = list(dict.fromkeys(_field_paths(tree)))
+        except (RecursionError, SyntaxError, MemoryError) as error:
+            raise SettingsError(
+                f"{refusal} is nested too deeply", "Write it as a function, and pass --filter MODULE:FUNCTION."
+            ) from error
+        self._dotted_paths = {".".join(path): path for path in self._paths if len(path) > 1}
         self._defaulted = {_path_of(node.node) for node in tree.find_all(nodes.Filter) if node.name in ("default", "d")}
 
     @property
@@ -177,22 +230,20 @@ class Where(Filter):
                 raise FilterFailed(
                     position,
                     f"--where cannot be evaluated with {self._values(record)}: {printable(str(error))}",
-                    "Fix the record or the expression. To read text as a number, write FIELD|float.",
+                    "Fix the record or the expression.",
                 ) from error
             answers.append(None if is_kept else Drop())
         return answers
 
     def _nested(self, record: Mapping[str, Any]) -> Mapping[str, Any]:
         """The record, in which a column such as "meta.score" is a nested field."""
-        for path in self._paths:
-            if len(path) > 1 and (name := ".".join(path)) in record:
-                record = _with_field(record, path, record[name])
-        return record
+        columns = {path: record[name] for name, path in self._dotted_paths.items() if name in record}
+        return _with_fields(record, columns) if columns else record
 
     def _values(self, record: Mapping[str, Any]) -> str:
         """What the expression's fields hold in a record."""
         shown = []
-        for path in self._paths:
+        for path in self._paths[:_FIELDS_SHOWN]:
             value: Any = record
             for key in path:
                 value = value.get(key) if isinstance(value, dict) else None
@@ -201,9 +252,35 @@ class Where(Filter):
         return ", ".join(shown)
 
 
-def _with_field(record: object, path: _Path, value: object) -> dict[str, Any]:
-    fields = record if isinstance(record, dict) else {}
-    return fields | {path[0]: _with_field(fields.get(path[0]), path[1:], value) if path[1:] else value}
+class _Balancer(NodeTransformer):
+    """Groups long chains of `and`, `or` and `+`. Jinja nests each term deeper, and Python compiles only so many."""
+
+    def _visit_chain(self, node: nodes.BinExpr) -> nodes.Expr:
+        kind = type(node)
+        terms: list[nodes.Expr] = []
+        rest: nodes.Expr = node
+        while isinstance(rest, kind):
+            terms.append(rest.right)
+            rest = rest.left
+        terms = [self.visit(term) for term in [rest, *reversed(terms)]]
+        join = functools.partial(functools.reduce, lambda left, right: kind(left, right, lineno=1))
+        while len(terms) > 1:
+            terms = [join(terms[start : start + _LONGEST_CHAIN]) for start in range(0, len(terms), _LONGEST_CHAIN)]
+        return terms[0]
+
+    visit_And = visit_Or = visit_Add = _visit_chain
+
+
+def _with_fields(record: object, values: Mapping[_Path, object]) -> dict[str, Any]:
+    """A copy of a record, with these values at their paths."""
+    fields = dict(record) if isinstance(record, dict) else {}
+    nested: defaultdict[str, dict[_Path, object]] = defaultdict(dict)
+    for path, value in values.items():
+        if len(path) == 1:
+            fields[path[0]] = value
+        else:
+            nested[path[0]][path[1:]] = value
+    return fields | {name: _with_fields(fields.get(name), own) for name, own in nested.items()}
 
 
 def _field_paths(node: nodes.Node) -> Iterator[_Path]:

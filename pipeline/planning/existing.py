@@ -50,11 +50,12 @@ def forget_kept_tokens(plan: Plan) -> None:
     """
     job = plan.job
     existing = existing_dataset(job.output, job.config.name)
-    if existing and existing.manifest.fingerprint == job.fingerprint and not storage.stat(job.work.job_path(job.run_key)):
-        tasks = (
-            TokenizeTask(number, split) for number, found in enumerate(plan.corpus.inputs) for split in found.splits
-        )
-        in_parallel(storage.delete, [job.work.path(f"{Tokenize().task_prefix(job, task)}.checkpoint") for task in tasks])
+    is_repeat = existing is not None and existing.manifest.fingerprint == job.fingerprint
+    if not is_repeat or storage.stat(job.work.job_path(job.run_key)):
+        return
+    tasks = (TokenizeTask(number, split) for number, found in enumerate(plan.corpus.inputs) for split in found.splits)
+    prefixes = (Tokenize().task_prefix(job, task) for task in tasks)
+    in_parallel(storage.delete, [job.work.path(f"{prefix}.checkpoint") for prefix in prefixes])
 
 
 def check_free(plan: Plan) -> None:
@@ -127,8 +128,9 @@ def _difference(existing: Dataset, plan: Plan) -> str:
     if changed:
         more = f"; and {plural(len(changed) - _NAMED_SETTINGS, 'more setting')}" if changed[_NAMED_SETTINGS:] else ""
         return "it was made with " + "; ".join(changed[:_NAMED_SETTINGS]) + more
-    for spec in (spec for source in plan.job.sources for spec in source.filters if not spec.is_reusable):
-        return f"the filter {printable(spec.argument)} may read files or modules that have changed since"
+    functions = [spec.argument for source in plan.job.sources for spec in source.filters if not spec.is_self_contained]
+    if functions:
+        return f"the filter {printable(functions[0])} uses files or modules, which may have changed since"
     if plan.corpus.has_unread_streams:
         return "a stream cannot be compared with it"
     if any(is_stream(one.source.settings.path) for one in plan.corpus.inputs):

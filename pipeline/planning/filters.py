@@ -2,6 +2,7 @@
 
 import functools
 import importlib.metadata
+import os
 import pickle
 import sys
 from collections import Counter
@@ -118,14 +119,22 @@ class _Preparer:
 
         saved = save_module(entry)
         version = fingerprint(saved.name, content_digest(saved.source or b"").hex())
-        return self._with_data(FilterSpec(FUNCTION, entry, entry, version, fields=None), pickle.dumps(saved))
+        return self._user_function(entry, version, pickle.dumps(saved), saved.is_self_contained)
 
     def _function(self, function: Any) -> FilterSpec:
         from pipeline.filters.pickled_function import pickle_function
 
-        name = entry_name(function)
-        pickled, version = pickle_function(function)
-        return self._with_data(FilterSpec(FUNCTION, name, name, version, fields=None), pickled)
+        pickled = pickle_function(function)
+        return self._user_function(entry_name(function), pickled.digest, pickled.data, pickled.is_self_contained)
+
+    def _user_function(self, name: str, version: str, data: bytes, is_self_contained: bool) -> FilterSpec:
+        """Loads a function once, to check it. If it may read anything, its version is this run's alone."""
+        from pipeline.filters.user_function import UserFunction
+
+        this_run = version if is_self_contained else os.urandom(16).hex()
+        spec = FilterSpec(FUNCTION, name, name, this_run, fields=None, is_self_contained=is_self_contained)
+        declared = UserFunction(spec, data).declared_version
+        return self._with_data(replace(spec, version=fingerprint(version, declared)) if declared else spec, data)
 
     def _decontaminate(self, paths: Sequence[str]) -> FilterSpec:
         from pipeline.planning.evaluation_texts import index_evaluation_texts
@@ -135,7 +144,5 @@ class _Preparer:
         return self._with_data(FilterSpec(CONTAMINATED, "", CONTAMINATED, content_digest(index).hex()), index)
 
     def _with_data(self, spec: FilterSpec, data: bytes) -> FilterSpec:
-        if spec.kind == FUNCTION:
-            filter_class(spec.kind)(spec, data)
         self._corpus.filter_data[spec.version] = data
         return replace(spec, has_data=True)

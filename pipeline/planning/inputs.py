@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pipeline import storage
-from pipeline.config import Config
+from pipeline.config import Config, Input
 from pipeline.config.in_memory import Documents, is_documents_name
 from pipeline.config.sources import Source, sources_of
 from pipeline.dataset_paths import manifest_path
@@ -83,6 +83,7 @@ def find_corpus(config: Config, sizes: Sizes, problems: Problems) -> Corpus:
     corpus = Corpus([FoundInput(source) for source in sources_of(config)])
     if not config.input_dir:
         problems.add("no input is given", "Pass --input_dir with your corpus: a folder, files or a glob.")
+    entries = [*config.input_dir, *config.validation_input]
     taken = PathSet()
     streams: set[str] = set()
     own_files = _own_files(config)
@@ -101,6 +102,9 @@ def find_corpus(config: Config, sizes: Sizes, problems: Problems) -> Corpus:
                 if storage.is_hub(path):
                     source = replace(source, settings=replace(source.settings, path=hub.pin(path)))
                 found = discover(source.settings, taken, own_files)
+                if not found.files and isinstance(entries[number], Input):
+                    # Others have all its files, so the table is there to read them in a way of its own.
+                    found = discover(source.settings, PathSet(), own_files)
                 corpus.inputs[number] = FoundInput.of(source, found.files, sizes)
             except OSError as error:
                 raise SettingsError(

@@ -15,6 +15,7 @@ class FilterSpec:
     version: str = ""  # of whatever else decides its answers: source code, evaluation texts, a library
     has_data: bool = False  # whether the work folder has a file for it, which is named by `version`
     fields: tuple[str, ...] | None = ()  # that it reads beside the document's own; None for all
+    is_self_contained: bool = True  # False for a user's function that may read files, or imports other code
 
 
 def fields_read_by(specs: Sequence[FilterSpec]) -> list[str] | None:

@@ -84,6 +84,7 @@ def final_totals(counters: Counters) -> tuple[DocumentCounts, TokenCounts]:
         skipped={"empty": 0, **_by_reason(counters["skipped"])},
         truncated=truncated_documents,
         repeats=counters["documents"]["repeated"],
+        changed=_by_reason(counters["changed"]),
     )
     tokens = TokenCounts(
         encoded=running["tokens_encoded"],

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from pipeline import storage
 from pipeline.errors import SettingsError, quote
-from pipeline.hashing import fingerprint
 from pipeline.tokenization.special_tokens import named_tokens
 from pipeline.tokenization.tokenizer_classes import DEFAULT_TOKENS, tokenizer_class
 from pipeline.tokenization.tokenizer_files import TOOL_TEMPLATE_FILE, TokenizerFiles
@@ -86,15 +85,3 @@ def template_variables(files: TokenizerFiles, info: TokenizerInfo) -> dict[str, 
     else:
         variables = {f"{role}_token": literal for role, literal in defaults.items()}
     return {key: literal for key, literal in (variables | named_tokens(files)).items() if literal is not None}
-
-
-def chat_digest(info: TokenizerInfo) -> str | None:
-    """A digest of what decides a conversation's text and does not follow from the rest of the fingerprint."""
-    templates = ChatTemplates(info.chat_template, info.tool_chat_template)
-    implied = _variables_of_roles(info)
-    differing = {
-        key: info.template_variables.get(key)
-        for key in sorted({*implied, *info.template_variables})
-        if info.template_variables.get(key) != implied.get(key) and templates.mention(key)
-    }
-    return fingerprint(differing, templates.tool_use) if differing or templates.tool_use else None

@@ -62,8 +62,6 @@ def prepare_tokenizer(config: Config, needs: TokenizerNeeds | None = None) -> Pr
         template_variables=chat_settings.template_variables(files, opened.info),
         engine=None if config.tokenizer_engine == "default" else config.tokenizer_engine,
     )
-    if needs.chat_template:
-        info = replace(info, chat_digest=chat_settings.chat_digest(info))
     tokenizer = load_tokenizer(opened.model, info, request.parses)
     if isinstance(tokenizer, CheckedGigatoken):
         check_on_probes(tokenizer, info, opened.tokens)

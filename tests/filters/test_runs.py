@@ -1,15 +1,13 @@
 """Filters in whole runs: the accounting for each input, workers, reruns, the dry run and the report."""
 
 import json
-import subprocess
-import sys
 
 import pandas as pd
 import pytest
 
 import pipeline
 from pipeline.sizes import Sizes
-from tests.support import ROOT, Made, command, create, random_documents, write_jsonl
+from tests.support import ROOT, Made, command, create, library_encoder, random_documents, write_jsonl
 
 TEXTS = random_documents(60, words=(20, 40))
 RECORDS = [{"text": text, "id": n, "meta": {"score": n % 5}} for n, text in enumerate(TEXTS)]
@@ -65,6 +63,27 @@ def test_each_input_has_its_own_filters_and_counts(tmp_path, tokenizers):
     assert command("report", made.folder).returncode == 0
     page = (made.folder / "dataset.report.html").read_text()
     assert all(shown in page for shown in ("From read to kept", "−4", "b.jsonl, line 36: min_doc_words"))
+
+
+def test_typed_filters_apply_beside_those_of_two_tables_for_one_file(tmp_path, tokenizers):
+    write_jsonl(tmp_path / "a.jsonl", RECORDS)
+    write_jsonl(tmp_path / "eval.jsonl", [TEXTS[4]])
+    (tmp_path / "run.toml").write_text("""
+        [[input]]
+        path = "a.jsonl"
+        where = "meta.score == 0 or meta.score == 1"
+        [[input]]
+        path = "a.jsonl"
+        where = "meta.score == 4"
+        decontaminate = []
+        repeat = 3
+    """)
+    flags = ["--where", "id < 10 or id >= 55", "--decontaminate", "eval.jsonl", "--packing", "none"]
+    done = create("--config", "run.toml", "--encoder_path", tokenizers["bpe"], *flags, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    encode = library_encoder(tokenizers["bpe"])
+    wanted = [0, 1, 5, 6, 55, 56, *[9, 59] * 3]
+    assert Made(tmp_path / "tfrecords").texts() == [[*encode(TEXTS[number]), 0] for number in wanted]
 
 
 @pytest.mark.parametrize("kind", ["parquet", "feather", "csv", "frame", "list"])
@@ -127,50 +146,6 @@ def test_changed_evaluation_text_redoes_the_work(make, tmp_path):
         assert skipped(made) == {"contaminated": count}
 
 
-def test_a_changed_module_redoes_the_work_and_its_error_names_the_record(make, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)
-    corpus = write_jsonl(tmp_path / "corpus.jsonl", RECORDS)
-    settings = {"filter": "own_rules:keep", "output_dir": tmp_path / "out", "overwrite": True, "keep_work_dir": True}
-    for limit in (20, 30):
-        (tmp_path / "own_rules.py").write_text(f"LIMIT = {limit}\ndef keep(record):\n    return record['id'] < LIMIT\n")
-        assert skipped(make(corpus, **settings)) == {"own_rules:keep": 60 - limit}
-    (tmp_path / "own_rules.py").write_text("def keep(record):\n    return 1 / (record['id'] - 58)\n")
-    message = r"corpus.jsonl, line 59: --filter own_rules:keep raised ZeroDivisionError.*own_rules.py, line 2"
-    with pytest.raises(pipeline.DataError, match=message):
-        make(corpus, SMALL, processes=2, **settings)
-
-
-SCRIPT = """
-import json, re, sys
-import pipeline
-BANNED = {"1", "2", "x", "y", sys.argv[2]}
-class Rule:
-    pattern = re.compile(r"\\d+")
-    def __call__(self, record):
-        return self.pattern.match(record["text"])[0] not in BANNED
-config = pipeline.Config(input_dir="c.jsonl", encoder_path=sys.argv[1], chunk_size=16, processes=2, overwrite=True,
-                         filter=[Rule(), lambda record: record["id"] < 50, lambda record: record["id"] < 40])
-manifest = pipeline.run(config)
-print(json.dumps([manifest["fingerprint"], manifest["inputs"][0]["skipped"]]))
-"""
-
-
-def test_a_script_without_a_main_guard_passes_functions_to_workers(tmp_path, tokenizers):
-    write_jsonl(tmp_path / "c.jsonl", RECORDS)
-    (tmp_path / "script.py").write_text(SCRIPT)
-
-    def run(banned):
-        line = [sys.executable, "script.py", str(tokenizers["bpe"]), banned]
-        done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, timeout=120)
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout.splitlines()[-1])
-
-    first = run("3")
-    assert first[1] == {"__main__:Rule": 3, "__main__:<lambda>": 10, "__main__:<lambda>#2": 10}
-    assert run("3") == first
-    assert run("z")[1]["__main__:Rule"] == 2
-
-
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -180,7 +155,9 @@ def test_a_script_without_a_main_guard_passes_functions_to_workers(tmp_path, tok
         ({"filter": "language"}, "names no language"),
         ({"filter": "no_such_module:keep"}, "there is no module"),
         ({"filter": "json:lods"}, "Did you mean loads"),
-        ({"filter": [lambda record: (False, "spam")]}, "line 1: .* returned a tuple"),
+        ({"where": "not " * 3000 + "id"}, "nested too deeply"),
+        ({"where": "id" + " - 1" * 300}, "nested too deeply"),
+        ({"where": "id %}{% set result = 1"}, "is not an expression"),
         ({"where": "id = 3"}, "is not an expression"),
         ({"where": "meta > 3"}, "line 1: --where cannot be evaluated with meta = "),
         ({"decontaminate": "no-such-file.jsonl"}, "--decontaminate: .*no-such-file"),

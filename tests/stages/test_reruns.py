@@ -52,8 +52,27 @@ def interrupted(saved_job):
 def test_the_same_command_is_up_to_date(run):
     first = run()
     written = first.shard_paths()[0].stat().st_mtime_ns
-    assert run().manifest == run(overwrite=True).manifest == first.manifest
+    assert run().manifest == first.manifest
     assert (run.tokenized, first.shard_paths()[0].stat().st_mtime_ns) == (0, written)
+
+
+def test_overwrite_reads_an_input_that_changed_with_the_same_size_and_time(run, make, corpus):
+    run(keep_work_dir=True)
+    file = corpus / "0.jsonl"
+    before = file.stat()
+    file.write_bytes(file.read_bytes().replace(b"e", b"a").replace(b'"taxt"', b'"text"'))
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert run(keep_work_dir=True, overwrite=True).shards() == make(corpus).shards()
+
+
+def test_a_dataset_of_an_earlier_release_is_never_up_to_date(run, monkeypatch, tmp_path):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(pipeline, "__version__", "1.1.0")
+        before = listing(run().folder)
+    with pytest.raises(SettingsError, match=r"(?s)release 1\.1 made it.*--overwrite"):
+        run()
+    assert listing(tmp_path / "out") == before
+    assert run(overwrite=True).manifest["versions"]["tfrecord-pipeline"] == pipeline.__version__
 
 
 def test_a_run_with_nothing_to_do_leaves_the_kept_tokens(run):

@@ -28,9 +28,9 @@ def test_the_commonest_tokens_are_exact_at_first_and_then_close(make):
     documents = random_documents(3000)
     made = make(documents, remainder="keep")
     true = Counter(token for text in made.texts() for token in text)
-    exact = make(documents, Sizes(batch_characters=1, exactly_counted_tokens=true.total()), remainder="keep", num_shards=1).manifest["statistics"][
-        "commonest_tokens"
-    ]
+    exact = make(
+        documents, Sizes(batch_characters=1, exactly_counted_tokens=true.total()), remainder="keep", num_shards=1
+    ).manifest["statistics"]["commonest_tokens"]
     assert exact == [[token, true[token]] for token, _ in exact]
     sampled = make(documents, Sizes(batch_characters=1, exactly_counted_tokens=0)).manifest["statistics"][
         "commonest_tokens"

@@ -171,16 +171,6 @@ def test_a_template_for_tools_is_kept_and_saved(tmp_path):
         assert (info.chat_template, info.tool_chat_template) == ("d", "t")
 
 
-def test_a_variable_changes_the_fingerprint_only_where_it_changes_the_text(tmp_path):
-    def fields(needs, template, literal):
-        settings = {"chat_template": template, "eot_token": literal}
-        return prepared(tiny.save(tmp_path, tiny.bpe_spec(), **settings), needs).info.fingerprint_fields()
-
-    assert fields(CHAT, "{{ eot_token }}", "<|end|>") != fields(CHAT, "{{ eot_token }}", "<|start|>")
-    assert fields(None, "{{ eot_token }}", "<|end|>") == fields(None, "{{ eot_token }}", "<|start|>")
-    assert fields(CHAT, "{{ eos_token }}", "<|end|>") == fields(None, "{{ eos_token }}", "<|start|>")
-
-
 def test_an_end_token_that_only_the_config_knows_is_refused_until_it_is_added(tmp_path):
     folder = tiny.save(tmp_path, tiny.bpe_spec(), eos_token="<|im_end|>")
     with pytest.raises(SettingsError, match=r'"<\|im_end\|>", which is not in its vocabulary'):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from pipeline.batches.texts import Document, LongText, StructuredDocument, joined_text
 from pipeline.config import Input
 from pipeline.errors import BadRecord, DataError, EngineMismatch, quote
+from pipeline.filters import FUNCTION
 from pipeline.filters.base import FilterFailed
 from pipeline.objectives.base import AnyObjective
 from pipeline.objectives.kept_fields import pack_kept
@@ -20,7 +21,7 @@ from pipeline.readers.input_splits import InputSplit
 from pipeline.readers.reading import SplitReader, lines_before
 from pipeline.readers.records import InputRecords, Reading, SkippedRecord, place
 from pipeline.settings.filters import fields_read_by
-from pipeline.stages.tokenize.filtering import NO_FILTERS, Dropped, FilterChain, WholeDocument
+from pipeline.stages.tokenize.filtering import NO_FILTERS, Dropped, FilterChain, Judged, WholeDocument
 from pipeline.stages.tokenize.mismatches import placed
 from pipeline.stages.tokenize.rejected import check_limit
 from pipeline.stages.tokenize.skipped import RecordPlace, Skip, SkipLog
@@ -187,8 +188,14 @@ class DocumentReader:
         return True
 
     def _take_each(self, records: InputRecords, indices: range) -> Iterator[TextBatch | LongDocument]:
-        outcomes = self._filtered(records) if self._filters else [None] * len(indices)
-        for index, number, value, outcome in zip(indices, records.numbers, records.values, outcomes, strict=True):
+        values = records.values
+        outcomes: Sequence[WholeDocument | Dropped | BadRecord | None] = [None] * len(values)
+        if self._filters:
+            judged = self._filtered(records)
+            values = [record.value for record in judged]
+            outcomes = [record.outcome for record in judged]
+            self._counters["changed"].update(reason for record in judged for reason in record.changed_by)
+        for index, number, value, outcome in zip(indices, records.numbers, values, outcomes, strict=True):
             if isinstance(outcome, Dropped):
                 self._drop(index, outcome)
                 continue
@@ -205,8 +212,10 @@ class DocumentReader:
                 yield self._finished_batch()
                 yield long_document
 
-    def _filtered(self, records: InputRecords) -> Sequence[WholeDocument | Dropped | BadRecord]:
+    def _filtered(self, records: InputRecords) -> list[Judged]:
         """What the filters make of each record."""
+        if any(spec.kind == FUNCTION for spec in self._filters.specs):
+            records = records._replace(may_hold_surrogates=True)  # it may return any text
 
         def document_of(value: object) -> WholeDocument:
             document = self._cleaned(value, records)
@@ -233,7 +242,7 @@ class DocumentReader:
     def _drop(self, index: int, dropped: Dropped) -> None:
         self._skip(index, dropped.reason, dropped.drop.detail)
         self._counters["hits_by_evaluation_file"].update(dropped.drop.matched_files)
-        self._batch.dropped_characters += _DOCUMENT_COST + len(dropped.text)
+        self._batch.dropped_characters += _DOCUMENT_COST + dropped.characters
 
     def _take(
         self,
