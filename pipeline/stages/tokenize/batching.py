@@ -139,9 +139,9 @@ class DocumentReader:
     def records_if_kept(self) -> Iterator[object]:
         """Each record, or None for one that the filters drop or that holds no document. For planning, to find types."""
         for records in self.records:
-            for value, outcome in zip(records.values, self._filtered(records), strict=True):
-                is_kept = not isinstance(outcome, Dropped | BadRecord) and joined_text(outcome).strip()
-                yield value if is_kept else None
+            for record in self._filtered(records):
+                is_kept = not isinstance(record.outcome, Dropped | BadRecord) and joined_text(record.outcome).strip()
+                yield record.value if is_kept else None
 
     def _note_places(self) -> None:
         """Tells the batch where the records at hand are, if it has any of them."""
