@@ -1,7 +1,7 @@
 """`Config` and `Input`: the common settings, put together with those that each objective declares."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -113,10 +113,17 @@ class Config(_ConfigFields):
     def __post_init__(self) -> None:
         problems = Problems()
         parse_fields(self, DECLARATIONS, problems)
-        if isinstance(self.beam_options, str) or not all(isinstance(option, str) for option in self.beam_options):
-            problems.add("beam_options must be a list of flags", 'For example ["--project=my-project"].')
-        else:
-            object.__setattr__(self, "beam_options", tuple(self.beam_options))
+        object.__setattr__(self, "beam_options", parse_beam_options(self.beam_options, problems))
         given = {name for name, default in defaults(self).items() if getattr(self, name) != default}
         check(self, given, problems)
         problems.raise_any()
+
+
+def parse_beam_options(given: object, problems: Problems) -> tuple[str, ...]:
+    """Beam's flags, or none if what was given is no list of them. The error shows no value, which may be secret."""
+    if isinstance(given, Iterable) and not isinstance(given, str | Mapping):
+        options = tuple(given)
+        if all(isinstance(option, str) for option in options):
+            return options
+    problems.add("beam_options must be a list of flags", 'For example ["--project=my-project"].')
+    return ()

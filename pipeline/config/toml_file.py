@@ -4,7 +4,7 @@ import tomllib
 from collections.abc import Iterable
 from typing import Any
 
-from pipeline.config.settings import Config, Input
+from pipeline.config.settings import Config, Input, parse_beam_options
 from pipeline.errors import Problems, SettingsError, did_you_mean, quote
 from pipeline.settings import values
 from pipeline.settings.aliases import ALIASES
@@ -12,6 +12,8 @@ from pipeline.settings.declaration import declarations, defaults, wrong_value
 
 _SHORT_INPUT_KEYS = {"format": "input_format", "encoding": "input_encoding", "fields": "text_field"}
 _INPUT_KEYS = [name for name in defaults(Input) if name != "documents"]
+_MAX_DEPTH = 8  # no setting needs half of it
+_MAY_HOLD_NUL = ("document_delimiter", "separator")
 
 
 def read_settings(path: str, problems: Problems, more_keys: Iterable[str] = ()) -> dict[str, Any]:
@@ -23,20 +25,41 @@ def read_settings(path: str, problems: Problems, more_keys: Iterable[str] = ()) 
     try:
         with open(path, encoding="utf-8-sig") as file:
             table = tomllib.loads(file.read())
+        _check_values(table)
     except OSError as error:
         raise SettingsError(f"--config {path} cannot be read: {error.strerror}", "Check the path.") from error
     except ValueError as error:
         raise SettingsError(f"--config {path} is not valid TOML: {error}", "Fix the file.") from error
+    except RecursionError:
+        raise SettingsError(f"--config {path} nests its lists or tables too deeply", "Fix the file.") from None
 
     for alias, name in ALIASES.items():
         if alias in table and name in table:
             problems.add(f"{path} has both {alias} and {name}, which are one setting", "Keep one of them.")
     settings = _known(table, ALIASES, [*declarations(Config), "beam_options", *more_keys], path, problems)
+    if "beam_options" in settings:  # checked here, since typed flags are added to them
+        settings["beam_options"] = parse_beam_options(settings["beam_options"], problems)
     for name in ("input_dir", "validation_input"):
         if name in settings:
             entries = settings[name] if isinstance(settings[name], list) else [settings[name]]
             settings[name] = [_input(entry, path, problems) for entry in entries]
     return settings
+
+
+def _check_values(value: Any, key: str = "", depth: int = 0) -> None:
+    """Refuses what no setting takes, and what would break the very checks of a setting."""
+    if depth > _MAX_DEPTH:
+        raise RecursionError
+    if isinstance(value, dict):
+        for name, item in value.items():
+            _check_values(item, name, depth + 1)
+    elif isinstance(value, list):
+        for item in value:
+            _check_values(item, key, depth + 1)
+    elif isinstance(value, int) and value.bit_length() > 64:
+        raise ValueError(f"{quote(key)} has a number of more than 64 bits")
+    elif isinstance(value, str) and "\0" in value and key.replace("-", "_") not in _MAY_HOLD_NUL:
+        raise ValueError(f"{quote(key)} holds a NUL character")
 
 
 def _input(entry: Any, path: str, problems: Problems) -> Any:
