@@ -131,7 +131,6 @@ class DocumentReader:
             if not self._take_all(records, indices):
                 yield from self._take_each(records, indices)
             self._note_places()
-            self._warn_of_word_lists()
             if self._batch.characters + self._batch.dropped_characters >= self._objective.sizes.batch_characters:
                 yield self._finished_batch()
         yield self._finished_batch()
@@ -148,14 +147,6 @@ class DocumentReader:
         batch = self._batch
         if batch.indices and batch.indices[-1] >= self._places.first_index:
             batch.places.append(self._places)
-
-    def _warn_of_word_lists(self) -> None:
-        if name := self.reading.fields.word_list_field:
-            self.reading.warn(
-                "word_list",
-                f"Field {quote(name)} holds a list of single words, and each is read as a paragraph of its own. Join "
-                "them with spaces first; or for tagged words, pass --objective token_classification.",
-            )
 
     def _skip(self, index: int, reason: str, detail: str = "") -> None:
         self._skipped.add(Skip(index, reason, self._places.of(index), detail))
