@@ -12,7 +12,7 @@ _NAMES_LISTED = 20
 
 
 def describe(value: object) -> str:
-    """A value in JSON's terms, such as "the number 7"."""
+    """A value in JSON's terms, such as "the number 7". It quotes the value, so it belongs in a BadRecord's `found`."""
     if value is None or isinstance(value, bool):
         return {None: "null", True: "true", False: "false"}[value]
     if isinstance(value, int | float):
@@ -53,12 +53,13 @@ def text_of(value: object, what: str) -> str:
             raise BadRecord(f"in {what}, {not_utf8(error).reason}") from error
     if isinstance(value, dict) and value and all(str(key).isdigit() for key in value):
         raise BadRecord(
-            f"{what} is {describe(value)}, not text",
+            f"{what} is not text",
             'If pandas wrote the file, write it again with to_json(path, orient="records", lines=True)',
+            found=describe(value),
         )
     if not isinstance(value, list):
-        raise BadRecord(f"{what} is {describe(value)}, not text")
+        raise BadRecord(f"{what} is not text", found=describe(value))
     for number, item in enumerate(value, 1):
         if not isinstance(item, str):
-            raise BadRecord(f"{what} is a list whose item {number} is {describe(item)}, not text")
+            raise BadRecord(f"{what} is a list whose item {number} is not text", found=describe(item))
     return "\n\n".join(value)

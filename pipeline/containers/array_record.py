@@ -81,6 +81,13 @@ def _open(path: str) -> Any:
         return _open_copy(file)
 
 
+def payloads_in(file: str | IO[bytes]) -> Iterator[bytes]:
+    """The records of any ArrayRecord file, given as a local path or a stream. Raises `RuntimeError` for damage."""
+    opened = _open_local(file) if isinstance(file, str) else _open_copy(file)
+    for _ in range(opened.num_records()):
+        yield opened.read()
+
+
 @functools.lru_cache(_MAX_OPEN_SHARDS)
 def _kept_open(file: storage.FileInfo, process: int) -> Any:
     """One reader for each version of a file, in each process. Opening takes hundreds of times as long as a read."""

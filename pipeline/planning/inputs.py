@@ -16,7 +16,7 @@ from pipeline.dataset_paths import manifest_path
 from pipeline.errors import Problems, SettingsError
 from pipeline.manifest import DatasetWarning, EvaluationFile
 from pipeline.readers import read_once
-from pipeline.readers.discovery import CorpusFile, CorpusFiles, discover
+from pipeline.readers.discovery import CorpusFile, CorpusFiles, check_one_split, discover
 from pipeline.readers.fields import Fields
 from pipeline.readers.input_splits import InputSplit, InputSplits, cut_into_splits
 from pipeline.readers.path_set import PathSet
@@ -105,6 +105,7 @@ def find_corpus(config: Config, sizes: Sizes, problems: Problems) -> Corpus:
                 if not found.files and isinstance(entries[number], Input):
                     # Others have all its files, so the table is there to read them in a way of its own.
                     found = discover(source.settings, PathSet(), own_files)
+                check_one_split(source.settings, found)
                 corpus.inputs[number] = FoundInput.of(source, found.files, sizes)
             except OSError as error:
                 raise SettingsError(
@@ -145,8 +146,8 @@ def copy_streams(
             settings = replace(settings, input_format="jsonl", input_encoding="utf-8", records_field=None)
         else:
             blocks = read_once.stream_blocks(settings.path)
-        if settings.path == read_once.STDIN and not settings.input_format:
-            settings = replace(settings, input_format="text" if settings.document_delimiter else "jsonl")
+        if settings.path == read_once.STDIN and not (settings.input_format or settings.document_delimiter):
+            settings = replace(settings, input_format="jsonl")
         copy = read_once.save_stream(settings.path, blocks, storage.join(folder, str(number)), limit)
         inputs[number] = FoundInput.of(replace(one.source, settings=settings), [copy], sizes)
     return replace(corpus, inputs=inputs)

@@ -2,7 +2,6 @@
 
 import codecs
 import itertools
-from collections.abc import Callable
 
 from pipeline.errors import DataError
 from pipeline.readers.blocks import Blocks, peek
@@ -37,15 +36,14 @@ def _looks_like_utf8(head: bytes) -> bool:
         return False
 
 
-def utf8(name: str, blocks: Blocks, declared: str | None, warn: Callable[[str, str], None]) -> Blocks:
-    """A file's content as UTF-8 with `\\n` line ends. `warn` takes a warning's kind and its message."""
+def utf8(name: str, blocks: Blocks, declared: str | None) -> Blocks:
+    """A file's content as UTF-8 with `\\n` line ends."""
     head, blocks = peek(blocks, 4)
     encoding, mark = encoding_of(head, declared)
     blocks = itertools.chain([next(blocks)[mark:]], blocks)
     if encoding != "utf-8":
-        if not mark and not encoding.startswith("utf") and _looks_like_utf8(head):
-            fix = "Give it an [[input]] table of its own."
-            warn("wrong_encoding", f"{name} looks like UTF-8, and is read as {encoding}. {fix}")
+        if not encoding.startswith("utf"):
+            blocks = _refusing_utf8(name, blocks, encoding)
         blocks = _transcoded(name, blocks, encoding)
     elif declared is None and looks_binary(head):
         raise DataError(
@@ -53,6 +51,21 @@ def utf8(name: str, blocks: Blocks, declared: str | None, warn: Callable[[str, s
             "Pass --input_encoding utf-16-le (or utf-16-be), or leave the file out with --exclude.",
         )
     return with_newlines(blocks)
+
+
+def _refusing_utf8(name: str, blocks: Blocks, encoding: str) -> Blocks:
+    """The same blocks, unless the first that is more than ASCII shows that the file is UTF-8 and not `encoding`."""
+    for block in blocks:
+        if _looks_like_utf8(block):
+            raise DataError(
+                f"{name} is valid UTF-8, which --input_encoding {encoding} would garble",
+                'Leave the flag out, or give the file an [[input]] table with input_encoding = "utf-8". '
+                f"If it really is {encoding}, convert it: iconv -f {encoding} -t utf-8.",
+            )
+        yield block
+        if not block.isascii():
+            break
+    yield from blocks
 
 
 def _transcoded(name: str, blocks: Blocks, encoding: str) -> Blocks:

@@ -18,8 +18,7 @@ from pipeline.readers.tokenized_files import tokenized_among
 from pipeline.settings.input_formats import ARCHIVES
 
 _DIGITS = re.compile(r"([0-9]+)")
-_HELD_OUT = re.compile(r"(?<![a-z])(val|valid|validation|dev|test|eval)(?![a-z])")
-_TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])")
+_SPLIT_NAME = re.compile(r"(?<![a-z])((?P<train>train(ing)?)|val|valid|validation|dev|test[ab]?|eval)(?![a-z])")
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +51,7 @@ class Discovery:
     files: Sequence[CorpusFile] = ()
     passed_over: PassedOver = field(default_factory=PassedOver)
     warning: str | None = None
+    mixed_splits: tuple[str, str] | None = None  # a file that is named as training data, and one named as held out
 
 
 def natural_key(relative: str) -> tuple[list[str | int], str]:
@@ -78,11 +78,24 @@ def discover(settings: Input, taken: PathSet, own_files: set[str]) -> Discovery:
         wanted = Listing.if_long(_select(settings, root, found, own_files, result))
         del found
         _check_usable(settings, wanted, result.passed_over)
-        result.warning = _mixed_splits(path, (relative for relative, info in wanted if info.path not in taken))
+        result.mixed_splits = _mixed_splits(relative for relative, info in wanted if info.path not in taken)
     result.files = CorpusFiles.if_long(_take(settings, root, wanted, taken, result.passed_over))
     if wanted and not result.files:
         result.warning = f"input {printable(path)} adds nothing: other inputs name its files, and their settings apply."
     return result
+
+
+def check_one_split(settings: Input, found: Discovery) -> None:
+    """Refuses a folder or a glob that has both training and held-out files. If --include chose them, it only warns."""
+    if not found.mixed_splits:
+        return
+    train, held_out = found.mixed_splits
+    what = f"input {settings.path} mixes train and validation files ({train}, {held_out}) in one split"
+    fix = "Leave the held-out files out with --exclude, or give them as --validation_input."
+    if not settings.include:
+        pattern = f"*{os.path.splitext(train)[1]}"
+        raise SettingsError(what, f"{fix} To use all of them, name them, as in --include '{pattern}'.")
+    found.warning = f"{what}. {fix}"
 
 
 def _take(
@@ -136,7 +149,7 @@ def _with_tfrecord_reasons(settings: Input, found: Sequence[Found], reasons: lis
     tfrecords = [
         info
         for (relative, info), reason in zip(found, reasons, strict=True)
-        if reason is None and selection.is_tfrecord_name(relative)
+        if reason is None and selection.holds_examples(relative)
     ]
     if not tfrecords:
         return reasons
@@ -182,18 +195,14 @@ def check_mostly_read(what: str, files: int, size: int, passed_over: PassedOver)
         )
 
 
-def _mixed_splits(path: str, relatives: Iterable[str]) -> str | None:
-    """A warning, if the files' names suggest both training and held-out data."""
-    held_out = None
-    train = None
-    for name in relatives:
-        if not held_out and _HELD_OUT.search(name.lower()):
-            held_out = name
-        elif not train and _TRAIN.search(name.lower()):
-            train = name
-    if not held_out or not train or _TRAIN.search(held_out.lower()):
-        return None
-    return (
-        f"input {path} mixes train and validation files ({printable(train)}, {printable(held_out)}), and all of them "
-        "go into one split. Use --include or --exclude, and --validation_input."
-    )
+def _mixed_splits(relatives: Iterable[str]) -> tuple[str, str] | None:
+    """A training file and a held-out one, if two paths are the same up to the name of their splits."""
+    train: dict[str, str] = {}
+    held_out: dict[str, str] = {}
+    for relative in relatives:
+        for found in _SPLIT_NAME.finditer(relative.lower()):
+            start = found.string[: found.start()]
+            (train if found["train"] else held_out).setdefault(start, relative)
+            if start in train and start in held_out:
+                return printable(train[start]), printable(held_out[start])
+    return None

@@ -1,20 +1,29 @@
 """Takes the document out of a record. Nothing that is not text is ever turned into text."""
 
+import itertools
 import json
 import operator
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from pipeline.batches.texts import Document, LongText
+from pipeline.cells import as_list
 from pipeline.config import Config, Input
 from pipeline.errors import BadRecord, DataError, did_you_mean, quote
 from pipeline.json_terms import describe, listing
 from pipeline.objectives import OBJECTIVES
 from pipeline.objectives.field_types import FieldTypes
 from pipeline.objectives.layouts import RecordLayout
+from pipeline.settings.values import unescaped
 
 _MISSING = object()
+_POSITION = re.compile(r"[0-9]{1,9}")
 _IF_CONLL = "If the file has a word and its tags on each line, pass --input_format conll"
+_NOT_TEXT_ROLES = ("label", "messages")
+_ANSWER_ROLES = ("targets", "completion", "output", "chosen", "rejected")  # a list in these is mostly of alternatives
+_SENTENCE_ENDS = tuple(".!?。！？，；")
 _LEAST_WORDS = 3
 _LONGEST_MEAN_WORD = 12  # in characters; paragraphs in a script without spaces are longer
 
@@ -29,11 +38,12 @@ class Fields:
         records_field: str | None = None,
         id_field: str | None = None,
         kept: Sequence[str] = (),
+        join_lists_with: str | None = None,
     ) -> None:
         self.kept = tuple(dict.fromkeys(kept))  # the names of --keep_fields
         self.label_field = layouts[0].fields.get("label")
         self.lists = {name for layout in layouts for name in layout.lists}  # the fields known to hold lists
-        self.word_list_field: str | None = None  # once a field that is read as text has held a list of single words
+        self.joiner = None if join_lists_with is None else unescaped(join_lists_with)
         self._layouts = layouts
         self._split_key = split_key
         self._records_field = records_field
@@ -50,7 +60,14 @@ class Fields:
     @classmethod
     def of(cls, config: Config, settings: Input) -> Self:
         layouts = OBJECTIVES[config.objective].layouts(settings)
-        return cls(layouts, config.split_key, settings.records_field, settings.id_field, config.keep_fields)
+        return cls(
+            layouts,
+            config.split_key,
+            settings.records_field,
+            settings.id_field,
+            config.keep_fields,
+            settings.join_lists_with,
+        )
 
     def also_reading(self, names: Sequence[str] | None) -> Self:
         """Adds the fields that filters read, where a record has them. None stands for all."""
@@ -75,10 +92,10 @@ class Fields:
         if isinstance(record, BadRecord):
             raise record
         shown = "plain text" if isinstance(record, str | LongText) else describe(record)
-        reason = f"the record is {shown}, not an object with {self._expected()}"
+        reason = f"the record is not an object with {self._expected()}"
         if self._is_tagging and isinstance(record, str | LongText):
-            raise BadRecord(reason, f"{_IF_CONLL}. Otherwise fix the record")
-        raise BadRecord(reason)
+            raise BadRecord(reason, f"{_IF_CONLL}. Otherwise fix the record", shown)
+        raise BadRecord(reason, found=shown)
 
     def plain_texts(self, records: Sequence[Any]) -> list[str] | None:
         """The documents of a whole batch, if each record simply holds one text. It is much faster than `document`."""
@@ -105,11 +122,29 @@ class Fields:
 
     def _read(self, layout: RecordLayout, values: dict[str, Any], record: dict[str, Any]) -> Document | None:
         for role, value in values.items():
-            if type(value) is list and role.startswith("text") and is_word_list(value):
-                self.word_list_field = layout.fields[role]
+            if type(value) is list and role not in _NOT_TEXT_ROLES and layout.fields[role] not in layout.lists:
+                values[role] = self._joined(value, layout.fields[role], is_answer=role in _ANSWER_ROLES)
         if self.kept and layout.refusing:
             record = {key: value for key, value in record.items() if key not in layout.refusing or key not in self.kept}
         return layout.read(values, record)
+
+    def _joined(self, items: list[Any], name: str, is_answer: bool) -> object:
+        """A list of texts as one text, by --join_lists_with. Without that, refuses a list that is not paragraphs."""
+        if not items or not all(isinstance(item, str) for item in items):
+            return items
+        if self.joiner is not None:
+            return self.joiner.join(items)
+        if is_answer and len(items) > 1:
+            raise BadRecord(
+                f"field {quote(name)} is a list of {len(items):,} texts, where the model is to write one",
+                f"To take the first, name the field {name}.0. To join them, pass --join_lists_with ' ' (or '\\n\\n')",
+            )
+        if is_word_list(items):
+            raise BadRecord(
+                f"field {quote(name)} is a list of single words, and each would be a paragraph",
+                "To tag them, pass --objective token_classification. To join them, pass --join_lists_with ' '",
+            )
+        return items
 
     def value(self, record: object, name: str) -> object:
         """The value of a field, or None if the record lacks it."""
@@ -125,10 +160,10 @@ class Fields:
         for name, value in zip(self.kept, values, strict=True):
             if value is _MISSING:
                 paths = list({*field_paths(record), *self.columns_seen} if isinstance(record, dict) else ())
-                has = f"its fields are {listing(sorted(paths))}" if paths else "it is plain text"
                 raise BadRecord(
-                    f"the record has no field {quote(name)} for --keep_fields; {has}",
+                    f"the record has no field {quote(name)} for --keep_fields",
                     f"{did_you_mean(name, paths)}Name a field that every record has",
+                    found=f"the fields {listing(sorted(paths))}" if paths else "plain text",
                 )
         return values
 
@@ -137,10 +172,12 @@ class Fields:
         name = str(self._split_key)
         value = _lookup(record, name) if isinstance(record, dict) else _MISSING
         if value is _MISSING:
-            has = f"its fields are {listing(field_paths(record))}" if isinstance(record, dict) else "it is plain text"
-            raise BadRecord(f"the record has no field {quote(name)} for --split_key; {has}")
+            found = f"the fields {listing(field_paths(record))}" if isinstance(record, dict) else "plain text"
+            raise BadRecord(f"the record has no field {quote(name)} for --split_key", found=found)
         if value is None or value == "" or value != value or isinstance(value, dict | list):
-            raise BadRecord(f"field {quote(name)} is {describe(value)}, which --split_key cannot put on a side")
+            raise BadRecord(
+                f"field {quote(name)} holds nothing that --split_key can put on a side", found=describe(value)
+            )
         value = int(value) if isinstance(value, float) and value.is_integer() else value
         return value if isinstance(value, bytes) else str(value).encode("utf-8", "surrogatepass")
 
@@ -169,9 +206,9 @@ class Fields:
         else:
             close += self._wrapper_advice(record, absent)
         return BadRecord(
-            f"the record has no field {quote(absent) if len(self._layouts) == 1 else self._expected()}; "
-            f"its fields are {listing(paths)}",
+            f"the record has no field {quote(absent) if len(self._layouts) == 1 else self._expected()}",
             f"{close}Name the right one with {self._flags}",
+            found=f"the fields {listing(paths)}",
         )
 
     def _wrapper_advice(self, record: dict[str, Any], absent: str) -> str:
@@ -196,26 +233,28 @@ class Fields:
 
     def are_among(self, columns: Sequence[str]) -> bool:
         """Whether a table with these columns has one of the layouts."""
-        return any(all(_matching(name, columns)[1] for name in layout.fields.values()) for layout in self._layouts)
+        header = _Header(columns)
+        return any(all(header.matching(name)[1] for name in layout.fields.values()) for layout in self._layouts)
 
     def columns(self, file_name: str, columns: Sequence[str]) -> dict[str, str]:
         """A table's columns that are needed, each by the key that a record should give it."""
         if not self.are_among(columns):
             raise self.missing_column(file_name, columns)
-        if self._split_key and not _matching(self._split_key, columns)[1]:
+        header = _Header(columns)
+        if self._split_key and not header.matching(self._split_key)[1]:
             raise DataError(
                 f"{file_name} has no column {quote(self._split_key)}; its columns are {listing(columns)}",
                 "Name the right one with --split_key.",
             )
         chosen: dict[str, str] = {}
-        for key, matching in (_matching(name, columns) for name in self.names):
+        for key, matching in map(header.matching, self.names):
             if len(matching) > 1:
                 raise DataError(f"{file_name} has several columns named {quote(key)}", "Rename all but one.")
             if matching:
                 chosen[key] = matching[0]
         self.columns_seen |= dict.fromkeys(columns)
         if self.reads_all:
-            chosen |= {column: column for column in columns if column not in chosen and columns.count(column) == 1}
+            chosen |= {column: column for column in header.unique() if column not in chosen}
         return chosen
 
     def missing_column(self, file_name: str, columns: Sequence[str]) -> DataError:
@@ -227,9 +266,11 @@ class Fields:
 
 
 def is_word_list(items: list[Any]) -> bool:
+    """Whether a list holds the words of a text, and not its sentences or paragraphs."""
     if len(items) < _LEAST_WORDS or not all(isinstance(item, str) and len(item.split()) <= 1 for item in items):
         return False
-    return sum(map(len, items)) <= _LONGEST_MEAN_WORD * len(items)
+    sentences = sum(len(item) > 1 and item.endswith(_SENTENCE_ENDS) for item in items)
+    return 2 * sentences <= len(items) and sum(map(len, items)) <= _LONGEST_MEAN_WORD * len(items)
 
 
 def _is_list_of_objects(value: object) -> bool:
@@ -251,25 +292,56 @@ def _plain(column: str) -> str:
     return " ".join(column.split()).strip('"').casefold()
 
 
-def _matching(name: str, columns: Sequence[str]) -> tuple[str, list[str]]:
-    """The columns that hold a field, and its key. Case and spaces may differ, and a column may be nested."""
-    for key in (name, name.partition(".")[0]):
-        exact = [column for column in columns if column == key]
-        if matching := exact or [column for column in columns if _plain(column) == _plain(key)]:
-            return key, matching
-    return name, []
+class _Header:
+    """The names of a table's columns, indexed so that a wide table costs no more than its width."""
+
+    def __init__(self, columns: Sequence[str]) -> None:
+        self._counts = Counter(columns)
+        self._by_plain_name = defaultdict(list)
+        for column in columns:
+            self._by_plain_name[_plain(column)].append(column)
+
+    def matching(self, name: str) -> tuple[str, list[str]]:
+        """A field's key, and the columns that hold it. Case and spaces may differ, and a column may be nested."""
+        for key in keys_of(name):
+            exact = [key] * self._counts[key]
+            if matching := exact or self._by_plain_name.get(_plain(key)):
+                return key, matching
+        return name, []
+
+    def unique(self) -> list[str]:
+        return [column for column, count in self._counts.items() if count == 1]
 
 
-def _lookup(record: Any, name: str) -> Any:
+def keys_of(name: str) -> list[str]:
+    """The keys or columns that may hold a dotted field: all of its name, and then ever less of its start."""
+    return list(itertools.accumulate(name.split("."), "{}.{}".format))[::-1]
+
+
+def _lookup(record: dict[str, Any], name: str) -> Any:
     if name in record:
         return record[name]
-    for key in name.split("."):
-        if record is None:
+    start = next((key for key in keys_of(name) if key in record), None) if "." in name else None
+    if start is None:
+        return _MISSING
+    value = record[start]
+    for key in name.removeprefix(f"{start}.").split("."):
+        if value is None:
             return None
-        if not isinstance(record, dict) or key not in record:
+        if isinstance(value, dict) and key in value:
+            value = value[key]
+        elif not isinstance(value, dict) and _POSITION.fullmatch(key):
+            value = _item(value, int(key))
+        else:
             return _MISSING
-        record = record[key]
-    return record
+    return value
+
+
+def _item(value: object, position: int) -> object:
+    """An item of a list, or None past its end. A cell may spell the list, and a single value is a list of one."""
+    spelled = as_list(value)
+    items = spelled if isinstance(spelled, list) else [value]
+    return items[position] if position < len(items) else None
 
 
 def field_paths(record: dict[str, Any], depth: int = 0) -> Iterable[str]:

@@ -6,6 +6,7 @@ pandas and PyArrow are never imported here: a caller who has one of their object
 import json
 import math
 import sys
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -14,6 +15,8 @@ from pipeline.config.in_memory import DOCUMENTS
 from pipeline.errors import DataError, quote
 from pipeline.json_terms import as_json_scalar
 from pipeline.readers.blocks import BLOCK_BYTES, Blocks
+from pipeline.readers.fields import keys_of
+from pipeline.readers.formats.json_cells import json_parser
 
 _BATCH_ROWS = 256
 
@@ -50,7 +53,7 @@ def document_blocks(
 
 def wanted_keys(fields: Sequence[str]) -> set[str]:
     """The keys of a mapping that may hold these fields, some of which are dotted."""
-    return {*fields, *(name.partition(".")[0] for name in fields)}
+    return {key for name in fields for key in keys_of(name)}
 
 
 def document_line(document: Any, wanted: Collection[str], with_all_fields: bool, place: str) -> str:
@@ -97,15 +100,22 @@ def _arrow_rows(reader: Any, wanted: Collection[str] | None) -> Iterator[dict[st
     for batch in reader:
         for start in range(0, batch.num_rows, _BATCH_ROWS):
             part = batch.slice(start, _BATCH_ROWS)
-            columns = {name: part.column(position).to_pylist() for name, position in positions.items()}
+            columns = {
+                name: _arrow_values(part.field(position), part.column(position)) for name, position in positions.items()
+            }
             yield from _rows(names, columns, part.num_rows)
+
+
+def _arrow_values(field: Any, column: Any) -> list[Any]:
+    parse = json_parser(field)
+    return list(map(parse, column.to_pylist()) if parse else column.to_pylist())
 
 
 def _positions(names: list[str], wanted: Collection[str] | None) -> dict[str, int]:
     """Where each wanted column is. None stands for all."""
-    wanted = names if wanted is None else wanted
-    for name in names:
-        if name in wanted and names.count(name) > 1:
+    wanted = set(names) if wanted is None else wanted
+    for name, count in Counter(names).items():
+        if name in wanted and count > 1:
             raise DataError(f"documents= has several columns named {quote(name)}", "Rename all but one.")
     return {name: position for position, name in enumerate(names) if name in wanted}
 

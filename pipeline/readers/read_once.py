@@ -14,6 +14,7 @@ from pipeline.errors import SettingsError, printable, size_text
 from pipeline.hashing import ContentHash
 from pipeline.readers.blocks import Blocks, blocks_of
 from pipeline.readers.discovery import CorpusFile
+from pipeline.readers.selection import STDIN_NAME
 from pipeline.storage import hub
 
 STDIN = "-"
@@ -43,7 +44,7 @@ def stream_blocks(path: str) -> Blocks:
 
 def save_stream(path: str, blocks: Blocks, copy: str, limit: int | None = None) -> CorpusFile:
     """Copies a stream, or about `limit` bytes of it, into a file whose version is the hash of its content."""
-    name = "<stdin>" if path == STDIN else printable(storage.without_secrets(path))
+    name = STDIN_NAME if path == STDIN else printable(storage.without_secrets(path))
     step = f"read {name}"
     content = ContentHash()
     size = 0

@@ -53,7 +53,7 @@ class OpenFile:
 
     def utf8_blocks(self, reading: Reading) -> Blocks:
         """The content as UTF-8 with `\\n` line ends."""
-        return decoding.utf8(self.name, self.blocks, reading.settings.input_encoding, reading.warn)
+        return decoding.utf8(self.name, self.blocks, reading.settings.input_encoding)
 
     @contextmanager
     def seekable(self) -> Iterator[IO[bytes]]:

@@ -19,6 +19,7 @@ NOT_INCLUDED = "not matching --include"
 ABOUT_THE_DATA = "README, licence or metadata"
 TOKENIZED = "already tokenized"
 
+STDIN_NAME = "<stdin>"
 GIVE_THE_TEXT = "Give the text that the token ids were made from."
 
 _BESIDE_THE_DATA = r"(tokenizer|vocab)\.json|(vocab|merges)\.txt|cache-[0-9a-f]{16}\w*\.arrow|_(common_)?metadata"
@@ -33,6 +34,7 @@ _NAMES_KEPT = 5
 _OWN_OUTPUT = re.compile(r".+\.(manifest\.json|rejected\.jsonl|dataset_config\.json|report\.html|(train|val)\.index)")
 _OWN_TABLE = re.compile(r"\.documents/(provenance-\d+\.parquet|_index-[a-z]+-\d+)$")
 _TFRECORD = re.compile(r".*\.(tfrecords?|tfrec|tf_record)((\.gz)?-\d+(-of-\d+)?)?(\.(zlib|zz|z))?", re.DOTALL)
+_ARRAY_RECORD = re.compile(r".*\.array_?records?(-\d+(-of-\d+)?)?", re.DOTALL)
 _TFDS_SIDECAR = re.compile(r".+\.(labels\.txt|image\.json|text\.(subwords|tokens))")
 _SHARD_EXTENSION = re.compile(r"\.(tfrecord|array_record|bin|idx)")  # much quicker to rule out than a whole name
 # Other tools name their shards in the same ways.
@@ -76,12 +78,16 @@ class PassedOver:
 
 def kind_of(name: str) -> str | None:
     """The format that a name promises. "unnamed" is a compressed file whose content must tell."""
+    if name == STDIN_NAME:
+        return "text"  # unless planning has set --input_format, as it does without --document_delimiter
     name = name.rpartition("/")[2].lower()
     is_compressed = name.endswith(COMPRESSED)
     if is_compressed:
         name = name.rpartition(".")[0]
     if ".tf" in name and _TFRECORD.fullmatch(name):
         return "tfrecord"
+    if ".array" in name and _ARRAY_RECORD.fullmatch(name):
+        return "array_record"
     _, dot, extension = name.rpartition(".")
     if is_compressed and (not dot or not extension.isalpha()):
         return "unnamed"
@@ -93,6 +99,11 @@ def kind_of(name: str) -> str | None:
 
 def is_tfrecord_name(name: str) -> bool:
     return ".tf" in name.lower() and kind_of(name) == "tfrecord"  # the first test is for speed
+
+
+def holds_examples(name: str) -> bool:
+    """Whether a name is that of a TFRecord or an ArrayRecord file."""
+    return is_tfrecord_name(name) or (".array" in name.lower() and kind_of(name) == "array_record")
 
 
 def is_about_the_data(name: str) -> bool:
@@ -127,7 +138,7 @@ def own_shards(paths: Iterable[str], manifests: set[str]) -> set[str]:
 
 def tfds_sidecars(paths: Sequence[str]) -> set[str]:
     """The files that TFDS keeps beside its shards, such as the names of the labels, which would pass for text."""
-    folders = {path.rpartition("/")[0] for path in paths if is_tfrecord_name(path)}
+    folders = {path.rpartition("/")[0] for path in paths if holds_examples(path)}
     return {path for path in paths if path.rpartition("/")[0] in folders and _TFDS_SIDECAR.fullmatch(path)}
 
 

@@ -4,9 +4,10 @@ import json
 import re
 
 from pipeline.config import Input
-from pipeline.errors import DataError, lfs_pointer, quote
+from pipeline.errors import DataError, Problem, lfs_pointer, quote
 from pipeline.readers import decoding, selection, unsupported
 from pipeline.readers.blocks import HEAD_BYTES
+from pipeline.readers.fields import Fields
 from pipeline.readers.records import Reading
 from pipeline.readers.tfrecord_files import starts_as_tfrecord
 from pipeline.settings.input_formats import ARCHIVES, INPUT_FORMATS
@@ -14,24 +15,33 @@ from pipeline.settings.input_formats import ARCHIVES, INPUT_FORMATS
 _MAGIC_NUMBERS = {magic: name for name, one in INPUT_FORMATS.items() for magic in one.magic_numbers}
 _ANY_MAGIC_NUMBER = tuple(_MAGIC_NUMBERS)
 _SHOWN_CHARACTERS = 80
+_JUDGED_LINES = 10
+_JSON_START = re.compile(r'(\[\s*)?\{\s*"')
+_MARKUP_START = re.compile(r"<(\?xml|!doctype|html|doc id=)", re.IGNORECASE)
 
 
 def checked_format(name: str, head: bytes, reading: Reading) -> str:
-    """A file's format. Refuses one that cannot be read, and warns where text is only an assumption."""
+    """A file's format. Refuses one that cannot be read, and one that would pass for text and is something else."""
     settings = reading.settings
     file_format = format_of(name, head, settings)
-    name_says = selection.kind_of(name)
-    is_assumed = file_format == "text" and not settings.input_format and name_says != "text"
-    found = None if file_format == "wet" else unsupported.by_magic_number(head)
-    if found and (file_format != "text" or (is_assumed and found is unsupported.WEB_ARCHIVE)):
+    if file_format == "wet" or (file_format == "text" and settings.input_format):
+        return file_format
+    is_assumed = file_format == "text" and selection.kind_of(name) != "text"
+    found = None
+    if known := unsupported.by_magic_number(head):
+        found = Problem(known.description, known.fix)
+    elif file_format == "text":
+        start = _as_text(head[:HEAD_BYTES], settings)
+        found = _json_in(start, reading.fields)
+        # Markup and tabs are no reason for doubt where --include asks for such files, as for source code.
+        if not found and is_assumed and not selection.matches(name, settings.include):
+            found = _markup_in(start) or _table_in(start, reading.fields)
+    if found:
         raise DataError(
-            f"{name} is {found.description}, not plain text: its first line is {_first_line(head, settings)}",
+            f"{name} is {found.what}, not plain text: its first line is {_first_line(head, settings)}",
             f"{found.fix} To encode it as it is, markup and all, pass --input_format text.",
         )
-    if found:
-        message = f"{name} is {found.description}, and is read as plain text, markup and all. {found.fix}"
-        reading.warn("markup_read_as_text", message, f"its first line is {_first_line(head, settings)}")
-    elif is_assumed and "assumed_text" not in reading.warnings:
+    if is_assumed and "assumed_text" not in reading.warnings:
         how = "plain text" if settings.document_delimiter else "one document of plain text"
         message = (
             f"The name of {name} does not tell its format, so it is read as {how}, as is any other such file. "
@@ -39,6 +49,36 @@ def checked_format(name: str, head: bytes, reading: Reading) -> str:
         )
         reading.warn("assumed_text", message, f"its first line is {_first_line(head, settings)}")
     return file_format
+
+
+def _json_in(start: str, fields: Fields) -> Problem | None:
+    """What a text is, if it starts as JSON Lines do, or as other JSON that has a wanted field."""
+    if not _JSON_START.match(start):
+        return None
+    first_line, _, rest = start.partition("\n")
+    if _is_json(first_line) and _JSON_START.match(rest.lstrip()):
+        return Problem("JSON Lines", "To read its records, pass --input_format jsonl.")
+    keys = (json.dumps(name.partition(".")[0]) for name in fields.names)
+    is_cut = len(start.encode()) > HEAD_BYTES // 2
+    if any(re.search(rf"{re.escape(key)}\s*:", start) for key in keys) and (is_cut or start.rstrip()[-1] in "]}"):
+        return Problem("JSON", "To read its records, pass --input_format json.")
+    return None
+
+
+def _markup_in(start: str) -> Problem | None:
+    return Problem("XML or HTML", "Extract its text to JSON Lines first.") if _MARKUP_START.match(start) else None
+
+
+def _table_in(start: str, fields: Fields) -> Problem | None:
+    """What a text is, if its first line is a header with the wanted fields, or its lines have equally many tabs."""
+    lines = start.splitlines()[:_JUDGED_LINES]
+    header = re.split("[,;\t]", lines[0]) if lines else []
+    tabs = {line.strip().count("\t") for line in lines if line.strip()}
+    if (len(header) > 1 and not set(header).isdisjoint(fields.names)) or (
+        len(lines) > 2 and len(tabs) == 1 and tabs != {0}
+    ):
+        return Problem("a table", "To read its rows, pass --input_format csv, tsv or conll.")
+    return None
 
 
 def format_of(name: str, head: bytes, settings: Input) -> str:

@@ -1,18 +1,20 @@
-"""Finds the TFRecord files in a folder that hold token ids and no text, such as another tool's training shards."""
+"""Finds the files of Examples in a folder that hold token ids and no text, such as another tool's training shards."""
 
 import re
 from collections.abc import Iterable
 
 from pipeline import storage
+from pipeline.containers.array_record import payloads_in
 from pipeline.containers.tfrecord.framing import CorruptRecord
 from pipeline.errors import DataError, printable
 from pipeline.readers.blocks import HEAD_BYTES, as_stream, blocks_of
 from pipeline.readers.compression import decompressed
+from pipeline.readers.selection import kind_of
 from pipeline.readers.tfrecord_files import frames_of
 
 
 def tokenized_among(files: Iterable[storage.FileInfo]) -> set[str]:
-    """The paths of those TFRecord files that hold no text. Of a numbered series that does, only one is opened."""
+    """The paths of those files that hold no text. Of a numbered series that does, only one is opened."""
     tokenized = set()
     series_with_text = set()
     for file in files:
@@ -30,13 +32,20 @@ def _is_tokenized(file: storage.FileInfo) -> bool:
     """Whether the first record has features, and all of them are numbers."""
     from pipeline.containers.tfrecord.parsing import parse_lists  # here, or every worker would import protobuf
 
-    name = printable(file.path)
     try:
-        with storage.open_pinned(file, name) as stream:
-            storage.limit_read_ahead(stream, HEAD_BYTES)
-            _, blocks, _ = decompressed(name, blocks_of(stream, HEAD_BYTES))
-            first = next(frames_of(as_stream(blocks)), None)
-            features = parse_lists(first.payload()) if first else {}
-    except (CorruptRecord, DataError, ValueError):
+        features = parse_lists(_first_payload(file))
+    except (CorruptRecord, DataError, RuntimeError, ValueError):
         return False  # its reader will say what is wrong
     return bool(features) and all(stored and stored.dtype is not object for stored in features.values())
+
+
+def _first_payload(file: storage.FileInfo) -> bytes:
+    if kind_of(file.path) == "array_record":
+        # A remote one would have to be downloaded whole, so it is left to its reader.
+        return b"" if storage.is_url(file.path) else next(payloads_in(file.path), b"")
+    name = printable(file.path)
+    with storage.open_pinned(file, name) as stream:
+        storage.limit_read_ahead(stream, HEAD_BYTES)
+        _, blocks, _ = decompressed(name, blocks_of(stream, HEAD_BYTES))
+        first = next(frames_of(as_stream(blocks)), None)
+        return first.payload() if first else b""

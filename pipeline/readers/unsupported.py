@@ -26,7 +26,7 @@ WIKI_DUMP = UnsupportedFormat(
     "a MediaWiki dump",
     "Extract the articles' text to JSON Lines first, or download a dump that is already extracted.",
     r"-pages-(articles|meta)[\w-]*\.xml",
-    re.compile(rb"(\xef\xbb\xbf)?(<\?xml[^>]*>\s*)?<mediawiki[\s>]").match,
+    re.compile(rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<mediawiki[\s>]").match,
 )
 _FORMATS = (WEB_ARCHIVE, WIKI_DUMP)
 

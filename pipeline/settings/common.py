@@ -37,6 +37,7 @@ class InputSettings:
     weight: float | None = field(default=None, kw_only=True)
     records_field: str | None = None
     id_field: str | None = None
+    join_lists_with: str | None = field(default=None, kw_only=True)
     where: str | None = field(default=None, kw_only=True)
     filter: Sequence[Any] | None = field(default=None, kw_only=True)
     decontaminate: Sequence[str] | None = field(default=None, kw_only=True)
@@ -72,6 +73,9 @@ class Settings:
     text_field: Sequence[str] = per_input(
         ("text",), READ, v.text, "Dotted for a nested field. Several are joined by a blank line.",
         many=True, by_objective=True, metavar="FIELD")
+    join_lists_with: str | None = per_input(
+        None, READ, v.text_or_empty, r"Joins a field's list of texts into one: ' ' for words, '\n\n' for paragraphs.",
+        metavar="TEXT")
     records_field: str | None = per_input(
         None, READ, v.text, 'The list that holds a JSON file\'s records: data for {"data": [...]}. May be dotted.',
         metavar="FIELD")

@@ -28,6 +28,9 @@ INPUT_FORMATS = {
     "parquet": InputFormat("columnar:read_parquet", ("parquet",), (b"PAR1\x15",)),
     "arrow": InputFormat("columnar:read_arrow", ("arrow", "feather"), (b"ARROW1\0\0",)),
     "tfrecord": InputFormat("tfrecord:read"),  # its names go on after the extension: see `selection.kind_of`
+    "array_record": InputFormat(
+        "tfrecord:read_array_record", (), (b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f",)
+    ),  # named alike
     "dat": InputFormat("dat:read", ("dat",), is_always_compressed=True),
     "wet": InputFormat("wet:read", ("wet",), (b"WARC/1.0\r\n", b"WARC/1.1\r\n")),
     "conll": InputFormat("conll:read", ("conll", "conllu")),

@@ -31,6 +31,10 @@ def text(value: Any) -> str:
     return value
 
 
+def text_or_empty(value: Any) -> str:
+    return value if value == "" else text(value)
+
+
 def path(value: Any) -> str:
     return os.path.expanduser(text(value))
 

@@ -87,7 +87,7 @@ def test_a_workers_error_reads_like_the_launchers_and_stops_the_others(flags, tm
         assert run.finish() == 1
     assert run.stderr == create(*flags, "--processes", 1, "--quiet").stderr
     assert run.stderr == (
-        f'error: {tmp_path}/in/7.jsonl, line 6001: field "text" is the number 5, not text\n'
+        f'error: {tmp_path}/in/7.jsonl, line 6001: field "text" is not text; found the number 5\n'
         "  Fix the record, or pass --on_bad_record skip to list such records and go on.\n"
     )
     assert not list(tmp_path.rglob("*.tfrecords"))

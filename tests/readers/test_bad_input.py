@@ -10,7 +10,7 @@ from pipeline import DataError, SettingsError
 from pipeline.errors import BadRecord
 from pipeline.sizes import Sizes
 from tests.readers.writers import COMPRESSORS, FORMS, json_lines, one_each, read, save, tar, zipped
-from tests.support import jsonl, random_documents
+from tests.support import jsonl, listing, random_documents
 
 GOOD = random_documents(20)
 SMALL_RANGES = Sizes(min_range_bytes=300)  # which must still give the file's own line numbers
@@ -23,14 +23,14 @@ SMALL_RANGES = Sizes(min_range_bytes=300)  # which must still give the file's ow
         (
             "a.jsonl",
             '{"body": "a", "meta": {"url": 1}}',
-            r'line 1: .* no field "text"; its fields are "body", "meta", "meta.url"',
+            r'line 1: .* no field "text"; found the fields "body", "meta", "meta.url"',
         ),
         ("a.jsonl", '{"Text": "a"}', r"Did you mean Text\?"),
         ("a.jsonl", '{"messages": []}', "pass --objective sft"),
-        ("a.jsonl", '{"text": 12}', r'line 1: field "text" is the number 12, not text'),
-        ("a.jsonl", '{"text": true}', r'field "text" is true, not text'),
-        ("a.jsonl", '{"text": ["a", 0]}', r'field "text" is a list whose item 2 is the number 0'),
-        ("a.jsonl", '"a"\n7', r"line 2: the record is the number 7"),
+        ("a.jsonl", '{"text": 12}', r'line 1: field "text" is not text; found the number 12'),
+        ("a.jsonl", '{"text": true}', r'field "text" is not text; found true'),
+        ("a.jsonl", '{"text": ["a", 0]}', r'field "text" is a list whose item 2 is not text; found the number 0'),
+        ("a.jsonl", '"a"\n7', r"line 2: the record is not an object.*; found the number 7"),
         ("a.jsonl", b'"a"\n"caf\xe9"', r"(?s)line 2: byte 0xE9 is not valid UTF-8.*--input_encoding"),
         ("a.jsonl", '"a"\n' + "[" * 100_000, r"line 2: the JSON cannot be read"),
         ("a.txt", b"a\nb\ncaf\xe9", r"(?s)a.txt, line 3: byte 0xE9.*--input_encoding"),
@@ -99,7 +99,7 @@ def test_skip_lists_each_bad_record_and_keeps_the_rest(make, with_bad_lines):
         (str(with_bad_lines), 14),
         (str(with_bad_lines), 23),
     ]
-    assert "the number 5" in listed[1]["reason"]
+    assert listed[1]["reason"] == 'field "text" is not text'
     assert made.manifest["documents"]["skipped"]["bad_record"] == 2
     assert made.shards() == make(GOOD, shuffle=True).shards()
 
@@ -143,6 +143,35 @@ def test_an_arrow_stream_cut_between_batches(tmp_path):
         read(save(tmp_path, "a.arrow", one_batch))
 
 
-def test_stray_quotes_that_swallow_tsv_rows_get_one_warning(make, tmp_path):
-    made = make(save(tmp_path, "a.tsv", 'id\ttext\n1\t"I am going\n2\tsecond row\n3\tit was 5"\n'), remainder="keep")
-    assert made.warnings.count("line 2: a quoted cell spans lines that look like rows") == 1
+def test_stray_quotes_that_swallow_tsv_rows_are_refused_until_a_flag_settles_it(tmp_path):
+    path = save(tmp_path, "a.tsv", 'id\ttext\n1\t"I am going\n2\tsecond row\n3\tit was 5"\n')
+    with pytest.raises(DataError, match="line 2: a quoted cell spans lines that look like rows"):
+        read(path)
+    assert read(path, input_format="tsv_unquoted") == ['"I am going', "second row", 'it was 5"']
+    assert read(path, input_format="tsv") == ["I am going\n2\tsecond row\n3\tit was 5"]
+
+
+def test_a_quoted_cell_of_indented_lines_is_no_rows(tmp_path):
+    assert read(save(tmp_path, "a.tsv", 'id\ttext\n1\t"if x:\n\tgo()"\n')) == ["if x:\n\tgo()"]
+
+
+@pytest.mark.parametrize(
+    ("line", "settings"),
+    [
+        ('{"text": "PRIVATE', {}),
+        ('{"PRIVATE": 1}', {}),
+        ('{"text": {"PRIVATE": 1}}', {}),
+        ('{"text": ["a", {"PRIVATE": 1}]}', {}),
+        ('{"text": "a", "PRIVATE": 1}', {"split_key": "id"}),
+        ('{"text": "a", "id": {"PRIVATE": 1}}', {"split_key": "id"}),
+        ('{"text": "a", "PRIVATE": 1}', {"keep_fields": "id"}),
+    ],
+)
+def test_only_the_terminal_shows_what_a_bad_record_holds(make, tmp_path, line, settings):
+    path = save(tmp_path, "a.jsonl", json_lines(GOOD) + line.encode())
+    settings = settings | {"packing": "none"} | ({"validation_fraction": 0.5} if "split_key" in settings else {})
+    with pytest.raises(DataError, match="PRIVATE"):
+        make(path, **settings)
+    made = make(path, on_bad_record="skip", **settings)
+    assert made.manifest["documents"]["skipped"]["bad_record"] == 1
+    assert not any(b"PRIVATE" in content for content in listing(made.folder).values())

@@ -1,7 +1,7 @@
 import pytest
 
 from pipeline import DataError
-from tests.support import ROOT
+from tests.readers.writers import read, save
 
 SENTENCES = [
     {"tokens": ["#", "Owls", "fly"], "ner_tags": ["SYM", "NOUN", "VERB"]},
@@ -20,6 +20,11 @@ FILES = {
     "utf16.conll": PLAIN.rstrip().encode("utf-16"),
     "2003.conll": "-DOCSTART- -X- -X- O\n\n# a b SYM\nOwls a b NOUN\nfly  a b VERB\n\n# id 7 x=en\né a b X".encode(),
     "headed.conll": f"# Made by a tool\n# version two\n\n{PLAIN}\n# The end\n".encode(),
+    "wnut.conll": PLAIN.replace("\n\n", "\n\t\n").encode(),
+    "wide-blank.conll": PLAIN.replace("\n\n", "\n\u3000\n").encode(),
+    "joined.conll": PLAIN.replace("\n\n", "\n\ufeff\n").encode(),
+    "unspaced.conll": ("-DOCSTART-\tO\n" + PLAIN.replace("\n\n", "\n-DOCSTART-\tO\n")).encode(),
+    "indented.conll": b"  # SYM\n  Owls NOUN\n  fly VERB\n\n  \xc3\xa9 X\n",
     "marked.conll": ("# newdoc\n" + PLAIN.replace("\t", " ")).encode(),
     "a.conllu": "".join(
         [
@@ -63,29 +68,46 @@ def test_a_sentence_of_hashtags_is_no_comment(make, tmp_path):
 
 def test_a_damaged_number_in_conllu_is_named(make, tmp_path):
     (tmp_path / "a.conllu").write_text(universal("1", "Owls", "NOUN") + universal("2a", "fly", "VERB"))
-    with pytest.raises(DataError, match='line 2: the line starts with "2a"'):
+    with pytest.raises(DataError, match=r'line 2: the line does not start with a word.s number; found "2a"'):
         make(tmp_path / "a.conllu", objective="token_classification")
 
 
-def test_tags_before_words_warn_and_the_advice_works(make, tmp_path):
-    (tmp_path / "a.conll").write_text("B-BIRD\tOwls\nO\tfly\n")
-    warnings = make(tmp_path / "a.conll", objective="token_classification").warnings
-    assert "--words_field column_2 --tags_field column_1" in warnings
-    named = make(tmp_path / "a.conll", objective="token_classification", words_field="column_2", tags_field="column_1")
-    assert named.manifest["labels"] == ["B-BIRD", "O"] and "column_2" not in named.warnings
+@pytest.mark.parametrize("blank", ["  O", " O", "\tO", " \tO"])
+def test_a_space_as_a_word_keeps_the_other_words_with_their_tags(make, tmp_path, blank):
+    path = save(tmp_path, "a.conll", f"# B-X\nOwls I-X\n{blank}\n\n{blank}\nfly B-Y\n\n{blank}\n")
+    sentences = [
+        {"tokens": ["#", "Owls", ""], "ner_tags": ["B-X", "I-X", "O"]},
+        {"tokens": ["", "fly"], "ner_tags": ["O", "B-Y"]},
+        {"tokens": [""], "ner_tags": ["O"]},
+    ]
+    expected = make(sentences, objective="token_classification").shards()
+    assert make(path, objective="token_classification").shards() == expected
 
 
-@pytest.mark.parametrize("first", [0, 1])
-def test_numbered_words_warn_and_the_advice_works(make, tmp_path, first):
-    lines = "{0}\t#\tSYM\t-\n{1}\tOwls\tNOUN\t-\n{2}\tfly\tVERB\t-\n\n{0}\té\tX\t-\n"
-    (tmp_path / "a.conll").write_text(lines.format(first, first + 1, first + 2))
-    assert "--words_field column_2" in make(tmp_path / "a.conll", objective="token_classification").warnings
-    named = make(tmp_path / "a.conll", objective="token_classification", words_field="column_2", tags_field="column_3")
-    assert named.shards() == make(SENTENCES, objective="token_classification").shards()
-    assert "column_2" not in named.warnings
+@pytest.mark.parametrize(
+    ("line", "words", "tags"),
+    [
+        ("{tag}\t{word}", 2, 1),
+        ("{zero_based} {word} {tag}", 2, 3),
+        ("{number}\t{word}\t{tag}\tO", 2, 3),
+        ("news/01 0 {zero_based} {word} {tag} -", 4, 5),
+    ],
+)
+def test_words_in_another_column_are_refused_and_the_advice_works(make, tmp_path, line, words, tags):
+    sentence = {"tokens": ["Snowy", "owls", "fly"], "ner_tags": ["B-BIRD", "I-BIRD", "O"]}
+    lines = (
+        line.format(word=word, tag=tag, zero_based=index, number=index + 1)
+        for index, (word, tag) in enumerate(zip(*sentence.values(), strict=True))
+    )
+    path = save(tmp_path, "a.conll", "\n".join(lines))
+    with pytest.raises(DataError, match=f"--words_field column_{words} --tags_field column_{tags}"):
+        make(path, objective="token_classification")
+    named = make(path, objective="token_classification", words_field=f"column_{words}", tags_field=f"column_{tags}")
+    assert named.shards() == make([sentence], objective="token_classification").shards()
+    with pytest.raises(DataError, match=f"--text_field column_{words} --join_lists_with ' '"):
+        read(path)
+    assert read(path, text_field=f"column_{words}", join_lists_with=" ") == ["Snowy owls fly"]
 
 
-def test_a_list_of_words_read_as_text_warns(make):
-    assert "single words" in make([{"text": ["Owls", "fly", "at", "night", "."]}], packing="none").warnings
-    assert "single words" not in make([{"text": ["Owls fly.", "At night.", "Always."]}], packing="none").warnings
-    assert not make(ROOT / "examples/labelled/birds.conll", packing="none").warnings
+def test_a_sentence_of_numbers_is_words(tmp_path):
+    assert read(save(tmp_path, "a.conll", "1 O\n2 O\n3 O\n\nOwls O\nfly O\n")) == ["1 2 3", "Owls fly"]

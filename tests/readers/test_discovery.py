@@ -88,11 +88,27 @@ def test_a_file_named_twice_is_read_once_and_validation_wins(make, tmp_path):
     assert (made.texts(), made.texts("validation")) == (make(train).texts(), make(held).texts())
 
 
-def test_train_and_validation_names_together_get_a_warning(make, tmp_path):
-    for name in ("c4-train.00000.json", "c4-validation.00000.json"):
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("c4-train.00000.json", "c4-validation.00000.json"),
+        ("train/00.jsonl", "test.jsonl"),
+        ("eval-set/train.jsonl", "eval-set/dev.jsonl"),
+    ],
+)
+def test_train_and_validation_names_together_are_refused(make, tmp_path, names):
+    train, held_out = (write_jsonl(tmp_path / "in" / name, random_documents(10, name)) for name in names)
+    with pytest.raises(SettingsError, match="mixes train and validation"):
+        make(tmp_path / "in")
+    assert not make(tmp_path / "in", exclude=held_out.name).warnings
+    assert make(tmp_path / "in", validation_input=held_out).manifest["splits"].keys() == {"train", "validation"}
+    assert make(tmp_path / "in", include=f"*{train.suffix}").manifest["documents"]["read"] == 20
+
+
+def test_titles_with_those_words_are_no_splits(make, tmp_path):
+    for name in ("the-night-train.jsonl", "a-test-pilot.jsonl"):
         write_jsonl(tmp_path / "in" / name, random_documents(10))
-    assert "mixes train and validation" in make(tmp_path / "in").warnings
-    assert not make(tmp_path / "in", include="*train*").warnings
+    assert not make(tmp_path / "in").warnings
 
 
 def test_each_input_can_have_its_own_settings(make, tmp_path):

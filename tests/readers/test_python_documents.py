@@ -51,7 +51,7 @@ def test_a_table_is_read_by_rows(make, run, form):
 
 @pytest.mark.parametrize("table", [pd.DataFrame, pa.table])
 def test_a_missing_column_lists_the_others(run, table):
-    with pytest.raises(pipeline.DataError, match='its fields are "id", "body"'):
+    with pytest.raises(pipeline.DataError, match='found the fields "id", "body"'):
         run(table({"id": [1], "body": ["Owls fly."]}))
 
 
@@ -92,9 +92,11 @@ def test_a_databases_values_can_be_filtered_by(make, run, value, where):
     assert made.shards() == make(TEXTS[:10], packing="none").shards()
 
 
-def test_lines_of_json_that_were_not_parsed_are_a_warning(run):
-    warnings = run([json.dumps({"text": text}) for text in TEXTS]).manifest["warnings"]
-    assert "json.loads" in str(warnings)
+def test_lines_of_json_that_were_not_parsed_are_refused(run):
+    lines = [json.dumps({"body": text}) + "\n" for text in TEXTS]
+    with pytest.raises(pipeline.DataError, match=r"json\.loads"):
+        run(lines)
+    assert run([{"text": line} for line in lines]).manifest["documents"]["kept"] == len(TEXTS)
 
 
 def test_filters_that_leave_nothing_are_not_blamed_on_validation(run, tmp_path):

@@ -1,9 +1,9 @@
-"""TFRecord files as a corpus. TensorFlow and TFDS write them all."""
+"""TFRecord and ArrayRecord files as a corpus. Google's libraries write them all."""
 
 import pytest
 
 from pipeline import DataError, SettingsError
-from tests.readers.writers import example, read, rows, save, tar, tfrecords
+from tests.readers.writers import array_record, example, read, rows, save, tar, tfrecords
 from tests.support import random_documents, write_jsonl
 
 DOCUMENTS = random_documents(30)
@@ -162,3 +162,28 @@ def test_token_ids_are_no_corpus(make, tmp_path):
     manifest = make(shard.parent).manifest
     assert manifest["documents"]["read"] == 30
     assert manifest["passed_over"] == {"already tokenized": {"count": 1, "examples": [str(shard)]}}
+
+
+def test_a_folder_of_array_records_as_tfds_writes_it(tmp_path):
+    save(tmp_path, "c4-train.array_record-00000-of-00002", array_record(rows(DOCUMENTS[:9])))
+    save(tmp_path, "c4-train.array_record-00001-of-00002", array_record(rows(DOCUMENTS[9:]), ""))
+    save(tmp_path, "ids.array_record", array_record([{"text": [1, 2, 3]}]))
+    save(tmp_path, "label.labels.txt", "yes\nno\n")
+    assert read(tmp_path) == DOCUMENTS
+
+
+def test_an_array_record_is_known_by_content_also_in_an_archive(tmp_path):
+    content = array_record(rows(DOCUMENTS))
+    assert read(save(tmp_path, "shard", content)) == DOCUMENTS
+    assert read(save(tmp_path, "a.tar", tar({"a.array_record": content}))) == DOCUMENTS
+
+
+def test_a_damaged_array_record_is_an_error(tmp_path):
+    content = array_record(rows(["Owls fly.", "Elk walk."]), "group_size:1,uncompressed")
+    with pytest.raises(DataError, match="cut off, corrupt or not ArrayRecord"):
+        read(save(tmp_path, "a.array_record", content.replace(b"Elk", b"Eel")))
+
+
+def test_the_first_item_of_a_feature_that_never_has_two(tmp_path):
+    path = save(tmp_path, "a.tfrecord", tfrecords([{"answers/text": "France"}]))
+    assert read(path, text_field="answers.text.0") == ["France"]

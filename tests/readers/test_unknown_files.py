@@ -5,12 +5,12 @@ import gzip
 
 import pytest
 
-from pipeline import Config, SettingsError
+from pipeline import Config, DataError, SettingsError
 from pipeline.errors import Problems
 from pipeline.planning.inputs import find_corpus
 from pipeline.sizes import Sizes
-from tests.readers.writers import save, tfrecords, zipped
-from tests.support import jsonl, random_documents, write_jsonl
+from tests.readers.writers import read, save, tfrecords, zipped
+from tests.support import create, jsonl, random_documents, write_jsonl
 
 WIKI = b'<mediawiki xml:lang="en">\n<page><text>Owls fly.</text></page>\n</mediawiki>\n'
 
@@ -39,10 +39,44 @@ def test_known_text_and_json_do_not(make, tmp_path, name, content):
     assert not make(save(tmp_path, name, content), packing="none").warnings
 
 
-def test_a_wiki_dump_warns(make, tmp_path):
-    made = make(save(tmp_path, "enwiki-pages-articles.xml.bz2", bz2.compress(WIKI)), packing="none")
-    assert "is a MediaWiki dump" in made.warnings
-    assert "<mediawiki xml:lang" in made.warnings
+@pytest.mark.parametrize(
+    ("name", "content", "description"),
+    [
+        ("enwiki-pages-articles.xml.bz2", WIKI, "a MediaWiki dump"),
+        ("wiki.txt", WIKI, "a MediaWiki dump"),
+        ("Posts.xml", b'<?xml version="1.0"?>\n<posts><row Body="Owls fly."/></posts>', "XML or HTML"),
+        ("page", b"<!DOCTYPE html>\n<p>Owls fly.</p>", "XML or HTML"),
+        ("a.txt", b'{"body": "Owls fly."}\n{"body": "Elk walk."}\n', "JSON Lines"),
+        ("a.txt", b'[\n  {"text": "Owls fly."}\n]\n', "JSON"),
+        ("rows.data", b"id,text\n1,Owls fly.\n", "a table"),
+        ("eng.train", b"Owls\tO\nfly\tO\n\nElk\tO\n", "a table"),
+    ],
+)
+def test_other_formats_are_read_as_text_only_when_told(tmp_path, name, content, description):
+    path = save(tmp_path, name, bz2.compress(content) if name.endswith("bz2") else content)
+    with pytest.raises(DataError, match=f"(?s)is {description}, not plain text.*--input_format text"):
+        read(path)
+    assert read(path, input_format="text") == [content.decode()]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "settings"),
+    [
+        ("a.md", '{"text": "a"}\nis what a record looks like.', {}),
+        ("a.html", "<html>Owls fly.</html>", {"include": "*.html"}),
+        ("story", "\tOwls fly,\n\telk walk,\n\tand cod swim.\n", {}),
+    ],
+)
+def test_text_that_only_resembles_them_is_read(tmp_path, name, content, settings):
+    assert read(save(tmp_path, name, content), **settings) == [content]
+
+
+def test_json_lines_on_stdin_are_not_cut_as_text(tokenizers, tmp_path):
+    flags = ["--input", "-", "--document_delimiter", r"\n", "--encoder_path", tokenizers["bpe"], "--packing", "none"]
+    refused = create(*flags, "--output_dir", tmp_path / "a", input=jsonl(["Owls fly.", "Elk walk."]).decode())
+    assert "<stdin> is JSON Lines" in refused.stderr
+    done = create(*flags, "--output_dir", tmp_path / "b", input="Owls fly.\nElk walk.\n")
+    assert done.returncode == 0 and "warning" not in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -105,10 +105,9 @@ def test_raw_pages_and_metadata_are_refused(make, tmp_path, record_type):
         make(save(tmp_path, "a.warc.gz", gzip.compress(content)), on_bad_record="skip")
 
 
-def test_it_can_still_be_read_as_text(make, tmp_path):
+def test_it_can_still_be_read_as_text(tmp_path):
     path = save(tmp_path, "a.wet", wet(["Owls fly."]))
     assert read(path, input_format="text") == [path.read_text()]
-    assert "is a web archive" in make(path, packing="none", input_format="text").warnings
 
 
 def test_without_warcio_the_error_names_the_extra(tmp_path, monkeypatch):

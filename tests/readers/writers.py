@@ -87,6 +87,18 @@ def tfrecords(records, compression=""):
         return file.read()
 
 
+def array_record(records, options="group_size:1"):
+    """What Google's writer makes of dictionaries, or of payloads as they are."""
+    from array_record.python.array_record_module import ArrayRecordWriter
+
+    with tempfile.NamedTemporaryFile() as file:
+        writer = ArrayRecordWriter(file.name, options)
+        for record in records:
+            writer.write(record if isinstance(record, bytes) else example(record))
+        writer.close()
+        return file.read()
+
+
 def warc_record(record_type, content, **headers):
     headers = {"WARC-Type": record_type, "Content-Length": len(content)} | headers
     lines = ["WARC/1.0", *(f"{name}: {value}" for name, value in headers.items()), "", ""]
@@ -141,6 +153,7 @@ FORMS = {
     "a.parquet": parquet,
     "a.tfrecords.gz": lambda documents: tfrecords(rows(documents), "GZIP"),
     "a.tfrecord.zlib": lambda documents: tfrecords(rows(documents), "ZLIB"),
+    "a.array_record": lambda documents: array_record(rows(documents), "group_size:3"),
     "stream.arrow": arrow,
     "file.arrow": lambda documents: arrow(documents, pa.ipc.new_file),
     "texts.tar.gz": lambda documents: gzip.compress(tar(one_each(documents))),

@@ -73,12 +73,6 @@ def test_an_empty_split(make):
     assert "validation split is empty" in made.warnings
 
 
-def test_utf8_read_as_another_encoding(make, tmp_path):
-    (tmp_path / "a.txt").write_text("café " * 20, "utf-8")
-    made = make(tmp_path / "a.txt", input_encoding="cp1252")
-    assert "a.txt looks like UTF-8, and is read as cp1252" in made.warnings
-
-
 def test_mlm_on_single_sentences_and_past_the_models_context(make, tmp_path):
     folder = tiny.save(tmp_path / "bert", tiny.wordpiece_spec(), model_max_length=64)
     warnings = make(["the water is cold"] * 9, objective="mlm", encoder_path=folder, chunk_size=128).warnings

@@ -1,6 +1,7 @@
 """Parquet and Arrow. Only the columns that are needed become Python objects, a block's worth of rows at a time."""
 
 import functools
+import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,7 +11,10 @@ import numpy as np
 
 from pipeline import storage
 from pipeline.errors import FETCH_AGAIN, BadRecord, DataError
+from pipeline.readers.fields import keys_of
+from pipeline.readers.formats import json_limits
 from pipeline.readers.formats.class_names import class_names, with_class_names
+from pipeline.readers.formats.json_cells import Parser, json_parser
 from pipeline.readers.formats.parquet_batches import byte_span, plan_batches
 from pipeline.readers.records import InputRecords, OpenFile, Reading
 from pipeline.storage.pinned import LOOK_BACK_BYTES
@@ -58,9 +62,11 @@ def read_parquet(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
         table = pq.ParquetFile(stream)
         columns = reading.fields.columns(file.name, table.schema_arrow.names)
         with_names = _label_namer(table.schema_arrow, columns, reading)
+        parsers = _json_parsers(table.schema_arrow, columns, reading)
         leaf_paths = [leaf.path for leaf in table.schema]
         paths = _needed_paths(columns, list(columns) if reading.fields.reads_all else reading.fields.names, leaf_paths)
-        leaves = [index for index, leaf in enumerate(leaf_paths) if any(_is_within(leaf, path) for path in paths)]
+        needed = set(paths)
+        leaves = [index for index, leaf in enumerate(leaf_paths) if not needed.isdisjoint(keys_of(leaf))]
 
         @functools.lru_cache(1)
         def reader(as_dictionary: tuple[int, ...]) -> Any:
@@ -84,7 +90,7 @@ def read_parquet(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
                 too_large = reading.too_large(f"the average row of row group {index + 1}")
                 raise DataError(f"{file.name}: {too_large.reason}", f"{too_large.fix}.")
             for batch in reader(plan.as_dictionary).iter_batches(plan.rows, [index], paths, use_threads=False):
-                for records in _records(file.name, batch, columns, rows_before + rows_read, reading):
+                for records in _records(file.name, batch, columns, parsers, rows_before + rows_read, reading):
                     rows_read += len(records.values)
                     yield with_names(records)._replace(fraction_read=rows_read / rows)
         if rows_read != rows:
@@ -95,9 +101,22 @@ def _label_namer(schema: Any, columns: dict[str, str], reading: Reading) -> Call
     """The function that gives a batch's labels the names that the file's metadata has for them, if it has any."""
     field = reading.fields.label_field or ""
     path = [field] if field in columns else field.split(".")
-    names = class_names(schema, columns[path[0]], path[1:]) if field else ()
+    names = class_names(schema, columns[path[0]], path[1:]) if field and path[0] in columns else ()
     reading.class_names = names or reading.class_names
     return functools.partial(with_class_names, path=path, names=names) if names else lambda records: records
+
+
+def _json_parsers(schema: Any, columns: dict[str, str], reading: Reading) -> dict[str, Parser]:
+    """For each needed column that holds JSON, by its key, the function that parses a cell."""
+    max_values = json_limits.max_values(reading.max_bytes)
+
+    def parse(text: str) -> object:
+        if len(text) > max_values and json_limits.exceeds(text, 0, max_values):
+            raise json_limits.too_many_values(reading)
+        return json.loads(text)
+
+    parsers = {key: json_parser(schema.field(column), parse) for key, column in columns.items()}
+    return {key: parser for key, parser in parsers.items() if parser}
 
 
 def _prepare_stream(stream: IO[bytes], group: range, split_stop: int) -> None:
@@ -111,18 +130,15 @@ def _prepare_stream(stream: IO[bytes], group: range, split_stop: int) -> None:
     stream.read(len(group))
 
 
-def _is_within(leaf: str, path: str) -> bool:
-    return f"{leaf}.".startswith(f"{path}.")
-
-
 def _needed_paths(columns: dict[str, str], fields: list[str], leaves: list[str]) -> list[str]:
     """The paths to read. Of a nested column that is the named field if it exists; else all, for the error to list."""
+    existing = {path for leaf in leaves for path in keys_of(leaf)}
     paths = set()
     for name in fields:
-        key, _, rest = (name, "", "") if name in columns else name.partition(".")
-        if key in columns:
-            path = f"{columns[key]}.{rest}"
-            paths.add(path if rest and any(_is_within(leaf, path) for leaf in leaves) else columns[key])
+        key = next((key for key in keys_of(name) if key in columns), None)
+        if key is not None:
+            path = columns[key] + name.removeprefix(key)
+            paths.add(path if path in existing else columns[key])
     return sorted(paths)
 
 
@@ -138,11 +154,12 @@ def read_arrow(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
         table = pa.ipc.open_file(stream) if is_file_format else pa.ipc.open_stream(stream)
         columns = reading.fields.columns(file.name, table.schema.names)
         with_names = _label_namer(table.schema, columns, reading)
+        parsers = _json_parsers(table.schema, columns, reading)
         rows_read = 0
         for batch in map(table.get_batch, range(table.num_record_batches)) if is_file_format else table:
             batch = batch.select(list(set(columns.values())))
             batch.validate(full=True)
-            yield from map(with_names, _records(file.name, batch, columns, rows_read, reading))
+            yield from map(with_names, _records(file.name, batch, columns, parsers, rows_read, reading))
             rows_read += batch.num_rows
 
 
@@ -154,7 +171,7 @@ def _check_end_mark(stream: IO[bytes], name: str, is_legacy: bool) -> None:
 
 
 def _records(
-    name: str, batch: Any, columns: dict[str, str], rows_before: int, reading: Reading
+    name: str, batch: Any, columns: dict[str, str], parsers: dict[str, Parser], rows_before: int, reading: Reading
 ) -> Iterator[InputRecords]:
     """A batch's rows as records. Each row is measured first, because it may be far larger than it is in Arrow."""
     from pipeline.readers.formats.arrow_sizes import row_sizes
@@ -171,9 +188,23 @@ def _records(
                 values: list[object] = [reading.too_large("the row")]
             else:
                 values = _rows(batch.slice(offset + start, count), columns)
+            if parsers:
+                values = [_with_json_parsed(row, parsers) for row in values]
             first = rows_before + offset + start + 1
-            yield InputRecords(name, "row", range(first, first + count), values)
+            yield InputRecords(name, "row", range(first, first + count), values, may_hold_surrogates=bool(parsers))
             start += count
+
+
+def _with_json_parsed(row: object, parsers: dict[str, Parser]) -> object:
+    """A row with the values that its JSON cells spell, or the BadRecord that it is."""
+    if not isinstance(row, dict):
+        return row
+    try:
+        return row | {key: parse(row[key]) for key, parse in parsers.items()}
+    except BadRecord as bad:
+        return bad
+    except (ValueError, RecursionError) as error:
+        return BadRecord("a cell of the type JSON is not valid JSON", found=f"this error: {error}")
 
 
 def _cells(column: Any) -> list[Any]:
@@ -201,5 +232,5 @@ def _rows(batch: Any, columns: dict[str, str]) -> list[object]:
         return [dict(zip(columns, row, strict=True)) for row in cells]
     except (ValueError, OverflowError) as error:
         if batch.num_rows == 1:
-            return [BadRecord(f"a cell cannot be read: {error}")]
+            return [BadRecord("a cell cannot be read", found=f"this error: {error}")]
     return [row for index in range(batch.num_rows) for row in _rows(batch.slice(index, 1), columns)]

@@ -3,9 +3,9 @@
 import itertools
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
-from pipeline.errors import BadRecord, not_utf8, plural, quote
+from pipeline.errors import BadRecord, DataError, not_utf8, plural, quote
 from pipeline.objectives.labelled.doubtful_names import SPAN_TAG
 from pipeline.readers.blocks import lines
 from pipeline.readers.records import InputRecords, OpenFile, Reading, batched
@@ -17,6 +17,7 @@ _CONLL_U_ID = re.compile(r"\d+([-.]\d+)?")  # a range is a contraction of the ne
 _NAMED_COMMENT = re.compile(r"# ?(\w+(?: \w+)?) = (.*)|# (id) (\S+).*")
 _STARTS = ("# newdoc", "# newpar")  # comments that have as many columns as a word and its tag
 _DOCUMENT_MARK = "-DOCSTART-"
+_JUDGED_SENTENCES = 20
 
 
 class _Line(NamedTuple):
@@ -24,27 +25,31 @@ class _Line(NamedTuple):
 
     number: int
     text: str
+    cells: list[str]
 
-    @property
-    def cells(self) -> list[str]:
-        return [cell.strip(" ") for cell in self.text.split("\t")] if "\t" in self.text else _words_in(self.text)
-
-
-def _words_in(text: str) -> list[str]:
-    return [word for word in text.split(" ") if word]  # a no-break space may be a word
+    @classmethod
+    def of(cls, number: int, line: bytes) -> Self:
+        text = line.decode().removeprefix("\ufeff").rstrip("\n\t ")
+        if "\t" in text:
+            return cls(number, text, [cell.strip(" ") for cell in text.split("\t")])
+        return cls(number, text, [cell for cell in text.split(" ") if cell])  # a no-break space may be a word
 
 
 def read(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
     """A record for each sentence, in which each column is a list."""
-    return batched(file.name, "line", _sentences(file, reading))
+    sentences = _sentences(file, reading)
+    first = list(itertools.islice(sentences, _JUDGED_SENTENCES))
+    if {"tokens", "text"}.intersection(reading.fields.names):
+        _check_first_column(file.name, [record for _, record, _ in first if isinstance(record, dict)])
+    return batched(file.name, "line", itertools.chain(first, sentences))
 
 
 def _sentences(file: OpenFile, reading: Reading) -> Iterator[tuple[int, object, int]]:
     """Each sentence's first line, record and size."""
     numbered = enumerate(itertools.chain.from_iterable(lines(file.utf8_blocks(reading), reading.max_bytes)), 1)
-    earlier: _Line | None = None  # the last word of the sentence before
-    for is_blank, group in itertools.groupby(numbered, lambda item: item[1] is not None and not item[1].strip()):
-        if is_blank:
+    earlier: _Line | None = None  # a word of the sentence before
+    for is_break, group in itertools.groupby(numbered, lambda item: _is_break(item[1])):
+        if is_break:
             continue
         sentence: list[_Line] = []
         size = 0
@@ -55,7 +60,7 @@ def _sentences(file: OpenFile, reading: Reading) -> Iterator[tuple[int, object, 
                 bad = (sentence[0].number if sentence else number, reading.too_large("the sentence"))
                 break
             try:
-                sentence.append(_Line(number, line.decode().removeprefix("\ufeff").rstrip("\n\t ")))
+                sentence.append(_Line.of(number, line))
             except UnicodeDecodeError as error:
                 bad = (number, not_utf8(error))
                 break
@@ -64,21 +69,37 @@ def _sentences(file: OpenFile, reading: Reading) -> Iterator[tuple[int, object, 
             continue
         comments, words = _comments_and_words(sentence, earlier)
         if words:
-            yield (*_record(file.name, comments, words, reading), size)
-            earlier = words[-1]
+            yield (*_record(file.name, comments, words, earlier), size)
+            earlier = _widest(words)
+
+
+def _is_break(line: bytes | None) -> bool:
+    """Whether a line stands between sentences: it is blank to the eye, or marks the start of a document."""
+    if line is None:
+        return False
+    text = line.decode(errors="replace").removeprefix("\ufeff").strip()
+    return not text or text.startswith(_DOCUMENT_MARK)
+
+
+def _widest(words: list[_Line]) -> _Line | None:
+    return max(words, key=lambda line: len(line.cells), default=None)
 
 
 def _comments_and_words(sentence: list[_Line], earlier: _Line | None) -> tuple[list[_Line], list[_Line]]:
-    a_word = next((line for line in reversed(sentence) if not line.text.startswith("#")), earlier)
+    a_word = _widest([line for line in sentence if not line.text.startswith("#")]) or earlier
     comments = list(itertools.takewhile(lambda line: _is_comment(line, a_word), sentence))
-    return comments, [line for line in sentence[len(comments) :] if not line.text.startswith(_DOCUMENT_MARK)]
+    return comments, sentence[len(comments) :]
 
 
-def _record(name: str, comments: list[_Line], words: list[_Line], reading: Reading) -> tuple[int, object]:
+def _record(name: str, comments: list[_Line], words: list[_Line], earlier: _Line | None) -> tuple[int, object]:
     """A sentence's line and its record, or the line that is wrong and why."""
     rows = [line.cells for line in words]
     width = max(map(len, rows))
+    if width == 1 and earlier and all(line.text.startswith(" ") for line in words):
+        width = len(earlier.cells)
     for line, cells in zip(words, rows, strict=True):
+        if len(cells) == width - 1 and line.text.startswith(" "):  # the word is a space, as in Chinese corpora
+            cells.insert(0, "")
         if len(cells) != width:
             reason = f"the line has {plural(len(cells), 'column')}, and another line of its sentence has {width}"
             return line.number, BadRecord(reason, "Give each word all its tags, with tabs between the columns")
@@ -90,26 +111,49 @@ def _record(name: str, comments: list[_Line], words: list[_Line], reading: Readi
         (line for line, cells in zip(words, rows, strict=True) if not _CONLL_U_ID.fullmatch(cells[0])), None
     )
     if width == len(_CONLL_U) and without_id and ".conllu" in name.lower():
-        return without_id.number, BadRecord(f"the line starts with {quote(without_id.cells[0])}, not a word's number")
+        found = quote(without_id.cells[0])
+        return without_id.number, BadRecord("the line does not start with a word's number", found=found)
     if width == len(_CONLL_U) and not without_id:
         rows = [cells for cells in rows if cells[0].isdigit()]
         columns = {key: [cells[position] for cells in rows] for position, key in enumerate(_CONLL_U)}
         columns["ner_tags"] = columns["upos"]  # the default of --tags_field
     else:
         columns = _plain_columns(rows)
-        if "tokens" in reading.fields.names:
-            _check_first_column(name, columns["tokens"], width, reading)
     return words[0].number, {"text": " ".join(columns["tokens"])} | record | columns
 
 
-def _check_first_column(name: str, cells: list[str], width: int, reading: Reading) -> None:
-    """Warns if the column that is read as the words holds their numbers or their tags."""
-    if len(cells) > 2 and cells in (list(map(str, range(first, first + len(cells)))) for first in (0, 1)):
-        message = f"The first column of {name} counts the words, and is read as the words themselves."
-        reading.warn("numbered_conll", f"{message} Pass --words_field column_2, and --tags_field column_N.")
-    elif all(map(SPAN_TAG.fullmatch, cells)) and "O" in cells and len(set(cells)) > 1:
-        message = f"The first column of {name} holds tags, and is read as the words."
-        reading.warn("tags_first_conll", f"{message} Pass --words_field column_{width} --tags_field column_1.")
+def _check_first_column(name: str, records: list[dict[str, Any]]) -> None:
+    """Refuses a file in whose first sentences the column that is read as the words holds something else."""
+    width = min((sum(key.startswith("column_") for key in record) for record in records), default=0)
+    columns = [[record[f"column_{number}"] for record in records] for number in range(1, width + 1)]
+    if width < 2 or sum(map(len, columns[0])) < 2:
+        return
+    tag_columns = [number for number, column in enumerate(columns, 1) if _holds_tags(column)]
+    # The words' numbers may follow the names of their document and sentence, as in OntoNotes.
+    varying = next((index for index, column in enumerate(columns) if any(len(set(cells)) > 1 for cells in column)), 0)
+    if varying + 1 < width and all(map(_is_counting, columns[varying])):
+        holds = "names the documents" if varying else "counts the words"
+        words = varying + 2
+        tags = next((number for number in tag_columns if number > words), width)
+    elif 1 in tag_columns and width not in tag_columns:
+        holds = "holds tags"
+        words, tags = width, 1
+    else:
+        return
+    raise DataError(
+        f"the first column of {name} {holds}, and would be read as the words",
+        f"Name the columns, as in --words_field column_{words} --tags_field column_{tags}. For the text alone, pass "
+        f"--text_field column_{words} --join_lists_with ' '.",
+    )
+
+
+def _holds_tags(column: list[list[str]]) -> bool:
+    cells = set(itertools.chain.from_iterable(column))
+    return "O" in cells and all(map(SPAN_TAG.fullmatch, cells))
+
+
+def _is_counting(cells: list[str]) -> bool:
+    return any(cells == list(map(str, range(first, first + len(cells)))) for first in (0, 1))
 
 
 def _is_comment(line: _Line, a_word: _Line | None) -> bool:

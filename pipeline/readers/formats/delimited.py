@@ -55,17 +55,17 @@ def _rows(file: OpenFile, reading: Reading, usual: str, quoting: Any) -> Iterato
     checks_quotes = delimiter == "\t" and not reading.settings.input_format
     try:
         header = next(rows)
-        columns = {name: header.index(column) for name, column in reading.fields.columns(file.name, header).items()}
+        positions = {column: position for position, column in enumerate(header)}
+        columns = {name: positions[column] for name, column in reading.fields.columns(file.name, header).items()}
         line = titles + rows.line_num + 1
         for row in rows:
             if row == header and len(row) > 1:  # files joined by `cat` repeat their header
                 yield line, SkippedRecord("repeated_header"), sum(map(len, row))
             elif row:
                 if checks_quotes and rows.line_num + titles > line and _looks_like_rows(row, len(header)):
-                    checks_quotes = False
-                    reading.warn(
-                        "quoted_rows",
-                        f"{file.name}, line {line}: a quoted cell spans lines that look like rows. {_UNQUOTED_FIX}",
+                    raise DataError(
+                        f"{file.name}, line {line}: a quoted cell spans lines that look like rows",
+                        f"{_UNQUOTED_FIX} If it is one cell, pass --input_format tsv.",
                     )
                 yield line, _record(row, header, columns, reading), sum(map(len, row))
             line = titles + rows.line_num + 1
@@ -78,8 +78,13 @@ def _rows(file: OpenFile, reading: Reading, usual: str, quoting: Any) -> Iterato
 
 
 def _looks_like_rows(row: list[str], columns: int) -> bool:
-    """Whether each line of a row that spans several would be a full row of its own."""
-    return columns > 1 and all(line.count("\t") == columns - 1 for line in "\t".join(row).split("\n"))
+    """Whether each line of a row that spans several would be a full row of its own, with numbers where it has them."""
+    first, *others = (line.split("\t") for line in "\t".join(row).split("\n"))
+    if columns == 1 or any(len(cells) != columns for cells in (first, *others)):
+        return False
+    numbered = [position for position, cell in enumerate(first) if cell.isdigit()]
+    alike = sum(all(cells[position].isdigit() for position in numbered) for cells in others)
+    return 2 * alike > len(others)
 
 
 def _record(row: list[str], header: list[str], columns: dict[str, int], reading: Reading) -> object:
@@ -87,11 +92,12 @@ def _record(row: list[str], header: list[str], columns: dict[str, int], reading:
     if not any(map(str.strip, row)):
         return None
     # Spreadsheets add and drop empty cells at the end of a row.
-    if any(row[len(header) :]) or any(header[len(row) :]):
+    if any(row[len(header) :]) or any(map(str.strip, header[len(row) :])):
         return BadRecord(
             f"the row has {plural(len(row), 'cell')}, and the header {len(header)}",
             "Quote cells that hold the delimiter or a line break",
         )
+    row = row + [""] * (len(header) - len(row))
     record = {name: row[index] for name, index in columns.items()}
     for cell in record.values():
         if len(cell) > reading.max_bytes:
@@ -120,7 +126,7 @@ def _find_header(name: str, start: list[str], reading: Reading, usual: str, quot
 
     def cells(index: int, delimiter: str) -> list[str]:
         try:
-            return next(csv.reader((line[:65536] for line in start[index:]), delimiter=delimiter, quoting=quoting), [])
+            return next(csv.reader(start[index:], delimiter=delimiter, quoting=quoting), [])
         except csv.Error:
             return []
 

@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+import sys
 from collections.abc import Iterator
 from typing import IO
 
@@ -12,8 +13,7 @@ import orjson
 from pipeline.errors import BadRecord, not_utf8, quote
 from pipeline.readers import decoding
 from pipeline.readers.blocks import BLOCK_BYTES, Blocks, blocks_of, lines
-from pipeline.readers.formats import json_limits
-from pipeline.readers.formats.json_columns import with_columns_warning
+from pipeline.readers.formats import json_limits, misread_json
 from pipeline.readers.records import InputRecords, OpenFile, Reading
 
 _BYTE_ORDER_MARK = codecs.BOM_UTF8  # `cat` leaves those of later files at the starts of lines
@@ -23,7 +23,13 @@ _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
 def read(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
     """The records of a file or of its byte range, whose lines are numbered from 1."""
     batches = _batches(file, reading)
-    return batches if file.start else with_columns_warning(batches, reading)
+    return batches if file.start else misread_json.checked(batches, reading, lambda: not _has_lines_after_range(file))
+
+
+def _has_lines_after_range(file: OpenFile) -> bool:
+    if not file.raw or file.stop is None:
+        return False
+    return any(block.strip() for block in lines_starting_in(file.raw, file.stop, sys.maxsize))
 
 
 def _batches(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
@@ -88,15 +94,18 @@ def _parse(line: bytes | None, reading: Reading) -> object:
     except UnicodeDecodeError as error:
         return not_utf8(error)
     except json.JSONDecodeError as error:
-        return BadRecord(describe(error, f"column {error.colno}"), "Fix the line (for plain text: --input_format text)")
+        return syntax_error(error, f"column {error.colno}")
     except (ValueError, RecursionError) as error:
-        return BadRecord(f"the JSON cannot be read: {error}")
+        return BadRecord("the JSON cannot be read", found=f"this error: {error}")
 
 
-def describe(error: json.JSONDecodeError, where: str) -> str:
+def syntax_error(error: json.JSONDecodeError, where: str) -> BadRecord:
     """A syntax error in words, with the text around it."""
-    near = quote(error.doc[max(0, error.pos - 20) : error.pos + 20])
-    return f"not valid JSON: {error.msg.removesuffix(' at')} at {where}, near {near}"
+    return BadRecord(
+        f"not valid JSON: {error.msg.removesuffix(' at')} at {where}",
+        "Fix the line (for plain text: --input_format text)",
+        found=quote(error.doc[max(0, error.pos - 20) : error.pos + 20]),
+    )
 
 
 def lines_starting_in(stream: IO[bytes], start: int, stop: int, block_bytes: int = BLOCK_BYTES) -> Blocks:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from pipeline.errors import BadRecord, DataError, not_utf8
 from pipeline.readers.formats import json_limits
-from pipeline.readers.formats.json_lines import describe
+from pipeline.readers.formats.json_lines import syntax_error
 from pipeline.readers.records import OpenFile, Reading
 
 _NOT_SPACE = re.compile(r"[^ \t\n]")
@@ -103,7 +103,7 @@ class JsonScanner:
                 may_go_on = error.pos > len(self._text) - _LONGEST_LITERAL or error.msg.startswith("Unterminated")
                 if may_go_on and self._read_more():
                     continue
-                raise self.error(describe(error, f"line {self._lines_dropped + error.lineno}")) from error
+                raise self.error(str(syntax_error(error, f"line {self._lines_dropped + error.lineno}"))) from error
             except (ValueError, RecursionError) as error:
                 raise self.error(f"the JSON cannot be read: {error}") from error
             # A number at the very end may have more digits to come.

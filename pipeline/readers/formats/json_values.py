@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from pipeline.errors import DataError, did_you_mean, quote
 from pipeline.json_terms import describe, listing
-from pipeline.readers.formats.json_columns import with_columns_warning
+from pipeline.readers.formats import misread_json
 from pipeline.readers.formats.json_scanner import Item, JsonScanner
 from pipeline.readers.records import InputRecords, OpenFile, Reading, batched
 
@@ -17,7 +17,9 @@ def read(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
     scanner = JsonScanner(file, reading)
     records_field = reading.settings.records_field
     items = _wrapped_items(scanner, records_field) if records_field else _top_level_items(scanner)
-    return with_columns_warning(batched(file.name, "item", items, may_hold_surrogates=True), reading)
+    is_listed = bool(records_field) or scanner.next_character() == "["
+    batches = batched(file.name, "item", items, may_hold_surrogates=True)
+    return misread_json.checked(batches, reading, may_be_columns=lambda: not is_listed)
 
 
 def _top_level_items(scanner: JsonScanner) -> Iterator[Item]:

@@ -1,15 +1,17 @@
-"""TFRecord files of `tf.train.Example` records, whose features are the fields.
+"""TFRecord and ArrayRecord files of `tf.train.Example` records, whose features are the fields.
 
 An Example holds nothing but flat lists. So a list of one stands for its value, unless the feature is known to be a
 list; and the nesting that TFDS flattens into names such as `meta/url` is restored.
 """
 
 import itertools
+import os
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from pipeline.containers.array_record import payloads_in
 from pipeline.containers.tfrecord.framing import CorruptRecord
 from pipeline.containers.tfrecord.parsing import ValueList, parse_lists
 from pipeline.errors import FETCH_AGAIN, BadRecord, DataError, quote
@@ -33,17 +35,21 @@ class _Example(NamedTuple):
 
 
 def read(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
-    """The records of a file."""
-    return batched(file.name, "item", _items(file, reading))
+    """The records of a TFRecord file."""
+    return batched(file.name, "item", _items(file.name, _examples(file, reading), reading))
 
 
-def _items(file: OpenFile, reading: Reading) -> Iterator[tuple[int, object, int]]:
-    examples = _examples(file, reading)
+def read_array_record(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
+    """The records of an ArrayRecord file."""
+    return batched(file.name, "item", _items(file.name, _array_record_examples(file, reading), reading))
+
+
+def _items(file_name: str, examples: Iterator[_Example], reading: Reading) -> Iterator[tuple[int, object, int]]:
     first = list(_first_of(examples))
     valid = [features for features, _ in first if isinstance(features, dict)]
     wanted = reading.fields.names
     if valid:
-        _refuse_token_ids(file.name, valid[0], wanted[0])
+        _refuse_token_ids(file_name, valid[0], wanted[0])
     lists = {name for features in valid for name, stored in features.items() if stored and len(stored.values) > 1}
     lists |= {spelling for name in reading.fields.lists for spelling in (name, name.replace(".", "/"))}
     for number, (features, size) in enumerate(itertools.chain(first, examples), 1):
@@ -54,7 +60,7 @@ def _examples(file: OpenFile, reading: Reading) -> Iterator[_Example]:
     count = 0
     try:
         for frame in frames_of(as_stream(file.blocks), reading.max_bytes):
-            yield _Example(reading.too_large() if frame.body is None else _parsed(frame), frame.length)
+            yield _Example(reading.too_large() if frame.body is None else _parsed_frame(frame), frame.length)
             count += 1
     except CorruptRecord as corrupt:
         if count == 0 and "cut off" not in corrupt.reason:
@@ -65,11 +71,28 @@ def _examples(file: OpenFile, reading: Reading) -> Iterator[_Example]:
         raise DataError(f"{file.name}, item {count + 1}: {corrupt.reason}", FETCH_AGAIN) from corrupt
 
 
-def _parsed(frame: Frame) -> _Features | BadRecord:
+def _array_record_examples(file: OpenFile, reading: Reading) -> Iterator[_Example]:
+    path = getattr(file.raw, "name", None)  # only a local file has one; any other is copied first
     try:
-        return parse_lists(frame.payload())
+        for payload in payloads_in(path or as_stream(file.blocks)):
+            yield _Example(reading.too_large() if len(payload) > reading.max_bytes else _parsed(payload), len(payload))
+        if path and file.raw:
+            file.raw.seek(0, os.SEEK_END)
+            file.raw.read(1)  # which fails if the file has changed since it was listed
+    except RuntimeError as error:
+        raise DataError(f"{file.name} is cut off, corrupt or not ArrayRecord ({error})", FETCH_AGAIN) from error
+
+
+def _parsed_frame(frame: Frame) -> _Features | BadRecord:
+    try:
+        return _parsed(frame.payload())
     except CorruptRecord as corrupt:
         return BadRecord(corrupt.reason, "Download or write the file again")
+
+
+def _parsed(payload: bytes) -> _Features | BadRecord:
+    try:
+        return parse_lists(payload)
     except ValueError as error:
         return BadRecord(str(error), "Write its text as an Example or as JSON Lines")
 

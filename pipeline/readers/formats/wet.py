@@ -131,7 +131,7 @@ def _page(headers: Any, content: bytes) -> dict[str, str | None] | BadRecord:
     """A conversion record's fields, or the BadRecord that it is."""
     content_type = headers.get_header("Content-Type", "text/plain")
     if not content_type.lower().startswith("text/plain"):
-        return BadRecord(f"the record holds {quote(content_type)}, not plain text")
+        return BadRecord("the record is not plain text", found=quote(content_type))
     try:
         text = content.decode()
     except UnicodeDecodeError as error:
