@@ -37,15 +37,6 @@ def about_sample(objective: AnyObjective, texts: list[str]) -> Iterator[DatasetW
         yield DatasetWarning(
             f"The tokenizer loses {plural(len(lost), 'character')} of this corpus without a trace, such as {codes}."
         )
-    if any(map(_looks_like_json_lines, texts)):
-        yield DatasetWarning(
-            "A document looks like JSON Lines, and is encoded as it is. Did you mean --input_format jsonl?"
-        )
-    elif texts and all(text.startswith('{"') and text.rstrip().endswith("}") for text in texts):
-        yield DatasetWarning(
-            "The documents look like JSON objects, and are encoded as they are. To read a field of each, parse them "
-            "first: with json.loads in Python, or with --input_format jsonl for a file."
-        )
 
 
 def _lost_characters(objective: AnyObjective, texts: list[str]) -> list[str]:
@@ -54,10 +45,6 @@ def _lost_characters(objective: AnyObjective, texts: list[str]) -> list[str]:
     without = objective.tokenizer.encode(["aa", "a a"])
     gone = (without[0].tolist(), without[1].tolist())
     return [character for index, character in enumerate(characters) if between_letters[index].tolist() in gone]
-
-
-def _looks_like_json_lines(text: str) -> bool:
-    return text.startswith('{"') and text.partition("\n")[0].rstrip().endswith("}") and '\n{"' in text
 
 
 def about_text(objective: AnyObjective, counters: Counters, examples: Mapping[str, str]) -> Iterator[DatasetWarning]:
