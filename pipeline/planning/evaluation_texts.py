@@ -39,7 +39,7 @@ def index_evaluation_texts(
         try:
             for file in discover(source.settings, taken, set()).files:
                 fields = _AnyFields.of(plain, source.settings).also_reading(None)
-                reading = Reading(source.settings, fields, config.max_record_bytes, sizes, tables_as_text=True)
+                reading = Reading(source.settings, fields, config.max_record_bytes, sizes, takes_any_layout=True)
                 builder.add_items(file.name, [])  # a file without items is listed too
                 for records in SplitReader(InputSplit([file], file.size), reading):
                     _add_records(builder, file.name, records)

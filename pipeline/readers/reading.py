@@ -24,7 +24,7 @@ def read_file(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
     if was_compressed:
         file.raw = None
     file_format = checked_format(file.name, head, reading)
-    if reading.tables_as_text and file_format in ("csv", "tsv"):
+    if reading.takes_any_layout and file_format in ("csv", "tsv"):
         file_format = "text"
     return _reader_of(file_format)(file, reading)
 

@@ -28,7 +28,7 @@ class Reading:
     passed_over: PassedOver = field(default_factory=PassedOver)
     warnings: dict[str, DatasetWarning] = field(default_factory=dict)  # by kind
     class_names: tuple[str, ...] = ()  # of the label, from the metadata of the last file that had them
-    tables_as_text: bool = False  # CSV and TSV are given unparsed, to a caller that needs no header
+    takes_any_layout: bool = False  # the caller names no fields, and finds the texts itself. CSV and TSV come unparsed
 
     def warn(self, kind: str, message: str, example: str = "") -> None:
         """Keeps the first warning of each kind. Corpus text belongs in `example`, never in `message`."""

@@ -34,7 +34,7 @@ def checked_format(name: str, head: bytes, reading: Reading) -> str:
         start = _as_text(head[:HEAD_BYTES], settings)
         found = _json_in(start, reading.fields)
         # Markup and tabs are no reason for doubt where --include asks for such files, as for source code.
-        if not found and is_assumed and not selection.matches(name, settings.include):
+        if not found and is_assumed and not (selection.matches(name, settings.include) or reading.takes_any_layout):
             found = _markup_in(start) or _table_in(start, reading.fields)
     if found:
         raise DataError(

@@ -39,7 +39,7 @@ def read(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
     """A record for each sentence, in which each column is a list."""
     sentences = _sentences(file, reading)
     first = list(itertools.islice(sentences, _JUDGED_SENTENCES))
-    if {"tokens", "text"}.intersection(reading.fields.names):
+    if {"tokens", "text"}.intersection(reading.fields.names) and not reading.takes_any_layout:
         _check_first_column(file.name, [record for _, record, _ in first if isinstance(record, dict)])
     return batched(file.name, "line", itertools.chain(first, sentences))
 
@@ -111,8 +111,8 @@ def _record(name: str, comments: list[_Line], words: list[_Line], earlier: _Line
         (line for line, cells in zip(words, rows, strict=True) if not _CONLL_U_ID.fullmatch(cells[0])), None
     )
     if width == len(_CONLL_U) and without_id and ".conllu" in name.lower():
-        found = quote(without_id.cells[0])
-        return without_id.number, BadRecord("the line does not start with a word's number", found=found)
+        start = quote(without_id.cells[0])
+        return without_id.number, BadRecord("the line does not start with a word's number", found=start)
     if width == len(_CONLL_U) and not without_id:
         rows = [cells for cells in rows if cells[0].isdigit()]
         columns = {key: [cells[position] for cells in rows] for position, key in enumerate(_CONLL_U)}

@@ -24,7 +24,8 @@ def checked(
             f"the documents of {start[0].name} are JSON objects inside strings, which would be encoded as they are",
             'Parse each with json.loads first. If that JSON is the text to learn, give each as {"text": ...}.',
         )
-    if start and len(start[0].values) == 1 and (column := _text_column(start[0], reading.fields)):
+    is_alone = start and len(start[0].values) == 1 and not reading.takes_any_layout
+    if is_alone and (column := _text_column(start[0], reading.fields)):
         start += _up_to_a_record(batches)
         if not any(batch.values for batch in start[1:]) and may_be_columns():
             raise DataError(
