@@ -16,7 +16,7 @@ from jinja2.environment import TemplateExpression
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
-from pipeline.cells import as_scalar
+from pipeline.cells import as_list, as_scalar
 from pipeline.errors import SettingsError, printable, quote
 from pipeline.filters.base import Candidate, Drop, Filter, FilterFailed
 from pipeline.json_terms import as_json_scalar
@@ -128,6 +128,12 @@ class _Text(str):
 
     def __bool__(self) -> bool:
         return bool(as_scalar(self))
+
+    def __contains__(self, item: Any) -> bool:
+        items = as_list(self)
+        if isinstance(items, list) and not any(isinstance(value, dict | list) for value in items):
+            return item in map(_as_value, items)
+        return super().__contains__(item)
 
 
 def _as_value(value: Any) -> Any:

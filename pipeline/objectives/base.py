@@ -17,7 +17,7 @@ from pipeline.errors import Problems, SettingsError, quote
 from pipeline.manifest import DatasetWarning
 from pipeline.objectives.display import Display
 from pipeline.objectives.field_types import FieldTypes
-from pipeline.objectives.kept_fields import KEPT_COLUMN, build_kept_features, kept_features, kept_warnings
+from pipeline.objectives.kept_fields import KEPT_COLUMN, build_kept_features, kept_features
 from pipeline.objectives.layouts import RecordLayout, plain_text
 from pipeline.settings.common import Settings
 from pipeline.settings.declaration import declarations
@@ -222,7 +222,7 @@ class Objective(ABC, Generic[SettingsT]):
         if not self.field_types.kept:
             return features
         packed = records.segments.column(KEPT_COLUMN.name)
-        return {**features, **build_kept_features(self.field_types.kept, packed, counters)}
+        return {**features, **build_kept_features(self.field_types.kept, packed)}
 
     def written_labels(self, documents: Documents) -> Ragged:
         """The codes of the labels that each document's records will hold."""
@@ -249,7 +249,7 @@ class Objective(ABC, Generic[SettingsT]):
 
     def data_warnings(self, counters: Counters) -> Iterator[str]:
         """What the counters show to be amiss."""
-        yield from kept_warnings(counters)
+        yield from ()
 
     def warnings_with_examples(self, counters: Counters) -> Iterator[DatasetWarning]:
         """Those of the counters' warnings that show something of the records, which only an example may hold."""

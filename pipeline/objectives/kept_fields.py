@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -12,8 +12,7 @@ from pipeline.batches.documents import Column
 from pipeline.batches.features import Feature
 from pipeline.batches.ragged import Ragged, offsets_of
 from pipeline.cells import Cell, as_list, as_scalar
-from pipeline.counters import Counters
-from pipeline.errors import BadRecord, plural, quote
+from pipeline.errors import BadRecord, quote
 from pipeline.json_terms import describe
 from pipeline.objectives.field_types import FieldType, ItemType
 
@@ -81,44 +80,42 @@ def _item(item: Any, field_type: FieldType, what: str) -> object:
         return item if isinstance(item, bytes) else item.encode("utf-8", "replace")
     if field_type.item == "integer" and int(item) in _INT64:
         return int(item)
-    if field_type.item == "float" and not _LARGEST_FLOAT < abs(item) < float("inf"):
+    if field_type.item == "float" and _fits_float32(item):
         return float(item)
-    raise BadRecord(f"{what} is {describe(item)}, which does not fit {_DTYPES[field_type.item]}", "Store it as text")
+    fix = "Store the field as integers or as text" if field_type.item == "float" else "Store it as text"
+    raise BadRecord(f"{what} does not fit {_DTYPES[field_type.item]}", fix, found=describe(item))
+
+
+def _fits_float32(number: float) -> bool:
+    """Whether a number is in range, and is no id or time that would be rounded. pandas writes those as floats."""
+    if _LARGEST_FLOAT < abs(number) < float("inf"):
+        return False
+    is_exactly_whole = abs(number) < 2**53 and float(number).is_integer()
+    return not is_exactly_whole or float(np.float32(number)) == number
 
 
 def _other_type(value: object, field_type: FieldType, what: str) -> BadRecord:
     if value is not None and not isinstance(value, list) and _item_type(value) is None:
         fix = "Keep the fields inside it, as FIELD.NAME" if isinstance(value, dict) else "Store it as text"
-        return BadRecord(f"{what} is {describe(value)}, and --keep_fields takes text, numbers and lists of these", fix)
+        return BadRecord(
+            f"{what} is not text, a number or a list of these, as --keep_fields needs", fix, describe(value)
+        )
     fix = "Give it a value of one type in every record"
     if isinstance(value, float) and field_type.item == "integer":
         fix = "If it holds floats, write its whole numbers as 1.0"
-    return BadRecord(f"{what} is {describe(value)}, where the first records have {field_type}", fix)
+    return BadRecord(f"{what} is not like the first records, which have {field_type}", fix, describe(value))
 
 
 def kept_features(types: Mapping[str, FieldType]) -> dict[str, Feature]:
     return {name: Feature(None if one.is_list else 1, _DTYPES[one.item]) for name, one in types.items()}
 
 
-def build_kept_features(types: Mapping[str, FieldType], packed: Ragged, counters: Counters) -> dict[str, Ragged]:
+def build_kept_features(types: Mapping[str, FieldType], packed: Ragged) -> dict[str, Ragged]:
     """The features of some records, from what `pack_kept` gave for each."""
     records = [msgspec.msgpack.decode(packed[index].data) for index in range(len(packed))]
     features = {}
     for (name, field_type), rows in zip(types.items(), zip(*records, strict=True), strict=True):
         items = list(itertools.chain.from_iterable(rows))
         values = np.array(items, _ARRAY_TYPES[field_type.item])
-        if field_type.item == "float":
-            exact = np.array(items, np.float64)
-            counters["kept_rounded"][name] += int(np.count_nonzero((exact == np.floor(exact)) & (exact != values)))
         features[name] = Ragged(values, offsets_of(list(map(len, rows))))
     return features
-
-
-def kept_warnings(counters: Counters) -> Iterator[str]:
-    """A warning for ids or times that were written as floats, as pandas writes a column that has gaps."""
-    for name, count in sorted(counters["kept_rounded"].items()):
-        if count:
-            yield (
-                f"--keep_fields {quote(name)} holds floats, and float32 changes {plural(count, 'whole number')} in it. "
-                "If they must stay exact, as ids must, write the field as integers or as text."
-            )

@@ -122,6 +122,7 @@ def test_language():
         ("n is defined and n is number", [{"n": "0"}, {"n": 2}], [{"n": ""}, {"n": "x"}]),
         pytest.param(" or ".join(f"n == {n}" for n in range(2000)), [{"n": 1999}], [{"n": 2000}], id="many terms"),
         pytest.param(" + ".join(["n"] * 300) + " == 600", [{"n": "2"}], [{"n": 1}], id="a long sum"),
+        ("'art' in tags", [{"tags": "['art', 'news']"}, {"tags": "smart"}], [{"tags": '["smart"]'}]),
         ("n|float < 1", [{"n": "0.5"}], [{"n": None}]),
         ("n|float < 3", [{"n": "0"}], [{"n": ""}]),
         ("n is none", [{}, {"n": None}, {"n": ""}], [{"n": 0}, {"n": "0"}]),

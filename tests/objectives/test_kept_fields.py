@@ -46,10 +46,11 @@ def test_fields_stay_with_their_documents_and_change_nothing_else(make, settings
     assert all(by_id[record.pop("id")[0]] == record for record in mixed)
 
 
-def test_whole_numbers_that_float32_changes_warn(make):
+def test_a_whole_number_that_float32_would_change_is_refused(make):
     records = [{"text": "a", "id": 123456789.0, "w": 0.1}, {"text": "b", "id": 5.0, "w": float(2**30)}]
-    warnings = make(records, keep_fields=["id", "w"], **WHOLE).warnings
-    assert '"id" holds floats, and float32 changes 1 whole number' in warnings and '"w"' not in warnings
+    with pytest.raises(DataError, match=r'line 1: field "id" does not fit float32; found the number 123456789'):
+        make(records, keep_fields=["id", "w"], **WHOLE)
+    assert make(records, keep_fields=["w"], **WHOLE).records()[1]["w"] == [2**30]
 
 
 def test_kto_rows_are_accepted_once_their_label_is_kept(make):
@@ -63,10 +64,10 @@ def test_kto_rows_are_accepted_once_their_label_is_kept(make):
 @pytest.mark.parametrize(
     ("second", "message"),
     [
-        ({"id": "a"}, 'field "id" is the text "a", where the first records have integers'),
-        ({"id": None}, "is null"),
-        ({"id": [1]}, "is a list"),
-        ({"id": {"a": 1}}, "takes text, numbers and lists"),
+        ({"id": "a"}, 'which have integers; found the text "a"'),
+        ({"id": None}, "found null"),
+        ({"id": [1]}, "found a list"),
+        ({"id": {"a": 1}}, "is not text, a number or a list"),
         ({"id": 2**63}, "does not fit int64"),
         ({"idd": 1}, "(?s:.*)Did you mean idd"),
     ],
