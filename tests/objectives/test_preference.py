@@ -165,6 +165,13 @@ def test_a_repeated_prompt_is_there_once(pairs, tmp_path, prompt, chosen, reject
         assert learned(side) == [f"{reply}<|end|>"]
 
 
+def test_a_reply_may_equal_an_earlier_one(pairs):
+    history = messages(PROMPT[0], BAD)
+    replies = {"chosen": messages(PROMPT[2], GOOD), "rejected": messages(PROMPT[2], BAD)}
+    wholes = {side: history + reply for side, reply in replies.items()}
+    assert pairs([{"prompt": history, **replies}]).shards() == pairs([wholes]).shards()
+
+
 def test_a_system_message_that_only_the_prompt_field_has_is_kept(pairs):
     system = messages(("system", "Hush"))
     expected = pairs([IMPLICIT | {"system": "Hush"}]).records()
@@ -177,11 +184,12 @@ def test_a_transcripts_prompt_ends_where_its_last_reply_starts(pairs):
     prompt = "\n\nHuman: Hi\n\nAssistant: Yes?\n\nHuman: Wet?\n\nAssistant:"
     replies = {"chosen": " I say yes.", "rejected": " I say no."}
     records = [{side: prompt + reply for side, reply in replies.items()}, {"prompt": prompt, **replies}]
-    implicit, explicit = pairs(records).records()
-    assert implicit == explicit
+    records.append(records[0] | {"prompt": "Wet?"})
+    implicit, *others = pairs(records).records()
+    assert others == [implicit, implicit]
     assert [learned(side) for side in sides(implicit)] == [[f"{reply}<|endoftext|>"] for reply in replies.values()]
     as_turns = {side: messages(*PROMPT, ("assistant", reply.strip())) for side, reply in replies.items()}
-    assert pairs(records, chat_template="auto").records() == pairs([as_turns]).records() * 2
+    assert pairs(records, chat_template="auto").records() == pairs([as_turns]).records() * 3
 
 
 def test_replies_whose_prompt_is_in_an_unknown_field_are_refused(pairs):

@@ -28,6 +28,7 @@ from pipeline.objectives.chat.prompts import (
     SYSTEM_FIELDS,
     Record,
     filled_fields,
+    is_framed_in,
     joined,
     missing_fields,
     shared_prompt,
@@ -168,6 +169,8 @@ def preference_layout(prompt_field: str | None, chosen_field: str, rejected_fiel
 
         is_text_prompt = not asked and (bool(value) or name == "instruction")
         prompt = text_prompt(value, name, record, read_fields) if is_text_prompt else asked
+        if prompt and form != "chat" and is_framed_in(prompt, replies):
+            prompt = None
         sides, is_prompt_lost = _sides_after(prompt, replies) if prompt else (_whole_sides(replies, form), False)
         unread = [] if is_text_prompt else missing_fields(record, CONTEXT_FIELDS, read_fields, sides[0].messages)
         unread += [name] if is_prompt_lost else []
@@ -187,7 +190,11 @@ def preference_layout(prompt_field: str | None, chosen_field: str, rejected_fiel
 def _sides_after(prompt: Messages, replies: list[Messages]) -> tuple[list[Messages], bool]:
     """Each side of a pair as a whole conversation, and whether one has another prompt of its own."""
     *earlier, last = prompt.messages
-    if earlier and last["role"] == "assistant" and any(reply.messages[-1] == last for reply in replies):
+    if (
+        earlier
+        and last["role"] == "assistant"
+        and any(reply.messages in ([last], prompt.messages) for reply in replies)
+    ):
         prompt = Messages(earlier)  # the field holds one whole side
     replies = without_repeated_prompt(prompt, replies)
     wholes = [joined(prompt, reply) for reply in replies]

@@ -167,6 +167,13 @@ def shared_prompt(chosen: str, rejected: str) -> str:
     return shared.removesuffix(" ")
 
 
+def is_framed_in(prompt: Messages, sides: list[Messages]) -> bool:
+    """Whether both texts of a pair start with a fuller form of the prompt, as "Q: Why?\\nA:" is of "Why?"."""
+    shared = shared_prompt(*(side.messages[0]["content"] for side in sides)).strip()
+    question = prompt.messages[0]["content"].strip()
+    return len(prompt.messages) == 1 and shared.find(question) > 0 and bool(_CUE.search(shared))
+
+
 def _is_transcript(text: str) -> bool:
     return text.lstrip().startswith(_HUMAN.lstrip())
 
