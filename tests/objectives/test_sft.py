@@ -318,10 +318,10 @@ def test_content_that_is_left_out_is_named_in_one_warning(sft, tokenizers, tmp_p
     keyed["messages"][0] |= {"dialect": "en", "note": ""}
     keyed["messages"][1] |= {"reasoning_content": "Hm", "weight": 1}
     (warning,) = sft([keyed, keyed, openai()]).manifest["warnings"]
-    assert '"reasoning_content" in 2 documents, 1 other key of messages.' in warning["message"]
+    assert '"reasoning_content" in 2 documents, 1 other key of messages' in warning["message"]
     assert "dialect" not in warning["message"]
     paths = ["--input", write_jsonl(tmp_path / "a.jsonl", [keyed]), "--output_dir", tmp_path / "shown"]
-    assert '"dialect"' in create(*paths, "--objective", "sft", "--encoder_path", tokenizers["bpe"]).stderr
+    assert '"dialect"' in create(*paths, "--dry_run", "--objective", "sft", "--encoder_path", tokenizers["bpe"]).stderr
     assert not sft([keyed], ignore_keys=["dialect", "reasoning_content"]).warnings
     assert sft([keyed], TOOL_TEMPLATE + "{{ messages[0].dialect }}").warnings == ""
 

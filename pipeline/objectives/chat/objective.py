@@ -209,7 +209,7 @@ class ChatObjective(Objective[ChatSettingsT]):
             return
         kinds = [f'"{key}" in {plural(count, "document")}' for key, count in lost.items() if key in _USUAL_KEYS]
         others = [key for key in lost if key not in _USUAL_KEYS]
-        kinds += [f"{plural(len(others), 'other key')} of messages"] if others else []
+        kinds += [f"{plural(len(others), 'other key')} of messages (--dry_run shows which)"] if others else []
         yield DatasetWarning(
             f"The model's format has no place for some content, which is left out: {', '.join(kinds)}. "
             "Use a --chat_template that renders it, or name the keys with --ignore_keys.",
