@@ -42,7 +42,7 @@ class FilterFailed(Exception):
 class Filter(ABC):
     """A test of documents. Its answer for one never depends on the others, so the work may be cut anywhere."""
 
-    made_for_english: ClassVar[bool] = False
+    made_for_prose: ClassVar[bool] = False
     needs_text: ClassVar[bool] = True  # if not, it judges records before their documents are taken out
     may_replace: ClassVar[bool] = False  # if so, it also sees the records that hold no document, and may mend them
     libraries: ClassVar[tuple[str, ...]] = ()  # whose versions may change its answers

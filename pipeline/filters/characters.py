@@ -1,6 +1,7 @@
 """Text as NumPy arrays, so that filters need no Python for each word."""
 
 import functools
+import re
 import unicodedata
 from collections.abc import Callable, Sequence
 
@@ -11,6 +12,7 @@ from pipeline.batches.ragged import Array
 _UNKNOWN = np.iinfo(np.uint32).max
 _BASE = 0x9E3779B97F4A7C15  # odd, so that it has an inverse modulo 2**64
 _USUAL_LENGTH = 1 << 19
+_BLANK_LINE = re.compile(r"\n[^\S\n]+(?=\n)")
 
 WORD = 10  # the weight of a word
 # The weight of a letter in each script without spaces: about its share of a word in an English translation.
@@ -30,6 +32,13 @@ def unspaced_weight(character: str) -> int:
     """The weight of a letter of a script without spaces, or 0 for any other character."""
     script = unicodedata.name(character, "").removeprefix("HALFWIDTH ").replace("-", " ").partition(" ")[0]
     return _UNSPACED_WEIGHTS.get(script, 0) if character.isalpha() else 0
+
+
+def with_plain_line_ends(text: str) -> str:
+    """The text with LF for CRLF and CR, and with nothing in its blank lines."""
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return _BLANK_LINE.sub("\n", text)
 
 
 def code_points(texts: Sequence[str]) -> tuple[Array, Array]:

@@ -2,6 +2,9 @@
 
 Their usual thresholds were chosen for spaCy's English tokenizer, so this follows its main rules: split at spaces,
 peel marks off both ends, and split at some marks between letters. It has no list of abbreviations or web addresses.
+
+Text in another script is split by the same rules. Where that script has no spaces, each letter stands for a
+part of a word.
 """
 
 import unicodedata
@@ -10,7 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pipeline.batches.ragged import Array
-from pipeline.filters.characters import CharacterTable, SpanHashes, code_points
+from pipeline.filters.characters import WORD, CharacterTable, SpanHashes, code_points, unspaced_weight
 
 # What a character can be, as bits.
 LETTER = 1 << 0
@@ -23,8 +26,17 @@ _CLOSES = 1 << 6  # is peeled off its end
 _JOINS_WORDS = 1 << 7  # stands alone before a letter, as in "and/or"
 _JOINS_NUMBERS = 1 << 8  # stands alone between digits, as in "1-2"
 _PICTURE = 1 << 9  # stands alone anywhere
+_UNSPACED = 1 << 10  # a letter of a script without spaces
+_OTHER_SCRIPT = 1 << 11  # a letter that is not Latin
+_LEAST_OTHER_SHARE = 0.2  # of the words of a text that counts as written in another script
 
 _AT_BOTH_ENDS = "…,:;!?¿؟¡()[]{}<>_#*&。？！，、；：～·।،۔؛٪'\"”“`‘´’‚„»«「」『』（）〔〕【】《》〈〉—–"
+
+
+def is_other_script(character: str) -> bool:
+    """Whether a character is a letter of another script than Latin."""
+    name = unicodedata.name(character, "")
+    return character.isalpha() and "LATIN" not in name and not name.startswith(("MODIFIER", "MATHEMATICAL"))
 
 
 def _kind_of(character: str) -> int:
@@ -32,7 +44,7 @@ def _kind_of(character: str) -> int:
     holds = {
         LETTER: character.isalpha(),
         MARK: category[0] in "PS" or category == "Cc",
-        _SPACE: character.isspace(),
+        _SPACE: character.isspace() or character == "་",  # Tibetan sets this dot between syllables
         _DIGIT: character.isdigit(),
         _UPPER: character.isupper(),
         _OPENS: character in _AT_BOTH_ENDS + "§%=+" or category == "Sc",
@@ -40,21 +52,45 @@ def _kind_of(character: str) -> int:
         _JOINS_WORDS: character in "-–—~:<>=/,",
         _JOINS_NUMBERS: character in "+-*^",
         _PICTURE: category == "So" or character == "…",
+        _UNSPACED: unspaced_weight(character) > 0,
+        _OTHER_SCRIPT: is_other_script(character),
     }
     return sum(bit for bit, is_so in holds.items() if is_so)
 
 
 _KINDS = CharacterTable(_kind_of)
+_UNSPACED_WEIGHTS = CharacterTable(unspaced_weight)
+_LOWER_CASE = CharacterTable(lambda character: ord(character.lower()[0]))
+
+
+def is_in_other_script(text: str) -> bool:
+    """Whether a good part of a text's words are in other letters than Latin ones."""
+    if text.isascii():
+        return False
+    codes, _ = code_points([text])
+    kinds = _KINDS(codes)
+    initials = kinds[1:][(kinds[1:] & (LETTER | _UNSPACED) == LETTER) & (kinds[:-1] & (_SPACE | MARK | _UNSPACED) != 0)]
+    unspaced = _UNSPACED_WEIGHTS(codes).sum() / WORD
+    others = np.count_nonzero(initials & _OTHER_SCRIPT) + unspaced
+    return bool(others > _LEAST_OTHER_SHARE * (len(initials) + unspaced))
 
 
 class Words:
-    """The words of some texts, in order. A punctuation mark that stands alone is a word too."""
+    """The words of some texts, in order. A punctuation mark that stands alone is a word too.
 
-    def __init__(self, texts: Sequence[str]) -> None:
+    With `by_letter`, so is each letter of a script without spaces, together with its accents.
+    """
+
+    def __init__(self, texts: Sequence[str], by_letter: bool = False) -> None:
         codes, text_starts = code_points(texts)
         kinds = _KINDS(codes).astype(np.uint16)
         is_visible = kinds & _SPACE == 0
         starts_word = _word_starts(codes, kinds, is_visible)
+        if by_letter:
+            is_unspaced = kinds & _UNSPACED != 0
+            starts_word |= is_unspaced
+            starts_word[1:] |= is_unspaced[:-1] & (kinds[1:] & (LETTER | _DIGIT | MARK) != 0) & is_visible[1:]
+        self._by_letter = by_letter
         self._codes = codes[is_visible]
         self._kinds = kinds[is_visible]
         # Word i is the visible characters from offsets[i] up to offsets[i + 1].
@@ -77,9 +113,16 @@ class Words:
         """For each text, the sum of a value of its words."""
         return np.diff(np.append(0, np.cumsum(values))[self.firsts])
 
-    def hashes(self) -> SpanHashes:
+    def weights(self) -> Array:
+        """How much each word counts, where a whole word is `WORD`."""
+        if not self._by_letter:
+            return np.full(len(self.owners), WORD)
+        weights = _UNSPACED_WEIGHTS(self._codes[self.offsets[:-1]]).astype(np.int64)
+        return np.where(weights, weights, WORD)
+
+    def hashes(self, in_lower_case: bool = False) -> SpanHashes:
         """The hashes of spans between `offsets`."""
-        return SpanHashes(self._codes)
+        return SpanHashes(_LOWER_CASE(self._codes) if in_lower_case else self._codes)
 
 
 def _word_starts(codes: Array, kinds: Array, is_visible: Array) -> Array:

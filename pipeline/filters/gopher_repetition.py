@@ -1,6 +1,10 @@
-"""Gopher's repetition rules (Rae et al. 2021, table A1), which drop documents that repeat themselves."""
+"""Gopher's repetition rules (Rae et al. 2021, table A1), which drop documents that repeat themselves.
+
+In a script without spaces, an n-gram is as many letters as n words take in that text.
+"""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 
 import msgspec
@@ -8,7 +12,8 @@ import numpy as np
 
 from pipeline.batches.ragged import Array
 from pipeline.filters.base import JUDGED_CHARACTERS, Candidate, Drop, Filter
-from pipeline.filters.english_words import Words
+from pipeline.filters.characters import WORD, with_plain_line_ends
+from pipeline.filters.english_words import LETTER, Words, is_in_other_script
 from pipeline.filters.thresholds import Ratio, read_thresholds
 from pipeline.settings.filters import FilterSpec
 
@@ -44,24 +49,46 @@ class RepetitionThresholds(msgspec.Struct):
 class GopherRepetition(Filter):
     """Drops a document by the first rule that it breaks. The cheap rules come first."""
 
-    made_for_english = True
+    made_for_prose = True
 
     def __init__(self, spec: FilterSpec, data: bytes) -> None:
         thresholds = msgspec.structs.asdict(read_thresholds(spec, RepetitionThresholds))
         self._limits: dict[str, float] = {rule: limit or np.inf for rule, limit in thresholds.items()}
 
     def judge(self, candidates: Sequence[Candidate]) -> list[Drop | None]:
-        texts = [candidate.text[:JUDGED_CHARACTERS] for candidate in candidates]
-        rules = list(map(self._broken_line_rule, texts))
-        undecided = [position for position, rule in enumerate(rules) if not rule]
-        for start in range(0, len(undecided), 1 << _TEXT_BITS):
-            group = undecided[start : start + (1 << _TEXT_BITS)]
-            for number, rule in self._broken_word_rules([texts[position] for position in group]).items():
-                rules[group[number]] = rule
+        rules = self._broken_rules([candidate.text for candidate in candidates], are_parts=False)
+        for position, candidate in enumerate(candidates):
+            # An answer may quote its question, and two replies may be alike, so a part must repeat itself.
+            is_doubtful = rules[position] and len(candidate.parts) > 1
+            if is_doubtful and not any(self._broken_rules([part for part in candidate.parts if part], are_parts=True)):
+                rules[position] = None
         return [Drop(rule) if rule else None for rule in rules]
 
+    def _broken_rules(self, texts: list[str], are_parts: bool) -> list[str | None]:
+        texts = [with_plain_line_ends(text[:JUDGED_CHARACTERS]) for text in texts]
+        rules = list(map(self._broken_line_rule, texts))
+        undecided = defaultdict(list)
+        for position, text in enumerate(texts):
+            if not rules[position]:
+                is_other = is_in_other_script(text)
+                undecided[is_other, _letters_in_a_word(text) if is_other else 1].append(position)
+        for (is_other, scale), positions in undecided.items():
+            for start in range(0, len(positions), 1 << _TEXT_BITS):
+                group = positions[start : start + (1 << _TEXT_BITS)]
+                chosen = [texts[position] for position in group]
+                # Gopher counts the commonest n-gram even if it stands once, which drops any very short English text.
+                ngrams = _Ngrams(
+                    Words(chosen, by_letter=is_other), scale, least_copies=2 if is_other or are_parts else 1
+                )
+                for number, rule in self._broken_word_rules(ngrams, np.array(list(map(len, chosen)))).items():
+                    rules[group[number]] = rule
+        return rules
+
     def _broken_line_rule(self, text: str) -> str | None:
-        for unit, parts in (("para", _PARAGRAPH_BREAK.split(text.strip())), ("line", _LINE_BREAK.split(text))):
+        lines = _LINE_BREAK.split(text)
+        if not lines[0] and not lines[-1]:  # a line end at both ends repeats nothing
+            lines.pop()
+        for unit, parts in (("para", _PARAGRAPH_BREAK.split(text.strip())), ("line", lines)):
             distinct = set(parts)
             if len(distinct) == len(parts):
                 continue
@@ -72,10 +99,8 @@ class GopherRepetition(Filter):
                 return f"dup_{unit}_char_frac"
         return None
 
-    def _broken_word_rules(self, texts: list[str]) -> dict[int, str]:
+    def _broken_word_rules(self, ngrams: "_Ngrams", lengths: Array) -> dict[int, str]:
         """The first rule about n-grams that each text breaks, by the text's position."""
-        ngrams = _Ngrams(Words(texts))
-        lengths = np.array(list(map(len, texts)))
         broken: dict[int, str] = {}
         for size in _TOP_SIZES:
             rule = f"top_{size}_gram"
@@ -95,10 +120,22 @@ class GopherRepetition(Filter):
         return broken
 
 
-class _Ngrams:
-    """The word n-grams of a few texts. Each is known by the position of its first word."""
+def _letters_in_a_word(text: str) -> int:
+    """How many items of `Words` make up a word of this text, on average. It is 1 if the script has spaces."""
+    words = Words([text], by_letter=True)
+    weights = words.weights()[words.have(LETTER)]
+    return round(len(weights) * WORD / int(weights.sum()))
 
-    def __init__(self, words: Words) -> None:
+
+class _Ngrams:
+    """The word n-grams of a few texts. Each is known by the position of its first word.
+
+    `scale` items of `words` make up one word. The commonest n-gram counts only if it has `least_copies`.
+    """
+
+    def __init__(self, words: Words, scale: int, least_copies: int) -> None:
+        self._scale = scale
+        self._least_copies = least_copies
         self._words = words
         self._hashes = words.hashes()
         self._texts = len(words.firsts) - 1
@@ -120,26 +157,33 @@ class _Ngrams:
 
     def top_characters(self, size: int) -> Array:
         """For each text, the characters in all copies of its commonest n-gram, spaces included. The earliest wins."""
+        spaces = size - 1 if self._scale == 1 else 0
+        size *= self._scale
         positions, is_first = self._sorted(size)
         counts = np.diff(np.append(np.flatnonzero(is_first), len(positions)))
+        counts[counts < self._least_copies] = 0
         positions = positions[is_first]
-        scale = len(self._places) + 1
+        base = len(self._places) + 1
         best = np.zeros(self._texts, np.int64)
-        np.maximum.at(best, self._words.owners[positions], counts * scale + (scale - 1 - positions))
-        top = scale - 1 - best % scale
+        np.maximum.at(best, self._words.owners[positions], counts * base + (base - 1 - positions))
+        top = base - 1 - best % base
         offsets = self._words.offsets
-        characters: Array = best // scale * (offsets.take(top + size, mode="clip") - offsets[top] + size - 1)
+        characters: Array = best // base * (offsets.take(top + size, mode="clip") - offsets[top] + spaces)
         return characters
 
     def covered_characters(self, size: int) -> Array:
         """For each text, the characters of the words that are in any n-gram that came before."""
+        size *= self._scale
         positions, is_first = self._sorted(size)
         is_covered = np.zeros(len(self._places), bool)
-        is_covered[positions[~is_first, None] + np.arange(size)] = True
+        repeats = positions[~is_first]
+        for word in range(size):
+            is_covered[repeats + word] = True
         return self._words.sums(np.diff(self._words.offsets) * is_covered)
 
     def duplicate_characters(self, text: int, size: int) -> int:
         """The characters of one text's n-grams that came before. Reading goes on after the end of each."""
+        size *= self._scale
         offsets = self._words.offsets[self._words.firsts[text] : self._words.firsts[text + 1] + 1]
         hashes = self._hashes(offsets[:-size], offsets[size:])
         _, groups, counts = np.unique(hashes, return_inverse=True, return_counts=True)

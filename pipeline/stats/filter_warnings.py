@@ -25,10 +25,10 @@ def _about_input(source: Source, read: int, skipped: Mapping[str, int]) -> Itera
     judged = read - skipped.get("empty", 0) - skipped.get("bad_record", 0)
     for spec in source.filters:
         dropped = skipped.get(spec.reason, 0)
-        if dropped and dropped > judged / 2 and filter_class(spec.kind).made_for_english:
+        if dropped and dropped > judged / 2 and filter_class(spec.kind).made_for_prose:
             yield DatasetWarning(
                 f"{spec.reason} dropped {dropped / max(judged, dropped):.0%} of the documents that it judged in "
-                f"{path}. Its rules are made for English prose. If this input is another language or code, give it "
+                f"{path}. Its rules are made for prose. If this input is code, tables or short texts, give it "
                 "an [[input]] table with filters or thresholds of its own."
             )
         elif dropped and dropped >= judged:

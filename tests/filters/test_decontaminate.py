@@ -155,7 +155,12 @@ def test_a_short_question_is_protected_together_with_its_choices(record):
         LEAVES + "".join(f" ({number}) {choice}" for number, choice in enumerate(reversed(CHOICES))),
         LEAVES + "".join(f'<li class="option">Option II: {choice}</li>' for choice in CHOICES),
     ]
-    others = [LEAVES, ", ".join(CHOICES[::-1]), f"{LEAVES} Sunlight.", f"{LEAVES}{' far' * 100} {' '.join(CHOICES)}"]
+    others = [
+        LEAVES,
+        ", ".join(CHOICES[::-1]),
+        f"{LEAVES} Sunlight.",
+        f"{LEAVES}{' far' * 100} {' '.join(CHOICES[::-1])}",
+    ]
     assert hits({"a.jsonl": [record]}, copies + others) == [True] * 4 + [False] * 4
 
 

@@ -101,6 +101,71 @@ def test_an_answer_does_not_depend_on_the_neighbours(kind):
     assert judge(kind, argument, texts) == [judge(kind, argument, [text])[0] for text in texts]
 
 
+OTHER_SCRIPTS = {
+    "ja": "渡し船は夜明けに北の桟橋を出て、およそ四十分で島に着きます。乗客の多くは、何年もこの船で通っている先生や看護師です。"
+    "みんな窓のそばでコーヒーを飲み、かもめが後を追いかけてきます。冬は海が荒れるので、船長が波の静まるのを待つこともあります。"
+    "春には新しい船が来る予定で、村の人たちは楽しみにしています。",
+    "zh": "渡轮在黎明时分离开北边的码头，大约四十分钟后到达小岛。乘客大多是教师、护士和工人，他们已经往返了许多年。"
+    "大家坐在窗边喝茶，海鸥跟着船尾飞。冬天风浪很大，船长有时会等海面平静下来再出发。",
+    "th": "เรือข้ามฟากออกจากท่าเรือทางเหนือตอนรุ่งสาง และไปถึงเกาะในเวลาประมาณสี่สิบนาที ผู้โดยสารส่วนใหญ่เป็นครูหรือพยาบาลที่เดินทางแบบนี้มาหลายปี "
+    "พวกเขานั่งดื่มกาแฟข้างหน้าต่าง ขณะที่นกนางนวลบินตามท้ายเรือ ในฤดูหนาวทะเลอาจมีคลื่นแรง กัปตันจึงต้องรอให้น้ำสงบก่อนในบางครั้ง "
+    "ปีหน้าจะมีเรือลำใหม่ที่บรรทุกรถยนต์ได้สิบสองคัน ชาวบ้านทุกคนต่างรอคอยวันนั้น",
+    "ko": "배는 새벽에 북쪽 부두를 떠나 약 사십 분 뒤 섬에 닿는다. 승객은 대개 몇 해 동안 이 길을 오간 교사나 간호사다. "
+    "그들은 창 옆에 앉아 차를 마시고, 갈매기는 그 뒤를 따른다. 겨울에는 물결이 거칠어 선장이 한참 기다릴 때도 있다. "
+    "내년 봄에는 차 열두 대를 실을 수 있는 새 배가 온다고 한다.",
+    "ru": "Паром, как всегда, уходит на рассвете, а через сорок минут он уже у острова. Пассажиры — учителя, медсёстры, "
+    "строители — ездят так годами. Они сидят у окон, пьют кофе, смотрят, как чайки летят за кормой. Зимой, когда "
+    "море неспокойно, капитан ждёт, пока стихнет ветер. Весной, говорят, придёт новое судно, побольше этого.",
+}
+
+
+@pytest.mark.parametrize("text", OTHER_SCRIPTS.values(), ids=OTHER_SCRIPTS)
+def test_other_scripts_are_judged_by_what_they_say(text):
+    third = text[: len(text) // 3]
+    assert judge("gopher_quality", "", [text, third, text + " 2024" * 40]) == [
+        None,
+        "min_doc_words",
+        "max_non_alpha_words_ratio",
+    ]
+    answers = judge("gopher_repetition", "", [text, third, text + third, third[:9] * 20])
+    assert list(map(bool, answers)) == [False, False, True, True]
+
+
+def test_stop_words_of_another_script_apply_to_it():
+    texts = [OTHER_SCRIPTS["ru"], OTHER_SCRIPTS["zh"], OTHER_SCRIPTS["ko"]]
+    assert judge("gopher_quality", "stop_words=на как 的 已经", texts) == [None, None, "min_stop_words"]
+
+
+@pytest.mark.parametrize(("kind", "argument"), [("gopher_quality", ""), ("gopher_repetition", ""), ("language", "en")])
+def test_letter_case_and_line_ends_drop_nothing(kind, argument):
+    texts = [PROSE.upper(), PROSE.upper() + " 5 km", PROSE.lower(), PROSE.title(), f"\n{PROSE}\n"]
+    texts += [PROSE.replace(". ", f".{gap}") for gap in ("\r\n\r\n", "\r\r", "\n \n", "\r\n\t\r\n \r\n")]
+    assert judge(kind, argument, texts) == [None] * len(texts)
+
+
+def test_repeated_lines_are_found_with_any_line_end():
+    texts = [PROSE + f"{end}Menu" * 3 for end in ("\r\n", "\r", "\r\n \r\n")]
+    assert judge("gopher_repetition", "", texts) == ["dup_line_frac", "dup_line_frac", "dup_para_frac"]
+
+
+def test_a_part_may_quote_another_but_not_repeat_itself():
+    documents = [["Correct this.", PROSE, PROSE], ["Correct this.", PROSE * 2]]
+    rules = filter_class("gopher_repetition")(FilterSpec("gopher_repetition", "", ""), b"")
+    answers = rules.judge([Candidate({}, "\n".join(parts), parts) for parts in documents])
+    assert list(map(bool, answers)) == [False, True]
+
+
+def test_a_language_includes_its_varieties():
+    mandarin = "猫头鹰是一种夜行性鸟类，主要以老鼠和昆虫为食，分布于世界各地。"
+    cantonese = "佢哋今日唔得閒，所以我哋聽日先至去睇戲，你嚟唔嚟呀？"
+    assert judge("language", "zh", [mandarin, cantonese, OTHER_SCRIPTS["ja"]]) == [None, None, "detected ja"]
+    assert judge("language", "ar", ["انا مش عايز اروح الشغل النهارده علشان الجو وحش اوى و مفيش مواصلات"]) == [None]
+    nynorsk = "Eg veit ikkje kva tid ferja kjem, men ho plar vere her før klokka sju kvar morgon."
+    bokmal = "Jeg vet ikke når fergen kommer, men den pleier å være her før klokken sju hver morgen."
+    kept = {code: [not drop for drop in judge("language", code, [nynorsk, bokmal])] for code in ("no", "nb", "nn")}
+    assert kept == {"no": [True, True], "nb": [False, True], "nn": [True, False]}
+
+
 def test_language():
     german = "Die Fähre verlässt den Hafen im Morgengrauen und erreicht die Insel nach vierzig Minuten."
     french = "Le bateau quitte le port à l'aube et arrive sur l'île quarante minutes plus tard. "
