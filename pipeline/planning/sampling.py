@@ -22,6 +22,7 @@ from pipeline.stages.tokenize.filtering import FilterChain
 from pipeline.stages.tokenize.kept import kept_documents
 from pipeline.stages.tokenize.skipped import SkipLog
 from pipeline.stages.tokenize.tokenize_batch import compare_engines, tokenize_batch
+from pipeline.stats.filter_warnings import check_stop_words
 from pipeline.stats.token_statistics import TextStatistics, TokenFrequencies
 
 _MAX_INPUTS_SAMPLED = 16
@@ -82,6 +83,7 @@ def sample_corpus(corpus: Corpus, objective: AnyObjective, problems: Problems) -
             filters = filters_of(one.source)
             filters.on_values = functools.partial(sample.where_fields.see_records, filters.specs)
             per_byte = _InputSampler(objective, effort, sample, filters, counters).estimate_per_byte(one, problems)
+            check_stop_words(one.source, filters.answers, problems)
         sample.estimates.append(per_byte.times(one.size))
         sample.counts.append((counters["documents"]["read"], dict(counters["skipped"])))
         sample.statistics.counters.add(counters)

@@ -178,11 +178,19 @@ def test_the_dry_run_estimates_drop_rates(make):
     assert only["documents"] == 22
 
 
-def test_rules_for_english_say_so_when_they_drop_most_of_an_input(make):
+def test_english_stop_words_must_be_confirmed_for_another_language(make):
     english = "The miller and his wife have lived with that old river for many long years. " * 5
     german = "Der Müller und seine Frau leben schon viele lange Jahre an diesem alten Fluss. " * 5
-    assert "dropped 75% of the documents" in make([english, *[german] * 3], filter="gopher_quality").warnings
-    assert "English" not in make([german, *[english] * 3], filter="gopher_quality").warnings
+    texts = [english, *[german] * 3]
+    with pytest.raises(pipeline.SettingsError, match=r"would drop 75% .* English stop words"):
+        make(texts, filter="gopher_quality")
+    assert skipped(make(texts, filter="gopher_quality:min_stop_words=0")) == {}
+    assert "dropped 75% of the documents" in make(texts, filter="gopher_quality:min_stop_words=2").warnings
+
+    texts = [german, *[english] * 3]
+    assert "dropped" not in make(texts, filter="gopher_quality").warnings
+    with pytest.raises(pipeline.SettingsError, match="would drop 25%"):
+        make(texts, filter=["language:en,de", "gopher_quality"])
 
 
 def test_evaluation_files_of_any_format_are_counted_apart(make, tmp_path):

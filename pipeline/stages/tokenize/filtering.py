@@ -1,6 +1,7 @@
 """Runs an input's filters over its records, a batch at a time."""
 
 import functools
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -41,6 +42,7 @@ class FilterChain:
     def __init__(self, specs: Sequence[FilterSpec], filters: Sequence[Filter]) -> None:
         self.specs = specs
         self.on_values: Callable[[Sequence[object]], None] | None = None  # is shown the records before they are judged
+        self.answers: Counter[tuple[str, str | None]] = Counter()  # by reason and detail, which is None for "keep"
         self._filters = [(spec.reason, loaded) for spec, loaded in zip(specs, filters, strict=True)]
 
     @classmethod
@@ -65,31 +67,33 @@ class FilterChain:
         # First, so that a record which is not wanted need not hold a document.
         for reason, step in self._filters:
             if not step.needs_text:
-                _apply(reason, step, records, document_of)
+                self._apply(reason, step, records, document_of)
         for record in records:
             if not isinstance(record.outcome, Dropped):
                 _take_document(record, document_of)
         for reason, step in self._filters:
             if step.needs_text:
-                _apply(reason, step, records, document_of)
+                self._apply(reason, step, records, document_of)
         return records
+
+    def _apply(
+        self, reason: str, step: Filter, records: list[Judged], document_of: Callable[[object], WholeDocument]
+    ) -> None:
+        """Drops or replaces records as one filter says."""
+        for record, answer in _answers(step, records):
+            self.answers[reason, answer.detail if isinstance(answer, Drop) else None] += 1
+            if isinstance(answer, Drop):
+                assert record.candidate
+                record.outcome = Dropped(reason, answer, len(record.candidate.text or _longest_text(record.value)))
+                record.candidate = None
+            elif answer is not None:
+                before = record.outcome
+                record.value = answer
+                _take_document(record, document_of)
+                record.changed_by += (reason,) if record.outcome != before else ()
 
 
 NO_FILTERS = FilterChain((), ())
-
-
-def _apply(reason: str, step: Filter, records: list[Judged], document_of: Callable[[object], WholeDocument]) -> None:
-    """Drops or replaces records as one filter says."""
-    for record, answer in _answers(step, records):
-        if isinstance(answer, Drop):
-            assert record.candidate
-            record.outcome = Dropped(reason, answer, len(record.candidate.text or _longest_text(record.value)))
-            record.candidate = None
-        elif answer is not None:
-            before = record.outcome
-            record.value = answer
-            _take_document(record, document_of)
-            record.changed_by += (reason,) if record.outcome != before else ()
 
 
 def _answers(step: Filter, records: list[Judged]) -> list[tuple[Judged, Answer]]:
