@@ -215,7 +215,8 @@ class Manifest:
     @property
     def kept_fields(self) -> list[str]:
         """The features that --keep_fields copied from the input."""
-        return [name for name in self.features if name in self.settings.get("keep_fields", ())]
+        kept = set(self.settings.get("keep_fields", ()))
+        return [name for name in self.features if name in kept]
 
     def all_shards(self) -> list[Shard]:
         return [shard for split in self.splits.values() for shard in split.shards]
