@@ -109,5 +109,19 @@ def test_words_in_another_column_are_refused_and_the_advice_works(make, tmp_path
     assert read(path, text_field=f"column_{words}", join_lists_with=" ") == ["Snowy owls fly"]
 
 
+def test_contractions_in_conllu_plus_are_no_words(tmp_path):
+    lines = ["# global.columns = ID FORM LEMMA UPOS MWE", "1-2 du _ _ *", "1 de de ADP *", "2 le le DET *"]
+    path = save(tmp_path, "a.conll", "\n".join(lines))
+    with pytest.raises(DataError, match="counts the words"):
+        read(path)
+    assert read(path, text_field="column_2", join_lists_with=" ") == ["de le"]
+
+
+def test_a_damaged_number_after_sentences_of_conllu_is_named(make, tmp_path):
+    path = save(tmp_path, "a.conll", universal("1", "Owls", "NOUN") + "\n" + universal("1a", "fly", "VERB"))
+    with pytest.raises(DataError, match="line 3: the line does not start with"):
+        make(path, objective="token_classification")
+
+
 def test_a_sentence_of_numbers_is_words(tmp_path):
     assert read(save(tmp_path, "a.conll", "1 O\n2 O\n3 O\n\nOwls O\nfly O\n")) == ["1 2 3", "Owls fly"]

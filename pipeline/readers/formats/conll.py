@@ -110,7 +110,10 @@ def _record(name: str, comments: list[_Line], words: list[_Line], earlier: _Line
     without_id = next(
         (line for line, cells in zip(words, rows, strict=True) if not _CONLL_U_ID.fullmatch(cells[0])), None
     )
-    if width == len(_CONLL_U) and without_id and ".conllu" in name.lower():
+    is_conll_u = ".conllu" in name.lower() or (
+        earlier and _CONLL_U_ID.fullmatch(earlier.cells[0]) and "_" in earlier.cells
+    )
+    if width == len(_CONLL_U) and without_id and is_conll_u:
         start = quote(without_id.cells[0])
         return without_id.number, BadRecord("the line does not start with a word's number", found=start)
     if width == len(_CONLL_U) and not without_id:
@@ -118,7 +121,10 @@ def _record(name: str, comments: list[_Line], words: list[_Line], earlier: _Line
         columns = {key: [cells[position] for cells in rows] for position, key in enumerate(_CONLL_U)}
         columns["ner_tags"] = columns["upos"]  # the default of --tags_field
     else:
-        columns = _plain_columns(rows)
+        numbered = [cells for cells in rows if cells[0].isdigit()]
+        # CoNLL-U Plus has other columns, and the same lines for contractions and implied words.
+        has_ids = not without_id and len(numbered) > 1 and _is_counting([cells[0] for cells in numbered])
+        columns = _plain_columns(numbered if has_ids and width > len(_CONLL_2003) else rows)
     return words[0].number, {"text": " ".join(columns["tokens"])} | record | columns
 
 
@@ -143,7 +149,7 @@ def _check_first_column(name: str, records: list[dict[str, Any]]) -> None:
     raise DataError(
         f"the first column of {name} {holds}, and would be read as the words",
         f"Name the columns, as in --words_field column_{words} --tags_field column_{tags}. For the text alone, pass "
-        f"--text_field column_{words} --join_lists_with ' '.",
+        f"--text_field column_{words} --join_lists_with ' '. If the first column is the words, name column_1.",
     )
 
 
