@@ -153,9 +153,9 @@ def _question_and_choices(fields: list[_Field], position: int) -> tuple[str, lis
 
 def items_of_table(text: str) -> list[Item]:
     """The items of a table with any separator. It may have a header, and titles or comments above its rows."""
-    declared = re.search(r'^"?sep=(.)"?[,;\t]*$', text[:_SAMPLED_CHARACTERS], re.MULTILINE | re.IGNORECASE)
+    declared = re.search(r'^"?sep=([^"\n])"?[,;\t]*$', text[:_SAMPLED_CHARACTERS], re.MULTILINE | re.IGNORECASE)
     text = text[declared.end() :] if declared else text
-    text = re.sub(r"\A(?:(?:#[ #!].*|//.*)?\n)+", "", text)
+    text = re.sub(r"\A(?:(?:(?:#[ #!]|//)[^?\n]*)?\n)+", "", text)
     csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))  # the limit is the process's
     sample = text[:_SAMPLED_CHARACTERS]
     separator = declared[1] if declared else max(_SEPARATORS, key=lambda separator: _fit(sample, separator))
@@ -168,8 +168,8 @@ def items_of_table(text: str) -> list[Item]:
         columns = names if len(names) == len(row) else [""] * len(row)
         cells = zip(columns, row, strict=True)
         item = _item([_Field(name, cell, bool(_CHOICE_NAME.fullmatch(name))) for name, cell in cells])
-        if len(row) > 1 and (len(row) > (len(names) or width) or any(cell.startswith(" ") for cell in row[1:])):
-            item = item._replace(texts=[*item.texts, " ".join(row)])  # the separator may be a sentence's own comma
+        if len(row) > 1 and (len(row) > (len(names) or width) or _may_be_prose(row)):
+            item = item._replace(texts=[*item.texts, " ".join(row)])
         items.append(item)
     return items
 
@@ -209,7 +209,12 @@ def _header_position(rows: list[list[str]]) -> int | None:
         names = [name for name in map(_plain, row) if name]
         known = sum(_is_known(name) and len(name) > 1 and name.isidentifier() for name in names)
         are_names = all(len(name) <= _LONGEST_NAME and len(name.split()) <= 3 and "?" not in name for name in names)
-        if are_names and known >= min(2, len(names) - 1) and known and len(names) + (known > 1) > widest:
+        if (
+            are_names
+            and known >= min(2, len(names) - 1)
+            and known
+            and (len(names) > widest or (known > 1 and widest == 2))
+        ):
             return position
         widest = max(widest, len(names))
     return None
@@ -218,4 +223,10 @@ def _header_position(rows: list[list[str]]) -> int | None:
 def _count_titles(rows: list[list[str]], width: int) -> int:
     """How many rows at the top of a table have too few cells, and ask nothing."""
     is_title = (len(row) < min(width, 3) and "?" not in "".join(row) for row in rows)
-    return next((position for position, is_so in enumerate(is_title) if not is_so), 0)
+    count = next((position for position, is_so in enumerate(is_title) if not is_so), 0)
+    return 0 if rows and _may_be_prose(rows[count]) else count
+
+
+def _may_be_prose(row: list[str]) -> bool:
+    """Whether the separators in a row may be the punctuation of one text."""
+    return any(cell.startswith(" ") for cell in row[1:])

@@ -121,6 +121,18 @@ def test_odd_tables(name, table):
     assert hits({name: table}, QUESTIONS) == [True] * 3
 
 
+@pytest.mark.parametrize(
+    "table",
+    [
+        f"{RULE}\n{QUESTIONS[0]}\n{QUESTIONS[0]} Say.",
+        f"{RULE},a,b\nA keyboard is,input,output\n",
+        f"# {RULE} Why?,a,b\nWhy not?,c,d\n",
+    ],
+)
+def test_a_first_item_is_not_taken_for_a_title(table):
+    assert hits({"a.csv": table, "empty.csv": "", "blank.tsv": " \n"}, [RULE]) == [True]
+
+
 def test_a_table_in_an_archive(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.writestr("test/a.csv", ",".join([LEAVES, *CHOICES, "A"]))
