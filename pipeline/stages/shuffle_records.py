@@ -14,6 +14,7 @@ from pipeline.batches.ragged import Array, Ragged
 from pipeline.config.sources import TRAIN, VALIDATION
 from pipeline.containers import container_for
 from pipeline.hashing import HashRng
+from pipeline.objectives.base import AnyObjective
 from pipeline.runtime.external_sort import SortPass, SortTask, write_in_order
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.state import State, TaskResult, slices_in
@@ -49,9 +50,8 @@ def shuffled_numbers(seed: int, numbers: Array, records: int) -> Array:
     return shuffled.astype(np.int64)
 
 
-def _expected_bytes(context: TaskContext, slices: Sequence[TokenSlice]) -> Array:
+def _expected_bytes(objective: AnyObjective, slices: Sequence[TokenSlice]) -> Array:
     """About how large each slice's records are when serialised."""
-    objective = context.objective
     features = objective.record_features.values()
     fixed_values = sum(feature.length or 0 for feature in features)
     per_record = SERIALISED.row.itemsize + _BYTES_PER_FEATURE * len(features) + _BYTES_PER_VALUE * fixed_values
@@ -101,7 +101,8 @@ class BuildRecords(ShuffleRecords):
     task_type = BuildTask
 
     def count_buckets(self, context: TaskContext, state: State) -> int:
-        return int(_expected_bytes(context, self.unsorted(state)).sum()) // context.job.sizes.bucket_bytes + 1
+        objective = context.objective.with_labels(state.labels.names)
+        return int(_expected_bytes(objective, self.unsorted(state)).sum()) // context.job.sizes.bucket_bytes + 1
 
     def plan(self, context: TaskContext, state: State) -> Iterator[BuildTask]:
         slices = self.unsorted(state)
@@ -109,7 +110,7 @@ class BuildRecords(ShuffleRecords):
         buckets = self.count_buckets(context, state)
         tasks = min(buckets, total, context.job.sizes.many_tasks)
         cuts = [total * task // tasks for task in range(tasks + 1)]
-        for records in record_ranges(context.objective.window, TRAIN, state, cuts):
+        for records in record_ranges(context.job, context.objective.window, TRAIN, state, cuts):
             yield BuildTask([], buckets, records.cost, records=records, split_records=total)
 
     def chunks(self, context: TaskContext, task: SortTask) -> Iterator[SortTask]:

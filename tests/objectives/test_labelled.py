@@ -2,6 +2,7 @@ import json
 import math
 import re
 import runpy
+import tracemalloc
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,7 +13,6 @@ from pipeline import DataError, SettingsError
 from pipeline.inspection.report import render_report
 from pipeline.inspection.show import shown
 from pipeline.manifest import find_dataset
-from pipeline.objectives.classification import Classification
 from pipeline.settings.list_files import listed
 from pipeline.sizes import Sizes
 from tests.support import ROOT, command, library_encoder, listing, random_documents, write_jsonl
@@ -229,12 +229,17 @@ def test_an_unknown_label_is_not_compared_with_each_of_many(run, monkeypatch):
     assert label_ids(run("classification", examples(["class 7", "clas"]), labels=names, on_bad_record="skip")) == [[7]]
 
 
-def test_records_with_very_many_classes_are_built_a_few_at_a_time(run, monkeypatch):
-    rows_built = []
-    build = Classification.label_ids
-    monkeypatch.setattr(Classification, "label_ids", lambda *given: rows_built.append(len(given[1])) or build(*given))
-    run("classification", examples([[49_999]] * 40))
-    assert sum(rows_built) == 40 and max(rows_built) * 50_000 <= 2 * Sizes().block_tokens
+def test_memory_does_not_grow_with_the_records_of_very_many_classes(run):
+    def peak(count):
+        tracemalloc.start()
+        run("classification", examples([[49_999]] * count))
+        try:
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    run("classification", examples("ab"))  # imports what the job needs
+    assert peak(1000) - peak(100) < 900 * 50_000 / 4
 
 
 @pytest.mark.parametrize("labels", [["A", "A-", "C", "C++", "none", "Food, drink"], [[0, 1], [1]], ["[a]", "[b]"]])

@@ -10,9 +10,10 @@ from pipeline.batches.ragged import offsets_of, overlapping
 from pipeline.config import Config
 from pipeline.config.sources import SPLITS, TRAIN, splits_of
 from pipeline.containers import container_for
-from pipeline.objectives.base import RecordKey
-from pipeline.runtime.job import TaskContext
-from pipeline.runtime.state import State
+from pipeline.objectives.base import AnyObjective, RecordKey
+from pipeline.runtime.checkpoints import load_checkpoint, save_checkpoint
+from pipeline.runtime.job import Job, TaskContext
+from pipeline.runtime.state import Labels, State
 from pipeline.runtime.token_files import TokenFileReader, TokenSlice, TokenSlices
 
 _MANY_SHARDS = 16  # from one slice
@@ -28,7 +29,14 @@ class RecordRange:
     start: int  # from the start of the first slice: in tokens for windows, else in records
     stop: int
     cost: int
-    label_names: tuple[str, ...]
+    labels_checkpoint: str  # empty without classes; their names are too many for every task to carry
+
+    def objective(self, context: TaskContext) -> AnyObjective:
+        """The job's objective, which knows the dataset's classes."""
+        if not self.labels_checkpoint:
+            return context.objective
+        state = load_checkpoint(context.job.work, self.labels_checkpoint, State)
+        return context.objective.with_labels(state.labels.names)
 
 
 @dataclass(frozen=True)
@@ -52,8 +60,11 @@ def count_records(window: int | None, slices: Sequence[TokenSlice]) -> int:
     return -(-sum(one.tokens for one in slices) // window) if window else sum(one.records for one in slices)
 
 
-def record_ranges(window: int | None, split: int, state: State, cuts: list[int]) -> Iterator[RecordRange]:
+def record_ranges(job: Job, window: int | None, split: int, state: State, cuts: list[int]) -> Iterator[RecordRange]:
     """Cuts a split's records at these numbers."""
+    labels_checkpoint = f"{job.folder}/labels.json" if state.labels.names else ""
+    if labels_checkpoint:
+        save_checkpoint(job.work, labels_checkpoint, State(labels=Labels(state.labels.names)))
     slices = state.slices_of(split)
     step = window or 1  # what one record takes of a slice's tokens or records
     offsets = offsets_of([one.tokens if window else one.records for one in slices]).tolist()
@@ -70,7 +81,7 @@ def record_ranges(window: int | None, split: int, state: State, cuts: list[int])
             start=start - offsets[own.start],
             stop=stop - offsets[own.start],
             cost=int((stop - start) * mean_bytes),
-            label_names=state.labels.names,
+            labels_checkpoint=labels_checkpoint,
         )
 
 
@@ -85,7 +96,7 @@ def plan_shards(context: TaskContext, state: State) -> Iterator[ShardTask]:
         if window and len(cuts) > 1:
             pieces = (piece for whole in slices for piece in _pieces(context, whole, cuts[1] * window))
             slices = TokenSlices.of(pieces)
-        for index, own in enumerate(record_ranges(window, split, replace(state, slices=slices), cuts)):
+        for index, own in enumerate(record_ranges(context.job, window, split, replace(state, slices=slices), cuts)):
             path = container.shard_path(SPLITS[split], index, len(cuts) - 1, own.records)
             yield ShardTask(**vars(own), path=path, is_serialised=is_serialised)
 

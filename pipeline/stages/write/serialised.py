@@ -37,7 +37,7 @@ def serialised_blocks(
     context: TaskContext, task: RecordRange, container: Container, counters: Counters
 ) -> Iterator[Ragged]:
     """Builds the records from their segments, and counts their tokens."""
-    objective = context.objective.with_labels(task.label_names)
+    objective = task.objective(context)
     counted = {name: feature for name, feature in objective.features.items() if feature.counted}
 
     def serialise(pending: PendingRead) -> tuple[list[Ragged], Counters, Documents]:
@@ -51,7 +51,7 @@ def serialised_blocks(
             blocks.append(container.serialise(features))
         return blocks, own_counters, records.segments
 
-    reads = plan_reads(context, task)
+    reads = plan_reads(context._replace(objective=objective), task)
     frequencies = TokenFrequencies(objective)
     for blocks, own_counters, segments in ordered_map(serialise, reads, context.threads, lambda read: read.weight):
         counters.add(own_counters)
