@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from pipeline.batches.ragged import Array
-from pipeline.errors import quote
+from pipeline.errors import DataError, quote
 from pipeline.inspection.saved_tokenizer import open_tokenizer
 from pipeline.inspection.trace import Provenance, Traced
 from pipeline.loading import shards
@@ -78,9 +78,17 @@ class RecordDecoder:
             for stored in shards.read_range(dataset, shard_range):
                 features = shards.features_of(dataset, stored)
                 counted = (name for name, feature in dataset.manifest.features.items() if feature.counted)
-                passages = {name: self._passage(name, features, limit) for name in counted}
+                try:
+                    passages = {name: self._passage(name, features, limit) for name in counted}
+                    note = self._note(features)
+                except KeyError as error:  # a display asks for its objective's features by name
+                    objective = quote(dataset.manifest.objective)
+                    raise DataError(
+                        f"the manifest in {dataset.folder} has the objective {objective}, and other features",
+                        shards.RESTORE,
+                    ) from error
                 sources = self._table.in_record(split, number) if self._table else []
-                yield Decoded(split, number, stored, features, passages, self._note(features), sources)
+                yield Decoded(split, number, stored, features, passages, note, sources)
                 number += 1
 
     def _note(self, features: dict[str, Array]) -> str | None:

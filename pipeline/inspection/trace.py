@@ -91,6 +91,8 @@ class Provenance:
             for own in row["places"]
             if (own["split"], own["record"]) == (split, record)
         ]
+        if not found:
+            raise self._incomplete(f"record {record} in {split}")
         found.sort(key=lambda pair: (pair[1]["feature"], pair[1]["start"]))
         return [self._traced(row, own) for row, own in found]
 
@@ -104,7 +106,7 @@ class Provenance:
             for own in row["places"] or [None]
         ]
         if not found:
-            (first,) = self._rows(DOCUMENTS, 0)
+            first = self._document(0)
             example = document_name(first["id"], first["file"], first["line"])
             raise DataError(
                 f"no document that was read has the id {quote(name)}",
@@ -116,14 +118,24 @@ class Provenance:
     def _traced(self, row: Row, own: Row | None) -> Traced:
         original = row
         while original["duplicate_of"] is not None:  # which may be a duplicate itself
-            (original,) = self._rows(DOCUMENTS, original["duplicate_of"])
+            original = self._document(original["duplicate_of"])
         duplicate_of = None if original is row else DocumentSource.of(original)
         dropped = {reason: row[f"tokens_{reason}"] for reason in _DROPS if row[f"tokens_{reason}"]}
         return Traced(DocumentSource.of(row), row["status"], own, duplicate_of, dropped)
 
     def _documents_by(self, index: str, key: int) -> list[Row]:
         numbers = sorted({entry["document"] for entry in self._rows(index, key)})
-        return [row for number in numbers for row in self._rows(DOCUMENTS, number)]
+        return list(map(self._document, numbers))
+
+    def _document(self, number: int) -> Row:
+        rows = self._rows(DOCUMENTS, number)
+        if len(rows) != 1:
+            raise self._incomplete(f"document {number}")
+        return rows[0]
+
+    def _incomplete(self, lacking: str) -> DataError:
+        folder = printable(self._dataset.folder)
+        return DataError(f"the table of documents in {folder}, as the manifest lists it, lacks {lacking}", RESTORE)
 
     def _rows(self, holds: str, key: int) -> list[Row]:
         """The rows with this key, in all files of one kind."""

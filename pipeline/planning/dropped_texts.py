@@ -32,6 +32,8 @@ def dropped_texts(manifest: Manifest) -> dict[DroppedSample, str]:
     corpus = find_corpus(config, Sizes(), problems)
     texts = {}
     for number, group in itertools.groupby(manifest.dropped_samples, lambda sample: sample.input):
+        if number >= min(len(corpus.inputs), len(manifest.inputs)):  # the manifest lists only so many
+            continue
         found = corpus.inputs[number]
         listed = manifest.inputs[number]
         if (len(found.files), found.size) != (listed.files, listed.bytes):
