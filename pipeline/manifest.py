@@ -2,8 +2,8 @@
 
 import json
 import posixpath
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field, is_dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,6 +21,7 @@ from pipeline.errors import DataError, SettingsError, printable
 FORMAT_VERSION = 2  # the highest that this release reads
 # The first release takes a feature with one of these names for its objective's own.
 _RESERVED_IN_VERSION_1 = {"loss_mask", "masked_lm_weights", "next_sentence_labels"}
+_MAX_DEPTH = 16  # of a manifest's lists and objects; ours reach 6
 
 
 @dataclass(frozen=True)
@@ -332,9 +333,58 @@ def load_dataset(path: str) -> Dataset:
                 "Upgrade tfrecord-pipeline.",
             )
         manifest = msgspec.convert(stored, Manifest)
-    except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
-        raise DataError(f"{path} is damaged, or is not a manifest of ours: {error}", fix) from error
+        if flaw := next(_flaws(manifest), None):
+            raise ValueError(flaw)
+    except (ValueError, KeyError, TypeError, RecursionError, msgspec.ValidationError) as error:
+        reason = "it is nested too deeply" if isinstance(error, RecursionError) else printable(str(error))
+        raise DataError(f"{path} is damaged, or is not a manifest of ours: {reason}", fix) from error
     for relative in [manifest.name, *manifest.all_files(), *(file.path for file in manifest.provenance)]:
         if not is_inside_folder(relative):
             raise DataError(f"{path} lists {relative!r}, which is not a path inside its folder", fix)
     return Dataset(posixpath.dirname(path) or ".", manifest)
+
+
+class _ReadSettings(msgspec.Struct):
+    """The stored settings that readers act on. Any other is only shown or compared."""
+
+    objective: str = "lm"
+    packing: str | None = None
+    keep_fields: tuple[str, ...] = ()
+
+
+def _flaws(manifest: Manifest) -> Iterator[str]:
+    """What no run writes, although its type is right. Sums that do not hold are left for `verify` to report."""
+    yield from _impossible_values(manifest, ("$",))
+    msgspec.convert(manifest.settings, _ReadSettings)
+    if manifest.compression not in ("none", "gzip"):
+        yield "its compression is unknown"
+    if manifest.splits.keys() - {"validation"} != {"train"}:
+        yield "its splits are not train and any validation"
+    if not any(feature.counted for feature in manifest.features.values()):
+        yield "no feature is counted"
+    for name, feature in manifest.features.items():
+        if feature.dtype not in (("int64",) if feature.counted or feature.token_ids else ("int64", "float32", "bytes")):
+            yield f"feature {name} cannot have its dtype"
+        if feature.length == 0:
+            yield f"feature {name} has no length"
+        if feature.nonzero_unless_padding not in (None, *manifest.features):
+            yield f"the padding of feature {name} is told by no feature"
+    if manifest.label_counts and not ("train" in manifest.label_counts and "label_ids" in manifest.features):
+        yield "its label counts are not those of its records"
+    if any(name not in counts for counts in manifest.label_counts.values() for name in manifest.labels):
+        yield "a label has no count"
+    if (manifest.tokens.with_loss or 0) > manifest.tokens.written:
+        yield "more tokens have a loss than were written"
+
+
+def _impossible_values(value: Any, keys: tuple[object, ...]) -> Iterator[str]:
+    """Every number outside the settings is a count, a share, an id or a key: from 0, and within 64 bits."""
+    if len(keys) > _MAX_DEPTH:
+        raise RecursionError
+    if is_dataclass(value):
+        value = vars(value)
+    if isinstance(value, dict | list | tuple):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _impossible_values(item, (*keys, key))
+    elif isinstance(value, int | float) and keys[1] != "settings" and not 0 <= value < 2**63:
+        yield f"the number at `{'.'.join(map(str, keys))}` is out of range"

@@ -1,7 +1,10 @@
 """The typed manifest against what the first release stored."""
 
+import functools
 import json
+import operator
 import pickle
+import shutil
 
 import pytest
 
@@ -42,3 +45,56 @@ def test_a_pickle_of_the_first_release_reads_records(monkeypatch):
     read = [{name: values.tolist() for name, values in record.items()} for record in records]
     assert read == Made("format_v1", name="v1").records()
     assert repr(records) == "<9 train records of v1 21dd465e8bb7ee2fbf3bc20563d7fe47>"  # Grain's checkpoints hold it
+
+
+def stored_copy(tmp_path, kind, keys, value):
+    """A stored dataset, with one value of its manifest replaced."""
+    made = Made(shutil.copytree(ROOT / "tests/stored/1.1" / kind, tmp_path / kind))
+    functools.reduce(operator.getitem, keys[:-1], made.manifest)[keys[-1]] = value
+    (made.folder / "dataset.manifest.json").write_text(json.dumps(made.manifest))
+    return made.folder
+
+
+@pytest.mark.parametrize(
+    ("keys", "value"),
+    [
+        (["format_version"], "1"),
+        (["documents", "read"], "many"),
+        (["documents", "read"], -1),
+        (["splits", "train", "shards", 0, "records"], 10**400),
+        (["inputs", 0, "share"], float("nan")),
+        (["settings", "keep_fields"], 5),
+        (["settings", "objective"], ["lm"]),
+        (["settings", "seed"], json.loads("[" * 100 + "]" * 100)),
+        (["compression"], "zip"),
+        (["splits"], {}),
+        (["features", "input_ids", "counted"], False),
+        (["features", "input_ids", "dtype"], "bytes"),
+        (["features", "input_ids", "length"], 0),
+        (["features", "input_ids", "nonzero_unless_padding"], "another"),
+        (["label_counts"], {"test": {}}),
+        (["labels", 0], "another"),
+        (["tokens", "with_loss"], 10**9),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_an_impossible_value_is_refused_where_the_manifest_is_read(tmp_path, keys, value):
+    with pytest.raises(pipeline.DataError, match=r"manifest\.json is damaged"):
+        pipeline.open_dataset(stored_copy(tmp_path, "classification", keys, value))
+
+
+@pytest.mark.parametrize("command", [["show"], ["report"], ["verify"], ["trace", "--record", 0]], ids=str)
+def test_deep_nesting_gets_a_message(tmp_path, cli, command):
+    (tmp_path / "dataset.manifest.json").write_text("[" * 100_000)
+    assert "nested too deeply" in cli(*command, tmp_path).err
+
+
+@pytest.mark.parametrize(
+    ("keys", "value", "command", "message"),
+    [
+        (["settings", "objective"], "mlm", ["show"], 'the objective "mlm", and other features'),
+        (["provenance", 0, "holds"], "another", ["trace", "--record", 0], "lacks record 0 in train"),
+    ],
+)
+def test_a_manifest_that_does_not_fit_its_files_gets_a_message(tmp_path, cli, keys, value, command, message):
+    assert message in cli(*command, stored_copy(tmp_path, "curated", keys, value)).err
