@@ -1,7 +1,6 @@
 """What `CreateDataset` and `WriteDataset` share: the launcher's part of a run, done as a user's pipeline is built."""
 
 import os
-import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -25,9 +24,6 @@ from pipeline.runtime.job_handle import JobHandle
 from pipeline.runtime.staging import Staging
 from pipeline.sizes import Sizes
 from pipeline.tokenization.load import thread_limit_restored
-
-# The output folder and the name of each dataset that a pipeline writes. No lock keeps its transforms apart.
-_datasets: weakref.WeakKeyDictionary[Any, list[tuple[str, str]]] = weakref.WeakKeyDictionary()
 
 
 class DatasetTransform(beam.PTransform):  # type: ignore[misc]
@@ -55,11 +51,10 @@ class DatasetTransform(beam.PTransform):  # type: ignore[misc]
             problems = Problems()
             if user_pipeline.runs_on_dataflow(pipeline):
                 check_paths_are_remote(config, problems)
-            output = Destination.of(config).output
-            dataset = (output if storage.is_url(output) else os.path.realpath(output), config.name)
-            _check_no_clash(dataset, _datasets.setdefault(pipeline, []), problems)
+            dataset = user_pipeline.dataset_key(Destination.of(config).output, config.name)
+            _check_no_clash(dataset, user_pipeline.datasets_written_by(pipeline), problems)
             yield make_plan(config, self.sizes, problems)
-        _datasets[pipeline].append(dataset)
+        user_pipeline.datasets_written_by(pipeline).append(dataset)
         user_pipeline.stage_wheel(pipeline)
 
 

@@ -42,7 +42,12 @@ class ReadDataset(beam.PTransform):  # type: ignore[misc]
         if user_pipeline.runs_on_dataflow(pipeline) and not storage.is_url(path):
             raise SettingsError(f"{path} is a local path, which Dataflow's workers cannot reach", "Use a gs:// path.")
         if isinstance(before, beam.pvalue.PBegin):
-            _open(b"", path, self._split, user_pipeline.launcher_flags(pipeline))  # for an early error
+            old = _open(b"", path, self._split, user_pipeline.launcher_flags(pipeline))  # for an early error
+            if user_pipeline.dataset_key(old.folder, old.manifest.name) in user_pipeline.datasets_written_by(pipeline):
+                raise SettingsError(
+                    f"this pipeline also writes the dataset in {old.folder}, so ReadDataset may read the older one",
+                    "Apply ReadDataset to the result of the transform that writes it.",
+                )
             awaited = []
         else:
             awaited = [beam.pvalue.AsIter(before | "Wait" >> beam.FlatMap(lambda _: ()))]

@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import tempfile
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +17,17 @@ from pipeline.beam.worker_wheel import build_wheel, needs_wheel
 from pipeline.storage.flags import without_credentials
 
 _RUNNERS_ON_THIS_MACHINE = ("direct", "fnapi", "prism", "interactive")
+_datasets: weakref.WeakKeyDictionary[Any, list[tuple[str, str]]] = weakref.WeakKeyDictionary()
+
+
+def datasets_written_by(pipeline: Any) -> list[tuple[str, str]]:
+    """The `dataset_key` of each dataset that a pipeline writes so far. No lock keeps its transforms apart."""
+    return _datasets.setdefault(pipeline, [])
+
+
+def dataset_key(folder: str, name: str) -> tuple[str, str]:
+    """A dataset's folder and name, the same however the folder is spelled."""
+    return folder if storage.is_url(folder) else os.path.realpath(folder), name
 
 
 def label_for(transform: object, *paths: str) -> str:

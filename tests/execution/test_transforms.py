@@ -111,6 +111,15 @@ def test_two_that_would_clash_are_refused(config, name):
         documents | "Again" >> pipeline.WriteDataset(config(name=name))
 
 
+def test_reading_must_wait_for_the_transform_that_replaces_the_dataset(make, config):
+    folder = make(DOCUMENTS).folder
+    p = new_pipeline()
+    written = p | beam.Create(DOCUMENTS) | pipeline.WriteDataset(config(output_dir=folder, overwrite=True))
+    with pytest.raises(pipeline.SettingsError, match="may read the older one"):
+        p | "Too early" >> pipeline.ReadDataset(folder)
+    written | pipeline.ReadDataset(folder)
+
+
 EVERY_KIND = {
     "curated": {
         "dedupe": True,
