@@ -27,12 +27,17 @@ def test_gpt_neo_finds_counts_in_names_and_its_config(make):
 
 
 def test_gpt_neos_config_finds_shards_with_tfds_names(make):
-    made = make(DOCUMENTS, trainer="tfds", write_dataset_config=True, files_per=100, validation_fraction=0.2)
+    made = make(DOCUMENTS, trainer="tfds", write_dataset_config=True, num_shards=1, validation_fraction=0.2)
     config = json.loads((made.folder / "dataset.dataset_config.json").read_text())
     for key, split in (("path", "train"), ("eval_path", "validation")):
         assert sorted(glob.glob(config[key])) == list(map(str, made.shard_paths(split)))
-    assert "a resumed run repeats or skips" in made.warnings
-    assert "gpt-neo" not in make(DOCUMENTS, trainer="tfds", write_dataset_config=True, num_shards=1).warnings
+
+
+def test_gpt_neo_gets_no_config_for_unequal_shards_without_counts(make, tmp_path):
+    settings = {"trainer": "tfds", "write_dataset_config": True, "output_dir": tmp_path / "out"}
+    with pytest.raises(SettingsError, match=r"(?s)repeat or skip records.*--num_shards 1"):
+        make(DOCUMENTS, files_per=100, **settings)
+    assert len(make(DOCUMENTS, num_shards=1, **settings).shards()) == 1
 
 
 @pytest.mark.parametrize("settings", [{"trainer": "gpt-neo"}, {"write_dataset_config": True}])

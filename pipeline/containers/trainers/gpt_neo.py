@@ -6,6 +6,7 @@ from pipeline import storage
 from pipeline.containers import container_for
 from pipeline.containers.trainers.base import Trainer, WrittenDataset, json_file
 from pipeline.dataset_paths import tokenizer_folder
+from pipeline.errors import SettingsError
 from pipeline.manifest import DatasetWarning, Split
 from pipeline.tokenizer import TokenizerInfo
 
@@ -19,6 +20,12 @@ class GptNeo(Trainer):
         return [f"{self.config.name}.dataset_config.json"]
 
     def sidecars(self, dataset: WrittenDataset) -> dict[str, bytes]:
+        if self.config.trainer == "tfds" and len({shard.records for shard in dataset.splits["train"].shards}) > 1:
+            raise SettingsError(
+                "--write_dataset_config does not go with these shards: their lengths differ and TFDS's names hold no "
+                "record count, so a resumed run of gpt-neo would repeat or skip records",
+                "Pass --num_shards 1, or use --trainer gpt-neo.",
+            )
         tokenizer = dataset.tokenizer
         file = "tokenizer.json" if tokenizer.library == "tokenizers" else "tokenizer.model"
         dataset_config = {
@@ -48,11 +55,6 @@ class GptNeo(Trainer):
             yield DatasetWarning(
                 "gpt-neo will not start with this dataset config, because it loads its tokenizer only from a local "
                 "disk. Copy the file that tokenizer_path names to the training machine, and point tokenizer_path there."
-            )
-        if self.config.trainer == "tfds" and len({shard.records for shard in splits["train"].shards}) > 1:
-            yield DatasetWarning(
-                "TFDS's shard names hold no record count, so gpt-neo takes every shard to be as long as one of them, "
-                "and a resumed run repeats or skips some records. Pass --num_shards 1, or use --trainer gpt-neo."
             )
 
 
