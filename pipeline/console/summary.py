@@ -162,9 +162,8 @@ def _notes(manifest: Manifest, folder: str) -> Iterator[str]:
     if statistics.surrogates_replaced:
         yield _row("replaced", f"{plural(statistics.surrogates_replaced, 'lone surrogate')}, by U+FFFD")
     if statistics.special_token_literals:
-        how = (
-            "parsed as special tokens" if manifest.settings.get("on_special_token") == "parse" else "kept as plain text"
-        )
+        is_parsed = manifest.settings.get("on_special_token") == "parse"
+        how = "parsed as special tokens" if is_parsed else "kept as plain text"
         yield _row("literals", f"{_commonest(statistics.special_token_literals)}: {how}")
     if manifest.tokenizer.added_token_matches:
         yield _row("added", f"matched {_commonest(manifest.tokenizer.added_token_matches)}")

@@ -277,3 +277,16 @@ def test_our_table_is_passed_over_as_input_and_goes_with_its_dataset(make, tmp_p
     assert len(table_of(make(folder, output_dir=folder, provenance=True, overwrite=True))) == len(RECORDS)
     assert "provenance" not in make(folder, output_dir=folder, overwrite=True).manifest
     assert not (folder / "dataset.documents").exists()
+
+
+def test_a_dropped_record_leaves_only_its_place_reason_and_id(make):
+    dropped = [
+        {"name": "refused", "text": "private words", "consent": False, "private_key": "private value"},
+        {"name": "bad", "text": {"private_key": "private value"}, "consent": True},
+    ]
+    kept = [record | {"consent": True} for record in RECORDS]
+    rows = table_of(make([*dropped, *kept], id_field="name", where="consent == true", on_bad_record="skip"))
+    assert [(row["id"], row["status"]) for row in rows[:2]] == [("refused", "where"), ("bad", "bad_record")]
+    for row in rows[:2]:
+        filled = {name for name, value in row.items() if value}
+        assert filled <= {"document", "input", "file", "line", "counted_in", "id", "status"}
