@@ -124,7 +124,7 @@ class Made:
 
     @property
     def warnings(self):
-        return "\n".join(f"{warning['message']} {warning['example']}" for warning in self.manifest["warnings"])
+        return "\n".join(warning["message"] for warning in self.manifest["warnings"])
 
 
 def run_with_sizes(config, sizes):

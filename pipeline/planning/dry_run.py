@@ -16,7 +16,6 @@ _WRITTEN_BYTES_PER_SECOND = 150e6  # for each core, through the stages after tok
 def sample_warnings(plan: Plan) -> Iterator[str]:
     """The warnings that a real run would give at its end, as far as the sample shows them."""
     sample = plan.sample
-    yield from (str(sample.reader_warnings[kind]) for kind in sorted(sample.reader_warnings))
     counters = Counters(sample.statistics.counters, sample.frequencies.counters())
     for warning in warnings.about_text(plan.objective, counters, sample.statistics.examples):
         yield f"In the sample: {warning}"

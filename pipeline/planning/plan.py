@@ -114,6 +114,7 @@ def plan_from_sample(
         warnings=[
             *corpus.warnings,
             *tokenizer.warnings,
+            *(sample.reader_warnings[kind] for kind in sorted(sample.reader_warnings)),
             *warnings.about_settings(objective),
             *warnings.about_sample(objective, sample.texts),
         ],

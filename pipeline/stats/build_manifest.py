@@ -91,7 +91,8 @@ def build_manifest(context: TaskContext, state: State, splits: dict[str, Split],
         settings=dataset_settings(job.config, objective),
         inputs=_inputs(job, counters),
         passed_over=msgspec.convert(passed_over.by_reason(), dict[str, PassedOverFiles]),
-        warnings=[DatasetWarning(warning.message) for warning in all_warnings],  # an example may be of a dropped record
+        # Without the examples, which may be of dropped records.
+        warnings=list(dict.fromkeys(DatasetWarning(warning.message) for warning in all_warnings)),
         statistics=_statistics(counters),
         decontamination=[
             replace(file, hits=counters["hits_by_evaluation_file"][file.path]) for file in job.evaluation_files

@@ -25,12 +25,12 @@ WIKI = b'<mediawiki xml:lang="en">\n<page><text>Owls fly.</text></page>\n</media
         ("a.zip", lambda content: zipped({"member": content}), {}),
     ],
 )
-def test_text_by_assumption_warns_with_the_first_line(make, tmp_path, name, pack, settings):
+def test_text_by_assumption_warns_with_the_first_line(make, tmp_path, capsys, name, pack, settings):
     path = save(tmp_path, name, pack(b"\n \x1b[2JOwls fly.\r\nElk walk.\n"))
     (warning,) = make(path, packing="none", **settings).manifest["warnings"]
     assert f"The name of {path}" in warning["message"]
-    assert "Owls" not in warning["message"]
-    assert warning["example"] == r'its first line is "\u001b[2JOwls fly."'
+    assert "Owls" not in str(warning)
+    assert r'its first line is "\u001b[2JOwls fly."' in capsys.readouterr().err
     assert not make(path, packing="none", input_format="text", **settings).warnings
 
 
