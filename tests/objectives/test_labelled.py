@@ -366,7 +366,7 @@ def test_show_and_report_name_the_labels(run):
         str(run("token_classification", [{"tokens": ["the", "xq"], "ner_tags": ["O", "<B>"]}]).folder)
     )
     assert "⟦[CLS]⟧⟦O:⟧the ⟦<B>:⟧xq⟦[SEP]⟧" in next(shown(tagged, "train", 0, 1, as_json=False))
-    page = render_report(tagged, with_samples=True)
+    page = render_report(tagged, with_samples=True, dropped_texts={})
     assert "<code>&lt;B&gt;</code>" in page and '<b class="tag">&lt;B&gt;</b>' in page
     classified = find_dataset(str(run("classification", examples([["a", "b\x1b"]]), keep_fields=["text"]).folder))
     assert 'labels: [a, b\\x1b]; text: "the 0"' in next(shown(classified, "train", 0, 1, as_json=False))
