@@ -44,12 +44,12 @@ def hub():
 
 @pytest.fixture
 def make(tmp_path, tokenizers):
-    """`make(documents, **settings)` runs a job in this process, into a new folder, and returns a `support.Made`.
+    """`make(documents, **settings)` runs a job in this process without Beam, into a new folder, and returns a `support.Made`.
 
     `documents` is a list of texts or records, or a path. The tokenizer is the small BPE, and records hold 17 ids.
     `sizes` is a `Sizes` that cuts the work smaller.
     """
-    from tests.support import Made, run_with_sizes, write_jsonl
+    from tests.support import Made, run_with_sizes, without_beam, write_jsonl
 
     numbers = iter(range(10_000))
 
@@ -63,6 +63,7 @@ def make(tmp_path, tokenizers):
         if settings.get("packing") != "none" or settings.get("objective", "lm") != "lm":
             usual["chunk_size"] = 16
         config = pipeline.Config(**usual | {"processes": 1} | settings)
-        return Made(config.output_dir, run_with_sizes(config, sizes) if sizes else pipeline.run(config))
+        with without_beam():
+            return Made(config.output_dir, run_with_sizes(config, sizes) if sizes else pipeline.run(config))
 
     return run

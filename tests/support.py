@@ -1,11 +1,13 @@
 """Ways to run the product, and independent ways to check it: the tokenizer libraries, and TensorFlow's reader."""
 
+import contextlib
 import json
 import random
 import struct
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 from tests.tiny_tokenizers import sample_texts
 
@@ -125,6 +127,24 @@ class Made:
     @property
     def warnings(self):
         return "\n".join(warning["message"] for warning in self.manifest["warnings"])
+
+
+def without_beam():
+    """Makes a local run call its stages in a plain loop. Building Beam's graph is nine tenths of a small job's time."""
+    return mock.patch("pipeline.api.InProcessRun", _PlainLoop)
+
+
+class _PlainLoop(contextlib.nullcontext):
+    def __init__(self, run_id, stages, checkpoint, *_):
+        super().__init__(self)
+        self._stages = stages
+        self._checkpoint = checkpoint
+
+    def serve(self, executor):
+        checkpoint = self._checkpoint
+        for stage in self._stages:
+            results = [result for bundle in executor.plan(stage, checkpoint) for result in executor.run(stage, bundle)]
+            checkpoint = executor.finish(stage, checkpoint, results)
 
 
 def run_with_sizes(config, sizes):

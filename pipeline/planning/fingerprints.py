@@ -48,7 +48,7 @@ def dataset_fingerprint(config: Config, corpus: Corpus, objective: AnyObjective)
         inputs.update(json_bytes(replace(source, settings=replace(source.settings, path=".", decontaminate=None))))
         entries = ((file.path, file.size, file.version) for file in map(without_copy_path, found.files))
         for batch in batched(entries, _FILES_HASHED_AT_ONCE):
-            inputs.update(json_bytes(batch))
+            inputs.update(b"".join(map(json_bytes, batch)))
     settings = {
         name: value for name, value in dataset_settings(config, objective).items() if name not in _PATH_SETTINGS
     }

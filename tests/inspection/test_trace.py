@@ -117,7 +117,7 @@ def test_show_and_the_report_name_their_sources(make):
     assert "corpus0.jsonl, line 1, id <b>" in text
     (line,) = shown(dataset, "train", 0, 1, as_json=True)
     assert json.loads(line)["sources"][0]["id"] == "<b>"
-    assert "corpus0.jsonl, line 1, id &lt;b&gt;" in render_report(dataset, with_samples=True)
+    assert "corpus0.jsonl, line 1, id &lt;b&gt;" in render_report(dataset, with_samples=True, dropped_texts={})
     assert "&lt;b&gt;" not in render_report(dataset, with_samples=False)
 
 
