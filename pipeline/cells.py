@@ -8,6 +8,7 @@ from typing import Self
 
 _INTEGER = re.compile(r"-?(0|[1-9]\d{0,18})", re.ASCII)  # "007" is a name
 _FLOAT = re.compile(r"-?((0|[1-9]\d*)?\.\d+([eE][-+]?\d+)?|(0|[1-9]\d*)[eE][-+]\d+)", re.ASCII)
+_NUMPY_INTEGERS = re.compile(r"\[ *-?\d{1,18}(\s+-?\d{1,18})+\]", re.ASCII)
 _BOOLEANS = {"true": True, "false": False}
 
 
@@ -42,6 +43,8 @@ def as_list(value: object) -> object:
     """The list that a text spells, as JSON or as pandas writes it. Any other value stays as it is."""
     if not (isinstance(value, str) and value.lstrip().startswith("[")):
         return value
+    if _NUMPY_INTEGERS.fullmatch(value):
+        return list(map(int, value.strip("[] ").split()))
     with suppress(ValueError, RecursionError):
         return json.loads(value)
     with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):

@@ -44,7 +44,7 @@ def hub():
 
 @pytest.fixture
 def make(tmp_path, tokenizers):
-    """`make(documents, **settings)` runs a job in this process without Beam, into a new folder, and returns a `support.Made`.
+    """`make(documents, **settings)` runs a job into a new folder, without Beam, and returns a `support.Made`.
 
     `documents` is a list of texts or records, or a path. The tokenizer is the small BPE, and records hold 17 ids.
     `sizes` is a `Sizes` that cuts the work smaller.

@@ -17,7 +17,7 @@ _STANDARD_COLUMNS = [
     ("input_split", "<u4"),  # among all of the job's
     ("index", "<u8"),  # among the records read from that input split, skipped ones included
     ("input", "<u4"),
-    ("digest", "<u8", (2,)),  # hashes of its content and labels, and of what the model is given
+    ("digest", "<u8", (2,)),  # hashes of its content and labels, and of its first prompt
     ("number", "<i8"),  # among the job's documents that fit a record; random choices are drawn from it
     ("copy", "<u2"),  # 0, or which repeat this is
     ("truncated", "<i8"),  # how many of the stored tokens are still to be cut off

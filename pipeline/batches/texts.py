@@ -42,14 +42,9 @@ class StructuredDocument(ABC):
     def parts(self) -> list[Part]:
         """Its parts, in order."""
 
-    def given(self) -> bytes:
-        """All that the model is given, if anything. No training example may share it with --validation_input."""
-        texts = [part.text for part in self.parts() if part.is_given]
-        return json.dumps(texts).encode() if any(map(str.strip, texts)) else b""
-
     def first_prompt(self) -> bytes:
         """What the model is given before it first writes. Its hash decides the split, so it must never change."""
-        return self.given()
+        return json.dumps([part.text for part in self.parts() if part.is_given]).encode()
 
 
 class Turn(NamedTuple):

@@ -24,7 +24,7 @@ from pipeline.settings.filters import FilterSpec
 
 _RECORD = "this"  # for fields whose names are not words, as in this["word count"]
 _EXAMPLE = """For example: --where 'language == "en" and meta.score >= 3'."""
-_SPELLED_BOOLEANS = {"true": True, "false": False}
+_SPELLED_BOOLEANS = {"true": True, "yes": True, "y": True, "false": False, "no": False, "n": False}
 
 _FIELDS_SHOWN = 10
 _LONGEST_CHAIN = 16  # of terms, past which they are grouped
@@ -127,7 +127,7 @@ class _Text(str):
     __neg__, __abs__, __round__ = _calculating(operator.neg), _calculating(abs), _calculating(round)
 
     def __bool__(self) -> bool:
-        return bool(as_scalar(self))
+        return _SPELLED_BOOLEANS.get(self.strip().lower(), bool(as_scalar(self)))
 
     def __contains__(self, item: Any) -> bool:
         items = as_list(self)

@@ -152,8 +152,7 @@ class Objective(ABC, Generic[SettingsT]):
     def schema(self) -> Schema:
         """The objective's columns, and those that the settings add."""
         own = self.columns()
-        has_split_hash = self.config.split_key or not self.is_plain_text  # plain text's is in its digest
-        added: tuple[Column, ...] = (Column("split_hash", "<u8"),) if has_split_hash else ()
+        added: tuple[Column, ...] = (Column("split_hash", "<u8"),) if self.config.split_key else ()
         added += (Column("bands", f"({BANDS},)<u8"),) if self.config.near_dedupe else ()
         kept = (KEPT_COLUMN,) if self.config.keep_fields else ()
         return Schema(own.per_token + kept, own.per_document + added)

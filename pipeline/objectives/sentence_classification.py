@@ -13,7 +13,7 @@ import numpy as np
 from pipeline.batches.ragged import Array, Ragged, offsets_of
 from pipeline.counters import Counters
 from pipeline.errors import SettingsError
-from pipeline.objectives.labelled.example import LabelledTokens, TaggedSentences, tagged_layout
+from pipeline.objectives.labelled.example import LabelledText, LabelledTokens, tagged_layout
 from pipeline.objectives.labelled.objective import LabelledObjective, TagDisplay, TagSettings, starts_within
 from pipeline.objectives.layouts import RecordLayout
 from pipeline.settings import values
@@ -52,7 +52,7 @@ class SentenceClassification(LabelledObjective[SentenceClassificationSettings]):
 
     @classmethod
     def layouts(cls, settings: SentenceClassificationSettings) -> list[RecordLayout]:
-        return [tagged_layout(TaggedSentences, "sentence", settings.sentences_field, settings.tags_field)]
+        return [tagged_layout(LabelledText, "sentence", settings.sentences_field, settings.tags_field)]
 
     def framed(self, parts: Ragged) -> Array:
         return parts.wrapped(*self._frame).values

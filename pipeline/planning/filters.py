@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from pipeline import storage
 from pipeline.config import Config, Input
 from pipeline.config.sources import TRAIN, Source
 from pipeline.errors import Problems, SettingsError, did_you_mean, quote
@@ -107,7 +108,7 @@ class _Preparer:
             return replace(spec, version=" ".join(map(importlib.metadata.version, filter_class(kind).libraries)))
         if not colon or not argument.replace(".", "_").isidentifier():
             raise SettingsError(
-                f"--filter {quote(entry)} is not a filter",
+                f"--filter {quote(storage.without_secrets(entry))} is not a filter",
                 f"{did_you_mean(kind, NAMED_FILTERS)}Name {', '.join(NAMED_FILTERS)}, or your own as MODULE:FUNCTION.",
             )
         if kind == "__main__" and callable(function := getattr(sys.modules[kind], argument, None)):

@@ -95,14 +95,14 @@ def sample_corpus(corpus: Corpus, objective: AnyObjective, problems: Problems) -
 
 
 def _check_separator_lines(objective: AnyObjective, texts: list[str], problems: Problems) -> None:
-    """Reports a text in which the separator has lines of its own, which is how many corpora divide documents."""
+    """Reports a text in which the separator ends several lines, which is how many corpora divide documents."""
     if objective.config.on_special_token or not objective.takes("document_delimiter"):
         return
     info = objective.info
     for literal in (literal for literal, token_id in info.special_tokens.items() if token_id in info.separator):
-        if any(text.splitlines().count(literal) > 1 for text in texts if literal in text):
+        if any(text.count(f"{literal}\n") > 1 for text in texts):
             problems.add(
-                f"the separator {literal} has lines of its own inside a document, and would be encoded as plain text",
+                f"the separator {literal} ends several lines inside a document, and would be encoded as plain text",
                 f"If it divides documents, pass --document_delimiter '{literal}' for text files, or else "
                 "--on_special_token parse. To keep it as text, pass --on_special_token text.",
             )

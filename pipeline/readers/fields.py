@@ -238,7 +238,7 @@ class Fields:
 
     def columns(self, file_name: str, columns: Sequence[str]) -> dict[str, str]:
         """A table's columns that are needed, each by the key that a record should give it."""
-        if not self.are_among(columns):
+        if not self.are_among(columns) and not self.reads_all:
             raise self.missing_column(file_name, columns)
         header = _Header(columns)
         if self._split_key and not header.matching(self._split_key)[1]:

@@ -48,7 +48,7 @@ KEYS = BareRows(
 
 @dataclass(frozen=True)
 class FindDuplicates(BareSortPass):
-    """Brings together the keys of documents that give the model the same, and lists the copies for dropping.
+    """Brings together the keys of documents that have the same first prompt, and lists the copies for dropping.
 
     Equal keys stay in the documents' order through every pass.
     """
@@ -94,10 +94,10 @@ def _list_copies(context: TaskContext, task: SortTask, output: TaskOutput) -> li
         keys = np.concatenate([distinct, TokenFileReader(context, DIGEST_KEYS).rows(task.slices[start:stop])])
         positions = np.arange(len(keys))
         same_digest = _first_with_same(keys["digest"])
-        same_given = _first_with_same(keys["digest"][:, 1:])
-        is_leaked = (keys["split"] == TRAIN) & (keys["split"][same_given] == VALIDATION)
+        same_prompt = _first_with_same(keys["digest"][:, 1:])
+        is_leaked = (keys["split"] == TRAIN) & (keys["split"][same_prompt] == VALIDATION)
         is_copy = is_leaked | ((same_digest != positions) & context.job.config.dedupe)
-        originals = np.where(is_leaked, same_given, same_digest)[is_copy]
+        originals = np.where(is_leaked, same_prompt, same_digest)[is_copy]
         copies = KEYS.of(
             slice=keys["slice"][is_copy],
             index=keys["index"][is_copy],

@@ -106,6 +106,6 @@ def _is_held_out(context: TaskContext, source: TokenSlice, rows: Array) -> Array
     fraction = context.job.config.validation_fraction
     if not fraction:
         return np.full(len(rows), source.split == VALIDATION)
-    hashes = rows["split_hash"] if "split_hash" in (rows.dtype.names or ()) else rows["digest"][:, 1]
+    hashes = rows["split_hash"] if context.job.config.split_key else rows["digest"][:, 1]
     is_held_out: Array = hashes < np.uint64(fraction * 2**64)
     return is_held_out

@@ -29,6 +29,7 @@ class TextStatistics:
         self.counters = Counters()
         self.examples: dict[str, str] = {}
         self._tokenizer = objective.tokenizer
+        self._added = {info.added[token]: token for token in info.requested}
         self._literals = _literal_finder(tuple(info.special_tokens))
         self._unknown = _unknown_id(info)
         self._known_bytes = bytes(set(range(256)) - set(info.missing_bytes)) if info.missing_bytes else None
@@ -38,7 +39,7 @@ class TextStatistics:
         self.see_lengths(documents.tokens)
         for column in documents.schema.per_token:
             if column.holds_tokens:
-                self.find_unknown_character(documents.column(column.name), texts)
+                self.see_tokens(documents.column(column.name), texts)
 
     def see_text(self, text: bytes, before: bytes = b"", joins: int = 0) -> None:
         """Counts a text. `before` is the piece that it goes on from, and `joins` the bytes that are not its own."""
@@ -48,7 +49,14 @@ class TextStatistics:
             self.counters["text"]["bytes_lost"] += len(lost)
             self.examples.setdefault("bytes_lost", f"0x{lost[0]:02X}")
 
-    def find_unknown_character(self, tokens: Ragged, texts: list[bytes]) -> None:
+    def see_tokens(self, tokens: Ragged, texts: list[bytes]) -> None:
+        """Counts the matches of --add_tokens, and looks for an example of an unknown token."""
+        if self._added:
+            matches = tokens.values[np.isin(tokens.values, list(self._added))]
+            self.counters["matches"].update(map(self._added.__getitem__, matches.tolist()))
+        self._find_unknown_character(tokens, texts)
+
+    def _find_unknown_character(self, tokens: Ragged, texts: list[bytes]) -> None:
         """Notes the first character that has no token. A whole word might give away a document that is dropped."""
         if self._unknown is None or "unknown" in self.examples:
             return
@@ -80,7 +88,6 @@ class TokenFrequencies:
     """How often each token occurs in some documents. Past the first tokens, the commonest ones are estimated."""
 
     def __init__(self, objective: AnyObjective) -> None:
-        self._info = objective.info
         self._counted_exactly = objective.sizes.exactly_counted_tokens
         self._frequencies = np.zeros(objective.info.vocab_size, np.int64)
         self._unknown = _unknown_id(objective.info)
@@ -92,21 +99,19 @@ class TokenFrequencies:
                 self._see_ids(documents.column(column.name).values)
 
     def _see_ids(self, ids: Array) -> None:
-        # The matches of --add_tokens are reported exactly.
-        stride = 1 if self._info.requested or self._totals["all"] < self._counted_exactly else _STRIDE
+        stride = 1 if self._totals["all"] < self._counted_exactly else _STRIDE
         np.add.at(self._frequencies, ids[stride // 2 :: stride], stride)
         self._totals["all"] += len(ids)
         if self._unknown is not None:
             self._totals["unknown"] += int(np.count_nonzero(ids == self._unknown))
 
     def counters(self) -> Counters:
-        """The number of all tokens and of unknown ones, the matches of added tokens, and the commonest tokens."""
+        """The number of all tokens and of unknown ones, and the commonest tokens."""
         frequencies = self._frequencies
         seen = np.flatnonzero(frequencies)
         commonest = seen[np.argsort(-frequencies[seen], kind="stable")[:_COMMONEST_KEPT]]
         counts = {
             "tokens_seen": self._totals,
-            "matches": {token: int(frequencies[self._info.added[token]]) for token in self._info.requested},
             "commonest": {str(token_id): int(frequencies[token_id]) for token_id in commonest},
         }
         return Counters(counts)

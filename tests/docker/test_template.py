@@ -39,7 +39,7 @@ def test_switches_take_a_value():
     switches = [name for name, declared in declarations(Config).items() if declared.parse is switch]
     flags = ["--input_dir=gs://b/in", "--add_tokens=x"]
     for name in switches:
-        objective = ["--objective=mlm"] if name == "whole_word_mask" else []
+        objective = [f"--objective={only}" for only in declarations(Config)[name].only[:1]]
         for text, value in (("true", True), ("false", False)):
             assert getattr(parse_config("create", [*flags, *objective, f"--{name}={text}"]), name) is value
 

@@ -41,7 +41,7 @@ def test_any_iterable(make, config, documents):
 
 
 def test_mistakes_raise_our_exceptions(config):
-    with pytest.raises(pipeline.DataError, match="<documents>, line 2: the record is the number 7"):
+    with pytest.raises(pipeline.DataError, match=r"<documents>, line 2: the record is not an object.*the number 7"):
         pipeline.run(config(), documents=["a", 7])
     with pytest.raises(pipeline.SettingsError, match=r"pass \[text\]"):
         pipeline.run(config(), documents="one text")

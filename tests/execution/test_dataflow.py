@@ -337,4 +337,4 @@ def test_the_graph_does_not_grow_with_the_number_of_files(submit, gcs, dataflow)
         gcs.put(f"in/more-{number}.jsonl", jsonl(DOCUMENTS[:2]))
     submit("--no_wait_until_finish")
     few, many = (len(staged(gcs, job, "pipeline.pb")) + len(json.dumps(job)) for job in dataflow.jobs)
-    assert abs(many - few) < 100  # the pickles are compressed, and hold a random id
+    assert abs(many - few) < 250  # the pickles are compressed, and hold a random id

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 
 import pipeline
@@ -24,10 +25,13 @@ def test_a_returned_mapping_takes_the_records_place(make):
     assert list(made.manifest["documents"]["changed"].values()) == [sum("5" in text for text in TEXTS)]
 
 
-def test_a_function_can_make_a_document_of_a_record_that_holds_none(make):
+def test_a_function_can_make_a_document_of_a_record_that_holds_none(make, tmp_path):
     records = [{"head": text[:5], "tail": text[5:]} for text in TEXTS]
-    made = make(records, filter=[lambda record: {"text": record["head"] + record["tail"]}])
-    assert made.shards() == make(TEXTS).shards()
+    pd.DataFrame(records).to_csv(tmp_path / "a.csv", index=False)
+    pd.DataFrame(records).to_parquet(tmp_path / "a.parquet")
+    for corpus in (records, tmp_path / "a.csv", tmp_path / "a.parquet"):
+        made = make(corpus, filter=[lambda record: {"text": record["head"] + record["tail"]}])
+        assert made.shards() == make(TEXTS).shards()
     with pytest.raises(pipeline.DataError, match=r"(?s)line 1: .*raised KeyError: 'haed'"):
         make(records, filter=[lambda record: {"text": record["haed"]}])
 

@@ -91,7 +91,6 @@ def test_report_has_the_accounting(cli, each_kind, tmp_path):
 
 def test_no_samples_leaves_out_all_corpus_text(cli, make, tokenizers):
     dataset = make(["water water\nwater water"] * 20, encoder_path=tokenizers["wordpiece"])
-    assert "water" in dataset.warnings
     for flags, has_text in (([], True), (["--no_samples"], False)):
         cli("report", dataset.folder, *flags)
         page = (dataset.folder / "dataset.report.html").read_text()

@@ -118,7 +118,7 @@ def test_show_and_the_report_name_their_sources(make):
     (line,) = shown(dataset, "train", 0, 1, as_json=True)
     assert json.loads(line)["sources"][0]["id"] == "<b>"
     assert "corpus0.jsonl, line 1, id &lt;b&gt;" in render_report(dataset, with_samples=True, dropped_texts={})
-    assert "&lt;b&gt;" not in render_report(dataset, with_samples=False)
+    assert "&lt;b&gt;" not in render_report(dataset, with_samples=False, dropped_texts={})
 
 
 def test_damage_to_the_table_is_found(make):

@@ -402,7 +402,7 @@ def test_the_size_of_a_rendering_is_limited_by_its_flag(sft):
 @pytest.mark.parametrize(
     ("record", "message"),
     [
-        ({"instruction": "Hi", "output": ["Hello", "No"]}, "seems to be a preference pair"),
+        ({"instruction": "Hi", "output": ["Hello", "No"]}, "a list of 2 texts, where the model is to write one"),
         ({"messages": str(openai()["messages"])}, "as Python prints them"),
         ({"prompt": "Hi", "completion": "No", "label": " false"}, '"label" is false'),
         (openai() | {"kto_tag": 0}, '"kto_tag" is false'),

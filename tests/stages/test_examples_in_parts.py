@@ -28,6 +28,13 @@ def test_examples_are_near_duplicates_only_if_each_part_is(make, objective):
     assert skipped(made) == {"near_duplicate": 2}
 
 
+def test_a_passage_in_the_prompt_or_another_sign_makes_no_near_duplicate(make):
+    records = [{"instruction": text, "context": PASSAGE, "response": "Yes"} for text in TEXTS[:5]]
+    records += [{"instruction": PASSAGE, "input": text, "output": "Yes"} for text in TEXTS[:5]]
+    records += [{"instruction": f"Is 3 {sign} 5 so?", "output": "Yes"} for sign in "<>-+"]
+    assert skipped(make(records, objective="sft", near_dedupe=True, chunk_size=2048)) == {}
+
+
 def test_a_shared_premise_or_another_label_makes_no_near_duplicate(make, tokenizers):
     records = [{"text": PASSAGE, "second": text, "label": "yes"} for text in TEXTS[:10]]
     records += [records[0] | {"label": "no"}, records[1] | {"text": PASSAGE + " so"}]
@@ -92,3 +99,13 @@ def test_a_validation_prompt_leaves_training_whatever_its_reply(make, tmp_path):
     assert skipped(made) == {"duplicate": 1}
     with pytest.raises(DataError, match="Give each split its own text"):
         make([record("why", "because")], validation_input=held_out, objective="sft")
+
+
+def test_a_longer_conversation_with_a_validation_prompt_leaves_training(make, tmp_path):
+    def conversation(*texts):
+        roles = ["user", "assistant"] * 2
+        return {"messages": [{"role": role, "content": text} for role, text in zip(roles, texts, strict=False)]}
+
+    held_out = write_jsonl(tmp_path / "held.jsonl", [conversation("why", "so")])
+    records = [conversation("why", "so", "and", "then"), conversation("how", "so")]
+    assert skipped(make(records, validation_input=held_out, objective="sft", chunk_size=64)) == {"duplicate": 1}

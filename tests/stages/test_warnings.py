@@ -43,9 +43,10 @@ def test_literals_are_counted_and_the_separator_suggests_a_delimiter(make):
         make(documents, on_special_token="fail")
 
 
-def test_a_separator_on_lines_of_its_own_is_refused_until_a_flag_says_what_it_is(make, tmp_path):
+@pytest.mark.parametrize("before", ["\n", ""])
+def test_a_separator_that_ends_lines_is_refused_until_a_flag_says_what_it_is(make, tmp_path, before):
     stories = tmp_path / "stories.txt"
-    stories.write_text("\n<|endoftext|>\n".join(DOCUMENTS))
+    stories.write_text(f"{before}<|endoftext|>\n".join(DOCUMENTS))
     with pytest.raises(SettingsError, match=r"--document_delimiter '<\|endoftext\|>'"):
         make(stories)
     assert make(stories, document_delimiter="<|endoftext|>").manifest["documents"]["kept"] == 20

@@ -121,11 +121,6 @@ def alpaca_layouts() -> list[RecordLayout]:
         # A table that mixes the two has both columns.
         field = next((name for name in _ALPACA_REPLIES if record.get(name) not in (None, "")), "output")
         output = record.get(field)
-        if isinstance(output, list) and len(output) == 2:  # an earlier layout of LLaMA-Factory
-            raise BadRecord(
-                f"field {quote(field)} is a list of two replies: this seems to be a preference pair",
-                'Move them to "chosen" and "rejected" for --objective preference, join them if they are one reply',
-            )
         prompt = text_prompt(values["instruction"], "instruction", record, [])
         (reply,) = without_repeated_prompt(prompt, [_one_message("assistant", output, field)])
         return _conversation(prompt.followed_by(reply), record, [], "instruction", wrap_tools=True)

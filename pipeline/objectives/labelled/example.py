@@ -34,16 +34,8 @@ class LabelledText(StructuredDocument):
     def parts(self) -> list[Part]:
         return [Part("text", text) for text in self.texts()]
 
-    def given(self) -> bytes:
+    def first_prompt(self) -> bytes:
         return self.content()
-
-
-@dataclass(frozen=True)
-class TaggedSentences(LabelledText):
-    """An example whose items are sentences. They are one part, as the sentences of a plain document are."""
-
-    def parts(self) -> list[Part]:
-        return [Part("text", "\n".join(self.items))]
 
 
 @dataclass(frozen=True)

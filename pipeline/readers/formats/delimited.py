@@ -141,4 +141,6 @@ def _find_header(name: str, start: list[str], reading: Reading, usual: str, quot
             return index, delimiter
     first = next((index for index, line in enumerate(start) if line.strip()), 0)
     likely = max((one for one in places if first <= one[0] < first + 3), key=lambda one: (filled(*one), -one[0]))
+    if reading.fields.reads_all:  # a function may build the document from other columns
+        return likely
     raise reading.fields.missing_column(name, cells(*likely))

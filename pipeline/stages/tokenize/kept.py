@@ -1,13 +1,15 @@
 """Gives tokenized documents their rows, decides which are kept, and counts them."""
 
 import itertools
+import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from pipeline.batches.documents import Documents, Schema
 from pipeline.batches.ragged import Array, Ragged, offsets_of
-from pipeline.batches.texts import StructuredDocument, joined_text, parts_of
+from pipeline.batches.texts import Part, StructuredDocument, joined_text
 from pipeline.hashing import HashRng, content_digest
 from pipeline.objectives.base import AnyObjective, Tokenized
 from pipeline.objectives.kept_fields import KEPT_COLUMN
@@ -17,26 +19,24 @@ from pipeline.stages.tokenize.skipped import Skip, SkipLog
 from pipeline.stats.token_statistics import TextStatistics
 from pipeline.tokenization.model_size import check_ids
 
+_OPERATOR = re.compile(r"[+<>=^×÷≤≥≠]|[-*/](?= ?\d)")
+
 
 def kept_documents(
     objective: AnyObjective, batch: TextBatch, tokenized: Tokenized, skipped: SkipLog, statistics: TextStatistics
 ) -> Documents:
     """The batch's documents, without those that are too short or have no tokens."""
     # Digests are always made, so that turning --dedupe or --validation_fraction on can reuse the tokens.
+    labels = _label_keys(objective, tokenized)
     if objective.is_plain_text:
         texts = list(map(str.encode, batch.prepared))
-        rows = new_rows(objective.schema, batch.indices, list(map(content_digest, texts)), batch.split_keys)
+        digests = list(map(content_digest, texts))
     else:
         texts = [joined_text(document).encode() for document in batch.documents]
-        labels = _label_keys(objective, tokenized)
         digests = list(map(_digest, batch.documents, labels))
-        rows = new_rows(
-            objective.schema, batch.indices, digests, batch.split_keys or list(map(_prompt, batch.documents))
-        )
+    rows = new_rows(objective.schema, batch.indices, digests, batch.split_keys)
     if objective.config.near_dedupe:
-        rows["bands"] = _bands(
-            MinHash(objective.config.near_dedupe_threshold), batch, _label_keys(objective, tokenized)
-        )
+        rows["bands"] = _bands(MinHash(objective.config.near_dedupe_threshold), batch.documents, labels)
     columns = dict(tokenized.columns)
     if objective.config.keep_fields:
         packed = batch.kept_fields or [b""] * len(rows)  # the planning sample has none
@@ -71,35 +71,38 @@ def _label_keys(objective: AnyObjective, tokenized: Tokenized) -> list[bytes]:
 
 
 def _digest(document: str | StructuredDocument, labels: bytes) -> bytes:
-    """Half of a hash of all of a document, and half of a hash of what the model is given."""
+    """Half of a hash of all of a document, and half of a hash of its first prompt. Without one, that is its content."""
     if isinstance(document, str):
         return content_digest(document.encode())
     content = document.content()
-    return content_digest(content + labels)[:8] + content_digest(document.given() or content)[8:]
+    has_prompt = any(part.is_given and part.text.strip() for part in document.parts())
+    return content_digest(content + labels)[:8] + content_digest(document.first_prompt() if has_prompt else content)[8:]
 
 
-def _prompt(document: str | StructuredDocument) -> bytes:
-    """What decides a document's split. One that has no prompt is held out by its content."""
-    if isinstance(document, str):
-        return document.encode()
-    return document.first_prompt() if document.given() else document.content()
-
-
-def _bands(minhash: MinHash, batch: TextBatch, labels: list[bytes]) -> Array:
-    """Each document's bands. Two documents share one only if they have the same labels, and each part shares it."""
-    parts_by_document = list(map(parts_of, batch.documents))
-    parts = list(itertools.chain.from_iterable(parts_by_document))
-    texts = [part.text for part in parts]
+def _bands(minhash: MinHash, documents: list[Any], labels: list[bytes]) -> Array:
+    """Each document's bands. Two examples share one only if they have the same labels, and each part shares it."""
+    if isinstance(documents[0], str):
+        return minhash.bands(documents, _hashes(map(str.encode, documents)))
+    parts_by_document = list(map(_compared_parts, documents))
+    texts = [part.text for parts in parts_by_document for part in parts]
     bands = minhash.bands(texts, _hashes(map(str.encode, texts)))
-    if all(isinstance(document, str) for document in batch.documents):
-        return bands  # as a long text's are, which is done in pieces
-    starts = offsets_of(list(map(len, parts_by_document)))[:-1]
-    places = _hashes(
-        f"{position} {part.role} ".encode() + own_labels
-        for own_parts, own_labels in zip(parts_by_document, labels, strict=True)
-        for position, part in enumerate(own_parts)
+    # MinHash sees only words, so what must be the same exactly is mixed in.
+    exact = _hashes(
+        f"{position} {part.role} {_OPERATOR.findall(part.text)}".encode() + own_labels
+        for parts, own_labels in zip(parts_by_document, labels, strict=True)
+        for position, part in enumerate(parts)
     )
-    return np.add.reduceat(HashRng(0, "parts").bits(places[:, None], bands), starts)
+    starts = offsets_of(list(map(len, parts_by_document)))[:-1]
+    return np.add.reduceat(HashRng(0, "parts").bits(exact[:, None], bands), starts)
+
+
+def _compared_parts(document: StructuredDocument) -> list[Part]:
+    """An example's parts. What the model is given counts by line, as one may be a passage and one its question."""
+    compared = []
+    for part in document.parts():
+        lines = list(filter(str.strip, part.text.split("\n"))) if part.is_given else []
+        compared += [part._replace(text=line) for line in lines] or [part]
+    return compared
 
 
 def _hashes(contents: Iterable[bytes]) -> Array:

@@ -87,7 +87,7 @@ def _write(
         if minhash:
             minhash.update(piece)
         statistics.see_text(text, previous_text)
-        statistics.find_unknown_character(Ragged(ids, np.array([0, len(ids)])), [text])
+        statistics.see_tokens(Ragged(ids, np.array([0, len(ids)])), [text])
         is_blank = is_blank and not piece.strip()
         last_ids = ids[-1:] if len(ids) else last_ids
         length += len(ids)
