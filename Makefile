@@ -22,7 +22,7 @@ test: .venv/installed-dev $(OLD)/installed
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile
 
 test-lowest-beam: $(LOWEST)/installed
-	$(LOWEST)/bin/python -m pytest -q tests/golden tests/execution/test_transforms.py -k 'not object_store and not bucket'
+	$(LOWEST)/bin/python -m pytest -q tests/golden tests/transforms/test_transforms.py -k 'not object_store and not bucket'
 
 # These tests make their datasets with the main environment's Python.
 test-torch: .venv/installed $(TORCH)/installed

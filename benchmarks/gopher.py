@@ -14,9 +14,9 @@ import fsspec
 from datatrove.data import Document
 from datatrove.pipeline.filters import GopherQualityFilter, GopherRepetitionFilter
 
-from pipeline.filters import filter_class
-from pipeline.filters.base import Candidate
-from pipeline.settings.filters import FilterSpec
+from pipeline.config.steps import StepSpec
+from pipeline.steps import filter_class
+from pipeline.steps.base import Candidate
 
 THEIRS = {"gopher_quality": GopherQualityFilter, "gopher_repetition": GopherRepetitionFilter}
 BATCH = 20  # about as many of the reference corpus's documents as a run judges at once
@@ -29,7 +29,7 @@ def is_english(record):
 
 
 def our_judge(kind):
-    ours = filter_class(kind)(FilterSpec(kind, "", kind), b"")
+    ours = filter_class(kind)(StepSpec(kind, "", kind), b"")
     return lambda records: [drop is None for drop in ours.judge([Candidate(one, one["text"]) for one in records])]
 
 

@@ -13,21 +13,19 @@ import msgspec
 import numpy as np
 
 from pipeline import storage
-from pipeline.batches.documents import BANDS
-from pipeline.manifest import Shard
-from pipeline.runtime.external_sort import SortPass
-from pipeline.runtime.partitions import PARTITION
+from pipeline.common.documents import BANDS
+from pipeline.datasets.manifest import Shard
+from pipeline.runtime.external_sort import PARTITION, SortPass
 from pipeline.runtime.state import ReadingNotes, SortedFile, TaskResult, WrittenShard
 from pipeline.runtime.token_files import TokenSlice
 from pipeline.runtime.work_files import WorkFile
 from pipeline.runtime.work_folder import TOKENS_FOLDER
 from pipeline.stages.clean_up import CleanUp
-from pipeline.stages.near_dedupe.clusters import ResolveClusters
-from pipeline.stages.near_dedupe.links import FindLinks, MergeLinks
+from pipeline.stages.near_dedupe import FindLinks, MergeLinks, ResolveClusters
 from pipeline.stages.select import Select
 from pipeline.stages.shuffle import Shuffle
 from pipeline.stages.tokenize.stage import Tokenize
-from pipeline.stages.write.stage import Write
+from pipeline.stages.write import Write
 from pipeline.storage.object_store import UPLOAD_PART_BYTES
 
 FILE_BYTES = 10**7

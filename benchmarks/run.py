@@ -190,8 +190,8 @@ def small():
 def cleaning():
     import ftfy
 
-    from pipeline.readers.repair import repair
-    from pipeline.readers.wikitext import detokenize
+    from pipeline.steps.cleaning import detokenize
+    from pipeline.steps.repair import repair
 
     def seconds(function, texts):
         started = time.perf_counter()

@@ -15,18 +15,18 @@ from unittest import mock
 import made_up
 
 from pipeline import Config, storage
-from pipeline.beam.on_workers import WorkerExecutor
-from pipeline.errors import Problems
-from pipeline.hashing import from_json, json_bytes, to_json
+from pipeline.common.errors import Problems
+from pipeline.common.hashing import from_json, json_bytes, to_json
+from pipeline.common.sizes import Sizes
 from pipeline.objectives import OBJECTIVES
 from pipeline.planning.destination import Destination
 from pipeline.planning.inputs import find_corpus
 from pipeline.planning.plan import plan_from_sample, save_job
 from pipeline.planning.sampling import InputEstimate, Sample
-from pipeline.runtime.bundles import store_results
-from pipeline.runtime.job_handle import JobHandle
-from pipeline.sizes import Sizes
-from pipeline.stats.token_statistics import TokenStatistics
+from pipeline.runtime.beam.graph import WorkerExecutor
+from pipeline.runtime.execution import store_results
+from pipeline.runtime.job import JobHandle
+from pipeline.stages.statistics import TokenStatistics
 from pipeline.tokenization.prepare import prepare_tokenizer
 
 # For 1,000 requests to GCS's Standard class in one region, or to S3 Standard in us-east-1. Deletes are free.

@@ -5,7 +5,7 @@ import sys
 
 from pipeline.cli.main import run_command
 from pipeline.config import Config
-from pipeline.settings.declaration import declarations
+from pipeline.config.declaration import declarations
 
 
 def spread(argument: str) -> list[str]:

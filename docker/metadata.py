@@ -5,8 +5,8 @@ from typing import Any
 
 from pipeline.cli.flag_parser import describe
 from pipeline.config import Config
-from pipeline.settings.declaration import Declaration, declarations, defaults
-from pipeline.settings.values import switch
+from pipeline.config.declaration import Declaration, declarations, defaults
+from pipeline.config.values import switch
 
 REQUIRED = ("input_dir", "output_dir")
 # The launcher sets the runner and must write a job; its disk and its cores are not the job's.

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pipeline.api import run
-    from pipeline.beam.create_dataset import CreateDataset
-    from pipeline.beam.read_dataset import ReadDataset
-    from pipeline.beam.write_dataset import WriteDataset
+    from pipeline.common.errors import DataError, PipelineError, SettingsError
     from pipeline.config import Config, Input
-    from pipeline.errors import DataError, PipelineError, SettingsError
-    from pipeline.loading.random_access import open_dataset
-    from pipeline.loading.tf_data import tf_dataset
+    from pipeline.datasets.random_access import open_dataset
+    from pipeline.datasets.tf_data import tf_dataset
+    from pipeline.transforms.create_dataset import CreateDataset
+    from pipeline.transforms.read_dataset import ReadDataset
+    from pipeline.transforms.write_dataset import WriteDataset
 
 __version__ = "2.0.0"
 __all__ = [
@@ -32,15 +32,15 @@ __all__ = [
 _HOMES = {
     "Config": "pipeline.config",
     "Input": "pipeline.config",
-    "DataError": "pipeline.errors",
-    "PipelineError": "pipeline.errors",
-    "SettingsError": "pipeline.errors",
+    "DataError": "pipeline.common.errors",
+    "PipelineError": "pipeline.common.errors",
+    "SettingsError": "pipeline.common.errors",
     "run": "pipeline.api",
-    "open_dataset": "pipeline.loading.random_access",
-    "tf_dataset": "pipeline.loading.tf_data",
-    "CreateDataset": "pipeline.beam.create_dataset",
-    "WriteDataset": "pipeline.beam.write_dataset",
-    "ReadDataset": "pipeline.beam.read_dataset",
+    "open_dataset": "pipeline.datasets.random_access",
+    "tf_dataset": "pipeline.datasets.tf_data",
+    "CreateDataset": "pipeline.transforms.create_dataset",
+    "WriteDataset": "pipeline.transforms.write_dataset",
+    "ReadDataset": "pipeline.transforms.read_dataset",
 }
 
 

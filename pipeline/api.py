@@ -8,35 +8,32 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
-from pipeline import events, storage
-from pipeline.beam.checks import check_runner
-from pipeline.beam.importing import logging_left_alone
-from pipeline.beam.in_process import InProcessRun
-from pipeline.beam.options import parse_beam_flags
-from pipeline.beam.submit import run_remotely
+from pipeline import storage
+from pipeline.common import events
+from pipeline.common.errors import Problems, SettingsError, printable, run_failures_explained
+from pipeline.common.sizes import Sizes
+from pipeline.common.terminal import Console
 from pipeline.config import Config
 from pipeline.config.in_memory import DOCUMENTS
 from pipeline.config.rules import runs_locally
-from pipeline.console import summary
-from pipeline.console.terminal import Console
-from pipeline.errors import Problems, SettingsError, printable, run_failures_explained
-from pipeline.local import machine
-from pipeline.local.executor import WORKER_MODULES, LocalExecutor
-from pipeline.local.pool import ProcessPool
-from pipeline.manifest import load_dataset
+from pipeline.datasets.manifest import load_dataset
+from pipeline.inspection import summary
 from pipeline.planning.dry_run import dry_run_report, sample_warnings
 from pipeline.planning.existing import check_free, forget_kept_tokens, planned_dataset, up_to_date_dataset
 from pipeline.planning.inputs import Corpus, copy_streams
 from pipeline.planning.plan import Plan, make_plan, replan, save_job
 from pipeline.readers.python_documents import callers_errors_unwrapped
+from pipeline.runtime.beam.in_process import InProcessRun
+from pipeline.runtime.beam.logs import logging_left_alone
+from pipeline.runtime.beam.options import check_runner, parse_beam_flags
+from pipeline.runtime.beam.submit import run_remotely
 from pipeline.runtime.execution import where_to_resume
-from pipeline.runtime.job import TaskContext
-from pipeline.runtime.job_handle import JobHandle
-from pipeline.runtime.staging import Staging
-from pipeline.sizes import Sizes
+from pipeline.runtime.job import JobHandle, TaskContext
+from pipeline.runtime.local.executor import WORKER_MODULES, LocalExecutor
+from pipeline.runtime.local.pool import ProcessPool, cores, worker_limit
+from pipeline.runtime.work_folder import Staging
 from pipeline.stages.commit.transaction import Transaction
-from pipeline.tokenization.load import thread_limit_restored
-from pipeline.tokenization.speed_advice import speed_advice
+from pipeline.tokenization.load import speed_advice, thread_limit_restored
 
 SMALL_INPUT_BYTES = 8 << 20  # tokenized sooner than workers start
 _DRY_RUN_STREAM_BYTES = 64 << 20
@@ -117,7 +114,7 @@ class Launcher:
     def _start_workers(self, corpus: Corpus) -> None:
         """Starts the pool if the run wants one. Its workers import their code while the plan is still being made."""
         config = self._config
-        workers = config.processes or (machine.worker_limit() if corpus.size > SMALL_INPUT_BYTES else 1)
+        workers = config.processes or (worker_limit() if corpus.size > SMALL_INPUT_BYTES else 1)
         # A function must not see this process's modules with one worker, and fresh ones with two.
         uses_modules = any(not spec.is_self_contained for found in corpus.inputs for spec in found.source.filters)
         needs_pool = workers > 1 or (uses_modules and not self._owns_process)
@@ -138,7 +135,7 @@ class Launcher:
         _announce(plan)
         for warning in sample_warnings(plan):
             events.warn(warning)
-        report = dry_run_report(plan, self._config.processes or machine.cores())
+        report = dry_run_report(plan, self._config.processes or cores())
         return summary.Outcome(report, summary.of_estimate(report), [])
 
     def _make(self, plan: Plan, transaction: Transaction) -> summary.Outcome:
@@ -187,7 +184,7 @@ class Launcher:
             if not runs_locally(config):
                 return run_remotely(config, handle, stages, checkpoint)
             context = TaskContext(job, plan.objective)
-            executor = LocalExecutor(context, handle, plan.stages, pool, config.processes or machine.cores())
+            executor = LocalExecutor(context, handle, plan.stages, pool, config.processes or cores())
             paths = (job.output, job.work.root, *(source.settings.path for source in job.sources))
             without_clouds = self._owns_process and not any(map(storage.is_remote, paths))
             with InProcessRun(handle.run_id, stages, checkpoint, without_clouds) as beam_run:

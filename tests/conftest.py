@@ -27,12 +27,12 @@ def tokenizers(tmp_path_factory):
 def hub():
     """Gives the local folder of a Hub model's tokenizer files."""
     from pipeline import SettingsError
-    from pipeline.tokenization import hub
+    from pipeline.tokenization import locate
 
     @functools.cache
     def download(hub_id):
         try:
-            return hub.download(hub_id)
+            return locate.download(hub_id)
         except SettingsError as error:
             # A mirror may lack a model, but in CI the Hub itself must answer.
             if os.environ.get("CI") and "cannot be reached" in str(error):

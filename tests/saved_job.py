@@ -2,13 +2,13 @@
 
 import os
 
-from pipeline.beam.on_workers import WorkerExecutor
-from pipeline.errors import Problems
+from pipeline.common.errors import Problems
+from pipeline.common.sizes import Sizes
 from pipeline.planning.plan import make_plan, save_job
+from pipeline.runtime.beam.graph import WorkerExecutor
 from pipeline.runtime.checkpoints import load_checkpoint
-from pipeline.runtime.job_handle import JobHandle
+from pipeline.runtime.job import JobHandle
 from pipeline.runtime.state import State
-from pipeline.sizes import Sizes
 
 
 class SavedJob:

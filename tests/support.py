@@ -150,7 +150,7 @@ class _PlainLoop(contextlib.nullcontext):
 def run_with_sizes(config, sizes):
     """As `pipeline.run`, with the work cut into other sizes."""
     from pipeline.api import Launcher
-    from pipeline.console.terminal import Console
+    from pipeline.common.terminal import Console
 
     with Console(config) as console:
         return Launcher(config, console, sizes=sizes).run().result

@@ -10,8 +10,8 @@ import pytest
 
 from pipeline import Config
 from pipeline.cli.flag_parser import shown_default
-from pipeline.settings.declaration import declarations, defaults
-from pipeline.settings.values import switch
+from pipeline.config.declaration import declarations, defaults
+from pipeline.config.values import switch
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

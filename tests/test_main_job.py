@@ -6,7 +6,7 @@ import json
 import pytest
 
 from pipeline import DataError
-from pipeline.sizes import Sizes
+from pipeline.common.sizes import Sizes
 from tests import tiny_tokenizers
 from tests.support import FAMILIES, library_encoder, random_documents, reference_records
 

@@ -3,11 +3,10 @@
 import textwrap
 
 from pipeline.cli.flag_parser import FlagParser, add_setting
+from pipeline.common.errors import SettingsError, did_you_mean, quote
 from pipeline.config import DECLARATIONS, Config
-from pipeline.errors import SettingsError, did_you_mean, quote
-from pipeline.settings.aliases import ALIASES, spellings
-from pipeline.settings.common import GROUPS, MAIN
-from pipeline.settings.declaration import defaults
+from pipeline.config.declaration import ALIASES, defaults, spellings
+from pipeline.config.settings import GROUPS, MAIN
 
 TOPICS = {"common" if group == MAIN else group.split()[0]: group for group in GROUPS}
 

@@ -6,17 +6,15 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from pipeline.cli.flag_parser import FlagParser, add_setting, checked
-from pipeline.cli.outcome import reported
-from pipeline.config import Config
-from pipeline.console.terminal import Console
-from pipeline.errors import SettingsError
-from pipeline.settings import values
-from pipeline.settings.aliases import spellings
-from pipeline.settings.declaration import declarations, defaults
+from pipeline.cli.main import reported
+from pipeline.common.errors import SettingsError
+from pipeline.common.terminal import Console
+from pipeline.config import Config, values
+from pipeline.config.declaration import declarations, defaults, spellings
 
 if TYPE_CHECKING:
+    from pipeline.datasets.manifest import Dataset
     from pipeline.inspection.bare_files import BareFiles
-    from pipeline.manifest import Dataset
     from pipeline.tokenization.prepare import PreparedTokenizer
 
 _LOGGING = ("log_level", "log_format", "log_file", "quiet")
@@ -80,7 +78,7 @@ def _reading(flags: argparse.Namespace) -> Iterator[Console]:
     config = Config(**{name: value for name, value in vars(flags).items() if name in _LOGGING})
     with reported(config) as console:
         from pipeline import storage
-        from pipeline.loading.shards import explained
+        from pipeline.datasets.random_access import explained
 
         for path in flags.paths:
             if storage.is_url(path) and not storage.is_remote(path):
@@ -94,7 +92,7 @@ def _reading(flags: argparse.Namespace) -> Iterator[Console]:
 def inspecting(flags: argparse.Namespace) -> Iterator[tuple[Console, "Dataset"]]:
     """Opens the console and the dataset, and turns a failure inside into a message and an exit status."""
     with _reading(flags) as console:
-        from pipeline.manifest import find_dataset
+        from pipeline.datasets.manifest import find_dataset
 
         yield console, find_dataset(flags.paths[0])
 
@@ -113,7 +111,7 @@ def inspecting_any(flags: argparse.Namespace) -> Iterator[tuple[Console, "Datase
 
 def _dataset_or_advice(path: str) -> "Dataset":
     """The dataset at a path. If there is none, the error also says how to name bare files."""
-    from pipeline.manifest import find_dataset, names_in
+    from pipeline.datasets.manifest import find_dataset, names_in
 
     try:
         return find_dataset(path)

@@ -8,11 +8,10 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from pipeline import __version__
-from pipeline.console.standard_streams import print_result
-from pipeline.errors import PipelineError, Problem, SettingsError, printable, quote
-from pipeline.settings.aliases import spellings
-from pipeline.settings.declaration import Declaration
-from pipeline.settings.values import Parser, switch
+from pipeline.common.errors import PipelineError, Problem, SettingsError, printable, quote
+from pipeline.common.terminal import print_result
+from pipeline.config.declaration import Declaration, spellings
+from pipeline.config.values import Parser, switch
 from pipeline.storage import without_secrets
 
 _FLAG = re.compile(r"--([A-Za-z][\w-]*)(=.*)?", re.DOTALL)

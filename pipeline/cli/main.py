@@ -4,14 +4,17 @@ import importlib
 import io
 import os
 import re
+import signal
 import sys
-from collections.abc import Callable, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from pipeline import __version__
+from pipeline.common import events
+from pipeline.common.errors import PipelineError, SettingsError, did_you_mean, quote
+from pipeline.common.terminal import Console, discard_unwritable_output, print_result, replace_closed_streams
 from pipeline.config import Config
-from pipeline.console.standard_streams import discard_unwritable_output, print_result, replace_closed_streams
-from pipeline.console.terminal import Console
-from pipeline.errors import PipelineError, SettingsError, did_you_mean, quote
 
 COMMANDS = {
     "create": "Turn a corpus into a dataset. The same as python -m pipeline.create_tfrecords.",
@@ -22,6 +25,8 @@ COMMANDS = {
     "train-tokenizer": "Train a SentencePiece tokenizer on a corpus.",
 }
 _HELP = ("-h", "--help")
+
+INTERRUPTED = 130
 
 
 def _set_up_process() -> None:
@@ -87,3 +92,32 @@ def main(prog: str = "tfrecord-pipeline") -> int:
     if not name.startswith("-"):
         name = {"create_tfrecords": "create"}.get(name.replace("-", "_"), name.replace("_", "-"))
     return run_command(name, f"{prog} {name}", arguments)
+
+
+def _interrupt(*_: object) -> None:
+    # A second Ctrl-C must not cut the clearing up short.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
+@contextmanager
+def reported(config: Config | None = None, after_interrupt: str = "") -> Iterator[Console]:
+    """Shows what goes on inside, and turns a failure into `SystemExit`. `config` has the logging settings."""
+    signal.signal(signal.SIGINT, _interrupt)
+    signal.signal(signal.SIGTERM, _interrupt)
+    with Console(config or Config()) as console:
+        events.relay_logging()
+        try:
+            yield console
+        except PipelineError as error:
+            console.show_error(error)
+            raise SystemExit(error.exit_status) from None
+        except KeyboardInterrupt:
+            console.show_error(PipelineError(f"interrupted. {after_interrupt}".strip()))
+            raise SystemExit(INTERRUPTED) from None
+        except BrokenPipeError:
+            pass  # as under `| head`
+        except Exception:
+            console.show_error(PipelineError(f"this is a bug in tfrecord-pipeline:\n{traceback.format_exc().rstrip()}"))
+            raise SystemExit(1) from None

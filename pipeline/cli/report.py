@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 from pipeline.cli.dataset_flags import dataset_parser, inspecting
 from pipeline.cli.flag_parser import FlagParser, checked
-from pipeline.errors import SettingsError
+from pipeline.common.errors import SettingsError
 
 if TYPE_CHECKING:
-    from pipeline.manifest import Dataset
-from pipeline.settings import values
+    from pipeline.datasets.manifest import Dataset
+from pipeline.config import values
 
 
 def make_parser(prog: str) -> FlagParser:
@@ -53,7 +53,7 @@ def main(prog: str, arguments: Sequence[str]) -> int:
 def _default_output(dataset: "Dataset", shows_dropped: bool) -> str:
     """The usual path. The user did not name it, so only an earlier report may be replaced there."""
     from pipeline import storage
-    from pipeline.dataset_paths import REPORT_HEAD_BYTES, is_report, report_name
+    from pipeline.datasets.paths import REPORT_HEAD_BYTES, is_report, report_name
 
     output = dataset.path(report_name(dataset.manifest.name))
     if shows_dropped:
@@ -77,7 +77,7 @@ def _default_output(dataset: "Dataset", shows_dropped: bool) -> str:
 def _chosen_output(dataset: "Dataset", output: str) -> str:
     """The path that --output names, unless it is no file or is one of the dataset's own."""
     from pipeline import storage
-    from pipeline.dataset_paths import manifest_path
+    from pipeline.datasets.paths import manifest_path
 
     fix = "Give --output the path of a file, such as report.html."
     own_files = [manifest_path(dataset.folder, dataset.manifest.name), *map(dataset.path, dataset.manifest.all_files())]

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 from pipeline.cli.dataset_flags import add_token_flags, dataset_parser, inspecting_any, model_tokenizer
 from pipeline.cli.flag_parser import FlagParser, checked
-from pipeline.console.standard_streams import print_result
-from pipeline.errors import SettingsError
-from pipeline.settings import values
+from pipeline.common.errors import SettingsError
+from pipeline.common.terminal import print_result
+from pipeline.config import values
 
 if TYPE_CHECKING:
+    from pipeline.datasets.manifest import Dataset
     from pipeline.inspection.bare_files import BareFiles
-    from pipeline.manifest import Dataset
 
 
 def make_parser(prog: str) -> FlagParser:
@@ -32,7 +32,7 @@ def main(prog: str, arguments: Sequence[str]) -> int:
     if flags.feature and not flags.encoder_path:
         raise SettingsError("--feature does nothing without --encoder_path", "Add it, or leave --feature out.")
     with inspecting_any(flags) as (_, found):
-        from pipeline.manifest import Dataset
+        from pipeline.datasets.manifest import Dataset
 
         for text in _of_dataset(found, flags) if isinstance(found, Dataset) else _of_files(found, flags):
             print_result(text)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from pipeline.cli.dataset_flags import dataset_parser, inspecting
 from pipeline.cli.flag_parser import FlagParser
-from pipeline.console.standard_streams import print_result
-from pipeline.errors import SettingsError
+from pipeline.common.errors import SettingsError
+from pipeline.common.terminal import print_result
 
 
 def make_parser(prog: str) -> FlagParser:

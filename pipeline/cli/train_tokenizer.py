@@ -5,16 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pipeline import events
 from pipeline.cli.flag_parser import FlagParser, add_setting
-from pipeline.cli.outcome import reported
-from pipeline.config import Config
+from pipeline.cli.main import reported
+from pipeline.common import events
+from pipeline.common.errors import DataError, Problems, plural, run_failures_explained, size_text
+from pipeline.common.sizes import Sizes
+from pipeline.config import Config, values
+from pipeline.config.declaration import Declaration, declarations, defaults, parse_fields, setting
+from pipeline.config.settings import MAIN, READ
 from pipeline.config.toml_file import read_settings
-from pipeline.errors import DataError, Problems, plural, run_failures_explained, size_text
-from pipeline.settings import values
-from pipeline.settings.common import MAIN, READ
-from pipeline.settings.declaration import Declaration, declarations, defaults, parse_fields, setting
-from pipeline.sizes import Sizes
 
 _HELD_OUT_ONE_IN = 20
 _SHARED = ("input_dir", "seed", "overwrite", "log_level", "log_format", "log_file", "quiet")
@@ -129,8 +128,8 @@ def _train(config: Config, flags: TrainerFlags) -> list[str]:
         f"Trained {plural(flags.vocab_size, 'token')}. Use it with --encoder_path {config.output_dir}",
         f"  {tested_on / max(1, tokens):.2f} bytes per token on {size_text(tested_on)} of held-out text",
         *(
-            f"  passed over {count:,} {why}: {', '.join(corpus.passed_over.names[why])}"
-            for why, count in corpus.passed_over.counts.items()
+            f"  passed over {count:,} {why}: {', '.join(corpus.unread_files.names[why])}"
+            for why, count in corpus.unread_files.counts.items()
         ),
     ]
 

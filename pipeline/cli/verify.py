@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 from pipeline.cli.dataset_flags import add_token_flags, dataset_parser, inspecting_any, model_tokenizer, storage_flags
 from pipeline.cli.flag_parser import FlagParser, checked
-from pipeline.errors import Problems, SettingsError
-from pipeline.settings import values
-from pipeline.settings.aliases import spellings
+from pipeline.common.errors import Problems, SettingsError
+from pipeline.config import values
+from pipeline.config.declaration import spellings
 
 if TYPE_CHECKING:
+    from pipeline.datasets.manifest import Dataset
     from pipeline.inspection.bare_files import BareFiles
-    from pipeline.inspection.shard_pool import Workers
-    from pipeline.manifest import Dataset
+    from pipeline.inspection.verify import Workers
 
 SMALL_DATASET_BYTES = 32 << 20  # checked sooner than workers start
 
@@ -47,17 +47,17 @@ def main(prog: str, arguments: Sequence[str]) -> int:
     # TensorFlow only parses here: it must not chatter, nor take the memory of a GPU that is training.
     os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", CUDA_VISIBLE_DEVICES="-1")
     with inspecting_any(flags) as (console, found):
-        from pipeline.manifest import Dataset
+        from pipeline.datasets.manifest import Dataset
 
         console.show_summary(*_of_dataset(found, flags) if isinstance(found, Dataset) else _of_files(found, flags))
     return 0
 
 
 def _workers(flags: argparse.Namespace, size: int) -> "Workers":
-    from pipeline.inspection.shard_pool import Workers
-    from pipeline.local import machine
+    from pipeline.inspection.verify import Workers
+    from pipeline.runtime.local import pool
 
-    usual = 1 if size < SMALL_DATASET_BYTES else machine.worker_limit()
+    usual = 1 if size < SMALL_DATASET_BYTES else pool.worker_limit()
     return Workers(flags.processes or usual, storage_flags(flags))
 
 

@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from pipeline.errors import SettingsError
-from pipeline.settings import values
+from pipeline.common.errors import SettingsError
+from pipeline.config import values
 
 DOCUMENTS = "<documents>"
 
@@ -23,7 +23,7 @@ def is_documents_name(path: str) -> bool:
     return bool(re.fullmatch(r"<documents( \d+)?>", path))
 
 
-class Documents:
+class InMemoryDocuments:
     """What a caller gave as `Input(documents=...)`. Copies of the `Input` share it."""
 
     def __init__(self, given: Any) -> None:

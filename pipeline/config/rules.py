@@ -3,10 +3,10 @@
 import re
 from collections.abc import Set
 
-from pipeline.errors import Problems, plural, quote
+from pipeline.common.errors import Problems, plural, quote
+from pipeline.config.declaration import declarations
+from pipeline.config.settings import Settings
 from pipeline.objectives import OBJECTIVES
-from pipeline.settings.common import Settings
-from pipeline.settings.declaration import declarations
 
 
 def runs_locally(config: Settings) -> bool:

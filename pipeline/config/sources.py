@@ -3,10 +3,10 @@
 import itertools
 from dataclasses import dataclass, replace
 
+from pipeline.config.config import Config, Input
+from pipeline.config.declaration import defaults
 from pipeline.config.in_memory import documents_name, is_documents_name
-from pipeline.config.settings import Config, Input
-from pipeline.settings.declaration import defaults
-from pipeline.settings.filters import FilterSpec
+from pipeline.config.steps import StepSpec
 
 TRAIN, VALIDATION = 0, 1
 SPLITS = ("train", "validation")
@@ -20,7 +20,7 @@ class Source:
     split: int
     repeat: float
     weight: float | None = None  # its share of the training tokens
-    filters: tuple[FilterSpec, ...] = ()  # which planning adds
+    filters: tuple[StepSpec, ...] = ()  # which planning adds
 
 
 def splits_of(config: Config) -> list[int]:

@@ -4,11 +4,10 @@ import tomllib
 from collections.abc import Iterable
 from typing import Any
 
-from pipeline.config.settings import Config, Input, parse_beam_options
-from pipeline.errors import Problems, SettingsError, did_you_mean, quote
-from pipeline.settings import values
-from pipeline.settings.aliases import ALIASES
-from pipeline.settings.declaration import declarations, defaults, wrong_value
+from pipeline.common.errors import Problems, SettingsError, did_you_mean, quote
+from pipeline.config import values
+from pipeline.config.config import Config, Input, parse_beam_options
+from pipeline.config.declaration import ALIASES, declarations, defaults, wrong_value
 
 _SHORT_INPUT_KEYS = {"format": "input_format", "encoding": "input_encoding", "fields": "text_field"}
 _INPUT_KEYS = [name for name in defaults(Input) if name != "documents"]

@@ -2,23 +2,22 @@
 
 import glob
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from pipeline import storage
-from pipeline.batches.ragged import Array
+from pipeline.common.errors import DataError, SettingsError, lfs_pointer, printable
+from pipeline.common.ragged import Array
 from pipeline.config import Input
-from pipeline.containers.tfrecord.framing import CorruptRecord
-from pipeline.containers.tfrecord.parsing import parse_lists
-from pipeline.dataset_paths import SUFFIX
-from pipeline.errors import DataError, SettingsError, lfs_pointer, printable
-from pipeline.manifest import names_in
+from pipeline.datasets.containers.example import parse_lists
+from pipeline.datasets.containers.framing import CorruptRecord
+from pipeline.datasets.manifest import names_in
+from pipeline.datasets.paths import SUFFIX
 from pipeline.readers import selection
 from pipeline.readers.blocks import HEAD_BYTES, as_stream, blocks_of
 from pipeline.readers.compression import compression_of, decompress
-from pipeline.readers.discovery import natural_key
-from pipeline.readers.listing import Found, list_local, list_remote, stat_file
+from pipeline.readers.discovery import Found, list_local, list_remote, natural_key, stat_file
 from pipeline.readers.tfrecord_files import Frame, frames_of, starts_as_tfrecord
 
 GET_AGAIN = "Restore what is damaged from a copy, or write it again."
@@ -28,6 +27,15 @@ _GIVE = "Give a dataset's folder or manifest, or TFRecord files."
 _COMPRESSED_BLOCK_BYTES = 4096
 _LEFT_BY_A_RUN = re.compile(r"[^/]+\.tokenizer/|\.[^/]+\.(staging|work)/")
 _SIDECAR_SUFFIXES = (".idx", ".index", ".html")
+
+_USUAL_NAMES = re.compile(r"text|inputs|targets|(\w+_)?tokens|(input|token)_ids")
+# Whole words of a name, so that "spanish_tokens" is no span.
+_OTHER_NUMBERS = re.compile(
+    r"(?<![a-z])(masks?$|(position|segment|segmentation|type|weight|length|offset|span|time|timestamp|tag|count)s?"
+    r"|index|indices|hash(es)?|num|n|(doc|document|example|sample|sequence|label)_?ids?)(?![a-z])"
+)
+_LABELS = re.compile(r"label|target")
+_IGNORED_LABELS = (-100, -1)  # what trainers put where there is no loss
 
 
 class BareFiles(NamedTuple):
@@ -85,7 +93,7 @@ def _files_at(path: str) -> list[storage.FileInfo]:
 
 def _matches(pattern: str) -> tuple[str, Sequence[Found]]:
     try:
-        return list_remote(pattern) if storage.is_url(pattern) else list_local(Input(pattern), selection.PassedOver())
+        return list_remote(pattern) if storage.is_url(pattern) else list_local(Input(pattern), selection.UnreadFiles())
     except DataError as error:  # whose advice is for a corpus
         raise DataError(error.problems[0].what, "If it is a link, fix it.") from error
 
@@ -163,3 +171,20 @@ def damage_explained() -> Iterator[None]:
         yield
     except DamagedFile as damage:
         raise DataError(str(damage), GET_AGAIN) from damage
+
+
+def holds_token_ids(name: str, longest: int, chosen: Collection[str]) -> bool:
+    """Whether an int64 feature of up to `longest` values holds token ids. `chosen` are those that --feature names."""
+    if chosen:
+        return name in chosen
+    name = name.lower()
+    return not _OTHER_NUMBERS.search(name) and (longest > 1 or _USUAL_NAMES.fullmatch(name) is not None)
+
+
+def outside_vocabulary(name: str, ids: Array, vocab_size: int) -> Array:
+    """For each id, whether an embedding of this size has no row for it."""
+    outside: Array = (ids < 0) | (ids >= vocab_size)
+    if _LABELS.search(name.lower()):
+        for ignored in _IGNORED_LABELS:
+            outside &= ids != ignored
+    return outside

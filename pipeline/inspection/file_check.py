@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pipeline import events, storage
-from pipeline.batches.features import dtype_of
-from pipeline.batches.ragged import Array
-from pipeline.containers.tfrecord.framing import CorruptRecord
-from pipeline.errors import plural, quote
-from pipeline.inspection.bare_files import BareFile, DamagedFile, features_of
-from pipeline.inspection.token_features import outside_vocabulary
+from pipeline import storage
+from pipeline.common import events
+from pipeline.common.documents import dtype_of
+from pipeline.common.errors import plural, quote
+from pipeline.common.ragged import Array
+from pipeline.datasets.containers.framing import CorruptRecord
+from pipeline.inspection.bare_files import BareFile, DamagedFile, features_of, outside_vocabulary
 from pipeline.readers.tfrecord_files import Frame
 
 STEP = "verify"

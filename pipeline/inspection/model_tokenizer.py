@@ -4,12 +4,12 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from pipeline.common.errors import DataError, plural, quote
 from pipeline.config import Config
-from pipeline.errors import DataError, plural, quote
-from pipeline.inspection.saved_tokenizer import open_tokenizer
-from pipeline.manifest import Dataset
+from pipeline.datasets.manifest import Dataset
+from pipeline.inspection.decoding import open_tokenizer
 from pipeline.tokenization.prepare import MAX_VOCAB_SIZE, PreparedTokenizer, prepare_tokenizer
-from pipeline.tokenizer import TokenizerNeeds
+from pipeline.tokenization.tokenizer import TokenizerNeeds
 
 # Text on which the usual rules for normalising and splitting differ.
 _PROBES = (

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import jinja2
 import markupsafe
 
-from pipeline.errors import plural, printable, size_text
-from pipeline.inspection.decoding_records import Decoded, RecordDecoder, display_of
-from pipeline.loading.shards import ranges_of
-from pipeline.manifest import Dataset, DroppedSample, Manifest, reason_text
+from pipeline.common.errors import plural, printable, size_text
+from pipeline.datasets.manifest import Dataset, DroppedSample, Manifest, reason_text
+from pipeline.datasets.random_access import ranges_of
+from pipeline.inspection.decoding import Decoded, RecordDecoder, display_of
 
 SAMPLE_TOKENS = 600
 _SAMPLES = 3

@@ -9,12 +9,12 @@ from typing import IO, Any
 import numpy as np
 
 from pipeline import storage
-from pipeline.batches.ragged import Array
-from pipeline.containers import shard_reader
-from pipeline.containers.shard_reader import StoredRecord
-from pipeline.errors import DataError, plural
-from pipeline.loading import shards
-from pipeline.manifest import Dataset, Shard
+from pipeline.common.errors import DataError, plural
+from pipeline.common.ragged import Array
+from pipeline.datasets import random_access
+from pipeline.datasets.containers import shard_reader
+from pipeline.datasets.containers.base import StoredRecord
+from pipeline.datasets.manifest import Dataset, Shard
 from pipeline.objectives.labelled.labels import IGNORED
 
 MAX_RECORDS_NAMED = 10
@@ -166,7 +166,7 @@ class _ShardCheck:
         features = self._reader.parse(stored.payload)
         result = self.result
         highest = -1
-        if mismatch := shards.shape_mismatch(self._dataset, features):
+        if mismatch := random_access.shape_mismatch(self._dataset, features):
             raise ValueError(mismatch)
         for name, feature in self._dataset.manifest.features.items():
             values = features[name]

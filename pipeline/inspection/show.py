@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from pipeline.batches.ragged import Array
-from pipeline.errors import plural, printable
-from pipeline.inspection.decoding_records import Decoded, Passage, Piece, RecordDecoder
-from pipeline.loading.shards import record_number, split_of
-from pipeline.manifest import Dataset
+from pipeline.common.errors import plural, printable
+from pipeline.common.ragged import Array
+from pipeline.datasets.manifest import Dataset
+from pipeline.datasets.random_access import record_number, split_of
+from pipeline.inspection.decoding import Decoded, Passage, Piece, RecordDecoder
 
 # These brackets are ours alone, so that no text can pass for a mark.
 OUR_BRACKETS = {ord(bracket): ascii(bracket)[1:-1] for bracket in "⟦⟧"}

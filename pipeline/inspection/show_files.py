@@ -6,14 +6,20 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from pipeline.batches.features import dtype_of
-from pipeline.batches.ragged import Array
-from pipeline.containers.tfrecord.framing import CorruptRecord
-from pipeline.errors import DataError, SettingsError, plural, printable, quote
-from pipeline.inspection.bare_files import GET_AGAIN, BareFile, BareFiles, damage_explained, features_of
+from pipeline.common.documents import dtype_of
+from pipeline.common.errors import DataError, SettingsError, plural, printable, quote
+from pipeline.common.ragged import Array
+from pipeline.common.values import listing
+from pipeline.datasets.containers.framing import CorruptRecord
+from pipeline.inspection.bare_files import (
+    GET_AGAIN,
+    BareFile,
+    BareFiles,
+    damage_explained,
+    features_of,
+    holds_token_ids,
+)
 from pipeline.inspection.show import OUR_BRACKETS, json_values
-from pipeline.inspection.token_features import holds_token_ids
-from pipeline.json_terms import listing
 from pipeline.readers.tfrecord_files import Frame
 from pipeline.tokenization.prepare import PreparedTokenizer
 

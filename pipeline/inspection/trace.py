@@ -14,13 +14,13 @@ from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, cast
 
 from pipeline import storage
-from pipeline.dataset_paths import BY_ID, DOCUMENTS
-from pipeline.errors import DataError, SettingsError, plural, printable, quote
-from pipeline.hashing import name_key
-from pipeline.loading.shards import RESTORE, record_number
-from pipeline.manifest import Dataset, TableFile, document_name
+from pipeline.common.errors import DataError, SettingsError, plural, printable, quote
+from pipeline.common.hashing import name_key
+from pipeline.common.threads import in_parallel
+from pipeline.datasets.manifest import Dataset, TableFile, document_name
+from pipeline.datasets.paths import BY_ID, DOCUMENTS
+from pipeline.datasets.random_access import RESTORE, record_number
 from pipeline.readers.records import place
-from pipeline.storage.parallel import in_parallel
 
 _DROPS = {"truncated": "truncated", "over_budget": "over the budget", "remainder": "in the last partial record"}
 _MAX_ROW_GROUPS_HELD = 8

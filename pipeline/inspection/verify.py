@@ -6,21 +6,49 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from pipeline import events, storage
-from pipeline.containers import container_of
-from pipeline.containers.trainers import holds_absolute_paths
-from pipeline.dataset_paths import manifest_path
-from pipeline.errors import DataError, PipelineError, Problem, plural, size_text
-from pipeline.inspection.saved_tokenizer import open_tokenizer, tokenizer_files
-from pipeline.inspection.shard_check import Checked, Limits, grouped
-from pipeline.inspection.shard_pool import Workers, check_shards
+from pipeline import storage
+from pipeline.common import events
+from pipeline.common.errors import DataError, PipelineError, Problem, plural, size_text
+from pipeline.datasets.containers import container_of
+from pipeline.datasets.manifest import Dataset, Shard
+from pipeline.datasets.paths import manifest_path
+from pipeline.datasets.random_access import RESTORE
+from pipeline.datasets.trainers import holds_absolute_paths
+from pipeline.inspection.decoding import open_tokenizer, tokenizer_files
+from pipeline.inspection.shard_check import Checked, Limits, bundles_of, check_bundle, grouped
 from pipeline.inspection.trace import table_damage
-from pipeline.loading.shards import RESTORE
-from pipeline.manifest import Dataset, Shard
+from pipeline.runtime.local.pool import ProcessPool
+
+_STEP = "verify"
 
 _TENSORFLOW_STEP = "parse with TensorFlow"
+
+
+@dataclass(frozen=True)
+class Workers:
+    """How many processes check the shards, and how they reach object stores."""
+
+    count: int = 1
+    storage_flags: tuple[str, ...] = ()
+
+
+def check_shards(dataset: Dataset, shards: list[Shard], limits: Limits, workers: Workers) -> list[Checked]:
+    events.emit(events.Started(_STEP, sum(shard.bytes for shard in shards)))
+    bundles = bundles_of(dataset, shards, limits, workers.count)
+    count = min(workers.count, len(bundles))
+    if count <= 1:
+        results = [check_bundle(bundle, _advance) for bundle in bundles]
+    else:
+        with ProcessPool(count, workers.storage_flags) as pool:
+            results = pool.map(check_bundle, [(bundle, _advance) for bundle in bundles])
+    return [checked for result in results for checked in result]
+
+
+def _advance(size: int) -> None:
+    events.emit(events.Advanced(_STEP, size))
 
 
 class Verified(NamedTuple):
@@ -116,7 +144,7 @@ def _refused_by_tensorflow(dataset: Dataset, shards: list[Shard]) -> Iterator[st
         return
     events.info("Loading TensorFlow, to try its parser on each shard.")  # which takes seconds
     with _native_stderr_hidden():
-        from pipeline.loading.tf_data import tensorflow_errors
+        from pipeline.datasets.tf_data import tensorflow_errors
 
     events.emit(events.Started(_TENSORFLOW_STEP, sum(shard.bytes for shard in shards)))
     for group in grouped(shards):

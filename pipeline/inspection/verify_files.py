@@ -5,14 +5,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from pipeline import events
-from pipeline.errors import DataError, Problem, SettingsError, plural, quote, size_text
-from pipeline.inspection.bare_files import GET_AGAIN, BareFiles
+from pipeline.common import events
+from pipeline.common.errors import DataError, Problem, SettingsError, plural, quote, size_text
+from pipeline.common.values import listing
+from pipeline.inspection.bare_files import GET_AGAIN, BareFiles, holds_token_ids
 from pipeline.inspection.file_check import STEP, FeatureSummary, FileSummary, Range, check_file
-from pipeline.inspection.shard_pool import Workers
-from pipeline.inspection.token_features import holds_token_ids
-from pipeline.json_terms import listing
-from pipeline.local.pool import ProcessPool
+from pipeline.inspection.verify import Workers
+from pipeline.runtime.local.pool import ProcessPool
 
 _NUMBERED_SHARD = re.compile(r"(?P<series>.*)-\d+-of-(?P<total>\d+)\D*", re.DOTALL)
 _NAMES_SHOWN = 5

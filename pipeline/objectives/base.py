@@ -3,31 +3,83 @@
 import copy
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Set
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from pipeline.batches.documents import BANDS, Column, Documents, RecordBatch, Schema
-from pipeline.batches.features import Feature, Features
-from pipeline.batches.ragged import Array, Ragged
-from pipeline.batches.texts import StructuredDocument
-from pipeline.counters import Counters
-from pipeline.errors import Problems, SettingsError, quote
-from pipeline.manifest import DatasetWarning
-from pipeline.objectives.display import Display
-from pipeline.objectives.field_types import FieldTypes
+from pipeline.common.counters import Counters
+from pipeline.common.documents import BANDS, Column, Documents, Feature, Features, RecordBatch, Schema
+from pipeline.common.errors import DatasetWarning, Problems, SettingsError, quote
+from pipeline.common.ragged import Array, Ragged
+from pipeline.common.sizes import Sizes
+from pipeline.common.texts import StructuredDocument
+from pipeline.config.declaration import declarations
+from pipeline.config.settings import Settings
 from pipeline.objectives.kept_fields import KEPT_COLUMN, build_kept_features, kept_features
-from pipeline.objectives.layouts import RecordLayout, plain_text
-from pipeline.settings.common import Settings
-from pipeline.settings.declaration import declarations
-from pipeline.sizes import Sizes
-from pipeline.tokenizer import Tokenizer, TokenizerInfo, TokenizerNeeds
+from pipeline.objectives.layouts import FieldTypes, RecordLayout, plain_text
+from pipeline.tokenization.tokenizer import Tokenizer, TokenizerInfo, TokenizerNeeds
 
 DEFAULT_CHUNK_SIZE = 2048
 TEXT_SETTINGS = ("text_field", "document_delimiter")  # the shared settings of objectives that read plain text
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
+
+
+class ShownFeature(NamedTuple):
+    """One feature of token ids that is about to be shown, and what is known around it."""
+
+    name: str
+    ids: Array  # without the padding
+    record: Mapping[str, Array]  # all the record's features
+    segment_ids: Array | None  # the feature that tells its padding, if there is one
+    separator: Sequence[int]
+    settings: Mapping[str, Any]  # as the manifest has them
+    labels: Sequence[str] = ()  # the names of the classes
+
+    def segment_ends(self) -> set[int]:
+        """The positions at which one segment ends and another starts."""
+        if self.segment_ids is None:
+            return set()
+        return set((np.flatnonzero(np.diff(self.segment_ids[: len(self.ids)])) + 1).tolist())
+
+    def separator_ends(self) -> set[int]:
+        """The positions that follow a separator."""
+        if not 0 < len(self.separator) <= len(self.ids):
+            return set()
+        windows = np.lib.stride_tricks.sliding_window_view(self.ids, len(self.separator))
+        return set((np.flatnonzero((windows == self.separator).all(axis=1)) + len(self.separator)).tolist())
+
+
+@dataclass(frozen=True)
+class Marks:
+    """What to mark in one feature of token ids."""
+
+    document_ends: set[int] = field(default_factory=set)  # the positions that follow a document's last token
+    loss_mask: Array | None = None
+    originals: dict[int, int] = field(default_factory=dict)  # by position, the id that the model must predict there
+    tags: dict[int, str] = field(default_factory=dict)  # by position, the name of its label
+
+
+@dataclass(frozen=True)
+class Display:
+    """How an objective's records are shown. By default, each segment is one whole document."""
+
+    title: str
+    loss_covers: str
+    legend: Literal["loss", "predictions", "sentinels"] | None = None  # the mark that needs explaining
+
+    def marks(self, feature: ShownFeature) -> Marks:
+        return Marks(feature.segment_ends() | {len(feature.ids)})
+
+    def note(self, record: Mapping[str, Array], labels: Sequence[str]) -> str | None:
+        """A line about the record's other features. `labels` names the dataset's classes."""
+        return None
+
+    def room(self, lengths: Sequence[int]) -> int:
+        """The tokens that a record has for one document, given the lengths of its features of token ids."""
+        return sum(lengths)
 
 
 class RecordKey(NamedTuple):

@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.batches.features import Feature
-from pipeline.batches.ragged import Array, Ragged
-from pipeline.cells import as_list
-from pipeline.counters import Counters
-from pipeline.errors import BadRecord, Problems, quote
-from pipeline.json_terms import describe, text_of
-from pipeline.objectives.display import Display
-from pipeline.objectives.field_types import FieldType
-from pipeline.objectives.labelled.example import LabelledText, LabelledTokens
+from pipeline.common.counters import Counters
+from pipeline.common.documents import Feature
+from pipeline.common.errors import BadRecord, Problems, quote
+from pipeline.common.ragged import Array, Ragged
+from pipeline.common.values import as_list, describe, text_of
+from pipeline.config import values
+from pipeline.config.declaration import encoding, per_input
+from pipeline.config.settings import OBJECTIVE
+from pipeline.objectives.base import Display
 from pipeline.objectives.labelled.labels import (
     DASH,
     IGNORED,
@@ -32,11 +32,14 @@ from pipeline.objectives.labelled.labels import (
     is_unlabelled,
     is_zeros_and_ones,
 )
-from pipeline.objectives.labelled.objective import LabelledObjective, LabelSettings, name_of
-from pipeline.objectives.layouts import RecordLayout, Values, plain_text
-from pipeline.settings import values
-from pipeline.settings.common import OBJECTIVE
-from pipeline.settings.declaration import encoding, per_input
+from pipeline.objectives.labelled.objective import (
+    LabelledObjective,
+    LabelledText,
+    LabelledTokens,
+    LabelSettings,
+    name_of,
+)
+from pipeline.objectives.layouts import FieldType, RecordLayout, Values, plain_text
 
 
 @dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)

@@ -8,13 +8,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from pipeline.batches.documents import Column
-from pipeline.batches.features import Feature
-from pipeline.batches.ragged import Ragged, offsets_of
-from pipeline.cells import Cell, as_list, as_scalar
-from pipeline.errors import BadRecord, quote
-from pipeline.json_terms import describe
-from pipeline.objectives.field_types import FieldType, ItemType
+from pipeline.common.documents import Column, Feature
+from pipeline.common.errors import BadRecord, quote
+from pipeline.common.ragged import Ragged, offsets_of
+from pipeline.common.values import Cell, as_list, as_scalar, describe
+from pipeline.objectives.layouts import FieldType, ItemType
 
 KEPT_COLUMN = Column("kept_fields", "u1")
 _DTYPES = {"text": "bytes", "integer": "int64", "float": "float32"}

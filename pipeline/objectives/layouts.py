@@ -1,14 +1,16 @@
 """Record layouts: the fields in which an input's records hold a document."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
-from pipeline.batches.texts import Document, Turn, Turns
-from pipeline.errors import quote
-from pipeline.json_terms import text_of
+from pipeline.common.errors import quote
+from pipeline.common.texts import Document, Turn, Turns
+from pipeline.common.values import text_of
 
 Values = Mapping[str, Any]
+
+ItemType = Literal["text", "integer", "float"]
 
 
 @dataclass(frozen=True)
@@ -42,3 +44,25 @@ def plain_text(names: Sequence[str]) -> RecordLayout:
 def read_turns(fields: Mapping[str, str], values: Values) -> Turns:
     """The text of each field, under its role."""
     return Turns([Turn(role, text_of(values[role], f"field {quote(name)}")) for role, name in fields.items()])
+
+
+@dataclass(frozen=True)
+class FieldType:
+    """What one field holds."""
+
+    item: ItemType = "integer"
+    is_list: bool = False
+
+    def __str__(self) -> str:
+        items = {"text": "text", "integer": "integers", "float": "floats"}[self.item]
+        return f"lists of {items}" if self.is_list else items
+
+
+@dataclass(frozen=True)
+class FieldTypes:
+    """The types of all fields that are read and are not the document's text."""
+
+    label: FieldType = FieldType()
+    label_names: tuple[str, ...] = ()  # from --labels or a file's metadata; without them, the run collects the names
+    kept: dict[str, FieldType] = field(default_factory=dict)  # by name
+    is_multi_hot: bool = False  # whether a label has a 0 or 1 for each of `label_names`

@@ -9,14 +9,20 @@ none        a b c $ | d e $ | f g h i $
 
 from collections.abc import Iterator, Set
 
-from pipeline.batches.documents import Documents, RecordBatch
-from pipeline.batches.features import Feature, Features
-from pipeline.counters import Counters
-from pipeline.errors import Problems, plural
+from pipeline.common.counters import Counters
+from pipeline.common.documents import Documents, Feature, Features, RecordBatch
+from pipeline.common.errors import Problems, plural
+from pipeline.config.settings import Settings
 from pipeline.objectives import packing
-from pipeline.objectives.base import DEFAULT_CHUNK_SIZE, TEXT_SETTINGS, Objective, RecordKey
-from pipeline.objectives.display import Display, Marks, ShownFeature
-from pipeline.settings.common import Settings
+from pipeline.objectives.base import (
+    DEFAULT_CHUNK_SIZE,
+    TEXT_SETTINGS,
+    Display,
+    Marks,
+    Objective,
+    RecordKey,
+    ShownFeature,
+)
 
 
 class LanguageModelDisplay(Display):

@@ -6,35 +6,157 @@ segment_ids          0     0 0      0 0     1 1 1     0
 masked_lm_positions  2 0      masked_lm_ids  b 0      masked_lm_weights  1.0 0.0
 """
 
+import bisect
 import functools
 import itertools
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline.batches.documents import Column, Documents, RecordBatch, Schema
-from pipeline.batches.features import Feature, Features
-from pipeline.batches.ragged import Array, Ragged, offsets_of
-from pipeline.batches.texts import StructuredDocument
-from pipeline.counters import Counters
-from pipeline.errors import SettingsError
-from pipeline.hashing import HashRng
-from pipeline.objectives.base import TEXT_SETTINGS, Objective, RecordKey, Tokenized
-from pipeline.objectives.display import Display, Marks, ShownFeature
-from pipeline.objectives.masking import Masker
-from pipeline.objectives.sentence_pairs import Pair, sentence_pairs
-from pipeline.settings import values
-from pipeline.settings.common import OBJECTIVE, Settings
-from pipeline.settings.declaration import setting
-from pipeline.tokenizer import TokenizerNeeds
+from pipeline.common.counters import Counters
+from pipeline.common.documents import Column, Documents, Feature, Features, RecordBatch, Schema
+from pipeline.common.errors import SettingsError
+from pipeline.common.hashing import HashRng
+from pipeline.common.ragged import Array, Ragged, offsets_of
+from pipeline.common.texts import StructuredDocument
+from pipeline.config import values
+from pipeline.config.declaration import setting
+from pipeline.config.settings import OBJECTIVE, Settings
+from pipeline.objectives.base import TEXT_SETTINGS, Display, Marks, Objective, RecordKey, ShownFeature, Tokenized
+from pipeline.tokenization.tokenizer import Tokenizer, TokenizerInfo, TokenizerNeeds
+
+_MASKED, _MASKED_OR_RANDOM = 0.8, 0.9  # of the chosen tokens; the rest stay as they are
+
+_TRIES_FOR_ANOTHER_DOCUMENT = 16
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?=\s)|(?<=\S)(?=\n)|(?<=[。！？])")
 _LAST_TOKENS = (*".!?。！？\n", "Ċ", "<0x0A>")  # the last two are line breaks, as bytes
 _FRAME = 3  # [CLS] and two [SEP]
+
+
+class Masker:
+    """Chooses a share of each record's ordinary tokens, and masks or replaces most of them."""
+
+    def __init__(
+        self, info: TokenizerInfo, tokenizer: Tokenizer, rng: HashRng, share: float, most: int, whole_words: bool
+    ) -> None:
+        self._rng = rng
+        self._share = share
+        self._most = most
+        self._whole_words = whole_words
+        self._mask_id = info.roles["mask"]
+        tokens = tokenizer.vocabulary()
+        self._is_ordinary = np.zeros(info.vocab_size, bool)
+        self._is_ordinary[list(tokens)] = True
+        self._is_ordinary[[*info.special_tokens.values(), *info.roles.values()]] = False
+        self._continues_word = np.zeros(info.vocab_size, bool)
+        self._continues_word[[token_id for token_id, token in tokens.items() if _continues(token, info.kind)]] = True
+
+    def mask(self, ids: Array, is_real: Array, key: RecordKey) -> dict[str, Array]:
+        """The masked `input_ids` of some records, and the three features that say what to predict."""
+        numbers = key.numbers(len(ids))
+        order = np.argsort(self._rng.bits(key.split, key.group, numbers, np.arange(ids.shape[1])), axis=1)
+        chosen = self._choose(ids, self._is_ordinary[ids] & is_real, order)
+        rows, places = np.nonzero(chosen)
+
+        def listed(values: Array | int, dtype: type) -> Array:
+            feature: Array = np.zeros((len(ids), self._most), dtype)
+            feature[slots] = values
+            return feature
+
+        slots = rows, np.cumsum(chosen, axis=1)[chosen] - 1
+        fate = self._rng.uniform(key.split, key.group, numbers[rows, 0], places, 1)
+        pick = self._rng.uniform(key.split, key.group, numbers[rows, 0], places, 2)
+        ordinary_ids = np.flatnonzero(self._is_ordinary)
+        drawn = ordinary_ids[(pick * len(ordinary_ids)).astype(np.int64)]
+        masked = ids.copy()
+        masked[chosen] = np.where(fate < _MASKED, self._mask_id, np.where(fate < _MASKED_OR_RANDOM, drawn, ids[chosen]))
+        return {
+            "input_ids": masked,
+            "masked_lm_positions": listed(places, np.uint32),
+            "masked_lm_ids": listed(ids[chosen], np.uint32),
+            "masked_lm_weights": listed(1, np.float32),
+        }
+
+    def _choose(self, ids: Array, candidates: Array, order: Array) -> Array:
+        """Takes words in the given order while they fit the record's share. Without whole words, each token is one."""
+        wanted = np.clip(np.rint(candidates.sum(axis=1) * self._share), 1, self._most)
+        starts_word = np.ones(ids.shape, bool)
+        if self._whole_words:
+            starts_word[:, 1:] = ~(self._continues_word[ids[:, 1:]] & candidates[:, 1:] & candidates[:, :-1])
+        word = np.cumsum(starts_word).reshape(ids.shape) - 1
+        sizes = np.bincount(word.ravel())[word] * (starts_word & candidates)  # at each word's first token
+        waiting = np.take_along_axis(sizes, order, axis=1)
+        room = wanted[:, None].astype(np.int64)
+        taken = np.zeros(ids.shape, bool)
+        while (waiting := waiting * (waiting <= room)).any():
+            now = (np.cumsum(waiting, axis=1) <= room) & (waiting > 0)
+            room = room - (waiting * now).sum(axis=1, keepdims=True)
+            taken |= now
+            waiting = waiting * ~now
+        is_taken = np.zeros(word.size, bool)
+        is_taken[np.take_along_axis(word, order, axis=1)[taken]] = True
+        chosen: Array = is_taken[word]
+        return chosen
+
+
+def _continues(token: str, kind: str) -> bool:
+    """Whether a token goes on with the word of the token before it."""
+    if kind == "WordPiece":
+        return token.startswith("##")
+    return kind != "WordLevel" and token[:1].isalnum() and token[0] not in "ĠĊĉ"
+
+
+class Pair(NamedTuple):
+    """Two ranges of a batch's tokens."""
+
+    first: slice
+    second: slice
+    is_random: bool
+
+
+def sentence_pairs(
+    documents: Ragged, starts_sentence: Array, room: int, rng: HashRng, key: tuple[int, int]
+) -> Iterator[Pair]:
+    """The pairs of a group of documents, each of at most `room` tokens. `key` is the split and the group."""
+    starts = np.append(np.flatnonzero(starts_sentence), len(documents.values)).tolist()
+    offsets = documents.offsets.tolist()
+
+    def sentences_up_to(start: int, limit: int) -> int:
+        """The last sentence end in (start, limit]; for a sentence that is too long, `limit`."""
+        end: int = starts[bisect.bisect_right(starts, limit) - 1]
+        return end if end > start else limit
+
+    def random_run(document: int, at: int, length: int) -> slice:
+        other = document
+        for attempt in range(_TRIES_FOR_ANOTHER_DOCUMENT):
+            other = rng.below(len(documents), *key, at, 2 + attempt)
+            if not np.array_equal(documents[other][:64], documents[document][:64]):  # nor a repeat of this one
+                break
+        low = bisect.bisect_left(starts, offsets[other])
+        high = bisect.bisect_left(starts, offsets[other + 1])
+        start = starts[low + rng.below(high - low, *key, at, 1 << 8)]
+        return slice(start, sentences_up_to(start, min(start + length, offsets[other + 1])))
+
+    for document in range(len(documents)):
+        at, stop = offsets[document : document + 2]
+        while at < stop:
+            end = sentences_up_to(at, min(at + room, stop))
+            inner = range(bisect.bisect_right(starts, at), bisect.bisect_left(starts, end))
+            if inner:
+                middle = starts[inner[rng.below(len(inner), *key, at, 0)]]
+            else:  # one sentence: it is cut only if it leaves no room for a second
+                middle = end if end - at < room else at + 1 + rng.below(room - 1, *key, at, 0)
+            if middle == end or rng.below(2, *key, at, 1):
+                yield Pair(slice(at, middle), random_run(document, at, room - (middle - at)), True)
+                at = middle
+            else:
+                yield Pair(slice(at, middle), slice(middle, end), False)
+                at = end
 
 
 @dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)

@@ -16,10 +16,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.batches.documents import LEAST_COST, Documents, RecordBatch
-from pipeline.batches.features import Positions
-from pipeline.batches.ragged import Array, Ragged, offsets_of, spans_of
-from pipeline.sizes import Sizes
+from pipeline.common.documents import LEAST_COST, Documents, Positions, RecordBatch
+from pipeline.common.ragged import Array, Ragged, offsets_of, spans_of
+from pipeline.common.sizes import Sizes
 
 
 class Packed(NamedTuple):

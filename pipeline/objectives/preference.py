@@ -10,21 +10,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pipeline.batches.documents import Column, Documents, RecordBatch, Schema
-from pipeline.batches.features import Feature, Features
-from pipeline.batches.ragged import Ragged
-from pipeline.batches.texts import StructuredDocument
-from pipeline.counters import Counters
-from pipeline.errors import BadRecord
-from pipeline.objectives.base import RecordKey, Tokenized
+from pipeline.common.counters import Counters
+from pipeline.common.documents import Column, Documents, Feature, Features, RecordBatch, Schema
+from pipeline.common.errors import BadRecord
+from pipeline.common.ragged import Ragged
+from pipeline.common.texts import StructuredDocument
+from pipeline.config import values
+from pipeline.config.declaration import per_input
+from pipeline.config.settings import OBJECTIVE
+from pipeline.objectives.base import Display, Marks, RecordKey, ShownFeature, Tokenized
 from pipeline.objectives.chat.conversation import Conversation, PreferencePair, has_substance
 from pipeline.objectives.chat.layouts import ignoring, preference_layout
 from pipeline.objectives.chat.objective import ChatObjective, ChatSettings, Prepared
-from pipeline.objectives.display import Display, Marks, ShownFeature
 from pipeline.objectives.layouts import RecordLayout
-from pipeline.settings import values
-from pipeline.settings.common import OBJECTIVE
-from pipeline.settings.declaration import per_input
 
 _MASK_NAMES = {"chosen": "chosen_loss_mask", "rejected": "rejected_loss_mask"}  # by side
 

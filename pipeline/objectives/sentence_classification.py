@@ -10,15 +10,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.batches.ragged import Array, Ragged, offsets_of
-from pipeline.counters import Counters
-from pipeline.errors import SettingsError
-from pipeline.objectives.labelled.example import LabelledText, LabelledTokens, tagged_layout
-from pipeline.objectives.labelled.objective import LabelledObjective, TagDisplay, TagSettings, starts_within
+from pipeline.common.counters import Counters
+from pipeline.common.errors import SettingsError
+from pipeline.common.ragged import Array, Ragged, offsets_of
+from pipeline.config import values
+from pipeline.config.declaration import per_input
+from pipeline.config.settings import OBJECTIVE
+from pipeline.objectives.labelled.objective import (
+    LabelledObjective,
+    LabelledText,
+    LabelledTokens,
+    TagDisplay,
+    TagSettings,
+    starts_within,
+    tagged_layout,
+)
 from pipeline.objectives.layouts import RecordLayout
-from pipeline.settings import values
-from pipeline.settings.common import OBJECTIVE
-from pipeline.settings.declaration import per_input
 
 _FRAME = 2  # [CLS] and [SEP]
 

@@ -6,19 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.batches.documents import Documents, RecordBatch, Schema
-from pipeline.batches.features import Feature, Features, Rows
-from pipeline.batches.ragged import Ragged
-from pipeline.batches.texts import StructuredDocument, Turns
-from pipeline.counters import Counters
-from pipeline.errors import BadRecord
+from pipeline.common.counters import Counters
+from pipeline.common.documents import Documents, Feature, Features, RecordBatch, Rows, Schema
+from pipeline.common.errors import BadRecord
+from pipeline.common.ragged import Ragged
+from pipeline.common.texts import StructuredDocument, Turns
+from pipeline.config import values
+from pipeline.config.declaration import per_input, setting
+from pipeline.config.settings import OBJECTIVE, Settings
 from pipeline.objectives import packing
-from pipeline.objectives.base import Objective, RecordKey, Tokenized
-from pipeline.objectives.display import Display
+from pipeline.objectives.base import Display, Objective, RecordKey, Tokenized
 from pipeline.objectives.layouts import RecordLayout, read_turns
-from pipeline.settings import values
-from pipeline.settings.common import OBJECTIVE, Settings
-from pipeline.settings.declaration import per_input, setting
 
 
 @dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)

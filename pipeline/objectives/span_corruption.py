@@ -12,18 +12,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.batches.documents import RecordBatch
-from pipeline.batches.features import Feature, Features
-from pipeline.batches.ragged import Array
-from pipeline.counters import Counters
-from pipeline.errors import SettingsError, plural
-from pipeline.hashing import HashRng
-from pipeline.objectives.base import TEXT_SETTINGS, Objective, RecordKey
-from pipeline.objectives.display import Display, Marks, ShownFeature
-from pipeline.settings import values
-from pipeline.settings.common import OBJECTIVE, Settings
-from pipeline.settings.declaration import setting
-from pipeline.tokenizer import TokenizerNeeds
+from pipeline.common.counters import Counters
+from pipeline.common.documents import Feature, Features, RecordBatch
+from pipeline.common.errors import SettingsError, plural
+from pipeline.common.hashing import HashRng
+from pipeline.common.ragged import Array
+from pipeline.config import values
+from pipeline.config.declaration import setting
+from pipeline.config.settings import OBJECTIVE, Settings
+from pipeline.objectives.base import TEXT_SETTINGS, Display, Marks, Objective, RecordKey, ShownFeature
+from pipeline.tokenization.tokenizer import TokenizerNeeds
 
 _span_length = values.number(lambda value: value >= 1, "a number, 1 or more")
 

@@ -10,19 +10,26 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pipeline.batches.documents import Documents, RecordBatch
-from pipeline.batches.ragged import Array, Ragged, offsets_of, spans_of
-from pipeline.counters import Counters
-from pipeline.errors import plural
+from pipeline.common.counters import Counters
+from pipeline.common.documents import Documents, RecordBatch
+from pipeline.common.errors import plural
+from pipeline.common.ragged import Array, Ragged, offsets_of, spans_of
+from pipeline.config import values
+from pipeline.config.declaration import per_input
+from pipeline.config.settings import OBJECTIVE
 from pipeline.objectives.base import RecordKey
 from pipeline.objectives.kept_fields import KEPT_COLUMN
-from pipeline.objectives.labelled.example import LabelledTokens, TaggedWords, tagged_layout
-from pipeline.objectives.labelled.objective import LabelledObjective, TagDisplay, TagSettings, starts_within
+from pipeline.objectives.labelled.objective import (
+    LabelledObjective,
+    LabelledTokens,
+    TagDisplay,
+    TaggedWords,
+    TagSettings,
+    starts_within,
+    tagged_layout,
+)
 from pipeline.objectives.layouts import RecordLayout
-from pipeline.settings import values
-from pipeline.settings.common import OBJECTIVE
-from pipeline.settings.declaration import per_input
-from pipeline.tokenizer import TokenizerNeeds
+from pipeline.tokenization.tokenizer import TokenizerNeeds
 
 
 @dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)

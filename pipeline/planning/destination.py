@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Self
 
 from pipeline import storage
+from pipeline.common.errors import Problems, SettingsError, size_text
 from pipeline.config import Config
-from pipeline.dataset_paths import lock_path, manifest_path
-from pipeline.errors import Problems, SettingsError, size_text
+from pipeline.datasets.paths import lock_path, manifest_path
 from pipeline.runtime.work_folder import WorkFolder
 from pipeline.storage import lock
 

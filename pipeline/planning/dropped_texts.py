@@ -6,15 +6,15 @@ from collections.abc import Iterator
 
 import msgspec
 
-from pipeline.batches.texts import LongText
+from pipeline.common.errors import BadRecord, Problems, SettingsError, printable
+from pipeline.common.sizes import Sizes
+from pipeline.common.texts import LongText
 from pipeline.config import Config, Input
-from pipeline.errors import BadRecord, Problems, SettingsError, printable
-from pipeline.manifest import DroppedSample, Manifest
+from pipeline.datasets.manifest import DroppedSample, Manifest
 from pipeline.planning.inputs import FoundInput, find_corpus
 from pipeline.readers.fields import Fields
-from pipeline.readers.reading import SplitReader
-from pipeline.readers.records import Reading, SkippedRecord
-from pipeline.sizes import Sizes
+from pipeline.readers.records import ReadContext, SkippedRecord
+from pipeline.readers.split_reader import SplitReader
 
 _TEXT_CHARACTERS = 300
 _RECORD_CHARACTERS = 2000
@@ -65,7 +65,7 @@ def _records(found: FoundInput, config: Config) -> Iterator[object]:
     settings = found.source.settings
     for split in found.splits:
         fields = Fields.of(config, settings).also_reading(None)
-        for records in SplitReader(split, Reading(settings, fields, config.max_record_bytes)):
+        for records in SplitReader(split, ReadContext(settings, fields, config.max_record_bytes)):
             yield from records.values
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+from pipeline.common.counters import Counters
 from pipeline.config.sources import Source
-from pipeline.counters import Counters
 from pipeline.planning.plan import Plan
-from pipeline.stats import warnings
-from pipeline.stats.filter_warnings import about_filters
+from pipeline.stages import warnings
+from pipeline.stages.warnings import about_filters
 
 _START_SECONDS = 3
 _WRITTEN_BYTES_PER_SECOND = 150e6  # for each core, through the stages after tokenizing
@@ -47,7 +47,7 @@ def dry_run_report(plan: Plan, cores: int) -> dict[str, Any]:
     return {
         "dry_run": True,
         "inputs": inputs,
-        "passed_over": job.passed_over.by_reason(),
+        "passed_over": job.unread_files.by_reason(),
         "tokens": round(estimate.tokens),
         "records": round(estimate.records),
         "shard_bytes": round(estimate.shard_bytes),

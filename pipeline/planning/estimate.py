@@ -4,14 +4,14 @@ import itertools
 import math
 from dataclasses import dataclass
 
-from pipeline.batches.documents import BANDS
-from pipeline.containers import container_for
+from pipeline.common.documents import BANDS
+from pipeline.datasets.containers import container_for
 from pipeline.objectives.base import AnyObjective
 from pipeline.planning.inputs import Corpus
 from pipeline.planning.sampling import Sample
 from pipeline.stages import ExpectedSize
-from pipeline.stages.mix.quotas import mixture_size
-from pipeline.stages.near_dedupe.links import BAND_KEYS
+from pipeline.stages.mix import mixture_size
+from pipeline.stages.near_dedupe import BAND_KEYS
 
 _BYTES_PER_OTHER_VALUE = 1.5  # the varint of a value that is no token id
 

@@ -3,21 +3,20 @@
 from typing import Any
 
 from pipeline import storage
+from pipeline.common.errors import Problems, plural, printable, quote
+from pipeline.common.threads import in_parallel
 from pipeline.config.sources import wants_provenance
-from pipeline.containers import shard_globs
-from pipeline.containers.trainers import sidecar_names
-from pipeline.dataset_paths import documents_folder, index_folder, rejected_name, tokenizer_folder
-from pipeline.errors import Problems, plural, printable, quote
-from pipeline.manifest import Dataset, Shard, TableFile, existing_dataset, names_in
+from pipeline.datasets.containers import shard_globs
+from pipeline.datasets.manifest import Dataset, Shard, TableFile, existing_dataset, names_in
+from pipeline.datasets.paths import documents_folder, index_folder, rejected_name, tokenizer_folder
+from pipeline.datasets.trainers import sidecar_names
 from pipeline.planning.fingerprints import release_of
 from pipeline.planning.plan import Plan
 from pipeline.readers.read_once import is_stream
 from pipeline.runtime.work_files import look_up
-from pipeline.stages.commit.ownership import existing_files, in_the_way, occupied_paths
-from pipeline.stages.commit.transaction import Transaction
+from pipeline.stages.commit.manifest import dataset_settings
+from pipeline.stages.commit.transaction import Transaction, existing_files, in_the_way, occupied_paths
 from pipeline.stages.tokenize.stage import Tokenize, TokenizeTask
-from pipeline.stats.build_manifest import dataset_settings
-from pipeline.storage.parallel import in_parallel
 
 _NAMED_SETTINGS = 6
 

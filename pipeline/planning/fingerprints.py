@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import pipeline
-from pipeline.compressed_list import batched
+from pipeline.common.compressed_list import batched
+from pipeline.common.hashing import ContentHash, fingerprint, json_bytes
 from pipeline.config import DECLARATIONS, Config
 from pipeline.config.sources import wants_provenance
-from pipeline.containers import CONTAINERS
-from pipeline.hashing import ContentHash, fingerprint, json_bytes
+from pipeline.datasets.containers import CONTAINERS
 from pipeline.objectives.base import AnyObjective
 from pipeline.planning.inputs import Corpus
 from pipeline.readers.read_once import without_copy_path
-from pipeline.stats.build_manifest import dataset_settings
+from pipeline.stages.commit.manifest import dataset_settings
 
 # Paths are left out, because what their files hold is hashed.
 _PATH_SETTINGS = {

@@ -4,12 +4,12 @@ import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 
-from pipeline.errors import PipelineError, SettingsError, did_you_mean, quote
+from pipeline.common.errors import PipelineError, SettingsError, did_you_mean, quote
 from pipeline.objectives.base import AnyObjective
 from pipeline.planning.inputs import Corpus, FoundInput
 from pipeline.readers.fields import Fields, field_paths
-from pipeline.readers.reading import SplitReader
-from pipeline.readers.records import Reading
+from pipeline.readers.records import ReadContext
+from pipeline.readers.split_reader import SplitReader
 
 _MAX_INPUTS_SAMPLED = 16
 _MAX_SPLITS_SAMPLED = 8  # of each input
@@ -40,7 +40,7 @@ def _first_records(found: FoundInput, objective: AnyObjective) -> Iterator[tuple
     """The first batch of records in some of an input's splits."""
     config = objective.config
     settings = found.source.settings
-    reading = Reading(settings, Fields.of(config, settings), config.max_record_bytes, objective.sizes)
+    reading = ReadContext(settings, Fields.of(config, settings), config.max_record_bytes, objective.sizes)
     for split in found.splits[:: len(found.splits) // _MAX_SPLITS_SAMPLED + 1]:
         with suppress(PipelineError):  # the run itself reports a file that cannot be read
             for records in itertools.islice(SplitReader(split, reading), 1):

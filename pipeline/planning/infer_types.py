@@ -5,18 +5,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
-from pipeline import events
+from pipeline.common import events
+from pipeline.common.counters import Counters
+from pipeline.common.errors import PipelineError, SettingsError, plural, quote
 from pipeline.config import Config
-from pipeline.counters import Counters
-from pipeline.errors import PipelineError, SettingsError, plural, quote
+from pipeline.config.list_files import listed
 from pipeline.objectives.base import AnyObjective
-from pipeline.objectives.field_types import FieldType, FieldTypes
 from pipeline.objectives.kept_fields import infer_kept_type
 from pipeline.objectives.labelled.labels import check_class_count, infer_label_type, multi_hot_length
-from pipeline.planning.filters import filter_loader
+from pipeline.objectives.layouts import FieldType, FieldTypes
 from pipeline.planning.inputs import Corpus
-from pipeline.readers.records import Reading
-from pipeline.settings.list_files import listed
+from pipeline.planning.steps import filter_loader
+from pipeline.readers.records import ReadContext
 from pipeline.stages.tokenize.batching import DocumentReader
 from pipeline.stages.tokenize.skipped import SkipLog
 
@@ -87,7 +87,7 @@ def _multi_hot_names(length: int, names: tuple[str, ...]) -> tuple[str, ...]:
     return () if names or length == 1 else tuple(map(str, range(length)))
 
 
-def _kept_records(objective: AnyObjective, corpus: Corpus) -> Iterator[tuple[Reading, object]]:
+def _kept_records(objective: AnyObjective, corpus: Corpus) -> Iterator[tuple[ReadContext, object]]:
     kept = 0
     for read, (reading, record) in enumerate(_records(objective, corpus)):
         if record is not None:
@@ -99,7 +99,7 @@ def _kept_records(objective: AnyObjective, corpus: Corpus) -> Iterator[tuple[Rea
             events.info(f"None of the first {read:,} records is kept. Reading on, to find the types of the fields.")
 
 
-def _records(objective: AnyObjective, corpus: Corpus) -> Iterator[tuple[Reading, object]]:
+def _records(objective: AnyObjective, corpus: Corpus) -> Iterator[tuple[ReadContext, object]]:
     """The corpus's records in order, with None for each that is not kept."""
     filters_of = filter_loader(corpus)
     for found in corpus.inputs:

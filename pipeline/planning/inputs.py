@@ -9,21 +9,20 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pipeline import storage
+from pipeline.common.errors import DatasetWarning, Problems, SettingsError
+from pipeline.common.sizes import Sizes
 from pipeline.config import Config, Input
-from pipeline.config.in_memory import Documents, is_documents_name
+from pipeline.config.in_memory import InMemoryDocuments, is_documents_name
 from pipeline.config.sources import Source, sources_of
-from pipeline.dataset_paths import manifest_path
-from pipeline.errors import Problems, SettingsError
-from pipeline.manifest import DatasetWarning, EvaluationFile
+from pipeline.config.steps import fields_read_by
+from pipeline.datasets.manifest import EvaluationFile
+from pipeline.datasets.paths import manifest_path
 from pipeline.readers import read_once
-from pipeline.readers.discovery import CorpusFile, CorpusFiles, check_one_split, discover
+from pipeline.readers.discovery import CorpusFile, CorpusFiles, PathSet, check_one_split, discover
 from pipeline.readers.fields import Fields
 from pipeline.readers.input_splits import InputSplit, InputSplits, cut_into_splits
-from pipeline.readers.path_set import PathSet
 from pipeline.readers.python_documents import document_blocks
-from pipeline.readers.selection import PassedOver
-from pipeline.settings.filters import fields_read_by
-from pipeline.sizes import Sizes
+from pipeline.readers.selection import UnreadFiles
 from pipeline.storage import hub
 
 
@@ -35,7 +34,7 @@ class FoundInput:
     files: Sequence[CorpusFile] = ()
     splits: Sequence[InputSplit] = ()
     is_unread_stream: bool = False
-    documents: Documents | None = None  # of an unread `Input(documents=...)`; they are no longer in `source`
+    documents: InMemoryDocuments | None = None  # of an unread `Input(documents=...)`; they are no longer in `source`
 
     @classmethod
     def of(cls, source: Source, files: Sequence[CorpusFile], sizes: Sizes) -> "FoundInput":
@@ -52,7 +51,7 @@ class Corpus:
     """All of a job's inputs, in order."""
 
     inputs: list[FoundInput]
-    passed_over: PassedOver = field(default_factory=PassedOver)
+    unread_files: UnreadFiles = field(default_factory=UnreadFiles)
     warnings: list[DatasetWarning] = field(default_factory=list)
     filter_data: dict[str, bytes] = field(default_factory=dict)  # by the filter's version
     evaluation_files: dict[str, EvaluationFile] = field(default_factory=dict)  # of --decontaminate, by name
@@ -114,7 +113,7 @@ def find_corpus(config: Config, sizes: Sizes, problems: Problems) -> Corpus:
                     if storage.is_hub(path)
                     else "Check the path and its permissions.",
                 ) from error
-            corpus.passed_over.add(found.passed_over)
+            corpus.unread_files.add(found.unread_files)
             if found.warning:
                 corpus.warnings.append(DatasetWarning(found.warning))
     return corpus

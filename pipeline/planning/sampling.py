@@ -7,23 +7,22 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from pipeline.batches.texts import StructuredDocument, joined_text
+from pipeline.common.counters import Counters
+from pipeline.common.errors import DatasetWarning, Problems
+from pipeline.common.texts import StructuredDocument, joined_text
 from pipeline.config import Input
-from pipeline.counters import Counters
-from pipeline.errors import Problems
-from pipeline.manifest import DatasetWarning
 from pipeline.objectives.base import AnyObjective
-from pipeline.planning.filters import filter_loader
 from pipeline.planning.inputs import Corpus, FoundInput
+from pipeline.planning.steps import filter_loader
 from pipeline.planning.where_fields import WhereFields
 from pipeline.readers.input_splits import InputSplit
+from pipeline.stages.statistics import TextStatistics, TokenFrequencies
 from pipeline.stages.tokenize.batching import DocumentReader, LongDocument, Places, TextBatch
 from pipeline.stages.tokenize.filtering import FilterChain
 from pipeline.stages.tokenize.kept import kept_documents
 from pipeline.stages.tokenize.skipped import SkipLog
 from pipeline.stages.tokenize.tokenize_batch import compare_engines, tokenize_batch
-from pipeline.stats.filter_warnings import check_stop_words
-from pipeline.stats.token_statistics import TextStatistics, TokenFrequencies
+from pipeline.stages.warnings import check_stop_words
 
 _MAX_INPUTS_SAMPLED = 16
 _MAX_SKIPPED = 1000

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pipeline import events
-from pipeline.batches.texts import LongText, joined_text
+from pipeline.common import events
+from pipeline.common.errors import BadRecord, plural
+from pipeline.common.hashing import HashRng, content_digest
+from pipeline.common.texts import LongText, joined_text
 from pipeline.config import Config
-from pipeline.errors import BadRecord, plural
-from pipeline.hashing import HashRng, content_digest
 from pipeline.planning.inputs import Corpus
-from pipeline.readers import cleaning
 from pipeline.readers.fields import Fields
-from pipeline.readers.reading import SplitReader
-from pipeline.readers.records import Reading, SkippedRecord
+from pipeline.readers.records import ReadContext, SkippedRecord
+from pipeline.readers.split_reader import SplitReader
 from pipeline.stages.tokenize.rejected import check_limit
+from pipeline.steps import cleaning
 
 _PASSAGE_CHARACTERS = 2000
 _READ_FACTOR = 50  # of a corpus over this many times the sample, only some input splits are read, chosen at random
@@ -65,7 +65,7 @@ def _texts(corpus: Corpus, config: Config) -> Iterator[str]:
     warned: set[str] = set()
     for index in np.argsort(HashRng(config.seed, "units").bits(np.arange(len(splits)))):
         split, settings = splits[index]
-        reading = Reading(settings, Fields.of(config, settings), config.max_record_bytes)
+        reading = ReadContext(settings, Fields.of(config, settings), config.max_record_bytes)
         reader = SplitReader(split, reading)
         reported = 0
         for records in reader:

@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-from pipeline.errors import FETCH_AGAIN, DataError
+from pipeline.common.errors import FETCH_AGAIN, DataError
 from pipeline.readers.blocks import Blocks, peek
 from pipeline.readers.tfrecord_files import is_zlib_tfrecord, starts_as_tfrecord
 

@@ -8,15 +8,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
-from pipeline.batches.texts import Document, LongText
-from pipeline.cells import as_list
+from pipeline.common.errors import BadRecord, DataError, did_you_mean, quote
+from pipeline.common.texts import Document, LongText
+from pipeline.common.values import as_list, describe, listing
 from pipeline.config import Config, Input
-from pipeline.errors import BadRecord, DataError, did_you_mean, quote
-from pipeline.json_terms import describe, listing
+from pipeline.config.values import unescaped
 from pipeline.objectives import OBJECTIVES
-from pipeline.objectives.field_types import FieldTypes
-from pipeline.objectives.layouts import RecordLayout
-from pipeline.settings.values import unescaped
+from pipeline.objectives.layouts import FieldTypes, RecordLayout
 
 _MISSING = object()
 _POSITION = re.compile(r"[0-9]{1,9}")

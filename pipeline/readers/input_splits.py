@@ -9,18 +9,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pipeline import storage
-from pipeline.compressed_list import CompressedList, batched
+from pipeline.common.compressed_list import CompressedList, batched
+from pipeline.common.hashing import name_fraction
+from pipeline.common.sizes import Sizes
+from pipeline.common.threads import in_parallel
 from pipeline.config import Input
-from pipeline.hashing import name_fraction
-from pipeline.readers import decoding, selection
+from pipeline.readers import blocks, selection
 from pipeline.readers.blocks import HEAD_BYTES
 from pipeline.readers.compression import SUFFIXES, compression_of
 from pipeline.readers.discovery import CorpusFile
 from pipeline.readers.formats import columnar
 from pipeline.readers.sniffing import format_of
-from pipeline.sizes import Sizes
 from pipeline.storage import hub
-from pipeline.storage.parallel import in_parallel
 
 MAX_RANGE_BYTES = 256 << 20
 RANGES_PER_FILE = 128
@@ -88,7 +88,7 @@ def _cut_file(file: CorpusFile, settings: Input, sizes: Sizes) -> list[InputSpli
         with file.open() as stream:
             head = stream.read(HEAD_BYTES)
             kind = None if compression_of(head) else format_of(file.name, head, settings)
-            if kind == "jsonl" and decoding.encoding_of(head, settings.input_encoding)[0] == "utf-8":
+            if kind == "jsonl" and blocks.encoding_of(head, settings.input_encoding)[0] == "utf-8":
                 cuts = itertools.pairwise([*range(0, file.size, split_bytes), file.size])
                 return [InputSplit([file], stop - start, start, stop) for start, stop in cuts]
             if kind == "parquet":

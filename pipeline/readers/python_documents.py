@@ -11,12 +11,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from pipeline.common.errors import DataError, quote
+from pipeline.common.values import as_json_scalar
 from pipeline.config.in_memory import DOCUMENTS
-from pipeline.errors import DataError, quote
-from pipeline.json_terms import as_json_scalar
 from pipeline.readers.blocks import BLOCK_BYTES, Blocks
 from pipeline.readers.fields import keys_of
-from pipeline.readers.formats.json_cells import json_parser
+from pipeline.readers.formats.columnar import json_parser
 
 _BATCH_ROWS = 256
 

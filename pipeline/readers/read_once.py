@@ -8,10 +8,11 @@ import stat
 import sys
 from dataclasses import replace
 
-from pipeline import events, storage
+from pipeline import storage
+from pipeline.common import events
+from pipeline.common.errors import SettingsError, printable, size_text
+from pipeline.common.hashing import ContentHash
 from pipeline.config.in_memory import is_documents_name
-from pipeline.errors import SettingsError, printable, size_text
-from pipeline.hashing import ContentHash
 from pipeline.readers.blocks import Blocks, blocks_of
 from pipeline.readers.discovery import CorpusFile
 from pipeline.readers.selection import STDIN_NAME

@@ -7,25 +7,24 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import IO, NamedTuple
 
+from pipeline.common.errors import BadRecord, DatasetWarning, size_text
+from pipeline.common.sizes import Sizes
 from pipeline.config import Input
-from pipeline.errors import BadRecord, size_text
-from pipeline.manifest import DatasetWarning
-from pipeline.readers import decoding
+from pipeline.readers import blocks
 from pipeline.readers.blocks import BLOCK_BYTES, Blocks, as_stream
 from pipeline.readers.fields import Fields
-from pipeline.readers.selection import PassedOver
-from pipeline.sizes import Sizes
+from pipeline.readers.selection import UnreadFiles
 
 
 @dataclass
-class Reading:
+class ReadContext:
     """The rules for reading one input, with what was left unread and what was assumed."""
 
     settings: Input
     fields: Fields
     max_bytes: int
     sizes: Sizes = field(default_factory=Sizes)
-    passed_over: PassedOver = field(default_factory=PassedOver)
+    unread_files: UnreadFiles = field(default_factory=UnreadFiles)
     warnings: dict[str, DatasetWarning] = field(default_factory=dict)  # by kind
     class_names: tuple[str, ...] = ()  # of the label, from the metadata of the last file that had them
     takes_any_layout: bool = False  # the caller names no fields, and finds the texts itself. CSV and TSV come unparsed
@@ -51,9 +50,9 @@ class OpenFile:
     selected: bool = True  # False for an archive that --include did not name: it must name the members
     depth: int = 0  # of archives around it
 
-    def utf8_blocks(self, reading: Reading) -> Blocks:
+    def utf8_blocks(self, context: ReadContext) -> Blocks:
         """The content as UTF-8 with `\\n` line ends."""
-        return decoding.utf8(self.name, self.blocks, reading.settings.input_encoding)
+        return blocks.utf8(self.name, self.blocks, context.settings.input_encoding)
 
     @contextmanager
     def seekable(self) -> Iterator[IO[bytes]]:

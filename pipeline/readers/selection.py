@@ -3,14 +3,14 @@
 import fnmatch
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from pipeline import dataset_paths
+from pipeline.common.errors import printable
 from pipeline.config import Input
-from pipeline.errors import printable
+from pipeline.config.input_formats import INPUT_FORMATS
+from pipeline.datasets.paths import SUFFIX
 from pipeline.readers.compression import SUFFIXES as COMPRESSED
-from pipeline.settings.input_formats import INPUT_FORMATS
 
 _FORMAT_OF_EXTENSION = {extension: name for name, one in INPUT_FORMATS.items() for extension in one.extensions}
 # Reasons for passing over a file
@@ -46,7 +46,7 @@ _SHARD = re.compile(
 
 
 @dataclass
-class PassedOver:
+class UnreadFiles:
     """The files that were not read: how many for each reason, and some of their names."""
 
     counts: dict[str, int] = field(default_factory=dict)
@@ -57,7 +57,7 @@ class PassedOver:
     def note(self, reason: str, name: str, size: int = 0) -> None:
         """Counts one file."""
         is_large = size > _LARGEST_README and not re.fullmatch(_BESIDE_THE_DATA, name.rpartition("/")[2])
-        one = PassedOver({reason: 1}, {reason: [printable(name)]})
+        one = UnreadFiles({reason: 1}, {reason: [printable(name)]})
         if reason == UNKNOWN_KIND or (reason == ABOUT_THE_DATA and is_large):
             one.suspect_bytes = size
             one.suspect = printable(name)
@@ -66,7 +66,7 @@ class PassedOver:
     def by_reason(self) -> dict[str, dict[str, object]]:
         return {reason: {"count": count, "examples": self.names[reason]} for reason, count in self.counts.items()}
 
-    def add(self, other: "PassedOver") -> None:
+    def add(self, other: "UnreadFiles") -> None:
         """Adds the counts of files that come after these."""
         if other.counts:
             self.counts = dict(Counter(self.counts) + Counter(other.counts))
@@ -131,7 +131,7 @@ def own_shards(paths: Iterable[str], manifests: set[str]) -> set[str]:
         if _SHARD_EXTENSION.search(path) and (shard := _SHARD.fullmatch(path)):
             outer = shard["folder"].removesuffix("validation/").removesuffix(f"{shard['dataset']}.index/")
             folders = (shard["folder"], outer)
-            if any(folder + shard["dataset"] + dataset_paths.SUFFIX in manifests for folder in folders):
+            if any(folder + shard["dataset"] + SUFFIX in manifests for folder in folders):
                 shards.add(path)
     return shards
 
@@ -167,3 +167,40 @@ def why_unread(relative: str, settings: Input, selected: bool = False, in_archiv
     # lm_dataformat's archives hold a document in each member, whose name may have no extension.
     is_readable = kind_of(name) or included or settings.input_format or (in_archive and "." not in name)
     return None if is_readable else UNKNOWN_KIND
+
+
+@dataclass(frozen=True)
+class UnsupportedFormat:
+    """A format that has no reader."""
+
+    description: str
+    fix: str
+    name_pattern: str
+    has_magic_number: Callable[[bytes], object]
+
+
+WEB_ARCHIVE = UnsupportedFormat(
+    "a web archive (WARC)",
+    "Of web archives only WET files are read (--input_format wet). Give the crawl's WET files, or extract the pages' "
+    "text to JSON Lines first, for example with the trafilatura package.",
+    r"\.(warc|wat)(\.(?!wet$)\w+)?$",
+    re.compile(rb"WARC/\d\.\d+\r?\n[\w-]+:").match,
+)
+WIKI_DUMP = UnsupportedFormat(
+    "a MediaWiki dump",
+    "Extract the articles' text to JSON Lines first, or download a dump that is already extracted.",
+    r"-pages-(articles|meta)[\w-]*\.xml",
+    re.compile(rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<mediawiki[\s>]").match,
+)
+_FORMATS = (WEB_ARCHIVE, WIKI_DUMP)
+
+
+def by_name(path: str) -> UnsupportedFormat | None:
+    """The unsupported format that a file's name suggests, if any."""
+    name = path.rpartition("/")[2].lower()
+    return next((one for one in _FORMATS if re.search(one.name_pattern, name)), None)
+
+
+def by_magic_number(head: bytes) -> UnsupportedFormat | None:
+    """The unsupported format that a file's first bytes show, if any."""
+    return next((one for one in _FORMATS if one.has_magic_number(head)), None)

@@ -3,14 +3,14 @@
 import json
 import re
 
+from pipeline.common.errors import DataError, Problem, lfs_pointer, quote
 from pipeline.config import Input
-from pipeline.errors import DataError, Problem, lfs_pointer, quote
-from pipeline.readers import decoding, selection, unsupported
+from pipeline.config.input_formats import ARCHIVES, INPUT_FORMATS
+from pipeline.readers import blocks, selection
 from pipeline.readers.blocks import HEAD_BYTES
 from pipeline.readers.fields import Fields
-from pipeline.readers.records import Reading
+from pipeline.readers.records import ReadContext
 from pipeline.readers.tfrecord_files import starts_as_tfrecord
-from pipeline.settings.input_formats import ARCHIVES, INPUT_FORMATS
 
 _MAGIC_NUMBERS = {magic: name for name, one in INPUT_FORMATS.items() for magic in one.magic_numbers}
 _ANY_MAGIC_NUMBER = tuple(_MAGIC_NUMBERS)
@@ -20,34 +20,34 @@ _JSON_START = re.compile(r'(\[\s*)?\{\s*"')
 _MARKUP_START = re.compile(r"<(\?xml|!doctype|html|doc id=)", re.IGNORECASE)
 
 
-def checked_format(name: str, head: bytes, reading: Reading) -> str:
+def checked_format(name: str, head: bytes, context: ReadContext) -> str:
     """A file's format. Refuses one that cannot be read, and one that would pass for text and is something else."""
-    settings = reading.settings
+    settings = context.settings
     file_format = format_of(name, head, settings)
     if file_format == "wet" or (file_format == "text" and settings.input_format):
         return file_format
     is_assumed = file_format == "text" and selection.kind_of(name) != "text"
     found = None
-    if known := unsupported.by_magic_number(head):
+    if known := selection.by_magic_number(head):
         found = Problem(known.description, known.fix)
     elif file_format == "text":
         start = _as_text(head[:HEAD_BYTES], settings)
-        found = _json_in(start, reading.fields)
+        found = _json_in(start, context.fields)
         # Markup and tabs are no reason for doubt where --include asks for such files, as for source code.
-        if not found and is_assumed and not (selection.matches(name, settings.include) or reading.takes_any_layout):
-            found = _markup_in(start) or _table_in(start, reading.fields)
+        if not found and is_assumed and not (selection.matches(name, settings.include) or context.takes_any_layout):
+            found = _markup_in(start) or _table_in(start, context.fields)
     if found:
         raise DataError(
             f"{name} is {found.what}, not plain text: its first line is {_first_line(head, settings)}",
             f"{found.fix} To encode it as it is, markup and all, pass --input_format text.",
         )
-    if is_assumed and "assumed_text" not in reading.warnings:
+    if is_assumed and "assumed_text" not in context.warnings:
         how = "plain text" if settings.document_delimiter else "one document of plain text"
         message = (
             f"The name of {name} does not tell its format, so it is read as {how}, as is any other such file. "
             "Pass --input_format text if that is right, or else name the real format."
         )
-        reading.warn("assumed_text", message, f"its first line is {_first_line(head, settings)}")
+        context.warn("assumed_text", message, f"its first line is {_first_line(head, settings)}")
     return file_format
 
 
@@ -115,7 +115,7 @@ def format_of(name: str, head: bytes, settings: Input) -> str:
 
 def _as_text(head: bytes, settings: Input) -> str:
     """The start of a file, from its first character that is not blank."""
-    encoding, mark_bytes = decoding.encoding_of(head, settings.input_encoding)
+    encoding, mark_bytes = blocks.encoding_of(head, settings.input_encoding)
     return head[mark_bytes:].decode(encoding, "replace").lstrip()
 
 

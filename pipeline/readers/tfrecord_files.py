@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
-from pipeline.containers.tfrecord import framing
+from pipeline.datasets.containers import framing
 from pipeline.readers.blocks import BLOCK_BYTES
 
 MAX_EXAMPLE_BYTES = 2**31 - 1  # protobuf's limit

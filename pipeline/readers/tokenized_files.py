@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 
 from pipeline import storage
-from pipeline.containers.array_record import payloads_in
-from pipeline.containers.tfrecord.framing import CorruptRecord
-from pipeline.errors import DataError, printable
+from pipeline.common.errors import DataError, printable
+from pipeline.datasets.containers.array_record import payloads_in
+from pipeline.datasets.containers.framing import CorruptRecord
 from pipeline.readers.blocks import HEAD_BYTES, as_stream, blocks_of
 from pipeline.readers.compression import decompressed
 from pipeline.readers.selection import kind_of
@@ -30,7 +30,7 @@ def tokenized_among(files: Iterable[storage.FileInfo]) -> set[str]:
 
 def _is_tokenized(file: storage.FileInfo) -> bool:
     """Whether the first record has features, and all of them are numbers."""
-    from pipeline.containers.tfrecord.parsing import parse_lists  # here, or every worker would import protobuf
+    from pipeline.datasets.containers.example import parse_lists  # here, or every worker would import protobuf
 
     try:
         features = parse_lists(_first_payload(file))

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from pipeline import storage
-from pipeline.errors import RUN_AGAIN, PipelineError
-from pipeline.hashing import content_digest, fingerprint, from_json, json_bytes
+from pipeline.common.errors import RUN_AGAIN, PipelineError
+from pipeline.common.hashing import content_digest, fingerprint, from_json, json_bytes
 from pipeline.runtime.state import State, TaskResult
 from pipeline.runtime.work_files import are_intact
 from pipeline.runtime.work_folder import WorkFolder

@@ -3,14 +3,20 @@
 Tasks and results pass between them as numbered JSON, and a state as the path of its checkpoint.
 """
 
+import itertools
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
 
-from pipeline import events, storage
-from pipeline.counters import Counters
-from pipeline.hashing import from_json, to_json
+import msgspec
+
+from pipeline import storage
+from pipeline.common import events
+from pipeline.common.compressed_list import batched
+from pipeline.common.counters import Counters, PlainCounters
+from pipeline.common.hashing import fingerprint, from_json, to_json
+from pipeline.common.threads import in_parallel
 from pipeline.runtime.checkpoints import intact_checkpoint, load_checkpoint, save_checkpoint
 from pipeline.runtime.job import Job, TaskContext
 from pipeline.runtime.stage import AnyStage
@@ -21,6 +27,9 @@ from pipeline.runtime.work_folder import folder_of, is_staged
 from pipeline.storage import lock
 
 Numbered = tuple[int, str]  # a task's number in its stage, and the task or its result as JSON
+
+_GROUPS_IN_METRICS = ("documents", "tokens", "skipped")
+_FILES_READ_AT_ONCE = 64
 
 
 class PlannedTask(NamedTuple):
@@ -122,3 +131,59 @@ def _checkpoint_after(job: Job, stage: AnyStage) -> str:
 
 def _load_state(job: Job, checkpoint: str) -> State:
     return load_checkpoint(job.work, checkpoint, State) if checkpoint else State()
+
+
+Bundle = list[Numbered]  # the tasks that travel through Beam as one element
+
+
+class Executor(Protocol):
+    """Does a stage's work, on a cluster's worker or on this machine. A state is given as its checkpoint's path."""
+
+    def plan(self, stage: AnyStage, checkpoint: str) -> Iterable[Bundle]:
+        """The stage's tasks."""
+
+    def run(self, stage: AnyStage, bundle: Bundle) -> Iterable[Numbered]:
+        """The results of some tasks."""
+
+    def finish(self, stage: AnyStage, checkpoint: str, results: Iterable[Numbered]) -> str:
+        """The checkpoint after the stage."""
+
+
+@dataclass(frozen=True)
+class StoredResults:
+    """What Beam carries in place of a bundle's results."""
+
+    path: str  # of a work file with one result on each line
+    counters: PlainCounters  # only for the runner's metrics
+
+
+class Counted(msgspec.Struct):
+    """The part of a task result, or of stored results, that the metrics need."""
+
+    counters: PlainCounters
+
+
+def bundles_of(tasks: Iterable[Numbered], single_tasks: int) -> Iterator[Bundle]:
+    """So many tasks go one by one, as many bundles take two, and so on. No bundle is then a large share of the work."""
+    remaining = iter(tasks)
+    bundled = 0
+    while bundle := list(itertools.islice(remaining, 1 + bundled // single_tasks)):
+        yield bundle
+        bundled += len(bundle)
+
+
+def store_results(job: Job, stage: AnyStage, results: list[Numbered]) -> Numbered:
+    """Writes a bundle's results to a work file. What stands for them has the number of the first."""
+    first, _ = results[0]
+    path = f"{job.results_folder(stage.name)}/{fingerprint(results)}.jsonl"
+    storage.write_bytes(job.work.path(path), "\n".join(text for _, text in results).encode())
+    counters = Counters(*(from_json(text, Counted).counters for _, text in results))
+    return first, to_json(StoredResults(path, {group: dict(counters[group]) for group in _GROUPS_IN_METRICS}))
+
+
+def load_results(job: Job, stored: Iterable[Numbered]) -> Iterator[bytes]:
+    """The results of all of a stage's tasks, in their order."""
+    paths = (job.work.path(from_json(text, StoredResults).path) for text in in_order(stored))
+    for batch in batched(paths, _FILES_READ_AT_ONCE):
+        for content in in_parallel(storage.read_bytes, batch):
+            yield from content.split(b"\n")

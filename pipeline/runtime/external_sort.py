@@ -9,26 +9,72 @@ In a large sort each task does many such chunks, and reports one index of their 
 only ranges of keys, and the tasks plan the chunks of their own ranges, in parallel.
 """
 
+import functools
+import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from pipeline.batches.documents import Documents, Schema
-from pipeline.batches.ragged import Array, offsets_of, spans_of
+from pipeline.common.documents import Documents, Schema
+from pipeline.common.hashing import json_bytes
+from pipeline.common.ragged import Array, offsets_of, spans_of
+from pipeline.common.sizes import Sizes
 from pipeline.runtime.job import TaskContext
-from pipeline.runtime.partitions import PARTITION, partitions_by_range, range_starts, slices_of_partitions, write_index
 from pipeline.runtime.stage import Stage
 from pipeline.runtime.state import SortedFile, State, TaskResult
-from pipeline.runtime.task_output import TaskOutput
-from pipeline.runtime.token_file_writer import TokenFileWriter
+from pipeline.runtime.task_output import TaskOutput, TokenFileWriter
 from pipeline.runtime.token_files import TokenFileReader, TokenSlice
-from pipeline.sizes import Sizes
+
+# A run of a sorted file's documents whose buckets are in one range. In an index, it sums up all such runs of a task's
+# files, and `start` and `rows_at` are the bytes between which the index lists them.
+PARTITION = np.dtype([(name, "<i8") for name in ("range", "documents", "tokens", "size", "start", "rows_at")])
 
 _COPY_BYTES = 2 << 20
+
+
+def partitions_by_range(files: Sequence[SortedFile]) -> tuple[Array, Array]:
+    """All the partitions of some files in the order of their ranges, and the position of each one's file."""
+    partitions = np.frombuffer(b"".join(file.partitions for file in files), PARTITION)
+    counts = [len(file.partitions) // PARTITION.itemsize for file in files]
+    order = np.argsort(partitions["range"], kind="stable")
+    return partitions[order], np.repeat(np.arange(len(files)), counts)[order]
+
+
+def range_starts(partitions: Array) -> Array:
+    """The position of each range's first partition, given them in the order of their ranges."""
+    return np.flatnonzero(np.diff(partitions["range"], prepend=-1))
+
+
+def slices_of_partitions(files: Sequence[SortedFile], partitions: Array, owners: Array) -> list[TokenSlice]:
+    return [
+        TokenSlice(files[owner].path, documents, tokens, size, rows_at, start, is_index=files[owner].is_index)
+        for owner, (_, documents, tokens, size, start, rows_at) in zip(
+            owners.tolist(), partitions.tolist(), strict=True
+        )
+    ]
+
+
+def write_index(files: Sequence[SortedFile], output: TaskOutput) -> SortedFile:
+    """Lists some files' partitions by range. The next pass is planned from the sums, and its tasks read the lists."""
+    partitions, owners = partitions_by_range(files)
+    slices = slices_of_partitions(files, partitions, owners)
+    starts = range_starts(partitions)
+    lists = [json_bytes(slices[start:stop]) for start, stop in itertools.pairwise([*starts, len(slices)])]
+    path = output.new_path(".index")
+    with output.create(path) as file:
+        file.write(b"".join(lists))
+    sums = partitions[starts]
+    for name in ("documents", "tokens", "size"):
+        sums[name] = np.add.reduceat(partitions[name], starts)
+    offsets = offsets_of(list(map(len, lists)))
+    sums["start"] = offsets[:-1]
+    sums["rows_at"] = offsets[1:]
+    return SortedFile(path, sums.tobytes(), is_index=True)
 
 
 def scatters_needed(buckets: float, sizes: Sizes) -> int:
@@ -180,3 +226,49 @@ def write_in_order(documents: Documents, order: Array, output: TaskOutput) -> To
         for start, stop in spans_of(offsets_of(sizes), _COPY_BYTES):
             writer.add(documents.take(order[start:stop]))
     return writer.slices[0]
+
+
+class KeySchema(Schema):
+    """A schema whose rows have only its `per_document` columns. `TokenFileReader.rows` reads them."""
+
+    @functools.cached_property
+    def row(self) -> np.dtype[Any]:
+        return np.dtype([(column.name, column.dtype) for column in self.per_document])
+
+    def of(self, **columns: ArrayLike) -> Array:
+        """Rows with these columns, which broadcast. The others are 0."""
+        rows = self.new_rows(np.broadcast(*columns.values()).size)
+        for name, values in columns.items():
+            rows[name] = values
+        return rows
+
+
+def write_rows(rows: Array, output: TaskOutput) -> list[TokenSlice]:
+    """Writes the rows to a file and gives its slice, or none if there are no rows."""
+    if not len(rows):
+        return []
+    path = output.new_path(".keys")
+    with output.create(path) as file:
+        file.write(rows.view(np.uint8))
+    return [TokenSlice(path, len(rows), tokens=0, size=0, rows_at=0)]
+
+
+def slice_of_rows(file: TokenSlice, start: int, stop: int, schema: KeySchema) -> TokenSlice:
+    """Some of the rows that `write_rows` wrote."""
+    return TokenSlice(file.path, stop - start, tokens=0, size=0, rows_at=start * schema.row.itemsize)
+
+
+@dataclass(frozen=True)
+class KeySortPass(SortPass):
+    """One pass of an external sort of bare rows."""
+
+    def scatter_rows(self, rows: Array, buckets: Array, task: SortTask, output: TaskOutput) -> SortedFile:
+        """Writes at least one row, and partitions them. Their `buckets` must ascend."""
+        (file,) = write_rows(rows, output)
+        ranges = self.ranges_of(buckets, task)
+        starts = np.append(0, np.flatnonzero(ranges[1:] != ranges[:-1]) + 1)
+        partitions = np.zeros(len(starts), PARTITION)
+        partitions["range"] = ranges[starts]
+        partitions["documents"] = np.diff(starts, append=len(rows))
+        partitions["rows_at"] = starts * rows.itemsize
+        return SortedFile(file.path, partitions.tobytes())

@@ -5,18 +5,19 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pipeline import storage
+from pipeline.common.errors import DatasetWarning
+from pipeline.common.hashing import from_json
+from pipeline.common.sizes import Sizes
 from pipeline.config import Config
 from pipeline.config.sources import Source
-from pipeline.hashing import from_json
-from pipeline.manifest import DatasetWarning, EvaluationFile
+from pipeline.datasets.manifest import EvaluationFile
 from pipeline.objectives import OBJECTIVES
 from pipeline.objectives.base import AnyObjective
-from pipeline.objectives.field_types import FieldTypes
-from pipeline.readers.selection import PassedOver
+from pipeline.objectives.layouts import FieldTypes
+from pipeline.readers.selection import UnreadFiles
 from pipeline.runtime.work_folder import TOKENS_FOLDER, WorkFolder
-from pipeline.sizes import Sizes
 from pipeline.tokenization.load import load_tokenizer
-from pipeline.tokenizer import TokenizerInfo
+from pipeline.tokenization.tokenizer import TokenizerInfo
 
 
 class InputSize(NamedTuple):
@@ -41,7 +42,7 @@ class Job:
     fingerprint: str  # of everything that decides the dataset
     tokens_key: str  # of the settings and versions that decide an input split's tokens
     run_key: str  # of the fingerprint, the versions and the stages
-    passed_over: PassedOver
+    unread_files: UnreadFiles
     warnings: list[DatasetWarning]  # those that were known before the work started
     versions: dict[str, str]
     evaluation_files: list[EvaluationFile] = field(default_factory=list)  # of --decontaminate
@@ -97,3 +98,22 @@ def load_context(job_path: str, run_id: str) -> TaskContext:
     tokenizer = load_tokenizer(model, job.tokenizer_info, job.config.on_special_token == "parse")
     objective = OBJECTIVES[job.config.objective](job.config, job.tokenizer_info, tokenizer, job.sizes, job.field_types)
     return TaskContext(job, objective)
+
+
+@dataclass(frozen=True)
+class JobHandle:
+    """Where a saved job is. Its size does not grow with the corpus."""
+
+    work: WorkFolder
+    name: str  # the dataset's
+    fingerprint: str
+    run_key: str
+    run_id: str  # new for each launch, so that a process that lives on does not take an earlier job for this one
+    storage_flags: tuple[str, ...] = field(repr=False)  # they may hold credentials, so a handle is never stored
+
+    @property
+    def job_path(self) -> str:
+        return self.work.job_path(self.run_key)
+
+    def load(self) -> TaskContext:
+        return load_context(self.job_path, self.run_id)

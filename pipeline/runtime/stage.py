@@ -5,9 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
-from pipeline.hashing import fingerprint
-from pipeline.runtime.job import Job, TaskContext
-from pipeline.runtime.job_handle import JobHandle
+from pipeline.common.hashing import fingerprint
+from pipeline.runtime.job import Job, JobHandle, TaskContext
 from pipeline.runtime.state import State, TaskResult
 from pipeline.runtime.task_output import TaskOutput
 

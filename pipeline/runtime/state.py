@@ -4,10 +4,11 @@ import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from pipeline.compressed_list import CompressedList
-from pipeline.counters import Counters, PlainCounters
-from pipeline.manifest import DatasetWarning, DroppedSample, Shard, TableFile
-from pipeline.readers.selection import PassedOver
+from pipeline.common.compressed_list import CompressedList
+from pipeline.common.counters import Counters, PlainCounters
+from pipeline.common.errors import DatasetWarning
+from pipeline.datasets.manifest import DroppedSample, Shard, TableFile
+from pipeline.readers.selection import UnreadFiles
 from pipeline.runtime.token_files import Origin, TokenSlice, TokenSlices
 from pipeline.runtime.work_files import WorkFile, WorkFiles
 from pipeline.runtime.work_folder import folder_of
@@ -27,7 +28,7 @@ class ReadingNotes:
 
     examples: dict[str, str] = field(default_factory=dict)  # for warnings, by kind
     warnings: dict[str, DatasetWarning] = field(default_factory=dict)  # by kind
-    passed_over: PassedOver = field(default_factory=PassedOver)
+    unread_files: UnreadFiles = field(default_factory=UnreadFiles)
     rejected: list[RejectedRecords] = field(default_factory=list)
     text_bytes: int = 0
     read: int = 0  # records
@@ -54,7 +55,7 @@ class WrittenShard:
 
 
 @dataclass(frozen=True, slots=True)
-class SourceList:
+class PlaceList:
     """A work file with the file, line and id of some consecutive records of one input split."""
 
     path: str
@@ -87,7 +88,7 @@ class DroppedTokens:
 class ProvenanceNotes:
     """What the table of documents is made from, and its staged files. All are empty unless it was asked for."""
 
-    sources: list[SourceList] = field(default_factory=list)
+    sources: list[PlaceList] = field(default_factory=list)
     outcomes: list[Outcomes] = field(default_factory=list)
     dropped: list[DroppedTokens] = field(default_factory=list)
     table_files: list[TableFile] = field(default_factory=list)

@@ -1,12 +1,21 @@
-"""Where a running task puts its files, its counters and its progress."""
+"""What a running task writes: its token files and selections, its counters and its progress."""
 
 import itertools
+import math
 import time
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any, Self
 
-from pipeline import events
-from pipeline.counters import Counters
+import numpy as np
+from msgspec.structs import replace
+
+from pipeline.common import events
+from pipeline.common.counters import Counters
+from pipeline.common.documents import Documents, Schema
+from pipeline.common.ragged import Array, offsets_of
 from pipeline.runtime.state import ProvenanceNotes
+from pipeline.runtime.token_files import TokenSlice
 from pipeline.runtime.work_files import ChecksummedFile, WorkFile, create_work_file
 from pipeline.runtime.work_folder import WorkFolder
 
@@ -49,3 +58,77 @@ class TaskOutput:
         self._reported_bytes = done
         self._reported_at = time.monotonic()
         self._unreported_tokens = 0
+
+
+class TokenFileWriter:
+    """Writes documents to token files of a bounded size, so that any later task can hold one.
+
+    `slices` has one slice for each finished file. If an exception passes through, the open file is discarded.
+    """
+
+    def __init__(self, output: TaskOutput, schema: Schema, max_bytes: float, max_documents: float = math.inf) -> None:
+        self._output = output
+        self._schema = schema
+        self._max_bytes = max_bytes
+        self._max_documents = max_documents
+        self._opened = ExitStack()
+        self._file: ChecksummedFile | None = None
+        self._path = ""
+        self._rows: list[Array] = []
+        self._documents = 0
+        self.slices: list[TokenSlice] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        if error[0]:
+            self._opened.__exit__(*error)
+        else:
+            self.end_file()
+
+    def add(self, documents: Documents) -> None:
+        if len(documents):
+            self.add_data(documents.data.values)
+            self.add_rows(documents.rows)
+
+    def add_data(self, values: Array) -> None:
+        """Appends per-token values, whose rows are still to come."""
+        if self._file is None:
+            self._path = self._output.new_path(".tokens")
+            self._file = self._opened.enter_context(self._output.create(self._path))
+        self._file.write(values)
+
+    def add_rows(self, rows: Array) -> None:
+        """Notes the rows of the documents whose values were just added, and sets their places in the file."""
+        assert self._file is not None
+        offsets = offsets_of(self._schema.sizes(rows))
+        rows["offset"] = offsets[:-1] + (self._file.size - offsets[-1])
+        self._rows.append(rows)
+        self._documents += len(rows)
+        size = self._file.size + self._documents * self._schema.row.itemsize
+        if size >= self._max_bytes or self._documents >= self._max_documents:
+            self.end_file()
+
+    def end_file(self) -> None:
+        if self._file is None:
+            return
+        size = self._file.size
+        for rows in self._rows:
+            self._file.write(rows.view(np.uint8))
+        self._opened.close()
+        tokens = sum(int(self._schema.tokens(rows).sum()) for rows in self._rows)
+        self.slices.append(TokenSlice(self._path, self._documents, tokens, size, rows_at=size))
+        self._file = None
+        self._rows = []
+        self._documents = 0
+
+
+def write_selection(output: TaskOutput, source: TokenSlice, rows: Array, schema: Schema) -> Sequence[TokenSlice]:
+    """The slice that holds only these rows of `source`, or none if there are no rows. No token is copied."""
+    if not len(rows):
+        return []
+    path = output.new_path(".selection")
+    with output.create(path) as file:
+        file.write(rows.view(np.uint8))
+    return [replace(source.holding(rows, schema), selection=path, rows_at=0)]

@@ -14,13 +14,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from pipeline import storage
-from pipeline.batches.documents import Documents, Schema
-from pipeline.batches.ragged import Array, Ragged, offsets_of
-from pipeline.compressed_list import CompressedList
-from pipeline.errors import RUN_AGAIN, PipelineError
-from pipeline.hashing import from_json
+from pipeline.common.compressed_list import CompressedList
+from pipeline.common.documents import Documents, Schema
+from pipeline.common.errors import RUN_AGAIN, PipelineError
+from pipeline.common.hashing import from_json
+from pipeline.common.ragged import Array, Ragged, offsets_of
+from pipeline.common.threads import in_parallel
 from pipeline.runtime.job import TaskContext
-from pipeline.storage.parallel import in_parallel
 
 
 class Origin(NamedTuple):

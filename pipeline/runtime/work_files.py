@@ -12,11 +12,11 @@ from typing import IO, Any
 import numpy as np
 
 from pipeline import storage
-from pipeline.batches.ragged import Array
-from pipeline.compressed_list import CompressedList, batched
-from pipeline.hashing import ContentHash
+from pipeline.common.compressed_list import CompressedList, batched
+from pipeline.common.hashing import ContentHash
+from pipeline.common.ragged import Array
+from pipeline.common.threads import in_parallel
 from pipeline.runtime.work_folder import WorkFolder, is_staged
-from pipeline.storage.parallel import in_parallel
 
 _FLUSH_BYTES = 16 << 20
 LOOKED_UP_AT_ONCE = 1 << 18

@@ -7,7 +7,7 @@ tokenize ─▶ [limit length] ─▶ [near dedupe] ─▶ [dedupe] ─▶ [sele
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pipeline.batches.documents import BANDS
+from pipeline.common.documents import BANDS
 from pipeline.config.rules import has_weights
 from pipeline.config.sources import Source, wants_provenance
 from pipeline.objectives.base import AnyObjective
@@ -16,22 +16,19 @@ from pipeline.runtime.stage import AnyStage
 from pipeline.stages.clean_up import CleanUp
 from pipeline.stages.commit.stage import Commit, CommitInTasks
 from pipeline.stages.count_labels import CountLabels
-from pipeline.stages.count_lengths import CountLengths
 from pipeline.stages.dedupe import DIGEST_KEYS, FindDuplicates, RouteDuplicates
 from pipeline.stages.limit_length import LimitLength
-from pipeline.stages.mix.sample import CountBins, ListCandidates, Mix
-from pipeline.stages.near_dedupe.clusters import ResolveClusters
-from pipeline.stages.near_dedupe.links import BAND_KEYS, FindLinks, MergeLinks
+from pipeline.stages.mix import CountBins, ListCandidates, Mix
+from pipeline.stages.near_dedupe import BAND_KEYS, FindLinks, MergeLinks, ResolveClusters
 from pipeline.stages.pack import Pack
-from pipeline.stages.provenance.outcomes import OUTCOMES
+from pipeline.stages.provenance.notes import OUTCOMES
 from pipeline.stages.provenance.sort_outcomes import Locate, SortOutcomes
 from pipeline.stages.provenance.table import DocumentTable
 from pipeline.stages.select import Select
-from pipeline.stages.shuffle import Shuffle
-from pipeline.stages.shuffle_records import BuildRecords, ShuffleRecords
-from pipeline.stages.token_budget import TokenBudget
+from pipeline.stages.shuffle import BuildRecords, Shuffle, ShuffleRecords
+from pipeline.stages.token_budget import CountLengths, TokenBudget
 from pipeline.stages.tokenize.stage import Tokenize
-from pipeline.stages.write.stage import Write
+from pipeline.stages.write import Write
 
 
 class ExpectedSize(NamedTuple):

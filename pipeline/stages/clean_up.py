@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from pipeline import storage
+from pipeline.common.threads import in_parallel
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.stage import Stage
 from pipeline.runtime.state import State, TaskResult
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.work_files import name_prefixes
-from pipeline.storage.parallel import in_parallel
 
 
 @dataclass(frozen=True)

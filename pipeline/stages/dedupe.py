@@ -12,11 +12,10 @@ from dataclasses import dataclass, replace
 import msgspec
 import numpy as np
 
-from pipeline.batches.documents import Column, Schema
-from pipeline.batches.ragged import Array, offsets_of, spans_of
+from pipeline.common.documents import Column, Schema
+from pipeline.common.ragged import Array, offsets_of, spans_of
 from pipeline.config.sources import TRAIN, VALIDATION
-from pipeline.runtime.bare_rows import BareRows, BareSortPass, write_rows
-from pipeline.runtime.external_sort import SortTask, bucket_of_hash
+from pipeline.runtime.external_sort import KeySchema, KeySortPass, SortTask, bucket_of_hash, write_rows
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.state import State, TaskResult, slices_in
 from pipeline.runtime.task_output import TaskOutput
@@ -24,7 +23,7 @@ from pipeline.runtime.token_files import TokenFileReader, TokenSlice, TokenSlice
 
 REASONS = ("duplicate", "near_duplicate")
 
-DIGEST_KEYS = BareRows(
+DIGEST_KEYS = KeySchema(
     per_document=(
         Column("digest", "(2,)<u8"),
         Column("split", "u1"),
@@ -35,7 +34,7 @@ DIGEST_KEYS = BareRows(
 )
 
 # The keys of a drop list.
-KEYS = BareRows(
+KEYS = KeySchema(
     per_document=(
         Column("slice", "<u4"),
         Column("index", "<u8"),
@@ -47,7 +46,7 @@ KEYS = BareRows(
 
 
 @dataclass(frozen=True)
-class FindDuplicates(BareSortPass):
+class FindDuplicates(KeySortPass):
     """Brings together the keys of documents that have the same first prompt, and lists the copies for dropping.
 
     Equal keys stay in the documents' order through every pass.
@@ -124,7 +123,7 @@ def _first_with_same(rows: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class RouteDuplicates(BareSortPass):
+class RouteDuplicates(KeySortPass):
     """Partitions the drop keys by slice. After the last pass, a partition's range is one slice's position."""
 
     step = "drop lists"

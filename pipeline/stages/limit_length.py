@@ -3,17 +3,16 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from pipeline.counters import Counters
-from pipeline.errors import DataError
+from pipeline.common.counters import Counters
+from pipeline.common.errors import DataError
 from pipeline.objectives.base import AnyObjective
+from pipeline.runtime.accounting import samples_of_rows, with_samples
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.stage import Stage
 from pipeline.runtime.state import State, TaskResult, slices_in
-from pipeline.runtime.task_output import TaskOutput
-from pipeline.runtime.token_file_writer import write_selection
+from pipeline.runtime.task_output import TaskOutput, write_selection
 from pipeline.runtime.token_files import TokenFileReader, TokenSlice, TokenSlices
 from pipeline.stages.provenance.notes import leave_out, note_truncated
-from pipeline.stats.dropped_samples import samples_of_rows, with_samples
 
 _MAX_SHARE_SKIPPED_UNASKED = 0.75
 

@@ -11,15 +11,14 @@ from dataclasses import dataclass, replace
 import msgspec
 import numpy as np
 
-from pipeline.batches.documents import Documents
-from pipeline.batches.ragged import offsets_of, overlapping
+from pipeline.common.documents import Documents
+from pipeline.common.ragged import offsets_of, overlapping
 from pipeline.config.sources import splits_of
 from pipeline.objectives.base import RecordKey
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.stage import Stage
 from pipeline.runtime.state import State, TaskResult, slices_in
-from pipeline.runtime.task_output import TaskOutput
-from pipeline.runtime.token_file_writer import TokenFileWriter
+from pipeline.runtime.task_output import TaskOutput, TokenFileWriter
 from pipeline.runtime.token_files import PackedRecords, TokenFileReader, TokenSlice, TokenSlices
 
 # These decide output bytes. Packing wastes about half a record in each group.

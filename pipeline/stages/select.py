@@ -7,20 +7,19 @@ from dataclasses import dataclass, replace
 import msgspec
 import numpy as np
 
-from pipeline.batches.ragged import Array, offsets_of
+from pipeline.common.hashing import HashRng
+from pipeline.common.ragged import Array, offsets_of
 from pipeline.config.sources import TRAIN, VALIDATION
-from pipeline.hashing import HashRng
+from pipeline.runtime import accounting
+from pipeline.runtime.accounting import samples_of_rows, with_samples
+from pipeline.runtime.external_sort import partitions_by_range, slices_of_partitions
 from pipeline.runtime.job import TaskContext
-from pipeline.runtime.partitions import partitions_by_range, slices_of_partitions
 from pipeline.runtime.stage import Stage
 from pipeline.runtime.state import State, TaskResult, slices_in
-from pipeline.runtime.task_output import TaskOutput
-from pipeline.runtime.token_file_writer import write_selection
+from pipeline.runtime.task_output import TaskOutput, write_selection
 from pipeline.runtime.token_files import TokenFileReader, TokenSlice, TokenSlices
 from pipeline.stages.dedupe import REASONS, read_drop_list
 from pipeline.stages.provenance.notes import leave_out
-from pipeline.stats import accounting
-from pipeline.stats.dropped_samples import samples_of_rows, with_samples
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,31 @@
-"""The shuffle stages: a global shuffle of the training documents, as an external sort by a random key."""
+"""The shuffle stages: global shuffles of the training documents, and of the finished records.
 
-from collections.abc import Sequence
+The first pass builds the records as the write stage would, and all passes move their serialised bytes. A record's new
+number is a function of its old one, so provenance can follow it without a list.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pipeline.batches.documents import Schema
+from pipeline.common.documents import Documents, Schema
+from pipeline.common.hashing import HashRng
+from pipeline.common.ragged import Array, Ragged
 from pipeline.config.sources import TRAIN, VALIDATION
-from pipeline.hashing import HashRng
+from pipeline.datasets.containers import container_for
+from pipeline.objectives.base import AnyObjective
 from pipeline.runtime.external_sort import SortPass, SortTask, bucket_of_hash, write_in_order
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.state import State, TaskResult, slices_in
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.token_files import TokenFileReader, TokenSlice, TokenSlices
+from pipeline.stages.write import SERIALISED, RecordRange, count_records, record_ranges, serialised_blocks
+
+_FEISTEL_ROUNDS = 12  # decides output bytes
+# Generous guesses of a serialised record's size, for cutting the work.
+_BYTES_PER_VALUE = 3
+_BYTES_PER_FEATURE = 48
 
 
 @dataclass(frozen=True)
@@ -40,3 +53,124 @@ class Shuffle(SortPass):
     def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
         slices = TokenSlices.of(slices_in(results), state.slices_of(VALIDATION))
         return replace(super().finish(context, state, results), slices=slices)
+
+
+def shuffled_numbers(seed: int, numbers: Array, records: int) -> Array:
+    """Where a random permutation of so many `records` puts those with these numbers.
+
+    A Feistel network permutes the numbers up to a power of four. One that lands past the end goes through it again
+    (cycle walking: Black and Rogaway 2002).
+    """
+    rng = HashRng(seed, "shuffle_records")
+    half_bits = max(4, ((records - 1).bit_length() + 1) // 2)
+    mask = (1 << half_bits) - 1
+    shuffled = numbers.astype(np.uint64)
+    pending = np.arange(len(numbers))
+    while len(pending):
+        left = shuffled[pending] >> half_bits
+        right = shuffled[pending] & mask
+        for round_number in range(_FEISTEL_ROUNDS):
+            left, right = right, left ^ (rng.bits(round_number, right) & mask)
+        shuffled[pending] = left << half_bits | right
+        pending = pending[shuffled[pending] >= records]
+    return shuffled.astype(np.int64)
+
+
+def _expected_bytes(objective: AnyObjective, slices: Sequence[TokenSlice]) -> Array:
+    """About how large each slice's records are when serialised."""
+    features = objective.record_features.values()
+    fixed_values = sum(feature.length or 0 for feature in features)
+    per_record = SERIALISED.row.itemsize + _BYTES_PER_FEATURE * len(features) + _BYTES_PER_VALUE * fixed_values
+    per_token = _BYTES_PER_VALUE * sum(not feature.length for feature in features)
+    records = np.array([one.tokens / objective.window if objective.window else one.records for one in slices])
+    expected: Array = records * per_record + np.array([one.tokens for one in slices]) * per_token
+    return expected
+
+
+@dataclass(frozen=True)
+class ShuffleRecords(SortPass):
+    """A later pass of the shuffle. A row's `number` is its record's new one, and `record` is its bucket."""
+
+    step = "shuffle records"
+
+    def schema(self, context: TaskContext) -> Schema:
+        return SERIALISED
+
+    def unsorted(self, state: State) -> Sequence[TokenSlice]:
+        return state.slices_of(TRAIN)
+
+    def sort(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
+        records = TokenFileReader(context, SERIALISED).documents(task.slices)
+        order = np.argsort(records.rows["number"])
+        if self.is_scatter:
+            buckets = records.rows["record"].astype(np.int64)
+            return TaskResult(sorted_files=[self.scatter(records, order, buckets, task, output)])
+        return TaskResult(slices=[write_in_order(records, order, output)])
+
+    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
+        slices = TokenSlices.of(slices_in(results), state.slices_of(VALIDATION))
+        return replace(super().finish(context, state, results), slices=slices)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildTask(SortTask):
+    """A range of the training records."""
+
+    records: RecordRange
+    split_records: int
+
+
+@dataclass(frozen=True)
+class BuildRecords(ShuffleRecords):
+    """The first pass: builds and serialises the records, and partitions them."""
+
+    task_type = BuildTask
+
+    def count_buckets(self, context: TaskContext, state: State) -> int:
+        objective = context.objective.with_labels(state.labels.names)
+        return int(_expected_bytes(objective, self.unsorted(state)).sum()) // context.job.sizes.bucket_bytes + 1
+
+    def plan(self, context: TaskContext, state: State) -> Iterator[BuildTask]:
+        slices = self.unsorted(state)
+        total = count_records(context.objective.window, slices)
+        buckets = self.count_buckets(context, state)
+        tasks = min(buckets, total, context.job.sizes.many_tasks)
+        cuts = [total * task // tasks for task in range(tasks + 1)]
+        for records in record_ranges(context.job, context.objective.window, TRAIN, state, cuts):
+            yield BuildTask([], buckets, records.cost, records=records, split_records=total)
+
+    def chunks(self, context: TaskContext, task: SortTask) -> Iterator[SortTask]:
+        yield task
+
+    def sort(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
+        assert isinstance(task, BuildTask)
+        container = container_for(context.job.config, context.job.tokenizer_info.vocab_size)
+        blocks = serialised_blocks(context, task.records, container, output.counters)
+        result = TaskResult()
+        done = 0
+        for serialised in _gathered(blocks, context.job.sizes.sort_task_bytes):
+            rows = SERIALISED.new_rows(len(serialised))
+            numbers = task.records.key.record + done + np.arange(len(rows))
+            rows["number"] = shuffled_numbers(context.job.config.seed, numbers, task.split_records)
+            buckets = rows["number"] // -(-task.split_records // task.buckets)
+            rows["record"] = buckets
+            records = Documents.of(SERIALISED, {"bytes": serialised}, rows)
+            result.sorted_files.append(self.scatter(records, np.argsort(rows["number"]), buckets, task, output))
+            done += len(rows)
+            output.progress(done / task.records.records)
+        return result
+
+
+def _gathered(blocks: Iterator[Ragged], max_bytes: int) -> Iterator[Ragged]:
+    """Joins blocks into runs of about `max_bytes`, since some ranges of records are far larger than the mean."""
+    held = []
+    size = 0
+    for block in blocks:
+        held.append(block)
+        size += len(block.values) + len(block) * SERIALISED.row.itemsize
+        if size >= max_bytes:
+            yield Ragged.concatenate(held)
+            held = []
+            size = 0
+    if held:
+        yield Ragged.concatenate(held)

@@ -3,22 +3,24 @@
 import bisect
 import itertools
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pipeline.batches.ragged import offsets_of
+from pipeline.common.counters import Counters
+from pipeline.common.errors import DataError, Problems, plural
+from pipeline.common.ragged import offsets_of
 from pipeline.config.sources import SPLITS, TRAIN, splits_of, wants_provenance
-from pipeline.counters import Counters
-from pipeline.errors import DataError, Problems, plural
-from pipeline.manifest import reason_text
+from pipeline.datasets.manifest import reason_text
 from pipeline.objectives.base import AnyObjective
 from pipeline.runtime.job import TaskContext
-from pipeline.runtime.stage import StageWithoutTasks
+from pipeline.runtime.stage import Stage, StageWithoutTasks
 from pipeline.runtime.state import DroppedTokens, State, TaskResult
-from pipeline.runtime.token_files import TokenFileReader, TokenSlices
+from pipeline.runtime.task_output import TaskOutput
+from pipeline.runtime.token_files import TokenFileReader, TokenSlice, TokenSlices
 from pipeline.stages.provenance.notes import dropped_tokens
+from pipeline.stages.statistics import length_bins
 
 
 class TokenBudget(StageWithoutTasks):
@@ -135,3 +137,32 @@ def _too_small(objective: AnyObjective, counters: Counters, available: int) -> D
     if counters["documents"]["also_in_validation"]:
         fix = "Documents that are also in --validation_input are never trained on. Give each split its own text."
     return DataError(f"the corpus is too small for one record: no document is left to train on ({read})", fix)
+
+
+@dataclass(frozen=True)
+class CountLengthsTask:
+    """One token file."""
+
+    slice: TokenSlice
+
+    @property
+    def cost(self) -> int:
+        return self.slice.documents
+
+
+class CountLengths(Stage[CountLengthsTask]):
+    """Runs in a job that drops, repeats or cuts tokenized documents. In any other, the tokenize stage's bins hold."""
+
+    step = "count lengths"
+    task_type = CountLengthsTask
+
+    def plan(self, context: TaskContext, state: State) -> Iterable[CountLengthsTask]:
+        return map(CountLengthsTask, state.slices)
+
+    def run(self, context: TaskContext, task: CountLengthsTask, output: TaskOutput) -> TaskResult:
+        rows = TokenFileReader(context).rows([task.slice])
+        output.counters["selected_lengths"].update(length_bins(context.objective.schema.tokens(rows)))
+        return TaskResult()
+
+    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
+        return state

@@ -1,6 +1,5 @@
 """Files on this machine, on gs:// and on s3://, behind one small interface. Paths are never globs here."""
 
-from pipeline.storage.file_info import FileInfo, local_info
 from pipeline.storage.files import (
     create,
     delete,
@@ -20,7 +19,17 @@ from pipeline.storage.files import (
     write_bytes,
 )
 from pipeline.storage.flags import client_flags, using
-from pipeline.storage.paths import absolute, is_hub, is_remote, is_url, is_web, join, without_secrets
+from pipeline.storage.paths import (
+    FileInfo,
+    absolute,
+    is_hub,
+    is_remote,
+    is_url,
+    is_web,
+    join,
+    local_info,
+    without_secrets,
+)
 from pipeline.storage.pinned import limit_read_ahead, open_pinned
 
 __all__ = [

@@ -3,7 +3,7 @@
 import functools
 import os
 
-from pipeline.errors import SettingsError
+from pipeline.common.errors import SettingsError
 from pipeline.storage.flags import current_flags
 from pipeline.storage.object_store import ObjectStore
 from pipeline.storage.paths import scheme_of

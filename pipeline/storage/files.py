@@ -9,12 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
 
-from pipeline.errors import printable
+from pipeline.common.errors import printable
+from pipeline.common.threads import in_parallel
 from pipeline.storage.clients import store_of
-from pipeline.storage.file_info import FileInfo, local_info
 from pipeline.storage.object_store import PreconditionFailed
-from pipeline.storage.parallel import in_parallel
-from pipeline.storage.paths import bucket_and_key, is_remote, join, scheme_of
+from pipeline.storage.paths import FileInfo, bucket_and_key, is_remote, join, local_info, scheme_of
 from pipeline.storage.pinned import open_pinned
 
 _LARGE_FILE_BYTES = 1 << 20

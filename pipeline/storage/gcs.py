@@ -16,12 +16,11 @@ from google.auth import impersonated_credentials
 from google.auth.exceptions import DefaultCredentialsError, TransportError
 from google.cloud.storage import Client
 
-from pipeline import events
-from pipeline.errors import SettingsError
-from pipeline.storage.file_info import FileInfo
+from pipeline.common import events
+from pipeline.common.errors import SettingsError
 from pipeline.storage.flags import all_values, last_value
 from pipeline.storage.object_store import UPLOAD_PART_BYTES, ObjectStore
-from pipeline.storage.paths import bucket_and_key
+from pipeline.storage.paths import FileInfo, bucket_and_key
 
 _RETRY_SECONDS = 300  # a bucket takes minutes to scale to a new request rate
 _UPLOAD_PART_SECONDS = 240  # enough at 0.3 Mbit/s, as when many uploads share a slow link

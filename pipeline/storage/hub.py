@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from pipeline.errors import DataError, SettingsError, printable, quote
-from pipeline.storage.file_info import FileInfo
+from pipeline.common.errors import DataError, SettingsError, printable, quote
+from pipeline.storage.paths import FileInfo
 
 _PATH = re.compile(
     r"hf://datasets/(?P<dataset>[\w.-]+/[\w.-]+)"

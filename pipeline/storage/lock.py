@@ -11,14 +11,13 @@ from contextvars import ContextVar
 
 import msgspec
 
-from pipeline import events
-from pipeline.errors import RUN_AGAIN, PipelineError, SettingsError, printable
+from pipeline.common import events
+from pipeline.common.errors import RUN_AGAIN, PipelineError, SettingsError, printable
+from pipeline.common.threads import start_thread
 from pipeline.storage.clients import store_of
-from pipeline.storage.file_info import FileInfo
 from pipeline.storage.files import delete, read_bytes, stat
 from pipeline.storage.object_store import PreconditionFailed
-from pipeline.storage.parallel import start_thread
-from pipeline.storage.paths import is_remote
+from pipeline.storage.paths import FileInfo, is_remote
 
 LEASE_SECONDS = 120
 # How long a run that ends waits for its lease to be deleted. One that is left behind lapses by itself.

@@ -9,9 +9,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from pipeline import events
-from pipeline.errors import PipelineError, printable
-from pipeline.storage.file_info import FileInfo
+from pipeline.common import events
+from pipeline.common.errors import PipelineError, printable
+from pipeline.storage.paths import FileInfo
 
 UPLOAD_PART_BYTES = 8 << 20  # the most that a failed request has to send again
 _LONGEST_REASON = 400  # a proxy may answer with a whole page

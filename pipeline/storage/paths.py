@@ -1,7 +1,8 @@
-"""Paths and addresses as text. Nothing here touches a disk or a network."""
+"""Paths and addresses as text, and what a disk or an object store says about one file."""
 
 import os
 import re
+from typing import NamedTuple
 
 
 def is_url(path: str) -> bool:
@@ -45,3 +46,21 @@ def without_secrets(path: str) -> str:
         return path
     query = r"\?[\w-]+=.*" if is_remote(path) or is_hub(path) else r"\?.*"  # there a bare ? is a wildcard
     return re.sub(rf"(?<=://)[^/]*@|{query}", "", path, flags=re.DOTALL)
+
+
+class FileInfo(NamedTuple):
+    """A file as it was when it was listed."""
+
+    path: str
+    size: int
+    # Changes when the content does: the modification time, GCS's CRC32C or S3's ETag. It enters stored fingerprints.
+    version: str
+    # What a conditional request names: GCS's generation or S3's ETag. On a local disk it is the inode.
+    generation: str = ""
+
+    def has_content_of(self, other: "FileInfo") -> bool:
+        return (self.size, self.version) == (other.size, other.version)
+
+
+def local_info(path: str, status: os.stat_result) -> FileInfo:
+    return FileInfo(path, status.st_size, str(status.st_mtime_ns), str(status.st_ino))

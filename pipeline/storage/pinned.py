@@ -4,12 +4,11 @@ import io
 import os
 from typing import IO, Any, cast
 
-from pipeline.errors import DataError
+from pipeline.common.errors import DataError
 from pipeline.storage import hub
 from pipeline.storage.clients import store_of
-from pipeline.storage.file_info import FileInfo, local_info
 from pipeline.storage.object_store import PreconditionFailed
-from pipeline.storage.paths import is_hub, is_remote
+from pipeline.storage.paths import FileInfo, is_hub, is_remote, local_info
 
 _MIN_READ_AHEAD_BYTES = 16 << 10
 _MAX_READ_AHEAD_BYTES = 4 << 20

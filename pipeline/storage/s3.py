@@ -1,5 +1,6 @@
 """Amazon S3 and the stores that speak its protocol, through boto3. Importing this module needs the aws extra."""
 
+import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -10,12 +11,13 @@ from boto3.s3.transfer import TransferConfig
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError, IncompleteReadError
 
-from pipeline.errors import SettingsError
-from pipeline.storage.file_info import FileInfo
+from pipeline.common.errors import SettingsError
 from pipeline.storage.flags import CREDENTIALS, last_value
 from pipeline.storage.object_store import UPLOAD_PART_BYTES, ObjectStore
-from pipeline.storage.paths import bucket_and_key
-from pipeline.storage.secret_manager import fetch_secret
+from pipeline.storage.paths import FileInfo, bucket_and_key
+
+_FLAG = "--aws_credentials_secret_manager"
+_MANAGER = "GoogleCloudSecretManager"
 
 # The pauses double from a random fraction of a second, and add up to four minutes on average. The other modes
 # share a small quota of retries among a client's threads, and give up when a throttled bucket has used it up.
@@ -26,6 +28,44 @@ _DOWNLOAD_ATTEMPTS = 5
 _TRANSFER = TransferConfig(multipart_chunksize=UPLOAD_PART_BYTES, use_threads=False)
 _COPY_PART_BYTES = 256 << 20  # the store copies by itself, so the link's speed does not matter
 _COPY = TransferConfig(multipart_chunksize=_COPY_PART_BYTES, use_threads=False)
+
+
+def fetch_secret(manager: str, specification: str) -> str:
+    """The secret that a credential flag names. Messages never quote the flag, which may be a key by mistake."""
+    if manager.strip().lower() != _MANAGER.lower():
+        raise SettingsError(f"{_FLAG} names a manager that cannot hold S3's credentials", f"Use {_MANAGER}.")
+    try:
+        from google.api_core.exceptions import GoogleAPIError
+        from google.auth.exceptions import GoogleAuthError
+        from google.cloud.secretmanager import SecretManagerServiceClient
+    except ImportError as error:
+        raise SettingsError(f"{_FLAG} needs the gcp extra", 'In the checkout, run: pip install ".[gcp]"') from error
+    try:
+        name = _version_name(specification)
+        response = SecretManagerServiceClient().access_secret_version(request={"name": name})
+    except (GoogleAPIError, GoogleAuthError) as error:
+        raise SettingsError(
+            f"a secret for {_FLAG} cannot be read: {error}", "Check its name, and your access to it."
+        ) from error
+    return str(response.payload.data.decode())
+
+
+def _version_name(specification: str) -> str:
+    """The full name of the secret's version, from JSON with `version_name`, or with `name`, `project`, `version`."""
+    import google.auth
+
+    try:
+        fields = json.loads(specification)
+        if "version_name" in fields:
+            return str(fields["version_name"])
+        name = fields["name"]
+    except (ValueError, KeyError, TypeError):
+        raise SettingsError(
+            f"with {_FLAG}, each credential flag must name a secret",
+            """Write it as '{"name": "SECRET", "project": "PROJECT"}'.""",
+        ) from None
+    project = fields.get("project") or os.environ.get("GOOGLE_CLOUD_PROJECT") or os.environ.get("GCP_PROJECT")
+    return f"projects/{project or google.auth.default()[1]}/secrets/{name}/versions/{fields.get('version', 'latest')}"
 
 
 class S3Store(ObjectStore):

@@ -4,7 +4,7 @@ import http.client
 import urllib.request
 from collections.abc import Iterator
 
-from pipeline.errors import PipelineError, SettingsError
+from pipeline.common.errors import PipelineError, SettingsError
 from pipeline.storage.paths import without_secrets
 
 

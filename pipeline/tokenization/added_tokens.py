@@ -5,12 +5,12 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from pipeline.errors import SettingsError, plural, quote
-from pipeline.settings.list_files import listed
+from pipeline.common.errors import SettingsError, plural, quote
+from pipeline.config.list_files import listed
 from pipeline.tokenization import specs
 from pipeline.tokenization.sentencepiece_proto import PieceType
 from pipeline.tokenization.special_tokens import SENTINEL
-from pipeline.tokenizer import Tokenizer
+from pipeline.tokenization.tokenizer import Tokenizer
 
 _UNUSED = re.compile(r"\[unused\d+\]")
 _PROBES_PER_TOKEN = 5

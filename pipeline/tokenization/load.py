@@ -1,12 +1,15 @@
 """Makes the `Tokenizer` from what the launcher prepared."""
 
+import importlib.metadata
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from pipeline.tokenization.backends import BACKENDS
-from pipeline.tokenization.engine.checked import CheckedGigatoken
-from pipeline.tokenizer import Tokenizer, TokenizerInfo
+from pipeline.tokenization.engine import CheckedGigatoken
+from pipeline.tokenization.tokenizer import Tokenizer, TokenizerInfo
+
+LARGE_RUN_TOKENS = 20_000_000  # which take tokenizers 0.23 about 20 seconds on one core
 
 
 def load_tokenizer(model: bytes, info: TokenizerInfo, parses: bool) -> Tokenizer:
@@ -39,3 +42,22 @@ def thread_limit_restored() -> Iterator[None]:
             _active_runs -= 1
             if _active_runs == 0:
                 _saved_limits.close()
+
+
+def speed_advice(info: TokenizerInfo, tokens: float) -> str | None:
+    """The advice for a run that is expected to encode so many tokens, if there is any."""
+    if tokens < LARGE_RUN_TOKENS or info.engine or info.library != "tokenizers":
+        return None
+    version = importlib.metadata.version("tokenizers")
+    if not version.startswith("0."):
+        return None
+    advice = (
+        f"This run uses tokenizers {version}, and 1.x gives the same ids several times as fast. "
+        'To get it, run pip install "tokenizers>=1,<2" in an environment without transformers, which needs the old one.'
+    )
+    if info.kind == "BPE" and not info.missing_bytes:
+        advice += (
+            ' Or, for most BPE tokenizers, run pip install ".[gigatoken]" in the checkout, '
+            "and pass --tokenizer_engine gigatoken."
+        )
+    return advice

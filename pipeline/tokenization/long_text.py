@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.batches.ragged import Array
-from pipeline.errors import BadRecord, size_text
-from pipeline.tokenizer import Tokenizer, TokenizerInfo
+from pipeline.common.errors import BadRecord, size_text
+from pipeline.common.ragged import Array
+from pipeline.tokenization.tokenizer import Tokenizer, TokenizerInfo
 
 _CONTEXT = 600  # in characters
 _TRIES = 8

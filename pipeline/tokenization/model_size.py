@@ -1,9 +1,9 @@
 """Keeps ids that the model's embedding has no row for out of the dataset."""
 
-from pipeline.batches.ragged import Array
-from pipeline.errors import SettingsError, plural, quote
+from pipeline.common.errors import SettingsError, plural, quote
+from pipeline.common.ragged import Array
 from pipeline.tokenization.backends.base import OpenRequest
-from pipeline.tokenizer import TokenizerInfo
+from pipeline.tokenization.tokenizer import TokenizerInfo
 
 _SHOWN = 8
 

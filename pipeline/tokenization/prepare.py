@@ -1,32 +1,94 @@
 """Resolves --encoder_path and the token settings, once, in the launcher."""
 
+import re
 from dataclasses import dataclass, replace
 
+from pipeline.common.errors import (
+    FETCH_AGAIN,
+    DatasetWarning,
+    Problems,
+    SettingsError,
+    did_you_mean,
+    lfs_pointer,
+    quote,
+)
 from pipeline.config import Config
 from pipeline.config.in_memory import tokenizer_name
-from pipeline.errors import FETCH_AGAIN, Problems, SettingsError, did_you_mean, lfs_pointer, quote
-from pipeline.manifest import DatasetWarning
-from pipeline.settings.values import unescaped
-from pipeline.tokenization import chat_settings
+from pipeline.config.values import unescaped
+from pipeline.tokenization import special_tokens
 from pipeline.tokenization.added_tokens import longer_text_warning
 from pipeline.tokenization.backends import BACKENDS
 from pipeline.tokenization.backends.base import OpenedTokenizer, OpenRequest
-from pipeline.tokenization.config_checks import check_end_tokens, check_named_tokens_exist
-from pipeline.tokenization.engine.checked import CheckedGigatoken
-from pipeline.tokenization.engine.probes import check_on_probes
+from pipeline.tokenization.engine import CheckedGigatoken, check_on_probes
 from pipeline.tokenization.formats import tiktoken_file
 from pipeline.tokenization.load import load_tokenizer
 from pipeline.tokenization.locate import locate
 from pipeline.tokenization.model_size import find_id_limit
 from pipeline.tokenization.saved_config import saved_config
 from pipeline.tokenization.special_tokens import find_sentinels
+from pipeline.tokenization.tokenizer import Tokenizer, TokenizerInfo, TokenizerNeeds
 from pipeline.tokenization.tokenizer_files import KINDS_OF_FILE, TokenizerFiles
-from pipeline.tokenizer import Tokenizer, TokenizerInfo, TokenizerNeeds
 
 MAX_VOCAB_SIZE = 2**24
 _GPT2_END_OF_TEXT = 50256  # the default --separator of other scripts, whatever the tokenizer
 _MAX_CONTEXT = 2**26  # transformers writes a huge number for "unknown"
 _POSITIONS_START_AT_TWO = ("roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "longformer", "mpnet")
+
+
+def check_named_tokens_exist(request: OpenRequest, info: TokenizerInfo, tokens: dict[int, str]) -> None:
+    """Refuses a special token that the job would write, and that only a config knows.
+
+    transformers gives such a token the next free id, for which the model may have no row.
+    """
+    config = request.config
+    template = request.chat_template or ""
+    used_keys = {f"{role}_token" for role in request.needs.written_roles} | set(re.findall(r"\w+", template))
+    if request.needs.separator and not config.separator:
+        used_keys.add("eos_token")
+    if request.needs.separator and (info.template_begins if config.bos is None else config.bos):
+        used_keys.add("bos_token")
+    used = {literal for key, literal in special_tokens.named_tokens(request.files).items() if key in used_keys}
+    used |= {literal for literal in special_tokens.declared_special(request.files) if literal in template}
+    missing = sorted(set(filter(None, used)) - set(tokens.values()))
+    if missing:
+        raise SettingsError(
+            f"the configs of tokenizer {request.files.name} name the special token {quote(missing[0])}, "
+            "which is not in its vocabulary",
+            "Correct tokenizer_config.json or special_tokens_map.json; or, if the model is to learn a new token, "
+            "pass it to --add_tokens.",
+        )
+
+
+def check_end_tokens(request: OpenRequest, info: TokenizerInfo, tokens: dict[int, str]) -> None:
+    """Refuses to choose between two end tokens that the config files name, since a model stops only at its own."""
+    end = info.roles.get("eos")
+    if end is None or request.config.separator or not request.needs.separator:
+        return
+    files = request.files
+    ids = {literal: token_id for token_id, literal in tokens.items()}
+    named: dict[str, list[int]] = {}
+    for name in ("tokenizer_config.json", "special_tokens_map.json"):
+        literal = special_tokens.literal_of(files.json_object(name).get("eos_token"))
+        named[name] = [ids[literal]] if literal in ids else []
+    configured = files.model_config.get("eos_token_id")
+    listed = configured if isinstance(configured, list) else [configured]
+    named["config.json"] = [token_id for token_id in listed if type(token_id) is int and token_id in tokens]
+    if all(end in own for own in named.values() if own):
+        return
+
+    def shown(token_id: int) -> str:
+        return f"{quote(tokens[token_id])} ({token_id})"
+
+    claims = [f"{name} has {' and '.join(map(shown, own))}" for name, own in named.items() if own]
+    conflict = f"configs of tokenizer {files.name} name different end tokens: {'; '.join(claims)}"
+    rivals = {token_id for own in named.values() if end not in own for token_id in own}
+    # An ordinary token is a default that was left in config.json. A chat template writes its own end tokens.
+    if request.chat_template or rivals.isdisjoint(info.special_tokens.values()):
+        files.warnings.append(f"The {conflict}. {shown(end)} is the end token, as in transformers. Correct the other.")
+        return
+    raise SettingsError(
+        f"the {conflict}", f"Name the one at which the model is to stop with --separator, as in --separator {end}."
+    )
 
 
 @dataclass(frozen=True)
@@ -45,7 +107,7 @@ def prepare_tokenizer(config: Config, needs: TokenizerNeeds | None = None) -> Pr
     """Finds and opens the tokenizer, and checks the token settings and the objective's `needs` against it."""
     needs = needs or TokenizerNeeds()
     files = _read_files(config.encoder_path)
-    templates = chat_settings.find_templates(files, config.chat_template, needs.chat_template)
+    templates = special_tokens.find_templates(files, config.chat_template, needs.chat_template)
     rendered = "\n".join(filter(None, templates)) if needs.chat_template else ""
     request = OpenRequest(files, config, needs, rendered or None)
     opened = _open(request)
@@ -59,7 +121,7 @@ def prepare_tokenizer(config: Config, needs: TokenizerNeeds | None = None) -> Pr
         hub_commit=files.hub_commit,
         chat_template=templates.default,
         tool_chat_template=templates.tool_use,
-        template_variables=chat_settings.template_variables(files, opened.info),
+        template_variables=special_tokens.template_variables(files, opened.info),
         engine=None if config.tokenizer_engine == "default" else config.tokenizer_engine,
     )
     tokenizer = load_tokenizer(opened.model, info, request.parses)

@@ -6,12 +6,11 @@ It names a generic class, which takes the saved file as it is. So it spells out 
 import json
 from typing import Any
 
-from pipeline.tokenization import chat_settings
+from pipeline.tokenization import special_tokens
 from pipeline.tokenization.backends.base import OpenedTokenizer
 from pipeline.tokenization.special_tokens import named_tokens, unnamed_special
-from pipeline.tokenization.tokenizer_classes import class_settings
-from pipeline.tokenization.tokenizer_files import TokenizerFiles
-from pipeline.tokenizer import TokenizerInfo
+from pipeline.tokenization.tokenizer import TokenizerInfo
+from pipeline.tokenization.tokenizer_files import TokenizerFiles, class_settings
 
 # The settings that change none of our ids, and what transformers does with the tokenizer.
 _COPIED = {
@@ -25,13 +24,13 @@ _COPIED = {
 
 def saved_config(files: TokenizerFiles, opened: OpenedTokenizer, info: TokenizerInfo) -> bytes:
     """A config with which the saved tokenizer behaves in transformers as the original does."""
-    templates = chat_settings.ChatTemplates(info.chat_template, info.tool_chat_template)
+    templates = special_tokens.ChatTemplates(info.chat_template, info.tool_chat_template)
     settings = _token_settings(files, opened.tokens, info, templates)
     settings |= class_settings(files, info) | opened.saved_config | _copied_settings(files)
     optional = {
         "tokens_matched_in_text": info.requested or None,
         "max_position_embeddings": info.context,  # for us, since the model's config.json is not saved
-        "chat_template": chat_settings.as_setting(templates),
+        "chat_template": special_tokens.as_setting(templates),
     }
     settings |= {key: value for key, value in optional.items() if value is not None}
     return json.dumps(settings, indent=2).encode()
@@ -47,7 +46,7 @@ def _copied_settings(files: TokenizerFiles) -> dict[str, Any]:
 
 
 def _token_settings(
-    files: TokenizerFiles, tokens: dict[int, str], info: TokenizerInfo, templates: chat_settings.ChatTemplates
+    files: TokenizerFiles, tokens: dict[int, str], info: TokenizerInfo, templates: special_tokens.ChatTemplates
 ) -> dict[str, Any]:
     """The settings that name special tokens."""
     settings: dict[str, Any] = {f"{role}_token": tokens[token_id] for role, token_id in info.roles.items()}

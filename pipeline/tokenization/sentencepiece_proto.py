@@ -18,7 +18,7 @@ class PieceType(enum.IntEnum):
 
 @functools.cache
 def _model_class() -> Any:
-    from pipeline.protos import message_class  # slow to import, and most runs do without
+    from pipeline.common.protos import message_class  # slow to import, and most runs do without
 
     return message_class(
         {

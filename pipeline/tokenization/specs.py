@@ -7,7 +7,7 @@ A spec's bytes are hashed into fingerprints, so the order of its keys has to sta
 import json
 from typing import Any
 
-from pipeline.template import Slot, Template
+from pipeline.tokenization.tokenizer import Slot, Template
 from pipeline.tokenization.tokenizer_files import TokenizerFiles
 
 Spec = dict[str, Any]

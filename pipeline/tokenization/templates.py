@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from pipeline.errors import SettingsError
-from pipeline.template import TEXT, Slot, Template
-from pipeline.tokenization.tokenizer_classes import class_family
-from pipeline.tokenization.tokenizer_files import TokenizerFiles
+from pipeline.common.errors import SettingsError
+from pipeline.tokenization.tokenizer import TEXT, Slot, Template
+from pipeline.tokenization.tokenizer_files import TokenizerFiles, class_family
 
 _LIKE_BERT = ("Bert", "DistilBert", "Electra", "Deberta", "DebertaV2")
 _LIKE_ROBERTA = ("Roberta", "Bart", "LED", "Longformer", "Luke", "Mvp")

@@ -5,7 +5,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from pipeline.errors import SettingsError
+from pipeline.common.errors import SettingsError
+from pipeline.tokenization.tokenizer import TokenizerInfo
 
 KINDS_OF_FILE = (
     "Give a tokenizer.json, a SentencePiece .model, tekken.json, a tiktoken rank file, vocab.json with merges.txt, "
@@ -23,6 +24,14 @@ COMPANIONS = (
     "merges.txt",
     "vocab.bpe",
 )
+
+USE_JSON = "Use the model's tokenizer.json, which transformers' save_pretrained writes."
+
+_END_OF_TEXT = "<|endoftext|>"
+_BERT = {"unk": "[UNK]", "sep": "[SEP]", "pad": "[PAD]", "cls": "[CLS]", "mask": "[MASK]"}
+_LLAMA = {"bos": "<s>", "eos": "</s>", "unk": "<unk>"}
+_QWEN = {"eos": _END_OF_TEXT, "unk": _END_OF_TEXT, "pad": _END_OF_TEXT}
+_ROBERTA = _LLAMA | {"sep": "</s>", "pad": "<pad>", "cls": "<s>", "mask": "<mask>"}
 
 
 @dataclass(frozen=True)
@@ -56,3 +65,91 @@ class TokenizerFiles:
         """The content of config.json. Of a multimodal model, the language part's settings win."""
         config = self.json_object("config.json")
         return config | config["text_config"] if isinstance(config.get("text_config"), dict) else config
+
+
+# The special tokens that a class has by default.
+DEFAULT_TOKENS: dict[str, dict[str, str]] = {
+    "PreTrainedTokenizer": {},
+    "TokenizersBackend": {},
+    "SentencePieceBackend": {},
+    "BertTokenizer": _BERT,
+    "GPT2Tokenizer": {"bos": _END_OF_TEXT, "eos": _END_OF_TEXT, "unk": _END_OF_TEXT},
+    "GemmaTokenizer": {"bos": "<bos>", "eos": "<eos>", "unk": "<unk>", "pad": "<pad>", "mask": "<mask>"},
+    "LlamaTokenizer": _LLAMA,
+    "Qwen2Tokenizer": _QWEN,
+    "Qwen3_5Tokenizer": _QWEN,
+    "RobertaTokenizer": _ROBERTA,
+    "XLMRobertaTokenizer": _ROBERTA,
+    "CamembertTokenizer": _ROBERTA,
+    "T5Tokenizer": {"eos": "</s>", "unk": "<unk>", "pad": "<pad>"},
+}
+
+# Classes by what they do, each without its suffix "Tokenizer".
+LIKE_BERT = (
+    *("Bert", "ConvBert", "DistilBert", "DPRContextEncoder", "DPRQuestionEncoder", "DPRReader", "Electra", "Funnel"),
+    *("LayoutLM", "Lxmert", "MobileBert", "MPNet", "Splinter", "SqueezeBert"),
+)
+LIKE_GPT2 = ("GPT2", "Roberta", "Bart", "CodeGen", "Deberta", "LED", "Longformer", "Luke", "Mvp", "Whisper")
+_WITH_SEGMENT_IDS = {*LIKE_BERT, "Deberta", "DebertaV2"} - {"DistilBert", "DPRReader", "Funnel", "MPNet", "Splinter"}
+_PADDED_ON_THE_LEFT = ("CodeLlama", "Cohere", "Gemma", "Llama", "XLNet")
+
+# The class of a model whose configs name none.
+_MODEL_TYPES = {
+    "GPT2Tokenizer": ("gpt2", "gpt_neo", "gptj", "codegen", "opt", "phi"),
+    "GPTNeoXTokenizer": ("gpt_neox", "mamba", "mpt", "olmo", "rwkv"),
+    "RobertaTokenizer": ("roberta", "bart", "longformer"),
+    "BertTokenizer": ("bert", "electra"),
+    "MPNetTokenizer": ("mpnet",),
+    "DebertaTokenizer": ("deberta",),
+    "DebertaV2Tokenizer": ("deberta-v2",),
+    "T5Tokenizer": ("t5", "mt5"),
+    "GemmaTokenizer": ("gemma", "gemma2", "gemma3", "gemma3_text"),
+    "WhisperTokenizer": ("whisper",),
+    "Qwen2Tokenizer": ("qwen2", "qwen2_moe", "qwen2_vl", "qwen2_5_vl", "qwen3", "qwen3_moe", "qwen3_next", "qwen3_vl"),
+    "Qwen3_5Tokenizer": ("qwen3_5", "qwen3_5_moe"),
+    "RoFormerTokenizer": ("roformer",),
+    "AlbertTokenizer": ("albert",),
+    "XLNetTokenizer": ("xlnet",),
+    "XLMRobertaTokenizer": ("xlm-roberta", "xlm-roberta-xl"),
+    "CamembertTokenizer": ("camembert",),
+    "MBartTokenizer": ("mbart",),
+    "M2M100Tokenizer": ("m2m_100",),
+    "XGLMTokenizer": ("xglm",),
+    "PLBartTokenizer": ("plbart",),
+    "PegasusTokenizer": ("pegasus",),
+}
+_CLASS_BY_MODEL_TYPE = {model_type: name for name, model_types in _MODEL_TYPES.items() for model_type in model_types}
+# For these, AutoTokenizer goes by the model's type even where a config names a class.
+_TYPES_THAT_WIN = ("qwen2", "qwen3_5", "qwen3_5_moe")
+# It gives these models the generic class, though their configs name Llama's.
+_GENERIC_MODEL_TYPES = ("mistral", "mixtral", "ministral", "phi3", "phimoe", "jamba", "llava", "llava_next")
+
+
+def tokenizer_class(files: TokenizerFiles) -> str | None:
+    """The class that the configs name, without its suffix "Fast"; else that of the model's type, if we know it."""
+    name = files.tokenizer_config.get("tokenizer_class") or files.model_config.get("tokenizer_class")
+    model_type = str(files.json_object("config.json").get("model_type"))
+    if isinstance(name, str) and model_type not in _TYPES_THAT_WIN:
+        return name.removesuffix("Fast")
+    return _CLASS_BY_MODEL_TYPE.get(model_type)
+
+
+def class_family(files: TokenizerFiles) -> str:
+    """The class without its suffix "Tokenizer". It is empty if the class is not known."""
+    return (tokenizer_class(files) or "").removesuffix("Tokenizer")
+
+
+def is_loaded_as_generic(files: TokenizerFiles) -> bool:
+    """Whether AutoTokenizer passes over the class that the configs name."""
+    return files.json_object("config.json").get("model_type") in _GENERIC_MODEL_TYPES
+
+
+def class_settings(files: TokenizerFiles, info: TokenizerInfo) -> dict[str, Any]:
+    """The settings in which the tokenizer's class differs from the generic one."""
+    family = class_family(files)
+    settings: dict[str, Any] = {"padding_side": "right"}
+    if family in _PADDED_ON_THE_LEFT and not is_loaded_as_generic(files):
+        settings["padding_side"] = "left"
+    if family in _WITH_SEGMENT_IDS or (not family and info.kind == "WordPiece" and "cls" in info.roles):
+        settings["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
+    return settings

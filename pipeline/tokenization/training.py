@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import sentencepiece
 
-from pipeline.errors import DataError, SettingsError, quote
+from pipeline.common.errors import DataError, SettingsError, quote
 
 _OWN_TOKENS = ("<pad>", "</s>", "<unk>", "<s>")
 _THREADS = 8  # fixed, because Unigram's sums, and so its model, depend on it

@@ -3,8 +3,8 @@
 import pytest
 
 from pipeline import storage
-from pipeline.errors import SettingsError
-from pipeline.settings.list_files import listed
+from pipeline.common.errors import SettingsError
+from pipeline.config.list_files import listed
 from tests.support import create, write_jsonl
 
 FLAGS = [

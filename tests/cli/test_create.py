@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from pipeline import Input, SettingsError
-from pipeline.cli.create_flags import make_parser, parse_config
+from pipeline.cli.create import make_parser, parse_config
 from tests.support import ROOT, create, write_jsonl
 
 

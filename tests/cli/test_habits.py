@@ -8,11 +8,11 @@ import pytest
 
 import pipeline
 from pipeline import Config, SettingsError
-from pipeline.beam.options import usual_beam_flags
-from pipeline.cli.create_flags import parse_config
+from pipeline.cli.create import parse_config
 from pipeline.cli.create_help import TOPICS
 from pipeline.cli.main import COMMANDS, main, run_command
 from pipeline.config import DECLARATIONS
+from pipeline.runtime.beam.options import usual_beam_flags
 from tests.support import command, write_jsonl
 
 PROG = "python -m pipeline.create_tfrecords"

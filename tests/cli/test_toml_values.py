@@ -6,9 +6,9 @@ import pytest
 
 from pipeline import SettingsError
 from pipeline.cli import train_tokenizer
-from pipeline.cli.create_flags import parse_config
+from pipeline.cli.create import parse_config
 from pipeline.config import DECLARATIONS, Input
-from pipeline.settings.declaration import defaults
+from pipeline.config.declaration import defaults
 
 VALUES = ["5", "-1", "1.5", "nan", "true", '""', '"x"', "2020-01-01", "[]", "[5]", "[[5]]", '["x", {}]', "{a = 1}"]
 

@@ -4,7 +4,7 @@ import re
 import pytest
 import sentencepiece
 
-from pipeline.settings.paths import PRESETS
+from pipeline.config.paths import PRESETS
 from tests.support import ROOT, command, random_documents, write_jsonl
 
 CORPUS = ROOT / "examples/corpus"

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests import emulators
-from tests.execution.dataflow_stand_in import flex_template_flags
+from tests.runtime.dataflow_stand_in import flex_template_flags
 from tests.support import ROOT, Made
 
 pytestmark = pytest.mark.engines

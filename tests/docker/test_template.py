@@ -7,12 +7,12 @@ import runpy
 import subprocess
 import sys
 
-from pipeline.cli.create_flags import make_parser, parse_config
+from pipeline.cli.create import make_parser, parse_config
 from pipeline.config import Config
-from pipeline.settings.declaration import declarations
-from pipeline.settings.values import switch
+from pipeline.config.declaration import declarations
+from pipeline.config.values import switch
 from tests import emulators
-from tests.execution.dataflow_stand_in import flex_template_flags
+from tests.runtime.dataflow_stand_in import flex_template_flags
 from tests.support import ROOT, jsonl, random_documents
 
 gcs = emulators.gcs

@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from pipeline.sizes import Sizes
+from pipeline.common.sizes import Sizes
 from tests.support import ROOT, command, jsonl, listing, random_documents, write_jsonl
 
 TEXTS = random_documents(80, words=(3, 6))

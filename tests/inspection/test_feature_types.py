@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import pipeline
-from pipeline.batches.features import Feature
-from pipeline.batches.ragged import Ragged
-from pipeline.containers import container_for
-from pipeline.containers.trainers import sidecars
-from pipeline.manifest import find_dataset
+from pipeline.common.documents import Feature
+from pipeline.common.ragged import Ragged
+from pipeline.datasets.containers import container_for
+from pipeline.datasets.manifest import find_dataset
+from pipeline.datasets.trainers import sidecars
 from tests.support import Made
 
 FEATURES = {

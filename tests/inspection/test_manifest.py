@@ -9,7 +9,7 @@ import shutil
 import pytest
 
 import pipeline
-from pipeline.manifest import load_dataset
+from pipeline.datasets.manifest import load_dataset
 from tests.support import ROOT, Made
 
 RELEASED = [ROOT / "tests/format_v1/v1.manifest.json", *sorted(ROOT.glob("tests/golden/finished/*/*.manifest.json"))]

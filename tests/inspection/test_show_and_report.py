@@ -5,7 +5,7 @@ from html.parser import HTMLParser
 import pytest
 import sentencepiece
 
-from pipeline.dataset_paths import is_report
+from pipeline.datasets.paths import is_report
 
 HOSTILE = 'zebra <script>alert(1)</script> "><img src=x> \x1b[2J\x07\x9b\r\u202e ⟦loss⟧ 日本語 🦓\nend'
 RAW_CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]")

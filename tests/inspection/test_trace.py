@@ -7,13 +7,12 @@ import pytest
 
 import pipeline
 from pipeline import DataError, SettingsError
+from pipeline.common.sizes import Sizes
+from pipeline.datasets.manifest import find_dataset
 from pipeline.inspection.report import render_report
-from pipeline.inspection.shard_pool import Workers
 from pipeline.inspection.show import shown
 from pipeline.inspection.trace import Provenance, document_lines
-from pipeline.inspection.verify import verify
-from pipeline.manifest import find_dataset
-from pipeline.sizes import Sizes
+from pipeline.inspection.verify import Workers, verify
 from tests import emulators
 from tests.support import command, library_encoder, random_documents
 

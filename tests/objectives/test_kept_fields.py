@@ -1,7 +1,7 @@
 import pytest
 
 from pipeline import DataError, SettingsError
-from pipeline.sizes import Sizes
+from pipeline.common.sizes import Sizes
 from tests.support import random_documents
 
 WHOLE = {"packing": "none"}

@@ -10,11 +10,11 @@ import pytest
 
 import pipeline
 from pipeline import DataError, SettingsError
+from pipeline.common.sizes import Sizes
+from pipeline.config.list_files import listed
+from pipeline.datasets.manifest import find_dataset
 from pipeline.inspection.report import render_report
 from pipeline.inspection.show import shown
-from pipeline.manifest import find_dataset
-from pipeline.settings.list_files import listed
-from pipeline.sizes import Sizes
 from tests.support import ROOT, command, library_encoder, listing, random_documents, write_jsonl
 
 CLS, SEP = 2, 3

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from pipeline.batches.documents import Column, Documents, Schema
-from pipeline.batches.ragged import Ragged
+from pipeline.common.documents import Column, Documents, Schema
+from pipeline.common.ragged import Ragged
+from pipeline.common.sizes import Sizes
 from pipeline.objectives import packing
-from pipeline.sizes import Sizes
 from tests.support import library_encoder, random_documents
 
 PACKERS = {

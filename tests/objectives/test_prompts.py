@@ -6,8 +6,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from pipeline import Config, Input, SettingsError
+from pipeline.common.sizes import Sizes
 from pipeline.readers.fields import Fields
-from pipeline.sizes import Sizes
 from tests.objectives.test_sft import TOOL_TEMPLATE, learned, openai, sft, whole_text  # noqa: F401 (sft is a fixture)
 from tests.support import write_jsonl
 

@@ -13,9 +13,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from pipeline.beam.worker_wheel import build_wheel
+from pipeline.runtime.beam.submit import build_wheel
 from tests import emulators
-from tests.execution.real_runs import wait_for
+from tests.runtime.real_runs import wait_for
 from tests.support import ROOT
 
 JOB_PORT = 8073  # free, since the network is these tests' own
@@ -130,7 +130,7 @@ def prism(start_worker):
 @pytest.fixture
 def job_service(start_worker):
     """Beam's portable job service, which shares the tasks of each stage between two workers."""
-    script = ROOT / "tests/execution/portable_cluster.py"
+    script = ROOT / "tests/runtime/portable_cluster.py"
     command = [sys.executable, "-P", script, start_worker.parent, f"--boot={start_worker}"]
     with Engine(start_worker.parent, command, stdout=subprocess.PIPE) as engine:
         addresses = json.loads(engine.process.stdout.readline())

@@ -10,8 +10,8 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.testing.util import assert_that, equal_to
 
 import pipeline
-from pipeline.beam.dataset_transform import DatasetTransform
-from pipeline.sizes import Sizes
+from pipeline.common.sizes import Sizes
+from pipeline.transforms.base import DatasetTransform
 from tests.golden import jobs
 from tests.support import CREATE, Made
 

@@ -7,8 +7,8 @@ import random
 import pytest
 
 from pipeline import DataError, SettingsError
-from pipeline.errors import BadRecord
-from pipeline.sizes import Sizes
+from pipeline.common.errors import BadRecord
+from pipeline.common.sizes import Sizes
 from tests.readers.writers import COMPRESSORS, FORMS, json_lines, one_each, read, save, tar, zipped
 from tests.support import jsonl, listing, random_documents
 

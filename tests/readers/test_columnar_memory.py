@@ -8,17 +8,15 @@ import pyarrow.parquet as pq
 import pytest
 
 from pipeline import Config, DataError
+from pipeline.common.errors import BadRecord
+from pipeline.common.sizes import Sizes
 from pipeline.config.sources import sources_of
-from pipeline.errors import BadRecord
-from pipeline.readers.discovery import discover
+from pipeline.readers.discovery import PathSet, discover
 from pipeline.readers.fields import Fields
-from pipeline.readers.formats.arrow_sizes import row_sizes
-from pipeline.readers.formats.parquet_batches import LIST_ITEM_BYTES
+from pipeline.readers.formats.parquet_batches import LIST_ITEM_BYTES, row_sizes
 from pipeline.readers.input_splits import cut_into_splits
-from pipeline.readers.path_set import PathSet
-from pipeline.readers.reading import SplitReader
-from pipeline.readers.records import Reading
-from pipeline.sizes import Sizes
+from pipeline.readers.records import ReadContext
+from pipeline.readers.split_reader import SplitReader
 
 TEXT = "word " * 800_000
 ROWS = 300  # of 4 MB each
@@ -40,7 +38,7 @@ def first_row(path, max_bytes=20_000_000):
     before = pa.total_allocated_bytes()
     tracemalloc.start()
     try:
-        batches = iter(SplitReader(split, Reading(settings, Fields.of(config, settings), max_bytes)))
+        batches = iter(SplitReader(split, ReadContext(settings, Fields.of(config, settings), max_bytes)))
         records = next(batches)
         assert tracemalloc.get_traced_memory()[1] + pa.total_allocated_bytes() - before < 350e6
     finally:

@@ -3,10 +3,10 @@ import os
 import pytest
 
 from pipeline import Config, DataError, Input, SettingsError
+from pipeline.common.sizes import Sizes
 from pipeline.config.sources import sources_of
 from pipeline.readers.discovery import CorpusFile
 from pipeline.readers.input_splits import cut_into_splits
-from pipeline.sizes import Sizes
 from tests.readers.writers import read, save
 from tests.support import random_documents, write_jsonl
 

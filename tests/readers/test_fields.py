@@ -8,7 +8,7 @@ import pytest
 
 import pipeline
 from pipeline import DataError
-from pipeline.errors import BadRecord
+from pipeline.common.errors import BadRecord
 from tests.readers.writers import read, save
 from tests.support import Made
 

@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 import zstandard
 
-from pipeline.errors import BadRecord, DataError
+from pipeline.common.errors import BadRecord, DataError
+from pipeline.common.sizes import Sizes
 from pipeline.readers.blocks import HEAD_BYTES
-from pipeline.sizes import Sizes
 from tests.readers.writers import COMPRESSORS, FORMS, json_lines, read, save, table, tar
 from tests.support import random_documents
 

@@ -10,9 +10,9 @@ import pytest
 from huggingface_hub import constants
 
 from pipeline import Config, DataError, PipelineError, SettingsError
-from pipeline.errors import Problems
+from pipeline.common.errors import Problems
+from pipeline.common.sizes import Sizes
 from pipeline.planning.inputs import find_corpus
-from pipeline.sizes import Sizes
 from pipeline.storage.hub import pin
 from tests.readers.hub_server import HubServer
 from tests.readers.writers import json_lines, parquet, read

@@ -8,8 +8,8 @@ import pytest
 
 import pipeline
 from pipeline import Input
+from pipeline.common.errors import Problems
 from pipeline.config.toml_file import read_settings
-from pipeline.errors import Problems
 from tests.support import library_encoder, random_documents, reference_records, write_jsonl
 
 TEXTS = random_documents(120, words=(3, 12))

@@ -1,4 +1,4 @@
-from pipeline.readers.path_set import PathSet
+from pipeline.readers.discovery import PathSet
 
 
 def test_it_answers_as_a_set_does():

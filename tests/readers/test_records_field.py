@@ -7,12 +7,12 @@ import tracemalloc
 import pytest
 
 from pipeline import Config, DataError, Input
+from pipeline.common.errors import BadRecord
+from pipeline.common.sizes import Sizes
 from pipeline.config.sources import sources_of
-from pipeline.errors import BadRecord
 from pipeline.readers.fields import Fields
-from pipeline.readers.reading import read_file
-from pipeline.readers.records import OpenFile, Reading
-from pipeline.sizes import Sizes
+from pipeline.readers.records import OpenFile, ReadContext
+from pipeline.readers.split_reader import read_file
 from tests.readers.writers import read, rows, save, zipped
 from tests.support import random_documents
 
@@ -46,7 +46,7 @@ def test_in_any_encoding_and_container(tmp_path):
 def reading_of(**settings):
     config = Config(input_dir="a.json", **settings)
     (source,) = sources_of(config)
-    return Reading(source.settings, Fields.of(config, source.settings), config.max_record_bytes)
+    return ReadContext(source.settings, Fields.of(config, source.settings), config.max_record_bytes)
 
 
 def test_a_block_may_end_anywhere():

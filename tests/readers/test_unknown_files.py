@@ -6,9 +6,9 @@ import gzip
 import pytest
 
 from pipeline import Config, DataError, SettingsError
-from pipeline.errors import Problems
+from pipeline.common.errors import Problems
+from pipeline.common.sizes import Sizes
 from pipeline.planning.inputs import find_corpus
-from pipeline.sizes import Sizes
 from tests.readers.writers import read, save, tfrecords, zipped
 from tests.support import create, jsonl, random_documents, write_jsonl
 
@@ -110,4 +110,4 @@ def test_the_shards_of_an_interrupted_commit_are_our_own_too(make, tmp_path):
     problems = Problems()
     corpus = find_corpus(Config(input_dir=folder, output_dir=folder), Sizes(), problems)
     assert not problems
-    assert list(corpus.passed_over.counts) == ["our own output"]
+    assert list(corpus.unread_files.counts) == ["our own output"]

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from pipeline import DataError
-from pipeline.sizes import Sizes
+from pipeline.common.sizes import Sizes
 from tests.readers.writers import read, save
 from tests.support import Made, create
 

@@ -15,15 +15,14 @@ import pyarrow.parquet as pq
 import zstandard
 
 from pipeline import Config
-from pipeline.batches.texts import LongText
+from pipeline.common.sizes import Sizes
+from pipeline.common.texts import LongText
 from pipeline.config.sources import sources_of
-from pipeline.readers.discovery import discover
+from pipeline.readers.discovery import PathSet, discover
 from pipeline.readers.fields import Fields
 from pipeline.readers.input_splits import cut_into_splits
-from pipeline.readers.path_set import PathSet
-from pipeline.readers.reading import SplitReader
-from pipeline.readers.records import Reading, SkippedRecord
-from pipeline.sizes import Sizes
+from pipeline.readers.records import ReadContext, SkippedRecord
+from pipeline.readers.split_reader import SplitReader
 
 COMPRESSORS = {
     "gz": gzip.compress,
@@ -174,7 +173,7 @@ def read(path, max_record_bytes=256_000_000, sizes=None, **settings):
     (source,) = sources_of(config)
     files, documents = discover(source.settings, PathSet(), set()).files, []
     for split in cut_into_splits(files, source.settings, sizes):
-        reading = Reading(source.settings, Fields.of(config, source.settings), max_record_bytes, sizes)
+        reading = ReadContext(source.settings, Fields.of(config, source.settings), max_record_bytes, sizes)
         for records in SplitReader(split, reading):
             values = [value for value in records.values if not isinstance(value, SkippedRecord)]
             for document in map(reading.fields.document, values):

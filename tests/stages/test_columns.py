@@ -3,13 +3,11 @@
 import numpy as np
 import pytest
 
-from pipeline.batches.documents import Column, Schema
-from pipeline.batches.features import Feature
-from pipeline.batches.ragged import Ragged
+from pipeline.common.documents import Column, Feature, Schema
+from pipeline.common.ragged import Ragged
+from pipeline.common.sizes import Sizes
 from pipeline.objectives import OBJECTIVES, packing
-from pipeline.objectives.base import Objective, Tokenized
-from pipeline.objectives.display import Display
-from pipeline.sizes import Sizes
+from pipeline.objectives.base import Display, Objective, Tokenized
 from tests.support import library_encoder, random_documents, write_jsonl
 
 DOCUMENTS = random_documents(90, words=(1, 12))

@@ -11,9 +11,9 @@ import gigatoken
 import pytest
 
 from pipeline import DataError
-from pipeline.beam.worker_wheel import build_wheel
-from pipeline.sizes import Sizes
-from pipeline.tokenization import speed_advice
+from pipeline.common.sizes import Sizes
+from pipeline.runtime.beam.submit import build_wheel
+from pipeline.tokenization import load
 from tests.support import Made, create, random_documents, write_jsonl
 
 FAULT = Path(__file__).parent / "faulty_gigatoken"
@@ -130,7 +130,7 @@ def test_the_workers_wheel_pins_gigatoken(tmp_path):
 def test_a_large_run_on_the_old_library_is_told_once(make, monkeypatch, capfd):
     version = importlib.metadata.version
     monkeypatch.setattr(importlib.metadata, "version", lambda name: "0.23.3" if name == "tokenizers" else version(name))
-    monkeypatch.setattr(speed_advice, "LARGE_RUN_TOKENS", 1000)
+    monkeypatch.setattr(load, "LARGE_RUN_TOKENS", 1000)
     made = make(random_documents(100))
     assert capfd.readouterr().err.count("This run uses tokenizers 0.23.3") == 1
     assert "0.23.3" not in made.warnings

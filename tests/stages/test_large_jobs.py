@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 import pipeline
-from pipeline import compressed_list
+from pipeline.common import compressed_list
+from pipeline.common.sizes import Sizes
 from pipeline.planning import fingerprints
 from pipeline.runtime import work_files
 from pipeline.runtime.execution import where_to_resume
-from pipeline.sizes import Sizes
 from tests import emulators
 from tests.golden import jobs
 from tests.saved_job import SavedJob

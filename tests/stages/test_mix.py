@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from pipeline import Config, DataError, Input, SettingsError
-from pipeline.sizes import Sizes
+from pipeline.common.sizes import Sizes
 from tests.support import create, library_encoder, random_documents, write_jsonl
 
 WEIGHTS = [0.5, 0.3, 0.2]

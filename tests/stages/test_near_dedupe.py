@@ -8,11 +8,11 @@ import pytest
 
 import pipeline
 from pipeline import SettingsError
+from pipeline.common.sizes import Sizes
 from pipeline.runtime.job import load_context
 from pipeline.runtime.token_files import TokenFileReader
-from pipeline.sizes import Sizes
 from pipeline.stages.dedupe import KEYS, REASONS
-from pipeline.stages.near_dedupe.links import LINKS, flattened
+from pipeline.stages.near_dedupe import LINKS, flattened
 from pipeline.stages.tokenize.minhash import MinHash, RunningMinHash
 from tests.saved_job import SavedJob
 from tests.support import Made, library_encoder, run_with_sizes, write_jsonl

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from pipeline import DataError, storage
-from pipeline.sizes import Sizes
+from pipeline.common.sizes import Sizes
 from tests.support import library_encoder, random_documents, write_jsonl
 
 DOCUMENTS = random_documents(1500, words=(1, 6))

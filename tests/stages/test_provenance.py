@@ -10,8 +10,8 @@ import pytest
 
 import pipeline
 from pipeline import SettingsError
-from pipeline.sizes import Sizes
-from pipeline.stages.provenance.outcomes import OUTCOMES
+from pipeline.common.sizes import Sizes
+from pipeline.stages.provenance.notes import OUTCOMES
 from tests.saved_job import SavedJob
 from tests.support import library_encoder, listing, random_documents, write_jsonl
 

@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 import pipeline
-from pipeline import DataError, SettingsError, events
+from pipeline import DataError, SettingsError
+from pipeline.common import events
 from tests import tiny_tokenizers as tiny
 from tests.saved_job import SavedJob
 from tests.support import Made, listing, random_documents, write_jsonl

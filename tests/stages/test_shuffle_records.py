@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from pipeline.sizes import Sizes
-from pipeline.stages.shuffle_records import shuffled_numbers
+from pipeline.common.sizes import Sizes
+from pipeline.stages.shuffle import shuffled_numbers
 from tests.support import random_documents
 
 TEXTS = random_documents(300, words=(1, 30))

@@ -3,8 +3,8 @@ from collections import Counter
 
 import pytest
 
-from pipeline.sizes import Sizes
-from pipeline.stats.literals import LiteralFinder
+from pipeline.common.sizes import Sizes
+from pipeline.stages.statistics import LiteralFinder
 from tests.support import random_documents, write_jsonl
 
 LITERALS = ["<s>", "</s>", "<|end|>", "[PAD]", "¶", "$"]

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from pipeline import SettingsError
-from pipeline.sizes import Sizes
+from pipeline.common.sizes import Sizes
 from tests import tiny_tokenizers as tiny
 from tests.support import command, random_documents
 

@@ -1,7 +1,7 @@
 import pytest
 
+from pipeline.common.sizes import Sizes
 from pipeline.runtime.token_files import TokenFileReader
-from pipeline.sizes import Sizes
 from tests.support import random_documents
 
 RECORDS = [

@@ -12,8 +12,8 @@ import types
 import pytest
 
 from pipeline import SettingsError, storage
-from pipeline.errors import PipelineError, run_failures_explained
-from pipeline.storage.parallel import in_parallel
+from pipeline.common.errors import PipelineError, run_failures_explained
+from pipeline.common.threads import in_parallel
 from tests import emulators
 
 bucket, gcs, s3, pauses = emulators.bucket, emulators.gcs, emulators.s3, emulators.pauses

@@ -11,14 +11,13 @@ import pyarrow.parquet as pq
 import pytest
 
 from pipeline import Config, DataError, storage
+from pipeline.common.sizes import Sizes
 from pipeline.config.sources import sources_of
-from pipeline.readers.discovery import discover
+from pipeline.readers.discovery import PathSet, discover
 from pipeline.readers.fields import Fields
 from pipeline.readers.input_splits import cut_into_splits
-from pipeline.readers.path_set import PathSet
-from pipeline.readers.reading import SplitReader
-from pipeline.readers.records import Reading
-from pipeline.sizes import Sizes
+from pipeline.readers.records import ReadContext
+from pipeline.readers.split_reader import SplitReader
 from tests import emulators
 from tests.support import jsonl, random_documents
 
@@ -58,7 +57,7 @@ def planned(path):
     config = Config(input_dir=str(path), output_dir="unused")
     settings = sources_of(config)[0].settings
     splits = list(cut_into_splits(discover(settings, PathSet(), set()).files, settings, Sizes()))
-    reading = Reading(settings, Fields.of(config, settings), config.max_record_bytes)
+    reading = ReadContext(settings, Fields.of(config, settings), config.max_record_bytes)
     return (row["text"] for split in splits for records in SplitReader(split, reading) for row in records.values)
 
 

@@ -12,7 +12,7 @@ import pytest
 
 import pipeline
 from pipeline import storage
-from pipeline.errors import PipelineError, SettingsError
+from pipeline.common.errors import PipelineError, SettingsError
 from pipeline.stages.commit import stage as commit
 from pipeline.storage import lock
 from tests import emulators

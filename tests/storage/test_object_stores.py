@@ -15,9 +15,10 @@ import pyarrow.parquet
 import pytest
 
 import pipeline
-from pipeline import events, storage
-from pipeline.errors import PipelineError, SettingsError
-from pipeline.sizes import Sizes
+from pipeline import storage
+from pipeline.common import events
+from pipeline.common.errors import PipelineError, SettingsError
+from pipeline.common.sizes import Sizes
 from tests import emulators
 from tests.support import Made, create, jsonl, random_documents, run_with_sizes
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pipeline.tokenizer import TokenizerNeeds
+from pipeline.tokenization.tokenizer import TokenizerNeeds
 from tests.support import library_encoder
 from tests.tokenization.test_encoders import TEXTS, ids, prepared, saved_copy
 

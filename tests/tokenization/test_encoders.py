@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from pipeline import Config, SettingsError
-from pipeline.errors import BadRecord
+from pipeline.common.errors import BadRecord
 from pipeline.tokenization import long_text as pieces
 from pipeline.tokenization.prepare import prepare_tokenizer
-from pipeline.tokenizer import TokenizerNeeds
+from pipeline.tokenization.tokenizer import TokenizerNeeds
 from tests import tiny_tokenizers as tiny
 from tests.support import FAMILIES, library_encoder, random_documents
 

@@ -11,11 +11,10 @@ import gigatoken
 import pytest
 
 from pipeline import Config, SettingsError
-from pipeline.errors import EngineMismatch
-from pipeline.tokenization import specs
-from pipeline.tokenization.engine import bounded
+from pipeline.common.errors import EngineMismatch
+from pipeline.tokenization import engine, specs
+from pipeline.tokenization.load import speed_advice
 from pipeline.tokenization.prepare import prepare_tokenizer
-from pipeline.tokenization.speed_advice import speed_advice
 from tests import tiny_tokenizers as tiny
 from tests.support import ROOT, library_encoder, random_documents
 
@@ -141,7 +140,7 @@ def test_the_sample_is_a_hundredth_and_depends_on_the_text_alone(tokenizers, mon
 
 
 def test_threads_share_a_tokenizer_while_it_is_reloaded(tokenizers, monkeypatch):
-    monkeypatch.setattr(bounded, "MAX_GROWTH_BYTES", -1)
+    monkeypatch.setattr(engine, "MAX_GROWTH_BYTES", -1)
     tokenizer = prepared(tokenizers["bpe"]).tokenizer
     texts = random_documents(300)
     with ThreadPoolExecutor(4) as pool:

@@ -2,8 +2,8 @@
 
 import pytest
 
-from pipeline.template import TEXT, Slot, Template
 from pipeline.tokenization import specs
+from pipeline.tokenization.tokenizer import TEXT, Slot, Template
 from tests import tiny_tokenizers as tiny
 from tests.tokenization.test_encoders import prepared, saved_copy
 from tests.tokenization.test_folders import auto_tokenizer, vocab_and_merges, write_json  # noqa: F401

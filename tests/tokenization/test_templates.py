@@ -3,7 +3,7 @@ import pytest
 
 from pipeline import Config
 from pipeline.tokenization.prepare import prepare_tokenizer
-from pipeline.tokenizer import TokenizerNeeds
+from pipeline.tokenization.tokenizer import TokenizerNeeds
 
 
 @pytest.mark.parametrize(

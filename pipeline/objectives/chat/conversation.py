@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
-from pipeline.batches.texts import Part, StructuredDocument
+from pipeline.common.texts import Part, StructuredDocument
 
 Message = dict[str, Any]  # as transformers takes it: `role`, and usually `content`, which is always text here
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")  # names for one thing, by preference

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from pipeline.batches.ragged import Array
-from pipeline.errors import BadRecord, SettingsError
+from pipeline.common.errors import BadRecord, SettingsError
+from pipeline.common.ragged import Array
 from pipeline.objectives.chat.conversation import REASONING_KEYS, Conversation, Message, reasoning_of, strings_in
 from pipeline.objectives.chat.locating import Locator, Rendering
 from pipeline.objectives.chat.replies import TurnFormat
 from pipeline.objectives.chat.template import ANSWER, QUESTION, ChatTemplate
 from pipeline.objectives.chat.tokens import MaskedText, RenderingTokenizer
-from pipeline.tokenizer import Tokenizer, TokenizerInfo
+from pipeline.tokenization.tokenizer import Tokenizer, TokenizerInfo
 
 _LOCATED_KEYS = {"role", "content", "tool_calls"}
 _TOOL_KEYS = {"tools", "functions", "function_calls"}  # of a message, in the layouts of single models

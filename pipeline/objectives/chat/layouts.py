@@ -5,10 +5,9 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Literal
 
-from pipeline.batches.texts import Document
-from pipeline.cells import as_scalar
-from pipeline.errors import BadRecord, quote
-from pipeline.json_terms import describe, text_of
+from pipeline.common.errors import BadRecord, quote
+from pipeline.common.texts import Document
+from pipeline.common.values import as_scalar, describe, text_of
 from pipeline.objectives.chat.conversation import (
     Conversation,
     Message,

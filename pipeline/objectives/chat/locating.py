@@ -15,7 +15,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from pipeline.errors import BadRecord
+from pipeline.common.errors import BadRecord
 from pipeline.objectives.chat.conversation import REASONING_KEYS, Conversation, Message, common_prefix
 from pipeline.objectives.chat.template import ChatTemplate
 

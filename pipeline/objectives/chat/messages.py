@@ -4,8 +4,8 @@ import json
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from pipeline.errors import BadRecord, quote
-from pipeline.json_terms import describe, listing
+from pipeline.common.errors import BadRecord, quote
+from pipeline.common.values import describe, listing
 from pipeline.objectives.chat.conversation import REASONING_KEYS, Message
 
 _USUAL_ROLES = ("user", "assistant", "system", "developer", "tool")

@@ -9,19 +9,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from pipeline.batches.ragged import Array
-from pipeline.counters import Counters
-from pipeline.errors import BadRecord, SettingsError, plural, quote
-from pipeline.json_terms import listing
-from pipeline.manifest import DatasetWarning
+from pipeline.common.counters import Counters
+from pipeline.common.errors import BadRecord, DatasetWarning, SettingsError, plural, quote
+from pipeline.common.ragged import Array
+from pipeline.common.values import listing
+from pipeline.config import values
+from pipeline.config.declaration import encoding, per_input
+from pipeline.config.settings import OBJECTIVE, Settings
 from pipeline.objectives.base import Objective
 from pipeline.objectives.chat.conversation import REASONING_KEYS, Conversation, strings_in
 from pipeline.objectives.chat.prompts import with_transcript_as_turns
 from pipeline.objectives.chat.tokens import MaskedText, tokens_before
-from pipeline.settings import values
-from pipeline.settings.common import OBJECTIVE, Settings
-from pipeline.settings.declaration import encoding, per_input
-from pipeline.tokenizer import TokenizerNeeds
+from pipeline.tokenization.tokenizer import TokenizerNeeds
 
 if TYPE_CHECKING:
     from pipeline.objectives.chat.encoder import ConversationEncoder

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
-from pipeline.errors import BadRecord, quote
-from pipeline.json_terms import describe, text_of
+from pipeline.common.errors import BadRecord, quote
+from pipeline.common.values import describe, text_of
 from pipeline.objectives.chat.conversation import Conversation, Message, common_prefix, strings_in
 from pipeline.objectives.chat.messages import Messages, from_json_text, read_text_blocks
 

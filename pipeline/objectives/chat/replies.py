@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from pipeline.errors import BadRecord, SettingsError
+from pipeline.common.errors import BadRecord, SettingsError
 from pipeline.objectives.chat.conversation import Message
 from pipeline.objectives.chat.locating import Placed, Rendering
 from pipeline.objectives.chat.template import (

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.batches.ragged import Array
-from pipeline.tokenizer import Tokenizer, TokenizerInfo
+from pipeline.common.ragged import Array
+from pipeline.tokenization.tokenizer import Tokenizer, TokenizerInfo
 
 _ID_DIGITS = 8
 _CACHED_CHARACTERS = 200  # a text up to this long is probably a turn's header, which comes again

@@ -8,18 +8,18 @@ import functools
 import itertools
 import math
 import re
-from collections import Counter
-from collections.abc import Sequence
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import xxhash
 
-from pipeline.batches.ragged import Array
-from pipeline.cells import NamedClass, as_list, as_scalar
-from pipeline.errors import BadRecord, DataError, did_you_mean, plural, quote
-from pipeline.json_terms import describe, listing
-from pipeline.objectives.field_types import FieldType, FieldTypes
+from pipeline.common.errors import BadRecord, DataError, Problem, did_you_mean, plural, quote
+from pipeline.common.ragged import Array
+from pipeline.common.values import NamedClass, as_list, as_scalar, describe, listing
 from pipeline.objectives.kept_fields import commonest_type
+from pipeline.objectives.layouts import FieldType, FieldTypes
 
 IGNORED = -100  # the label that transformers' losses pass over
 UNLABELLED = -1
@@ -30,6 +30,12 @@ _MAX_NAMES_SEARCHED = 100  # for one that is like an unknown label
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 _NUMBERS_WITH_COMMAS = re.compile(r"-?\d+(, ?\d+)+|\[\s*['\"\d].*\]", re.DOTALL)  # or a list that NumPy printed
 _NAME_THEM = "If the labels are names, list them with --labels"
+
+SPAN_TAG = re.compile(r"O|[BIESLUM]-.+")  # in the schemes BIO, BIOES and BILOU
+MAX_LISTABLE = 200  # among more names than a user would list, some look like mistakes by chance
+_BRACKETED = re.compile(r"\[.*[,'\"].*\]|\(['\"].*\)|\{['\"].*\}")
+_LIST_SEPARATOR = re.compile(r"\s*[,;|]\s*")
+_IF_MEANT = "If they are classes, list all the classes with --labels."
 
 
 def infer_label_type(values: Sequence[object], are_tags: bool) -> FieldType | None:
@@ -220,3 +226,46 @@ def class_ids(codes: Array, types: FieldTypes, names: Sequence[str]) -> Array:
 def _sorted_codes(names: tuple[str, ...]) -> tuple[Array, Array]:
     codes = np.array(list(map(code_of_name, names)))
     return np.sort(codes), np.argsort(codes)
+
+
+def doubtful_names(names: Counter[str], are_tags: bool) -> Iterator[Problem]:
+    """What looks wrong about some names, each with the number of times that it occurs."""
+    if not are_tags and (missing := sorted(name for name in names if name.casefold() in MISSING_VALUES)):
+        yield Problem(
+            f"some labels look like missing values: {listing(missing)}",
+            "List the classes with --labels. Such a value is a class if it is listed, and else means no label.",
+        )
+    if alike := _spelled_alike(names):
+        yield Problem(f"some labels are spelled nearly alike: {listing(alike)}", f"Spell them alike. {_IF_MEANT}")
+    if are_tags and (strays := _stray_tags(names)):
+        yield Problem(
+            f"most tags are O or start with B- or I-, but some do not: {listing(strays)}",
+            f"Look for a typing error, or a header or comment that was read as a word. {_IF_MEANT}",
+        )
+    if not are_tags and (joined := sorted(name for name in names if _looks_like_list(name, names))):
+        yield Problem(
+            f"some labels look like lists: {listing(joined)}",
+            f'For several classes an example, write every label as a JSON list, such as ["a", "b"]. {_IF_MEANT}',
+        )
+
+
+def _spelled_alike(names: Counter[str]) -> list[str]:
+    """The names that differ only in case, in their Unicode form, in what joins their words, or by a full stop."""
+    groups = defaultdict(list)
+    for name in sorted(names):
+        plain = unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
+        groups[re.sub(r"[-_\s]+", " ", plain)].append(name)
+    words = (group for plain, group in groups.items() if re.search(r"\w", plain))  # not marks, such as - and _
+    return [name for group in words if len(group) > 1 for name in group]
+
+
+def _stray_tags(names: Counter[str]) -> list[str]:
+    """The tags that mark no span, in a corpus where most do."""
+    strays = sorted(name for name in names if not SPAN_TAG.fullmatch(name))
+    has_spans = any(name.startswith(("B-", "I-")) for name in names)
+    return strays if has_spans and 2 * sum(names[name] for name in strays) < names.total() else []
+
+
+def _looks_like_list(name: str, names: Counter[str]) -> bool:
+    parts = _LIST_SEPARATOR.split(name)
+    return bool(_BRACKETED.fullmatch(name)) or (len(parts) > 1 and any(part in names for part in parts))

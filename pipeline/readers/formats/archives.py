@@ -11,17 +11,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
-from pipeline.errors import FETCH_AGAIN, DataError, printable
+from pipeline.common.errors import FETCH_AGAIN, DataError, printable
+from pipeline.config.input_formats import ARCHIVES
 from pipeline.readers import selection
 from pipeline.readers.blocks import BLOCK_BYTES, as_stream, blocks_of
 from pipeline.readers.discovery import check_mostly_read
-from pipeline.readers.records import InputRecords, OpenFile, Reading
-from pipeline.settings.input_formats import ARCHIVES
+from pipeline.readers.records import InputRecords, OpenFile, ReadContext
 
 MAX_DEPTH = 3
 _MAX_TAR_HEADER_BYTES = 1 << 20
 
-ReadMember = Callable[[OpenFile, Reading], Iterator[InputRecords]]
+ReadMember = Callable[[OpenFile, ReadContext], Iterator[InputRecords]]
 
 
 class _Member(NamedTuple):
@@ -32,38 +32,38 @@ class _Member(NamedTuple):
     open: Callable[[], IO[bytes] | None] | None  # None for a link or a device
 
 
-def read_tar(file: OpenFile, reading: Reading, read_member: ReadMember) -> Iterator[InputRecords]:
+def read_tar(file: OpenFile, context: ReadContext, read_member: ReadMember) -> Iterator[InputRecords]:
     """The records of a tar archive's members."""
-    return _read_members(file, reading, read_member, _tar_members(file))
+    return _read_members(file, context, read_member, _tar_members(file))
 
 
-def read_zip(file: OpenFile, reading: Reading, read_member: ReadMember) -> Iterator[InputRecords]:
+def read_zip(file: OpenFile, context: ReadContext, read_member: ReadMember) -> Iterator[InputRecords]:
     """The records of a zip archive's members."""
-    return _read_members(file, reading, read_member, _zip_members(file))
+    return _read_members(file, context, read_member, _zip_members(file))
 
 
 def _read_members(
-    file: OpenFile, reading: Reading, read_member: ReadMember, members: Iterator[_Member]
+    file: OpenFile, context: ReadContext, read_member: ReadMember, members: Iterator[_Member]
 ) -> Iterator[InputRecords]:
     if file.depth >= MAX_DEPTH:
         raise DataError(f"{file.name}: archives are nested deeper than {MAX_DEPTH}", "Unpack the outer ones first.")
-    passed_over = selection.PassedOver()
+    unread_files = selection.UnreadFiles()
     files_read = 0
     bytes_read = 0
     for member in members:
         name = printable(f"{file.name}/{member.name.removeprefix('./')}")
         is_archive = selection.kind_of(member.name) in ARCHIVES
-        reason = selection.why_unread(member.name, reading.settings, file.selected or is_archive, in_archive=True)
+        reason = selection.why_unread(member.name, context.settings, file.selected or is_archive, in_archive=True)
         if reason or not member.open:
-            passed_over.note(reason or "not a regular file", name, member.size)
+            unread_files.note(reason or "not a regular file", name, member.size)
             continue
-        selected = file.selected or selection.matches(member.name, reading.settings.include)
-        yield from read_member(OpenFile(name, _content(name, member), selected=selected, depth=file.depth + 1), reading)
+        selected = file.selected or selection.matches(member.name, context.settings.include)
+        yield from read_member(OpenFile(name, _content(name, member), selected=selected, depth=file.depth + 1), context)
         files_read += 1
         bytes_read += member.size
-    reading.passed_over.add(passed_over)
-    if passed_over.suspect_bytes:
-        check_mostly_read(file.name, files_read, bytes_read, passed_over)
+    context.unread_files.add(unread_files)
+    if unread_files.suspect_bytes:
+        check_mostly_read(file.name, files_read, bytes_read, unread_files)
 
 
 @contextmanager

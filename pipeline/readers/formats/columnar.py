@@ -1,4 +1,7 @@
-"""Parquet and Arrow. Only the columns that are needed become Python objects, a block's worth of rows at a time."""
+"""Parquet and Arrow. Only the columns that are needed become Python objects, a block's worth of rows at a time.
+
+Hugging Face's `datasets` gives that type to a field whose values differ in type or shape.
+"""
 
 import functools
 import json
@@ -10,20 +13,77 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from pipeline import storage
-from pipeline.errors import FETCH_AGAIN, BadRecord, DataError
+from pipeline.common.errors import FETCH_AGAIN, BadRecord, DataError
+from pipeline.common.values import NamedClass
 from pipeline.readers.fields import keys_of
-from pipeline.readers.formats import json_limits
-from pipeline.readers.formats.class_names import class_names, with_class_names
-from pipeline.readers.formats.json_cells import Parser, json_parser
+from pipeline.readers.formats import json_lines
 from pipeline.readers.formats.parquet_batches import byte_span, plan_batches
-from pipeline.readers.records import InputRecords, OpenFile, Reading
+from pipeline.readers.records import InputRecords, OpenFile, ReadContext
 from pipeline.storage.pinned import LOOK_BACK_BYTES
+
+Parser = Callable[[Any], Any]
 
 _READ_BUFFER_BYTES = 4 << 20
 _RECORDS_BYTES = 1 << 20  # of the rows that are converted together
 _MAX_RECORDS = 256
 _ROWS_MEASURED_AT_ONCE = 1 << 16
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+
+
+def json_parser(field: Any, parse: Parser = json.loads) -> Parser | None:
+    """The function that parses the JSON in a Python value of an Arrow field; or None if the field holds no JSON."""
+    kind = field.type
+    # A PyArrow that does not know the type leaves its name in the metadata.
+    extension = getattr(kind, "extension_name", None) or (field.metadata or {}).get(b"ARROW:extension:name")
+    if extension in ("arrow.json", b"arrow.json"):
+        return lambda text: None if text is None else parse(text)
+    children = map(kind.field, range(kind.num_fields))
+    parsers = {child.name: parser for child in children if (parser := json_parser(child, parse))}
+    if not parsers:
+        return None
+    if hasattr(kind, "item_field"):  # a map, which Python gets as a list of pairs
+        parse_item = json_parser(kind.item_field, parse)
+        return parse_item and (lambda pairs: pairs and [(key, parse_item(item)) for key, item in pairs])
+    if hasattr(kind, "value_field"):  # any kind of list
+        (parse_listed,) = parsers.values()
+        return lambda items: items and list(map(parse_listed, items))
+
+    def parse_struct(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        return {key: parsers[key](item) if key in parsers else item for key, item in value.items()}
+
+    return parse_struct
+
+
+def class_names(schema: Any, column: str, path: list[str]) -> tuple[str, ...]:
+    """The names for a column, or for the field at `path` inside it. There are none unless it is a ClassLabel."""
+    try:
+        feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"][column]
+        for key in path:
+            feature = feature[key]
+        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)  # a list of labels
+        return tuple(map(str, feature["names"])) if feature["_type"] == "ClassLabel" else ()
+    except (TypeError, LookupError, ValueError, AttributeError):
+        return ()
+
+
+def with_class_names(records: InputRecords, path: list[str], names: tuple[str, ...]) -> InputRecords:
+    """Gives the integer labels at `path` their names, since another file may number the same classes differently."""
+    classes = {number: NamedClass(number, name) for number, name in enumerate(names)}
+
+    def named(label: Any) -> Any:
+        if isinstance(label, list):
+            return list(map(named, label))
+        return classes.get(label, label) if type(label) is int else label
+
+    for record in records.values:
+        holder: Any = record
+        for key in path[:-1]:
+            holder = holder.get(key) if isinstance(holder, dict) else None
+        if isinstance(holder, dict) and path[-1] in holder:
+            holder[path[-1]] = named(holder[path[-1]])
+    return records
 
 
 class Footer(NamedTuple):
@@ -55,16 +115,16 @@ def read_footer(stream: IO[bytes], name: str) -> Footer:
     return Footer(metadata.num_row_groups, metadata.serialized_size)
 
 
-def read_parquet(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
+def read_parquet(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
     import pyarrow.parquet as pq
 
     with file.seekable() as stream, _explained(file.name, "Parquet"):
         table = pq.ParquetFile(stream)
-        columns = reading.fields.columns(file.name, table.schema_arrow.names)
-        with_names = _label_namer(table.schema_arrow, columns, reading)
-        parsers = _json_parsers(table.schema_arrow, columns, reading)
+        columns = context.fields.columns(file.name, table.schema_arrow.names)
+        with_names = _label_namer(table.schema_arrow, columns, context)
+        parsers = _json_parsers(table.schema_arrow, columns, context)
         leaf_paths = [leaf.path for leaf in table.schema]
-        paths = _needed_paths(columns, list(columns) if reading.fields.reads_all else reading.fields.names, leaf_paths)
+        paths = _needed_paths(columns, list(columns) if context.fields.reads_all else context.fields.names, leaf_paths)
         needed = set(paths)
         leaves = [index for index, leaf in enumerate(leaf_paths) if not needed.isdisjoint(keys_of(leaf))]
 
@@ -86,33 +146,33 @@ def read_parquet(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
         for index in range(file.start, len(groups)):
             _prepare_stream(stream, byte_span(groups[index], leaves), byte_span(groups[-1], leaves).stop)
             plan = plan_batches(stream, table.schema, groups[index], leaves)
-            if plan.least_row_bytes > reading.max_bytes:
-                too_large = reading.too_large(f"the average row of row group {index + 1}")
+            if plan.least_row_bytes > context.max_bytes:
+                too_large = context.too_large(f"the average row of row group {index + 1}")
                 raise DataError(f"{file.name}: {too_large.reason}", f"{too_large.fix}.")
             for batch in reader(plan.as_dictionary).iter_batches(plan.rows, [index], paths, use_threads=False):
-                for records in _records(file.name, batch, columns, parsers, rows_before + rows_read, reading):
+                for records in _records(file.name, batch, columns, parsers, rows_before + rows_read, context):
                     rows_read += len(records.values)
                     yield with_names(records)._replace(fraction_read=rows_read / rows)
         if rows_read != rows:
             raise DataError(f"{file.name} is corrupt: rows are missing", FETCH_AGAIN)
 
 
-def _label_namer(schema: Any, columns: dict[str, str], reading: Reading) -> Callable[[InputRecords], InputRecords]:
+def _label_namer(schema: Any, columns: dict[str, str], context: ReadContext) -> Callable[[InputRecords], InputRecords]:
     """The function that gives a batch's labels the names that the file's metadata has for them, if it has any."""
-    field = reading.fields.label_field or ""
+    field = context.fields.label_field or ""
     path = [field] if field in columns else field.split(".")
     names = class_names(schema, columns[path[0]], path[1:]) if field and path[0] in columns else ()
-    reading.class_names = names or reading.class_names
+    context.class_names = names or context.class_names
     return functools.partial(with_class_names, path=path, names=names) if names else lambda records: records
 
 
-def _json_parsers(schema: Any, columns: dict[str, str], reading: Reading) -> dict[str, Parser]:
+def _json_parsers(schema: Any, columns: dict[str, str], context: ReadContext) -> dict[str, Parser]:
     """For each needed column that holds JSON, by its key, the function that parses a cell."""
-    max_values = json_limits.max_values(reading.max_bytes)
+    max_values = json_lines.max_values(context.max_bytes)
 
     def parse(text: str) -> object:
-        if len(text) > max_values and json_limits.exceeds(text, 0, max_values):
-            raise json_limits.too_many_values(reading)
+        if len(text) > max_values and json_lines.exceeds(text, 0, max_values):
+            raise json_lines.too_many_values(context)
         return json.loads(text)
 
     parsers = {key: json_parser(schema.field(column), parse) for key, column in columns.items()}
@@ -142,7 +202,7 @@ def _needed_paths(columns: dict[str, str], fields: list[str], leaves: list[str])
     return sorted(paths)
 
 
-def read_arrow(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
+def read_arrow(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
     import pyarrow as pa
 
     with file.seekable() as stream, _explained(file.name, "Arrow"):
@@ -152,14 +212,14 @@ def read_arrow(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
             _check_end_mark(stream, file.name, is_legacy=not magic.startswith(_END_OF_STREAM[:4]))
         stream.seek(0)
         table = pa.ipc.open_file(stream) if is_file_format else pa.ipc.open_stream(stream)
-        columns = reading.fields.columns(file.name, table.schema.names)
-        with_names = _label_namer(table.schema, columns, reading)
-        parsers = _json_parsers(table.schema, columns, reading)
+        columns = context.fields.columns(file.name, table.schema.names)
+        with_names = _label_namer(table.schema, columns, context)
+        parsers = _json_parsers(table.schema, columns, context)
         rows_read = 0
         for batch in map(table.get_batch, range(table.num_record_batches)) if is_file_format else table:
             batch = batch.select(list(set(columns.values())))
             batch.validate(full=True)
-            yield from map(with_names, _records(file.name, batch, columns, parsers, rows_read, reading))
+            yield from map(with_names, _records(file.name, batch, columns, parsers, rows_read, context))
             rows_read += batch.num_rows
 
 
@@ -171,12 +231,12 @@ def _check_end_mark(stream: IO[bytes], name: str, is_legacy: bool) -> None:
 
 
 def _records(
-    name: str, batch: Any, columns: dict[str, str], parsers: dict[str, Parser], rows_before: int, reading: Reading
+    name: str, batch: Any, columns: dict[str, str], parsers: dict[str, Parser], rows_before: int, context: ReadContext
 ) -> Iterator[InputRecords]:
     """A batch's rows as records. Each row is measured first, because it may be far larger than it is in Arrow."""
-    from pipeline.readers.formats.arrow_sizes import row_sizes
+    from pipeline.readers.formats.parquet_batches import row_sizes
 
-    most_bytes = min(_RECORDS_BYTES, reading.max_bytes)
+    most_bytes = min(_RECORDS_BYTES, context.max_bytes)
     for offset in range(0, batch.num_rows, _ROWS_MEASURED_AT_ONCE):
         sizes = row_sizes(batch.slice(offset, _ROWS_MEASURED_AT_ONCE))
         ends = np.cumsum(sizes)
@@ -184,8 +244,8 @@ def _records(
         while start < len(sizes):
             fitting = int(np.searchsorted(ends, ends[start] - sizes[start] + most_bytes, "right")) - start
             count = min(max(1, fitting), _MAX_RECORDS)
-            if sizes[start] > reading.max_bytes:
-                values: list[object] = [reading.too_large("the row")]
+            if sizes[start] > context.max_bytes:
+                values: list[object] = [context.too_large("the row")]
             else:
                 values = _rows(batch.slice(offset + start, count), columns)
             if parsers:

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
-from pipeline.errors import BadRecord, DataError, not_utf8, plural, quote
-from pipeline.objectives.labelled.doubtful_names import SPAN_TAG
+from pipeline.common.errors import BadRecord, DataError, not_utf8, plural, quote
+from pipeline.objectives.labelled.labels import SPAN_TAG
 from pipeline.readers.blocks import lines
-from pipeline.readers.records import InputRecords, OpenFile, Reading, batched
+from pipeline.readers.records import InputRecords, OpenFile, ReadContext, batched
 
 # As Hugging Face's copies of CoNLL-2003 and Universal Dependencies name the columns.
 _CONLL_2003 = ("tokens", "pos_tags", "chunk_tags", "ner_tags")
@@ -35,18 +35,18 @@ class _Line(NamedTuple):
         return cls(number, text, [cell for cell in text.split(" ") if cell])  # a no-break space may be a word
 
 
-def read(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
+def read(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
     """A record for each sentence, in which each column is a list."""
-    sentences = _sentences(file, reading)
+    sentences = _sentences(file, context)
     first = list(itertools.islice(sentences, _JUDGED_SENTENCES))
-    if {"tokens", "text"}.intersection(reading.fields.names) and not reading.takes_any_layout:
+    if {"tokens", "text"}.intersection(context.fields.names) and not context.takes_any_layout:
         _check_first_column(file.name, [record for _, record, _ in first if isinstance(record, dict)])
     return batched(file.name, "line", itertools.chain(first, sentences))
 
 
-def _sentences(file: OpenFile, reading: Reading) -> Iterator[tuple[int, object, int]]:
+def _sentences(file: OpenFile, context: ReadContext) -> Iterator[tuple[int, object, int]]:
     """Each sentence's first line, record and size."""
-    numbered = enumerate(itertools.chain.from_iterable(lines(file.utf8_blocks(reading), reading.max_bytes)), 1)
+    numbered = enumerate(itertools.chain.from_iterable(lines(file.utf8_blocks(context), context.max_bytes)), 1)
     earlier: _Line | None = None  # a word of the sentence before
     for is_break, group in itertools.groupby(numbered, lambda item: _is_break(item[1])):
         if is_break:
@@ -55,9 +55,9 @@ def _sentences(file: OpenFile, reading: Reading) -> Iterator[tuple[int, object, 
         size = 0
         bad: tuple[int, object] | None = None
         for number, line in group:
-            size += reading.max_bytes + 1 if line is None else len(line)
-            if line is None or size > reading.max_bytes:
-                bad = (sentence[0].number if sentence else number, reading.too_large("the sentence"))
+            size += context.max_bytes + 1 if line is None else len(line)
+            if line is None or size > context.max_bytes:
+                bad = (sentence[0].number if sentence else number, context.too_large("the sentence"))
                 break
             try:
                 sentence.append(_Line.of(number, line))

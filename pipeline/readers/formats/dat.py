@@ -3,19 +3,19 @@
 import itertools
 from collections.abc import Iterator
 
-from pipeline.errors import FETCH_AGAIN, BadRecord, DataError, not_utf8
+from pipeline.common.errors import FETCH_AGAIN, BadRecord, DataError, not_utf8
 from pipeline.readers.blocks import BLOCK_BYTES, as_stream
-from pipeline.readers.records import InputRecords, OpenFile, Reading, batched
+from pipeline.readers.records import InputRecords, OpenFile, ReadContext, batched
 
 _LENGTH_BYTES = 16
 
 
-def read(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
+def read(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
     """The documents of a file."""
-    return batched(file.name, "item", _items(file, reading))
+    return batched(file.name, "item", _items(file, context))
 
 
-def _items(file: OpenFile, reading: Reading) -> Iterator[tuple[int, object, int]]:
+def _items(file: OpenFile, context: ReadContext) -> Iterator[tuple[int, object, int]]:
     stream = as_stream(file.blocks)
     for number in itertools.count(1):
         length = stream.read(_LENGTH_BYTES)
@@ -28,8 +28,8 @@ def _items(file: OpenFile, reading: Reading) -> Iterator[tuple[int, object, int]
             )
         size = int(length)
         missing = size
-        if size > reading.max_bytes:
-            yield number, reading.too_large(), size
+        if size > context.max_bytes:
+            yield number, context.too_large(), size
             while missing and (skipped := stream.read(min(missing, BLOCK_BYTES))):
                 missing -= len(skipped)
         else:

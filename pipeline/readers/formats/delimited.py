@@ -5,58 +5,58 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from pipeline.cells import Cell
-from pipeline.errors import BadRecord, DataError, not_utf8, plural
+from pipeline.common.errors import BadRecord, DataError, not_utf8, plural
+from pipeline.common.values import Cell
 from pipeline.readers.blocks import lines
-from pipeline.readers.records import InputRecords, OpenFile, Reading, SkippedRecord, batched
+from pipeline.readers.records import InputRecords, OpenFile, ReadContext, SkippedRecord, batched
 
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 20
 _UNQUOTED_FIX = "If quotes are plain text in this file, pass --input_format tsv_unquoted."
 
 
-def read_csv(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
+def read_csv(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
     """The rows of a CSV file."""
-    return _read(file, reading, ",", csv.QUOTE_MINIMAL)
+    return _read(file, context, ",", csv.QUOTE_MINIMAL)
 
 
-def read_tsv(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
+def read_tsv(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
     """The rows of a TSV file."""
-    return _read(file, reading, "\t", csv.QUOTE_MINIMAL)
+    return _read(file, context, "\t", csv.QUOTE_MINIMAL)
 
 
-def read_unquoted_tsv(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
+def read_unquoted_tsv(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
     """The rows of a TSV file in which quotes are ordinary text."""
-    return _read(file, reading, "\t", csv.QUOTE_NONE)
+    return _read(file, context, "\t", csv.QUOTE_NONE)
 
 
-def _read(file: OpenFile, reading: Reading, delimiter: str, quoting: Any) -> Iterator[InputRecords]:
+def _read(file: OpenFile, context: ReadContext, delimiter: str, quoting: Any) -> Iterator[InputRecords]:
     """The rows of a table. `delimiter` is the usual one for its name; the header may show another."""
     # The limit is the process's, so it is only ever raised.
-    csv.field_size_limit(max(csv.field_size_limit(), min(reading.max_bytes, 2**31 - 1)))
-    return batched(file.name, "line", _rows(file, reading, delimiter, quoting))
+    csv.field_size_limit(max(csv.field_size_limit(), min(context.max_bytes, 2**31 - 1)))
+    return batched(file.name, "line", _rows(file, context, delimiter, quoting))
 
 
-def _rows(file: OpenFile, reading: Reading, usual: str, quoting: Any) -> Iterator[tuple[int, object, int]]:
+def _rows(file: OpenFile, context: ReadContext, usual: str, quoting: Any) -> Iterator[tuple[int, object, int]]:
     """Each row's first line, record and size."""
-    source = _lines(file, reading)
+    source = _lines(file, context)
     start = list(itertools.islice(source, _MAX_TITLE_LINES))
     if not any(map(str.strip, itertools.chain(start, source))):
         return
-    titles, delimiter = _find_header(file.name, start, reading, usual, quoting)
+    titles, delimiter = _find_header(file.name, start, context, usual, quoting)
     if any(line.strip(_DELIMITERS + " \n") for line in start[:titles]):
-        reading.passed_over.note("title above a table's header", f"{file.name}, line 1")
+        context.unread_files.note("title above a table's header", f"{file.name}, line 1")
     # A header typed as `id, text` shows that the space belongs to the delimiter.
     names = start[titles].rstrip("\n").split(delimiter)[1:]
     is_spaced = bool(names) and all(name == f" {name.strip()}" for name in names)
     dialect = {"delimiter": delimiter, "quoting": quoting, "skipinitialspace": is_spaced}
     rows = csv.reader(itertools.chain(start[titles:], source), strict=True, **dialect)
     line = titles + 1
-    checks_quotes = delimiter == "\t" and not reading.settings.input_format
+    checks_quotes = delimiter == "\t" and not context.settings.input_format
     try:
         header = next(rows)
         positions = {column: position for position, column in enumerate(header)}
-        columns = {name: positions[column] for name, column in reading.fields.columns(file.name, header).items()}
+        columns = {name: positions[column] for name, column in context.fields.columns(file.name, header).items()}
         line = titles + rows.line_num + 1
         for row in rows:
             if row == header and len(row) > 1:  # files joined by `cat` repeat their header
@@ -67,11 +67,11 @@ def _rows(file: OpenFile, reading: Reading, usual: str, quoting: Any) -> Iterato
                         f"{file.name}, line {line}: a quoted cell spans lines that look like rows",
                         f"{_UNQUOTED_FIX} If it is one cell, pass --input_format tsv.",
                     )
-                yield line, _record(row, header, columns, reading), sum(map(len, row))
+                yield line, _record(row, header, columns, context), sum(map(len, row))
             line = titles + rows.line_num + 1
     except csv.Error as error:
         if "field limit" in str(error):
-            bad = reading.too_large("a cell")
+            bad = context.too_large("a cell")
             raise DataError(f"{file.name}, line {line}: {bad.reason}", f"{bad.fix}, or close its quote.") from error
         fix = _UNQUOTED_FIX if delimiter == "\t" else 'Double each " inside a cell.'
         raise DataError(f"{file.name}, line {line}: the quotes do not pair up ({error})", fix) from error
@@ -87,7 +87,7 @@ def _looks_like_rows(row: list[str], columns: int) -> bool:
     return 2 * alike > len(others)
 
 
-def _record(row: list[str], header: list[str], columns: dict[str, int], reading: Reading) -> object:
+def _record(row: list[str], header: list[str], columns: dict[str, int], context: ReadContext) -> object:
     """The wanted cells by their field names; None for a blank row; or the BadRecord that the row is."""
     if not any(map(str.strip, row)):
         return None
@@ -100,28 +100,28 @@ def _record(row: list[str], header: list[str], columns: dict[str, int], reading:
     row = row + [""] * (len(header) - len(row))
     record = {name: row[index] for name, index in columns.items()}
     for cell in record.values():
-        if len(cell) > reading.max_bytes:
-            return reading.too_large("a cell")
+        if len(cell) > context.max_bytes:
+            return context.too_large("a cell")
         if not cell.isascii():
             try:
                 cell.encode("utf-8", "surrogateescape").decode()
             except UnicodeDecodeError as error:
                 return not_utf8(error)
-    return record | {name: Cell(record[name]) for name in reading.fields.kept if name in record}
+    return record | {name: Cell(record[name]) for name in context.fields.kept if name in record}
 
 
-def _lines(file: OpenFile, reading: Reading) -> Iterator[str]:
+def _lines(file: OpenFile, context: ReadContext) -> Iterator[str]:
     """The lines of a file. Invalid bytes stay as surrogates, since only those in wanted cells matter."""
-    batches = lines(file.utf8_blocks(reading), reading.max_bytes)
+    batches = lines(file.utf8_blocks(context), context.max_bytes)
     for number, line in enumerate(itertools.chain.from_iterable(batches), 1):
         if line is None:
-            bad = reading.too_large("the line")
+            bad = context.too_large("the line")
             raise DataError(f"{file.name}, line {number}: {bad.reason}", f"{bad.fix}.")
         text = line.decode("utf-8", "surrogateescape").removeprefix("\ufeff")  # `cat` leaves marks there
         yield text if text.endswith("\n") else text + "\n"
 
 
-def _find_header(name: str, start: list[str], reading: Reading, usual: str, quoting: Any) -> tuple[int, str]:
+def _find_header(name: str, start: list[str], context: ReadContext, usual: str, quoting: Any) -> tuple[int, str]:
     """How many lines stand above the header, and the delimiter. The header is the line that names our fields."""
 
     def cells(index: int, delimiter: str) -> list[str]:
@@ -136,11 +136,11 @@ def _find_header(name: str, start: list[str], reading: Reading, usual: str, quot
     places = [(index, delimiter) for index in range(len(start)) for delimiter in dict.fromkeys(usual + _DELIMITERS)]
     for index, delimiter in places:
         # What stands above must look like a title: a row as full as this one would be data, and be lost.
-        is_header = reading.fields.are_among(cells(index, delimiter))
+        is_header = context.fields.are_among(cells(index, delimiter))
         if is_header and all(filled(above, delimiter) < max(2, filled(index, delimiter)) for above in range(index)):
             return index, delimiter
     first = next((index for index, line in enumerate(start) if line.strip()), 0)
     likely = max((one for one in places if first <= one[0] < first + 3), key=lambda one: (filled(*one), -one[0]))
-    if reading.fields.reads_all:  # a function may build the document from other columns
+    if context.fields.reads_all:  # a function may build the document from other columns
         return likely
-    raise reading.fields.missing_column(name, cells(*likely))
+    raise context.fields.missing_column(name, cells(*likely))

@@ -1,25 +1,185 @@
 """JSON in any layout, streamed: an array of records, records one after another, or records inside a wrapper object."""
 
+import codecs
+import json
+import re
 from collections.abc import Iterator
 
-from pipeline.errors import DataError, did_you_mean, quote
-from pipeline.json_terms import describe, listing
-from pipeline.readers.formats import misread_json
-from pipeline.readers.formats.json_scanner import Item, JsonScanner
-from pipeline.readers.records import InputRecords, OpenFile, Reading, batched
+from pipeline.common.errors import BadRecord, DataError, did_you_mean, not_utf8, quote
+from pipeline.common.values import describe, listing
+from pipeline.readers.formats import json_lines, misread_json
+from pipeline.readers.formats.json_lines import syntax_error
+from pipeline.readers.records import InputRecords, OpenFile, ReadContext, batched
+
+_NOT_SPACE = re.compile(r"[^ \t\n]")
+_LONGEST_LITERAL = 12  # an error this close to the end of what is held may be our cut, as in -Infinity or \ud83d\ude00
+_DECODER = json.JSONDecoder()
+_MAX_SKIPPED_DEPTH = 16
+
+Item = tuple[int, object, int]  # a record's number, value and size
 
 _MAX_KEYS_LISTED = 100
 _RECORDS_FIELD_FIX = "Give --records_field the list that holds the records; files without one need an [[input]] table."
 
 
-def read(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
+class JsonScanner:
+    """Slides the standard parser along the file. Unlike ijson's, it takes NaN and keeps lone surrogates."""
+
+    def __init__(self, file: OpenFile, context: ReadContext) -> None:
+        self._name = file.name
+        self._reading = context
+        self._blocks = file.utf8_blocks(context)
+        self._decoder = codecs.getincrementaldecoder("utf-8")()
+        self._text = ""  # the part of the file that is in memory
+        self._at = 0  # in `_text`
+        self._lines_dropped = 0  # before `_text`
+        self._number = 0  # of the last item begun
+        self._is_in_item = False
+        self._max_values = json_lines.max_values(context.max_bytes)
+        self._may_hold_too_many = False
+
+    def item(self) -> Item:
+        """Reads the next value as a record."""
+        self._number += 1
+        self._is_in_item = True
+        value, size = self._decode()
+        self._is_in_item = False
+        return self._number, self._too_large() if size > self._reading.max_bytes else value, size
+
+    def value(self) -> object:
+        """Reads the next value, which is no record."""
+        return self._decode()[0]
+
+    def elements(self) -> Iterator[None]:
+        """Enters the array that starts here, and stops before each element for the caller to read it."""
+        return self._entries("]", "array")
+
+    def fields(self) -> Iterator[str]:
+        """Enters the object that starts here, and stops after each key for the caller to read its value."""
+        for _ in self._entries("}", "object"):
+            self._expect('"', "a field's name", "object")
+            key = str(self.value())
+            self._expect(":", "a colon", "object")
+            self._at += 1
+            self.next_character()
+            yield key
+
+    def skip_value(self, depth: int = 0) -> None:
+        """Moves past the next value. It may be as large as the records, so it too is read in parts."""
+        start = self.next_character()
+        if start == "[":
+            for _ in self.elements():
+                self.value()
+        elif start == "{" and depth < _MAX_SKIPPED_DEPTH:
+            for _ in self.fields():
+                self.skip_value(depth + 1)
+        else:
+            self.value()
+
+    def _entries(self, closing: str, container: str) -> Iterator[None]:
+        self._at += 1
+        is_first = True
+        while (character := self.next_character()) != closing:
+            if not is_first:
+                if character != ",":
+                    raise self._unexpected(f", or {closing}", container)
+                self._at += 1
+                self.next_character()
+            is_first = False
+            yield
+        self._at += 1
+
+    def _expect(self, character: str, description: str, container: str) -> None:
+        if self.next_character() != character:
+            raise self._unexpected(description, container)
+
+    def _unexpected(self, expected: str, container: str) -> DataError:
+        return self.error(f"expected {expected}" if self.next_character() else f"the {container} is cut off")
+
+    def _decode(self) -> tuple[object, int]:
+        """The value that starts here, and its size."""
+        while True:
+            if self._may_hold_too_many and json_lines.exceeds(self._text, self._at, self._max_values):
+                raise self._fatal(json_lines.too_many_values(self._reading))
+            try:
+                value, end = _DECODER.raw_decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                may_go_on = error.pos > len(self._text) - _LONGEST_LITERAL or error.msg.startswith("Unterminated")
+                if may_go_on and self._read_more():
+                    continue
+                raise self.error(str(syntax_error(error, f"line {self._lines_dropped + error.lineno}"))) from error
+            except (ValueError, RecursionError) as error:
+                raise self.error(f"the JSON cannot be read: {error}") from error
+            # A number at the very end may have more digits to come.
+            if isinstance(value, dict | str) or end < len(self._text) - 2 or not self._read_more():
+                size = end - self._at
+                self._at = end
+                return value, size
+
+    def next_character(self) -> str:
+        """Moves past any spaces, and gives the character there. Empty at the end of the file."""
+        while not (found := _NOT_SPACE.search(self._text, self._at)):
+            self._at = len(self._text)
+            if not self._read_more():
+                return ""
+        self._at = found.start()
+        return found[0]
+
+    def _read_more(self) -> bool:
+        """Doubles what is held, so that a long record is parsed only a few times. False at the end of the file."""
+        held = len(self._text) - self._at
+        limit = self._reading.max_bytes
+        if held > limit + _LONGEST_LITERAL:
+            raise self._fatal(self._too_large())
+        wanted = min(held, limit - held + _LONGEST_LITERAL)
+        pieces = []
+        size = 0
+        try:
+            for block in self._blocks:
+                pieces.append(self._decoder.decode(block))
+                size += len(pieces[-1])
+                if size > wanted:
+                    break
+            self._decoder.decode(b"", final=not size)
+        except UnicodeDecodeError as error:
+            before = (self._text, *pieces, error.object[: error.start].decode())
+            line = self._lines_dropped + sum(text.count("\n") for text in before) + 1
+            bad = not_utf8(error)
+            raise DataError(f"{self._name}, line {line}: {bad.reason}", f"{bad.fix}.") from error
+        if size:
+            self._lines_dropped += self._text.count("\n", 0, self._at)
+            self._text = "".join([self._text[self._at :], *pieces])
+            self._at = 0
+            self._may_hold_too_many = json_lines.may_exceed(self._text, self._max_values)
+        return size > 0
+
+    def _too_large(self) -> BadRecord:
+        return json_lines.with_wrapper_advice(self._reading.too_large(), self._reading)
+
+    def _fatal(self, bad: BadRecord) -> DataError:
+        """The error for a record that cannot be skipped, because its end is not known."""
+        return self.error(bad.reason, f"{bad.fix}.")
+
+    def place(self) -> str:
+        """Where the scanner is, for a message: the item, or in a wrapper the line."""
+        if self._is_in_item or not self._reading.settings.records_field:
+            return f"{self._name}, item {self._number}"
+        line = self._lines_dropped + self._text.count("\n", 0, self._at) + 1
+        return f"{self._name}, line {line}"
+
+    def error(self, reason: str, fix: str = "Fix the file: the records after this place cannot be found.") -> DataError:
+        """The error for something that is wrong here."""
+        return DataError(f"{self.place()}: {reason}", fix)
+
+
+def read(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
     """The items of the lists that --records_field names, else those of a file's array, else its top-level values."""
-    scanner = JsonScanner(file, reading)
-    records_field = reading.settings.records_field
+    scanner = JsonScanner(file, context)
+    records_field = context.settings.records_field
     items = _wrapped_items(scanner, records_field) if records_field else _top_level_items(scanner)
     is_listed = bool(records_field) or scanner.next_character() == "["
     batches = batched(file.name, "item", items, may_hold_surrogates=True)
-    return misread_json.checked(batches, reading, may_be_columns=lambda: not is_listed)
+    return misread_json.checked(batches, context, may_be_columns=lambda: not is_listed)
 
 
 def _top_level_items(scanner: JsonScanner) -> Iterator[Item]:

@@ -4,28 +4,28 @@ import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from pipeline.errors import DataError, quote
+from pipeline.common.errors import DataError, quote
 from pipeline.readers.fields import Fields, is_word_list
-from pipeline.readers.records import InputRecords, Reading
+from pipeline.readers.records import InputRecords, ReadContext
 
 _JSON_NAME = re.compile(r"\.json(\.\w+)?$", re.IGNORECASE)
 
 
 def checked(
-    batches: Iterator[InputRecords], reading: Reading, may_be_columns: Callable[[], bool]
+    batches: Iterator[InputRecords], context: ReadContext, may_be_columns: Callable[[], bool]
 ) -> Iterator[InputRecords]:
     """The same batches, which must be from the start of a file.
 
     If they hold a single record, `may_be_columns` is asked whether that is all that the file holds.
     """
     start = _up_to_a_record(batches)
-    if start and _are_encoded_records(start[0].values, reading.fields):
+    if start and _are_encoded_records(start[0].values, context.fields):
         raise DataError(
             f"the documents of {start[0].name} are JSON objects inside strings, which would be encoded as they are",
             'Parse each with json.loads first. If that JSON is the text to learn, give each as {"text": ...}.',
         )
-    is_alone = start and len(start[0].values) == 1 and not reading.takes_any_layout
-    if is_alone and (column := _text_column(start[0], reading.fields)):
+    is_alone = start and len(start[0].values) == 1 and not context.takes_any_layout
+    if is_alone and (column := _text_column(start[0], context.fields)):
         start += _up_to_a_record(batches)
         if not any(batch.values for batch in start[1:]) and may_be_columns():
             raise DataError(

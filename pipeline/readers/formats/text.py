@@ -6,25 +6,25 @@ import itertools
 from collections import deque
 from collections.abc import Iterator
 
-from pipeline.batches.texts import LongText
-from pipeline.errors import BadRecord, not_utf8
-from pipeline.readers import decoding
+from pipeline.common.errors import BadRecord, not_utf8
+from pipeline.common.texts import LongText
+from pipeline.config.values import unescaped
+from pipeline.readers import blocks
 from pipeline.readers.blocks import split
-from pipeline.readers.records import InputRecords, OpenFile, Reading
-from pipeline.settings.values import unescaped
+from pipeline.readers.records import InputRecords, OpenFile, ReadContext
 
 
-def read(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
+def read(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
     """The documents of a text file."""
-    delimiter = _as_in_files(reading.settings.document_delimiter or "")
-    chunks = split(file.utf8_blocks(reading), delimiter)
-    return _Documents(file.name, chunks, delimiter, min(reading.sizes.long_text_bytes, reading.max_bytes)).read()
+    delimiter = _as_in_files(context.settings.document_delimiter or "")
+    chunks = split(file.utf8_blocks(context), delimiter)
+    return _Documents(file.name, chunks, delimiter, min(context.sizes.long_text_bytes, context.max_bytes)).read()
 
 
 @functools.lru_cache(16)
 def _as_in_files(delimiter: str) -> bytes:
     """The bytes that --document_delimiter stands for, once a file's line ends are `\\n`."""
-    return b"".join(decoding.with_newlines(iter([unescaped(delimiter).encode("utf-8", "surrogateescape")])))
+    return b"".join(blocks.with_newlines(iter([unescaped(delimiter).encode("utf-8", "surrogateescape")])))
 
 
 class _Documents:

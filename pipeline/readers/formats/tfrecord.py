@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline.containers.array_record import payloads_in
-from pipeline.containers.tfrecord.framing import CorruptRecord
-from pipeline.containers.tfrecord.parsing import ValueList, parse_lists
-from pipeline.errors import FETCH_AGAIN, BadRecord, DataError, quote
+from pipeline.common.errors import FETCH_AGAIN, BadRecord, DataError, quote
+from pipeline.datasets.containers.array_record import payloads_in
+from pipeline.datasets.containers.example import ValueList, parse_lists
+from pipeline.datasets.containers.framing import CorruptRecord
 from pipeline.readers.blocks import as_stream
-from pipeline.readers.records import InputRecords, OpenFile, Reading, batched
+from pipeline.readers.records import InputRecords, OpenFile, ReadContext, batched
 from pipeline.readers.selection import GIVE_THE_TEXT
 from pipeline.readers.tfrecord_files import Frame, frames_of
 
@@ -34,33 +34,33 @@ class _Example(NamedTuple):
     size: int
 
 
-def read(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
+def read(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
     """The records of a TFRecord file."""
-    return batched(file.name, "item", _items(file.name, _examples(file, reading), reading))
+    return batched(file.name, "item", _items(file.name, _examples(file, context), context))
 
 
-def read_array_record(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
+def read_array_record(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
     """The records of an ArrayRecord file."""
-    return batched(file.name, "item", _items(file.name, _array_record_examples(file, reading), reading))
+    return batched(file.name, "item", _items(file.name, _array_record_examples(file, context), context))
 
 
-def _items(file_name: str, examples: Iterator[_Example], reading: Reading) -> Iterator[tuple[int, object, int]]:
+def _items(file_name: str, examples: Iterator[_Example], context: ReadContext) -> Iterator[tuple[int, object, int]]:
     first = list(_first_of(examples))
     valid = [features for features, _ in first if isinstance(features, dict)]
-    wanted = reading.fields.names
+    wanted = context.fields.names
     if valid:
         _refuse_token_ids(file_name, valid[0], wanted[0])
     lists = {name for features in valid for name, stored in features.items() if stored and len(stored.values) > 1}
-    lists |= {spelling for name in reading.fields.lists for spelling in (name, name.replace(".", "/"))}
+    lists |= {spelling for name in context.fields.lists for spelling in (name, name.replace(".", "/"))}
     for number, (features, size) in enumerate(itertools.chain(first, examples), 1):
         yield number, _record(features, lists, wanted) if isinstance(features, dict) else features, size
 
 
-def _examples(file: OpenFile, reading: Reading) -> Iterator[_Example]:
+def _examples(file: OpenFile, context: ReadContext) -> Iterator[_Example]:
     count = 0
     try:
-        for frame in frames_of(as_stream(file.blocks), reading.max_bytes):
-            yield _Example(reading.too_large() if frame.body is None else _parsed_frame(frame), frame.length)
+        for frame in frames_of(as_stream(file.blocks), context.max_bytes):
+            yield _Example(context.too_large() if frame.body is None else _parsed_frame(frame), frame.length)
             count += 1
     except CorruptRecord as corrupt:
         if count == 0 and "cut off" not in corrupt.reason:
@@ -71,11 +71,11 @@ def _examples(file: OpenFile, reading: Reading) -> Iterator[_Example]:
         raise DataError(f"{file.name}, item {count + 1}: {corrupt.reason}", FETCH_AGAIN) from corrupt
 
 
-def _array_record_examples(file: OpenFile, reading: Reading) -> Iterator[_Example]:
+def _array_record_examples(file: OpenFile, context: ReadContext) -> Iterator[_Example]:
     path = getattr(file.raw, "name", None)  # only a local file has one; any other is copied first
     try:
         for payload in payloads_in(path or as_stream(file.blocks)):
-            yield _Example(reading.too_large() if len(payload) > reading.max_bytes else _parsed(payload), len(payload))
+            yield _Example(context.too_large() if len(payload) > context.max_bytes else _parsed(payload), len(payload))
         if path and file.raw:
             file.raw.seek(0, os.SEEK_END)
             file.raw.read(1)  # which fails if the file has changed since it was listed

@@ -7,10 +7,10 @@ wrong length with a line on stderr.
 from collections.abc import Iterator
 from typing import IO, Any
 
-from pipeline.errors import FETCH_AGAIN, BadRecord, DataError, SettingsError, not_utf8, quote
+from pipeline.common.errors import FETCH_AGAIN, BadRecord, DataError, SettingsError, not_utf8, quote
 from pipeline.readers.blocks import BLOCK_BYTES, as_stream
-from pipeline.readers.records import InputRecords, OpenFile, Reading, batched
-from pipeline.readers.unsupported import WEB_ARCHIVE
+from pipeline.readers.records import InputRecords, OpenFile, ReadContext, batched
+from pipeline.readers.selection import WEB_ARCHIVE
 
 _HEADERS_BY_FIELD = {
     "url": "WARC-Target-URI",
@@ -26,12 +26,12 @@ class _Damage(Exception):
     """Something after which the next record cannot be found."""
 
 
-def read(file: OpenFile, reading: Reading) -> Iterator[InputRecords]:
+def read(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
     """The pages of a file, each with the fields text, url, language, date and id."""
-    return batched(file.name, "item", _pages(file, reading))
+    return batched(file.name, "item", _pages(file, context))
 
 
-def _pages(file: OpenFile, reading: Reading) -> Iterator[tuple[int, object, int]]:
+def _pages(file: OpenFile, context: ReadContext) -> Iterator[tuple[int, object, int]]:
     """Each page's number, record and size."""
     parser = _header_parser(file.name)
     stream = as_stream(file.blocks)
@@ -49,9 +49,9 @@ def _pages(file: OpenFile, reading: Reading) -> Iterator[tuple[int, object, int]
                     "which hold raw pages or metadata, not extracted text",
                     WEB_ARCHIVE.fix,
                 )
-            if size > reading.max_bytes:
+            if size > context.max_bytes:
                 _skip_content(stream, size)
-                yield number, reading.too_large(), size
+                yield number, context.too_large(), size
             else:
                 yield number, _page(headers, _read_content(stream, size)), size
             number += 1

@@ -5,21 +5,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from pipeline import storage
-from pipeline.compressed_list import batched
+from pipeline.common.compressed_list import batched
+from pipeline.common.errors import SettingsError, plural, printable
 from pipeline.config.sources import SPLITS, splits_of
-from pipeline.containers import shard_globs
-from pipeline.containers.trainers import sidecars
-from pipeline.dataset_paths import SUFFIX, rejected_name, tokenizer_folder
-from pipeline.errors import SettingsError, plural, printable
-from pipeline.manifest import Split, existing_dataset
-from pipeline.runtime.job import Job, TaskContext
-from pipeline.runtime.job_handle import JobHandle
+from pipeline.datasets.containers import shard_globs
+from pipeline.datasets.manifest import Split, existing_dataset
+from pipeline.datasets.paths import SUFFIX, rejected_name, tokenizer_folder
+from pipeline.datasets.trainers import sidecars
+from pipeline.runtime.job import Job, JobHandle, TaskContext
 from pipeline.runtime.stage import Stage, StageWithoutTasks
-from pipeline.runtime.staging import Staging
 from pipeline.runtime.state import State, TaskResult
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.work_files import WorkFile, create_work_file
-from pipeline.stages.commit.ownership import (
+from pipeline.runtime.work_folder import Staging
+from pipeline.stages.commit.manifest import build_manifest
+from pipeline.stages.commit.transaction import (
+    Journal,
+    Transaction,
     as_they_are,
     existing_files,
     in_the_way,
@@ -27,9 +29,7 @@ from pipeline.stages.commit.ownership import (
     occupied_paths,
     own_report,
 )
-from pipeline.stages.commit.transaction import Journal, Transaction
 from pipeline.stages.tokenize.rejected import rejected_records
-from pipeline.stats.build_manifest import build_manifest
 
 
 class Commit(StageWithoutTasks):

@@ -8,20 +8,75 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from pipeline.batches.ragged import Array, offsets_of
+from pipeline.common.documents import Column, Documents, Schema
+from pipeline.common.hashing import json_bytes
+from pipeline.common.ragged import Array, Ragged, offsets_of
 from pipeline.config import Input
 from pipeline.config.sources import wants_provenance
-from pipeline.hashing import json_bytes
 from pipeline.readers.fields import Fields
 from pipeline.readers.records import InputRecords
+from pipeline.runtime import accounting
 from pipeline.runtime.job import Job, TaskContext
-from pipeline.runtime.state import DroppedTokens, ProvenanceNotes, SourceList, TaskResult
+from pipeline.runtime.state import DroppedTokens, Outcomes, PlaceList, ProvenanceNotes, TaskResult
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.token_files import Origin, TokenSlice
-from pipeline.stages.provenance.outcomes import OUTCOMES, TRUNCATED, new_notes_path, outcomes_for, save_outcomes
-from pipeline.stats import accounting
+
+KEPT = "kept"  # the tokens from `start` to `stop` of a record are the document's
+TRUNCATED = "truncated"
+DROPS = (TRUNCATED, "over_budget", "remainder")  # `stop - start` of its tokens are dropped; any other status skips it
+
+# Of the standard columns, an outcome uses the document's id and `copy`. Once it is located, `number` is the document's
+# row in the table.
+OUTCOMES = Schema(
+    per_document=(
+        Column("status", "<u2"),  # a position in `statuses`
+        Column("split", "u1"),
+        Column("token_column", "u1"),
+        Column("output_record", "<i8"),  # in its split
+        Column("start", "<i8"),
+        Column("stop", "<i8"),
+        Column("has_original", "?"),  # whether it is a duplicate, of the document with this id:
+        Column("original_input_split", "<u4"),
+        Column("original_index", "<u8"),
+        Column("bucket", "<u4"),  # of the sort
+    )
+)
 
 _MAX_BATCHES_LISTED = 256  # in one source list, which so stands for a bounded amount of text
+
+
+def statuses(notes: ProvenanceNotes) -> list[str]:
+    """All the statuses that a job's outcomes may have."""
+    return list(dict.fromkeys([KEPT, *DROPS, *sorted({one.status for one in notes.outcomes})]))
+
+
+def outcomes_for(rows: Array) -> Array:
+    """A blank outcome for each of these documents."""
+    outcomes = OUTCOMES.new_rows(len(rows))
+    for name in ("input_split", "index", "copy"):
+        outcomes[name] = rows[name]
+    return outcomes
+
+
+def as_documents(outcomes: Array) -> Documents:
+    """Outcomes in the form that the external sort takes."""
+    return Documents(OUTCOMES, Ragged(np.empty(0, np.uint8), np.zeros(len(outcomes) + 1, np.int64)), outcomes)
+
+
+def new_notes_path(output: TaskOutput, suffix: str) -> str:
+    """A path beside the task's folder, since that is deleted as soon as its tokens are no longer needed."""
+    folder, _, name = output.new_path(suffix).rpartition("/")
+    return f"{folder}.provenance/{name}"
+
+
+def save_outcomes(output: TaskOutput, status: str, outcomes: Array) -> None:
+    """Writes outcomes of one status to a work file, which the provenance stages will read."""
+    if not len(outcomes):
+        return
+    path = new_notes_path(output, ".outcomes")
+    with output.create(path) as file:
+        file.write(outcomes.view(np.uint8))
+    output.provenance.outcomes.append(Outcomes(status, TokenSlice(path, len(outcomes), tokens=0, size=0, rows_at=0)))
 
 
 def leave_out(context: TaskContext, output: TaskOutput, reason: str, rows: Array, keys: Array | None = None) -> None:
@@ -57,7 +112,7 @@ def dropped_tokens(reason: str, slices: Sequence[TokenSlice], kept: int) -> list
     ]
 
 
-class SourceRun(NamedTuple):
+class PlaceRun(NamedTuple):
     """Some consecutive records of one file. A source list is a JSON array of these."""
 
     file: str
@@ -66,7 +121,7 @@ class SourceRun(NamedTuple):
     ids: list[str | None]
 
 
-class SourceLog:
+class PlaceLog:
     """Lists where one input split's records are from, and which of them the tokenize stage skips."""
 
     def __init__(self, context: TaskContext, output: TaskOutput, settings: Input) -> None:
@@ -74,7 +129,7 @@ class SourceLog:
         self._fields = Fields.of(context.job.config, settings)
         self._wants_ids = bool(settings.id_field)
         self._limit = context.job.sizes.source_list_records
-        self._runs: list[SourceRun] = []
+        self._runs: list[PlaceRun] = []
         self._records = 0
         self._skipped: defaultdict[str, list[int]] = defaultdict(list)  # indices, by reason
 
@@ -82,7 +137,7 @@ class SourceLog:
         ids = self._fields.ids(records.values)
         if self._wants_ids:
             self._output.counters["documents"]["without_id"] += ids.count(None)
-        self._runs.append(SourceRun(records.name, records.counted_in, list(records.numbers), ids))
+        self._runs.append(PlaceRun(records.name, records.counted_in, list(records.numbers), ids))
         self._records += len(ids)
         if self._records >= self._limit or len(self._runs) >= _MAX_BATCHES_LISTED:
             self._save_sources()
@@ -102,7 +157,7 @@ class SourceLog:
             path = new_notes_path(self._output, ".sources")
             with self._output.create(path) as file:
                 file.write(json_bytes(self._runs))
-            self._output.provenance.sources.append(SourceList(path, self._records))
+            self._output.provenance.sources.append(PlaceList(path, self._records))
         self._runs = []
         self._records = 0
 

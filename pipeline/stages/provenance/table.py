@@ -7,22 +7,20 @@ from typing import Any
 import numpy as np
 
 from pipeline import storage
-from pipeline.batches.ragged import Array, offsets_of
+from pipeline.common.errors import printable
+from pipeline.common.hashing import from_json, name_key
+from pipeline.common.ragged import Array, offsets_of
 from pipeline.config.sources import SPLITS
-from pipeline.dataset_paths import BY_ID, DOCUMENTS
-from pipeline.errors import printable
-from pipeline.hashing import from_json, name_key
-from pipeline.manifest import document_name
+from pipeline.datasets.manifest import document_name
+from pipeline.datasets.paths import BY_ID, DOCUMENTS
+from pipeline.runtime.external_sort import partitions_by_range, slices_of_partitions
 from pipeline.runtime.job import TaskContext
-from pipeline.runtime.partitions import partitions_by_range, slices_of_partitions
 from pipeline.runtime.stage import Stage
-from pipeline.runtime.state import SourceList, State, TaskResult
+from pipeline.runtime.state import PlaceList, State, TaskResult
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.token_files import TokenFileReader, TokenSlice
-from pipeline.stages.provenance.notes import SourceRun
-from pipeline.stages.provenance.outcomes import DROPS, KEPT, OUTCOMES, TRUNCATED, statuses
-from pipeline.stages.provenance.placements import feature_names
-from pipeline.stages.provenance.sort_outcomes import Numbering, source_buckets
+from pipeline.stages.provenance.notes import DROPS, KEPT, OUTCOMES, TRUNCATED, PlaceRun, statuses
+from pipeline.stages.provenance.sort_outcomes import Numbering, feature_names, source_buckets
 from pipeline.stages.provenance.table_files import integers, lists_of, named, stage_index, stage_table, strings
 
 
@@ -31,7 +29,7 @@ class TableTask:
     """One bucket."""
 
     bucket: int
-    sources: list[SourceList]
+    sources: list[PlaceList]
     outcomes: list[TokenSlice]
     statuses: list[str]
     cost: int
@@ -83,9 +81,9 @@ class DocumentTable(Stage[TableTask]):
         return replace(state, sorted_files=[])
 
 
-def _source_columns(context: TaskContext, source: SourceList) -> tuple[dict[str, Any], Array]:
+def _source_columns(context: TaskContext, source: PlaceList) -> tuple[dict[str, Any], Array]:
     """The columns that say where each document is from, and each one's key in the index of ids."""
-    runs: list[SourceRun] = from_json(storage.read_bytes(context.job.work.path(source.path)), list[SourceRun])
+    runs: list[PlaceRun] = from_json(storage.read_bytes(context.job.work.path(source.path)), list[PlaceRun])
     lines: list[int] = []
     ids: list[str | None] = []
     keys: list[int] = []

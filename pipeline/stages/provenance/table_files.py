@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pipeline.batches.ragged import Array, offsets_of
-from pipeline.dataset_paths import table_file_path
-from pipeline.manifest import TableFile
+from pipeline.common.ragged import Array, offsets_of
+from pipeline.datasets.manifest import TableFile
+from pipeline.datasets.paths import table_file_path
 from pipeline.runtime.job import TaskContext
-from pipeline.runtime.staging import Staging
 from pipeline.runtime.task_output import TaskOutput
+from pipeline.runtime.work_folder import Staging
 
 if TYPE_CHECKING:
     import pyarrow as pa

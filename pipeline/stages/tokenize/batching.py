@@ -8,23 +8,22 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from pipeline.batches.texts import Document, LongText, StructuredDocument, joined_text
+from pipeline.common.errors import BadRecord, DataError, EngineMismatch, quote
+from pipeline.common.texts import Document, LongText, StructuredDocument, joined_text
 from pipeline.config import Input
-from pipeline.errors import BadRecord, DataError, EngineMismatch, quote
-from pipeline.filters import FUNCTION
-from pipeline.filters.base import FilterFailed
+from pipeline.config.steps import fields_read_by
 from pipeline.objectives.base import AnyObjective
 from pipeline.objectives.kept_fields import pack_kept
-from pipeline.readers import cleaning
 from pipeline.readers.fields import Fields
 from pipeline.readers.input_splits import InputSplit
-from pipeline.readers.reading import SplitReader, lines_before
-from pipeline.readers.records import InputRecords, Reading, SkippedRecord, place
-from pipeline.settings.filters import fields_read_by
+from pipeline.readers.records import InputRecords, ReadContext, SkippedRecord, place
+from pipeline.readers.split_reader import SplitReader, lines_before
 from pipeline.stages.tokenize.filtering import NO_FILTERS, Dropped, FilterChain, Judged, WholeDocument
 from pipeline.stages.tokenize.mismatches import placed
 from pipeline.stages.tokenize.rejected import check_limit
 from pipeline.stages.tokenize.skipped import RecordPlace, Skip, SkipLog
+from pipeline.steps import FUNCTION, cleaning
+from pipeline.steps.base import FilterFailed
 from pipeline.tokenization.long_text import check_fits_uncut, cuts_exactly
 
 _DOCUMENT_COST = 64  # in characters, so that a batch of very short documents stays small too
@@ -96,7 +95,7 @@ class DocumentReader:
         config = objective.config
         fields = Fields.of(config, settings).with_types(objective.field_types)
         fields.also_reading(fields_read_by(filters.specs))
-        self.reading = Reading(settings, fields, config.max_record_bytes, objective.sizes)
+        self.reading = ReadContext(settings, fields, config.max_record_bytes, objective.sizes)
         self.records = SplitReader(split, self.reading)
         self.lines = 0
         self.on_records: Callable[[InputRecords], None] | None = None  # is shown all that is read

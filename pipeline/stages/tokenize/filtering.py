@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from pipeline import storage
-from pipeline.batches.texts import StructuredDocument, joined_text, parts_of
-from pipeline.errors import BadRecord
-from pipeline.filters import FUNCTION, filter_class
-from pipeline.filters.base import Answer, Candidate, Drop, Filter, FilterFailed
+from pipeline.common.errors import BadRecord
+from pipeline.common.texts import StructuredDocument, joined_text, parts_of
+from pipeline.config.steps import StepSpec
 from pipeline.readers.records import SkippedRecord
 from pipeline.runtime.job import Job
-from pipeline.settings.filters import FilterSpec
+from pipeline.steps import FUNCTION, filter_class
+from pipeline.steps.base import Answer, Candidate, Drop, Filter, FilterFailed
 
 WholeDocument = str | StructuredDocument
 
@@ -39,7 +39,7 @@ class Judged:
 class FilterChain:
     """An input's filters, in order. Each sees only what those before it kept."""
 
-    def __init__(self, specs: Sequence[FilterSpec], filters: Sequence[Filter]) -> None:
+    def __init__(self, specs: Sequence[StepSpec], filters: Sequence[Filter]) -> None:
         self.specs = specs
         self.on_values: Callable[[Sequence[object]], None] | None = None  # is shown the records before they are judged
         self.answers: Counter[tuple[str, str | None]] = Counter()  # by reason and detail, which is None for "keep"
@@ -138,7 +138,7 @@ def _take_document(record: Judged, document_of: Callable[[object], WholeDocument
     record.candidate = Candidate(_as_record(record.value), text, parts) if text and not text.isspace() else None
 
 
-def _load_filter(spec: FilterSpec, data_path: str) -> Filter:
+def _load_filter(spec: StepSpec, data_path: str) -> Filter:
     return filter_class(spec.kind)(spec, storage.read_bytes(data_path) if spec.has_data else b"")
 
 

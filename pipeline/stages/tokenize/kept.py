@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.batches.documents import Documents, Schema
-from pipeline.batches.ragged import Array, Ragged, offsets_of
-from pipeline.batches.texts import Part, StructuredDocument, joined_text
-from pipeline.hashing import HashRng, content_digest
+from pipeline.common.documents import Documents, Schema
+from pipeline.common.hashing import HashRng, content_digest
+from pipeline.common.ragged import Array, Ragged, offsets_of
+from pipeline.common.texts import Part, StructuredDocument, joined_text
 from pipeline.objectives.base import AnyObjective, Tokenized
 from pipeline.objectives.kept_fields import KEPT_COLUMN
+from pipeline.stages.statistics import TextStatistics
 from pipeline.stages.tokenize.batching import TextBatch
 from pipeline.stages.tokenize.minhash import MinHash
 from pipeline.stages.tokenize.skipped import Skip, SkipLog
-from pipeline.stats.token_statistics import TextStatistics
 from pipeline.tokenization.model_size import check_ids
 
 _OPERATOR = re.compile(r"[+<>=^×÷≤≥≠]|[-*/](?= ?\d)")

@@ -5,20 +5,19 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pipeline.batches.ragged import Array, Ragged
-from pipeline.errors import BadRecord, EngineMismatch
-from pipeline.hashing import ContentHash
+from pipeline.common.errors import BadRecord, EngineMismatch
+from pipeline.common.hashing import ContentHash
+from pipeline.common.ragged import Array, Ragged
+from pipeline.common.threads import ordered_map
 from pipeline.runtime.job import TaskContext
-from pipeline.runtime.task_output import TaskOutput
-from pipeline.runtime.threads import ordered_map
-from pipeline.runtime.token_file_writer import TokenFileWriter
+from pipeline.runtime.task_output import TaskOutput, TokenFileWriter
 from pipeline.runtime.token_files import TokenSlice
+from pipeline.stages.statistics import TextStatistics
 from pipeline.stages.tokenize.batching import LongDocument
 from pipeline.stages.tokenize.kept import new_rows
 from pipeline.stages.tokenize.minhash import MinHash, RunningMinHash
 from pipeline.stages.tokenize.mismatches import placed
 from pipeline.stages.tokenize.skipped import Skip, SkipLog
-from pipeline.stats.token_statistics import TextStatistics
 from pipeline.tokenization.long_text import cut_into_pieces, cuts_exactly, encode_piece
 from pipeline.tokenization.model_size import check_ids
 

@@ -14,9 +14,9 @@ from collections.abc import Sequence
 import numpy as np
 import xxhash
 
-from pipeline.batches.documents import BANDS
-from pipeline.batches.ragged import Array, Ragged, offsets_of, overlapping, spans_of
-from pipeline.hashing import HashRng
+from pipeline.common.documents import BANDS
+from pipeline.common.hashing import HashRng
+from pipeline.common.ragged import Array, Ragged, offsets_of, overlapping, spans_of
 
 SHINGLE_WORDS = 5
 

@@ -1,9 +1,9 @@
 """Gives the document's place where --tokenizer_engine differs from the tokenizer's own library."""
 
-from pipeline.errors import DataError, EngineMismatch
+from pipeline.common.errors import DataError, EngineMismatch
 from pipeline.readers.input_splits import InputSplit
-from pipeline.readers.reading import lines_before
 from pipeline.readers.records import place
+from pipeline.readers.split_reader import lines_before
 from pipeline.stages.tokenize.skipped import RecordPlace
 
 

@@ -7,11 +7,11 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from pipeline import storage
+from pipeline.common.errors import BadRecord, DataError
 from pipeline.config import Config
-from pipeline.errors import BadRecord, DataError
 from pipeline.readers.input_splits import InputSplit
-from pipeline.readers.reading import lines_before
 from pipeline.readers.records import InputRecords, place
+from pipeline.readers.split_reader import lines_before
 from pipeline.runtime.job import Job
 from pipeline.runtime.state import ReadingNotes, RejectedRecords
 from pipeline.runtime.task_output import TaskOutput

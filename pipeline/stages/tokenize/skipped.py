@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pipeline.counters import Counters
-from pipeline.manifest import DroppedSample
-from pipeline.stats.dropped_samples import SAMPLES_PER_REASON
+from pipeline.common.counters import Counters
+from pipeline.datasets.manifest import DroppedSample
+from pipeline.runtime.accounting import SAMPLES_PER_REASON
 
 
 class RecordPlace(NamedTuple):

@@ -8,21 +8,23 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from pipeline import storage
+from pipeline.common.counters import Counters
+from pipeline.common.hashing import fingerprint, from_json
+from pipeline.common.threads import ordered_map
 from pipeline.config.sources import TRAIN, VALIDATION, wants_provenance
-from pipeline.counters import Counters
-from pipeline.hashing import fingerprint, from_json
-from pipeline.manifest import DroppedSample
+from pipeline.datasets.manifest import DroppedSample
 from pipeline.readers.input_splits import InputSplit
 from pipeline.readers.read_once import without_copy_path
+from pipeline.runtime import accounting
+from pipeline.runtime.accounting import first_samples
 from pipeline.runtime.job import Job, TaskContext
 from pipeline.runtime.stage import Stage
 from pipeline.runtime.state import ReadingNotes, State, TaskResult
-from pipeline.runtime.task_output import TaskOutput
-from pipeline.runtime.threads import ordered_map
-from pipeline.runtime.token_file_writer import TokenFileWriter
+from pipeline.runtime.task_output import TaskOutput, TokenFileWriter
 from pipeline.runtime.token_files import Origin, TokenSlice, TokenSlices
 from pipeline.runtime.work_folder import TOKENS_FOLDER
-from pipeline.stages.provenance.notes import SourceLog, placed_notes
+from pipeline.stages.provenance.notes import PlaceLog, placed_notes
+from pipeline.stages.statistics import TextStatistics
 from pipeline.stages.tokenize.batching import DocumentReader, LongDocument, TextBatch
 from pipeline.stages.tokenize.filtering import FilterChain
 from pipeline.stages.tokenize.kept import kept_documents
@@ -30,9 +32,6 @@ from pipeline.stages.tokenize.long_document import tokenize_long
 from pipeline.stages.tokenize.rejected import RejectedWriter, check_total
 from pipeline.stages.tokenize.skipped import SkipLog, SkipSampler
 from pipeline.stages.tokenize.tokenize_batch import tokenize_batch
-from pipeline.stats import accounting
-from pipeline.stats.dropped_samples import first_samples
-from pipeline.stats.token_statistics import TextStatistics
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +67,7 @@ class Tokenize(Stage[TokenizeTask]):
         settings = context.job.sources[task.input].settings
         statistics = TextStatistics(objective)
         result = TaskResult()
-        sources = SourceLog(context, output, settings) if wants_provenance(context.job.config) else None
+        sources = PlaceLog(context, output, settings) if wants_provenance(context.job.config) else None
         sampler = SkipSampler()
         listeners = [lambda skip: sources.add_skip(skip.index, skip.reason)] if sources else []
         skipped = SkipLog(output.counters, [sampler, *listeners])
@@ -104,7 +103,7 @@ class Tokenize(Stage[TokenizeTask]):
         result.notes = ReadingNotes(
             examples=statistics.examples,
             warnings=reader.reading.warnings,
-            passed_over=reader.reading.passed_over,
+            unread_files=reader.reading.unread_files,
             rejected=rejected.written,
             text_bytes=output.counters["text"]["bytes"],
             read=output.counters["documents"]["read"],
@@ -183,7 +182,7 @@ def _joined(all_notes: Iterable[ReadingNotes]) -> ReadingNotes:
     for notes in all_notes:
         joined.examples = notes.examples | joined.examples
         joined.warnings = notes.warnings | joined.warnings
-        joined.passed_over.add(notes.passed_over)
+        joined.unread_files.add(notes.unread_files)
         lines_before = lines_before if notes.continues_file else 0
         joined.rejected += [replace(rejected, lines_before=lines_before) for rejected in notes.rejected]
         lines_before += notes.lines

@@ -1,11 +1,11 @@
 """Tokenizes a batch, and finds the document if --tokenizer_engine goes wrong in it."""
 
-from pipeline.errors import EngineMismatch
+from pipeline.common.errors import EngineMismatch
 from pipeline.objectives.base import AnyObjective, Tokenized
 from pipeline.readers.input_splits import InputSplit
 from pipeline.stages.tokenize.batching import TextBatch
 from pipeline.stages.tokenize.mismatches import placed
-from pipeline.tokenization.engine.checked import CheckedGigatoken
+from pipeline.tokenization.engine import CheckedGigatoken
 
 
 def tokenize_batch(objective: AnyObjective, batch: TextBatch, split: InputSplit) -> Tokenized:

@@ -8,8 +8,8 @@ from typing import Any
 
 from pipeline.config import Config
 from pipeline.tokenization.special_tokens import declared_special
+from pipeline.tokenization.tokenizer import Tokenizer, TokenizerInfo, TokenizerNeeds
 from pipeline.tokenization.tokenizer_files import TokenizerFiles
-from pipeline.tokenizer import Tokenizer, TokenizerInfo, TokenizerNeeds
 
 _TEMPLATE_MARKER = re.compile(r"<[^<>\s]+>|\[[A-Z_/]+\]")
 

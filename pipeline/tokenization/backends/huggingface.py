@@ -13,18 +13,17 @@ import numpy as np
 import orjson
 import tokenizers
 
-from pipeline.batches.ragged import Array, Ragged, offsets_of
+from pipeline.common.errors import FETCH_AGAIN, SettingsError
+from pipeline.common.hashing import content_digest
+from pipeline.common.ragged import Array, Ragged, offsets_of
 from pipeline.config import Config
-from pipeline.errors import FETCH_AGAIN, SettingsError
-from pipeline.hashing import content_digest
-from pipeline.template import Template
 from pipeline.tokenization import special_tokens, specs
 from pipeline.tokenization.added_tokens import add_tokens, requested_tokens
 from pipeline.tokenization.backends.base import Backend, OpenedTokenizer, OpenRequest
 from pipeline.tokenization.formats import find_format, read_spec
 from pipeline.tokenization.templates import slots_around, start_of, template_of_class
+from pipeline.tokenization.tokenizer import Template, TokenizerInfo
 from pipeline.tokenization.tokenizer_files import TokenizerFiles
-from pipeline.tokenizer import TokenizerInfo
 
 _IS_VERSION_1 = hasattr(tokenizers.Tokenizer, "compile")
 _SHORT_TOKENS = 28  # up to here, a list of ids is quicker to get than an array

@@ -9,18 +9,12 @@ from typing import Any
 import numpy as np
 import sentencepiece
 
-from pipeline.batches.ragged import Array, Ragged
-from pipeline.errors import FETCH_AGAIN, SettingsError, quote
-from pipeline.hashing import content_digest
-from pipeline.template import Template
+from pipeline.common.errors import FETCH_AGAIN, SettingsError, quote
+from pipeline.common.hashing import content_digest
+from pipeline.common.ragged import Array, Ragged
 from pipeline.tokenization import special_tokens, specs, templates
 from pipeline.tokenization.added_tokens import add_pieces, requested_tokens
 from pipeline.tokenization.backends.base import Backend, OpenedTokenizer, OpenRequest
-from pipeline.tokenization.sentencepiece_config import (
-    SETTINGS_BY_SPACE_PREFIX,
-    check_is_whole_tokenizer,
-    find_space_prefix,
-)
 from pipeline.tokenization.sentencepiece_proto import (
     PieceType,
     adds_space,
@@ -28,12 +22,67 @@ from pipeline.tokenization.sentencepiece_proto import (
     parse_model,
     without_added_space,
 )
-from pipeline.tokenization.tokenizer_files import TokenizerFiles
-from pipeline.tokenizer import TokenizerInfo
+from pipeline.tokenization.tokenizer import Template, TokenizerInfo
+from pipeline.tokenization.tokenizer_files import TokenizerFiles, class_family, is_loaded_as_generic, tokenizer_class
+
+_RENUMBERING = (
+    *("Bartpho", "Camembert", "LayoutXLM", "M2M100", "Marian", "MBart", "MBart50", "MLuke", "Nllb", "Pegasus"),
+    *("PLBart", "SeamlessM4T", "Speech2Text", "XGLM", "XLMRoberta"),
+)
+_REWRITING = ("Albert", "BertJapanese", "Cpm", "GPTSw3", "RemBert", "Siglip", "XLNet")
+_LLAMA_CLASSES = ("LlamaTokenizer", "CodeLlamaTokenizer")
+_GENERIC_CLASSES = (None, "PreTrainedTokenizer", "TokenizersBackend")
 
 _T5_ROLES = {"eos": 1, "pad": 0, "unk": 2}
 _T5_SENTINELS = 100
 _SPACES = (" ", "▁")
+
+
+# For a saved tokenizer_config.json: settings with which both we and transformers find the same rule again.
+SETTINGS_BY_SPACE_PREFIX: dict[str | None, dict[str, Any]] = {
+    None: {"tokenizer_class": "SentencePieceBackend"},
+    "first": {"tokenizer_class": "TokenizersBackend", "legacy": False},
+    "always": {"tokenizer_class": "LlamaTokenizer", "legacy": True},
+}
+
+
+def check_is_whole_tokenizer(files: TokenizerFiles, pieces: list[str]) -> None:
+    """Refuses a model whose class does more than run SentencePiece."""
+    family = class_family(files)
+    beside = files.json_object("tokenizer.json")
+    models_own = specs.model_vocabulary(beside) if "model" in beside else {}
+    if family in _RENUMBERING or any(models_own.get(piece, at) != at for at, piece in enumerate(pieces)):
+        what = "numbers its tokens differently from its SentencePiece file"
+    elif family in _REWRITING or files.tokenizer_config.get("do_lower_case"):
+        what = "rewrites text before its SentencePiece file sees it"
+    else:
+        if beside:
+            files.warnings.append(
+                f"{files.name} gives SentencePiece's ids. The tokenizer.json beside it may spell some texts otherwise."
+            )
+        return
+    raise SettingsError(
+        f"the model beside {files.name} {what}",
+        "Use the model's tokenizer.json. For SentencePiece's own ids, copy the .model file to another folder.",
+    )
+
+
+def find_space_prefix(files: TokenizerFiles) -> str | None:
+    """Which stretches of text between special tokens get a space before them: "first", "always" or "never".
+
+    None leaves it to the model.
+    """
+    settings = files.tokenizer_config
+    name = tokenizer_class(files)
+    if name in _LLAMA_CLASSES and not is_loaded_as_generic(files):
+        if settings.get("add_prefix_space") is False:
+            return "never"
+        return "always" if settings.get("legacy") else "first"
+    if settings.get("legacy", True):
+        return None
+    if name == "SentencePieceBackend":
+        return "never"
+    return "first" if name in (*_LLAMA_CLASSES, *_GENERIC_CLASSES) else None
 
 
 class SentencePieceTokenizer:

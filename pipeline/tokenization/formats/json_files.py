@@ -5,12 +5,11 @@ import re
 
 import orjson
 
+from pipeline.common.errors import FETCH_AGAIN, SettingsError
 from pipeline.config import Config
-from pipeline.errors import FETCH_AGAIN, SettingsError
 from pipeline.tokenization import specs
 from pipeline.tokenization.formats import tekken, vocab_merges
-from pipeline.tokenization.tokenizer_classes import LIKE_BERT, LIKE_GPT2, class_family
-from pipeline.tokenization.tokenizer_files import KINDS_OF_FILE, TokenizerFiles
+from pipeline.tokenization.tokenizer_files import KINDS_OF_FILE, LIKE_BERT, LIKE_GPT2, TokenizerFiles, class_family
 
 _CONFIG_KEYS = {"model_type", "architectures", "vocab_size", "tokenizer_class", "model_max_length"}
 _BERT_SETTINGS = {

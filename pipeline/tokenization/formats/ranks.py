@@ -7,8 +7,8 @@ two others as a merge, in the order of the ranks.
 
 from collections.abc import Mapping
 
-from pipeline.template import TEXT, Slot, Template
 from pipeline.tokenization import specs
+from pipeline.tokenization.tokenizer import TEXT, Slot, Template
 from pipeline.tokenization.tokenizer_files import TokenizerFiles
 
 

@@ -3,7 +3,7 @@
 import base64
 from typing import Any
 
-from pipeline.errors import FETCH_AGAIN, SettingsError
+from pipeline.common.errors import FETCH_AGAIN, SettingsError
 from pipeline.tokenization import specs
 from pipeline.tokenization.formats import ranks
 from pipeline.tokenization.tokenizer_files import TokenizerFiles

@@ -8,9 +8,9 @@ import re
 
 import msgspec
 
+from pipeline.common.errors import FETCH_AGAIN, SettingsError, did_you_mean, quote
 from pipeline.config import Config
-from pipeline.errors import FETCH_AGAIN, SettingsError, did_you_mean, quote
-from pipeline.settings.paths import TIKTOKEN_PRESETS, tiktoken_preset_names
+from pipeline.config.paths import TIKTOKEN_PRESETS, tiktoken_preset_names
 from pipeline.tokenization import specs
 from pipeline.tokenization.formats import ranks
 from pipeline.tokenization.tokenizer_files import TokenizerFiles

@@ -3,10 +3,9 @@
 import re
 from typing import NamedTuple
 
-from pipeline.errors import SettingsError, quote
+from pipeline.common.errors import SettingsError, quote
 from pipeline.tokenization import specs
-from pipeline.tokenization.tokenizer_classes import LIKE_GPT2, USE_JSON, tokenizer_class
-from pipeline.tokenization.tokenizer_files import KINDS_OF_FILE, TokenizerFiles
+from pipeline.tokenization.tokenizer_files import KINDS_OF_FILE, LIKE_GPT2, USE_JSON, TokenizerFiles, tokenizer_class
 
 
 class _Splitting(NamedTuple):

@@ -1,11 +1,10 @@
 """Reads BERT's `vocab.txt`: a WordPiece token on each line."""
 
-from pipeline import events
+from pipeline.common import events
+from pipeline.common.errors import SettingsError, quote
 from pipeline.config import Config
-from pipeline.errors import SettingsError, quote
 from pipeline.tokenization import specs
-from pipeline.tokenization.tokenizer_classes import LIKE_BERT, USE_JSON, tokenizer_class
-from pipeline.tokenization.tokenizer_files import KINDS_OF_FILE, TokenizerFiles
+from pipeline.tokenization.tokenizer_files import KINDS_OF_FILE, LIKE_BERT, USE_JSON, TokenizerFiles, tokenizer_class
 
 
 def recognises(files: TokenizerFiles) -> bool:

@@ -1,0 +1,1 @@
+"""What every package may use: errors, events, the terminal, hashing, and the batch types."""

@@ -1,0 +1,48 @@
+"""Filters as settings: as the user gives them, and as planning hands them to the workers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class StepSpec:
+    """One filter of one input, once it is checked."""
+
+    kind: str  # a key of `filters.FILTERS`
+    argument: str
+    reason: str  # that its drops are counted under
+    version: str = ""  # of whatever else decides its answers: source code, evaluation texts, a library
+    has_data: bool = False  # whether the work folder has a file for it, which is named by `version`
+    fields: tuple[str, ...] | None = ()  # that it reads beside the document's own; None for all
+    is_self_contained: bool = True  # False for a user's function that may read files, or imports other code
+
+
+def fields_read_by(specs: Sequence[StepSpec]) -> list[str] | None:
+    """The fields that some filters read, or None if that may be any."""
+    if any(spec.fields is None for spec in specs):
+        return None
+    return [name for spec in specs for name in spec.fields or ()]
+
+
+def filter_entry(value: Any) -> Any:
+    """An entry of --filter: a function, or text. A table such as {name = "x", a = 1} becomes "x:a=1"."""
+    if callable(value) or (isinstance(value, str) and value):
+        return value
+    if not isinstance(value, Mapping) or not isinstance(value.get("name"), str):
+        raise ValueError("a filter's name, a table with a name and thresholds, or a function")
+    options = [f"{key}={_spelled(option)}" for key, option in value.items() if key != "name"]
+    return f"{value['name']}:{','.join(options)}" if options else value["name"]
+
+
+def _spelled(option: object) -> str:
+    return " ".join(map(str, option)) if isinstance(option, list | tuple) else str(option)
+
+
+def entry_name(entry: Any) -> str:
+    """An entry of --filter as text. For a function that is MODULE:NAME."""
+    if isinstance(entry, str):
+        return entry
+    function = getattr(entry, "func", entry)  # of a functools.partial
+    named = function if hasattr(function, "__name__") else type(function)
+    return f"{getattr(named, '__module__', None) or 'builtins'}:{named.__name__}"

@@ -1,1 +1,0 @@
-"""Features to TFRecord bytes and back, without TensorFlow."""

@@ -1,0 +1,163 @@
+"""`tf_dataset`: a split as a parsed `tf.data.Dataset`. Importing this imports TensorFlow."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from pipeline import storage
+from pipeline.common.documents import Feature
+from pipeline.common.errors import SettingsError
+from pipeline.common.threads import in_parallel
+from pipeline.datasets import random_access
+from pipeline.datasets.containers import shard_reader
+from pipeline.datasets.manifest import Dataset, Shard, find_dataset
+from pipeline.datasets.random_access import ShardRange
+
+_TRIAL_RECORDS = 8  # of each shard
+_TRIAL_BATCH = 1024
+_SMALL_SHARD_BYTES = 64 << 10  # parsing all of it is quicker than setting up a reader that stops early
+
+
+def tf_dataset(
+    path: str | os.PathLike[str], split: str = "train", *, num_hosts: int = 1, host_index: int | None = None
+) -> "tf.data.Dataset":
+    """A split's records in order, each a dictionary of tensors, with static shapes and exact cardinality.
+
+    `path` is a dataset's folder or manifest. Each of `num_hosts` gets its own run of records, however many shards
+    there are, and the runs differ in length by at most one.
+    """
+    host_index = 0 if host_index is None and num_hosts == 1 else host_index  # else all would read the same run
+    if not (isinstance(num_hosts, int) and isinstance(host_index, int) and 0 <= host_index < num_hosts):
+        raise SettingsError(
+            f"there is no host_index={host_index!r} among num_hosts={num_hosts!r}",
+            "Give whole numbers, with host_index from 0 to num_hosts - 1.",
+        )
+    with random_access.explained():
+        dataset = find_dataset(os.fspath(path))
+        chosen = random_access.split_of(dataset, split)
+        start, stop = (chosen.records * host // num_hosts for host in (host_index, host_index + 1))
+        ranges = list(random_access.ranges_of(chosen, start, stop))
+        if not storage.is_remote(dataset.folder):  # there it would take a request for each shard
+            for shard_range in ranges:
+                shard_reader(dataset, shard_range.shard).require_intact()
+    read = _parsed_by_tensorflow if dataset.manifest.output_format == "tfrecord" else _parsed_by_us
+    return read(dataset, ranges).apply(tf.data.experimental.assert_cardinality(stop - start))
+
+
+def _parsed_by_tensorflow(dataset: Dataset, ranges: list[ShardRange]) -> Any:
+    read = _read_by_tensorflow if tensorflow_reads(dataset.folder) else _read_by_us
+    specification = _specification(dataset)
+
+    @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+    def parse(payload: Any) -> Any:
+        return tf.io.parse_single_example(payload, specification)
+
+    return read(dataset, ranges).map(parse, num_parallel_calls=tf.data.AUTOTUNE)
+
+
+def _parsed_by_us(dataset: Dataset, ranges: list[ShardRange]) -> Any:
+    """For the containers that TensorFlow has no reader for."""
+
+    def records() -> Iterator[dict[str, Any]]:
+        for shard_range in ranges:
+            yield from (
+                random_access.features_of(dataset, stored) for stored in random_access.read_range(dataset, shard_range)
+            )
+
+    signature = {name: tf.TensorSpec([one.length], _dtype(one)) for name, one in dataset.manifest.features.items()}
+    return tf.data.Dataset.from_generator(records, output_signature=signature)
+
+
+def tensorflow_reads(folder: str) -> bool:
+    """Whether TensorFlow itself can read the files in this folder.
+
+    It has no reader for s3://, and its reader for gs:// goes to Google whatever the environment says.
+    """
+    if folder.startswith("gs://"):
+        return "STORAGE_EMULATOR_HOST" not in os.environ and "gs" in tf.io.gfile.get_registered_schemes()
+    return not storage.is_remote(folder)
+
+
+def tensorflow_errors(dataset: Dataset, some: Sequence[Shard]) -> dict[str, str]:
+    """What TensorFlow has against the first records of these shards, by the path of each shard that it refuses.
+
+    They are tried together, because starting a `tf.data` pipeline takes far longer than reading a small shard.
+    """
+    try:
+        _parse_first_records(dataset, some)
+    except tf.errors.OpError as error:
+        reason = " ".join(error.message.split())
+    except UnicodeDecodeError:  # TensorFlow fails on its own message where that quotes a record's bytes
+        reason = "a record is not a tf.train.Example that it can read"
+    else:
+        return {}
+    if len(some) == 1:
+        return {some[0].path: reason}
+    half = len(some) // 2
+    return tensorflow_errors(dataset, some[:half]) | tensorflow_errors(dataset, some[half:])
+
+
+def _parse_first_records(dataset: Dataset, some: Sequence[Shard]) -> None:
+    # TensorFlow would not know the command's credentials for an object store.
+    batches = _downloaded_batches if storage.is_remote(dataset.folder) else _local_batches
+    for batch in batches(dataset, some):
+        tf.io.parse_example(batch, _specification(dataset))
+
+
+def _first_records(shard: Shard) -> ShardRange:
+    return ShardRange(shard, 0, min(shard.records, _TRIAL_RECORDS))
+
+
+def _downloaded_batches(dataset: Dataset, some: Sequence[Shard]) -> Iterator[Any]:
+    def download(shard: Shard) -> list[bytes]:
+        return [stored.payload for stored in random_access.read_range(dataset, _first_records(shard))]
+
+    yield from filter(None, in_parallel(download, some))
+
+
+def _local_batches(dataset: Dataset, some: Sequence[Shard]) -> Iterator[Any]:
+    if small := [dataset.path(shard.path) for shard in some if shard.bytes <= _SMALL_SHARD_BYTES]:
+        yield from tf.data.TFRecordDataset(small, _compression(dataset)).batch(_TRIAL_BATCH)
+    if large := [_first_records(shard) for shard in some if shard.bytes > _SMALL_SHARD_BYTES]:
+        yield from _read_by_tensorflow(dataset, large).batch(_TRIAL_RECORDS)
+
+
+def _compression(dataset: Dataset) -> str:
+    return "GZIP" if dataset.manifest.compression == "gzip" else ""
+
+
+def _specification(dataset: Dataset) -> dict[str, Any]:
+    """What TensorFlow's parsers need to know of the features."""
+    return {name: _feature_specification(feature) for name, feature in dataset.manifest.features.items()}
+
+
+def _dtype(feature: Feature) -> Any:
+    return tf.string if feature.dtype == "bytes" else tf.as_dtype(feature.dtype)
+
+
+def _feature_specification(feature: Feature) -> Any:
+    dtype = _dtype(feature)
+    if feature.length is None:
+        return tf.io.FixedLenSequenceFeature([], dtype, allow_missing=True)
+    return tf.io.FixedLenFeature([feature.length], dtype)
+
+
+def _read_by_tensorflow(dataset: Dataset, ranges: list[ShardRange]) -> Any:
+    @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+    def read(path: Any, start: Any, stop: Any) -> Any:
+        return tf.data.TFRecordDataset(path, _compression(dataset)).take(stop).skip(start)
+
+    paths = tf.constant([dataset.path(shard_range.shard.path) for shard_range in ranges], tf.string)
+    starts = tf.constant([shard_range.start for shard_range in ranges], tf.int64)
+    stops = tf.constant([shard_range.stop for shard_range in ranges], tf.int64)
+    return tf.data.Dataset.from_tensor_slices((paths, starts, stops)).flat_map(read)
+
+
+def _read_by_us(dataset: Dataset, ranges: list[ShardRange]) -> Any:
+    def payloads() -> Iterator[bytes]:
+        for shard_range in ranges:
+            yield from (stored.payload for stored in random_access.read_range(dataset, shard_range))
+
+    return tf.data.Dataset.from_generator(payloads, output_signature=tf.TensorSpec([], tf.string))

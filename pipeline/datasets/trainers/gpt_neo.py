@@ -1,0 +1,62 @@
+"""gpt-neo, which finds its shards and its tokenizer through a dataset config."""
+
+from collections.abc import Iterator, Mapping
+
+from pipeline import storage
+from pipeline.common.errors import DatasetWarning, SettingsError
+from pipeline.datasets.containers import container_for
+from pipeline.datasets.manifest import Split
+from pipeline.datasets.paths import tokenizer_folder
+from pipeline.datasets.trainers.base import Trainer, WrittenDataset, json_file
+from pipeline.tokenization.tokenizer import TokenizerInfo
+
+
+class GptNeo(Trainer):
+    """Writes NAME.dataset_config.json, for gpt-neo's `configs/dataset_configs` folder."""
+
+    suffixes_with_paths = (".dataset_config.json",)
+
+    def sidecar_names(self) -> list[str]:
+        return [f"{self.config.name}.dataset_config.json"]
+
+    def sidecars(self, dataset: WrittenDataset) -> dict[str, bytes]:
+        if self.config.trainer == "tfds" and len({shard.records for shard in dataset.splits["train"].shards}) > 1:
+            raise SettingsError(
+                "--write_dataset_config does not go with these shards: their lengths differ and TFDS's names hold no "
+                "record count, so a resumed run of gpt-neo would repeat or skip records",
+                "Pass --num_shards 1, or use --trainer gpt-neo.",
+            )
+        tokenizer = dataset.tokenizer
+        file = "tokenizer.json" if tokenizer.library == "tokenizers" else "tokenizer.model"
+        dataset_config = {
+            "path": self._glob(dataset, "train"),
+            "eval_path": self._glob(dataset, "validation") if _has_validation(dataset) else "",
+            "n_vocab": tokenizer.vocab_size,
+            "tokenizer_path": storage.join(dataset.folder, tokenizer_folder(self.config.name), file),
+            "tokenizer_is_pretrained": False,
+            "eos_id": tokenizer.separator[-1] if tokenizer.separator else tokenizer.roles["sep"],
+            "padding_id": tokenizer.pad,
+        }
+        [name] = self.sidecar_names()
+        return {name: json_file(dataset_config)}
+
+    def _glob(self, dataset: WrittenDataset, split: str) -> str:
+        container = container_for(self.config, dataset.tokenizer.vocab_size)
+        return storage.join(dataset.folder, container.split_glob(split))
+
+    def warnings(self, tokenizer: TokenizerInfo, splits: Mapping[str, Split]) -> Iterator[DatasetWarning]:
+        if tokenizer.library != "tokenizers":
+            yield DatasetWarning(
+                "gpt-neo will not start with this dataset config, because it loads only a tokenizer.json. To train "
+                'without a tokenizer, set "no_dataset": true and "predict_steps": 0 in its model config. To sample '
+                "too, point tokenizer_path at a tokenizer.json with the same vocabulary."
+            )
+        elif storage.is_remote(self.config.output_dir):
+            yield DatasetWarning(
+                "gpt-neo will not start with this dataset config, because it loads its tokenizer only from a local "
+                "disk. Copy the file that tokenizer_path names to the training machine, and point tokenizer_path there."
+            )
+
+
+def _has_validation(dataset: WrittenDataset) -> bool:
+    return "validation" in dataset.splits and dataset.splits["validation"].records > 0

@@ -1,0 +1,210 @@
+"""Decodes a record token by token, and says what part each token plays. `show` and `report` draw the result."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from pipeline import storage
+from pipeline.common.errors import DataError, SettingsError, quote
+from pipeline.common.ragged import Array
+from pipeline.config import Config
+from pipeline.datasets import random_access
+from pipeline.datasets.manifest import Dataset, Manifest
+from pipeline.datasets.paths import tokenizer_folder
+from pipeline.datasets.random_access import RESTORE
+from pipeline.inspection.trace import Provenance, Traced
+from pipeline.objectives import OBJECTIVES
+from pipeline.objectives.base import Display, ShownFeature
+from pipeline.tokenization.prepare import PreparedTokenizer, prepare_tokenizer
+
+_KEPT_ITEMS_SHOWN = 10
+_LONGEST_CHARACTER = 4  # in bytes, and so in tokens
+
+
+def tokenizer_files(dataset: Dataset) -> list[str]:
+    """The files of the saved tokenizer, relative to the dataset's folder."""
+    return [name for name in dataset.manifest.files if name.startswith(tokenizer_folder(dataset.manifest.name) + "/")]
+
+
+def open_tokenizer(dataset: Dataset) -> PreparedTokenizer:
+    """Loads the saved tokenizer, and checks that it has the manifest's number of ids."""
+    saved = dataset.manifest.tokenizer
+    folder = dataset.path(tokenizer_folder(dataset.manifest.name))
+    # Checked here, so that a missing folder is never taken for the name of a model on the Hub.
+    for path in list(map(dataset.path, tokenizer_files(dataset))) or [folder]:
+        if not storage.is_file(path):
+            raise DataError(f"{path} is missing, and the ids cannot be decoded without it", RESTORE)
+    try:
+        # Any id will do as the separator: without one, a tokenizer with no end-of-text token is refused.
+        config = Config(encoder_path=folder, on_special_token="parse", separator=[saved.pad])
+        tokenizer = prepare_tokenizer(config)
+    except SettingsError as error:
+        raise DataError(error.problems[0].what, RESTORE) from error
+    if tokenizer.info.vocab_size != saved.vocab_size:
+        raise DataError(
+            f"{folder} has {tokenizer.info.vocab_size:,} ids, and the manifest says {saved.vocab_size:,}", RESTORE
+        )
+    return tokenizer
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One token; or the few that spell one character; or all of a run of padding."""
+
+    start: int
+    ids: list[int]
+    text: str
+    kind: Literal["text", "special", "masked", "padding"]
+    in_loss: bool = False  # by a `loss_mask`
+    ends_document: bool = False
+    original: str | None = None  # what BERT is to predict here
+    tag: str | None = None  # the label of the word or sentence that starts here
+
+
+class Passage(NamedTuple):
+    """One feature of token ids."""
+
+    tokens: int  # without the padding
+    padding: int
+    pieces: list[Piece]
+
+
+class Decoded(NamedTuple):
+    """One record, with its features of token ids decoded."""
+
+    split: str
+    number: int  # in the split
+    stored: random_access.StoredRecord
+    features: dict[str, Array]
+    passages: dict[str, Passage]
+    note: str | None  # about its other features
+    sources: list[Traced]  # empty unless the dataset has a table of documents
+
+
+class RecordDecoder:
+    """Decodes a dataset's records with its saved tokenizer."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset = dataset
+        self._table = Provenance(dataset) if dataset.manifest.provenance else None
+        self.display = display_of(dataset.manifest)
+        tokenizer = open_tokenizer(dataset)
+        info = tokenizer.info
+        self._decode = tokenizer.tokenizer.decode
+        self._names = tokenizer.tokens
+        self._special = set(info.special_tokens.values())
+        self._sentinels = set(info.sentinels) if self.display.legend == "sentinels" else set()
+        # What follows one of these starts a text, so a space that the tokenizer put before it is not the text's.
+        self._openers = {info.roles[role] for role in ("bos", "eos", "cls", "sep") if role in info.roles}
+        self._letter: list[int] = tokenizer.tokenizer.encode(["a"])[0].tolist()
+
+    def records(self, split: str, start: int, count: int, limit: int | None = None) -> Iterator[Decoded]:
+        """Decodes `count` records from `start` on. `limit` is the most tokens to decode of each feature."""
+        dataset = self._dataset
+        number = start
+        for shard_range in random_access.ranges_of(random_access.split_of(dataset, split), start, start + count):
+            for stored in random_access.read_range(dataset, shard_range):
+                features = random_access.features_of(dataset, stored)
+                counted = (name for name, feature in dataset.manifest.features.items() if feature.counted)
+                try:
+                    passages = {name: self._passage(name, features, limit) for name in counted}
+                    note = self._note(features)
+                except KeyError as error:  # a display asks for its objective's features by name
+                    objective = quote(dataset.manifest.objective)
+                    raise DataError(
+                        f"the manifest in {dataset.folder} has the objective {objective}, and other features",
+                        random_access.RESTORE,
+                    ) from error
+                sources = self._table.in_record(split, number) if self._table else []
+                yield Decoded(split, number, stored, features, passages, note, sources)
+                number += 1
+
+    def _note(self, features: dict[str, Array]) -> str | None:
+        manifest = self._dataset.manifest
+        notes = [self.display.note(features, manifest.labels)]
+        for name in manifest.kept_fields:
+            items = ", ".join(map(_item_text, features[name][:_KEPT_ITEMS_SHOWN]))
+            more = ", …" if len(features[name]) > _KEPT_ITEMS_SHOWN else ""
+            notes.append(f"{name}: {items}" if manifest.features[name].length else f"{name}: [{items}{more}]")
+        return "; ".join(filter(None, notes)) or None
+
+    def token_text(self, token_id: int) -> str:
+        """A token's text, as it reads in the middle of a text."""
+        if self._is_special(token_id):
+            return self._names.get(token_id, f"<id {token_id}>")
+        text = self._text_after(self._letter, [token_id])
+        return text if text.strip("\ufffd") else self._names[token_id]
+
+    def _is_special(self, token_id: int) -> bool:
+        return token_id in self._special or token_id not in self._names
+
+    def _text_after(self, before: list[int], ids: list[int]) -> str:
+        """The text of `ids` where they follow `before`, on which a decoder's spaces depend."""
+        lead = self._decode(before)
+        whole = self._decode([*before, *ids])
+        return whole[len(lead) :] if whole.startswith(lead) else self._decode(ids)
+
+    def _passage(self, name: str, features: dict[str, Array], limit: int | None) -> Passage:
+        manifest = self._dataset.manifest
+        telling = manifest.features[name].nonzero_unless_padding
+        ids: list[int] = features[name].tolist()
+        length = int(np.count_nonzero(features[telling])) if telling else len(ids)
+        segment_ids = features[telling] if telling else None
+        around = (manifest.tokenizer.separator, manifest.settings, manifest.labels)
+        marks = self.display.marks(ShownFeature(name, features[name][:length], features, segment_ids, *around))
+        ends = marks.document_ends
+        originals = marks.originals
+        shown = ids[:length][:limit]
+        pieces = []
+        for piece in self._pieces(shown, ends, set(originals), set(marks.tags)):
+            in_loss = marks.loss_mask is not None and bool(marks.loss_mask[piece.start])
+            piece = replace(piece, in_loss=in_loss, ends_document=piece.start + len(piece.ids) in ends)
+            piece = replace(piece, tag=marks.tags.get(piece.start))
+            if piece.start in originals:
+                piece = replace(piece, kind="masked", original=self.token_text(originals[piece.start]))
+            pieces.append(piece)
+        if length < len(ids):
+            pieces.append(Piece(length, ids[length:], "", "padding"))
+        return Passage(length, len(ids) - length, pieces)
+
+    def _pieces(self, ids: list[int], ends: set[int], masked: set[int], tagged: set[int]) -> Iterator[Piece]:
+        """Cuts ids into pieces. A piece never crosses a document's end or a masked position, and a tag starts one."""
+        start = 0
+        before: list[int] = []
+        while start < len(ids):
+            token_id = ids[start]
+            stop = start + 1
+            if self._is_special(token_id):
+                kind: Literal["masked", "special"] = "masked" if token_id in self._sentinels else "special"
+                yield Piece(start, [token_id], self.token_text(token_id), kind)
+                before = [] if token_id in self._openers else self._letter
+            else:
+                text = self._text_after(before, [token_id])
+                # A token may end inside a character. Those that complete it join the piece.
+                while text.endswith("\ufffd") and stop < len(ids) and stop - start < 4 * _LONGEST_CHARACTER:
+                    if (
+                        self._is_special(ids[stop])
+                        or stop in ends
+                        or stop in tagged
+                        or not masked.isdisjoint((start, stop))
+                    ):
+                        break
+                    stop += 1
+                    text = self._text_after(before, ids[start:stop])
+                yield Piece(start, ids[start:stop], text, "text")
+                before = self._letter
+            if stop in ends:
+                before = []
+            start = stop
+
+
+def _item_text(item: object) -> str:
+    return quote(item.decode("utf-8", "backslashreplace")) if isinstance(item, bytes) else str(item)
+
+
+def display_of(manifest: Manifest) -> Display:
+    """How to show a dataset's records. One of a later release's objectives is shown without marks of its own."""
+    objective = OBJECTIVES.get(manifest.objective)
+    return objective.display if objective else Display(manifest.objective, "")

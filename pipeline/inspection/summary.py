@@ -1,0 +1,208 @@
+"""The line that opens a run, and the summary that ends it."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+
+from pipeline.common.documents import Feature
+from pipeline.common.errors import plural, printable, quote, size_text
+from pipeline.config import Config
+from pipeline.datasets.manifest import Manifest, UnreadFileGroup, reason_text
+from pipeline.datasets.paths import manifest_path
+from pipeline.tokenization.tokenizer import TokenizerInfo
+
+_MAX_TOKENS_LISTED = 10
+_MAX_INPUTS_LISTED = 20
+
+
+class Outcome(NamedTuple):
+    """How a run ended: what `pipeline.run` returns, and what the command prints."""
+
+    result: dict[str, Any]
+    lines: list[str]
+    warnings: list[str]  # those that were not known at the start
+
+
+def opening(config: Config, files: int, size: int, tokenizer: TokenizerInfo, separator: str) -> str:
+    """The line that says what a run is about to read, and how."""
+    cleaning = [name for name in ("ftfy", "wikitext_detokenize") if getattr(config, name)]
+    ids = " ".join(map(str, tokenizer.separator))
+    return (
+        f"Reading {plural(files, 'file')} ({size_text(size)}); "
+        f"tokenizer {tokenizer.name} ({tokenizer.kind}, {tokenizer.vocab_size:,} ids); "
+        f"separator {f'{quote(separator)} ({ids})' if ids else 'none'}; cleaning: {', '.join(cleaning) or 'none'}"
+    )
+
+
+def _row(label: str, text: str) -> str:
+    return f"  {label:<12}{text}"
+
+
+def _reasons(counts: Mapping[str, int]) -> str:
+    named = [f"{count:,} {reason_text(reason)}" for reason, count in counts.items() if count]
+    return f" ({', '.join(named)})" if named else ""
+
+
+def _passed_over(passed_over: Mapping[str, UnreadFileGroup]) -> Iterator[str]:
+    for reason, files in passed_over.items():
+        more = ", …" if files.count > len(files.examples) else ""
+        yield _row("passed over", f"{files.count:,} {reason}: {', '.join(files.examples)}{more}")
+
+
+def _length(feature: Feature) -> str:
+    if feature.length:
+        return f"{feature.length:,}"
+    return f"up to {feature.max_length:,}" if feature.max_length else "any number of"
+
+
+def of_dataset(
+    manifest: Manifest, folder: str, seconds: float | None, warnings_shown: int = 0, up_to_date: bool = False
+) -> Outcome:
+    """The summary of a finished dataset. The manifest's first `warnings_shown` warnings are not repeated."""
+    lines = [
+        f"Dataset {quote(manifest.name)} is {'up to date: nothing to do' if up_to_date else 'done'}.",
+        *_accounting(manifest),
+        *_skipped_by_input(manifest),
+        *_decontamination(manifest),
+        *_mixture(manifest),
+        *_splits(manifest),
+        *_labels(manifest),
+        *_notes(manifest, folder),
+        *_passed_over(manifest.passed_over),
+    ]
+    if seconds:
+        text_rate = f"{manifest.statistics.text_bytes / seconds / 1e6:.1f} MB/s of text"
+        token_rate = f"{manifest.statistics.tokenized / seconds:,.0f} tokens/s"
+        lines.append(_row("speed", f"{seconds:.1f} s, {text_rate}, {token_rate}"))
+    lines.append(_row("output", manifest_path(folder, manifest.name)))
+    warnings = [str(warning) for warning in manifest.warnings[warnings_shown:]]
+    return Outcome(manifest.as_dict(), lines, warnings)
+
+
+def _accounting(manifest: Manifest) -> Iterator[str]:
+    documents = manifest.documents
+    among_kept = _reasons({"truncated": documents.truncated, "repeats added": documents.repeats})
+    skipped = f"{sum(documents.skipped.values()):,} skipped{_reasons(documents.skipped)}"
+    yield _row("documents", f"{documents.read:,} read = {documents.kept:,} kept{among_kept} + {skipped}")
+
+    tokens = manifest.tokens
+    added = f" + {tokens.added:,} added" if tokens.added else ""
+    dropped = f"{tokens.dropped:,} dropped{_reasons(tokens.dropped_by_reason)}"
+    padding = f"; {tokens.padding:,} padding" if tokens.padding else ""
+    yield _row("tokens", f"{tokens.encoded:,} encoded{added} = {tokens.written:,} written + {dropped}{padding}")
+    if tokens.with_loss:
+        yield _row(
+            "loss", f"{plural(tokens.with_loss, 'token')}, {tokens.with_loss / tokens.written:.1%} of those written"
+        )
+
+
+def _skipped_by_input(manifest: Manifest) -> Iterator[str]:
+    """What each of several inputs lost."""
+    losers = [one for one in manifest.inputs if one.skipped] if len(manifest.inputs) > 1 else []
+    for one in losers[:_MAX_INPUTS_LISTED]:
+        skipped = sum(one.skipped.values())
+        yield _row("skipped", f"{printable(one.path)}: {skipped:,} of {one.read:,}{_reasons(one.skipped)}")
+    if len(losers) > _MAX_INPUTS_LISTED:
+        yield _row("skipped", f"and in {len(losers) - _MAX_INPUTS_LISTED:,} more inputs, as the manifest lists")
+
+
+def _decontamination(manifest: Manifest) -> Iterator[str]:
+    files = sorted(manifest.decontamination, key=lambda file: -file.hits)
+    for file in files[:_MAX_INPUTS_LISTED]:
+        texts = f"{plural(file.texts, 'text')}, {file.too_short:,} too short to match"
+        yield _row("evaluation", f"{file.path}: {plural(file.hits, 'hit')}; {texts}")
+    if len(files) > _MAX_INPUTS_LISTED:
+        yield _row("evaluation", f"and {len(files) - _MAX_INPUTS_LISTED:,} more files, as the manifest lists")
+
+
+def _drop_rates(inputs: list[dict[str, Any]]) -> Iterator[str]:
+    for one in inputs[:_MAX_INPUTS_LISTED]:
+        if rates := one.get("drop_rates"):
+            drops = ", ".join(f"{reason_text(reason)} {rate:.1%}" for reason, rate in rates.items())
+            yield _row("filters", f"{printable(one['path'])}: of {plural(one['sampled'], 'record')} they drop: {drops}")
+
+
+def _mixture(manifest: Manifest) -> Iterator[str]:
+    weighted = [one for one in manifest.inputs if one.epochs is not None]
+    for one in weighted[:_MAX_INPUTS_LISTED]:
+        yield _row("mixture", f"{printable(one.path)}: {one.share:.1%} of the tokens, {one.epochs:,.2f} epochs")
+    if len(weighted) > _MAX_INPUTS_LISTED:
+        yield _row("mixture", "and more in the manifest")
+
+
+def _splits(manifest: Manifest) -> Iterator[str]:
+    lengths = " + ".join(_length(feature) for feature in manifest.features.values() if feature.counted)
+    for name, split in manifest.splits.items():
+        records = plural(split.records, "record")
+        shards = plural(len(split.shards), "shard")
+        yield _row(name, f"{records} of {lengths} tokens in {shards}, {size_text(split.bytes)}")
+
+
+def _labels(manifest: Manifest) -> Iterator[str]:
+    """The labels of the training split, and the types of the kept fields."""
+    if manifest.label_counts:
+        counts = list(manifest.label_counts["train"].items())
+        listed = ", ".join(f"{quote(name)} {count:,}" for name, count in counts[:_MAX_TOKENS_LISTED])
+        more = f", and {len(counts) - _MAX_TOKENS_LISTED:,} more" if counts[_MAX_TOKENS_LISTED:] else ""
+        is_regression = manifest.features["label_ids"].dtype == "float32"
+        text = "floats, for regression" if is_regression else f"{listed}{more} in train" if counts else "none"
+        unlabelled = sum(manifest.unlabelled.values())
+        yield _row("labels", text + (f"; {plural(unlabelled, 'unlabelled example')}" if unlabelled else ""))
+    if kept := manifest.kept_fields:
+        yield _row("kept fields", ", ".join(f"{quote(name)} ({manifest.features[name].dtype})" for name in kept))
+
+
+def _notes(manifest: Manifest, folder: str) -> Iterator[str]:
+    statistics = manifest.statistics
+    if manifest.documents.skipped.get("bad_record"):
+        yield _row("bad records", f"listed in {folder.rstrip('/')}/{manifest.name}.rejected.jsonl")
+    for reason, count in manifest.documents.changed.items():
+        yield _row("changed", f"{plural(count, 'document')}, by {printable(reason)}")
+    if statistics.surrogates_replaced:
+        yield _row("replaced", f"{plural(statistics.surrogates_replaced, 'lone surrogate')}, by U+FFFD")
+    if statistics.special_token_literals:
+        is_parsed = manifest.settings.get("on_special_token") == "parse"
+        how = "parsed as special tokens" if is_parsed else "kept as plain text"
+        yield _row("literals", f"{_commonest(statistics.special_token_literals)}: {how}")
+    if manifest.tokenizer.added_token_matches:
+        yield _row("added", f"matched {_commonest(manifest.tokenizer.added_token_matches)}")
+
+
+def _commonest(counts: Mapping[str, int]) -> str:
+    """The commonest of these tokens, each with its count."""
+    commonest = sorted(counts.items(), key=lambda item: -item[1])[:_MAX_TOKENS_LISTED]
+    others = len(counts) - len(commonest)
+    more = f", and {others:,} more in the manifest" if others else ""
+    return ", ".join(f"{quote(token)} {plural(count, 'time')}" for token, count in commonest) + more
+
+
+def of_estimate(estimate: Mapping[str, Any]) -> list[str]:
+    """The summary of a dry run."""
+    inputs = [
+        _row(
+            "input",
+            f"{one['path']}: {plural(one['files'], 'file')}, {size_text(one['bytes'])}, "
+            f"about {plural(one['documents'], 'document')} and {plural(one['tokens'], 'token')}",
+        )
+        for one in estimate["inputs"][:_MAX_INPUTS_LISTED]
+    ]
+    if others := len(estimate["inputs"]) - len(inputs):
+        inputs.append(_row("input", f"and {others:,} more"))
+    shard_size = size_text(estimate["shard_bytes"])
+    peak_size = size_text(estimate["peak_disk_bytes"])
+    return [
+        "Dry run: the checks passed, and nothing was written. Estimates from a sample:",
+        *inputs,
+        *_drop_rates(estimate["inputs"]),
+        *_passed_over(msgspec.convert(estimate["passed_over"], dict[str, UnreadFileGroup])),
+        _row("records", f"about {estimate['records']:,}, from {plural(estimate['tokens'], 'token')}"),
+        _row("disk", f"about {shard_size} of shards; {peak_size} at the peak"),
+        _row("time", f"about {_duration(estimate['seconds'])} on {plural(estimate['cores'], 'core')}"),
+    ]
+
+
+def _duration(seconds: int) -> str:
+    if seconds > 5400:
+        return f"{seconds / 3600:.1f} h"
+    return f"{seconds / 60:.0f} min" if seconds > 120 else f"{seconds} s"

@@ -1,1 +1,0 @@
-"""Opens a finished dataset for training: `tf_dataset` and `open_dataset`."""

@@ -1,0 +1,142 @@
+"""The accounting: what the stages count of documents and tokens, and the totals that follow from it.
+
+Counters only rise. A stage that leaves a document out counts that; it never takes back what an earlier one counted.
+"""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pipeline.common.counters import Counters
+from pipeline.common.documents import Schema
+from pipeline.common.ragged import Array
+from pipeline.datasets.manifest import DocumentCounts, DroppedSample, TokenCounts
+from pipeline.runtime.state import State, TaskResult
+from pipeline.runtime.token_files import TokenSlice
+
+_REASONS_BEFORE_FILTERS = ("repeated_header", "bad_record", "empty")
+_REASONS_AFTER_FILTERS = ("too_short", "no_tokens", "too_long", "duplicate", "near_duplicate", "not_sampled")
+
+SAMPLES_PER_REASON = 3
+_MAX_INPUTS_SAMPLED = 20
+
+
+def count_left_out(counters: Counters, reason: str, rows: Array, schema: Schema) -> None:
+    """Counts documents that were tokenized, and are skipped after all. Stages call it through `leave_out`."""
+    counters["skipped"][reason] += len(rows)
+    counters["documents"]["left_out"] += len(rows)
+    for number, count in zip(*np.unique(rows["input"], return_counts=True), strict=True):
+        count_for_input(counters, int(number), 0, {reason: int(count)})
+    counters["tokens"]["left_out"] += int(schema.stored_tokens(rows).sum())
+    counters["documents"]["truncated_and_left_out"] += int(np.count_nonzero(rows["truncated"]))
+    counters["tokens"]["truncated_and_left_out"] += int(rows["truncated"].sum())
+
+
+def count_for_input(counters: Counters, number: int, read: int, skipped: Mapping[str, int]) -> None:
+    """Notes which input some documents came from that are counted as read or as skipped."""
+    counters["read_by_input"][str(number)] += read
+    counters["skipped_by_input"].update({f"{number} {reason}": count for reason, count in skipped.items()})
+
+
+def counts_by_input(counters: Counters, inputs: int) -> list[tuple[int, dict[str, int]]]:
+    """For each input, the documents that were read, and those skipped by reason."""
+    skipped: list[dict[str, int]] = [{} for _ in range(inputs)]
+    for key, count in _by_reason(counters["skipped_by_input"]).items():
+        number, _, reason = key.partition(" ")
+        skipped[int(number)][reason] = count
+    return [(counters["read_by_input"][str(number)], skipped[number]) for number in range(inputs)]
+
+
+def in_order_of_steps(skipped: Mapping[str, int], filters: Sequence[str]) -> dict[str, int]:
+    """Counts by reason, in the order in which a document meets the reasons. `filters` has the filters' own."""
+    order = [*_REASONS_BEFORE_FILTERS, *filters, *_REASONS_AFTER_FILTERS]
+    return {reason: skipped[reason] for reason in dict.fromkeys([*order, *skipped]) if reason in skipped}
+
+
+def count_truncated(counters: Counters, rows: Array) -> None:
+    counters["documents"]["truncated"] += int(np.count_nonzero(rows["truncated"]))
+    counters["tokens"]["truncated"] += int(rows["truncated"].sum())
+
+
+def count_repeats(counters: Counters, rows: Array, schema: Schema) -> None:
+    counters["documents"]["repeated"] += len(rows)
+    counters["tokens"]["repeated"] += int(schema.tokens(rows).sum())
+
+
+def running_totals(counters: Counters) -> dict[str, int]:
+    """What some counters add to the main figures. A stage that leaves documents out adds a negative number."""
+    documents = counters["documents"]
+    tokens = counters["tokens"]
+    return {
+        "documents_read": documents["read"],
+        "documents_kept": documents["tokenized"] - documents["left_out"],
+        "bad_records": counters["skipped"]["bad_record"],
+        "tokens_encoded": tokens["tokenized"] - tokens["left_out"] + tokens["repeated"],
+        "tokens_written": tokens["written"],
+    }
+
+
+def final_totals(counters: Counters) -> tuple[DocumentCounts, TokenCounts]:
+    """The manifest's figures. It checks that they balance, and that they are what reached the later stages."""
+    running = running_totals(counters)
+    truncated_documents, truncated_tokens = (
+        counters[group]["truncated"] - counters[group]["truncated_and_left_out"] for group in ("documents", "tokens")
+    )
+    dropped = _by_reason({**counters["dropped"], "truncated": truncated_tokens})
+    documents = DocumentCounts(
+        read=running["documents_read"],
+        kept=running["documents_kept"],
+        skipped={"empty": 0, **_by_reason(counters["skipped"])},
+        truncated=truncated_documents,
+        repeats=counters["documents"]["repeated"],
+        changed=_by_reason(counters["changed"]),
+    )
+    tokens = TokenCounts(
+        encoded=running["tokens_encoded"],
+        added=counters["added"].total(),
+        written=running["tokens_written"],
+        dropped=sum(dropped.values()),
+        padding=counters["tokens"]["padding"],
+        added_by_reason=_by_reason(counters["added"]),
+        dropped_by_reason=dropped,
+        with_loss=counters["tokens"]["with_loss"] or None,
+    )
+    balances = (
+        documents.read == documents.kept + sum(documents.skipped.values())
+        and sum(documents.skipped.values()) == counters["skipped_by_input"].total()
+        and documents.kept + documents.repeats == counters["documents"]["selected"]
+        and tokens.encoded + tokens.added == tokens.written + tokens.dropped
+    )
+    if not balances:
+        raise AssertionError(f"the accounting does not balance, so nothing is committed: {documents} {tokens}")
+    return documents, tokens
+
+
+def _by_reason(counts: Mapping[str, int]) -> dict[str, int]:
+    return {reason: count for reason, count in sorted(counts.items()) if count}
+
+
+def first_samples(samples: Iterable[DroppedSample]) -> list[DroppedSample]:
+    """Of samples in the corpus's order, the first few for each input and reason."""
+    counts: Counter[tuple[int, str]] = Counter()
+    firsts = []
+    for sample in samples:
+        counts[sample.input, sample.reason] += 1
+        if counts[sample.input, sample.reason] <= SAMPLES_PER_REASON and sample.input < _MAX_INPUTS_SAMPLED:
+            firsts.append(sample)
+    return sorted(firsts, key=lambda sample: (sample.input, sample.reason))
+
+
+def with_samples(state: State, results: Iterable[TaskResult]) -> State:
+    """The state with the samples of a stage's tasks added."""
+    added = (sample for result in results for sample in result.dropped_samples)
+    return replace(state, dropped_samples=first_samples(itertools.chain(state.dropped_samples, added)))
+
+
+def samples_of_rows(source: TokenSlice, reason: str, rows: Array) -> list[DroppedSample]:
+    """Samples of a slice's documents that are dropped after tokenizing. The rows are in order."""
+    first_rows = rows[:SAMPLES_PER_REASON]
+    return [DroppedSample(int(row["input"]), reason, source.records_before + int(row["index"])) for row in first_rows]

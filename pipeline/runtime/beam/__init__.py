@@ -1,0 +1,1 @@
+"""The Beam graph, and how it is run in this process or submitted to a cluster."""

@@ -1,0 +1,90 @@
+"""Keeps what Beam says during a remote job off the terminal, where the launcher reports the same in one message."""
+
+import gc
+import importlib
+import logging
+import re
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
+from typing import Any, TextIO, cast
+
+from pipeline.common import events
+from pipeline.common.errors import from_wire
+
+# Beam says these of every wheel, and of every bucket with the default policy.
+_IDLE_ADVICE = re.compile("tfrecord_pipeline-.* must be binary-compatible|has soft-delete policy enabled")
+
+_CLOUD_LIBRARIES = ("google.cloud", "google.api_core", "google.auth", "apitools", "boto3")
+
+
+@contextmanager
+def beam_quieted() -> Iterator[None]:
+    """Inside, Beam's logs of errors that it goes on to raise become debug lines, and so does its idle advice."""
+    listener = events.current_listener()
+
+    def is_worth_showing(record: logging.LogRecord) -> bool:
+        is_from_beam = record.name == "root" or record.name.startswith("apache_beam")
+        if is_from_beam and (record.levelno >= logging.ERROR or _IDLE_ADVICE.search(record.getMessage())):
+            listener(events.Log(logging.DEBUG, f"{record.name}: {record.getMessage()}"))
+            return False
+        return True
+
+    handlers = list(logging.root.handlers)
+    for handler in handlers:
+        handler.addFilter(is_worth_showing)
+    try:
+        with redirect_stderr(sys.stderr and cast(TextIO, _WithoutOurTracebacks(sys.stderr))):
+            yield
+    finally:
+        for handler in handlers:
+            handler.removeFilter(is_worth_showing)
+
+
+class _WithoutOurTracebacks:
+    """A text stream that drops the tracebacks of our own errors, which a LOOPBACK worker prints in this process."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._thread = threading.local()
+
+    def write(self, text: str) -> int:
+        ends_dropped_text = text == "\n" and getattr(self._thread, "dropped", False)  # `print` writes that apart
+        self._thread.dropped = text.startswith("Traceback") and from_wire(text) is not None
+        return len(text) if self._thread.dropped or ends_dropped_text else self._stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+@contextmanager
+def logging_left_alone() -> Iterator[None]:
+    """Keeps Beam from configuring the caller's logging: `basicConfig` does nothing while there is a handler."""
+    placeholder = logging.NullHandler()
+    logging.root.addHandler(placeholder)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(placeholder)
+
+
+def import_beam(without_clouds: bool) -> None:
+    """Imports Beam. `without_clouds` imports it as where its extras are not installed, which halves the time.
+
+    That lasts as long as the process, so it is only for a process that is ours and reaches no cloud through Beam.
+    """
+    if not without_clouds or "apache_beam" in sys.modules:
+        return
+    hidden = [name for name in _CLOUD_LIBRARIES if name not in sys.modules]
+    gc.disable()
+    logging.disable(logging.WARNING)  # it remarks on what it misses
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        importlib.import_module("apache_beam")
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+        logging.disable(logging.NOTSET)
+        gc.freeze()  # so that the collector never scans Beam's modules
+        gc.enable()

@@ -1,0 +1,98 @@
+"""The executor for a run on this machine."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from pipeline.common import events
+from pipeline.common.errors import plural
+from pipeline.runtime.execution import Bundle, Numbered, finish_stage, in_order, plan_stage, run_task
+from pipeline.runtime.job import JobHandle, TaskContext
+from pipeline.runtime.local.pool import ProcessPool
+from pipeline.runtime.stage import AnyStage, StageWithoutTasks
+
+MAX_THREADS = 16  # more would only wait for the thread that reads and writes, and hold memory
+_IDLE_SHARE = 0.2  # of a core, that is not worth one more thread
+
+WORKER_MODULES = (__name__, "pipeline.stages")  # what a worker needs for any task
+
+
+class Scheduled(NamedTuple):
+    """One task's place in the queue."""
+
+    number: int
+    threads: int
+
+
+def schedule(costs: Sequence[int], cores: int) -> list[Scheduled]:
+    """Largest first, so that the last to end is small.
+
+    A task that is several cores' share gets as many threads. So do the tasks of a last round that leaves cores idle.
+    """
+    total = max(1, sum(costs))
+    order = sorted(range(len(costs)), key=lambda number: -costs[number])
+    threads = [math.ceil(cores * costs[number] / total - _IDLE_SHARE) for number in order]
+    full_rounds, left_over = divmod(len(costs), cores)
+    if full_rounds and left_over:
+        threads[-left_over:] = [cores // left_over] * left_over
+    return [Scheduled(number, min(max(1, count), MAX_THREADS)) for number, count in zip(order, threads, strict=True)]
+
+
+def progress_title(stage: AnyStage, stages: Sequence[AnyStage]) -> str:
+    """A title such as "step 3 of 6: shuffle, pass 1 of 2". Stages without tasks take no time, and are not counted."""
+    steps = list(dict.fromkeys(one.step for one in stages if not isinstance(one, StageWithoutTasks)))
+    passes = [one.name for one in stages if one.step == stage.step]
+    title = f"step {steps.index(stage.step) + 1} of {len(steps)}: {stage.step}"
+    return title + (f", pass {passes.index(stage.name) + 1} of {len(passes)}" if len(passes) > 1 else "")
+
+
+class LocalExecutor:
+    """Plans and finishes stages in the launcher, and runs their tasks on a pool, or without one in the launcher too.
+
+    All of a stage's tasks are one bundle, so that the pool can give them to workers as those come free.
+    """
+
+    def __init__(
+        self, context: TaskContext, handle: JobHandle, stages: Sequence[AnyStage], pool: ProcessPool | None, cores: int
+    ) -> None:
+        self._context = context
+        self._handle = handle
+        self._stages = stages
+        self._pool = pool
+        self._cores = cores
+        self._costs: list[int] = []  # of the tasks that were planned last
+        self._done_ahead: dict[str, tuple[list[Bundle], list[Numbered]]] = {}
+
+    def run_ahead(self, stage: AnyStage, checkpoint: str) -> None:
+        """Runs a stage's tasks before Beam asks for them, so that the workers do not wait for its import."""
+        bundles = self.plan(stage, checkpoint)
+        self._done_ahead[stage.name] = bundles, [result for bundle in bundles for result in self.run(stage, bundle)]
+
+    def plan(self, stage: AnyStage, checkpoint: str) -> list[Bundle]:
+        if stage.name in self._done_ahead:
+            return self._done_ahead[stage.name][0]
+        tasks = list(plan_stage(self._context, stage, checkpoint))
+        self._costs = [task.cost for task in tasks]
+        return [[task.numbered for task in tasks]] if tasks else []
+
+    def run(self, stage: AnyStage, bundle: Bundle) -> list[Numbered]:
+        if stage.name in self._done_ahead:
+            return self._done_ahead.pop(stage.name)[1]
+        events.emit(events.Started(stage.name, sum(self._costs), progress_title(stage, self._stages)))
+        queue = schedule(self._costs, self._cores) if self._pool else []
+        threads = sum(one.threads for one in queue) or self._cores
+        events.debug(f"{stage.name}: scheduled {plural(len(bundle), 'task')} on {plural(threads, 'thread')}")
+        if self._pool:
+            return self._pool.map(
+                _run_on_worker, [(self._handle, stage, bundle[one.number], one.threads) for one in queue]
+            )
+        context = self._context._replace(threads=min(self._cores, MAX_THREADS))
+        return [run_task(context, stage, task) for task in bundle]
+
+    def finish(self, stage: AnyStage, checkpoint: str, results: Iterable[Numbered]) -> str:
+        events.debug(f"{stage.name}: finishing")
+        return finish_stage(self._context, stage, checkpoint, in_order(results))
+
+
+def _run_on_worker(handle: JobHandle, stage: AnyStage, task: Numbered, threads: int) -> Numbered:
+    return run_task(handle.load()._replace(threads=threads), stage, task)

@@ -1,0 +1,207 @@
+"""A pool of worker processes, as the launcher sees it.
+
+Each worker is a new Python process (`worker.py`), so the caller's script needs no main guard. It has one connection
+to the launcher, for calls, events and results, and one pipe for whatever it prints. The launcher alone writes to the
+terminal. A worker ends when its connection closes, by the launcher's choice or by its death.
+"""
+
+import logging
+import math
+import multiprocessing
+import os
+import resource
+import selectors
+import signal
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from pipeline.common import events
+from pipeline.common.errors import RUN_AGAIN, PipelineError, SettingsError, from_wire
+from pipeline.runtime.local.worker import Call, Failure, Success
+
+R = TypeVar("R")
+
+# The collector is off for the imports, which make many objects and no garbage.
+_BOOTSTRAP = """\
+import gc, sys; gc.disable(); sys.path[:] = sys.argv[3:]; \
+from pipeline.runtime.local.worker import main; main(int(sys.argv[1]), sys.argv[2].split())"""
+_ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",
+    # Or glibc hands each batch's arrays back to the system, and the next batch faults them in again.
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+    "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
+    "MALLOC_ARENA_MAX": "2",
+    # Huge pages, for the tables that tokenizing and serialising look things up in: about 5% less time.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
+_DESCRIPTORS_PER_WORKER = 2
+_SPARE_DESCRIPTORS = 128  # for the launcher's own files and connections
+
+WORKER_BYTES = 600_000_000
+
+
+class _Worker:
+    """One worker process."""
+
+    def __init__(self, number: int, preload: Sequence[str]) -> None:
+        self.name = f"worker {number}"
+        self.connection, theirs = multiprocessing.Pipe()
+        with theirs:
+            arguments = [str(theirs.fileno()), " ".join(preload), *map(os.path.abspath, sys.path)]
+            self.process = subprocess.Popen(
+                [sys.executable, "-u", "-c", _BOOTSTRAP, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                bufsize=0,
+                pass_fds=[theirs.fileno()],
+                env=_ENVIRONMENT | dict(os.environ),
+            )
+        assert self.process.stdout
+        self.printed = self.process.stdout
+        os.set_blocking(self.printed.fileno(), False)
+        self._partial_line = b""
+
+    def relay_printed(self, has_ended: bool = False) -> None:
+        """Logs the whole lines that it has printed, and once it has ended the rest too."""
+        *lines, self._partial_line = (self._partial_line + (self.printed.read() or b"")).split(b"\n")
+        if has_ended and self._partial_line:
+            lines.append(self._partial_line)
+            self._partial_line = b""
+        for line in lines:
+            events.emit(events.Log(logging.WARNING, line.decode("utf-8", "replace"), self.process.pid, self.name))
+
+    def receive(self) -> Success | None:
+        """Takes its next message, and returns it if it is a result. Raises the error if it has failed or died."""
+        try:
+            message = self.connection.recv()
+        except (EOFError, OSError):
+            status = self.process.wait()
+            self.relay_printed(has_ended=True)
+            raise self._death(status) from None
+        if isinstance(message, Success):
+            return message
+        if isinstance(message, Failure):
+            self.relay_printed()
+            raise from_wire(message.error) or RuntimeError(f"in {self.name}:\n{message.error}")
+        events.emit(replace(message, source=self.name) if isinstance(message, events.Log) else message)
+        return None
+
+    def _death(self, status: int) -> PipelineError:
+        how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
+        memory = " If memory ran out, lower --processes." if status == -signal.SIGKILL else ""
+        return PipelineError(f"{self.name} (process {self.process.pid}) {how}", RUN_AGAIN + memory)
+
+
+class ProcessPool:
+    """Runs calls on worker processes, which reach object stores with `storage_flags`. Leaving it ends them.
+
+    The workers import the modules named in `preload` as they start.
+    """
+
+    def __init__(self, workers: int, storage_flags: Sequence[str], preload: Sequence[str] = ()) -> None:
+        self._count = workers
+        self._preload = preload
+        self._storage_flags = tuple(storage_flags)
+        self._workers: list[_Worker] = []
+
+    def __enter__(self) -> Self:
+        _allow_descriptors(self._count)
+        try:
+            for number in range(1, self._count + 1):
+                self._workers.append(_Worker(number, self._preload))
+        except BaseException as error:
+            self.__exit__(type(error))
+            raise
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        for worker in self._workers:
+            worker.process.kill()
+        for worker in self._workers:
+            worker.process.wait()
+            if error_type is None:
+                worker.relay_printed(has_ended=True)
+            worker.printed.close()
+            worker.connection.close()
+
+    def map(self, function: Callable[..., R], calls: Sequence[tuple[Any, ...]]) -> list[R]:
+        """The results of a module-level function for each tuple of arguments. Workers take calls as they come free."""
+        waiting = deque(enumerate(calls))
+        results: dict[int, R] = {}
+        running: dict[_Worker, int] = {}
+
+        def start_next(worker: _Worker) -> None:
+            if waiting:
+                running[worker], arguments = waiting.popleft()
+                with suppress(OSError):  # its death is noticed below
+                    worker.connection.send(Call(function, arguments, self._storage_flags))
+
+        with selectors.DefaultSelector() as selector:
+            for worker in self._workers:
+                selector.register(worker.connection, selectors.EVENT_READ, worker)
+                selector.register(worker.printed, selectors.EVENT_READ, worker)
+                start_next(worker)
+            while running:
+                for key, _ in selector.select():
+                    worker = key.data
+                    if key.fileobj is worker.printed:
+                        worker.relay_printed()
+                    elif success := worker.receive():
+                        results[running.pop(worker)] = success.value
+                        start_next(worker)
+        return [results[number] for number in range(len(calls))]
+
+
+def _allow_descriptors(workers: int) -> None:
+    """Raises this process's limit on open files, if so many workers need that."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    in_use = len(os.listdir("/dev/fd"))
+    needed = in_use + _SPARE_DESCRIPTORS + workers * _DESCRIPTORS_PER_WORKER
+    if soft == resource.RLIM_INFINITY or needed <= soft:
+        return
+    if hard != resource.RLIM_INFINITY and needed > hard:
+        raise SettingsError(
+            f"{workers} worker processes need {needed} open files, and the limit is {hard}",
+            "Raise it (ulimit -n), or lower --processes.",
+        )
+    resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
+
+
+def _limits(root: Path, membership: Path, *names: str) -> Iterator[list[str]]:
+    """The content of each such file in our control group and those above it."""
+    folders = {root}
+    with suppress(OSError):
+        for line in membership.read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            own = root / controllers / group.lstrip("/")
+            folders |= {folder for folder in (own, *own.parents) if folder.is_relative_to(root)}
+    for folder in folders:
+        with suppress(OSError):
+            yield [word for name in names for word in (folder / name).read_text().split()]
+
+
+def cores(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quotas = [
+        *_limits(root, membership, "cpu.max"),
+        *_limits(root, membership, "cpu.cfs_quota_us", "cpu.cfs_period_us"),
+    ]
+    return min([allowed, *(math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit())])
+
+
+def memory(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
+    limits = [*_limits(root, membership, "memory.max"), *_limits(root, membership, "memory.limit_in_bytes")]
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([installed, *(int(limit) for (limit,) in limits if limit.isdigit())])
+
+
+def worker_limit() -> int:
+    """One worker's worth of memory is left for the launcher and the runner."""
+    return max(1, min(cores(), memory() // WORKER_BYTES - 1))

@@ -1,1 +1,0 @@
-"""How a setting is declared and parsed, and the settings that all objectives share. `config` puts them together."""

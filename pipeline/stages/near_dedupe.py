@@ -1,0 +1,295 @@
+"""Links between near-duplicates, and the two external sorts that find them. No token is read.
+
+A document is named by its label, a number that rises with its place in the corpus. A link joins two labels, and a
+cluster is all that links connect. Which links are found depends on how the work was cut; the clusters do not.
+
+A chain of links can be of any length, and a Beam graph cannot loop, so one task does this. It reads only the links, and
+holds only those of one block of consecutive documents; the others wait in work files. It sweeps the blocks twice:
+
+1. From the last block to the first, it flattens a block's links. That leaves each of its documents one link at most, to
+   its parent. The links that now join two earlier documents are handed on to an earlier block.
+2. From the first block to the last, it replaces each parent by the parent's own first document, which is known by then.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from pipeline.common.documents import BANDS, Column, Schema
+from pipeline.common.hashing import HashRng
+from pipeline.common.ragged import Array, offsets_of, spans_of
+from pipeline.common.sizes import Sizes
+from pipeline.runtime.external_sort import KeySchema, KeySortPass, SortTask, bucket_of_hash, slice_of_rows, write_rows
+from pipeline.runtime.job import TaskContext
+from pipeline.runtime.stage import Stage
+from pipeline.runtime.state import State, TaskResult, slices_in
+from pipeline.runtime.task_output import TaskOutput
+from pipeline.runtime.token_files import TokenFileReader, TokenSlice, TokenSlices
+from pipeline.stages.dedupe import KEYS, REASONS
+
+INDEX_BITS = 40  # a label is the position of the document's slice, followed by so many bits of its index
+
+BAND_KEYS = KeySchema(per_document=(Column("band", "<u8"), Column("label", "<u8")))
+LINKS = KeySchema(per_document=(Column("label", "<u8"), Column("earlier", "<u8")))
+
+_WORKING_BYTES_PER_LINK = 128
+
+
+def labels_of(slice_positions: Array, indices: Array) -> Array:
+    labels: Array = slice_positions.astype(np.uint64) << INDEX_BITS | indices
+    return labels
+
+
+def links_at_once(sizes: Sizes) -> int:
+    """How many links a task may hand to `flattened`."""
+    return sizes.sort_task_bytes // _WORKING_BYTES_PER_LINK + 1
+
+
+def flattened(links: Array) -> Array:
+    """The fewest links that make the same clusters: one from each label to the first of its cluster, by label.
+
+    Each round joins every cluster to the earliest that it has a link to, and then shortens the chains that result.
+    """
+    labels, ends = np.unique(np.concatenate([links["label"], links["earlier"]]), return_inverse=True)
+    ends = ends.reshape(2, -1)
+    firsts = np.arange(len(labels))
+    while ends.size:
+        np.minimum.at(firsts, ends.max(axis=0), ends.min(axis=0))
+        while not np.array_equal(firsts[firsts], firsts):
+            firsts = firsts[firsts]
+        ends = firsts[ends]
+        ends = ends[:, ends[0] != ends[1]]
+    later = np.flatnonzero(firsts != np.arange(len(labels)))
+    return LINKS.of(label=labels[later], earlier=labels[firsts[later]])
+
+
+def _fewer_links(links: Array, sizes: Sizes) -> Array:
+    """Flattens links a part at a time, with each document's side by side."""
+    order = np.argsort(links["label"], kind="stable")
+    parts = np.array_split(order, len(order) // links_at_once(sizes) + 1)
+    return np.concatenate([flattened(links.take(part)) for part in parts])
+
+
+@dataclass(frozen=True)
+class FindLinks(KeySortPass):
+    """Sorts the documents' bands, and links the documents that share one.
+
+    Of the equal bands that a pass sees it hands on only one, so no bucket can swell with the copies of one text.
+    """
+
+    step = "near dedupe"
+
+    def schema(self, context: TaskContext) -> Schema:
+        return BAND_KEYS
+
+    def unsorted(self, state: State) -> Sequence[TokenSlice]:
+        # No token is read. The size counts the memory that the documents' bands take.
+        size = BANDS * BAND_KEYS.row.itemsize
+        return TokenSlices.of(msgspec.structs.replace(one, size=one.documents * size) for one in state.slices)
+
+    def sort(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
+        if self.number:
+            keys = TokenFileReader(context, BAND_KEYS).rows(task.slices)
+        else:
+            keys = np.concatenate(list(_band_keys(context, task)))
+        keys = keys.take(np.argsort(keys["band"], kind="stable"))
+        repeats = np.flatnonzero(keys["band"][1:] == keys["band"][:-1]) + 1
+        links = LINKS.of(label=keys["label"][repeats], earlier=keys["label"][repeats - 1])
+        result = TaskResult()
+        if self.is_scatter:
+            keys = np.delete(keys, repeats)
+            result.sorted_files = [self.scatter_rows(keys, bucket_of_hash(keys["band"], task.buckets), task, output)]
+        del keys, repeats
+        result.slices = write_rows(_fewer_links(links, context.job.sizes), output)
+        return result
+
+    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
+        found = TokenSlices.of(state.keys, slices_in(results))
+        return replace(super().finish(context, state, results), keys=found)
+
+
+def _band_keys(context: TaskContext, task: SortTask) -> Iterator[Array]:
+    """A key for each band of each document in a first pass's slices."""
+    for position, one in enumerate(task.slices, task.first_slice):
+        rows = TokenFileReader(context).rows([one])
+        labels = labels_of(np.array(position), rows["index"])
+        yield BAND_KEYS.of(band=rows["bands"].ravel(), label=np.repeat(labels, BANDS))
+
+
+@dataclass(frozen=True)
+class MergeLinks(KeySortPass):
+    """Brings each document's links together, since every band that two documents share has linked them once more."""
+
+    step = "near dedupe"
+
+    @property
+    def name(self) -> str:
+        return f"merge_links_{self.number + 1}"
+
+    def schema(self, context: TaskContext) -> Schema:
+        return LINKS
+
+    def unsorted(self, state: State) -> Sequence[TokenSlice]:
+        return state.keys
+
+    def sort(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
+        links = _fewer_links(TokenFileReader(context, LINKS).rows(task.slices), context.job.sizes)
+        if not self.is_scatter:
+            return TaskResult(slices=write_rows(links, output))
+        buckets = bucket_of_hash(HashRng(0, "links").bits(links["label"]), task.buckets)
+        order = np.argsort(buckets, kind="stable")
+        return TaskResult(sorted_files=[self.scatter_rows(links.take(order), buckets[order], task, output)])
+
+    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
+        merged = TokenSlices.of(slices_in(results))
+        return replace(super().finish(context, state, results), keys=merged)
+
+
+@dataclass(frozen=True)
+class ClusterTask:
+    """All the links of a job."""
+
+    links: list[TokenSlice]
+    block_starts: list[int]  # the position of each block's first slice
+    input_splits: list[int]  # of each slice
+
+    @property
+    def cost(self) -> int:
+        return sum(one.stored_bytes(LINKS) for one in self.links)
+
+
+class ResolveClusters(Stage[ClusterTask]):
+    """Makes a key for each near-duplicate, which names the first document of its cluster as the original."""
+
+    step = "near dedupe"
+    task_type = ClusterTask
+
+    @property
+    def name(self) -> str:
+        return "resolve_clusters"
+
+    def plan(self, context: TaskContext, state: State) -> Iterator[ClusterTask]:
+        if state.keys:
+            offsets = offsets_of([one.documents for one in state.slices])
+            block_starts = [start for start, _ in spans_of(offsets, links_at_once(context.job.sizes))]
+            input_splits = [one.origin.input_split for one in state.slices if one.origin]
+            assert len(input_splits) == len(state.slices)
+            yield ClusterTask(list(state.keys), block_starts, input_splits)
+
+    def run(self, context: TaskContext, task: ClusterTask, output: TaskOutput) -> TaskResult:
+        input_splits = np.array(task.input_splits)
+        result = TaskResult()
+        for links in _links_to_firsts(context, task, _links_to_parents(context, task, output), output):
+            result.slices += write_rows(_drop_keys(links, input_splits), output)
+        return result
+
+    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
+        found = TokenSlices.of(state.duplicates, slices_in(results))
+        return replace(state, duplicates=found, keys=TokenSlices())
+
+
+class _Queues:
+    """Links in work files, which wait for the block that one of their ends is in. A sweep takes the blocks in order.
+
+    This is a radix heap: the links for far blocks wait together, and are shared out again as the sweep comes nearer.
+    With a queue for each block, the slices to remember would grow with the square of the corpus.
+    """
+
+    def __init__(self, context: TaskContext, task: ClusterTask, output: TaskOutput, end: str, first_block: int) -> None:
+        self._context = context
+        self._output = output
+        self._end = end
+        self._first_labels = labels_of(np.array(task.block_starts), np.zeros(1, np.uint64))
+        self._current = first_block
+        radix = context.job.sizes.queues_per_level
+        self._widths = [1]  # how many blocks share a queue, at each level
+        while self._widths[-1] * radix < len(task.block_starts):
+            self._widths.append(self._widths[-1] * radix)
+        self._waiting: defaultdict[tuple[int, int], list[TokenSlice]] = defaultdict(list)  # by width and first block
+
+    def blocks(self, links: Array) -> Array:
+        """The block that each link would wait for."""
+        return np.searchsorted(self._first_labels, links[self._end], "right") - 1
+
+    def put(self, links: Array) -> None:
+        links = links.take(np.argsort(links[self._end], kind="stable"))
+        blocks = self.blocks(links)
+        widths = np.ones_like(blocks)
+        for width in self._widths:
+            widths[blocks // width != self._current // width] = width
+        firsts, starts = np.unique(blocks - blocks % widths, return_index=True)
+        for file in write_rows(links, self._output):
+            for first, (start, stop) in zip(firsts.tolist(), itertools.pairwise([*starts, len(links)]), strict=True):
+                self._waiting[int(widths[start]), first].append(slice_of_rows(file, int(start), int(stop), LINKS))
+
+    def take(self, block: int) -> Iterator[Array]:
+        """The links that wait for a block, a part at a time."""
+        self._current = block
+        for width in reversed(self._widths[1:]):
+            for links in _read(self._context, self._waiting.pop((width, block - block % width), [])):
+                self.put(links)
+        return _read(self._context, self._waiting.pop((1, block), []))
+
+
+def _read(context: TaskContext, slices: list[TokenSlice]) -> Iterator[Array]:
+    """Some slices' links, in parts that can be flattened."""
+    most = links_at_once(context.job.sizes)
+    for start, stop in spans_of(offsets_of([one.documents for one in slices]), most):
+        links = TokenFileReader(context, LINKS).rows(slices[start:stop])
+        yield from np.split(links, range(most, len(links), most))
+
+
+class _Parents(NamedTuple):
+    """What the first sweep leaves: one link at most for each document."""
+
+    in_own_block: _Queues  # such a parent is a first document
+    in_earlier_block: _Queues  # they wait for the parent's block
+
+
+def _links_to_parents(context: TaskContext, task: ClusterTask, output: TaskOutput) -> _Parents:
+    """The first sweep."""
+    unseen = _Queues(context, task, output, "label", len(task.block_starts) - 1)
+    parents = _Parents(*(_Queues(context, task, output, "earlier", 0) for _ in range(2)))
+    for links in _read(context, task.links):
+        unseen.put(links)
+    for block in reversed(range(len(task.block_starts))):
+        own = LINKS.new_rows(0)
+        for links in unseen.take(block):
+            links = flattened(np.concatenate([own, links]))
+            is_own = unseen.blocks(links) == block
+            unseen.put(links[~is_own])
+            own = links[is_own]
+        is_near = parents.in_own_block.blocks(own) == block
+        parents.in_own_block.put(own[is_near])
+        parents.in_earlier_block.put(own[~is_near])
+        output.progress(0.8 * (1 - block / len(task.block_starts)))
+    return parents
+
+
+def _links_to_firsts(context: TaskContext, task: ClusterTask, parents: _Parents, output: TaskOutput) -> Iterator[Array]:
+    """The second sweep. It gives a link from each near-duplicate to the first document of its cluster."""
+    to_firsts = _Queues(context, task, output, "label", 0)
+    for block in range(len(task.block_starts)):
+        own = np.concatenate([LINKS.new_rows(0), *to_firsts.take(block), *parents.in_own_block.take(block)])
+        own = own.take(np.argsort(own["label"], kind="stable"))
+        for later in parents.in_earlier_block.take(block):
+            has_parent = np.isin(later["earlier"], own["label"])
+            later["earlier"][has_parent] = own["earlier"][np.searchsorted(own["label"], later["earlier"][has_parent])]
+            to_firsts.put(later)
+        yield own
+
+
+def _drop_keys(links: Array, input_splits: Array) -> Array:
+    index_mask = 2**INDEX_BITS - 1
+    return KEYS.of(
+        slice=links["label"] >> INDEX_BITS,
+        index=links["label"] & index_mask,
+        reason=REASONS.index("near_duplicate"),
+        original_input_split=input_splits[links["earlier"] >> INDEX_BITS],
+        original_index=links["earlier"] & index_mask,
+    )

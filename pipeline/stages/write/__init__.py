@@ -1,1 +1,0 @@
-"""The write stage: token files to shards. `stage.py` is where to start."""

@@ -1,1 +1,0 @@
-"""What a run reports about its data: the accounting, token statistics, warnings and the manifest."""

@@ -1,0 +1,1 @@
+"""--decontaminate: reads evaluation files, indexes their passages, and drops the documents that hold one."""

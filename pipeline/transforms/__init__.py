@@ -1,0 +1,1 @@
+"""`CreateDataset`, `WriteDataset` and `ReadDataset`, for a user's own Beam pipeline."""
