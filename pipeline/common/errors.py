@@ -53,25 +53,36 @@ class DataError(PipelineError):
     """A corpus or a stored dataset holds something that cannot be read."""
 
 
-class EngineMismatch(PipelineError):
-    """gigatoken gave other ids than the tokenizer's own library. Whoever knows the document's place adds it."""
+class UnplacedError(DataError):
+    """An error about one record, raised by code that does not know where the record is. Its catcher calls `at`."""
+
+    def at(self, place: str) -> DataError:
+        """The error to show, with the record's place in front."""
+        what, fix = self.problems[0]
+        return DataError(f"{place}: {what}", fix)
 
 
-class BadRecord(Exception):
-    """One record is unusable, and its neighbours are not affected. Whoever catches this adds the place.
+class EngineMismatch(UnplacedError):
+    """gigatoken gave other ids than the tokenizer's own library."""
+
+
+class BadRecord(UnplacedError):
+    """One input record is unusable, and its neighbours are not affected.
 
     The `reason` is stored with the dataset, so it must hold nothing of the record: no value, and no field's name that
-    the user did not give. That goes into `found`, which only the terminal shows.
+    the user did not give. That goes into `found`, which only the terminal shows. The `fix` has no full stop, since
+    the advice to skip such records follows it.
     """
 
     def __init__(self, reason: str, fix: str = "Fix the record", found: str = "") -> None:
-        super().__init__(reason, fix, found)
+        super().__init__(f"{reason}; found {found}" if found else reason, fix)
+        self.args = (reason, fix, found)
         self.reason = reason
         self.fix = fix
         self.found = found
 
     def __str__(self) -> str:
-        return f"{self.reason}; found {self.found}" if self.found else self.reason
+        return self.problems[0].what
 
 
 @dataclass(frozen=True)
