@@ -90,7 +90,7 @@ def _train(config: Config, flags: TrainerFlags) -> list[str]:
     from pipeline.planning.destination import Destination
     from pipeline.planning.inputs import copy_streams, find_corpus
     from pipeline.planning.text_sample import sample_passages
-    from pipeline.tokenization.backends.sentence_piece import SentencePieceTokenizer
+    from pipeline.tokenization.sentence_piece import SentencePieceTokenizer
     from pipeline.tokenization.training import TrainingSettings, train
 
     problems = Problems()

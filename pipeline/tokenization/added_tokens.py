@@ -3,12 +3,10 @@
 import json
 import re
 from collections.abc import Sequence
-from typing import Any
 
-from pipeline.common.errors import SettingsError, plural, quote
+from pipeline.common.errors import DatasetWarning, SettingsError, plural, quote
 from pipeline.config.list_files import listed
 from pipeline.tokenization import specs
-from pipeline.tokenization.sentencepiece_proto import PieceType
 from pipeline.tokenization.special_tokens import SENTINEL
 from pipeline.tokenization.tokenizer import Tokenizer
 
@@ -30,7 +28,7 @@ def add_tokens(
     new = [token for token in tokens if token not in ids]
     if reuse_unused:
         slots = sorted((name for name in vocabulary if _is_free_slot(name, entries, tokens)), key=ids.__getitem__)
-        _check_slots(len(slots), new)
+        check_unused_slots(len(slots), new)
         for token, slot in zip(new, slots, strict=False):
             vocabulary[token] = ids[token] = vocabulary.pop(slot)
             del ids[slot]
@@ -58,7 +56,8 @@ def _is_free_slot(name: object, entries: dict[str, specs.Spec], tokens: list[str
     return isinstance(name, str) and bool(_UNUSED.fullmatch(name)) and name not in entries and name not in tokens
 
 
-def _check_slots(slots: int, new: list[str]) -> None:
+def check_unused_slots(slots: int, new: list[str]) -> None:
+    """Refuses --reuse_unused_tokens if there are fewer [unusedN] slots than new tokens."""
     if slots < len(new):
         raise SettingsError(
             f"--reuse_unused_tokens: the tokenizer has {plural(slots, '[unusedN] slot')} "
@@ -67,40 +66,7 @@ def _check_slots(slots: int, new: list[str]) -> None:
         )
 
 
-def add_pieces(
-    proto: Any, special: dict[str, int], tokens: list[str], reuse_unused: bool, placed: set[object]
-) -> dict[str, int]:
-    """Adds tokens to a SentencePiece model, and returns the ids of those that text now gives.
-
-    New ones among `placed` join `special`, and named ones leave it.
-    """
-    # New ids come after the special tokens that only a config knew of, such as T5's sentinels.
-    literals = {token_id: literal for literal, token_id in special.items()}
-    for token_id in range(len(proto.pieces), max(literals, default=0) + 1):
-        kind = PieceType.CONTROL if token_id in literals else PieceType.UNUSED
-        proto.pieces.add(piece=literals.get(token_id, f"<unused_id_{token_id}>"), type=kind)
-    ids = {piece.piece: token_id for token_id, piece in enumerate(proto.pieces)} | special
-    if reuse_unused:
-        _check_slots(0, [token for token in tokens if token not in ids])
-    added = {}
-    for token in tokens:
-        spelling = token.replace(" ", "▁")
-        if spelling not in ids:
-            ids[spelling] = len(proto.pieces)
-            proto.pieces.add(piece=spelling, type=PieceType.CONTROL)
-            if token in placed or SENTINEL.fullmatch(token):
-                special[token] = ids[spelling]
-                continue
-        piece = proto.pieces[ids[spelling]]
-        if piece.type in (PieceType.UNKNOWN, PieceType.BYTE):
-            raise SettingsError(f"SentencePiece cannot match its own token {quote(token)} in text", "Do not add it.")
-        piece.type = PieceType.USER_DEFINED
-        special.pop(token, None)
-        added[token] = ids[spelling]
-    return added
-
-
-def longer_text_warning(before: Tokenizer, after: Tokenizer, tokens: Sequence[str]) -> str | None:
+def longer_text_warnings(before: Tokenizer, after: Tokenizer, tokens: Sequence[str]) -> list[DatasetWarning]:
     """A warning if some ordinary text takes more ids with the added tokens than without them."""
     words = "\n".join(before.vocabulary().values()).replace("Ġ", " ").replace("▁", " ")
     examples = {}
@@ -114,13 +80,14 @@ def longer_text_warning(before: Tokenizer, after: Tokenizer, tokens: Sequence[st
                 examples[token] = f"with {quote(token)}, {quote(text)} takes {new} tokens instead of {old}"
                 break
     if not examples:
-        return None
+        return []
     first, *others = examples
     more = f" So do {', '.join(map(quote, others[:5]))}{', …' if others[5:] else '.'}" if others else ""
-    return (
+    message = (
         f"An added token makes ordinary text longer: {examples[first]}.{more} "
         "Leave such a token out of --add_tokens, unless the model needs it."
     )
+    return [DatasetWarning(message)]
 
 
 def _words_with(token: str, words: str) -> list[str]:

@@ -5,22 +5,24 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from pipeline.tokenization.backends import BACKENDS
+from pipeline.tokenization import huggingface, sentence_piece
 from pipeline.tokenization.engine import CheckedGigatoken
 from pipeline.tokenization.tokenizer import Tokenizer, TokenizerInfo
 
+# The first that recognises a file opens it.
+BACKENDS = {backend.name: backend for backend in (sentence_piece.BACKEND, huggingface.BACKEND)}
+
 LARGE_RUN_TOKENS = 20_000_000  # which take tokenizers 0.23 about 20 seconds on one core
+
+_lock = threading.Lock()
+_active_runs = 0
+_saved_limits = ExitStack()
 
 
 def load_tokenizer(model: bytes, info: TokenizerInfo, parses: bool) -> Tokenizer:
     """The tokenizer of `PreparedTokenizer.model`. If it `parses`, a special token's literal in text gives its id."""
     tokenizer = BACKENDS[info.library].load(model, info, parses)
     return CheckedGigatoken(tokenizer, model, info) if info.engine else tokenizer
-
-
-_lock = threading.Lock()
-_active_runs = 0
-_saved_limits = ExitStack()
 
 
 @contextmanager
@@ -45,7 +47,7 @@ def thread_limit_restored() -> Iterator[None]:
 
 
 def speed_advice(info: TokenizerInfo, tokens: float) -> str | None:
-    """The advice for a run that is expected to encode so many tokens, if there is any."""
+    """How to encode faster, for a run of about `tokens` tokens. None if the run is small, or is fast already."""
     if tokens < LARGE_RUN_TOKENS or info.engine or info.library != "tokenizers":
         return None
     version = importlib.metadata.version("tokenizers")

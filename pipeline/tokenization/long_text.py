@@ -27,68 +27,28 @@ _TRIES_BETWEEN_LETTERS = 32  # enough to reach the end of a token
 _DEFAULT_RECORD_BYTES = 256_000_000  # a lower --max_record_bytes lowers the limit on uncut text only to itself
 
 
-def cuts_exactly(tokenizer: TokenizerInfo) -> bool:
-    """Whether pieces give exactly the ids of the whole.
-
-    SentencePiece's Unigram sums scores in float32 along the whole text, so rounding settles its near-ties, and
-    differently in a piece. That changes a few tokens in a million, each for a spelling that is as good.
-    """
-    return (tokenizer.library, tokenizer.kind) != ("sentencepiece", "Unigram")
-
-
-def max_uncut_bytes(max_record_bytes: int, kind: str) -> int:
-    """The most text that a tokenizer of this kind is given in one call."""
-    return min(max_record_bytes, max(max_record_bytes, _DEFAULT_RECORD_BYTES) // _cost_of_tokenizing(kind))
-
-
-def _cost_of_tokenizing(kind: str) -> int:
-    """About how many times more memory a text takes to tokenize than to read."""
-    return 4 if kind in ("WordPiece", "WordLevel") else 16
-
-
-def check_fits_uncut(text: str, max_record_bytes: int, kind: str, needed_by: str) -> None:
-    """Refuses a document that is too long for an objective that encodes it in one call."""
-    limit = max_uncut_bytes(max_record_bytes, kind)
-    if len(text) > limit // 4 and (len(text) > limit or len(text.encode()) > limit):
-        raise BadRecord(
-            f"the document is over {size_text(limit)}, and {needed_by} needs it whole",
-            f"Split it, {_how_to_raise(max_record_bytes, kind)}",
-        )
-
-
-def _how_to_raise(max_record_bytes: int, kind: str) -> str:
-    is_lower = max_uncut_bytes(max_record_bytes, kind) < max_record_bytes
-    multiple = f" to {_cost_of_tokenizing(kind)} times its size" if is_lower else ""
-    return f"raise --max_record_bytes{multiple}"
-
-
-def encode_piece(tokenizer: Tokenizer, context: str, piece: str, dtype: Any) -> Array:
-    """The ids that a piece has when it follows its context."""
-    ids = tokenizer.encode([context, context + piece], dtype)
-    if not _starts_with(ids[1], ids[0]):
-        raise BadRecord("the tokenizer looks too far ahead for this text to be cut", "Use --document_delimiter")
-    return ids[1][len(ids[0]) :]
-
-
-def _starts_with(ids: Array, start: Array) -> bool:
-    return np.array_equal(ids[: len(start)], start)
-
-
 def cut_into_pieces(
     tokenizer: Tokenizer, text: Iterator[str], max_record_bytes: int, kind: str, piece_characters: int
 ) -> Iterator[tuple[str, str]]:
-    """Cuts a text at safe places, and gives each piece after its context. `kind` is that of `TokenizerInfo`."""
+    """Cuts a text at safe places, and yields (context, piece) for `encode_piece`. `kind` is `TokenizerInfo.kind`.
+
+    1. Fill a window of `piece_characters` from the chunks of `text`.
+    2. Try a few ends of words near the window's end; for BPE, then try places inside a word.
+    3. If one is safe, yield the text before it. If none is, the piece grows by another window, up to a limit.
+
+    Each try encodes a few thousand characters, and memory holds one piece.
+    """
     limit = max_uncut_bytes(max_record_bytes, kind)
     context = ""
     uncut: list[str] = []  # the start of the next piece, in which no cut was found
     uncut_bytes = 0
     window = ""
-    for part in text:
+    for chunk in text:
         start = 0
-        while start < len(part):
+        while start < len(chunk):
             # To an exact length, so that the cuts do not depend on how the text arrived.
             stop = start + piece_characters - len(window)
-            window += part[start:stop]
+            window += chunk[start:stop]
             start = stop
             if len(window) < piece_characters:
                 continue
@@ -112,6 +72,53 @@ def cut_into_pieces(
                     f"Split it, {_how_to_raise(max_record_bytes, kind)}",
                 )
     yield context, "".join([*uncut, window])
+
+
+def encode_piece(tokenizer: Tokenizer, context: str, piece: str, dtype: Any) -> Array:
+    """The ids that a piece has when it follows its context."""
+    ids = tokenizer.encode([context, context + piece], dtype)
+    if not _starts_with(ids[1], ids[0]):
+        raise BadRecord("the tokenizer looks too far ahead for this text to be cut", "Use --document_delimiter")
+    return ids[1][len(ids[0]) :]
+
+
+def cuts_exactly(tokenizer: TokenizerInfo) -> bool:
+    """Whether pieces give exactly the ids of the whole.
+
+    SentencePiece's Unigram sums scores in float32 along the whole text, so rounding settles its near-ties, and
+    differently in a piece. That changes a few tokens in a million, each for a spelling that is as good.
+    """
+    return (tokenizer.library, tokenizer.kind) != ("sentencepiece", "Unigram")
+
+
+def check_fits_uncut(text: str, max_record_bytes: int, kind: str, needed_by: str) -> None:
+    """Refuses a document that is too long for an objective that encodes it in one call."""
+    limit = max_uncut_bytes(max_record_bytes, kind)
+    if len(text) > limit // 4 and (len(text) > limit or len(text.encode()) > limit):
+        raise BadRecord(
+            f"the document is over {size_text(limit)}, and {needed_by} needs it whole",
+            f"Split it, {_how_to_raise(max_record_bytes, kind)}",
+        )
+
+
+def max_uncut_bytes(max_record_bytes: int, kind: str) -> int:
+    """The most text that a tokenizer of this kind is given in one call."""
+    return min(max_record_bytes, max(max_record_bytes, _DEFAULT_RECORD_BYTES) // _cost_of_tokenizing(kind))
+
+
+def _cost_of_tokenizing(kind: str) -> int:
+    """About how many times more memory a text takes to tokenize than to read."""
+    return 4 if kind in ("WordPiece", "WordLevel") else 16
+
+
+def _how_to_raise(max_record_bytes: int, kind: str) -> str:
+    is_lower = max_uncut_bytes(max_record_bytes, kind) < max_record_bytes
+    multiple = f" to {_cost_of_tokenizing(kind)} times its size" if is_lower else ""
+    return f"raise --max_record_bytes{multiple}"
+
+
+def _starts_with(ids: Array, start: Array) -> bool:
+    return np.array_equal(ids[: len(start)], start)
 
 
 def _cut_after_word(tokenizer: Tokenizer, window: str) -> int | None:

@@ -1,7 +1,8 @@
 """Resolves --encoder_path and the token settings, once, in the launcher."""
 
-import re
+import json
 from dataclasses import dataclass, replace
+from typing import Any
 
 from pipeline.common.errors import (
     FETCH_AGAIN,
@@ -15,19 +16,14 @@ from pipeline.common.errors import (
 from pipeline.config import Config
 from pipeline.config.in_memory import tokenizer_name
 from pipeline.config.values import unescaped
-from pipeline.tokenization import special_tokens
-from pipeline.tokenization.added_tokens import longer_text_warning
-from pipeline.tokenization.backends import BACKENDS
-from pipeline.tokenization.backends.base import OpenedTokenizer, OpenRequest
+from pipeline.tokenization import checks, rank_files, special_tokens
+from pipeline.tokenization.added_tokens import longer_text_warnings
+from pipeline.tokenization.backend import OpenedTokenizer, OpenRequest
 from pipeline.tokenization.engine import CheckedGigatoken, check_on_probes
-from pipeline.tokenization.formats import tiktoken_file
-from pipeline.tokenization.load import load_tokenizer
+from pipeline.tokenization.load import BACKENDS, load_tokenizer
 from pipeline.tokenization.locate import locate
-from pipeline.tokenization.model_size import find_id_limit
-from pipeline.tokenization.saved_config import saved_config
-from pipeline.tokenization.special_tokens import find_sentinels
 from pipeline.tokenization.tokenizer import Tokenizer, TokenizerInfo, TokenizerNeeds
-from pipeline.tokenization.tokenizer_files import KINDS_OF_FILE, TokenizerFiles
+from pipeline.tokenization.tokenizer_files import KINDS_OF_FILE, TokenizerFiles, class_settings
 
 MAX_VOCAB_SIZE = 2**24
 _GPT2_END_OF_TEXT = 50256  # the default --separator of other scripts, whatever the tokenizer
@@ -35,60 +31,14 @@ _MAX_CONTEXT = 2**26  # transformers writes a huge number for "unknown"
 _POSITIONS_START_AT_TWO = ("roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "longformer", "mpnet")
 
 
-def check_named_tokens_exist(request: OpenRequest, info: TokenizerInfo, tokens: dict[int, str]) -> None:
-    """Refuses a special token that the job would write, and that only a config knows.
-
-    transformers gives such a token the next free id, for which the model may have no row.
-    """
-    config = request.config
-    template = request.chat_template or ""
-    used_keys = {f"{role}_token" for role in request.needs.written_roles} | set(re.findall(r"\w+", template))
-    if request.needs.separator and not config.separator:
-        used_keys.add("eos_token")
-    if request.needs.separator and (info.template_begins if config.bos is None else config.bos):
-        used_keys.add("bos_token")
-    used = {literal for key, literal in special_tokens.named_tokens(request.files).items() if key in used_keys}
-    used |= {literal for literal in special_tokens.declared_special(request.files) if literal in template}
-    missing = sorted(set(filter(None, used)) - set(tokens.values()))
-    if missing:
-        raise SettingsError(
-            f"the configs of tokenizer {request.files.name} name the special token {quote(missing[0])}, "
-            "which is not in its vocabulary",
-            "Correct tokenizer_config.json or special_tokens_map.json; or, if the model is to learn a new token, "
-            "pass it to --add_tokens.",
-        )
-
-
-def check_end_tokens(request: OpenRequest, info: TokenizerInfo, tokens: dict[int, str]) -> None:
-    """Refuses to choose between two end tokens that the config files name, since a model stops only at its own."""
-    end = info.roles.get("eos")
-    if end is None or request.config.separator or not request.needs.separator:
-        return
-    files = request.files
-    ids = {literal: token_id for token_id, literal in tokens.items()}
-    named: dict[str, list[int]] = {}
-    for name in ("tokenizer_config.json", "special_tokens_map.json"):
-        literal = special_tokens.literal_of(files.json_object(name).get("eos_token"))
-        named[name] = [ids[literal]] if literal in ids else []
-    configured = files.model_config.get("eos_token_id")
-    listed = configured if isinstance(configured, list) else [configured]
-    named["config.json"] = [token_id for token_id in listed if type(token_id) is int and token_id in tokens]
-    if all(end in own for own in named.values() if own):
-        return
-
-    def shown(token_id: int) -> str:
-        return f"{quote(tokens[token_id])} ({token_id})"
-
-    claims = [f"{name} has {' and '.join(map(shown, own))}" for name, own in named.items() if own]
-    conflict = f"configs of tokenizer {files.name} name different end tokens: {'; '.join(claims)}"
-    rivals = {token_id for own in named.values() if end not in own for token_id in own}
-    # An ordinary token is a default that was left in config.json. A chat template writes its own end tokens.
-    if request.chat_template or rivals.isdisjoint(info.special_tokens.values()):
-        files.warnings.append(f"The {conflict}. {shown(end)} is the end token, as in transformers. Correct the other.")
-        return
-    raise SettingsError(
-        f"the {conflict}", f"Name the one at which the model is to stop with --separator, as in --separator {end}."
-    )
+# These change none of our ids, but they change what transformers does with the saved tokenizer.
+_COPIED_SETTINGS = {
+    "model_max_length": int,
+    "padding_side": str,
+    "truncation_side": str,
+    "clean_up_tokenization_spaces": bool,
+    "split_special_tokens": bool,
+}
 
 
 @dataclass(frozen=True)
@@ -113,10 +63,10 @@ def prepare_tokenizer(config: Config, needs: TokenizerNeeds | None = None) -> Pr
     opened = _open(request)
     if opened.info.vocab_size > MAX_VOCAB_SIZE:
         raise SettingsError(f"tokenizer {files.name} has ids above {MAX_VOCAB_SIZE:,}", "Check its vocabulary.")
-    check_named_tokens_exist(request, opened.info, opened.tokens)
+    checks.check_named_tokens_exist(request, opened.info, opened.tokens)
     info = replace(
         opened.info,
-        sentinels=find_sentinels(opened.info.special_tokens),
+        sentinels=special_tokens.find_sentinels(opened.info.special_tokens),
         context=_context(files),
         hub_commit=files.hub_commit,
         chat_template=templates.default,
@@ -128,6 +78,7 @@ def prepare_tokenizer(config: Config, needs: TokenizerNeeds | None = None) -> Pr
     if isinstance(tokenizer, CheckedGigatoken):
         check_on_probes(tokenizer, info, opened.tokens)
 
+    warnings = list(opened.warnings)
     problems = Problems()
     with problems.gathering():
         info = replace(info, separator=_separator(config, opened, tokenizer) if needs.separator else ())
@@ -137,19 +88,17 @@ def prepare_tokenizer(config: Config, needs: TokenizerNeeds | None = None) -> Pr
         end = (info.roles["eos"],) if needs.template and "eos" in info.roles else ()
         info = replace(info, pad=_pad(config, opened, info.separator or end))
     with problems.gathering():
-        info = replace(info, id_limit=find_id_limit(request, info, opened.tokens))
+        info = replace(info, id_limit=checks.find_id_limit(request, info, opened.tokens))
     with problems.gathering():
-        check_end_tokens(request, info, opened.tokens)
+        warnings += checks.check_end_tokens(request, info, opened.tokens)
     problems.raise_any()
 
-    messages: list[str | None] = [*files.warnings]
     if opened.before_adding:
-        messages.append(longer_text_warning(opened.before_adding, tokenizer, info.requested))
-    warnings = [DatasetWarning(message) for message in messages if message]
+        warnings += longer_text_warnings(opened.before_adding, tokenizer, info.requested)
 
     saved_files = {
         BACKENDS[info.library].saved_name: opened.saved,
-        "tokenizer_config.json": saved_config(files, opened, info),
+        "tokenizer_config.json": _saved_config(files, opened, info),
     }
     return PreparedTokenizer(info, tokenizer, opened.tokens, opened.model, saved_files, warnings)
 
@@ -162,7 +111,8 @@ def _read_files(encoder_path: str | object) -> TokenizerFiles:
         raise SettingsError(
             f"tokenizer {where} cannot be read: {error.strerror}", "Check the path and its permissions."
         ) from error
-    if problem := lfs_pointer(f"tokenizer {files.name}", files.main):
+    problem = lfs_pointer(f"tokenizer {files.name}", files.main)
+    if problem:
         raise SettingsError(*problem)
     if not files.main.strip():
         raise SettingsError(f"tokenizer {files.name} is an empty file", FETCH_AGAIN)
@@ -174,7 +124,7 @@ def _open(request: OpenRequest) -> OpenedTokenizer:
     backend = next((backend for backend in BACKENDS.values() if backend.recognises(files)), None)
     if backend is None:
         raise SettingsError(f"tokenizer {files.name} is not a kind of file that we know", KINDS_OF_FILE)
-    if request.config.tiktoken_preset and not tiktoken_file.recognises(files):
+    if request.config.tiktoken_preset and not rank_files.is_tiktoken(files):
         raise SettingsError(
             f"--tiktoken_preset is set, but tokenizer {files.name} is not a tiktoken rank file", "Leave it out."
         )
@@ -213,6 +163,7 @@ def _list_special_tokens(info: TokenizerInfo) -> str:
 
 
 def _separator(config: Config, opened: OpenedTokenizer, tokenizer: Tokenizer) -> tuple[int, ...]:
+    """The ids that end each document: those of --separator, else the tokenizer's end token."""
     separator: list[int] = []
     for token in config.separator:
         text = unescaped(token) if isinstance(token, str) else ""
@@ -253,7 +204,62 @@ def _begin(config: Config, opened: OpenedTokenizer) -> tuple[int, ...]:
 
 
 def _pad(config: Config, opened: OpenedTokenizer, separator: tuple[int, ...]) -> int:
+    """The padding id: that of --pad_token, else the tokenizer's own, else the separator's last."""
     if config.pad_token is not None:
         return _token_id("pad_token", config.pad_token, opened)
     roles = opened.info.roles
     return roles.get("pad", separator[-1] if separator else roles.get("sep", 0))
+
+
+def _saved_config(files: TokenizerFiles, opened: OpenedTokenizer, info: TokenizerInfo) -> bytes:
+    """The tokenizer_config.json of NAME.tokenizer/, with which it behaves in transformers as the original does.
+
+    It names a generic class, which takes the saved file as it is. So it spells out what the original's class implied.
+    """
+    templates = special_tokens.ChatTemplates(info.chat_template, info.tool_chat_template)
+    settings = _token_settings(files, opened.tokens, info, templates)
+    settings |= class_settings(files, info) | opened.saved_config | _copied_settings(files)
+    optional = {
+        "tokens_matched_in_text": info.requested or None,
+        "max_position_embeddings": info.context,  # for us, since the model's config.json is not saved
+        "chat_template": special_tokens.as_setting(templates),
+    }
+    settings |= {key: value for key, value in optional.items() if value is not None}
+    return json.dumps(settings, indent=2).encode()
+
+
+def _copied_settings(files: TokenizerFiles) -> dict[str, Any]:
+    original = {"model_max_length": files.tokenizer_config.get("max_len")} | files.tokenizer_config
+    copied = {key: original[key] for key, kind in _COPIED_SETTINGS.items() if type(original.get(key)) is kind}
+    inputs = original.get("model_input_names")
+    if isinstance(inputs, list) and all(isinstance(name, str) for name in inputs):
+        copied["model_input_names"] = inputs
+    return copied
+
+
+def _token_settings(
+    files: TokenizerFiles, tokens: dict[int, str], info: TokenizerInfo, templates: special_tokens.ChatTemplates
+) -> dict[str, Any]:
+    """The settings that name special tokens."""
+    settings: dict[str, Any] = {f"{role}_token": tokens[token_id] for role, token_id in info.roles.items()}
+    # A token that we only guessed would otherwise become a variable of the template.
+    settings = {
+        key: token for key, token in settings.items() if key in info.template_variables or not templates.mention(key)
+    }
+    # transformers would give a new id to a token that the vocabulary lacks.
+    known = set(tokens.values())
+    settings |= {
+        key: token for key, token in info.template_variables.items() if token in known or templates.mention(key)
+    }
+    # A variable of any other name than *_token is passed on only from this table.
+    extra = {key: settings.pop(key) for key in list(settings) if not key.endswith("_token")}
+    if extra:
+        settings["extra_special_tokens"] = extra
+    settings |= {key: None for key, token in special_tokens.named_tokens(files).items() if token is None}
+    if tokens.get(info.pad) in info.special_tokens and info.pad not in info.separator:
+        settings["pad_token"] = tokens[info.pad]
+    others = dict.fromkeys([*special_tokens.unnamed_special(files), *(tokens[token_id] for token_id in info.sentinels)])
+    others_in_use = [token for token in others if token in info.special_tokens]
+    if others_in_use:
+        settings["additional_special_tokens"] = others_in_use
+    return settings

@@ -31,7 +31,10 @@ def literal_of(token: Any) -> str | None:
 
 
 def _token_settings(files: TokenizerFiles) -> dict[str, Any]:
-    """The two config files as one. As in transformers, the older file counts only beside an old config, and wins."""
+    """The two config files as one.
+
+    As in transformers, special_tokens_map.json wins, but is read only if the config has no added_tokens_decoder.
+    """
     if "added_tokens_decoder" in files.tokenizer_config:
         return files.tokenizer_config
     return files.tokenizer_config | files.json_object("special_tokens_map.json")
@@ -120,7 +123,7 @@ def find_templates(files: TokenizerFiles, path: str | None, is_rendered: bool) -
         return _read_template(path)
     in_files = [files.companions.get(name) for name in ("chat_template.jinja", TOOL_TEMPLATE_FILE)]
     if in_files != [None, None]:
-        return ChatTemplates(*(None if one is None else one.decode("utf-8-sig", "replace") for one in in_files))
+        return ChatTemplates(*(None if raw is None else raw.decode("utf-8-sig", "replace") for raw in in_files))
     setting = files.tokenizer_config.get("chat_template")
     # A multimodal model's processor keeps its template in a file of its own.
     setting = setting or files.json_object("chat_template.json").get("chat_template", setting)
@@ -170,7 +173,10 @@ def _variables_of_roles(info: TokenizerInfo) -> dict[str, str]:
 
 
 def template_variables(files: TokenizerFiles, info: TokenizerInfo) -> dict[str, str]:
-    """The tokens that the configs name, over their class's defaults. With no known class, over those that we found."""
+    """The special tokens that a chat template can use, by names such as `eos_token`.
+
+    Those that the configs name win. The rest are the class's defaults or, if the class is unknown, the roles we found.
+    """
     defaults = DEFAULT_TOKENS.get(tokenizer_class(files) or "")
     if defaults is None:
         variables = _variables_of_roles(info)

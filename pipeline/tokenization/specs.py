@@ -19,13 +19,13 @@ _UTF8_BYTES = [byte for byte in range(0xF5) if byte not in (0xC0, 0xC1)]
 
 
 def new_spec(model: Spec, normalizer: Spec | None, pre_tokenizer: Spec, decoder: Spec) -> Spec:
-    """A spec of these parts, with no added tokens."""
-    parts = {"normalizer": normalizer, "pre_tokenizer": pre_tokenizer, "post_processor": None, "decoder": decoder}
-    return {"version": "1.0", "truncation": None, "padding": None, "added_tokens": [], **parts, "model": model}
+    """A spec with no added tokens and no post-processor."""
+    stages = {"normalizer": normalizer, "pre_tokenizer": pre_tokenizer, "post_processor": None, "decoder": decoder}
+    return {"version": "1.0", "truncation": None, "padding": None, "added_tokens": [], **stages, "model": model}
 
 
 def byte_level(add_prefix_space: bool = False, use_regex: bool = True) -> Spec:
-    """The step that spells bytes as characters. With `use_regex`, it first splits the text as GPT-2 does."""
+    """The pre-tokenizer or decoder that spells bytes as characters. With `use_regex`, it splits text as GPT-2 does."""
     return {"type": "ByteLevel", "add_prefix_space": add_prefix_space, "trim_offsets": True, "use_regex": use_regex}
 
 
@@ -42,7 +42,7 @@ def added_token(token_id: int, content: str, **flags: Any) -> Spec:
 
 
 def remove_padding_and_truncation(spec: Spec) -> dict[str, str]:
-    """Returns the sides on which they worked, as settings of a tokenizer_config.json."""
+    """Turns both off, and returns the sides on which they worked, as settings of a tokenizer_config.json."""
     sides = {}
     for step in ("truncation", "padding"):
         if spec.get(step):
@@ -52,7 +52,7 @@ def remove_padding_and_truncation(spec: Spec) -> dict[str, str]:
 
 
 def post_processor(template: Template, tokens: dict[int, str]) -> Spec:
-    """The step that applies a template. `tokens` has the literals of its ids."""
+    """The post-processor that applies a template. `tokens` has the literals of its ids."""
 
     def pieces(slots: tuple[Slot, ...]) -> list[Spec]:
         texts = iter("AB")

@@ -11,7 +11,7 @@ from pipeline.common.ragged import Array, Ragged
 
 
 class Slot(NamedTuple):
-    """One place in a template."""
+    """One place in a template: a special token, or a text."""
 
     token: int | None  # None for the next text
     segment_id: int = 0
@@ -22,7 +22,7 @@ TEXT = Slot(None)
 
 @dataclass(frozen=True)
 class Template:
-    """The slots for one text and for a pair. By default nothing is added."""
+    """Where a tokenizer puts special tokens around one text and around a pair. By default it adds none."""
 
     single: tuple[Slot, ...] = (TEXT,)
     pair: tuple[Slot, ...] = (TEXT, Slot(None, 1))
@@ -36,7 +36,7 @@ class Template:
         return [next(remaining) if slot.token is None else 1 for slot in self._slots(len(lengths))]
 
     def added(self, texts: int) -> int:
-        """The number of special tokens around so many texts."""
+        """The number of special tokens around one text or two."""
         return len(self._slots(texts)) - texts
 
     @property
@@ -44,10 +44,16 @@ class Template:
         """The position of a single text's first token."""
         return [slot.token for slot in self.single].index(None)
 
+    @property
+    def start_ids(self) -> tuple[int, ...]:
+        """The ids before a single text."""
+        return tuple(slot.token for slot in self.single[: self.text_start] if slot.token is not None)
+
     def applied_to(self, texts: Sequence[Array]) -> Array:
+        """The ids of one text or two, with the special tokens around them."""
         remaining = iter(texts)
-        parts = [next(remaining) if slot.token is None else [slot.token] for slot in self._slots(len(texts))]
-        return np.concatenate(parts)
+        runs = [next(remaining) if slot.token is None else [slot.token] for slot in self._slots(len(texts))]
+        return np.concatenate(runs)
 
     def texts_in(self, ids: Array, lengths: Sequence[int]) -> list[Array]:
         """The opposite of `applied_to`, for texts of these lengths."""
@@ -109,7 +115,7 @@ class Tokenizer(Protocol):
         """The ids of each text."""
 
     def encode_parts(self, parts: Sequence[str | int]) -> Array:
-        """One sequence from texts and the ids of the special tokens between them."""
+        """Encodes texts, and the ids of the special tokens between them, as one sequence."""
 
     def decode(self, ids: Sequence[int]) -> str:
         """The text of the ids, with special tokens as their literals."""

@@ -1,12 +1,15 @@
-"""A tokenizer's files in memory, and the settings that its config files hold."""
+"""A tokenizer's files in memory, and what the transformers class that they name implies.
+
+We do not import transformers, so the tables here repeat what its tokenizer classes do by default.
+"""
 
 import functools
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from pipeline.common.errors import SettingsError
-from pipeline.tokenization.tokenizer import TokenizerInfo
+from pipeline.tokenization.tokenizer import TEXT, Slot, Template, TokenizerInfo
 
 KINDS_OF_FILE = (
     "Give a tokenizer.json, a SentencePiece .model, tekken.json, a tiktoken rank file, vocab.json with merges.txt, "
@@ -32,40 +35,6 @@ _BERT = {"unk": "[UNK]", "sep": "[SEP]", "pad": "[PAD]", "cls": "[CLS]", "mask":
 _LLAMA = {"bos": "<s>", "eos": "</s>", "unk": "<unk>"}
 _QWEN = {"eos": _END_OF_TEXT, "unk": _END_OF_TEXT, "pad": _END_OF_TEXT}
 _ROBERTA = _LLAMA | {"sep": "</s>", "pad": "<pad>", "cls": "<s>", "mask": "<mask>"}
-
-
-@dataclass(frozen=True)
-class TokenizerFiles:
-    """The main file, which holds the vocabulary, and the `COMPANIONS` and any tokenizer.json beside it."""
-
-    name: str  # for messages
-    main_name: str
-    main: bytes
-    companions: dict[str, bytes]
-    hub_commit: str | None = None
-    warnings: list[str] = field(default_factory=list)  # whoever reads the files adds to these
-
-    def json_object(self, name: str) -> dict[str, Any]:
-        """A companion JSON file's content; empty if there is none."""
-        try:
-            content = json.loads(self.companions.get(name, b"{}"))
-        except ValueError as error:
-            raise SettingsError(f"{name} beside tokenizer {self.name} is not valid JSON: {error}", "Fix it.") from error
-        except RecursionError:
-            raise SettingsError(f"{name} beside tokenizer {self.name} is nested too deeply", "Fix it.") from None
-        return content if isinstance(content, dict) else {}
-
-    @functools.cached_property
-    def tokenizer_config(self) -> dict[str, Any]:
-        """The content of tokenizer_config.json."""
-        return self.json_object("tokenizer_config.json")
-
-    @functools.cached_property
-    def model_config(self) -> dict[str, Any]:
-        """The content of config.json. Of a multimodal model, the language part's settings win."""
-        config = self.json_object("config.json")
-        return config | config["text_config"] if isinstance(config.get("text_config"), dict) else config
-
 
 # The special tokens that a class has by default.
 DEFAULT_TOKENS: dict[str, dict[str, str]] = {
@@ -125,6 +94,43 @@ _TYPES_THAT_WIN = ("qwen2", "qwen3_5", "qwen3_5_moe")
 _GENERIC_MODEL_TYPES = ("mistral", "mixtral", "ministral", "phi3", "phimoe", "jamba", "llava", "llava_next")
 
 
+_WITH_BERT_TEMPLATE = ("Bert", "DistilBert", "Electra", "Deberta", "DebertaV2")
+_WITH_ROBERTA_TEMPLATE = ("Roberta", "Bart", "LED", "Longformer", "Luke", "Mvp")
+_WITH_BEGIN_TOKEN = ("CodeLlama", "Gemma", "Llama")  # for these, add_bos_token is true unless a config says otherwise
+
+
+@dataclass(frozen=True)
+class TokenizerFiles:
+    """The main file, which holds the vocabulary, and the `COMPANIONS` and any tokenizer.json beside it."""
+
+    name: str  # for messages
+    main_name: str
+    main: bytes
+    companions: dict[str, bytes]
+    hub_commit: str | None = None
+
+    def json_object(self, name: str) -> dict[str, Any]:
+        """A companion JSON file's content; empty if there is none."""
+        try:
+            content = json.loads(self.companions.get(name, b"{}"))
+        except ValueError as error:
+            raise SettingsError(f"{name} beside tokenizer {self.name} is not valid JSON: {error}", "Fix it.") from error
+        except RecursionError:
+            raise SettingsError(f"{name} beside tokenizer {self.name} is nested too deeply", "Fix it.") from None
+        return content if isinstance(content, dict) else {}
+
+    @functools.cached_property
+    def tokenizer_config(self) -> dict[str, Any]:
+        """The content of tokenizer_config.json."""
+        return self.json_object("tokenizer_config.json")
+
+    @functools.cached_property
+    def model_config(self) -> dict[str, Any]:
+        """The content of config.json. Of a multimodal model, the settings for text win."""
+        config = self.json_object("config.json")
+        return config | config["text_config"] if isinstance(config.get("text_config"), dict) else config
+
+
 def tokenizer_class(files: TokenizerFiles) -> str | None:
     """The class that the configs name, without its suffix "Fast"; else that of the model's type, if we know it."""
     name = files.tokenizer_config.get("tokenizer_class") or files.model_config.get("tokenizer_class")
@@ -140,7 +146,7 @@ def class_family(files: TokenizerFiles) -> str:
 
 
 def is_loaded_as_generic(files: TokenizerFiles) -> bool:
-    """Whether AutoTokenizer passes over the class that the configs name."""
+    """Whether AutoTokenizer ignores the class that the configs name."""
     return files.json_object("config.json").get("model_type") in _GENERIC_MODEL_TYPES
 
 
@@ -153,3 +159,28 @@ def class_settings(files: TokenizerFiles, info: TokenizerInfo) -> dict[str, Any]
     if family in _WITH_SEGMENT_IDS or (not family and info.kind == "WordPiece" and "cls" in info.roles):
         settings["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
     return settings
+
+
+def template_of_class(files: TokenizerFiles, roles: dict[str, int]) -> Template:
+    """The template that transformers gives a tokenizer whose own file has none."""
+    family = class_family(files)
+    first = Slot(roles.get("cls", roles.get("bos")))
+    last = Slot(roles.get("sep", roles.get("eos")))
+    has_both = TEXT not in (first, last)
+    if (
+        family in _WITH_BERT_TEMPLATE or files.tokenizer_config.get("special_tokens_pattern") == "cls_sep"
+    ) and has_both:
+        return Template((first, TEXT, last), (first, TEXT, last, Slot(None, 1), Slot(last.token, 1)))
+    if family in _WITH_ROBERTA_TEMPLATE and has_both:
+        return Template((first, TEXT, last), (first, TEXT, last, last, TEXT, last))
+    if family == "T5" and last != TEXT:
+        return Template((TEXT, last), (TEXT, last, TEXT, last))
+    if files.main_name.lower().endswith("tokenizer.json"):  # beside that file, transformers ignores add_bos_token
+        return Template()
+    begin = Slot(roles.get("bos", first.token))
+    end = Slot(roles.get("eos", last.token))
+    usually_begins = family in _WITH_BEGIN_TOKEN or ".model.v" in files.main_name  # as Mistral names its files
+    before = [begin] if files.tokenizer_config.get("add_bos_token", usually_begins) and begin != TEXT else []
+    after = [end] if files.tokenizer_config.get("add_eos_token") and end != TEXT else []
+    single = (*before, TEXT, *after)
+    return Template(single, (*single, *(Slot(slot.token, 1) for slot in single)))

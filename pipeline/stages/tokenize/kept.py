@@ -17,7 +17,7 @@ from pipeline.stages.statistics import TextStatistics
 from pipeline.stages.tokenize.batching import TextBatch
 from pipeline.stages.tokenize.minhash import MinHash
 from pipeline.stages.tokenize.skipped import Skip, SkipLog
-from pipeline.tokenization.model_size import check_ids
+from pipeline.tokenization.checks import check_ids
 
 _OPERATOR = re.compile(r"[+<>=^×÷≤≥≠]|[-*/](?= ?\d)")
 

@@ -18,8 +18,8 @@ from pipeline.stages.tokenize.kept import new_rows
 from pipeline.stages.tokenize.minhash import MinHash, RunningMinHash
 from pipeline.stages.tokenize.mismatches import placed
 from pipeline.stages.tokenize.skipped import Skip, SkipLog
+from pipeline.tokenization.checks import check_ids
 from pipeline.tokenization.long_text import cut_into_pieces, cuts_exactly, encode_piece
-from pipeline.tokenization.model_size import check_ids
 
 
 class _Skipped(Exception):

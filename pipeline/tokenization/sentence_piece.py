@@ -1,5 +1,6 @@
 """The backend for a SentencePiece `.model`."""
 
+import enum
 import functools
 import itertools
 import re
@@ -9,21 +10,20 @@ from typing import Any
 import numpy as np
 import sentencepiece
 
-from pipeline.common.errors import FETCH_AGAIN, SettingsError, quote
+from pipeline.common.errors import FETCH_AGAIN, DatasetWarning, SettingsError, quote
 from pipeline.common.hashing import content_digest
 from pipeline.common.ragged import Array, Ragged
-from pipeline.tokenization import special_tokens, specs, templates
-from pipeline.tokenization.added_tokens import add_pieces, requested_tokens
-from pipeline.tokenization.backends.base import Backend, OpenedTokenizer, OpenRequest
-from pipeline.tokenization.sentencepiece_proto import (
-    PieceType,
-    adds_space,
-    model_kind,
-    parse_model,
-    without_added_space,
+from pipeline.tokenization import special_tokens, specs
+from pipeline.tokenization.added_tokens import check_unused_slots, requested_tokens
+from pipeline.tokenization.backend import Backend, OpenedTokenizer, OpenRequest
+from pipeline.tokenization.tokenizer import TEXT, Template, TokenizerInfo
+from pipeline.tokenization.tokenizer_files import (
+    TokenizerFiles,
+    class_family,
+    is_loaded_as_generic,
+    template_of_class,
+    tokenizer_class,
 )
-from pipeline.tokenization.tokenizer import Template, TokenizerInfo
-from pipeline.tokenization.tokenizer_files import TokenizerFiles, class_family, is_loaded_as_generic, tokenizer_class
 
 _RENUMBERING = (
     *("Bartpho", "Camembert", "LayoutXLM", "M2M100", "Marian", "MBart", "MBart50", "MLuke", "Nllb", "Pegasus"),
@@ -37,52 +37,12 @@ _T5_ROLES = {"eos": 1, "pad": 0, "unk": 2}
 _T5_SENTINELS = 100
 _SPACES = (" ", "▁")
 
-
 # For a saved tokenizer_config.json: settings with which both we and transformers find the same rule again.
-SETTINGS_BY_SPACE_PREFIX: dict[str | None, dict[str, Any]] = {
+_SETTINGS_BY_SPACE_PREFIX: dict[str | None, dict[str, Any]] = {
     None: {"tokenizer_class": "SentencePieceBackend"},
     "first": {"tokenizer_class": "TokenizersBackend", "legacy": False},
     "always": {"tokenizer_class": "LlamaTokenizer", "legacy": True},
 }
-
-
-def check_is_whole_tokenizer(files: TokenizerFiles, pieces: list[str]) -> None:
-    """Refuses a model whose class does more than run SentencePiece."""
-    family = class_family(files)
-    beside = files.json_object("tokenizer.json")
-    models_own = specs.model_vocabulary(beside) if "model" in beside else {}
-    if family in _RENUMBERING or any(models_own.get(piece, at) != at for at, piece in enumerate(pieces)):
-        what = "numbers its tokens differently from its SentencePiece file"
-    elif family in _REWRITING or files.tokenizer_config.get("do_lower_case"):
-        what = "rewrites text before its SentencePiece file sees it"
-    else:
-        if beside:
-            files.warnings.append(
-                f"{files.name} gives SentencePiece's ids. The tokenizer.json beside it may spell some texts otherwise."
-            )
-        return
-    raise SettingsError(
-        f"the model beside {files.name} {what}",
-        "Use the model's tokenizer.json. For SentencePiece's own ids, copy the .model file to another folder.",
-    )
-
-
-def find_space_prefix(files: TokenizerFiles) -> str | None:
-    """Which stretches of text between special tokens get a space before them: "first", "always" or "never".
-
-    None leaves it to the model.
-    """
-    settings = files.tokenizer_config
-    name = tokenizer_class(files)
-    if name in _LLAMA_CLASSES and not is_loaded_as_generic(files):
-        if settings.get("add_prefix_space") is False:
-            return "never"
-        return "always" if settings.get("legacy") else "first"
-    if settings.get("legacy", True):
-        return None
-    if name == "SentencePieceBackend":
-        return "never"
-    return "first" if name in (*_LLAMA_CLASSES, *_GENERIC_CLASSES) else None
 
 
 class SentencePieceTokenizer:
@@ -136,7 +96,7 @@ class SentencePieceTokenizer:
 
     @functools.cached_property
     def _processor_without_space(self) -> Any:
-        return sentencepiece.SentencePieceProcessor(model_proto=without_added_space(self._model))
+        return sentencepiece.SentencePieceProcessor(model_proto=_without_added_space(self._model))
 
     def decode(self, ids: Sequence[int]) -> str:
         size = len(self._processor)
@@ -169,12 +129,12 @@ def _open(request: OpenRequest) -> OpenedTokenizer:
     files = request.files
     try:
         processor = sentencepiece.SentencePieceProcessor(model_proto=files.main)
-        proto = parse_model(files.main)
+        proto = _parse_model(files.main)
     except (RuntimeError, OSError, ValueError) as error:
         raise SettingsError(
             f"tokenizer {files.name} is a corrupt or cut-off SentencePiece model", FETCH_AGAIN
         ) from error
-    check_is_whole_tokenizer(files, [piece.piece for piece in proto.pieces])
+    _check_is_whole_tokenizer(files, [piece.piece for piece in proto.pieces])
 
     own_ids = {"bos": processor.bos_id(), "eos": processor.eos_id(), "pad": processor.pad_id()}
     own_ids["unk"] = processor.unk_id()
@@ -185,12 +145,12 @@ def _open(request: OpenRequest) -> OpenedTokenizer:
     requested = requested_tokens(request.config.add_tokens)
     added: dict[str, int] = {}
     if requested:
-        added = add_pieces(proto, special, requested, request.config.reuse_unused_tokens, request.placed_tokens())
+        added = _add_pieces(proto, special, requested, request.config.reuse_unused_tokens, request.placed_tokens())
         saved = proto.SerializeToString()
-    space_prefix = find_space_prefix(files) if adds_space(proto) else None
+    space_prefix = _find_space_prefix(files) if _adds_space(proto) else None
     if space_prefix == "never":
-        saved = without_added_space(saved)
-        proto = parse_model(saved)
+        saved = _without_added_space(saved)
+        proto = _parse_model(saved)
         space_prefix = None
 
     pieces = {token_id: piece.piece for token_id, piece in enumerate(proto.pieces)}
@@ -198,15 +158,15 @@ def _open(request: OpenRequest) -> OpenedTokenizer:
     tokens = pieces | {token_id: literal for literal, token_id in special.items()}
     if not request.parses:
         for token_id in special.values():
-            if token_id in pieces and proto.pieces[token_id].type != PieceType.UNKNOWN:
-                proto.pieces[token_id].type = PieceType.CONTROL
+            if token_id in pieces and proto.pieces[token_id].type != _PieceType.UNKNOWN:
+                proto.pieces[token_id].type = _PieceType.CONTROL
 
     roles = special_tokens.find_roles(files, ids, special, own_roles)
-    template = templates.template_of_class(files, roles)
-    start = templates.start_of(template.single)
+    template = template_of_class(files, roles)
+    start = template.start_ids
     info = TokenizerInfo(
         name=files.name,
-        kind=model_kind(proto),
+        kind=_model_kind(proto),
         library=BACKEND.name,
         digest=content_digest(saved + repr(special).encode() + (space_prefix or "").encode()).hex(),
         vocab_size=max(tokens) + 1,
@@ -220,8 +180,47 @@ def _open(request: OpenRequest) -> OpenedTokenizer:
         space_prefix=space_prefix,
     )
     before_adding = SentencePieceTokenizer(files.main, {}, False, space_prefix) if requested else None
-    saved_config = _saved_config(info) | templates.as_settings(template)
-    return OpenedTokenizer(info, tokens, proto.SerializeToString(), saved, start, saved_config, before_adding)
+    saved_config = _saved_config(info) | _template_settings(template)
+    warnings = []
+    if files.json_object("tokenizer.json"):
+        caveat = "The tokenizer.json beside it may spell some texts otherwise."
+        warnings.append(DatasetWarning(f"{files.name} gives SentencePiece's ids. {caveat}"))
+    return OpenedTokenizer(info, tokens, proto.SerializeToString(), saved, start, saved_config, before_adding, warnings)
+
+
+def _check_is_whole_tokenizer(files: TokenizerFiles, pieces: list[str]) -> None:
+    """Refuses a model whose class does more than run SentencePiece."""
+    family = class_family(files)
+    beside = files.json_object("tokenizer.json")
+    models_own = specs.model_vocabulary(beside) if "model" in beside else {}
+    if family in _RENUMBERING or any(models_own.get(piece, at) != at for at, piece in enumerate(pieces)):
+        what = "numbers its tokens differently from its SentencePiece file"
+    elif family in _REWRITING or files.tokenizer_config.get("do_lower_case"):
+        what = "rewrites text before its SentencePiece file sees it"
+    else:
+        return
+    raise SettingsError(
+        f"the model beside {files.name} {what}",
+        "Use the model's tokenizer.json. For SentencePiece's own ids, copy the .model file to another folder.",
+    )
+
+
+def _find_space_prefix(files: TokenizerFiles) -> str | None:
+    """Which stretches of text between special tokens get a space before them: "first", "always" or "never".
+
+    None leaves it to the model.
+    """
+    settings = files.tokenizer_config
+    name = tokenizer_class(files)
+    if name in _LLAMA_CLASSES and not is_loaded_as_generic(files):
+        if settings.get("add_prefix_space") is False:
+            return "never"
+        return "always" if settings.get("legacy") else "first"
+    if settings.get("legacy", True):
+        return None
+    if name == "SentencePieceBackend":
+        return "never"
+    return "first" if name in (*_LLAMA_CLASSES, *_GENERIC_CLASSES) else None
 
 
 def _find_special_tokens(files: TokenizerFiles, proto: Any, is_t5: bool) -> dict[str, int]:
@@ -234,7 +233,7 @@ def _find_special_tokens(files: TokenizerFiles, proto: Any, is_t5: bool) -> dict
     for token_id, piece in enumerate(proto.pieces):
         if sentinel := special_tokens.SENTINEL.fullmatch(piece.piece):
             special[sentinel[1]] = token_id
-        elif piece.type in (PieceType.CONTROL, PieceType.UNKNOWN) or (piece.piece in names and len(piece.piece) > 2):
+        elif piece.type in (_PieceType.CONTROL, _PieceType.UNKNOWN) or (piece.piece in names and len(piece.piece) > 2):
             special[piece.piece] = token_id
 
     size = len(proto.pieces)
@@ -254,9 +253,107 @@ def _find_special_tokens(files: TokenizerFiles, proto: Any, is_t5: bool) -> dict
     return special
 
 
+def _add_pieces(
+    proto: Any, special: dict[str, int], tokens: list[str], reuse_unused: bool, placed: set[object]
+) -> dict[str, int]:
+    """Adds tokens to a model, and returns the ids of those that are matched in text.
+
+    `special` is updated: a new token that is in `placed` joins it, and any other requested token leaves it.
+    """
+    # New ids come after the special tokens that only a config knew of, such as T5's sentinels.
+    literals = {token_id: literal for literal, token_id in special.items()}
+    for token_id in range(len(proto.pieces), max(literals, default=0) + 1):
+        kind = _PieceType.CONTROL if token_id in literals else _PieceType.UNUSED
+        proto.pieces.add(piece=literals.get(token_id, f"<unused_id_{token_id}>"), type=kind)
+    ids = {piece.piece: token_id for token_id, piece in enumerate(proto.pieces)} | special
+    if reuse_unused:
+        check_unused_slots(0, [token for token in tokens if token not in ids])
+    added = {}
+    for token in tokens:
+        spelling = token.replace(" ", "▁")
+        if spelling not in ids:
+            ids[spelling] = len(proto.pieces)
+            proto.pieces.add(piece=spelling, type=_PieceType.CONTROL)
+            if token in placed or special_tokens.SENTINEL.fullmatch(token):
+                special[token] = ids[spelling]
+                continue
+        piece = proto.pieces[ids[spelling]]
+        if piece.type in (_PieceType.UNKNOWN, _PieceType.BYTE):
+            raise SettingsError(f"SentencePiece cannot match its own token {quote(token)} in text", "Do not add it.")
+        piece.type = _PieceType.USER_DEFINED
+        special.pop(token, None)
+        added[token] = ids[spelling]
+    return added
+
+
 def _saved_config(info: TokenizerInfo) -> dict[str, Any]:
     declared = {token_id: {"content": literal, "special": True} for literal, token_id in info.special_tokens.items()}
-    return SETTINGS_BY_SPACE_PREFIX[info.space_prefix] | {"added_tokens_decoder": declared}
+    return _SETTINGS_BY_SPACE_PREFIX[info.space_prefix] | {"added_tokens_decoder": declared}
+
+
+def _template_settings(template: Template) -> dict[str, object]:
+    """The settings of a tokenizer_config.json that give a template from `template_of_class`."""
+    ends = {"bos": template.single[0] != TEXT, "eos": template.single[-1] != TEXT}
+    is_like_bert = template.added(1) == 2 and template.added(2) == 3
+    pattern = "cls_sep" if is_like_bert else "_".join(role for role in ends if ends[role])
+    # Some of transformers' classes read the first two, and some the last.
+    return {"add_bos_token": ends["bos"], "add_eos_token": ends["eos"], "special_tokens_pattern": pattern or "none"}
+
+
+class _PieceType(enum.IntEnum):
+    """The kinds of piece, by their number in the file."""
+
+    NORMAL = 1
+    UNKNOWN = 2
+    CONTROL = 3
+    USER_DEFINED = 4
+    UNUSED = 5
+    BYTE = 6
+
+
+@functools.cache
+def _model_class() -> Any:
+    """The protocol buffer of a `.model` file. Fields that are not declared here survive parsing and saving."""
+    from pipeline.common.protos import message_class  # slow to import, and most runs do without
+
+    return message_class(
+        {
+            "Model": {1: "repeated Piece pieces", 2: "Trainer trainer_spec", 3: "Normalizer normalizer_spec"},
+            "Piece": {1: "string piece", 3: "int32 type"},
+            "Trainer": {3: "int32 model_type"},
+            "Normalizer": {3: "bool add_dummy_prefix"},
+        }
+    )
+
+
+def _parse_model(content: bytes) -> Any:
+    """The file's message. Raises ValueError if it is damaged or cut off."""
+    from google.protobuf.message import DecodeError
+
+    try:
+        proto = _model_class().FromString(content)
+    except DecodeError as error:
+        raise ValueError(str(error)) from error
+    if not proto.HasField("normalizer_spec"):
+        raise ValueError("it ends early")
+    return proto
+
+
+def _adds_space(proto: Any) -> bool:
+    """Whether the model puts a space before each text, as it does by default."""
+    return not proto.normalizer_spec.HasField("add_dummy_prefix") or proto.normalizer_spec.add_dummy_prefix
+
+
+def _without_added_space(content: bytes) -> bytes:
+    """The same model, which puts no space before a text."""
+    proto = _parse_model(content)
+    proto.normalizer_spec.add_dummy_prefix = False
+    return bytes(proto.SerializeToString())
+
+
+def _model_kind(proto: Any) -> str:
+    """The algorithm, under the name that a tokenizer.json has for it."""
+    return {0: "Unigram", 1: "Unigram", 2: "BPE"}.get(proto.trainer_spec.model_type, "WordLevel")
 
 
 BACKEND = Backend(name="sentencepiece", saved_name="tokenizer.model", recognises=_recognises, open=_open, load=_load)

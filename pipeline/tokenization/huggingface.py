@@ -19,11 +19,10 @@ from pipeline.common.ragged import Array, Ragged, offsets_of
 from pipeline.config import Config
 from pipeline.tokenization import special_tokens, specs
 from pipeline.tokenization.added_tokens import add_tokens, requested_tokens
-from pipeline.tokenization.backends.base import Backend, OpenedTokenizer, OpenRequest
-from pipeline.tokenization.formats import find_format, read_spec
-from pipeline.tokenization.templates import slots_around, start_of, template_of_class
-from pipeline.tokenization.tokenizer import Template, TokenizerInfo
-from pipeline.tokenization.tokenizer_files import TokenizerFiles
+from pipeline.tokenization.backend import Backend, OpenedTokenizer, OpenRequest
+from pipeline.tokenization.formats import is_spec_format, read_spec
+from pipeline.tokenization.tokenizer import Slot, Template, TokenizerInfo
+from pipeline.tokenization.tokenizer_files import TokenizerFiles, template_of_class
 
 _IS_VERSION_1 = hasattr(tokenizers.Tokenizer, "compile")
 _SHORT_TOKENS = 28  # up to here, a list of ids is quicker to get than an array
@@ -60,7 +59,7 @@ class HuggingFaceTokenizer:
         return np.array(np.from_dlpack(encoding.ids_dlpack) if _IS_VERSION_1 else encoding.ids, np.uint32)
 
     def spelled(self, parts: Sequence[str | int]) -> str:
-        """The text from which the spec gives these texts and special tokens, if it parses."""
+        """Joins texts and special tokens into the one text that the spec parses back into them."""
         return "".join([part if isinstance(part, str) else self._spellings[part] for part in parts])
 
     def encode_with_template(self, text: str) -> list[int]:
@@ -73,7 +72,7 @@ class HuggingFaceTokenizer:
         single = self._tokenizer.encode("a")
         pair = self._tokenizer.encode(("a", "a")) if _IS_VERSION_1 else self._tokenizer.encode("a", "a")
         return Template(
-            slots_around(text, 1, single.ids, single.type_ids), slots_around(text, 2, pair.ids, pair.type_ids)
+            _slots_around(text, 1, single.ids, single.type_ids), _slots_around(text, 2, pair.ids, pair.type_ids)
         )
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -116,8 +115,26 @@ class HuggingFaceTokenizer:
             ) from error
 
 
+def _slots_around(text: list[int], copies: int, ids: list[int], segment_ids: Sequence[int]) -> tuple[Slot, ...]:
+    """The slots that made `ids` out of one or two copies of `text`."""
+    slots = []
+    position = 0
+    while position < len(ids):
+        is_text = bool(text) and ids[position : position + len(text)] == text
+        slots.append(Slot(None if is_text else ids[position], segment_ids[position]))
+        position += len(text) if is_text else 1
+    if sum(slot.token is None for slot in slots) != copies:
+        raise SettingsError(
+            "the tokenizer's template does not hold each text once", "Check the post_processor in its tokenizer.json."
+        )
+    return tuple(slots)
+
+
 def _hidden_name(token_id: int, digest: str) -> str:
-    """A name for a special token that no corpus holds, and that any normaliser leaves apart from other text."""
+    """A name for a special token that no corpus holds, so that no text can give its id.
+
+    It is lower-case ASCII between brackets, so that a normaliser keeps it distinct from other text.
+    """
     return f"<|control{token_id}x{digest[:24]}|>"
 
 
@@ -165,7 +182,7 @@ def _open(request: OpenRequest) -> OpenedTokenizer:
         template = original.template() if request.needs.template else Template()
     else:
         template = template_of_class(files, roles)
-        start = start_of(template.single)
+        start = template.start_ids
         if template.added(1):
             saved = orjson.dumps(spec | {"post_processor": specs.post_processor(template, tokens)})
 
@@ -209,7 +226,7 @@ def _check_against_json(tokenizer: HuggingFaceTokenizer, files: TokenizerFiles, 
     if "tokenizer.json" not in files.companions or files.main_name.lower() not in _BARE_VOCABULARIES:
         return
     beside = replace(files, main_name="tokenizer.json", main=files.companions["tokenizer.json"])
-    if find_format(beside) is None:
+    if not is_spec_format(beside):
         return
     spec = read_spec(beside, config)
     specs.remove_padding_and_truncation(spec)
@@ -228,7 +245,7 @@ def _roles_in_spec(spec: specs.Spec, ids: dict[str, int], unknown: int | None) -
 
 
 def _mark_special(spec: specs.Spec, files: TokenizerFiles, ids: dict[str, int]) -> None:
-    """Marks as special what the configs call so, and conventional names that training cannot have made."""
+    """Marks tokens as special: those that the configs call so, and names like `<pad>` that no merge makes."""
     entries = {entry["content"]: entry for entry in spec["added_tokens"]}
     conventional = {token for token in ids if token in special_tokens.CONVENTIONAL or token.startswith("<extra_id_")}
     unmarked = conventional - entries.keys()
@@ -255,7 +272,7 @@ def _thread_limit_restored() -> Iterator[None]:
 BACKEND = Backend(
     name="tokenizers",
     saved_name="tokenizer.json",
-    recognises=lambda files: find_format(files) is not None,
+    recognises=is_spec_format,
     open=_open,
     load=_load,
     thread_limit_restored=_thread_limit_restored,

@@ -1,11 +1,12 @@
-"""What a backend, the code for one tokenizer library, is given and has to provide."""
+"""The interface of a backend, which is the code for one tokenizer library. `load.BACKENDS` lists them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
+from pipeline.common.errors import DatasetWarning
 from pipeline.config import Config
 from pipeline.tokenization.special_tokens import declared_special
 from pipeline.tokenization.tokenizer import Tokenizer, TokenizerInfo, TokenizerNeeds
@@ -29,14 +30,14 @@ class OpenRequest:
         return self.config.on_special_token == "parse"
 
     def placed_tokens(self) -> set[object]:
-        """What the job or the template may place between texts. As new tokens, these stay out of the text's reach."""
+        """The tokens that the job or the template may put between texts. --add_tokens makes these special."""
         markers = _TEMPLATE_MARKER.findall(self.chat_template or "")
         return {*markers, *self.config.separator, self.config.pad_token, *declared_special(self.files)}
 
 
 @dataclass(frozen=True)
 class OpenedTokenizer:
-    """The one form into which every library's tokenizers are opened."""
+    """What a backend returns for a tokenizer's files, whatever its library."""
 
     info: TokenizerInfo
     tokens: dict[int, str]
@@ -45,6 +46,7 @@ class OpenedTokenizer:
     template_start: tuple[int, ...]  # what the tokenizer, left to itself, puts before each text
     saved_config: dict[str, Any] = field(default_factory=dict)  # what its tokenizer_config.json has to say
     before_adding: Tokenizer | None = None  # the same without --add_tokens, if that was given
+    warnings: Sequence[DatasetWarning] = ()
 
 
 @dataclass(frozen=True)
