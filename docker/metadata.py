@@ -15,11 +15,11 @@ RENAMED = {"labels": "class_labels"}  # the launcher passes the job's own labels
 
 
 def parameter(name: str, declared: Declaration) -> dict[str, Any]:
-    about = describe(declared, None if name in REQUIRED else defaults(Config)[name])
+    about = describe(name, declared, None if name in REQUIRED else defaults(Config)[name])
     if declared.parse is switch:
         about += " true or false."
-    elif declared.metavar.startswith("{"):
-        about += f" One of {declared.metavar.strip('{}').replace(',', ', ')}."
+    elif declared.placeholder.startswith("{"):
+        about += f" One of {declared.placeholder.strip('{}').replace(',', ', ')}."
     elif declared.many:
         about += " Several are separated by spaces."
     name = RENAMED.get(name, name)

@@ -107,7 +107,7 @@ class Launcher:
         problems = Problems()
         if self._config.beam_options:
             parse_beam_flags(self._config.beam_options)
-        if not runs_locally(self._config):
+        if not runs_locally(self._config.runner):
             check_runner(self._config, problems)
         return make_plan(self._config, self._sizes, problems, self._start_workers)
 
@@ -118,7 +118,7 @@ class Launcher:
         # A function must not see this process's modules with one worker, and fresh ones with two.
         uses_modules = any(not spec.is_self_contained for found in corpus.inputs for spec in found.source.filters)
         needs_pool = workers > 1 or (uses_modules and not self._owns_process)
-        if self._pool is None and needs_pool and runs_locally(config) and not config.dry_run:
+        if self._pool is None and needs_pool and runs_locally(config.runner) and not config.dry_run:
             pool = ProcessPool(workers, storage.client_flags(config.beam_options), preload=WORKER_MODULES)
             self._pool = self._on_exit.enter_context(pool)
 
@@ -181,7 +181,7 @@ class Launcher:
             for stage in plan.stages[:finished]:
                 events.emit(events.Advanced(stage.name, 0, reused=True))
             stages = plan.stages[finished:]
-            if not runs_locally(config):
+            if not runs_locally(config.runner):
                 return run_remotely(config, handle, stages, checkpoint)
             context = TaskContext(job, plan.objective)
             executor = LocalExecutor(context, handle, plan.stages, pool, config.processes or cores())

@@ -11,6 +11,7 @@ import pytest
 from pipeline import Config
 from pipeline.cli.flag_parser import shown_default
 from pipeline.config.declaration import declarations, defaults
+from pipeline.config.rules import objectives_taking
 from pipeline.config.values import switch
 from tests.support import ROOT
 
@@ -28,10 +29,10 @@ def options_page():
     for group, members in itertools.groupby(declarations(Config).items(), lambda item: item[1].group):
         lines += ["", f"## {group.capitalize()}", "", "| Flag | Default | Meaning |", "|---|---|---|"]
         for name, declared in members:
-            value = "" if declared.parse is switch else f" {declared.metavar or 'N'}{' ...' * declared.many}"
+            value = "" if declared.parse is switch else f" {declared.placeholder}{' ...' * declared.many}"
             usual = defaults(Config)[name]
             default = "off" if usual is False else shown_default(usual)
-            only = f" Only for {', '.join(declared.only)}." if declared.only else ""
+            only = f" Only for {', '.join(objectives_taking(name))}." if objectives_taking(name) else ""
             lines.append(f"| `--{name}{value}` | {default} | {cell(declared.help)}{only} |")
     return "\n".join(lines) + "\n"
 

@@ -16,8 +16,7 @@ from pipeline.common.errors import Problems
 from pipeline.config import DECLARATIONS, Config, Input
 from pipeline.config.declaration import ALIASES, defaults
 from pipeline.config.paths import missing_paths
-from pipeline.config.rules import check, runs_locally
-from pipeline.config.settings import Settings
+from pipeline.config.rules import applies_to, check, objectives_taking, runs_locally
 from pipeline.config.toml_file import read_settings
 from pipeline.config.values import fraction_or_off
 from pipeline.runtime.beam.options import is_beam_flag, usual_beam_flags
@@ -116,12 +115,11 @@ def _pop_job_labels(flags: dict[str, Any], settings: dict[str, Any]) -> list[str
 
 def _takes(settings: dict[str, Any], name: str) -> bool:
     """Whether the job's objective has this setting."""
-    only = DECLARATIONS[name].only
-    return not only or settings.get("objective", defaults(Config)["objective"]) in only
+    return applies_to(name, settings.get("objective", Config.objective))
 
 
 def _is_local(settings: dict[str, Any]) -> bool:
-    return runs_locally(Settings(runner=str(settings.get("runner") or "")))
+    return runs_locally(str(settings.get("runner") or ""))
 
 
 def _workers_flag(settings: dict[str, Any]) -> str:
@@ -138,7 +136,7 @@ def _hint(name: str, parser: FlagParser, settings: dict[str, Any], beam_flags: S
     if setting == "processes" or flag in ("--num_workers", *_DIRECT_RUNNER_FLAGS):
         return suggestion(_workers_flag(settings))
     if setting in DECLARATIONS and not _takes(settings, setting):
-        return f"The closest, {setting}, is a setting of --objective {' or '.join(DECLARATIONS[setting].only)} only. "
+        return f"The closest, {setting}, is a setting of --objective {' or '.join(objectives_taking(setting))} only. "
     # Some of Beam's options have no flag of their own name.
     return suggestion(flag) if flag in parser.flags or is_beam_flag(flag) else ""
 
@@ -176,7 +174,7 @@ def _beam_options(parser: FlagParser, arguments: list[str], settings: dict[str, 
 def main(prog: str, arguments: Sequence[str]) -> int:
     config = parse_config(prog, arguments)
     resuming = "Run the same command to go on from here."
-    if not runs_locally(config):
+    if not runs_locally(config.runner):
         resuming = "A job that was submitted goes on by itself. If none was, run the same command."
     with reported(config, resuming) as console:
         from pipeline.api import Launcher

@@ -71,7 +71,7 @@ def _one_screen(prog: str) -> str:
 
 def _label(name: str) -> str:
     """A flag's spellings and its value."""
-    metavar = DECLARATIONS[name].metavar or "N"
+    metavar = DECLARATIONS[name].placeholder
     value = "NAME" if metavar.startswith("{") else metavar
     return ", ".join(spellings(name)) + ("" if defaults(Config)[name] is False else f" {value}")
 

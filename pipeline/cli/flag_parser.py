@@ -11,6 +11,7 @@ from pipeline import __version__
 from pipeline.common.errors import PipelineError, Problem, SettingsError, printable, quote
 from pipeline.common.terminal import print_result
 from pipeline.config.declaration import Declaration, spellings
+from pipeline.config.rules import objectives_taking
 from pipeline.config.values import Parser, switch
 from pipeline.storage import without_secrets
 
@@ -119,13 +120,13 @@ def checked(parse: Parser) -> Parser:
 
 def add_setting(group: Any, name: str, declaration: Declaration, default: Any) -> None:
     """Its value is left as text, for `Config` to parse; and is absent unless the flag was given."""
-    options: dict[str, Any] = {"dest": name, "default": argparse.SUPPRESS, "metavar": declaration.metavar or "N"}
+    options: dict[str, Any] = {"dest": name, "default": argparse.SUPPRESS, "metavar": declaration.placeholder}
     if declaration.parse is switch:
         # With a value too, as a Flex Template passes it, or to undo a --config file's.
         options |= {"nargs": "?", "const": True, "metavar": _SWITCH}
     elif declaration.many:
         options |= {"nargs": "+", "action": "extend"}
-    help = describe(declaration, default).replace("%", "%%")
+    help = describe(name, declaration, default).replace("%", "%%")
     group.add_argument(*spellings(name), help=help, **options)
 
 
@@ -135,7 +136,8 @@ def shown_default(default: Any) -> str:
     return " ".join(default) if isinstance(default, tuple) else str(default)
 
 
-def describe(declaration: Declaration, default: Any) -> str:
-    notes = [f"only {', '.join(declaration.only)}"] if declaration.only else []
+def describe(name: str, declaration: Declaration, default: Any) -> str:
+    only = objectives_taking(name)
+    notes = [f"only {', '.join(only)}"] if only else []
     notes += [f"default: {shown_default(default)}"] if shown_default(default) else []
     return declaration.help + (f" ({'; '.join(notes)})" if notes else "")

@@ -1,5 +1,5 @@
-"""The settings of a run. Imports no tokenizer library and no Beam, so that `--help` answers at once."""
+"""The settings of a run: how they are declared, parsed and checked."""
 
-from pipeline.config.config import DECLARATIONS, Config, Input
+from pipeline.config.settings import DECLARATIONS, Config, Input
 
 __all__ = ["DECLARATIONS", "Config", "Input"]

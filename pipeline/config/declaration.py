@@ -4,8 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Set
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeVar
 
 from pipeline import storage
 from pipeline.common.errors import Problems, quote
@@ -14,32 +13,66 @@ from pipeline.config import values
 ALIASES = {"input": "input_dir", "tokenizer": "encoder_path", "seq_len": "chunk_size", "workers": "processes"}
 
 
+Stored = TypeVar("Stored")
+Given = TypeVar("Given")
+Invalidated = Literal["tokens", "layout", "nothing"]
+
+if TYPE_CHECKING:
+
+    class Parsed(Generic[Stored, Given]):
+        """The type of a field that takes more forms than it stores: `Parsed[int, int | str]` takes "10B".
+
+        Type checkers give a dataclass's argument the type that the field's `__set__` takes.
+        """
+
+        def __get__(self, instance: object, owner: object) -> Stored: ...
+        def __set__(self, instance: object, value: Given) -> None: ...
+
+else:
+    Parsed = Annotated  # so that msgspec decodes the field as `Stored`
+
+
 @dataclass(frozen=True)
 class Declaration:
-    """How one setting is shown and parsed, and what it affects."""
+    """How one setting is shown and parsed, and what it affects. See `setting`."""
 
     group: str
     help: str
     parse: values.Parser
-    metavar: str = ""
-    many: bool = False
-    per_input: bool = False  # whether an `Input` may have a value of its own
-    by_objective: bool = False  # whether it applies only to the objectives that name it in `shared_settings`
-    only: tuple[str, ...] = ()  # the objectives that it applies to, or empty for all; `Config` fills this in
-    changes: str = "layout"  # the first thing that a new value outdates: "tokens", "layout" or "nothing"
+    metavar: str
+    many: bool
+    invalidates: Invalidated
+
+    @property
+    def placeholder(self) -> str:
+        """What stands for the value in the help: PATH, for example, or the choices."""
+        if isinstance(self.parse, values.Choices):
+            return "{" + ",".join(self.parse.names()) + "}"
+        return self.metavar
 
 
-def setting(default: Any, group: str, parse: values.Parser | tuple[str, ...], help: str, **more: Any) -> Any:
-    """A dataclass field. A tuple for `parse` lists the choices."""
-    if isinstance(parse, tuple):
-        more["metavar"] = "{" + ",".join(parse) + "}"
-        parse = values.one_of(parse)
-    return dataclasses.field(default=default, metadata={"declaration": Declaration(group, help, parse, **more)})
+def setting(
+    default: Any,
+    group: str,
+    parse: values.Parser | tuple[str, ...],
+    help: str,
+    *,
+    metavar: str = "N",
+    many: bool = False,
+    invalidates: Invalidated = "layout",
+) -> Any:
+    """Declares a dataclass field as a setting.
 
-
-encoding = partial(setting, changes="tokens")  # a setting that changes the tokens, so that they are not reused
-running = partial(setting, changes="nothing")  # a setting that changes no output
-per_input = partial(setting, per_input=True)  # a setting that each input may have its own value of
+    Args:
+        group: Its heading in --help.
+        parse: One of the parsers in `values`, or a tuple of the choices.
+        many: Whether it takes a list. `parse` then gets each item.
+        invalidates: What a rerun must make again if the value changes: the "tokens" and all that follows them, only
+            their "layout" in records and shards, or "nothing".
+    """
+    parser = values.Choices(lambda: parse) if isinstance(parse, tuple) else parse
+    declaration = Declaration(group, help, parser, metavar, many, invalidates)
+    return dataclasses.field(default=default, metadata={"declaration": declaration})
 
 
 def declarations(settings: Any) -> dict[str, Declaration]:

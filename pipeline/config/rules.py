@@ -1,23 +1,48 @@
 """Rules that span several settings."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Set
+from typing import TYPE_CHECKING
 
 from pipeline.common.errors import Problems, plural, quote
 from pipeline.config.declaration import declarations
-from pipeline.config.settings import Settings
-from pipeline.objectives import OBJECTIVES
+
+if TYPE_CHECKING:
+    from pipeline.config.settings import Config
+    from pipeline.objectives.base import Objective
 
 
-def runs_locally(config: Settings) -> bool:
-    return (config.runner or "direct").lower().removesuffix("runner") in ("direct", "fnapi", "local")
+def _objectives() -> dict[str, type[Objective]]:
+    from pipeline.objectives import OBJECTIVES  # not at the top, because the objectives import `Config`
+
+    return OBJECTIVES
 
 
-def has_weights(config: Settings) -> bool:
+def objective_names() -> list[str]:
+    return list(_objectives())
+
+
+def objectives_taking(setting: str) -> list[str]:
+    """The objectives that a setting is limited to. It is empty for a setting that applies to all."""
+    return [name for name, objective in _objectives().items() if objective.takes(setting)]
+
+
+def applies_to(setting: str, objective: str) -> bool:
+    only = objectives_taking(setting)
+    return not only or objective in only
+
+
+def runs_locally(runner: str | None) -> bool:
+    return (runner or "direct").lower().removesuffix("runner") in ("direct", "fnapi", "local")
+
+
+def has_weights(config: Config) -> bool:
     return bool(config.weights) or any(getattr(source, "weight", None) for source in config.input_dir)
 
 
-def check(config: Settings, given: Set[str], problems: Problems) -> None:
+def check(config: Config, given: Set[str], problems: Problems) -> None:
     """Reports settings that do not go together. `given` names the settings that the user set."""
     _check_objective(config, given, problems)
     _check_pairs(config, given, problems)
@@ -27,16 +52,16 @@ def check(config: Settings, given: Set[str], problems: Problems) -> None:
         _check_trainer(config, problems)
 
 
-def _check_objective(config: Settings, given: Set[str], problems: Problems) -> None:
-    objective = OBJECTIVES[config.objective]
+def _check_objective(config: Config, given: Set[str], problems: Problems) -> None:
+    objective = _objectives()[config.objective]
     per_input = [source for source in (*config.input_dir, *config.validation_input) if not isinstance(source, str)]
-    for name, declaration in declarations(config).items():
+    for name in declarations(config):
         is_given = name in given and getattr(config, name) is not False
         is_set = is_given or any(getattr(source, name, None) is not None for source in per_input)
-        if is_set and declaration.only and config.objective not in declaration.only:
+        if is_set and not applies_to(name, config.objective):
             problems.add(
                 f"--{name} does not apply to --objective {config.objective}",
-                f"Leave it out, or pass --objective {' or '.join(declaration.only)}.",
+                f"Leave it out, or pass --objective {' or '.join(objectives_taking(name))}.",
             )
     if config.packing and objective.packings and config.packing not in objective.packings:
         fix = f"Use {' or '.join(objective.packings)}."
@@ -51,7 +76,7 @@ def _check_objective(config: Settings, given: Set[str], problems: Problems) -> N
     objective.check_settings(config, given, problems)
 
 
-def _check_pairs(config: Settings, given: Set[str], problems: Problems) -> None:
+def _check_pairs(config: Config, given: Set[str], problems: Problems) -> None:
     for first, second in (("files_per", "num_shards"), ("validation_input", "validation_fraction")):
         if {first, second} <= given:
             problems.add(f"--{first} and --{second} cannot both be set", "Keep one of them.")
@@ -81,18 +106,18 @@ def _check_pairs(config: Settings, given: Set[str], problems: Problems) -> None:
         problems.add("--write_index needs uncompressed shards: gzip cannot be read from an offset", "Drop one of them.")
     if config.write_dataset_config and config.compression != "none":
         problems.add("--write_dataset_config needs uncompressed shards, as gpt-neo does", "Drop one of them.")
-    if runs_locally(config) and any(
+    if runs_locally(config.runner) and any(
         flag.partition("=")[0] == "--num_workers" for flag in map(str, config.beam_options)
     ):
         problems.add("--num_workers is for a remote --runner", "For this machine, type --processes.")
-    if config.processes and not runs_locally(config):
+    if config.processes and not runs_locally(config.runner):
         problems.add(f"--processes does not apply to --runner {config.runner}", "Use the runner's own options.")
     if len(config.separator) == 1 and re.fullmatch(r"\[[\d, ]+\]", listed := str(config.separator[0])):
         ids = " ".join(re.findall(r"\d+", listed))
         problems.add(f"--separator {quote(listed)} is written as a list", f"Type --separator {ids} instead.")
 
 
-def _check_weights(config: Settings, problems: Problems) -> None:
+def _check_weights(config: Config, problems: Problems) -> None:
     if any(getattr(source, "weight", None) for source in config.validation_input):
         problems.add("weight applies to training data only", "Remove it from the validation input.")
     if not has_weights(config):
@@ -115,7 +140,7 @@ def _check_weights(config: Settings, problems: Problems) -> None:
         problems.add(f"weight is set for only {own_weights} of {inputs}", "Give every training input a weight.")
 
 
-def _check_output_format(config: Settings, problems: Problems) -> None:
+def _check_output_format(config: Config, problems: Problems) -> None:
     def refuse(setting: str, why: str) -> None:
         problems.add(
             f"--output_format {config.output_format} does not go with {setting}: {why}", "Leave out one of the two."
@@ -140,7 +165,7 @@ def _check_output_format(config: Settings, problems: Problems) -> None:
             refuse("--keep_fields", "it holds only token ids")
 
 
-def _check_trainer(config: Settings, problems: Problems) -> None:
+def _check_trainer(config: Config, problems: Problems) -> None:
     def refuse(setting: str, why: str) -> None:
         problems.add(f"--trainer {config.trainer} would misread {setting}: {why}", "Change that, or the trainer.")
 
@@ -150,5 +175,5 @@ def _check_trainer(config: Settings, problems: Problems) -> None:
         if not re.fullmatch(r"[a-z][a-z0-9_]*", config.name):
             refuse(f"--name {config.name}", "its names are lower-case letters, digits and underscores")
         return
-    if mismatch := OBJECTIVES[config.objective].text_trainer_mismatch(config):
+    if mismatch := _objectives()[config.objective].text_trainer_mismatch(config):
         refuse(*mismatch)

@@ -3,9 +3,9 @@
 import itertools
 from dataclasses import dataclass, replace
 
-from pipeline.config.config import Config, Input
 from pipeline.config.declaration import defaults
 from pipeline.config.in_memory import documents_name, is_documents_name
+from pipeline.config.settings import Config, Input
 from pipeline.config.steps import StepSpec
 
 TRAIN, VALIDATION = 0, 1

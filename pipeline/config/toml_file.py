@@ -6,8 +6,8 @@ from typing import Any
 
 from pipeline.common.errors import Problems, SettingsError, did_you_mean, quote
 from pipeline.config import values
-from pipeline.config.config import Config, Input, parse_beam_options
 from pipeline.config.declaration import ALIASES, declarations, defaults, wrong_value
+from pipeline.config.settings import Config, Input, parse_beam_options
 
 _SHORT_INPUT_KEYS = {"format": "input_format", "encoding": "input_encoding", "fields": "text_field"}
 _INPUT_KEYS = [name for name in defaults(Input) if name != "documents"]

@@ -4,10 +4,12 @@ Each parser raises ValueError with what it expected.
 """
 
 import codecs
+import json
 import math
 import os
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
@@ -15,6 +17,7 @@ from pipeline import storage
 
 Parser = Callable[[Any], Any]
 
+_RESERVED_VARIABLES = {"messages", "tools", "add_generation_prompt"}
 _COUNT_UNITS = {"": 1, "K": 10**3, "M": 10**6, "B": 10**9, "G": 10**9, "T": 10**12}
 _SIZE_UNITS = {"": 1, "B": 1} | {
     prefix + suffix: base ** (power + 1)
@@ -104,6 +107,7 @@ def number(accepts: Callable[[float], bool], expected: str) -> Parser:
 fraction = number(lambda value: 0 < value < 1, "a number between 0 and 1")
 similarity = number(lambda value: 0.1 <= value <= 0.99, "a number from 0.1 to 0.99")
 weight = number(lambda value: 1e-18 <= value <= 1e18, "a number above 0 (an input with no share is left out)")
+span_length = number(lambda value: value >= 1, "a number, 1 or more")
 repeat_factor = number(lambda value: 0 < value <= 10_000, "a number above 0, up to 10,000")
 
 
@@ -113,13 +117,33 @@ def fraction_or_off(value: Any) -> float | None:
     return parsed or None
 
 
-def one_of(choices: Collection[str]) -> Parser:
-    def parse(value: Any) -> str:
-        if not isinstance(value, str) or value not in choices:
-            raise ValueError("one of " + ", ".join(choices))
+@dataclass(frozen=True)
+class Choices:
+    """A parser that takes one of some names. `names` is called late, so it may read a higher package's table."""
+
+    names: Callable[[], Collection[str]]
+
+    def __call__(self, value: Any) -> str:
+        if not isinstance(value, str) or value not in self.names():
+            raise ValueError("one of " + ", ".join(self.names()))
         return str(value)
 
-    return parse
+
+def label_name(value: Any) -> str:
+    return str(value) if isinstance(value, int) else text(value)
+
+
+def template_variables(value: Any) -> str:
+    """Parses a JSON object, or the mapping that TOML or Python gives, into JSON text."""
+    try:
+        variables = dict(value) if isinstance(value, Mapping) else json.loads(value)
+        if isinstance(variables, dict) and not variables.keys() & _RESERVED_VARIABLES:
+            return json.dumps(variables)
+    except (TypeError, ValueError, RecursionError):
+        pass
+    raise ValueError(
+        'a JSON object, such as {"enable_thinking": false}, without messages, tools or add_generation_prompt'
+    )
 
 
 def token(value: Any) -> int | str:

@@ -1,7 +1,5 @@
 """The objectives, one file each. An objective turns documents into columns, and columns into features."""
 
-from typing import Any
-
 from pipeline.objectives import (
     classification,
     lm,
@@ -15,7 +13,7 @@ from pipeline.objectives import (
 )
 from pipeline.objectives.base import Objective
 
-OBJECTIVES: dict[str, type[Objective[Any]]] = {
+OBJECTIVES: dict[str, type[Objective]] = {
     "lm": lm.LanguageModel,
     "sft": sft.SupervisedFineTuning,
     "preference": preference.Preference,

@@ -5,7 +5,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -15,16 +15,13 @@ from pipeline.common.errors import DatasetWarning, Problems, SettingsError, quot
 from pipeline.common.ragged import Array, Ragged
 from pipeline.common.sizes import Sizes
 from pipeline.common.texts import StructuredDocument
-from pipeline.config.declaration import declarations
-from pipeline.config.settings import Settings
+from pipeline.config import Config
 from pipeline.objectives.kept_fields import KEPT_COLUMN, build_kept_features, kept_features
 from pipeline.objectives.layouts import FieldTypes, RecordLayout, plain_text
 from pipeline.tokenization.tokenizer import Tokenizer, TokenizerInfo, TokenizerNeeds
 
 DEFAULT_CHUNK_SIZE = 2048
 TEXT_SETTINGS = ("text_field", "document_delimiter")  # the shared settings of objectives that read plain text
-
-SettingsT = TypeVar("SettingsT", bound=Settings)
 
 
 class ShownFeature(NamedTuple):
@@ -101,7 +98,7 @@ class Tokenized(NamedTuple):
     text_lengths: Array  # for --minimum_size: the tokens of each, without those that were put around its text
 
 
-class Objective(ABC, Generic[SettingsT]):
+class Objective(ABC):
     """What the records train: the settings, the fields that are read, the documents' columns and the features.
 
     The defaults suit plain text, with one record for each document. Set `window` if each record is the next so many
@@ -109,9 +106,7 @@ class Objective(ABC, Generic[SettingsT]):
     """
 
     display: ClassVar[Display]
-    # A subclass declares the objective's own settings. Only `Config` is ever made, so it needs no generated methods.
-    settings_class: ClassVar[type[Settings]] = Settings
-    shared_settings: ClassVar[tuple[str, ...]] = ()  # those of `Settings` that are `by_objective`, and apply to it
+    setting_names: ClassVar[tuple[str, ...]] = ()  # the settings that it takes, of those that not every objective does
     packings: ClassVar[tuple[str, ...]] = ()  # the values of --packing; the first is the default
     can_split: ClassVar[bool] = False  # whether it takes --on_too_long split
     usual_on_too_long: ClassVar[str] = "skip"  # the default of that flag
@@ -127,7 +122,7 @@ class Objective(ABC, Generic[SettingsT]):
 
     def __init__(
         self,
-        config: SettingsT,
+        config: Config,
         info: TokenizerInfo,
         tokenizer: Tokenizer,
         sizes: Sizes,
@@ -166,31 +161,30 @@ class Objective(ABC, Generic[SettingsT]):
     @classmethod
     def takes(cls, setting: str) -> bool:
         """Whether a setting that does not apply to all objectives applies to this one."""
-        own = declarations(cls.settings_class).keys() - declarations(Settings).keys()
-        return setting in own or setting in cls.shared_settings
+        return setting in cls.setting_names
 
     @classmethod
-    def packing_of(cls, config: Settings) -> str | None:
+    def packing_of(cls, config: Config) -> str | None:
         return config.packing or next(iter(cls.packings), None)
 
     @classmethod
-    def check_settings(cls, config: SettingsT, given: Set[str], problems: Problems) -> None:
+    def check_settings(cls, config: Config, given: Set[str], problems: Problems) -> None:
         """Reports settings that do not go together. `given` names those that the user set."""
 
     @classmethod
-    def text_trainer_mismatch(cls, config: SettingsT) -> tuple[str, str] | None:
+    def text_trainer_mismatch(cls, config: Config) -> tuple[str, str] | None:
         """The setting that a trainer of plain language models would misread, and why; or None."""
         return f"--objective {config.objective}", "it reads one feature, text"
 
     @classmethod
-    def tokenizer_needs(cls, config: SettingsT) -> TokenizerNeeds:
+    def tokenizer_needs(cls, config: Config) -> TokenizerNeeds:
         return TokenizerNeeds()
 
     # Reading and tokenizing.
 
     @classmethod
-    def layouts(cls, settings: SettingsT) -> list[RecordLayout]:
-        """The layouts that a record may have, by preference. Only the `per_input` settings may be read."""
+    def layouts(cls, settings: Config) -> list[RecordLayout]:
+        """The layouts that a record may have, by preference. Only the settings of an `Input` may be read."""
         return [plain_text(settings.text_field)]
 
     def token_column(self, name: str) -> Column:
@@ -307,4 +301,4 @@ class Objective(ABC, Generic[SettingsT]):
         yield from ()
 
 
-AnyObjective = Objective[Any]
+AnyObjective = Objective

@@ -8,7 +8,6 @@ label_ids    2
 
 import math
 from collections.abc import Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,9 +17,7 @@ from pipeline.common.documents import Feature
 from pipeline.common.errors import BadRecord, Problems, quote
 from pipeline.common.ragged import Array, Ragged
 from pipeline.common.values import as_list, describe, text_of
-from pipeline.config import values
-from pipeline.config.declaration import encoding, per_input
-from pipeline.config.settings import OBJECTIVE
+from pipeline.config import Config
 from pipeline.objectives.base import Display
 from pipeline.objectives.labelled.labels import (
     DASH,
@@ -36,19 +33,9 @@ from pipeline.objectives.labelled.objective import (
     LabelledObjective,
     LabelledText,
     LabelledTokens,
-    LabelSettings,
     name_of,
 )
 from pipeline.objectives.layouts import FieldType, RecordLayout, Values, plain_text
-
-
-@dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)
-class ClassificationSettings(LabelSettings):
-    """The settings of `classification`."""
-
-    text_pair_field: str | None = per_input(None, OBJECTIVE, values.text, "A second text.", metavar="FIELD")
-    label_field: str = per_input("label", OBJECTIVE, values.text, "An integer, name, float or list.", metavar="FIELD")
-    regression: bool = encoding(False, OBJECTIVE, values.switch, "Write the labels as floats, even whole numbers.")
 
 
 class ClassificationDisplay(Display):
@@ -65,12 +52,11 @@ class ClassificationDisplay(Display):
         return f"label: {name_of(ids[0], labels)}"
 
 
-class Classification(LabelledObjective[ClassificationSettings]):
+class Classification(LabelledObjective):
     """The objective `classification`: one class, several classes or a number for each example."""
 
     display = ClassificationDisplay("Classification", "the label")
-    settings_class = ClassificationSettings
-    shared_settings = (*LabelledObjective.shared_settings, "text_field")
+    setting_names = (*LabelledObjective.setting_names, "text_field", "text_pair_field", "label_field", "regression")
 
     @property
     def special_tokens_added(self) -> int:
@@ -78,7 +64,7 @@ class Classification(LabelledObjective[ClassificationSettings]):
         return self.info.template.added(2 if any(getattr(one, "text_pair_field", None) for one in sources) else 1)
 
     @classmethod
-    def layouts(cls, settings: ClassificationSettings) -> list[RecordLayout]:
+    def layouts(cls, settings: Config) -> list[RecordLayout]:
         text = plain_text(settings.text_field)
         pair = {"text pair": settings.text_pair_field} if settings.text_pair_field else {}
 
@@ -90,7 +76,7 @@ class Classification(LabelledObjective[ClassificationSettings]):
         return [RecordLayout(fields, "--text_field, --text_pair_field and --label_field", read)]
 
     @classmethod
-    def check_settings(cls, config: ClassificationSettings, given: Set[str], problems: Problems) -> None:
+    def check_settings(cls, config: Config, given: Set[str], problems: Problems) -> None:
         if config.regression and config.labels:
             problems.add("--regression has no classes, and --labels lists some", "Leave one of them out.")
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Set
 from pipeline.common.counters import Counters
 from pipeline.common.documents import Documents, Feature, Features, RecordBatch
 from pipeline.common.errors import Problems, plural
-from pipeline.config.settings import Settings
+from pipeline.config import Config
 from pipeline.objectives import packing
 from pipeline.objectives.base import (
     DEFAULT_CHUNK_SIZE,
@@ -34,12 +34,12 @@ class LanguageModelDisplay(Display):
         return Marks(feature.segment_ends() | (feature.separator_ends() & {len(feature.ids)}))
 
 
-class LanguageModel(Objective[Settings]):
+class LanguageModel(Objective):
     """The objective `lm`: predicting the next token of plain text."""
 
     display = LanguageModelDisplay("Language modelling", "every token but padding")
     packings = ("concat", "best_fit", "none")
-    shared_settings = (
+    setting_names = (
         *TEXT_SETTINGS,
         *("separator", "bos", "pad_token", "packing", "remainder", "on_too_long", "write_dataset_config"),
         "keep_fields",
@@ -55,11 +55,11 @@ class LanguageModel(Objective[Settings]):
         self._is_unbounded = self.packing == "none" and not self.has_length_limit
 
     @classmethod
-    def packing_of(cls, config: Settings) -> str | None:
+    def packing_of(cls, config: Config) -> str | None:
         return config.packing or ("none" if config.output_format == "megatron" else "concat")
 
     @classmethod
-    def check_settings(cls, config: Settings, given: Set[str], problems: Problems) -> None:
+    def check_settings(cls, config: Config, given: Set[str], problems: Problems) -> None:
         chosen = cls.packing_of(config)
         if chosen != "concat" and "remainder" in given:
             problems.add(f"--remainder does not apply to --packing {chosen}, which leaves none", "Leave it out.")
@@ -69,7 +69,7 @@ class LanguageModel(Objective[Settings]):
             )
 
     @classmethod
-    def text_trainer_mismatch(cls, config: Settings) -> tuple[str, str] | None:
+    def text_trainer_mismatch(cls, config: Config) -> tuple[str, str] | None:
         if config.packing == "best_fit" or config.remainder == "pad":
             padded = "--packing best_fit" if config.packing == "best_fit" else "--remainder pad"
             return padded, "it ignores segment_ids, and so would train on the padding"

@@ -12,7 +12,6 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,9 +22,7 @@ from pipeline.common.errors import SettingsError
 from pipeline.common.hashing import HashRng
 from pipeline.common.ragged import Array, Ragged, offsets_of
 from pipeline.common.texts import StructuredDocument
-from pipeline.config import values
-from pipeline.config.declaration import setting
-from pipeline.config.settings import OBJECTIVE, Settings
+from pipeline.config import Config
 from pipeline.objectives.base import TEXT_SETTINGS, Display, Marks, Objective, RecordKey, ShownFeature, Tokenized
 from pipeline.tokenization.tokenizer import Tokenizer, TokenizerInfo, TokenizerNeeds
 
@@ -159,17 +156,6 @@ def sentence_pairs(
                 at = end
 
 
-@dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)
-class MaskedLanguageModelSettings(Settings):
-    """The settings of `mlm`."""
-
-    masked_lm_prob: float = setting(0.15, OBJECTIVE, values.fraction, "The share of tokens to predict.", metavar="X")
-    max_predictions_per_seq: int | None = setting(
-        None, OBJECTIVE, values.whole(1, 2**26), "By default enough for --masked_lm_prob, and at least 20."
-    )
-    whole_word_mask: bool = setting(False, OBJECTIVE, values.switch, "Mask all pieces of a word together.")
-
-
 class MaskedLanguageModelDisplay(Display):
     """Shows what the model must predict beside what it sees."""
 
@@ -184,12 +170,11 @@ class MaskedLanguageModelDisplay(Display):
         return "next sentence: the second part " + ("is from elsewhere" if is_random else "follows the first")
 
 
-class MaskedLanguageModel(Objective[MaskedLanguageModelSettings]):
+class MaskedLanguageModel(Objective):
     """The objective `mlm`: predicting masked tokens, and whether one sentence follows another."""
 
     display = MaskedLanguageModelDisplay("Masked language modelling", "the masked tokens", legend="predictions")
-    settings_class = MaskedLanguageModelSettings
-    shared_settings = (*TEXT_SETTINGS, "pad_token")
+    setting_names = (*TEXT_SETTINGS, "pad_token", "masked_lm_prob", "max_predictions_per_seq", "whole_word_mask")
     is_plain_text = False
     tokens_before_segment = 1  # [CLS], or the first [SEP]
 
@@ -215,7 +200,7 @@ class MaskedLanguageModel(Objective[MaskedLanguageModelSettings]):
         self._predictions = config.max_predictions_per_seq or enough
 
     @classmethod
-    def tokenizer_needs(cls, config: MaskedLanguageModelSettings) -> TokenizerNeeds:
+    def tokenizer_needs(cls, config: Config) -> TokenizerNeeds:
         return TokenizerNeeds(separator=False, written_roles=("cls", "bos", "sep", "eos", "mask"))
 
     def columns(self) -> Schema:

@@ -6,7 +6,7 @@ rejected            <user> Hi <end> <assistant> No <end>
 rejected_loss_mask  0      0  0     0           1  1
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,25 +15,14 @@ from pipeline.common.documents import Column, Documents, Feature, Features, Reco
 from pipeline.common.errors import BadRecord
 from pipeline.common.ragged import Ragged
 from pipeline.common.texts import StructuredDocument
-from pipeline.config import values
-from pipeline.config.declaration import per_input
-from pipeline.config.settings import OBJECTIVE
+from pipeline.config import Config
 from pipeline.objectives.base import Display, Marks, RecordKey, ShownFeature, Tokenized
 from pipeline.objectives.chat.conversation import Conversation, PreferencePair, has_substance
 from pipeline.objectives.chat.layouts import ignoring, preference_layout
-from pipeline.objectives.chat.objective import ChatObjective, ChatSettings, Prepared
+from pipeline.objectives.chat.objective import ChatObjective, Prepared
 from pipeline.objectives.layouts import RecordLayout
 
 _MASK_NAMES = {"chosen": "chosen_loss_mask", "rejected": "rejected_loss_mask"}  # by side
-
-
-@dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)
-class PreferenceSettings(ChatSettings):
-    """The settings of `preference`."""
-
-    prompt_field: str = per_input("prompt", OBJECTIVE, values.text, "Read, not learned.", metavar="FIELD")
-    chosen_field: str = per_input("chosen", OBJECTIVE, values.text, "The better reply.", metavar="FIELD")
-    rejected_field: str = per_input("rejected", OBJECTIVE, values.text, "The worse reply.", metavar="FIELD")
 
 
 class PreferenceDisplay(Display):
@@ -43,20 +32,22 @@ class PreferenceDisplay(Display):
         return replace(super().marks(feature), loss_mask=feature.record[_MASK_NAMES[feature.name]])
 
 
-class Preference(ChatObjective[PreferenceSettings]):
+class Preference(ChatObjective):
     """The objective `preference`: telling the better of two replies from the worse."""
 
     display = PreferenceDisplay("Preference pairs", "the marked tokens", legend="loss")
-    settings_class = PreferenceSettings
-    shared_settings = ("separator", "bos", "pad_token", "packing", "on_too_long", "chat_template", "keep_fields")
+    setting_names = (
+        *("separator", "bos", "pad_token", "packing", "on_too_long", "chat_template", "keep_fields"),
+        *("chat_template_kwargs", "ignore_keys", "prompt_field", "chosen_field", "rejected_field"),
+    )
     packings = ("none",)
 
     @classmethod
-    def text_trainer_mismatch(cls, config: PreferenceSettings) -> tuple[str, str]:
+    def text_trainer_mismatch(cls, config: Config) -> tuple[str, str]:
         return "--objective preference", "it reads one feature, text"
 
     @classmethod
-    def layouts(cls, settings: PreferenceSettings) -> list[RecordLayout]:
+    def layouts(cls, settings: Config) -> list[RecordLayout]:
         prompt_field = None if settings.prompt_field == "prompt" else settings.prompt_field
         named = preference_layout(prompt_field, settings.chosen_field, settings.rejected_field)
         layouts = [named]

@@ -6,22 +6,18 @@ label_ids    1     -100 -100 -100  0     -100 -100  -100
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from pipeline.common.counters import Counters
 from pipeline.common.errors import SettingsError
 from pipeline.common.ragged import Array, Ragged, offsets_of
-from pipeline.config import values
-from pipeline.config.declaration import per_input
-from pipeline.config.settings import OBJECTIVE
+from pipeline.config import Config
 from pipeline.objectives.labelled.objective import (
     LabelledObjective,
     LabelledText,
     LabelledTokens,
     TagDisplay,
-    TagSettings,
     starts_within,
     tagged_layout,
 )
@@ -30,18 +26,11 @@ from pipeline.objectives.layouts import RecordLayout
 _FRAME = 2  # [CLS] and [SEP]
 
 
-@dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)
-class SentenceClassificationSettings(TagSettings):
-    """The settings of `sentence_classification`."""
-
-    sentences_field: str = per_input("sentences", OBJECTIVE, values.text, "The list of sentences.", metavar="FIELD")
-
-
-class SentenceClassification(LabelledObjective[SentenceClassificationSettings]):
+class SentenceClassification(LabelledObjective):
     """The objective `sentence_classification`: a label for each sentence."""
 
     display = TagDisplay("Sentence classification", "each sentence's first token")
-    settings_class = SentenceClassificationSettings
+    setting_names = (*LabelledObjective.setting_names, "tags_field", "sentences_field")
     has_tags = True
     special_tokens_added = _FRAME
 
@@ -58,7 +47,7 @@ class SentenceClassification(LabelledObjective[SentenceClassificationSettings]):
         self._frame = ([first], [last])
 
     @classmethod
-    def layouts(cls, settings: SentenceClassificationSettings) -> list[RecordLayout]:
+    def layouts(cls, settings: Config) -> list[RecordLayout]:
         return [tagged_layout(LabelledText, "sentence", settings.sentences_field, settings.tags_field)]
 
     def framed(self, parts: Ragged) -> Array:

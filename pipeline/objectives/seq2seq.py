@@ -1,7 +1,6 @@
 """Sequence to sequence: an encoder's inputs and a decoder's targets, under seqio's names."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,31 +10,20 @@ from pipeline.common.documents import Documents, Feature, Features, RecordBatch,
 from pipeline.common.errors import BadRecord
 from pipeline.common.ragged import Ragged
 from pipeline.common.texts import StructuredDocument, Turns
-from pipeline.config import values
-from pipeline.config.declaration import per_input, setting
-from pipeline.config.settings import OBJECTIVE, Settings
+from pipeline.config import Config
 from pipeline.objectives import packing
 from pipeline.objectives.base import Display, Objective, RecordKey, Tokenized
 from pipeline.objectives.layouts import RecordLayout, read_turns
 
 
-@dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)
-class SequenceToSequenceSettings(Settings):
-    """The settings of `seq2seq`."""
-
-    inputs_field: str = per_input("inputs", OBJECTIVE, values.text, "The encoder's text.", metavar="FIELD")
-    targets_field: str = per_input("targets", OBJECTIVE, values.text, "The decoder's text.", metavar="FIELD")
-    target_length: int | None = setting(
-        None, OBJECTIVE, values.whole(1, 2**26), "The longest targets. By default --chunk_size."
-    )
-
-
-class SequenceToSequence(Objective[SequenceToSequenceSettings]):
+class SequenceToSequence(Objective):
     """The objective `seq2seq`: writing one text in answer to another."""
 
     display = Display("Sequence to sequence", "the targets")
-    settings_class = SequenceToSequenceSettings
-    shared_settings = ("separator", "bos", "pad_token", "packing", "on_too_long", "keep_fields")
+    setting_names = (
+        *("separator", "bos", "pad_token", "packing", "on_too_long", "keep_fields"),
+        *("inputs_field", "targets_field", "target_length"),
+    )
     packings = ("none", "best_fit")
     has_length_limit = True
     is_plain_text = False
@@ -45,7 +33,7 @@ class SequenceToSequence(Objective[SequenceToSequenceSettings]):
         self._lengths = {"inputs": self.chunk_size, "targets": self.config.target_length or self.chunk_size}
 
     @classmethod
-    def layouts(cls, settings: SequenceToSequenceSettings) -> list[RecordLayout]:
+    def layouts(cls, settings: Config) -> list[RecordLayout]:
         fields = {"inputs": settings.inputs_field, "targets": settings.targets_field}
         return [RecordLayout(fields, "--inputs_field and --targets_field", lambda found, _: read_turns(fields, found))]
 

@@ -5,7 +5,7 @@ loss_mask   0      0  0     0           1     1 1
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,9 +14,7 @@ from pipeline.common.documents import Column, Documents, Feature, Features, Reco
 from pipeline.common.errors import BadRecord
 from pipeline.common.ragged import Ragged
 from pipeline.common.texts import StructuredDocument
-from pipeline.config import values
-from pipeline.config.declaration import encoding, per_input
-from pipeline.config.settings import OBJECTIVE
+from pipeline.config import Config
 from pipeline.objectives import packing
 from pipeline.objectives.base import Display, Marks, RecordKey, ShownFeature, Tokenized
 from pipeline.objectives.chat.conversation import Conversation, has_substance
@@ -27,22 +25,8 @@ from pipeline.objectives.chat.layouts import (
     ignoring,
     refused_preference_layout,
 )
-from pipeline.objectives.chat.objective import ChatObjective, ChatSettings, Prepared
+from pipeline.objectives.chat.objective import ChatObjective, Prepared
 from pipeline.objectives.layouts import RecordLayout
-
-
-@dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)
-class FineTuningSettings(ChatSettings):
-    """The settings of `sft`."""
-
-    messages_field: str | None = per_input(
-        None, OBJECTIVE, values.text, "The conversation. By default messages, else conversations.", metavar="FIELD"
-    )
-    prompt_field: str = per_input("prompt", OBJECTIVE, values.text, "Read, not learned.", metavar="FIELD")
-    completion_field: str = per_input("completion", OBJECTIVE, values.text, "Learned.", metavar="FIELD")
-    train_on: str = encoding(
-        "assistant", OBJECTIVE, ("assistant", "last", "all"), "Learn every reply, the last reply, or all tokens."
-    )
 
 
 class FineTuningDisplay(Display):
@@ -52,12 +36,14 @@ class FineTuningDisplay(Display):
         return replace(super().marks(feature), loss_mask=feature.record["loss_mask"])
 
 
-class SupervisedFineTuning(ChatObjective[FineTuningSettings]):
+class SupervisedFineTuning(ChatObjective):
     """The objective `sft`: learning the assistant's part of a conversation."""
 
     display = FineTuningDisplay("Supervised fine-tuning", "the marked tokens", legend="loss")
-    settings_class = FineTuningSettings
-    shared_settings = ("separator", "bos", "pad_token", "packing", "on_too_long", "chat_template", "keep_fields")
+    setting_names = (
+        *("separator", "bos", "pad_token", "packing", "on_too_long", "chat_template", "keep_fields"),
+        *("chat_template_kwargs", "ignore_keys", "messages_field", "prompt_field", "completion_field", "train_on"),
+    )
     packings = ("best_fit", "none")
 
     def set_up(self) -> None:
@@ -65,7 +51,7 @@ class SupervisedFineTuning(ChatObjective[FineTuningSettings]):
         super().set_up()
 
     @classmethod
-    def layouts(cls, settings: FineTuningSettings) -> list[RecordLayout]:
+    def layouts(cls, settings: Config) -> list[RecordLayout]:
         names = [settings.messages_field] if settings.messages_field else ["messages", "conversations"]
         chats = list(map(chat_layout, names))
         pair = completion_layout(settings.prompt_field, settings.completion_field)

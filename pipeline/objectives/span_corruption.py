@@ -7,7 +7,6 @@ targets   <0> c d <1> h </s>
 
 import bisect
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -17,23 +16,9 @@ from pipeline.common.documents import Feature, Features, RecordBatch
 from pipeline.common.errors import SettingsError, plural
 from pipeline.common.hashing import HashRng
 from pipeline.common.ragged import Array
-from pipeline.config import values
-from pipeline.config.declaration import setting
-from pipeline.config.settings import OBJECTIVE, Settings
+from pipeline.config import Config
 from pipeline.objectives.base import TEXT_SETTINGS, Display, Marks, Objective, RecordKey, ShownFeature
 from pipeline.tokenization.tokenizer import TokenizerNeeds
-
-_span_length = values.number(lambda value: value >= 1, "a number, 1 or more")
-
-
-@dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)
-class SpanCorruptionSettings(Settings):
-    """The settings of `span_corruption`."""
-
-    noise_density: float = setting(
-        0.15, OBJECTIVE, values.fraction, "The share of tokens that go into spans.", metavar="X"
-    )
-    mean_span_length: float = setting(3.0, OBJECTIVE, _span_length, "In tokens.", metavar="X")
 
 
 class SpanShape(NamedTuple):
@@ -76,12 +61,11 @@ class SpanCorruptionDisplay(Display):
         return lengths[0]
 
 
-class SpanCorruption(Objective[SpanCorruptionSettings]):
+class SpanCorruption(Objective):
     """The objective `span_corruption`: restoring the spans that sentinels stand for."""
 
     display = SpanCorruptionDisplay("Span corruption", "the targets", legend="sentinels")
-    settings_class = SpanCorruptionSettings
-    shared_settings = (*TEXT_SETTINGS, "separator", "bos")
+    setting_names = (*TEXT_SETTINGS, "separator", "bos", "noise_density", "mean_span_length")
 
     def set_up(self) -> None:
         config = self.config
@@ -105,7 +89,7 @@ class SpanCorruption(Objective[SpanCorruptionSettings]):
         self._rng = HashRng(config.seed, "span_corruption")
 
     @classmethod
-    def tokenizer_needs(cls, config: SpanCorruptionSettings) -> TokenizerNeeds:
+    def tokenizer_needs(cls, config: Config) -> TokenizerNeeds:
         return TokenizerNeeds(sentinels=True, written_roles=("eos",))
 
     @property

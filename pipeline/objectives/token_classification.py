@@ -6,7 +6,7 @@ label_ids    -100  B-PER -100  O    -100  -100
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,9 +14,7 @@ from pipeline.common.counters import Counters
 from pipeline.common.documents import Documents, RecordBatch
 from pipeline.common.errors import plural
 from pipeline.common.ragged import Array, Ragged, offsets_of, spans_of
-from pipeline.config import values
-from pipeline.config.declaration import per_input
-from pipeline.config.settings import OBJECTIVE
+from pipeline.config import Config
 from pipeline.objectives.base import RecordKey
 from pipeline.objectives.kept_fields import KEPT_COLUMN
 from pipeline.objectives.labelled.objective import (
@@ -24,7 +22,6 @@ from pipeline.objectives.labelled.objective import (
     LabelledTokens,
     TagDisplay,
     TaggedWords,
-    TagSettings,
     starts_within,
     tagged_layout,
 )
@@ -32,18 +29,11 @@ from pipeline.objectives.layouts import RecordLayout
 from pipeline.tokenization.tokenizer import TokenizerNeeds
 
 
-@dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)
-class TokenClassificationSettings(TagSettings):
-    """The settings of `token_classification`."""
-
-    words_field: str = per_input("tokens", OBJECTIVE, values.text, "The list of words.", metavar="FIELD")
-
-
-class TokenClassification(LabelledObjective[TokenClassificationSettings]):
+class TokenClassification(LabelledObjective):
     """The objective `token_classification`: a tag for each word."""
 
     display = TagDisplay("Token classification", "each word's first token")
-    settings_class = TokenClassificationSettings
+    setting_names = (*LabelledObjective.setting_names, "tags_field", "words_field")
     has_tags = True
     can_split = True
     usual_on_too_long = "split"
@@ -59,11 +49,11 @@ class TokenClassification(LabelledObjective[TokenClassificationSettings]):
         return self.info.template.added(1)
 
     @classmethod
-    def tokenizer_needs(cls, config: TokenClassificationSettings) -> TokenizerNeeds:
+    def tokenizer_needs(cls, config: Config) -> TokenizerNeeds:
         return replace(super().tokenizer_needs(config), words=True)
 
     @classmethod
-    def layouts(cls, settings: TokenClassificationSettings) -> list[RecordLayout]:
+    def layouts(cls, settings: Config) -> list[RecordLayout]:
         return [tagged_layout(TaggedWords, "word", settings.words_field, settings.tags_field)]
 
     def framed(self, parts: Ragged) -> Array:

@@ -6,7 +6,7 @@ import operator
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from pipeline.common.errors import BadRecord, DataError, did_you_mean, quote
 from pipeline.common.texts import Document, LongText
@@ -57,7 +57,7 @@ class Fields:
 
     @classmethod
     def of(cls, config: Config, settings: Input) -> Self:
-        layouts = OBJECTIVES[config.objective].layouts(settings)
+        layouts = OBJECTIVES[config.objective].layouts(cast(Config, settings))  # no setting is left as None
         return cls(
             layouts,
             config.split_key,

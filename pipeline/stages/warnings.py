@@ -125,7 +125,7 @@ def about_selection(objective: AnyObjective, counters: Counters) -> Iterator[Dat
 
 def _about_budget(objective: AnyObjective, counters: Counters) -> Iterator[DatasetWarning]:
     config = objective.config
-    budget = config.max_tokens
+    budget = config.max_tokens or 0
     shares = counters["train_tokens_by_input"]
     short = f"--max_tokens {budget:,} was not reached: the training split has {plural(shares.total(), 'token')}"
     if not counters["dropped"]["over_budget"]:

@@ -10,6 +10,7 @@ import sys
 from pipeline.cli.create import make_parser, parse_config
 from pipeline.config import Config
 from pipeline.config.declaration import declarations
+from pipeline.config.rules import objectives_taking
 from pipeline.config.values import switch
 from tests import emulators
 from tests.runtime.dataflow_stand_in import flex_template_flags
@@ -39,7 +40,7 @@ def test_switches_take_a_value():
     switches = [name for name, declared in declarations(Config).items() if declared.parse is switch]
     flags = ["--input_dir=gs://b/in", "--add_tokens=x"]
     for name in switches:
-        objective = [f"--objective={only}" for only in declarations(Config)[name].only[:1]]
+        objective = [f"--objective={only}" for only in objectives_taking(name)[:1]]
         for text, value in (("true", True), ("false", False)):
             assert getattr(parse_config("create", [*flags, *objective, f"--{name}={text}"]), name) is value
 

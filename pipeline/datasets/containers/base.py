@@ -51,7 +51,7 @@ class ShardReader(ABC):
         `file` is the shard, open at its start. It cannot seek, and need not be read to its end.
         """
 
-    def check_index(self, shard_is_valid: bool) -> None:  # noqa: B027
+    def check_index(self, shard_is_valid: bool) -> None:
         """After `scan`, checks an index that the scan did not need."""
 
     @abstractmethod
@@ -107,7 +107,7 @@ class Container(ABC):
         """About what one token id takes, for estimates. A varint takes a little over two bytes."""
         return 2.2
 
-    @classmethod  # noqa: B027
+    @classmethod
     def check_installed(cls) -> None:
         """Raises `SettingsError` if a library that it needs is missing."""
 

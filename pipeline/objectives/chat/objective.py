@@ -3,9 +3,8 @@
 import functools
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -13,9 +12,7 @@ from pipeline.common.counters import Counters
 from pipeline.common.errors import BadRecord, DatasetWarning, SettingsError, plural, quote
 from pipeline.common.ragged import Array
 from pipeline.common.values import listing
-from pipeline.config import values
-from pipeline.config.declaration import encoding, per_input
-from pipeline.config.settings import OBJECTIVE, Settings
+from pipeline.config import Config
 from pipeline.objectives.base import Objective
 from pipeline.objectives.chat.conversation import REASONING_KEYS, Conversation, strings_in
 from pipeline.objectives.chat.prompts import with_transcript_as_turns
@@ -26,32 +23,6 @@ if TYPE_CHECKING:
     from pipeline.objectives.chat.encoder import ConversationEncoder
 
 _USUAL_KEYS = {*REASONING_KEYS, "content", "tools", "chat_template_kwargs"}  # a stored warning names no others
-_RESERVED_VARIABLES = {"messages", "tools", "add_generation_prompt"}
-
-
-def _template_variables(value: Any) -> str:
-    """Parses a JSON object, or the mapping that TOML or Python gives, into JSON text."""
-    try:
-        variables = dict(value) if isinstance(value, Mapping) else json.loads(value)
-        if isinstance(variables, dict) and not variables.keys() & _RESERVED_VARIABLES:
-            return json.dumps(variables)
-    except (TypeError, ValueError, RecursionError):
-        pass
-    raise ValueError(
-        'a JSON object, such as {"enable_thinking": false}, without messages, tools or add_generation_prompt'
-    )
-
-
-@dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)
-class ChatSettings(Settings):
-    """The settings of all objectives that read conversations."""
-
-    chat_template_kwargs: str | None = encoding(
-        None, OBJECTIVE, _template_variables, "Variables for the chat template, as a JSON object.", metavar="JSON"
-    )
-    ignore_keys: Sequence[str] = per_input(
-        (), OBJECTIVE, values.text, "Fields and keys whose content may be left out.", many=True, metavar="KEY"
-    )
 
 
 class Example(NamedTuple):
@@ -64,10 +35,9 @@ class Example(NamedTuple):
 
 
 Prepared = Example | MaskedText
-ChatSettingsT = TypeVar("ChatSettingsT", bound=ChatSettings)
 
 
-class ChatObjective(Objective[ChatSettingsT]):
+class ChatObjective(Objective):
     """An objective whose documents are conversations, tokenized with a mask of what is learned."""
 
     has_length_limit = True
@@ -87,11 +57,11 @@ class ChatObjective(Objective[ChatSettingsT]):
                 )
 
     @classmethod
-    def text_trainer_mismatch(cls, config: ChatSettingsT) -> tuple[str, str]:
+    def text_trainer_mismatch(cls, config: Config) -> tuple[str, str]:
         return f"--objective {config.objective}", "it ignores loss_mask, and so would train on the prompts"
 
     @classmethod
-    def tokenizer_needs(cls, config: ChatSettingsT) -> TokenizerNeeds:
+    def tokenizer_needs(cls, config: Config) -> TokenizerNeeds:
         return TokenizerNeeds(chat_template=True)
 
     @functools.cached_property

@@ -4,7 +4,7 @@ import json
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple, Self, TypeVar
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -14,9 +14,7 @@ from pipeline.common.errors import BadRecord, SettingsError, plural, quote
 from pipeline.common.ragged import Array, Ragged
 from pipeline.common.texts import Part, StructuredDocument
 from pipeline.common.values import as_list, describe, text_of
-from pipeline.config import values
-from pipeline.config.declaration import per_input, setting
-from pipeline.config.settings import OBJECTIVE, Settings
+from pipeline.config import Config
 from pipeline.objectives import packing
 from pipeline.objectives.base import Display, Marks, Objective, RecordKey, ShownFeature, Tokenized
 from pipeline.objectives.labelled.labels import IGNORED, LabelReader, class_ids, is_unlabelled
@@ -101,31 +99,6 @@ def _list_in(value: object, field: str, noun: str) -> Sequence[object]:
     return items
 
 
-def _label_name(value: object) -> str:
-    return str(value) if isinstance(value, int) else values.text(value)
-
-
-@dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)
-class LabelSettings(Settings):
-    """The settings of all objectives with labels."""
-
-    labels: Sequence[str] = setting(
-        (),
-        OBJECTIVE,
-        _label_name,
-        "The classes in order, or a file: one a line, or JSON such as a config.json. By default from the data.",
-        many=True,
-        metavar="NAME",
-    )
-
-
-@dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)
-class TagSettings(LabelSettings):
-    """The settings of the objectives that have a label for each word or sentence."""
-
-    tags_field: str = per_input("ner_tags", OBJECTIVE, values.text, "The list of labels.", metavar="FIELD")
-
-
 class TagDisplay(Display):
     """Shows each tag at the token that has it."""
 
@@ -146,13 +119,10 @@ class Prepared(NamedTuple):
     codes: list[float]
 
 
-LabelSettingsT = TypeVar("LabelSettingsT", bound=LabelSettings)
-
-
-class LabelledObjective(Objective[LabelSettingsT]):
+class LabelledObjective(Objective):
     """An objective whose records each hold one example, in the tokenizer's template and padded to one length."""
 
-    shared_settings: ClassVar[tuple[str, ...]] = ("pad_token", "on_too_long", "keep_fields")
+    setting_names: ClassVar[tuple[str, ...]] = ("pad_token", "on_too_long", "keep_fields", "labels")
     has_labels = True
     usual_on_too_long = "truncate"  # skipping would take out whole classes, since length goes with the label
     has_length_limit = True
@@ -172,7 +142,7 @@ class LabelledObjective(Objective[LabelSettingsT]):
         """The most special tokens that the shortest example gets."""
 
     @classmethod
-    def tokenizer_needs(cls, config: LabelSettingsT) -> TokenizerNeeds:
+    def tokenizer_needs(cls, config: Config) -> TokenizerNeeds:
         return TokenizerNeeds(separator=False, template=True, written_roles=("cls", "bos", "sep", "eos"))
 
     def columns(self) -> Schema:

@@ -12,6 +12,7 @@ from pipeline.common.counters import Counters
 from pipeline.common.errors import DatasetWarning, plural
 from pipeline.common.hashing import to_json
 from pipeline.config import DECLARATIONS, Config
+from pipeline.config.rules import applies_to
 from pipeline.config.sources import SPLITS
 from pipeline.datasets.manifest import (
     CorpusStatistics,
@@ -41,7 +42,7 @@ def dataset_settings(config: Config, objective: AnyObjective) -> dict[str, Any]:
     settings = {
         name: getattr(config, name)
         for name, declared in DECLARATIONS.items()
-        if declared.changes != "nothing" and config.objective in (declared.only or [config.objective])
+        if declared.invalidates != "nothing" and applies_to(name, config.objective)
     }
     for name in ("input_dir", "validation_input", "repeat", "weights"):
         settings[name] = settings[name][:MAX_INPUTS_LISTED]
