@@ -15,7 +15,7 @@ from pipeline.common.hashing import from_json, json_bytes
 
 T = TypeVar("T")
 
-LONG = 1 << 18  # items that are fine to hold as objects
+LONG = 1 << 18  # a list of up to this many items stays a plain list
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class CompressedList(Sequence[T]):
 
     @classmethod
     def sorted(cls, items: Sequence[T], key: Callable[[T], Any]) -> Sequence[T]:
-        """The items in order. Very many are merged from compressed runs."""
+        """Sorts items. Over `LONG` of them are sorted in runs, which are compressed and then merged."""
         if len(items) <= LONG:
             return sorted(items, key=key)
         runs = [cls.of(sorted(run, key=key)) for run in batched(items, LONG)]
@@ -73,7 +73,7 @@ class CompressedList(Sequence[T]):
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    """Lists of so many items each, and a last one with the rest."""
+    """Cuts items into lists of `size`. The last may be shorter."""
     remaining = iter(items)
     while batch := list(itertools.islice(remaining, size)):
         yield batch

@@ -9,10 +9,10 @@ PlainCounters = dict[str, dict[str, int]]
 class Counters(defaultdict[str, Counter[str]]):
     """Named counters in named groups, such as `counters["skipped"]["empty"]`. A counter only ever rises."""
 
-    def __init__(self, *sources: Mapping[str, Mapping[str, int]]) -> None:
+    def __init__(self, *initial: Mapping[str, Mapping[str, int]]) -> None:
         super().__init__(Counter)
-        for source in sources:
-            self.add(source)
+        for counters in initial:
+            self.add(counters)
 
     def add(self, other: Mapping[str, Mapping[str, int]]) -> None:
         for group, counts in other.items():

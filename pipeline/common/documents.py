@@ -13,8 +13,10 @@ import numpy as np
 
 from pipeline.common.ragged import Array, Ragged, offsets_of
 
-LEAST_COST = 32  # of a record or a segment, in tokens, so that a batch of very short ones stays small too
+LEAST_COST = 32  # tokens that a record or a segment counts as at least, so that a batch of tiny ones stays small
 BANDS = 32  # in the per-document column "bands", which --near_dedupe adds
+
+_DTYPE_BY_KIND = {"i": "int64", "f": "float32", "O": "bytes"}
 
 # The per-document columns that every document has. The first two are its id, which leads back to a file and a line.
 _STANDARD_COLUMNS = [
@@ -94,18 +96,18 @@ class Documents:
         for column in schema.per_document:
             if column.name in columns:
                 rows[column.name] = columns[column.name]
-        parts = []
+        pieces = []
         for position, column in enumerate(schema.per_token):
             given = columns[column.name]
             assert isinstance(given, Ragged)
             rows["lengths"][:, position] = given.lengths
             values = np.ascontiguousarray(given.values, column.dtype)
-            parts.append(Ragged(values.view(np.uint8), given.offsets * values.itemsize))
-        if len(parts) == 1:
-            return cls(schema, parts[0], rows)
-        document_by_document = np.arange(len(parts) * len(rows)).reshape(len(parts), -1).T.ravel()
-        interleaved = Ragged.concatenate(parts).take(document_by_document)
-        return cls(schema, Ragged(interleaved.values, interleaved.offsets[:: len(parts)]), rows)
+            pieces.append(Ragged(values.view(np.uint8), given.offsets * values.itemsize))
+        if len(pieces) == 1:
+            return cls(schema, pieces[0], rows)
+        document_by_document = np.arange(len(pieces) * len(rows)).reshape(len(pieces), -1).T.ravel()
+        interleaved = Ragged.concatenate(pieces).take(document_by_document)
+        return cls(schema, Ragged(interleaved.values, interleaved.offsets[:: len(pieces)]), rows)
 
     @classmethod
     def concatenate(cls, batches: Sequence["Documents"]) -> Self:
@@ -126,14 +128,15 @@ class Documents:
         position = [column.name for column in columns].index(name)
         data = self.data
         if len(columns) > 1:
-            parts = Ragged(data.values, offsets_of((self.rows["lengths"] * self.schema.widths).ravel()))
-            data = parts.take(np.arange(position, len(parts), len(columns)))
+            pieces = Ragged(data.values, offsets_of((self.rows["lengths"] * self.schema.widths).ravel()))
+            data = pieces.take(np.arange(position, len(pieces), len(columns)))
         values = data.values.view(columns[position].dtype)
         return Ragged(values, data.offsets // values.itemsize)
 
     def with_columns(self, columns: Mapping[str, Ragged | Array]) -> "Documents":
         """The same documents, with new values in these per-token columns."""
-        others = {one.name: self.column(one.name) for one in self.schema.per_token if one.name not in columns}
+        names = [column.name for column in self.schema.per_token]
+        others = {name: self.column(name) for name in names if name not in columns}
         return Documents.of(self.schema, {**others, **columns}, self.rows)
 
     def slice(self, start: int, stop: int) -> "Documents":
@@ -155,8 +158,9 @@ class Documents:
 
 @dataclass(frozen=True)
 class RecordBatch:
-    """What some records hold. A segment is a document or a part of one; record i has the segments from `firsts[i]`
-    up to `firsts[i + 1]`.
+    """The contents of some output records, before their features are built.
+
+    A segment is a document or a piece of one. Record i holds the segments from `firsts[i]` up to `firsts[i + 1]`.
     """
 
     segments: Documents
@@ -177,9 +181,9 @@ class RecordBatch:
 
 @dataclass(frozen=True)
 class Positions:
-    """Rows that count from 0 in each of their segments, and are then filled with 0.
+    """A feature of position ids: each row counts from 0 in each of its segments, and is padded with 0 to `length`.
 
-    Known by the segments' lengths alone, they are written much faster than as an array.
+    Only the segments' lengths are held, from which it is written much faster than from an array.
     """
 
     segments: Ragged  # for each row, its segments' lengths
@@ -202,24 +206,21 @@ class Feature:
     nonzero_unless_padding: str | None = None  # the feature that tells its padding
 
 
-_DTYPE_BY_KIND = {"i": "int64", "f": "float32", "O": "bytes"}
-
-
 def dtype_of(values: Array) -> str:
     """The `Feature.dtype` of values that were read from a record."""
     return _DTYPE_BY_KIND[values.dtype.kind]
 
 
 def aligned_with(name: str, features: Mapping[str, Feature]) -> str | None:
-    """The feature that `name` has one value for each token of, as `loss_mask` has for `text`, where lengths vary.
+    """The feature of varying length for whose tokens `name` has one value each, as `loss_mask` has for `text`.
 
-    The manifest says so by giving both the same `max_length`, with only the other one counted. Among several
-    such, it is the one that `name` starts with, as `chosen_loss_mask` does with `chosen`.
+    That is the counted feature with the same `max_length`. If there are several, it is the one that `name` starts
+    with, as `chosen_loss_mask` starts with `chosen`.
     """
     feature = features[name]
     if feature.counted or feature.max_length is None:
         return None
-    matches = [other for other, its in features.items() if its.counted and its.max_length == feature.max_length]
+    matches = [key for key, other in features.items() if other.counted and other.max_length == feature.max_length]
     if len(matches) > 1:
-        matches = [other for other in matches if name.startswith(f"{other}_")]
+        matches = [key for key in matches if name.startswith(f"{key}_")]
     return matches[0] if len(matches) == 1 else None

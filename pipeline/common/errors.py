@@ -1,17 +1,21 @@
-"""The errors that users see: what is wrong, where, and how to fix it."""
+"""The errors and warnings that users see (what is wrong, where, and how to fix it), and helpers to word them."""
 
 import difflib
 import errno
 import json
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 RUN_AGAIN = "Run the same command again: finished work is kept."
 FETCH_AGAIN = "Download or write it again."
+
+_CUT_DOCUMENTS = "or, if single documents are very long, cut them with --document_delimiter"
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_ERROR_CLASSES: dict[str, type["PipelineError"]] = {}  # every subclass by name, for `from_wire`
 
 
 class Problem(NamedTuple):
@@ -25,18 +29,34 @@ class Problem(NamedTuple):
 
 
 class PipelineError(Exception):
-    """A run failed for a reason that its message explains."""
+    """A run failed for a reason that its message explains.
+
+    Args:
+        what: What is wrong, and where.
+        fix: What the user can do about it.
+        names_input_flags: Whether `fix` advises an input's flags, such as --exclude. Code that reads files to which
+            those flags do not apply gives its own advice instead.
+    """
 
     exit_status = 1
 
-    def __init__(self, what: str, fix: str = "") -> None:
+    def __init__(self, what: str, fix: str = "", *, names_input_flags: bool = False) -> None:
         super().__init__(what, fix)
+        self.what = what
+        self.fix = fix
+        self.names_input_flags = names_input_flags
         self.problems = [Problem(what, fix)]
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        _ERROR_CLASSES[cls.__name__] = cls
+
     @classmethod
-    def _of(cls, problems: list[Problem]) -> Self:
-        error = cls(*problems[0])
-        error.problems = problems
+    def of(cls, problems: Sequence[Problem]) -> Self:
+        """One error that reports several problems. Its `what` and `fix` are those of the first."""
+        error = cls.__new__(cls)  # a subclass's constructor may take other arguments
+        PipelineError.__init__(error, *problems[0])
+        error.problems = list(problems)
         return error
 
     def __str__(self) -> str:
@@ -58,8 +78,7 @@ class UnplacedError(DataError):
 
     def at(self, place: str) -> DataError:
         """The error to show, with the record's place in front."""
-        what, fix = self.problems[0]
-        return DataError(f"{place}: {what}", fix)
+        return DataError(f"{place}: {self.what}", self.fix, names_input_flags=self.names_input_flags)
 
 
 class EngineMismatch(UnplacedError):
@@ -69,20 +88,27 @@ class EngineMismatch(UnplacedError):
 class BadRecord(UnplacedError):
     """One input record is unusable, and its neighbours are not affected.
 
-    The `reason` is stored with the dataset, so it must hold nothing of the record: no value, and no field's name that
-    the user did not give. That goes into `found`, which only the terminal shows. The `fix` has no full stop, since
-    the advice to skip such records follows it.
+    Args:
+        reason: What is wrong. It is stored with the dataset, so it must hold nothing of the record: no value, and no
+            field's name that the user did not give.
+        fix: Advice without a full stop, because the advice to skip such records usually follows it.
+        found: What the record holds instead. Only the terminal shows it.
     """
 
-    def __init__(self, reason: str, fix: str = "Fix the record", found: str = "") -> None:
-        super().__init__(f"{reason}; found {found}" if found else reason, fix)
+    def __init__(
+        self, reason: str, fix: str = "Fix the record", found: str = "", *, names_input_flags: bool = False
+    ) -> None:
+        super().__init__(f"{reason}; found {found}" if found else reason, fix, names_input_flags=names_input_flags)
         self.args = (reason, fix, found)
         self.reason = reason
-        self.fix = fix
         self.found = found
 
     def __str__(self) -> str:
-        return self.problems[0].what
+        return self.what
+
+    def at(self, place: str) -> DataError:
+        """The error to show for a record that cannot be skipped, as when the next one cannot be found."""
+        return DataError(f"{place}: {self.what}", f"{self.fix}.", names_input_flags=self.names_input_flags)
 
 
 @dataclass(frozen=True)
@@ -106,20 +132,23 @@ class Problems:
         return bool(self._errors)
 
     def add(self, what: str, fix: str = "") -> None:
+        """Notes a mistake in the settings."""
         self._errors.append(SettingsError(what, fix))
 
     @contextmanager
     def gathering(self) -> Iterator[None]:
+        """Notes a `PipelineError` that is raised inside, and goes on after the block."""
         try:
             yield
         except PipelineError as error:
             self._errors.append(error)
 
     def raise_any(self) -> None:
+        """Raises one error with each distinct problem. It has the class with the highest exit status."""
         if self._errors:
             worst = max(self._errors, key=lambda error: error.exit_status)
             problems = dict.fromkeys(problem for error in self._errors for problem in error.problems)
-            raise worst._of(list(problems)) from worst
+            raise worst.of(list(problems)) from worst
 
 
 class ResourceAdvice(NamedTuple):
@@ -130,7 +159,6 @@ class ResourceAdvice(NamedTuple):
     temporary_disk: str  # where files wait for their upload
 
 
-_CUT_DOCUMENTS = "or, if single documents are very long, cut them with --document_delimiter"
 LOCAL_ADVICE = ResourceAdvice(
     memory=f"Lower --processes; {_CUT_DOCUMENTS}",
     disk="Free some space, or point --work_dir at a larger disk",
@@ -146,7 +174,7 @@ DATAFLOW_ADVICE = ResourceAdvice(
 
 @contextmanager
 def run_failures_explained(advice: ResourceAdvice = LOCAL_ADVICE) -> Iterator[None]:
-    """Turns the system's complaints about files and memory into errors for whoever makes something."""
+    """Turns a MemoryError or an OSError into a `PipelineError` that says how to get more memory or space."""
     try:
         yield
     except MemoryError as error:
@@ -161,31 +189,47 @@ def run_failures_explained(advice: ResourceAdvice = LOCAL_ADVICE) -> Iterator[No
         raise PipelineError(place + reason, f"{fix}. {RUN_AGAIN}") from error
 
 
-_KINDS = {kind.__name__: kind for kind in (PipelineError, SettingsError, DataError, EngineMismatch)}
-
-
 def to_wire(error: PipelineError) -> str:
-    """A form that survives any runner's wrapping and quoting of a worker's exception."""
-    return f"pipeline-error:{json.dumps([type(error).__name__, error.problems]).encode().hex()}:"
+    """An error as text that survives any runner's wrapping and quoting of a worker's exception.
+
+    It holds the names of the error's class and its bases, its problems, and its fields that are text or numbers.
+    """
+    classes = [base.__name__ for base in type(error).__mro__]
+    fields = {name: value for name, value in vars(error).items() if isinstance(value, str | int | float | None)}
+    return f"pipeline-error:{json.dumps([classes, error.problems, fields]).encode().hex()}:"
 
 
 def from_wire(text: str) -> PipelineError | None:
+    """The error that `to_wire` wrote somewhere in `text`, if any.
+
+    If this process has not imported the error's class, the nearest base class takes its place.
+    """
     found = re.search(r"pipeline-error:([0-9a-f]+):", text)
     if not found:
         return None
-    kind, problems = json.loads(bytes.fromhex(found[1]))
-    return _KINDS[kind]._of([Problem(*problem) for problem in problems])
+    classes, problems, fields = json.loads(bytes.fromhex(found[1]))
+    error_class = next((_ERROR_CLASSES[name] for name in classes if name in _ERROR_CLASSES), PipelineError)
+    error = error_class.of([Problem(*problem) for problem in problems])
+    vars(error).update(fields)
+    return error
 
 
-def not_utf8(error: UnicodeDecodeError) -> BadRecord:
-    """The error for a record with bytes that are not UTF-8."""
+def invalid_byte(error: UnicodeDecodeError) -> str:
+    """Says which byte is not UTF-8."""
+    return f"byte 0x{error.object[error.start]:02X} is not valid UTF-8"
+
+
+def not_utf8(error: UnicodeDecodeError, where: str = "") -> BadRecord:
+    """The error for a record of a text file that is not UTF-8. `where` places the byte in a long record."""
     return BadRecord(
-        f"byte 0x{error.object[error.start]:02X} is not valid UTF-8",
+        f"{invalid_byte(error)} ({where})" if where else invalid_byte(error),
         "Name the file's encoding with --input_encoding (cp1252 is common)",
+        names_input_flags=True,
     )
 
 
 def lfs_pointer(name: str, head: bytes) -> Problem | None:
+    """The problem with a file whose first bytes show that Git LFS has not fetched it. None for any other file."""
     if head.startswith(b"version https://git-lfs.github.com/spec/"):
         return Problem(f"{name} is a Git LFS pointer, not the file itself", "Run `git lfs pull` in its repository.")
     return None
@@ -196,19 +240,18 @@ def quote(text: str, limit: int = 60) -> str:
     return printable(json.dumps(text[:limit] + ("…" if len(text) > limit else ""), ensure_ascii=False))
 
 
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
 def printable(text: str) -> str:
     """Escapes whatever a terminal would act on, line breaks included."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def plural(count: int, noun: str) -> str:
+    """A count with its noun, as in "1 file" and "1,024 files"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def size_text(size: float) -> str:
+    """A number of bytes for people, as in "1.5 MB"."""
     for unit in ("B", "kB", "MB", "GB"):
         if size < 1000:
             return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
@@ -217,5 +260,6 @@ def size_text(size: float) -> str:
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the closest known word, with a space after it. Empty if none is close."""
     close = difflib.get_close_matches(word, list(known), n=1, cutoff=0.7)
     return f"Did you mean {close[0]}? " if close else ""

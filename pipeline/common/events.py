@@ -17,23 +17,23 @@ class Log:
     level: int
     message: str
     pid: int = field(default_factory=os.getpid)
-    source: str = ""  # "worker 2"; empty for the launcher
+    sender: str = ""  # "worker 2"; empty for the launcher
 
 
 @dataclass(frozen=True)
 class Started:
-    """A step begins. It has `total` bytes to get through, or an unknown number."""
+    """Some work begins, such as a stage. It has `total` bytes to get through, or an unknown number."""
 
-    step: str
+    label: str  # names the work in the `Advanced` events that follow
     total: int | None
-    title: str = ""  # what to show in place of the step's name
+    title: str = ""  # what to show in place of the label
 
 
 @dataclass(frozen=True)
 class Advanced:
-    """A step has got through some more bytes."""
+    """The work with this label has got through some more bytes."""
 
-    step: str
+    label: str
     bytes: int
     tokens: int = 0
     reused: bool = False  # done by an earlier run, so it says nothing about speed
@@ -55,6 +55,7 @@ _listener: ContextVar[Listener] = ContextVar("listener", default=_to_logging)
 
 @contextmanager
 def sent_to(listener: Listener) -> Iterator[None]:
+    """Inside, events go to this listener."""
     token = _listener.set(listener)
     try:
         yield

@@ -9,19 +9,18 @@ import numpy as np
 import xxhash
 from numpy.typing import ArrayLike, NDArray
 
-_GOLDEN, _FIRST, _SECOND, _MASK = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 2**64 - 1
-
-
-def _splitmix64(value: Any) -> Any:
-    """Works alike on a Python integer and on an array of uint64."""
-    value = (value + _GOLDEN) & _MASK
-    value = ((value ^ (value >> 30)) * _FIRST) & _MASK
-    value = ((value ^ (value >> 27)) * _SECOND) & _MASK
-    return value ^ (value >> 31)
+# SplitMix64's constants.
+_GOLDEN = 0x9E3779B97F4A7C15
+_FIRST = 0xBF58476D1CE4E5B9
+_SECOND = 0x94D049BB133111EB
+_MASK = 2**64 - 1
 
 
 class HashRng:
-    """All randomness: SplitMix64 of the seed, a purpose, and numbers that do not depend on how work was cut."""
+    """The source of all randomness. A draw is a hash of the seed, a purpose and some numbers, so it has no state.
+
+    The numbers, such as a document's position in the job, must not depend on how the work was cut.
+    """
 
     def __init__(self, seed: int, purpose: str) -> None:
         self._state: int = _splitmix64(seed ^ xxhash.xxh3_64_intdigest(purpose.encode()))
@@ -34,13 +33,23 @@ class HashRng:
         return state
 
     def uniform(self, *numbers: ArrayLike) -> NDArray[np.float64]:
+        """A number in [0, 1) for each combination of `numbers`."""
         return (self.bits(*numbers) >> 11) * 2.0**-53
 
     def below(self, limit: int, *numbers: int) -> int:
+        """One integer in [0, `limit`)."""
         state = self._state
         for number in numbers:
             state = _splitmix64(state ^ number)
         return state * limit >> 64
+
+
+def _splitmix64(value: Any) -> Any:
+    """SplitMix64's mixing function, for a Python integer or an array of uint64."""
+    value = (value + _GOLDEN) & _MASK
+    value = ((value ^ (value >> 30)) * _FIRST) & _MASK
+    value = ((value ^ (value >> 27)) * _SECOND) & _MASK
+    return value ^ (value >> 31)
 
 
 class ContentHash:
@@ -65,6 +74,7 @@ def name_key(name: str) -> int:
 
 
 def json_bytes(value: object) -> bytes:
+    """Compact JSON of a value, which may hold dataclasses and lone surrogates."""
     try:
         return msgspec.json.encode(value)
     except UnicodeEncodeError:  # a file name that is not UTF-8, which only the standard library can spell
@@ -79,6 +89,7 @@ _decoder = functools.cache(msgspec.json.Decoder)
 
 
 def from_json(text: str | bytes, kind: Any) -> Any:
+    """Parses what `json_bytes` wrote into a value of the type `kind`."""
     try:
         return _decoder(kind).decode(text)
     except msgspec.DecodeError:
@@ -86,4 +97,5 @@ def from_json(text: str | bytes, kind: Any) -> Any:
 
 
 def fingerprint(*values: object) -> str:
+    """A hash of the values' JSON, in hex. The names of a dataclass's fields are part of it."""
     return xxhash.xxh3_128_hexdigest(json_bytes(values))

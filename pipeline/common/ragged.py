@@ -11,13 +11,6 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 
-def offsets_of(lengths: Array | Sequence[int]) -> Array:
-    """Where sequences of these lengths start when laid end to end, and where the last one ends."""
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
-    return offsets
-
-
 @dataclass(frozen=True)
 class Ragged:
     """Sequences of any lengths, as one flat array. Sequence i is `values[offsets[i] : offsets[i + 1]]`."""
@@ -56,7 +49,7 @@ class Ragged:
         return Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
 
     def heads(self, lengths: Array) -> "Ragged":
-        """The first so many values of each sequence, or all that it has."""
+        """The first `lengths[i]` values of each sequence i, or all of it if it is shorter."""
         starts = self.offsets[:-1]
         return Ragged.of_ranges(self.values, starts, starts + np.minimum(lengths, self.lengths))
 
@@ -90,7 +83,8 @@ class Ragged:
         if len(self.values) > 256 * len(self):  # long sequences are quicker to copy one by one
             first = np.array(before, self.values.dtype)
             last = np.array(after, self.values.dtype)
-            return Ragged(np.concatenate([part for n in range(len(self)) for part in (first, self[n], last)]), offsets)
+            pieces = [piece for index in range(len(self)) for piece in (first, self[index], last)]
+            return Ragged(np.concatenate(pieces), offsets)
         values = np.empty(offsets[-1], self.values.dtype)
         own = np.ones(len(values), bool)
         places = [offsets[:-1] + i for i in range(len(before))] + [offsets[1:] + i for i in range(-len(after), 0)]
@@ -101,8 +95,15 @@ class Ragged:
         return Ragged(values, offsets)
 
 
+def offsets_of(lengths: Array | Sequence[int]) -> Array:
+    """Where sequences of these lengths start when laid end to end, and where the last one ends."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
 def spans_of(offsets: Array, size: int) -> Iterator[tuple[int, int]]:
-    """Cuts sequences into runs of about `size` values, and at least one sequence."""
+    """Groups consecutive sequences into (start, stop) ranges of at most `size` values, or of one longer sequence."""
     start = 0
     while start < len(offsets) - 1:
         stop = max(start + 1, int(np.searchsorted(offsets, offsets[start] + size, "right")) - 1)

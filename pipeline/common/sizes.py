@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Sizes:
-    """How much a job holds, reads or writes at a time. Tests shrink these, so that a small corpus takes the paths of
-    a huge one. Only the last changes a shard's bytes.
+    """How much a job holds, reads or writes at a time.
+
+    Tests shrink these, so that a small corpus takes the paths of a huge one. Only `max_group_tokens` changes a shard's
+    bytes.
     """
 
     # Reading and tokenizing.

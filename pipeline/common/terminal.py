@@ -16,42 +16,6 @@ from pipeline.common.errors import PipelineError, SettingsError, printable
 _STDERR_DESCRIPTOR = 2
 
 
-def replace_closed_streams() -> None:
-    """Puts the null device in place of each standard stream that is closed.
-
-    Otherwise the next file to be opened would get its descriptor, and a library's message could land in a shard.
-    """
-    descriptor = os.open(os.devnull, os.O_RDWR)  # the lowest that is free
-    while descriptor <= _STDERR_DESCRIPTOR:
-        os.set_inheritable(descriptor, True)
-        descriptor = os.open(os.devnull, os.O_RDWR)
-    os.close(descriptor)
-    for name in ("stdout", "stderr"):
-        stream = getattr(sys, name)
-        if stream is None or getattr(stream, "closed", False):
-            setattr(sys, name, open(os.devnull, "w", errors="backslashreplace"))  # noqa: SIM115
-
-
-def print_result(text: str) -> None:
-    """Prints what a command was run for. Raises `BrokenPipeError` if the reader has gone, as `head` does."""
-    try:
-        print(text, flush=True)
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise PipelineError(f"stdout cannot be written: {error.strerror}", "Send it somewhere else.") from error
-
-
-def discard_unwritable_output() -> None:
-    """Drops what stdout and stderr hold and cannot write, on which Python would fail as it exits."""
-    for stream in (sys.stdout, sys.stderr):
-        try:
-            stream.flush()
-        except OSError:
-            with suppress(OSError), open(os.devnull, "wb") as nowhere:
-                os.dup2(nowhere.fileno(), stream.fileno())
-
-
 class LogSettings(Protocol):
     """The settings that say what is shown, and where. A `Config` has them."""
 
@@ -112,7 +76,7 @@ class Console:
                     self._progress.update(event)
 
     def _new_progress(self) -> Any:
-        from pipeline.common.progress import Progress  # tqdm is too slow an import for a mistyped flag
+        from pipeline.common.progress import Progress  # imports tqdm, which --quiet does without
 
         has_bar = self._config.log_format == "text" and (sys.stderr.isatty() or "ipykernel" in sys.modules)
         return Progress(None if has_bar else events.info)
@@ -122,14 +86,15 @@ class Console:
             self._progress.close()
 
     def _log(self, log: events.Log, on_terminal: bool = True) -> None:
+        """Formats a line, and writes it to the log file and the terminal, as far as their levels allow."""
         if log.level < self._file_level:
             return
         level = logging.getLevelName(log.level).lower()
         if self._config.log_format == "json":
             entry = {"time": round(time.time(), 3), "level": level, "message": log.message, "pid": log.pid}
-            text = json.dumps(entry | {"source": log.source or "launcher"}) + "\n"
+            text = json.dumps(entry | {"source": log.sender or "launcher"}) + "\n"
         else:
-            tag = f"[{log.source}] " if log.source else ""
+            tag = f"[{log.sender}] " if log.sender else ""
             lines = (log.message if log.level == logging.INFO else f"{level}: {log.message}").split("\n")
             text = "".join(f"{tag}{printable(line.expandtabs())}\n" for line in lines)
         # A closed pipe or a full disk under the log is no reason to lose the run.
@@ -169,3 +134,39 @@ class Console:
             # The work is done, so this is no failure.
             message = "\n".join([f"stdout cannot be written ({error.strerror}), so the summary is here:", *lines])
             self._log(events.Log(logging.WARNING, message))
+
+
+def print_result(text: str) -> None:
+    """Prints what a command was run for. Raises `BrokenPipeError` if the reader has gone, as `head` does."""
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise PipelineError(f"stdout cannot be written: {error.strerror}", "Send it somewhere else.") from error
+
+
+def replace_closed_streams() -> None:
+    """Puts the null device in place of each standard stream that is closed.
+
+    Otherwise the next file to be opened would get its descriptor, and a library's message could land in a shard.
+    """
+    descriptor = os.open(os.devnull, os.O_RDWR)  # the lowest that is free
+    while descriptor <= _STDERR_DESCRIPTOR:
+        os.set_inheritable(descriptor, True)
+        descriptor = os.open(os.devnull, os.O_RDWR)
+    os.close(descriptor)
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream is None or getattr(stream, "closed", False):
+            setattr(sys, name, open(os.devnull, "w", errors="backslashreplace"))  # noqa: SIM115
+
+
+def discard_unwritable_output() -> None:
+    """Drops what stdout and stderr hold and cannot write, on which Python would fail as it exits."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            with suppress(OSError), open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), stream.fileno())

@@ -16,9 +16,9 @@ _THREADS = 8
 def ordered_map(
     function: Callable[[T], R], items: Iterable[T], threads: int, weight: Callable[[T], float] = lambda _: 1
 ) -> Iterator[R]:
-    """Like `map`, and reads only a few items ahead, which an executor's own `map` does not promise.
+    """Like `map`, in threads. Unlike an executor's own `map`, it reads only a few items ahead.
 
-    An item counts as `weight` usual ones, so that large ones are not held many at a time.
+    An item counts as `weight(item)` usual ones, so that few large ones are held at a time.
     """
     if threads <= 1:
         yield from map(function, items)
@@ -45,15 +45,15 @@ def in_parallel(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
     results: list[Any] = [None] * len(arguments)
     errors: dict[int, BaseException] = {}
     stopped = threading.Event()
-    taking = threading.Lock()
+    lock = threading.Lock()
 
     def work() -> None:
         while not stopped.is_set():
-            with taking:
-                taken = next(waiting, None)
-            if taken is None:
+            with lock:
+                entry = next(waiting, None)
+            if entry is None:
                 return
-            index, argument = taken
+            index, argument = entry
             try:
                 results[index] = function(argument)
             except BaseException as error:

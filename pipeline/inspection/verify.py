@@ -76,7 +76,7 @@ def verify(dataset: Dataset, model_vocab_size: int | None, workers: Workers) -> 
     problems += [Problem(what, RESTORE) for what in damage[-1:]]
     problems += [*_strays(dataset), *_beyond_model(checks, model_vocab_size)]
     if problems:
-        raise DataError._of(problems)
+        raise DataError.of(problems)
     return Verified(_summary(dataset, checks, model_vocab_size), list(_stale_sidecars(dataset)))
 
 

@@ -38,7 +38,7 @@ def verify_files(bare: BareFiles, vocabulary: Vocabulary | None, workers: Worker
     if vocabulary:
         problems += _outside(token_features, vocabulary)
     if problems:
-        raise DataError._of(problems)
+        raise DataError.of(problems)
     if vocabulary:
         _require_token_features(summary, token_features, vocabulary)
     return list(_lines(bare, summary, list(token_features), vocabulary)), list(_warnings(bare, summary))

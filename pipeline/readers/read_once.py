@@ -31,9 +31,7 @@ def is_stream(path: str) -> bool:
 def stream_blocks(path: str) -> Blocks:
     """The content of a web address, of stdin or of a pipe."""
     if storage.is_web(path):
-        from pipeline.storage.web import download
-
-        yield from download(path)
+        yield from storage.download(path)
     elif path == STDIN:
         if sys.stdin is None or sys.stdin.isatty():
             raise SettingsError("input - is stdin, but nothing is piped into it", "Pipe JSON Lines in, or give a path.")

@@ -1,4 +1,4 @@
-"""Reads, writes, lists and deletes files, on a local disk or on an object store."""
+"""Reads, writes, lists and deletes files on a local disk or an object store, and downloads web addresses."""
 
 import errno
 import fcntl
@@ -9,11 +9,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
 
-from pipeline.common.errors import printable
+from pipeline.common.errors import PipelineError, SettingsError, printable
 from pipeline.common.threads import in_parallel
-from pipeline.storage.clients import store_of
-from pipeline.storage.object_store import PreconditionFailed
-from pipeline.storage.paths import FileInfo, bucket_and_key, is_remote, join, local_info, scheme_of
+from pipeline.storage.object_store import PreconditionFailed, store_of
+from pipeline.storage.paths import FileInfo, bucket_and_key, is_remote, join, local_info, scheme_of, without_secrets
 from pipeline.storage.pinned import open_pinned
 
 _LARGE_FILE_BYTES = 1 << 20
@@ -36,7 +35,7 @@ def is_file(path: str) -> bool:
 
 
 def walk_objects(folder: str, prefix: str = "", recursive: bool = True) -> Iterator[FileInfo]:
-    """As `list_files` on an object store, but one at a time and in no promised order."""
+    """The objects in a folder of an object store whose names start with `prefix`, in no promised order."""
     objects = store_of(folder).list_objects(join(folder, prefix), recursive)
     return (file for file in objects if not file.path.endswith("/"))  # some tools mark a folder with an empty object
 
@@ -93,6 +92,27 @@ def read_into(path: str, start: int, buffer: memoryview) -> int:
         return file.readinto(buffer)
 
 
+def download(url: str) -> Iterator[bytes]:
+    """The content at an http:// or https:// address, in blocks. A download that ends early is an error."""
+    import http.client  # here, or every worker would load the TLS library
+    import urllib.request
+
+    shown = without_secrets(url)
+    try:
+        response = urllib.request.urlopen(url, timeout=60)
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        reason = "it is not a valid address" if isinstance(error, ValueError | http.client.InvalidURL) else error
+        raise SettingsError(f"{shown} cannot be fetched: {reason}", "Check the address and the network.") from error
+    with response:
+        try:
+            while block := response.read(1 << 20):
+                yield block
+            if response.length:
+                raise OSError(f"{response.length} bytes did not arrive")
+        except (OSError, http.client.HTTPException) as error:
+            raise PipelineError(f"the download of {shown} broke off: {error}", "Run the command again.") from error
+
+
 @contextmanager
 def create(path: str, durable: bool = False) -> Iterator[IO[bytes]]:
     """Writes a file that appears complete or not at all, so two writers of the same content cannot harm each other.
@@ -118,17 +138,6 @@ def create(path: str, durable: bool = False) -> Iterator[IO[bytes]]:
             os.replace(temporary, path)
     except BaseException:
         delete(temporary)
-        raise
-
-
-@contextmanager
-def _errors_naming(path: str) -> Iterator[None]:
-    """Adds a path to the errors of writing, such as a full disk, which come without one."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno and error.filename is None:
-            error.filename = path
         raise
 
 
@@ -169,7 +178,7 @@ def delete_if_unchanged(file: FileInfo) -> None:
     S3 knows an object by its ETag, so there a replacement with the same bytes counts as unchanged.
     """
     if is_remote(file.path):
-        # The look beforehand is for the S3-compatible stores that ignore the condition.
+        # Some S3-compatible stores ignore the condition, so compare first.
         if stat(file.path) == file:
             with suppress(FileNotFoundError, PreconditionFailed):
                 store_of(file.path).delete(file.path, file.generation)
@@ -192,7 +201,7 @@ def delete_folder(folder: str) -> None:
     if is_remote(folder):
         in_parallel(delete, [file.path for file in list_files(folder, recursive=True)])
         return
-    # Freeing a large file takes the kernel a second for two gigabytes, on one core.
+    # Large files go in parallel: one core takes a second to free two gigabytes.
     with suppress(OSError):
         files = [] if os.path.islink(folder) else list_files(folder, recursive=True)
         in_parallel(delete, [file.path for file in files if file.size > _LARGE_FILE_BYTES])
@@ -212,3 +221,14 @@ def sync_folder(folder: str) -> None:
                 raise
         finally:
             os.close(descriptor)
+
+
+@contextmanager
+def _errors_naming(path: str) -> Iterator[None]:
+    """Adds a path to the errors of writing, such as a full disk, which come without one."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and error.filename is None:
+            error.filename = path
+        raise

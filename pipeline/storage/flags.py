@@ -1,4 +1,4 @@
-"""The flags that say how to reach an object store. They are Beam's, and belong to a run, not to the process."""
+"""The flags that say how to reach an object store. They are Beam's flags, and each run has its own."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -27,7 +27,7 @@ _current: ContextVar[tuple[str, ...]] = ContextVar("storage_flags", default=())
 
 
 def client_flags(beam_flags: Sequence[str]) -> tuple[str, ...]:
-    """Those of Beam's flags that storage reads, each as one word. They may hold credentials."""
+    """Those of Beam's flags that storage reads, each as `--name=value` or `--switch`. They may hold credentials."""
     kept = []
     words = iter(beam_flags)
     for word in words:

@@ -137,7 +137,8 @@ def _client(flags: Sequence[str]) -> Any:
             "Run `gcloud auth application-default login`, or pass --no_auth."
         )
         return Client.create_anonymous_client()
-    if accounts := last_value(flags, "--impersonate_service_account"):
+    accounts = last_value(flags, "--impersonate_service_account")
+    if accounts:
         *delegates, target = accounts.split(",")
         credentials = impersonated_credentials.Credentials(credentials, target, scopes, delegates)
     universe = os.environ.get("GOOGLE_CLOUD_UNIVERSE_DOMAIN") or credentials.universe_domain

@@ -29,7 +29,7 @@ _is_our_request: ContextVar[bool] = ContextVar("is_our_request", default=False)
 
 
 class _HubPath(NamedTuple):
-    """The parts of an hf:// path."""
+    """A parsed hf:// path."""
 
     dataset: str
     revision: str
@@ -37,13 +37,13 @@ class _HubPath(NamedTuple):
 
     @classmethod
     def parse(cls, path: str) -> "_HubPath":
-        parts = _PATH.fullmatch(path)
-        if not parts:
+        found = _PATH.fullmatch(path)
+        if not found:
             raise SettingsError(
                 f"input {printable(path)} is not the path of a dataset on the Hugging Face Hub",
                 "Write it as hf://datasets/ORG/NAME/PATH, or hf://datasets/ORG/NAME@REVISION/PATH.",
             )
-        return cls(parts["dataset"], urllib.parse.unquote(parts["revision"] or "main"), parts["inner"] or "")
+        return cls(found["dataset"], urllib.parse.unquote(found["revision"] or "main"), found["inner"] or "")
 
     def __str__(self) -> str:
         root = f"hf://datasets/{self.dataset}@{self.revision}"
@@ -54,47 +54,47 @@ def pin(path: str) -> str:
     """The same path at the commit that its branch or tag names now."""
     import huggingface_hub
 
-    parts = _HubPath.parse(path)
-    with _request(parts):
+    hub_path = _HubPath.parse(path)
+    with _request(hub_path):
         info = huggingface_hub.HfApi().dataset_info(
-            parts.dataset, revision=parts.revision, expand=["sha"], timeout=_TIMEOUT_SECONDS
+            hub_path.dataset, revision=hub_path.revision, expand=["sha"], timeout=_TIMEOUT_SECONDS
         )
-    return str(parts._replace(revision=str(info.sha)))
+    return str(hub_path._replace(revision=str(info.sha)))
 
 
 def without_revision(path: str) -> str:
     """A path that names the same file in every commit. One that is not on the Hub stays as it is."""
-    parts = _PATH.fullmatch(path)
-    return f"hf://datasets/{parts['dataset']}/{parts['inner'] or ''}" if parts else path
+    found = _PATH.fullmatch(path)
+    return f"hf://datasets/{found['dataset']}/{found['inner'] or ''}" if found else path
 
 
 def stat(path: str) -> FileInfo | None:
     """The file at a path, or None if there is a folder or nothing."""
     import huggingface_hub
 
-    parts = _HubPath.parse(path)
-    if not parts.inner or parts.inner.endswith("/"):
+    hub_path = _HubPath.parse(path)
+    if not hub_path.inner or hub_path.inner.endswith("/"):
         return None
-    with _request(parts):
+    with _request(hub_path):
         entries = huggingface_hub.HfApi().get_paths_info(
-            parts.dataset, [parts.inner], revision=parts.revision, repo_type="dataset"
+            hub_path.dataset, [hub_path.inner], revision=hub_path.revision, repo_type="dataset"
         )
-    return next((_info(parts, entry) for entry in entries if _is_file(entry) and entry.path == parts.inner), None)
+    return next((_info(hub_path, entry) for entry in entries if _is_file(entry) and entry.path == hub_path.inner), None)
 
 
 def list_files(folder: str, prefix: str = "") -> list[FileInfo]:
     """The files at any depth in `folder` whose relative paths start with `prefix`, sorted."""
-    parts = _HubPath.parse(folder)
-    inner = parts.inner.rstrip("/")
+    hub_path = _HubPath.parse(folder)
+    inner = hub_path.inner.rstrip("/")
     files = []
     # With a prefix, only the folders that match are walked: a large dataset takes minutes to list.
-    for entry in _entries(parts, inner, recursive=not prefix):
+    for entry in _entries(hub_path, inner, recursive=not prefix):
         if not entry.path.removeprefix(inner).lstrip("/").startswith(prefix):
             continue
         if _is_file(entry):
-            files.append(_info(parts, entry))
+            files.append(_info(hub_path, entry))
         elif prefix:
-            files += list_files(str(parts._replace(inner=entry.path)))
+            files += list_files(str(hub_path._replace(inner=entry.path)))
     return sorted(files)
 
 
@@ -103,9 +103,11 @@ def read(path: str, span: range) -> bytes:
     import huggingface_hub
     from huggingface_hub.utils import build_hf_headers, http_backoff  # type: ignore[attr-defined]
 
-    parts = _HubPath.parse(path)
-    with _request(parts):
-        url = huggingface_hub.hf_hub_url(parts.dataset, parts.inner, repo_type="dataset", revision=parts.revision)
+    hub_path = _HubPath.parse(path)
+    with _request(hub_path):
+        url = huggingface_hub.hf_hub_url(
+            hub_path.dataset, hub_path.inner, repo_type="dataset", revision=hub_path.revision
+        )
         headers = {"Range": f"bytes={span.start}-{span.stop - 1}", "Accept-Encoding": "identity"}
         response = http_backoff(
             "GET", url, headers=build_hf_headers() | headers, timeout=_TIMEOUT_SECONDS, max_retries=_READ_RETRIES
@@ -119,15 +121,15 @@ def read(path: str, span: range) -> bytes:
     return response.content
 
 
-def _entries(parts: _HubPath, folder: str, recursive: bool) -> list[Any]:
+def _entries(hub_path: _HubPath, folder: str, recursive: bool) -> list[Any]:
     """The files and folders in a folder. A missing one holds none."""
     import huggingface_hub
     from huggingface_hub import errors
 
-    with _request(parts):
+    with _request(hub_path):
         try:
             entries = huggingface_hub.HfApi().list_repo_tree(
-                parts.dataset, folder, recursive=recursive, revision=parts.revision, repo_type="dataset"
+                hub_path.dataset, folder, recursive=recursive, revision=hub_path.revision, repo_type="dataset"
             )
             return list(entries)
         except errors.EntryNotFoundError:
@@ -140,37 +142,37 @@ def _is_file(entry: Any) -> bool:
     return isinstance(entry, RepoFile)
 
 
-def _info(parts: _HubPath, entry: Any) -> FileInfo:
+def _info(hub_path: _HubPath, entry: Any) -> FileInfo:
     """A listed file. Its version is Git's hash of its content, which other files' commits leave alone."""
-    return FileInfo(str(parts._replace(inner=entry.path)), entry.size, entry.blob_id)
+    return FileInfo(str(hub_path._replace(inner=entry.path)), entry.size, entry.blob_id)
 
 
 @contextmanager
-def _request(parts: _HubPath) -> Iterator[None]:
+def _request(hub_path: _HubPath) -> Iterator[None]:
     """Turns the library's errors into ours. No error is chained: it may quote a signed address."""
     for handler in logging.getLogger("huggingface_hub").handlers:
-        handler.addFilter(_is_for_the_library_to_print)
+        handler.addFilter(_is_outside_our_requests)
     previous = _is_our_request.set(True)
     try:
         yield
     except MemoryError:
         raise
     except Exception as error:
-        raise _explained(error, parts) from None
+        raise _explained(error, hub_path) from None
     finally:
         _is_our_request.reset(previous)
 
 
-def _is_for_the_library_to_print(record: logging.LogRecord) -> bool:
-    """Keeps the library's own handler silent during our requests. Its log lines still reach the root logger."""
+def _is_outside_our_requests(record: logging.LogRecord) -> bool:
+    """A logging filter that silences the library's own handler. Its log lines still reach the root logger."""
     return not _is_our_request.get()
 
 
-def _explained(error: Exception, parts: _HubPath) -> Exception:
+def _explained(error: Exception, hub_path: _HubPath) -> Exception:
     """What a failed request means to the user."""
     from huggingface_hub import errors
 
-    dataset = f"dataset {parts.dataset}"
+    dataset = f"dataset {hub_path.dataset}"
     status = getattr(getattr(error, "response", None), "status_code", None)
     if isinstance(error, errors.GatedRepoError):
         return SettingsError(
@@ -178,7 +180,7 @@ def _explained(error: Exception, parts: _HubPath) -> Exception:
         )
     if isinstance(error, errors.RevisionNotFoundError):
         return SettingsError(
-            f"{dataset} has no branch, tag or commit {quote(parts.revision)}",
+            f"{dataset} has no branch, tag or commit {quote(hub_path.revision)}",
             "Check what follows the @. Write a slash in a branch's name as %2F.",
         )
     if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
@@ -192,7 +194,7 @@ def _explained(error: Exception, parts: _HubPath) -> Exception:
             f"With a token that may read it, {_LOG_IN}",
         )
     reason = _one_line(str(error)) or type(error).__name__
-    return OSError(errno.EIO, f"the request to the Hugging Face Hub failed ({reason})", str(parts))
+    return OSError(errno.EIO, f"the request to the Hugging Face Hub failed ({reason})", str(hub_path))
 
 
 def _one_line(text: str) -> str:

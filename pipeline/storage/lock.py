@@ -1,4 +1,8 @@
-"""Keeps two runs off one dataset: a file lock on a local disk, and a lease on an object store."""
+"""Keeps two runs off one dataset: a file lock on a local disk, and a lease on an object store.
+
+A lease is a small object that names its holder. A thread renews it four times in each `LEASE_SECONDS`, and another run
+may take it over once it has lapsed. Every write is conditional on the generation that was read, so only one run wins.
+"""
 
 import fcntl
 import os
@@ -14,16 +18,14 @@ import msgspec
 from pipeline.common import events
 from pipeline.common.errors import RUN_AGAIN, PipelineError, SettingsError, printable
 from pipeline.common.threads import start_thread
-from pipeline.storage.clients import store_of
 from pipeline.storage.files import delete, read_bytes, stat
-from pipeline.storage.object_store import PreconditionFailed
+from pipeline.storage.object_store import PreconditionFailed, store_of
 from pipeline.storage.paths import FileInfo, is_remote
 
 LEASE_SECONDS = 120
 # How long a run that ends waits for its lease to be deleted. One that is left behind lapses by itself.
 _RELEASE_SECONDS = 20
 _RELEASE_SECONDS_IF_INTERRUPTED = 0.7
-
 
 _leases: ContextVar[tuple[tuple[str, str], ...]] = ContextVar("leases", default=())  # each one's path and token
 
@@ -43,7 +45,10 @@ def check_still_held() -> None:
 
 
 def check_not_taken(path: str, token: str) -> None:
-    """Raises an error if another run holds a lease. It is for a cluster's job, which may outlive its launcher's."""
+    """Raises an error if a live run with another token holds the lease.
+
+    A cluster's workers call this, because their job may outlive the launcher that renewed the lease.
+    """
     if is_remote(path):
         _, holder = _read(path)
         if holder and holder.token != token and holder.is_alive():
@@ -65,10 +70,10 @@ def _lost(path: str) -> PipelineError:
     )
 
 
-def _busy(path: str, holder: str, more: str = "") -> SettingsError:
+def _busy(path: str, holder: str, note: str = "") -> SettingsError:
     return SettingsError(
         f"another run ({printable(holder)}) is writing this dataset (it holds {path})",
-        f"Wait for it or stop it, or choose another --name, or another --output_dir and --work_dir.{more}",
+        f"Wait for it or stop it, or choose another --name, or another --output_dir and --work_dir.{note}",
     )
 
 
@@ -113,7 +118,7 @@ class _Holder(msgspec.Struct):
 
 @contextmanager
 def _lease(path: str, token: str) -> Iterator[None]:
-    """A lock that lapses unless it is renewed. Every change to it is conditional, so only one run can win it."""
+    """Holds a lease, and renews it in a thread."""
     _acquire(path, token)
     released = threading.Event()
     lost = threading.Event()
@@ -121,18 +126,20 @@ def _lease(path: str, token: str) -> Iterator[None]:
     def renew_until_released() -> None:
         while not released.wait(LEASE_SECONDS / 4):
             with suppress(OSError, PreconditionFailed):
-                if lease := _lease_if_ours(path, token):
+                lease = _lease_if_ours(path, token)
+                if lease:
                     _write(path, token, lease)
         with suppress(OSError, PreconditionFailed):
-            if lease := _lease_if_ours(path, token):
+            lease = _lease_if_ours(path, token)
+            if lease:
                 store_of(path).delete(path, lease.generation)
             else:
                 lost.set()
 
-    def release(patience: float) -> None:
+    def release(wait_seconds: float) -> None:
         _leases.reset(before)
         released.set()
-        renewer.join(patience)
+        renewer.join(wait_seconds)
 
     renewer = start_thread(renew_until_released)
     before = _leases.set((*_leases.get(), (path, token)))
@@ -160,6 +167,7 @@ def _confirm(path: str, token: str) -> None:
 
 
 def _acquire(path: str, token: str) -> None:
+    """Writes our lease, unless a live run holds one."""
     while True:
         lease, holder = _read(path)
         if holder and holder.token == token:

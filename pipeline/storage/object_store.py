@@ -1,21 +1,28 @@
-"""What storage asks of an object store, and how a client's errors become ours.
+"""The interface of an object store, the translation of its client's errors, and the store for a path.
 
 Beam's `FileSystems` is not used: it expands globs when it deletes, publishes half-written S3 objects, reads 16 MiB
 for any range, and has no conditional requests.
 """
 
 import errno
+import functools
+import os
+import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from pipeline.common import events
-from pipeline.common.errors import PipelineError, printable
-from pipeline.storage.paths import FileInfo
+from pipeline.common.errors import PipelineError, SettingsError, printable
+from pipeline.storage.flags import current_flags
+from pipeline.storage.paths import FileInfo, scheme_of
 
 UPLOAD_PART_BYTES = 8 << 20  # the most that a failed request has to send again
 _LONGEST_REASON = 400  # a proxy may answer with a whole page
 _ATTEMPTS_BEFORE_WARNING = 4
+_CLIENT_VARIABLES = ("AWS_", "GOOGLE_", "STORAGE_EMULATOR_HOST")
+# By scheme: the class, which is imported when it is first needed, and the extra that installs its library.
+_STORES = {"gs": ("pipeline.storage.gcs:GcsStore", "gcp"), "s3": ("pipeline.storage.s3:S3Store", "aws")}
 
 
 class PreconditionFailed(Exception):
@@ -28,7 +35,7 @@ class ObjectStore(ABC):
     A missing object or bucket is a FileNotFoundError. A request that names a `generation` is conditional.
     """
 
-    secrets: Sequence[str] = ()
+    secrets: Sequence[str] = ()  # to hide in messages
 
     @abstractmethod
     def stat(self, path: str) -> FileInfo: ...
@@ -91,3 +98,22 @@ class ObjectStore(ABC):
             events.warn(f"{message}; trying again for a few minutes")
         else:
             events.debug(f"{message}; attempt {attempt} failed")
+
+
+def store_of(path: str) -> ObjectStore:
+    """The store that holds a gs:// or s3:// path, reached with the current flags and environment."""
+    environment = tuple((name, os.environ.get(name)) for name in os.environ if name.startswith(_CLIENT_VARIABLES))
+    return _cached_store(scheme_of(path), current_flags(), environment, os.getpid())
+
+
+@functools.lru_cache(maxsize=16)
+def _cached_store(scheme: str, flags: tuple[str, ...], environment: object, process: int) -> ObjectStore:
+    """A new store. The last two arguments only key the cache: a forked process must not share its connections."""
+    class_name, extra = _STORES[scheme]
+    try:
+        store: ObjectStore = pkgutil.resolve_name(class_name)(flags)
+    except ImportError as error:
+        raise SettingsError(
+            f"{scheme}:// paths need the {extra} extra", f'In the checkout, run: pip install ".[{extra}]"'
+        ) from error
+    return store

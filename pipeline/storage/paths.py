@@ -5,6 +5,25 @@ import re
 from typing import NamedTuple
 
 
+class FileInfo(NamedTuple):
+    """A file as it was when it was listed."""
+
+    path: str
+    size: int
+    # Changes when the content does: the modification time, GCS's CRC32C or S3's ETag. It enters stored fingerprints.
+    version: str
+    # What a conditional request names: GCS's generation or S3's ETag. On a local disk it is the inode.
+    generation: str = ""
+
+    def has_content_of(self, other: "FileInfo") -> bool:
+        """Whether both describe the same bytes, even if those were written twice."""
+        return (self.size, self.version) == (other.size, other.version)
+
+
+def local_info(path: str, status: os.stat_result) -> FileInfo:
+    return FileInfo(path, status.st_size, str(status.st_mtime_ns), str(status.st_ino))
+
+
 def is_url(path: str) -> bool:
     return "://" in path and re.match(r"[a-zA-Z][\w+.-]+://", path) is not None
 
@@ -46,21 +65,3 @@ def without_secrets(path: str) -> str:
         return path
     query = r"\?[\w-]+=.*" if is_remote(path) or is_hub(path) else r"\?.*"  # there a bare ? is a wildcard
     return re.sub(rf"(?<=://)[^/]*@|{query}", "", path, flags=re.DOTALL)
-
-
-class FileInfo(NamedTuple):
-    """A file as it was when it was listed."""
-
-    path: str
-    size: int
-    # Changes when the content does: the modification time, GCS's CRC32C or S3's ETag. It enters stored fingerprints.
-    version: str
-    # What a conditional request names: GCS's generation or S3's ETag. On a local disk it is the inode.
-    generation: str = ""
-
-    def has_content_of(self, other: "FileInfo") -> bool:
-        return (self.size, self.version) == (other.size, other.version)
-
-
-def local_info(path: str, status: os.stat_result) -> FileInfo:
-    return FileInfo(path, status.st_size, str(status.st_mtime_ns), str(status.st_ino))

@@ -6,8 +6,7 @@ from typing import IO, Any, cast
 
 from pipeline.common.errors import DataError
 from pipeline.storage import hub
-from pipeline.storage.clients import store_of
-from pipeline.storage.object_store import PreconditionFailed
+from pipeline.storage.object_store import PreconditionFailed, store_of
 from pipeline.storage.paths import FileInfo, is_hub, is_remote, local_info
 
 _MIN_READ_AHEAD_BYTES = 16 << 10
@@ -113,7 +112,7 @@ class _RangeStream(io.BufferedIOBase):
         return self._bytes_here(io.DEFAULT_BUFFER_SIZE)
 
     def _bytes_here(self, size: int) -> bytes:
-        """Up to `size` bytes from the position: what the buffer holds of them, or else all, from one request."""
+        """Up to `size` bytes from the position, without moving it. Makes a request only if the buffer has none."""
         if not size or self._position >= self._file.size:
             return b""
         if not 0 <= self._position - self._buffer_start < len(self._buffer):
@@ -122,6 +121,7 @@ class _RangeStream(io.BufferedIOBase):
         return self._buffer[offset : offset + size]
 
     def _fill_buffer(self, size: int) -> None:
+        """Downloads at least `size` bytes from the position, and more the longer reading has been sequential."""
         if self._file.size <= _MAX_READ_AHEAD_BYTES:
             self._buffer = self._download(range(self._file.size))
             return

@@ -16,7 +16,7 @@ from pipeline.storage.flags import CREDENTIALS, last_value
 from pipeline.storage.object_store import UPLOAD_PART_BYTES, ObjectStore
 from pipeline.storage.paths import FileInfo, bucket_and_key
 
-_FLAG = "--aws_credentials_secret_manager"
+_MANAGER_FLAG = "--aws_credentials_secret_manager"
 _MANAGER = "GoogleCloudSecretManager"
 
 # The pauses double from a random fraction of a second, and add up to four minutes on average. The other modes
@@ -28,44 +28,6 @@ _DOWNLOAD_ATTEMPTS = 5
 _TRANSFER = TransferConfig(multipart_chunksize=UPLOAD_PART_BYTES, use_threads=False)
 _COPY_PART_BYTES = 256 << 20  # the store copies by itself, so the link's speed does not matter
 _COPY = TransferConfig(multipart_chunksize=_COPY_PART_BYTES, use_threads=False)
-
-
-def fetch_secret(manager: str, specification: str) -> str:
-    """The secret that a credential flag names. Messages never quote the flag, which may be a key by mistake."""
-    if manager.strip().lower() != _MANAGER.lower():
-        raise SettingsError(f"{_FLAG} names a manager that cannot hold S3's credentials", f"Use {_MANAGER}.")
-    try:
-        from google.api_core.exceptions import GoogleAPIError
-        from google.auth.exceptions import GoogleAuthError
-        from google.cloud.secretmanager import SecretManagerServiceClient
-    except ImportError as error:
-        raise SettingsError(f"{_FLAG} needs the gcp extra", 'In the checkout, run: pip install ".[gcp]"') from error
-    try:
-        name = _version_name(specification)
-        response = SecretManagerServiceClient().access_secret_version(request={"name": name})
-    except (GoogleAPIError, GoogleAuthError) as error:
-        raise SettingsError(
-            f"a secret for {_FLAG} cannot be read: {error}", "Check its name, and your access to it."
-        ) from error
-    return str(response.payload.data.decode())
-
-
-def _version_name(specification: str) -> str:
-    """The full name of the secret's version, from JSON with `version_name`, or with `name`, `project`, `version`."""
-    import google.auth
-
-    try:
-        fields = json.loads(specification)
-        if "version_name" in fields:
-            return str(fields["version_name"])
-        name = fields["name"]
-    except (ValueError, KeyError, TypeError):
-        raise SettingsError(
-            f"with {_FLAG}, each credential flag must name a secret",
-            """Write it as '{"name": "SECRET", "project": "PROJECT"}'.""",
-        ) from None
-    project = fields.get("project") or os.environ.get("GOOGLE_CLOUD_PROJECT") or os.environ.get("GCP_PROJECT")
-    return f"projects/{project or google.auth.default()[1]}/secrets/{name}/versions/{fields.get('version', 'latest')}"
 
 
 class S3Store(ObjectStore):
@@ -165,6 +127,7 @@ class S3Store(ObjectStore):
             send(**request)
 
     def _report_response(self, response_dict: Any, context: Any, exception: Exception | None, **_: Any) -> None:
+        """boto3's hook for each response. It logs the failures that boto3 will retry."""
         status = response_dict["status_code"] if response_dict else 0
         if exception or status == 429 or status >= 500:
             attempt = context.get("retries", {}).get("attempt", 1)
@@ -183,7 +146,49 @@ def _setting(flags: Sequence[str], name: str) -> str | None:
 
 def _credentials(flags: Sequence[str]) -> dict[str, str]:
     """The credentials that the flags give, as boto3's arguments."""
-    given = {f"aws_{name}": value for name in CREDENTIALS if (value := _setting(flags, name))}
-    if manager := last_value(flags, "--aws_credentials_secret_manager"):
-        return {name: fetch_secret(manager, specification) for name, specification in given.items()}
+    values = {f"aws_{name}": _setting(flags, name) for name in CREDENTIALS}
+    given = {name: value for name, value in values.items() if value}
+    manager = last_value(flags, _MANAGER_FLAG)
+    if manager:
+        return {name: _fetch_secret(manager, specification) for name, specification in given.items()}
     return given
+
+
+def _fetch_secret(manager: str, specification: str) -> str:
+    """The secret that a credential flag names. Messages never quote the flag, which may be a key by mistake."""
+    if manager.strip().lower() != _MANAGER.lower():
+        raise SettingsError(f"{_MANAGER_FLAG} names a manager that cannot hold S3's credentials", f"Use {_MANAGER}.")
+    try:
+        from google.api_core.exceptions import GoogleAPIError
+        from google.auth.exceptions import GoogleAuthError
+        from google.cloud.secretmanager import SecretManagerServiceClient
+    except ImportError as error:
+        raise SettingsError(
+            f"{_MANAGER_FLAG} needs the gcp extra", 'In the checkout, run: pip install ".[gcp]"'
+        ) from error
+    try:
+        name = _version_name(specification)
+        response = SecretManagerServiceClient().access_secret_version(request={"name": name})
+    except (GoogleAPIError, GoogleAuthError) as error:
+        raise SettingsError(
+            f"a secret for {_MANAGER_FLAG} cannot be read: {error}", "Check its name, and your access to it."
+        ) from error
+    return str(response.payload.data.decode())
+
+
+def _version_name(specification: str) -> str:
+    """The full name of the secret's version, from JSON with `version_name`, or with `name`, `project`, `version`."""
+    import google.auth
+
+    try:
+        fields = json.loads(specification)
+        if "version_name" in fields:
+            return str(fields["version_name"])
+        name = fields["name"]
+    except (ValueError, KeyError, TypeError):
+        raise SettingsError(
+            f"with {_MANAGER_FLAG}, each credential flag must name a secret",
+            """Write it as '{"name": "SECRET", "project": "PROJECT"}'.""",
+        ) from None
+    project = fields.get("project") or os.environ.get("GOOGLE_CLOUD_PROJECT") or os.environ.get("GCP_PROJECT")
+    return f"projects/{project or google.auth.default()[1]}/secrets/{name}/versions/{fields.get('version', 'latest')}"

@@ -90,7 +90,7 @@ class _Worker:
         if isinstance(message, Failure):
             self.relay_printed()
             raise from_wire(message.error) or RuntimeError(f"in {self.name}:\n{message.error}")
-        events.emit(replace(message, source=self.name) if isinstance(message, events.Log) else message)
+        events.emit(replace(message, sender=self.name) if isinstance(message, events.Log) else message)
         return None
 
     def _death(self, status: int) -> PipelineError:
