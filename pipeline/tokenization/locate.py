@@ -45,9 +45,7 @@ def locate(encoder_path: str | object) -> TokenizerFiles:
     if shown.lower().endswith(".gguf") and not os.path.isdir(encoder_path):
         raise _gguf_refusal(shown)
     if storage.is_web(encoder_path):
-        from pipeline.storage import web
-
-        return TokenizerFiles(shown, shown.rpartition("/")[2], b"".join(web.download(encoder_path)), {})
+        return TokenizerFiles(shown, shown.rpartition("/")[2], b"".join(storage.download(encoder_path)), {})
     # A folder named like a preset, such as ./gpt2 full of checkpoints, hides it only if it holds a tokenizer.
     if encoder_path in preset_names() and not (os.path.isfile(encoder_path) or _main_file(encoder_path, encoder_path)):
         preset = tomllib.loads((PRESETS / f"{encoder_path}.toml").read_text())
