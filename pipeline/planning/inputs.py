@@ -83,7 +83,7 @@ def find_corpus(config: Config, sizes: Sizes, problems: Problems) -> Corpus:
     if not config.input_dir:
         problems.add("no input is given", "Pass --input_dir with your corpus: a folder, files or a glob.")
     entries = [*config.input_dir, *config.validation_input]
-    taken = PathSet()
+    claimed = PathSet()
     streams: set[str] = set()
     own_files = _own_files(config)
     # Validation first: a file that both splits name is held out.
@@ -100,7 +100,7 @@ def find_corpus(config: Config, sizes: Sizes, problems: Problems) -> Corpus:
             try:
                 if storage.is_hub(path):
                     source = replace(source, settings=replace(source.settings, path=hub.pin(path)))
-                found = discover(source.settings, taken, own_files)
+                found = discover(source.settings, claimed, own_files)
                 if not found.files and isinstance(entries[number], Input):
                     # Others have all its files, so the table is there to read them in a way of its own.
                     found = discover(source.settings, PathSet(), own_files)
@@ -114,8 +114,7 @@ def find_corpus(config: Config, sizes: Sizes, problems: Problems) -> Corpus:
                     else "Check the path and its permissions.",
                 ) from error
             corpus.unread_files.add(found.unread_files)
-            if found.warning:
-                corpus.warnings.append(DatasetWarning(found.warning))
+            corpus.warnings.extend(found.warnings)
     return corpus
 
 

@@ -66,7 +66,7 @@ def compression_of(head: bytes) -> str | None:
 
 
 def decompressed(name: str, blocks: Blocks) -> tuple[bytes, Blocks, bool]:
-    """The head of the content, the content, and whether it was compressed."""
+    """Undoes each layer of compression. Returns the content's first bytes, all of it, and whether it had any layer."""
     for layer in range(_MAX_LAYERS + 1):
         head, blocks = peek(blocks)
         kind = compression_of(head)

@@ -11,7 +11,7 @@ from typing import IO
 
 from pipeline import storage
 from pipeline.common.compressed_list import CompressedList
-from pipeline.common.errors import DataError, SettingsError, printable, size_text
+from pipeline.common.errors import DataError, DatasetWarning, SettingsError, printable, size_text
 from pipeline.common.hashing import content_digest
 from pipeline.config import Input
 from pipeline.config.input_formats import ARCHIVES
@@ -99,6 +99,7 @@ def list_local(settings: Input, unread_files: UnreadFiles) -> tuple[str, Sequenc
                 raise DataError(
                     f"{printable(root + relative)} cannot be read: {error.strerror}",
                     "If it is a link, fix it; or leave it out with --exclude.",
+                    names_input_flags=True,
                 ) from error
             return unread_files.note("broken link", root + relative)
         if stat.S_ISREG(status.st_mode):
@@ -173,7 +174,7 @@ class Discovery:
 
     files: Sequence[CorpusFile] = ()
     unread_files: UnreadFiles = field(default_factory=UnreadFiles)
-    warning: str | None = None
+    warnings: list[DatasetWarning] = field(default_factory=list)
     mixed_splits: tuple[str, str] | None = None  # a file that is named as training data, and one named as held out
 
 
@@ -184,8 +185,8 @@ def natural_key(relative: str) -> tuple[list[str | int], str]:
     return parts, relative
 
 
-def discover(settings: Input, taken: PathSet, own_files: set[str]) -> Discovery:
-    """Lists and sorts one input's files. `taken` holds the paths of other inputs' files, and gets this one's."""
+def discover(settings: Input, claimed: PathSet, own_files: set[str]) -> Discovery:
+    """Lists and sorts one input's files. `claimed` holds the paths of other inputs' files, and gets this one's."""
     result = Discovery()
     path = settings.path
     if storage.is_url(path) and not (storage.is_remote(path) or storage.is_hub(path)):
@@ -194,17 +195,20 @@ def discover(settings: Input, taken: PathSet, own_files: set[str]) -> Discovery:
     if info := stat_file(path):
         root = path[: path.rfind("/") + 1]
         wanted = _named_file(settings, info, result.unread_files)
-        result.warning = None if wanted else f"input {printable(path)} is not read, because of --include or --exclude."
+        if not wanted:
+            message = f"input {printable(path)} is not read, because of --include or --exclude."
+            result.warnings.append(DatasetWarning(message))
     else:
         root, found = list_remote(path) if storage.is_url(path) else list_local(settings, result.unread_files)
         found = Listing.sorted(found, key=lambda one: natural_key(one[0]))
         wanted = Listing.if_long(_select(settings, root, found, own_files, result))
         del found
         _check_usable(settings, wanted, result.unread_files)
-        result.mixed_splits = _mixed_splits(relative for relative, info in wanted if info.path not in taken)
-    result.files = CorpusFiles.if_long(_take(settings, root, wanted, taken, result.unread_files))
+        result.mixed_splits = _mixed_splits(relative for relative, info in wanted if info.path not in claimed)
+    result.files = CorpusFiles.if_long(_claim(settings, root, wanted, claimed, result.unread_files))
     if wanted and not result.files:
-        result.warning = f"input {printable(path)} adds nothing: other inputs name its files, and their settings apply."
+        message = f"input {printable(path)} adds nothing: other inputs name its files, and their settings apply."
+        result.warnings.append(DatasetWarning(message))
     return result
 
 
@@ -218,18 +222,18 @@ def check_one_split(settings: Input, found: Discovery) -> None:
     if not settings.include:
         pattern = f"*{os.path.splitext(train)[1]}"
         raise SettingsError(what, f"{fix} To use all of them, name them, as in --include '{pattern}'.")
-    found.warning = f"{what}. {fix}"
+    found.warnings.append(DatasetWarning(f"{what}. {fix}"))
 
 
-def _take(
-    settings: Input, root: str, wanted: Sequence[Found], taken: PathSet, unread_files: UnreadFiles
+def _claim(
+    settings: Input, root: str, wanted: Sequence[Found], claimed: PathSet, unread_files: UnreadFiles
 ) -> Iterator[CorpusFile]:
     """The files that no other input has."""
     for relative, info in wanted:
-        if info.path in taken:
+        if info.path in claimed:
             unread_files.note("named twice", root + relative)
             continue
-        taken.add(info.path)
+        claimed.add(info.path)
         selected = not settings.include or selection.matches(relative, settings.include)
         yield CorpusFile(info.path, info.size, info.version, printable(root + relative), selected)
 
@@ -300,21 +304,28 @@ def check_mostly_read(what: str, files: int, size: int, unread_files: UnreadFile
     name = example.rpartition("/")[2]
     pattern = name if selection.kind_of(name) else f"*{os.path.splitext(name)[1]}"
     fix = f"Name the files to read, as in --include '{pattern}'. Unknown kinds are text, unless --input_format is set."
-    if known := selection.by_name(example):
+    names_input_flags = True
+    known = selection.by_name(example)
+    if known:
         fix = f"{name} is {known.description}, not plain text. {known.fix}"
+        names_input_flags = known is selection.WEB_ARCHIVE
     if not example and selection.TOKENIZED in unread_files.counts:
         fix = selection.GIVE_THE_TEXT
+        names_input_flags = False
     if not files and unread_files.counts:
         listing = "; ".join(
             f"{count:,} {reason} ({', '.join(unread_files.names[reason][:3])})"
             for reason, count in unread_files.counts.items()
         )
-        raise SettingsError(f"{what} has no usable file. Passed over: {listing}", fix)
+        raise SettingsError(
+            f"{what} has no usable file. Passed over: {listing}", fix, names_input_flags=names_input_flags
+        )
     if unread_files.suspect_bytes > size:
         raise SettingsError(
             f"most of {what} would be passed over: {size_text(unread_files.suspect_bytes)} in files such as {example}, "
             f"against {size_text(size)} to read",
             fix + " Or leave them out with --exclude.",
+            names_input_flags=True,
         )
 
 

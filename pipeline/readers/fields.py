@@ -1,14 +1,16 @@
-"""Takes the document out of a record. Nothing that is not text is ever turned into text."""
+"""Takes the document, its id and its other fields out of a record. Nothing that is not text is turned into text.
+
+A field's name may be dotted: `meta.url` is a nested field, and `answers.0` is the first item of a list.
+"""
 
 import itertools
 import json
 import operator
 import re
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, Self, cast
 
-from pipeline.common.errors import BadRecord, DataError, did_you_mean, quote
+from pipeline.common.errors import BadRecord, did_you_mean, quote
 from pipeline.common.texts import Document, LongText
 from pipeline.common.values import as_list, describe, listing
 from pipeline.config import Config, Input
@@ -18,9 +20,9 @@ from pipeline.objectives.layouts import FieldTypes, RecordLayout
 
 _MISSING = object()
 _POSITION = re.compile(r"[0-9]{1,9}")
-_IF_CONLL = "If the file has a word and its tags on each line, pass --input_format conll"
+IF_CONLL = "If the file has a word and its tags on each line, pass --input_format conll"
 _NOT_TEXT_ROLES = ("label", "messages")
-_ANSWER_ROLES = ("targets", "completion", "output", "chosen", "rejected")  # a list in these is mostly of alternatives
+_ANSWER_ROLES = ("targets", "completion", "output", "chosen", "rejected")  # a list in these usually holds alternatives
 _SENTENCE_ENDS = tuple(".!?。！？，；")
 _LEAST_WORDS = 3
 _LONGEST_MEAN_WORD = 12  # in characters; paragraphs in a script without spaces are longer
@@ -42,17 +44,18 @@ class Fields:
         self.label_field = layouts[0].fields.get("label")
         self.lists = {name for layout in layouts for name in layout.lists}  # the fields known to hold lists
         self.joiner = None if join_lists_with is None else unescaped(join_lists_with)
-        self._layouts = layouts
-        self._split_key = split_key
+        self.layouts = layouts
+        self.split_key_field = split_key
         self._records_field = records_field
         self._id_field = id_field
-        self._flags = ", or ".join(dict.fromkeys(layout.flags for layout in layouts))
+        self.flags = ", or ".join(dict.fromkeys(layout.flags for layout in layouts))  # that name the fields
         self._is_text = layouts[0].is_plain_text
-        self._is_tagging = "--words_field" in self._flags
+        self.is_tagging = "--words_field" in self.flags
         names = list(layouts[0].fields.values())
-        self._only = names[0] if self._is_text and len(names) == 1 else None
-        self._for_filters: Sequence[str] = ()
+        self._text_field = names[0] if self._is_text and len(names) == 1 else None  # for the fast paths
+        self._step_fields: Sequence[str] = ()
         self.reads_all = False  # whether every column of a table is needed
+        self.has_layout = True  # see `without_layout`
         self.columns_seen: dict[str, None] = {}  # of the tables read so far, for messages
 
     @classmethod
@@ -67,9 +70,19 @@ class Fields:
             settings.join_lists_with,
         )
 
+    @classmethod
+    def without_layout(cls, config: Config, settings: Input) -> Self:
+        """For a caller that finds the texts in whole records by itself, as in evaluation files.
+
+        Every column is read, no file is refused for its fields, and CSV and TSV files come as unparsed text.
+        """
+        fields = cls.of(config, settings).also_reading(None)
+        fields.has_layout = False
+        return fields
+
     def also_reading(self, names: Sequence[str] | None) -> Self:
         """Adds the fields that filters read, where a record has them. None stands for all."""
-        self._for_filters = names or ()
+        self._step_fields = names or ()
         self.reads_all = names is None
         return self
 
@@ -80,45 +93,103 @@ class Fields:
             self.lists.add(self.label_field)
         return self
 
+    @property
+    def names(self) -> list[str]:
+        """Every field that may be read."""
+        names = [name for layout in self.layouts for name in (*layout.fields.values(), *layout.optional)]
+        names += [*self._step_fields, *self.kept]
+        return list(dict.fromkeys([*names, *filter(None, [self.split_key_field, self._id_field])]))
+
+    @property
+    def expected(self) -> str:
+        """The fields that a record must have, quoted for a message."""
+        offered = [layout for layout in self.layouts if layout.is_offered]
+        return ", or ".join(" and ".join(map(quote, layout.fields.values())) for layout in offered)
+
     def document(self, record: object) -> Document | None:
         """The document that a record holds, or None for a null one. Raises `BadRecord`."""
         if type(record) is dict:
-            text = record.get(self._only)
+            text = record.get(self._text_field)
             return text if type(text) is str else self._from_fields(record)
         if record is None or (self._is_text and isinstance(record, str | LongText)):
             return record
         if isinstance(record, BadRecord):
             raise record
         shown = "plain text" if isinstance(record, str | LongText) else describe(record)
-        reason = f"the record is not an object with {self._expected()}"
-        if self._is_tagging and isinstance(record, str | LongText):
-            raise BadRecord(reason, f"{_IF_CONLL}. Otherwise fix the record", shown)
+        reason = f"the record is not an object with {self.expected}"
+        if self.is_tagging and isinstance(record, str | LongText):
+            raise BadRecord(reason, f"{IF_CONLL}. Otherwise fix the record", shown)
         raise BadRecord(reason, found=shown)
 
     def plain_texts(self, records: Sequence[Any]) -> list[str] | None:
         """The documents of a whole batch, if each record simply holds one text. It is much faster than `document`."""
         try:
-            texts = list(records if type(records[0]) is str else map(operator.itemgetter(self._only), records))
+            texts = list(records if type(records[0]) is str else map(operator.itemgetter(self._text_field), records))
         except (KeyError, TypeError, IndexError):
             return None
         return texts if self._is_text and set(map(type, texts)) == {str} else None
 
+    def value(self, record: object, name: str) -> object:
+        """The value of a field, or None if the record lacks it."""
+        value = _lookup(record, name) if isinstance(record, dict) else None
+        return None if value is _MISSING else value
+
+    def label(self, record: object) -> object:
+        return self.value(record, self.label_field) if self.label_field else None
+
+    def kept_values(self, record: object) -> list[object]:
+        """The values of the fields --keep_fields. Raises `BadRecord` if one is missing."""
+        values = [_lookup(record, name) if isinstance(record, dict) else _MISSING for name in self.kept]
+        for name, value in zip(self.kept, values, strict=True):
+            if value is _MISSING:
+                paths = list({*field_paths(record), *self.columns_seen} if isinstance(record, dict) else ())
+                raise BadRecord(
+                    f"the record has no field {quote(name)} for --keep_fields",
+                    f"{did_you_mean(name, paths)}Name a field that every record has",
+                    found=f"the fields {listing(sorted(paths))}" if paths else "plain text",
+                )
+        return values
+
+    def split_key(self, record: object) -> bytes:
+        """The value of the field --split_key, spelled alike for 17 in JSON and "17" in CSV."""
+        name = str(self.split_key_field)
+        value = _lookup(record, name) if isinstance(record, dict) else _MISSING
+        if value is _MISSING:
+            found = f"the fields {listing(field_paths(record))}" if isinstance(record, dict) else "plain text"
+            raise BadRecord(f"the record has no field {quote(name)} for --split_key", found=found)
+        if value is None or value == "" or value != value or isinstance(value, dict | list):
+            raise BadRecord(
+                f"field {quote(name)} holds nothing that --split_key can put on a side", found=describe(value)
+            )
+        value = int(value) if isinstance(value, float) and value.is_integer() else value
+        return value if isinstance(value, bytes) else str(value).encode("utf-8", "surrogatepass")
+
+    def ids(self, records: Sequence[object]) -> list[str | None]:
+        """Each record's value of the field --id_field as text, or None where it has none."""
+        name = self._id_field
+        if not name:
+            return [None] * len(records)
+        values = (_lookup(record, name) if isinstance(record, dict) else None for record in records)
+        return [value if type(value) is str else _id_text(value) for value in values]
+
     def _from_fields(self, record: dict[str, Any]) -> Document | None:
-        present = []
-        for layout in self._layouts:
+        """The document in the first layout whose fields the record has."""
+        all_null = []
+        for layout in self.layouts:
             values = {role: _lookup(record, name) for role, name in layout.fields.items()}
             if any(value is _MISSING for value in values.values()):
                 continue
             # In a table of mixed layouts, the fields of those that a row does not have are null.
             if any(value is not None for value in values.values()):
                 return self._read(layout, values, record)
-            present.append((layout, values))
-        if not present:
+            all_null.append((layout, values))
+        if not all_null:
             raise self._missing_field(record)
-        layout, values = present[0]
+        layout, values = all_null[0]
         return layout.read(values, record)
 
     def _read(self, layout: RecordLayout, values: dict[str, Any], record: dict[str, Any]) -> Document | None:
+        """The document in the values of a layout's fields, which are given by role."""
         for role, value in values.items():
             if type(value) is list and role not in _NOT_TEXT_ROLES and layout.fields[role] not in layout.lists:
                 values[role] = self._joined(value, layout.fields[role], is_answer=role in _ANSWER_ROLES)
@@ -144,74 +215,28 @@ class Fields:
             )
         return items
 
-    def value(self, record: object, name: str) -> object:
-        """The value of a field, or None if the record lacks it."""
-        value = _lookup(record, name) if isinstance(record, dict) else None
-        return None if value is _MISSING else value
-
-    def label(self, record: object) -> object:
-        return self.value(record, self.label_field) if self.label_field else None
-
-    def kept_values(self, record: object) -> list[object]:
-        """The values of the fields --keep_fields. Raises `BadRecord` if one is missing."""
-        values = [_lookup(record, name) if isinstance(record, dict) else _MISSING for name in self.kept]
-        for name, value in zip(self.kept, values, strict=True):
-            if value is _MISSING:
-                paths = list({*field_paths(record), *self.columns_seen} if isinstance(record, dict) else ())
-                raise BadRecord(
-                    f"the record has no field {quote(name)} for --keep_fields",
-                    f"{did_you_mean(name, paths)}Name a field that every record has",
-                    found=f"the fields {listing(sorted(paths))}" if paths else "plain text",
-                )
-        return values
-
-    def split_key(self, record: object) -> bytes:
-        """The value of the field --split_key, spelled alike for 17 in JSON and "17" in CSV."""
-        name = str(self._split_key)
-        value = _lookup(record, name) if isinstance(record, dict) else _MISSING
-        if value is _MISSING:
-            found = f"the fields {listing(field_paths(record))}" if isinstance(record, dict) else "plain text"
-            raise BadRecord(f"the record has no field {quote(name)} for --split_key", found=found)
-        if value is None or value == "" or value != value or isinstance(value, dict | list):
-            raise BadRecord(
-                f"field {quote(name)} holds nothing that --split_key can put on a side", found=describe(value)
-            )
-        value = int(value) if isinstance(value, float) and value.is_integer() else value
-        return value if isinstance(value, bytes) else str(value).encode("utf-8", "surrogatepass")
-
-    def ids(self, records: Sequence[object]) -> list[str | None]:
-        """Each record's value of the field --id_field as text, or None where it has none."""
-        name = self._id_field
-        if not name:
-            return [None] * len(records)
-        values = (_lookup(record, name) if isinstance(record, dict) else None for record in records)
-        return [value if type(value) is str else _id_text(value) for value in values]
-
-    def _expected(self) -> str:
-        offered = [layout for layout in self._layouts if layout.is_offered]
-        return ", or ".join(" and ".join(map(quote, layout.fields.values())) for layout in offered)
-
     def _missing_field(self, record: dict[str, Any]) -> BadRecord:
+        """The error for a record that fits no layout, with a guess at what was meant."""
         paths = list(field_paths(record))
-        absent = next(name for name in self._layouts[0].fields.values() if _lookup(record, name) is _MISSING)
-        close = next(
-            (f"Did you mean {path}? " for path in paths if _plain(path) == absent), did_you_mean(absent, paths)
-        )
+        absent = next(name for name in self.layouts[0].fields.values() if _lookup(record, name) is _MISSING)
+        respelled = [path for path in paths if normalized(path) == absent]
+        hint = f"Did you mean {respelled[0]}? " if respelled else did_you_mean(absent, paths)
         if self._is_text and {"messages", "conversations", "completion"} & record.keys():
-            close += "For conversations, or prompts and completions, pass --objective sft. "
+            hint += "For conversations, or prompts and completions, pass --objective sft. "
         elif self._is_text and {"tokens", "ner_tags"} <= record.keys():
-            close += "For words and their tags, pass --objective token_classification. "
+            hint += "For words and their tags, pass --objective token_classification. "
         else:
-            close += self._wrapper_advice(record, absent)
+            hint += self._wrapper_advice(record, absent)
         return BadRecord(
-            f"the record has no field {quote(absent) if len(self._layouts) == 1 else self._expected()}",
-            f"{close}Name the right one with {self._flags}",
+            f"the record has no field {quote(absent) if len(self.layouts) == 1 else self.expected}",
+            f"{hint}Name the right one with {self.flags}",
             found=f"the fields {listing(paths)}",
         )
 
     def _wrapper_advice(self, record: dict[str, Any], absent: str) -> str:
-        """Advises --records_field if the record holds a list of objects: for choice, one that has the absent field."""
-        lists = {path: value[0] for path in field_paths(record) if _is_list_of_objects(value := _lookup(record, path))}
+        """Advises --records_field if the record holds a list of objects. Prefers a list that has the absent field."""
+        values = {path: _lookup(record, path) for path in field_paths(record)}
+        lists = {path: value[0] for path, value in values.items() if _is_list_of_objects(value)}
         if not lists:
             return ""
         fitting = (path for path, first in lists.items() if absent.removeprefix(f"{path}.") in first)
@@ -222,45 +247,23 @@ class Fields:
             advice += f", and call the field {quote(absent.removeprefix(f'{path}.'))}"
         return f"{advice}. "
 
-    @property
-    def names(self) -> list[str]:
-        """Every field that may be read."""
-        names = [name for layout in self._layouts for name in (*layout.fields.values(), *layout.optional)]
-        names += [*self._for_filters, *self.kept]
-        return list(dict.fromkeys([*names, *filter(None, [self._split_key, self._id_field])]))
 
-    def are_among(self, columns: Sequence[str]) -> bool:
-        """Whether a table with these columns has one of the layouts."""
-        header = _Header(columns)
-        return any(all(header.matching(name)[1] for name in layout.fields.values()) for layout in self._layouts)
+def keys_of(name: str) -> list[str]:
+    """The keys or columns that may hold a dotted field, longest first: "a.b.c", "a.b" and "a"."""
+    return list(itertools.accumulate(name.split("."), "{}.{}".format))[::-1]
 
-    def columns(self, file_name: str, columns: Sequence[str]) -> dict[str, str]:
-        """A table's columns that are needed, each by the key that a record should give it."""
-        if not self.are_among(columns) and not self.reads_all:
-            raise self.missing_column(file_name, columns)
-        header = _Header(columns)
-        if self._split_key and not header.matching(self._split_key)[1]:
-            raise DataError(
-                f"{file_name} has no column {quote(self._split_key)}; its columns are {listing(columns)}",
-                "Name the right one with --split_key.",
-            )
-        chosen: dict[str, str] = {}
-        for key, matching in map(header.matching, self.names):
-            if len(matching) > 1:
-                raise DataError(f"{file_name} has several columns named {quote(key)}", "Rename all but one.")
-            if matching:
-                chosen[key] = matching[0]
-        self.columns_seen |= dict.fromkeys(columns)
-        if self.reads_all:
-            chosen |= {column: column for column in header.unique() if column not in chosen}
-        return chosen
 
-    def missing_column(self, file_name: str, columns: Sequence[str]) -> DataError:
-        return DataError(
-            f"{file_name} has no column {self._expected()}; its columns are {listing(columns)}",
-            f"Name the right one with {self._flags}. A table needs a header row."
-            + (f" {_IF_CONLL}." if self._is_tagging else ""),
-        )
+def field_paths(record: dict[str, Any], depth: int = 0) -> Iterable[str]:
+    """The names of a record's fields, nested ones with dots."""
+    for key, value in record.items():
+        yield key
+        if isinstance(value, dict) and depth < 2:
+            yield from (f"{key}.{path}" for path in field_paths(value, depth + 1))
+
+
+def normalized(column: str) -> str:
+    """A column's name without its case, its quotes and extra spaces."""
+    return " ".join(column.split()).strip('"').casefold()
 
 
 def is_word_list(items: list[Any]) -> bool:
@@ -271,52 +274,8 @@ def is_word_list(items: list[Any]) -> bool:
     return 2 * sentences <= len(items) and sum(map(len, items)) <= _LONGEST_MEAN_WORD * len(items)
 
 
-def _is_list_of_objects(value: object) -> bool:
-    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
-
-
-def _id_text(value: object) -> str | None:
-    """An id that is not a string, spelled alike for 17 in JSON and "17" in CSV."""
-    if value is _MISSING or value is None or value != value:
-        return None
-    if isinstance(value, bytes):
-        return value.decode() if value.isascii() and value.decode().isprintable() else value.hex()
-    if isinstance(value, dict | list | bool):
-        return json.dumps(value, ensure_ascii=False, default=str)
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
-
-
-def _plain(column: str) -> str:
-    return " ".join(column.split()).strip('"').casefold()
-
-
-class _Header:
-    """The names of a table's columns, indexed so that a wide table costs no more than its width."""
-
-    def __init__(self, columns: Sequence[str]) -> None:
-        self._counts = Counter(columns)
-        self._by_plain_name = defaultdict(list)
-        for column in columns:
-            self._by_plain_name[_plain(column)].append(column)
-
-    def matching(self, name: str) -> tuple[str, list[str]]:
-        """A field's key, and the columns that hold it. Case and spaces may differ, and a column may be nested."""
-        for key in keys_of(name):
-            exact = [key] * self._counts[key]
-            if matching := exact or self._by_plain_name.get(_plain(key)):
-                return key, matching
-        return name, []
-
-    def unique(self) -> list[str]:
-        return [column for column, count in self._counts.items() if count == 1]
-
-
-def keys_of(name: str) -> list[str]:
-    """The keys or columns that may hold a dotted field: all of its name, and then ever less of its start."""
-    return list(itertools.accumulate(name.split("."), "{}.{}".format))[::-1]
-
-
 def _lookup(record: dict[str, Any], name: str) -> Any:
+    """The value of a dotted field, or `_MISSING`."""
     if name in record:
         return record[name]
     start = next((key for key in keys_of(name) if key in record), None) if "." in name else None
@@ -342,9 +301,16 @@ def _item(value: object, position: int) -> object:
     return items[position] if position < len(items) else None
 
 
-def field_paths(record: dict[str, Any], depth: int = 0) -> Iterable[str]:
-    """The names of a record's fields, nested ones with dots."""
-    for key, value in record.items():
-        yield key
-        if isinstance(value, dict) and depth < 2:
-            yield from (f"{key}.{path}" for path in field_paths(value, depth + 1))
+def _id_text(value: object) -> str | None:
+    """An id that is not a string, spelled alike for 17 in JSON and "17" in CSV."""
+    if value is _MISSING or value is None or value != value:
+        return None
+    if isinstance(value, bytes):
+        return value.decode() if value.isascii() and value.decode().isprintable() else value.hex()
+    if isinstance(value, dict | list | bool):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _is_list_of_objects(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)

@@ -1,6 +1,7 @@
-"""Cuts an input into input splits, which are read independently: byte ranges, row groups, and bundles of small files.
+"""Cuts an input into input splits, which are read independently, and reads one.
 
-No boundary depends on the worker count or on another file's size, so most splits outlive a change to the corpus.
+An input split is a byte range of a JSON Lines file, some row groups of a Parquet file, or one or more whole files. No
+boundary depends on the worker count or on another file's size, so most input splits outlive a change to the corpus.
 """
 
 import itertools
@@ -22,18 +23,18 @@ from pipeline.readers.formats import columnar
 from pipeline.readers.sniffing import format_of
 from pipeline.storage import hub
 
-MAX_RANGE_BYTES = 256 << 20
-RANGES_PER_FILE = 128
-MAX_BUNDLE_BYTES = 64 << 20
-_BUNDLE_GROWTH = 1 << 10
+_MAX_RANGE_BYTES = 256 << 20
+_RANGES_PER_FILE = 128
+_MAX_GROUP_BYTES = 64 << 20
+_GROUP_GROWTH = 1 << 10  # bytes for each earlier file of the input
 _FILES_CUT_AT_ONCE = 1 << 12
 _OPENING_COST = 32 << 10  # opening a file takes as long as reading this many bytes
-_MIN_FOOTERS_PER_SPLIT = 16  # every split of a Parquet object downloads the footer again
+_MIN_FOOTERS_PER_SPLIT = 16  # each input split of a Parquet object downloads the footer again
 
 
 @dataclass(frozen=True, slots=True)
 class InputSplit:
-    """What one task reads: some whole files, or a part of one."""
+    """What one task reads: some whole files, or a piece of one."""
 
     files: list[CorpusFile]
     size: int  # on disk
@@ -42,47 +43,53 @@ class InputSplit:
 
 
 class InputSplits(CompressedList[InputSplit]):
-    """The splits of a huge input."""
+    """The input splits of a huge input."""
 
     item_type = InputSplit
-    page_items = 32  # a split may have thousands of files
+    page_items = 32  # an input split may have thousands of files
 
 
 def cut_into_splits(files: Sequence[CorpusFile], settings: Input, sizes: Sizes) -> Iterator[InputSplit]:
-    """The splits of an input, in the order of its files."""
-    bundle: list[CorpusFile] = []
+    """An input's input splits, in the order of its files.
+
+    A large file gets input splits of its own. Small files are grouped as in content-defined chunking: a hash of each
+    file's name, weighted by its size, decides whether its group ends there. So a new file changes few groups.
+    """
+    group: list[CorpusFile] = []
     for index, file, own_splits in _with_own_splits(files, settings, sizes):
         is_large = bool(own_splits)
         if not is_large:
-            bundle.append(file)
-        # A hash of the file's name, weighted by its size, decides whether the bundle ends after it.
-        ends_bundle = name_fraction(hub.without_revision(file.path)) * _bundle_bytes(index) < file.size + _OPENING_COST
-        if bundle and (is_large or ends_bundle or index == len(files) - 1):
-            yield InputSplit(bundle, sum(file.size for file in bundle))
-            bundle = []
+            group.append(file)
+        ends_group = name_fraction(hub.without_revision(file.path)) * _group_bytes(index) < file.size + _OPENING_COST
+        if group and (is_large or ends_group or index == len(files) - 1):
+            yield InputSplit(group, sum(file.size for file in group))
+            group = []
         yield from own_splits
 
 
 def _with_own_splits(
     files: Sequence[CorpusFile], settings: Input, sizes: Sizes
 ) -> Iterator[tuple[int, CorpusFile, list[InputSplit]]]:
-    """Each file with its position and, if it is too large to share a split, its own splits."""
+    """Each file with its position and, if it is large, its input splits. Large files are opened in parallel."""
     for batch in batched(enumerate(files), _FILES_CUT_AT_ONCE):
         large = {
-            index: file for index, file in batch if file.size > max(2 * sizes.min_range_bytes, _bundle_bytes(index))
+            index: file for index, file in batch if file.size > max(2 * sizes.min_range_bytes, _group_bytes(index))
         }
         cut = dict(zip(large, in_parallel(lambda file: _cut_file(file, settings, sizes), large.values()), strict=True))
         yield from ((index, file, cut.get(index, [])) for index, file in batch)
 
 
-def _bundle_bytes(index: int) -> int:
-    """A bundle's usual size. It grows, so that a few files spread over many workers and a million make few tasks."""
-    return min(index * _BUNDLE_GROWTH, MAX_BUNDLE_BYTES)
+def _group_bytes(index: int) -> int:
+    """The mean size of a group of small files, at this position in the input.
+
+    It grows, so that a few files spread over many workers, and a million files make few tasks.
+    """
+    return min(index * _GROUP_GROWTH, _MAX_GROUP_BYTES)
 
 
 def _cut_file(file: CorpusFile, settings: Input, sizes: Sizes) -> list[InputSplit]:
-    """The splits of one large file. Only uncompressed JSON Lines and Parquet can be read from the middle."""
-    split_bytes = min(max(file.size // RANGES_PER_FILE, sizes.min_range_bytes), MAX_RANGE_BYTES)
+    """The input splits of one large file. Only uncompressed JSON Lines and Parquet can be read from the middle."""
+    split_bytes = min(max(file.size // _RANGES_PER_FILE, sizes.min_range_bytes), _MAX_RANGE_BYTES)
     kind = settings.input_format or selection.kind_of(file.name)
     if kind in ("jsonl", "parquet") and not file.name.lower().endswith(SUFFIXES):
         with file.open() as stream:
@@ -97,14 +104,14 @@ def _cut_file(file: CorpusFile, settings: Input, sizes: Sizes) -> list[InputSpli
 
 
 def _cut_by_row_groups(file: CorpusFile, footer: columnar.Footer, split_bytes: int) -> list[InputSplit]:
-    groups = footer.row_groups
-    if not groups:
+    row_groups = footer.row_groups
+    if not row_groups:
         return [InputSplit([file], file.size)]
     if storage.is_url(file.path):
         split_bytes = max(split_bytes, footer.size * _MIN_FOOTERS_PER_SPLIT)
-    count = min(groups, math.ceil(file.size / split_bytes))
-    cuts = itertools.pairwise(groups * index // count for index in range(count + 1))
+    count = min(row_groups, math.ceil(file.size / split_bytes))
+    cuts = itertools.pairwise(row_groups * index // count for index in range(count + 1))
     return [
-        InputSplit([file], file.size * stop // groups - file.size * start // groups, start, stop)
+        InputSplit([file], file.size * stop // row_groups - file.size * start // row_groups, start, stop)
         for start, stop in cuts
     ]

@@ -22,7 +22,7 @@ _BATCH_ROWS = 256
 
 
 class CallersError(Exception):
-    """Carries the iterable's own OSError past the code that explains ours."""
+    """Wraps an OSError of the caller's iterable, so that it is not explained as a failure of our own files."""
 
 
 @contextmanager
@@ -37,7 +37,14 @@ def callers_errors_unwrapped() -> Iterator[None]:
 def document_blocks(
     documents: Iterable[Any], fields: Sequence[str], with_all_fields: bool = False, name: str = DOCUMENTS
 ) -> Blocks:
-    """The documents as JSON Lines. Never asks for their number: some iterables have a `__len__` that raises."""
+    """The documents as blocks of JSON Lines. Never asks for their number: some iterables have a `__len__` that raises.
+
+    Args:
+        documents: Texts or mappings, or a table or column of pandas or PyArrow.
+        fields: The fields whose values are written. The others are written as null.
+        with_all_fields: Whether to write the other fields' values too.
+        name: What errors call the documents.
+    """
     wanted = wanted_keys(fields)
     lines: list[str] = []
     size = 0
@@ -60,12 +67,14 @@ def document_line(document: Any, wanted: Collection[str], with_all_fields: bool,
     """One document as a line of JSON. An error names it by `place`."""
     if isinstance(document, Mapping):
         # The other keys stay for error messages. Their values may be images or anything else.
-        record = {str(key): _plain(value, place, key) if key in wanted else None for key, value in document.items()}
+        record = {
+            str(key): _json_value(value, place, key) if key in wanted else None for key, value in document.items()
+        }
         if with_all_fields:
-            record |= {str(key): _or_none(value) for key, value in document.items() if key not in wanted}
+            record |= {str(key): _optional_value(value) for key, value in document.items() if key not in wanted}
     else:
-        record = _plain(document, place)
-    return json.dumps(record, default=_as_json, skipkeys=True) + "\n"
+        record = _json_value(document, place)
+    return json.dumps(record, default=_stand_in, skipkeys=True) + "\n"
 
 
 def _items(documents: Any, wanted: Collection[str] | None) -> Iterator[Any]:
@@ -89,9 +98,9 @@ def _data_frame_rows(frame: Any, wanted: Collection[str] | None) -> Iterator[dic
     names = list(map(str, frame.columns))
     positions = _positions(names, wanted)
     for start in range(0, len(frame), _BATCH_ROWS):
-        part = frame.iloc[start : start + _BATCH_ROWS]
-        columns = {name: part.iloc[:, position].tolist() for name, position in positions.items()}
-        yield from _rows(names, columns, len(part))
+        rows = frame.iloc[start : start + _BATCH_ROWS]
+        columns = {name: rows.iloc[:, position].tolist() for name, position in positions.items()}
+        yield from _rows(names, columns, len(rows))
 
 
 def _arrow_rows(reader: Any, wanted: Collection[str] | None) -> Iterator[dict[str, Any]]:
@@ -99,11 +108,11 @@ def _arrow_rows(reader: Any, wanted: Collection[str] | None) -> Iterator[dict[st
     positions = _positions(names, wanted)
     for batch in reader:
         for start in range(0, batch.num_rows, _BATCH_ROWS):
-            part = batch.slice(start, _BATCH_ROWS)
+            rows = batch.slice(start, _BATCH_ROWS)
             columns = {
-                name: _arrow_values(part.field(position), part.column(position)) for name, position in positions.items()
+                name: _arrow_values(rows.field(position), rows.column(position)) for name, position in positions.items()
             }
-            yield from _rows(names, columns, part.num_rows)
+            yield from _rows(names, columns, rows.num_rows)
 
 
 def _arrow_values(field: Any, column: Any) -> list[Any]:
@@ -112,7 +121,7 @@ def _arrow_values(field: Any, column: Any) -> list[Any]:
 
 
 def _positions(names: list[str], wanted: Collection[str] | None) -> dict[str, int]:
-    """Where each wanted column is. None stands for all."""
+    """The position of each wanted column. A `wanted` of None stands for all."""
     wanted = set(names) if wanted is None else wanted
     for name, count in Counter(names).items():
         if name in wanted and count > 1:
@@ -127,7 +136,7 @@ def _rows(names: list[str], columns: dict[str, list[Any]], count: int) -> Iterat
         yield blank | {name: values[index] for name, values in columns.items()}
 
 
-def _plain(value: Any, place: str, field: str | None = None) -> Any:
+def _json_value(value: Any, place: str, field: str | None = None) -> Any:
     """A document or one of its fields, with null for each way to mark a missing value. Refuses bytes."""
     if type(value) is str:
         return value
@@ -159,12 +168,12 @@ def _nested(value: Any) -> Any:
     return as_json_scalar(value)
 
 
-def _or_none(value: Any) -> Any:
-    """A field that only a filter may read, with null for bytes."""
-    return None if isinstance(value, bytes | bytearray | memoryview) else _plain(value, "", "")
+def _optional_value(value: Any) -> Any:
+    """A field that only a step may read, with null for bytes."""
+    return None if isinstance(value, bytes | bytearray | memoryview) else _json_value(value, "", "")
 
 
-def _as_json(value: Any) -> object:
+def _stand_in(value: Any) -> object:
     """A stand-in for a value that JSON lacks. For an unknown type it is an object that names the type."""
     if isinstance(value, Mapping):
         return dict(value)

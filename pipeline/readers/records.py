@@ -15,27 +15,27 @@ from pipeline.readers.blocks import BLOCK_BYTES, Blocks, as_stream
 from pipeline.readers.fields import Fields
 from pipeline.readers.selection import UnreadFiles
 
+SPLIT_OR_RAISE = "Split it, raise --max_record_bytes"
+
+Item = tuple[int, object, int]  # a record's number, value and size
+
 
 @dataclass
 class ReadContext:
-    """The rules for reading one input, with what was left unread and what was assumed."""
+    """What a reader needs besides its file, and what it reports besides its records."""
 
     settings: Input
     fields: Fields
-    max_bytes: int
+    max_bytes: int  # --max_record_bytes
     sizes: Sizes = field(default_factory=Sizes)
+    # Readers fill these in.
     unread_files: UnreadFiles = field(default_factory=UnreadFiles)
-    warnings: dict[str, DatasetWarning] = field(default_factory=dict)  # by kind
+    warnings: dict[str, DatasetWarning] = field(default_factory=dict)  # the first of each kind
     class_names: tuple[str, ...] = ()  # of the label, from the metadata of the last file that had them
-    takes_any_layout: bool = False  # the caller names no fields, and finds the texts itself. CSV and TSV come unparsed
 
-    def warn(self, kind: str, message: str, example: str = "") -> None:
-        """Keeps the first warning of each kind. Corpus text belongs in `example`, never in `message`."""
-        self.warnings.setdefault(kind, DatasetWarning(message, example))
-
-    def too_large(self, what: str = "the record") -> BadRecord:
+    def too_large(self, what: str = "the record", fix: str = SPLIT_OR_RAISE) -> BadRecord:
         """The error for something that is over --max_record_bytes."""
-        return BadRecord(f"{what} is over {size_text(self.max_bytes)}", "Split it, raise --max_record_bytes")
+        return BadRecord(f"{what} is over {size_text(self.max_bytes)}", fix, names_input_flags=True)
 
 
 @dataclass
@@ -44,15 +44,15 @@ class OpenFile:
 
     name: str  # for messages; a member of an archive is ARCHIVE/MEMBER
     blocks: Blocks  # decompressed
-    raw: IO[bytes] | None = None  # the same bytes, where they can be had with seeking
-    start: int = 0  # this input split's bytes or row groups
+    raw: IO[bytes] | None = None  # the same bytes as a seekable stream, unless they are compressed or in an archive
+    start: int = 0  # with `stop`, the bytes or row groups that this input split has of the file
     stop: int | None = None
-    selected: bool = True  # False for an archive that --include did not name: it must name the members
-    depth: int = 0  # of archives around it
+    selected: bool = True  # False for an archive that --include does not match, so that its members must
+    depth: int = 0  # the number of archives around it
 
     def utf8_blocks(self, context: ReadContext) -> Blocks:
         """The content as UTF-8 with `\\n` line ends."""
-        return blocks.utf8(self.name, self.blocks, context.settings.input_encoding)
+        return blocks.as_utf8(self.name, self.blocks, context.settings.input_encoding)
 
     @contextmanager
     def seekable(self) -> Iterator[IO[bytes]]:
@@ -77,13 +77,13 @@ class SkippedRecord:
 class InputRecords(NamedTuple):
     """A batch of one file's records. A value is as JSON gives it, or a LongText, a SkippedRecord or a BadRecord."""
 
-    name: str
-    counted_in: str  # "line", "row" or "item"; empty where the file is the record
-    numbers: Sequence[int]
+    name: str  # of the file
+    counted_in: str  # what `numbers` count: "line", "row" or "item"; empty where the file is the record
+    numbers: Sequence[int]  # from 1
     values: Sequence[object]
     may_hold_surrogates: bool = False
-    fraction_read: float | None = None  # where the bytes taken from the file do not tell
-    last_line: int = 0  # read so far, blank or not, where a later byte range will go on counting
+    fraction_read: float | None = None  # for progress, where the position in the file does not show it
+    last_line: int = 0  # the lines read so far, blank ones too: the next byte range's numbers go on from there
 
 
 def place(name: str, counted_in: str, number: int) -> str:
@@ -92,9 +92,9 @@ def place(name: str, counted_in: str, number: int) -> str:
 
 
 def batched(
-    name: str, counted_in: str, items: Iterator[tuple[int, object, int]], may_hold_surrogates: bool = False
+    name: str, counted_in: str, items: Iterator[Item], may_hold_surrogates: bool = False
 ) -> Iterator[InputRecords]:
-    """Gathers (number, value, size) into batches of about a block."""
+    """Gathers a file's records into batches of about `BLOCK_BYTES`."""
     numbers: list[int] = []
     values: list[object] = []
     held = 0

@@ -24,8 +24,8 @@ def read_file(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
     if was_compressed:
         file.raw = None
     file_format = checked_format(file.name, head, context)
-    if context.takes_any_layout and file_format in ("csv", "tsv"):
-        file_format = "text"
+    if not context.fields.has_layout and file_format in ("csv", "tsv"):
+        file_format = "text"  # its first row may be no header, so the caller gets the table unparsed
     return _reader_of(file_format)(file, context)
 
 
@@ -43,7 +43,7 @@ class SplitReader:
 
     def __init__(self, split: InputSplit, context: ReadContext) -> None:
         self._split = split
-        self._reading = context
+        self._context = context
         self._bytes_of_finished_files = 0
         self._bytes_of_open_file: Callable[[], int] = lambda: 0
 
@@ -58,7 +58,9 @@ class SplitReader:
                     yield from self._read(file, stream)
             except (FileNotFoundError, PermissionError) as error:
                 raise DataError(
-                    f"{file.name} cannot be read: {error.strerror}", "Fix that, or leave it out with --exclude."
+                    f"{file.name} cannot be read: {error.strerror}",
+                    "Fix that, or leave it out with --exclude.",
+                    names_input_flags=True,
                 ) from error
             finally:
                 self._bytes_of_open_file = lambda: 0
@@ -68,10 +70,10 @@ class SplitReader:
         split = self._split
         if split.stop is not None:
             storage.limit_read_ahead(stream, split.stop)
-        blocks = blocks_of(stream, self._reading.sizes.block_bytes)
+        blocks = blocks_of(stream, self._context.sizes.block_bytes)
         opened = OpenFile(file.name, blocks, stream, split.start, split.stop, file.selected)
         self._bytes_of_open_file = lambda: max(0, stream.tell() - split.start)
-        for records in read_file(opened, self._reading):
+        for records in read_file(opened, self._context):
             if records.fraction_read is not None and opened.raw and records.name == file.name:
                 self._bytes_of_open_file = functools.partial(int, records.fraction_read * min(file.size, split.size))
             yield records

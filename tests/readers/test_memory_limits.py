@@ -9,7 +9,7 @@ import pytest
 from pipeline import Config, DataError
 from pipeline.common.errors import BadRecord
 from pipeline.common.sizes import Sizes
-from pipeline.readers.formats import json_lines
+from pipeline.readers.formats import json_checks
 from pipeline.tokenization import long_text
 from pipeline.tokenization.prepare import prepare_tokenizer
 from tests.readers.writers import read, save
@@ -37,8 +37,8 @@ def test_values_are_counted_outside_strings_and_in_one_record_only(seed):
     value = random_value(random.Random(seed))
     text = f"[{json.dumps(value, ensure_ascii=False)}, [1, 2, 3]]"
     for form in (text, text.encode()):
-        assert json_lines.exceeds(form, 1, values_inside(value) - 1)
-        assert not json_lines.exceeds(form, 1, values_inside(value))
+        assert json_checks.exceeds(form, 1, values_inside(value) - 1)
+        assert not json_checks.exceeds(form, 1, values_inside(value))
 
 
 @pytest.mark.parametrize(("name", "form"), [("a.jsonl", '"first"\n%s\n'), ("a.json", '["first", %s]')])

@@ -1,1 +1,1 @@
-"""One reader per format. Each turns an `OpenFile` into `InputRecords`; `settings/input_formats.py` has the table."""
+"""One reader for each format. Each turns an `OpenFile` into `InputRecords`. `config/input_formats.py` lists them."""

@@ -18,7 +18,7 @@ from pipeline.readers.blocks import BLOCK_BYTES, as_stream, blocks_of
 from pipeline.readers.discovery import check_mostly_read
 from pipeline.readers.records import InputRecords, OpenFile, ReadContext
 
-MAX_DEPTH = 3
+_MAX_DEPTH = 3
 _MAX_TAR_HEADER_BYTES = 1 << 20
 
 ReadMember = Callable[[OpenFile, ReadContext], Iterator[InputRecords]]
@@ -45,8 +45,9 @@ def read_zip(file: OpenFile, context: ReadContext, read_member: ReadMember) -> I
 def _read_members(
     file: OpenFile, context: ReadContext, read_member: ReadMember, members: Iterator[_Member]
 ) -> Iterator[InputRecords]:
-    if file.depth >= MAX_DEPTH:
-        raise DataError(f"{file.name}: archives are nested deeper than {MAX_DEPTH}", "Unpack the outer ones first.")
+    """The records of the members that are data. Raises an error if most of what looks like data is left unread."""
+    if file.depth >= _MAX_DEPTH:
+        raise DataError(f"{file.name}: archives are nested deeper than {_MAX_DEPTH}", "Unpack the outer ones first.")
     unread_files = selection.UnreadFiles()
     files_read = 0
     bytes_read = 0
@@ -66,40 +67,37 @@ def _read_members(
         check_mostly_read(file.name, files_read, bytes_read, unread_files)
 
 
-@contextmanager
-def _explained(name: str) -> Iterator[None]:
-    """Turns the libraries' complaints about an archive into errors that name it."""
-    try:
-        yield
-    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, OSError) as error:
-        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # the last is a damaged offset
-            raise
-        raise DataError(f"{name}: the archive is cut off or corrupt ({error})", FETCH_AGAIN) from error
-    except RuntimeError as error:  # a password, or a compression method that Python lacks
-        raise DataError(f"{name} cannot be unpacked: {error}", "Unpack the archive first.") from error
-
-
 def _content(name: str, member: _Member) -> Iterator[bytes]:
     with _explained(name):
         stream = member.open and member.open()
         yield from blocks_of(stream) if stream else ()
 
 
-class _HeaderStream:
-    """A tar's stream while one header is read. tarfile would hold a long name in memory, whatever size it claims."""
+def _zip_members(file: OpenFile) -> Iterator[_Member]:
+    with file.seekable() as stream, _explained(file.name), zipfile.ZipFile(stream) as archive:
+        for info in archive.infolist():
+            if not info.filename.endswith("/"):
+                is_link = stat.S_ISLNK(info.external_attr >> 16)
+                yield _Member(info.filename, info.file_size, None if is_link else functools.partial(archive.open, info))
 
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._stream = stream
-        self._bytes_left = _MAX_TAR_HEADER_BYTES
 
-    def read(self, size: int) -> bytes:
-        if not 0 <= size <= self._bytes_left:
-            raise ValueError("a header is too long")
-        self._bytes_left -= size
-        return self._stream.read(size)
-
-    def tell(self) -> int:
-        return self._stream.tell()
+def _tar_members(file: OpenFile) -> Iterator[_Member]:
+    with (
+        _explained(file.name),
+        # Reading on past an end mark finds archives joined by `cat`, and reaches the compression's own checksum.
+        tarfile.open(
+            fileobj=as_stream(file.blocks),
+            mode="r|",
+            bufsize=BLOCK_BYTES // 8,
+            tarinfo=_StrictHeader,
+            ignore_zeros=True,
+        ) as archive,
+    ):
+        while header := archive.next():
+            archive.members.clear()  # type: ignore[attr-defined]
+            if not header.isdir():
+                opener = functools.partial(archive.extractfile, header) if header.isfile() else None
+                yield _Member(header.name, header.size, opener)
 
 
 class _StrictHeader(tarfile.TarInfo):
@@ -123,28 +121,31 @@ class _StrictHeader(tarfile.TarInfo):
         return header
 
 
-def _tar_members(file: OpenFile) -> Iterator[_Member]:
-    with (
-        _explained(file.name),
-        # Reading on past an end mark finds archives joined by `cat`, and reaches the compression's own checksum.
-        tarfile.open(
-            fileobj=as_stream(file.blocks),
-            mode="r|",
-            bufsize=BLOCK_BYTES // 8,
-            tarinfo=_StrictHeader,
-            ignore_zeros=True,
-        ) as archive,
-    ):
-        while header := archive.next():
-            archive.members.clear()  # type: ignore[attr-defined]
-            if not header.isdir():
-                opener = functools.partial(archive.extractfile, header) if header.isfile() else None
-                yield _Member(header.name, header.size, opener)
+class _HeaderStream:
+    """Limits what is read of one tar header, because tarfile holds a long name in memory whatever size it claims."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self._bytes_left = _MAX_TAR_HEADER_BYTES
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= self._bytes_left:
+            raise ValueError("a header is too long")
+        self._bytes_left -= size
+        return self._stream.read(size)
+
+    def tell(self) -> int:
+        return self._stream.tell()
 
 
-def _zip_members(file: OpenFile) -> Iterator[_Member]:
-    with file.seekable() as stream, _explained(file.name), zipfile.ZipFile(stream) as archive:
-        for info in archive.infolist():
-            if not info.filename.endswith("/"):
-                is_link = stat.S_ISLNK(info.external_attr >> 16)
-                yield _Member(info.filename, info.file_size, None if is_link else functools.partial(archive.open, info))
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    """Turns the libraries' complaints about an archive into errors that name it."""
+    try:
+        yield
+    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # the last is a damaged offset
+            raise
+        raise DataError(f"{name}: the archive is cut off or corrupt ({error})", FETCH_AGAIN) from error
+    except RuntimeError as error:  # a password, or a compression method that Python lacks
+        raise DataError(f"{name} cannot be unpacked: {error}", "Unpack the archive first.") from error

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 from pipeline.common.errors import BadRecord, DataError, not_utf8, plural, quote
 from pipeline.objectives.labelled.labels import SPAN_TAG
 from pipeline.readers.blocks import lines
-from pipeline.readers.records import InputRecords, OpenFile, ReadContext, batched
+from pipeline.readers.records import InputRecords, Item, OpenFile, ReadContext, batched
 
 # As Hugging Face's copies of CoNLL-2003 and Universal Dependencies name the columns.
 _CONLL_2003 = ("tokens", "pos_tags", "chunk_tags", "ner_tags")
@@ -17,7 +17,7 @@ _CONLL_U_ID = re.compile(r"\d+([-.]\d+)?")  # a range is a contraction of the ne
 _NAMED_COMMENT = re.compile(r"# ?(\w+(?: \w+)?) = (.*)|# (id) (\S+).*")
 _STARTS = ("# newdoc", "# newpar")  # comments that have as many columns as a word and its tag
 _DOCUMENT_MARK = "-DOCSTART-"
-_JUDGED_SENTENCES = 20
+_SENTENCES_CHECKED = 20
 
 
 class _Line(NamedTuple):
@@ -38,13 +38,13 @@ class _Line(NamedTuple):
 def read(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
     """A record for each sentence, in which each column is a list."""
     sentences = _sentences(file, context)
-    first = list(itertools.islice(sentences, _JUDGED_SENTENCES))
-    if {"tokens", "text"}.intersection(context.fields.names) and not context.takes_any_layout:
+    first = list(itertools.islice(sentences, _SENTENCES_CHECKED))
+    if {"tokens", "text"}.intersection(context.fields.names) and context.fields.has_layout:
         _check_first_column(file.name, [record for _, record, _ in first if isinstance(record, dict)])
     return batched(file.name, "line", itertools.chain(first, sentences))
 
 
-def _sentences(file: OpenFile, context: ReadContext) -> Iterator[tuple[int, object, int]]:
+def _sentences(file: OpenFile, context: ReadContext) -> Iterator[Item]:
     """Each sentence's first line, record and size."""
     numbered = enumerate(itertools.chain.from_iterable(lines(file.utf8_blocks(context), context.max_bytes)), 1)
     earlier: _Line | None = None  # a word of the sentence before
@@ -86,13 +86,28 @@ def _widest(words: list[_Line]) -> _Line | None:
 
 
 def _comments_and_words(sentence: list[_Line], earlier: _Line | None) -> tuple[list[_Line], list[_Line]]:
-    a_word = _widest([line for line in sentence if not line.text.startswith("#")]) or earlier
-    comments = list(itertools.takewhile(lambda line: _is_comment(line, a_word), sentence))
+    """Divides a sentence's lines into the comments at its start and the words."""
+    word_line = _widest([line for line in sentence if not line.text.startswith("#")]) or earlier
+    comments = list(itertools.takewhile(lambda line: _is_comment(line, word_line), sentence))
     return comments, sentence[len(comments) :]
 
 
+def _is_comment(line: _Line, word_line: _Line | None) -> bool:
+    """Whether a line at the start of a sentence is a comment. A word may start with # too, but has a word's columns."""
+    if not line.text.startswith("#"):
+        return False
+    if _NAMED_COMMENT.fullmatch(line.text) or line.text in _STARTS or len(line.cells) == 1:
+        return True
+    if word_line is None:  # a block at the top of the file
+        return "\t" not in line.text and not line.cells[0].strip("#")
+    return len(line.cells) != len(word_line.cells) or ("\t" in line.text) != ("\t" in word_line.text)
+
+
 def _record(name: str, comments: list[_Line], words: list[_Line], earlier: _Line | None) -> tuple[int, object]:
-    """A sentence's line and its record, or the line that is wrong and why."""
+    """A sentence's first line number and its record, or the number of a wrong line and a BadRecord.
+
+    `earlier` is a word's line from the sentence before, which shows how many columns the file has.
+    """
     rows = [line.cells for line in words]
     width = max(map(len, rows))
     if width == 1 and earlier and all(line.text.startswith(" ") for line in words):
@@ -128,8 +143,17 @@ def _record(name: str, comments: list[_Line], words: list[_Line], earlier: _Line
     return words[0].number, {"text": " ".join(columns["tokens"])} | record | columns
 
 
+def _plain_columns(rows: list[list[str]]) -> dict[str, list[str]]:
+    """The columns by name, for any layout but CoNLL-U. The words are in the first, and the usual tags in the last."""
+    columns = list(map(list, zip(*rows, strict=True)))
+    named = {"tokens": columns[0]} | ({"ner_tags": columns[-1]} if len(columns) > 1 else {})
+    if len(columns) == len(_CONLL_2003):
+        named = dict(zip(_CONLL_2003, columns, strict=True))
+    return named | {f"column_{number}": column for number, column in enumerate(columns, 1)}
+
+
 def _check_first_column(name: str, records: list[dict[str, Any]]) -> None:
-    """Refuses a file in whose first sentences the column that is read as the words holds something else."""
+    """Refuses a file whose first column holds numbers, names or tags, and would be read as the words."""
     width = min((sum(key.startswith("column_") for key in record) for record in records), default=0)
     columns = [[record[f"column_{number}"] for record in records] for number in range(1, width + 1)]
     if width < 2 or sum(map(len, columns[0])) < 2:
@@ -150,33 +174,16 @@ def _check_first_column(name: str, records: list[dict[str, Any]]) -> None:
         f"the first column of {name} {holds}, and would be read as the words",
         f"Name the columns, as in --words_field column_{words} --tags_field column_{tags}. For the text alone, pass "
         f"--text_field column_{words} --join_lists_with ' '. If the first column is the words, name column_1.",
+        names_input_flags=True,
     )
 
 
 def _holds_tags(column: list[list[str]]) -> bool:
+    """Whether a column, given sentence by sentence, holds only span tags such as O and B-PER."""
     cells = set(itertools.chain.from_iterable(column))
     return "O" in cells and all(map(SPAN_TAG.fullmatch, cells))
 
 
 def _is_counting(cells: list[str]) -> bool:
+    """Whether the cells count up from 0 or from 1."""
     return any(cells == list(map(str, range(first, first + len(cells)))) for first in (0, 1))
-
-
-def _is_comment(line: _Line, a_word: _Line | None) -> bool:
-    """Whether a line at the start of a sentence is a comment. A word may start with # too, but has a word's columns."""
-    if not line.text.startswith("#"):
-        return False
-    if _NAMED_COMMENT.fullmatch(line.text) or line.text in _STARTS or len(line.cells) == 1:
-        return True
-    if a_word is None:  # a block at the top of the file
-        return "\t" not in line.text and not line.cells[0].strip("#")
-    return len(line.cells) != len(a_word.cells) or ("\t" in line.text) != ("\t" in a_word.text)
-
-
-def _plain_columns(rows: list[list[str]]) -> dict[str, list[str]]:
-    """The words are in the first column, and the usual tags in the last."""
-    columns = list(map(list, zip(*rows, strict=True)))
-    named = {"tokens": columns[0]} | ({"ner_tags": columns[-1]} if len(columns) > 1 else {})
-    if len(columns) == len(_CONLL_2003):
-        named = dict(zip(_CONLL_2003, columns, strict=True))
-    return named | {f"column_{number}": column for number, column in enumerate(columns, 1)}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from pipeline.common.errors import FETCH_AGAIN, BadRecord, DataError, not_utf8
 from pipeline.readers.blocks import BLOCK_BYTES, as_stream
-from pipeline.readers.records import InputRecords, OpenFile, ReadContext, batched
+from pipeline.readers.records import InputRecords, Item, OpenFile, ReadContext, batched
 
 _LENGTH_BYTES = 16
 
@@ -15,7 +15,7 @@ def read(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
     return batched(file.name, "item", _items(file, context))
 
 
-def _items(file: OpenFile, context: ReadContext) -> Iterator[tuple[int, object, int]]:
+def _items(file: OpenFile, context: ReadContext) -> Iterator[Item]:
     stream = as_stream(file.blocks)
     for number in itertools.count(1):
         length = stream.read(_LENGTH_BYTES)
@@ -25,6 +25,7 @@ def _items(file: OpenFile, context: ReadContext) -> Iterator[tuple[int, object, 
             raise DataError(
                 f"{file.name}, item {number}: expected a document's length, as lm_dataformat writes it",
                 "Write the file again; or, if it has another format, name that with --input_format.",
+                names_input_flags=True,
             )
         size = int(length)
         missing = size

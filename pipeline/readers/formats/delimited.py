@@ -8,7 +8,8 @@ from typing import Any
 from pipeline.common.errors import BadRecord, DataError, not_utf8, plural
 from pipeline.common.values import Cell
 from pipeline.readers.blocks import lines
-from pipeline.readers.records import InputRecords, OpenFile, ReadContext, SkippedRecord, batched
+from pipeline.readers.columns import fits_a_layout, missing_column, select_columns
+from pipeline.readers.records import SPLIT_OR_RAISE, InputRecords, Item, OpenFile, ReadContext, SkippedRecord, batched
 
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 20
@@ -37,11 +38,11 @@ def _read(file: OpenFile, context: ReadContext, delimiter: str, quoting: Any) ->
     return batched(file.name, "line", _rows(file, context, delimiter, quoting))
 
 
-def _rows(file: OpenFile, context: ReadContext, usual: str, quoting: Any) -> Iterator[tuple[int, object, int]]:
+def _rows(file: OpenFile, context: ReadContext, usual: str, quoting: Any) -> Iterator[Item]:
     """Each row's first line, record and size."""
-    source = _lines(file, context)
-    start = list(itertools.islice(source, _MAX_TITLE_LINES))
-    if not any(map(str.strip, itertools.chain(start, source))):
+    rest = _lines(file, context)
+    start = list(itertools.islice(rest, _MAX_TITLE_LINES))
+    if not any(map(str.strip, itertools.chain(start, rest))):
         return
     titles, delimiter = _find_header(file.name, start, context, usual, quoting)
     if any(line.strip(_DELIMITERS + " \n") for line in start[:titles]):
@@ -50,13 +51,14 @@ def _rows(file: OpenFile, context: ReadContext, usual: str, quoting: Any) -> Ite
     names = start[titles].rstrip("\n").split(delimiter)[1:]
     is_spaced = bool(names) and all(name == f" {name.strip()}" for name in names)
     dialect = {"delimiter": delimiter, "quoting": quoting, "skipinitialspace": is_spaced}
-    rows = csv.reader(itertools.chain(start[titles:], source), strict=True, **dialect)
+    rows = csv.reader(itertools.chain(start[titles:], rest), strict=True, **dialect)
     line = titles + 1
     checks_quotes = delimiter == "\t" and not context.settings.input_format
     try:
         header = next(rows)
         positions = {column: position for position, column in enumerate(header)}
-        columns = {name: positions[column] for name, column in context.fields.columns(file.name, header).items()}
+        selected = select_columns(context.fields, file.name, header)
+        columns = {name: positions[column] for name, column in selected.items()}
         line = titles + rows.line_num + 1
         for row in rows:
             if row == header and len(row) > 1:  # files joined by `cat` repeat their header
@@ -66,19 +68,23 @@ def _rows(file: OpenFile, context: ReadContext, usual: str, quoting: Any) -> Ite
                     raise DataError(
                         f"{file.name}, line {line}: a quoted cell spans lines that look like rows",
                         f"{_UNQUOTED_FIX} If it is one cell, pass --input_format tsv.",
+                        names_input_flags=True,
                     )
                 yield line, _record(row, header, columns, context), sum(map(len, row))
             line = titles + rows.line_num + 1
     except csv.Error as error:
         if "field limit" in str(error):
-            bad = context.too_large("a cell")
-            raise DataError(f"{file.name}, line {line}: {bad.reason}", f"{bad.fix}, or close its quote.") from error
+            bad = context.too_large("a cell", f"{SPLIT_OR_RAISE}, or close its quote")
+            raise bad.at(f"{file.name}, line {line}") from error
         fix = _UNQUOTED_FIX if delimiter == "\t" else 'Double each " inside a cell.'
         raise DataError(f"{file.name}, line {line}: the quotes do not pair up ({error})", fix) from error
 
 
 def _looks_like_rows(row: list[str], columns: int) -> bool:
-    """Whether each line of a row that spans several would be a full row of its own, with numbers where it has them."""
+    """Whether a row that spans several lines is probably several rows, which a stray quote has joined.
+
+    That is so if each line has all the columns, and most have numbers in the same columns as the first.
+    """
     first, *others = (line.split("\t") for line in "\t".join(row).split("\n"))
     if columns == 1 or any(len(cells) != columns for cells in (first, *others)):
         return False
@@ -115,8 +121,7 @@ def _lines(file: OpenFile, context: ReadContext) -> Iterator[str]:
     batches = lines(file.utf8_blocks(context), context.max_bytes)
     for number, line in enumerate(itertools.chain.from_iterable(batches), 1):
         if line is None:
-            bad = context.too_large("the line")
-            raise DataError(f"{file.name}, line {number}: {bad.reason}", f"{bad.fix}.")
+            raise context.too_large("the line").at(f"{file.name}, line {number}")
         text = line.decode("utf-8", "surrogateescape").removeprefix("\ufeff")  # `cat` leaves marks there
         yield text if text.endswith("\n") else text + "\n"
 
@@ -136,11 +141,13 @@ def _find_header(name: str, start: list[str], context: ReadContext, usual: str, 
     places = [(index, delimiter) for index in range(len(start)) for delimiter in dict.fromkeys(usual + _DELIMITERS)]
     for index, delimiter in places:
         # What stands above must look like a title: a row as full as this one would be data, and be lost.
-        is_header = context.fields.are_among(cells(index, delimiter))
+        is_header = fits_a_layout(context.fields, cells(index, delimiter))
         if is_header and all(filled(above, delimiter) < max(2, filled(index, delimiter)) for above in range(index)):
             return index, delimiter
     first = next((index for index, line in enumerate(start) if line.strip()), 0)
-    likely = max((one for one in places if first <= one[0] < first + 3), key=lambda one: (filled(*one), -one[0]))
+    # No line names our fields, so the header is probably the fullest of the first three.
+    near_top = [(index, delimiter) for index, delimiter in places if first <= index < first + 3]
+    likely = max(near_top, key=lambda place: (filled(*place), -place[0]))
     if context.fields.reads_all:  # a function may build the document from other columns
         return likely
-    raise context.fields.missing_column(name, cells(*likely))
+    raise missing_column(context.fields, name, cells(*likely))

@@ -1,10 +1,11 @@
-"""Chooses how to read a Parquet row group so that no batch outgrows memory.
+"""Bounds the memory of columnar input: plans the batches of a Parquet row group, and measures the rows of a batch.
 
 The size of a column on disk says little. With a dictionary, or with prefixes shared between values, every row can
 repeat one long text at no cost. So a batch gets as many rows as would fit if each held the longest possible value.
 One row of a list can repeat a text too, so lists are read as dictionaries, in which a repeat stays an index.
 
-An array's own size does not tell: dictionaries, views and runs let any number of cells share one value.
+Rows are measured before they become Python objects. An Arrow array's own size would not do for that: dictionaries,
+views and runs let any number of cells share one value.
 """
 
 from typing import IO, Any, NamedTuple
@@ -32,7 +33,7 @@ class BatchPlan(NamedTuple):
     """How to read one row group."""
 
     rows: int  # in each batch
-    as_dictionary: tuple[int, ...]  # the leaf columns to read so
+    as_dictionary: tuple[int, ...]  # the leaf columns to read as dictionaries
     least_row_bytes: float  # of the average row, from the number of items in its lists
 
 
@@ -51,7 +52,7 @@ def plan_batches(stream: IO[bytes], schema: Any, group: Any, leaves: list[int]) 
         for leaf, chunk in chunks.items()
     )
     batch_rows = _WORST_BATCH_BYTES * rows // max(1, worst_bytes)
-    if not as_dictionary:  # there every batch copies the dictionary, so few are better
+    if not as_dictionary:  # otherwise every batch copies the dictionary, so few large ones are better
         most_rows = _MAX_BATCH_ROWS_IF_HUGE if stored_bytes > _HUGE_GROUP_BYTES else _MAX_BATCH_ROWS
         batch_rows = min(batch_rows, _USUAL_BATCH_BYTES * rows // max(1, stored_bytes), most_rows)
     items_per_row = max((chunk.num_values / rows for chunk in lists), default=0)
@@ -61,7 +62,7 @@ def plan_batches(stream: IO[bytes], schema: Any, group: Any, leaves: list[int]) 
 
 
 def byte_span(group: Any, leaves: list[int]) -> range:
-    """The part of the file in which a row group has these leaf columns."""
+    """The bytes of the file that hold these leaf columns of a row group."""
     chunks = [group.column(leaf) for leaf in leaves]
     start = min(map(_start_of, chunks), default=0)
     return range(start, max((_start_of(chunk) + chunk.total_compressed_size for chunk in chunks), default=0))

@@ -6,29 +6,42 @@ import itertools
 from collections import deque
 from collections.abc import Iterator
 
-from pipeline.common.errors import BadRecord, not_utf8
+from pipeline.common.errors import not_utf8
 from pipeline.common.texts import LongText
 from pipeline.config.values import unescaped
-from pipeline.readers import blocks
-from pipeline.readers.blocks import split
+from pipeline.readers.blocks import Blocks, with_newlines
 from pipeline.readers.records import InputRecords, OpenFile, ReadContext
 
 
 def read(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
     """The documents of a text file."""
     delimiter = _as_in_files(context.settings.document_delimiter or "")
-    chunks = split(file.utf8_blocks(context), delimiter)
-    return _Documents(file.name, chunks, delimiter, min(context.sizes.long_text_bytes, context.max_bytes)).read()
+    chunks = _cut(file.utf8_blocks(context), delimiter)
+    return _DocumentJoiner(file.name, chunks, delimiter, min(context.sizes.long_text_bytes, context.max_bytes)).read()
 
 
 @functools.lru_cache(16)
 def _as_in_files(delimiter: str) -> bytes:
     """The bytes that --document_delimiter stands for, once a file's line ends are `\\n`."""
-    return b"".join(blocks.with_newlines(iter([unescaped(delimiter).encode("utf-8", "surrogateescape")])))
+    return b"".join(with_newlines(iter([unescaped(delimiter).encode("utf-8", "surrogateescape")])))
 
 
-class _Documents:
-    """Joins the cells of `blocks.split` into documents. One of over `long_bytes` is a LongText, read on demand."""
+def _cut(blocks: Blocks, delimiter: bytes | None) -> Iterator[list[bytes]]:
+    """Cuts each block at the delimiter into cells. A block's first cell continues the last cell of the block before."""
+    held = b""
+    for block in blocks:
+        cells = (held + block).split(delimiter) if delimiter else [block]
+        if delimiter and len(delimiter) > 1:
+            # The end of a block may be the start of a delimiter.
+            held = cells[-1][1 - len(delimiter) :]
+            cells[-1] = cells[-1][: 1 - len(delimiter)]
+        yield cells
+    if held:
+        yield [held]
+
+
+class _DocumentJoiner:
+    """Joins the cells of `_cut` into documents. One of over `long_bytes` is a LongText, read on demand."""
 
     def __init__(self, name: str, chunks: Iterator[list[bytes]], delimiter: bytes, long_bytes: int) -> None:
         self._name = name
@@ -39,28 +52,28 @@ class _Documents:
         self._after_long: list[bytes] = []  # the cells that follow a long document in its last block
 
     def read(self) -> Iterator[InputRecords]:
-        parts: list[bytes] = []  # of the document that is still open
+        pieces: list[bytes] = []  # of the document that is still open
         size = 0
         is_first = True
         while cells := self._after_long or next(self._chunks, []):
             self._after_long = []
-            parts.append(cells[0])
+            pieces.append(cells[0])
             size += len(cells[0])
             if len(cells) > 1:
-                yield self._batch([b"".join(parts), *cells[1:-1]])
-                parts = [cells[-1]]
+                yield self._batch([b"".join(pieces), *cells[1:-1]])
+                pieces = [cells[-1]]
                 size = len(cells[-1])
                 is_first = False
             if size > self._long_bytes:
-                blocks = self._long_blocks(parts)
+                blocks = self._long_blocks(pieces)
                 yield InputRecords(self._name, "line", [self._line], [LongText(self._decoded(blocks))])
                 deque(blocks, maxlen=0)  # what is left of it, if it was rejected
-                parts = []
+                pieces = []
                 size = 0
                 is_first = False
         # Nothing after the last delimiter is no document, but an empty file is an empty one.
         if size or is_first:
-            yield self._batch([b"".join(parts)])
+            yield self._batch([b"".join(pieces)])
 
     def _batch(self, documents: list[bytes]) -> InputRecords:
         """Decodes complete documents. Each is numbered by its first line, or by the line of its invalid byte."""
@@ -77,7 +90,7 @@ class _Documents:
 
     def _long_blocks(self, start: list[bytes]) -> Iterator[bytes]:
         """A long document's bytes, from `start` up to the next delimiter."""
-        for cells in itertools.chain(([part] for part in start), self._chunks):
+        for cells in itertools.chain(([piece] for piece in start), self._chunks):
             yield cells[0]
             self._line += cells[0].count(b"\n")
             if len(cells) > 1:
@@ -92,6 +105,5 @@ class _Documents:
                 yield decoder.decode(block)
             decoder.decode(b"", final=True)
         except UnicodeDecodeError as error:
-            bad = not_utf8(error)
             line = self._line + error.object.count(b"\n", 0, error.start)
-            raise BadRecord(f"{bad.reason} (in line {line} of this document's file)", bad.fix) from error
+            raise not_utf8(error, f"in line {line} of this document's file") from error

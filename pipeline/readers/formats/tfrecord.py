@@ -67,6 +67,7 @@ def _examples(file: OpenFile, context: ReadContext) -> Iterator[_Example]:
             raise DataError(
                 f"{file.name} is not a TFRecord file, or its start is damaged",
                 f"{FETCH_AGAIN} Or, if it has another format, name that with --input_format.",
+                names_input_flags=True,
             ) from corrupt
         raise DataError(f"{file.name}, item {count + 1}: {corrupt.reason}", FETCH_AGAIN) from corrupt
 
@@ -112,6 +113,7 @@ def _refuse_token_ids(file_name: str, features: _Features, text_field: str) -> N
         raise DataError(
             f"{file_name} is already tokenized: its feature {quote(text_field)} holds integers, not text",
             f"{GIVE_THE_TEXT} Or leave it out with --exclude.",
+            names_input_flags=True,
         )
 
 

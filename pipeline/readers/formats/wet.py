@@ -7,9 +7,9 @@ wrong length with a line on stderr.
 from collections.abc import Iterator
 from typing import IO, Any
 
-from pipeline.common.errors import FETCH_AGAIN, BadRecord, DataError, SettingsError, not_utf8, quote
+from pipeline.common.errors import FETCH_AGAIN, BadRecord, DataError, SettingsError, UnplacedError, invalid_byte, quote
 from pipeline.readers.blocks import BLOCK_BYTES, as_stream
-from pipeline.readers.records import InputRecords, OpenFile, ReadContext, batched
+from pipeline.readers.records import InputRecords, Item, OpenFile, ReadContext, batched
 from pipeline.readers.selection import WEB_ARCHIVE
 
 _HEADERS_BY_FIELD = {
@@ -22,8 +22,11 @@ _MAX_HEADER_BYTES = 1 << 20
 _LINE_ENDS = (b"\r\n", b"\n")
 
 
-class _Damage(Exception):
+class _Damage(UnplacedError):
     """Something after which the next record cannot be found."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(what, FETCH_AGAIN)
 
 
 def read(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
@@ -31,7 +34,7 @@ def read(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
     return batched(file.name, "item", _pages(file, context))
 
 
-def _pages(file: OpenFile, context: ReadContext) -> Iterator[tuple[int, object, int]]:
+def _pages(file: OpenFile, context: ReadContext) -> Iterator[Item]:
     """Each page's number, record and size."""
     parser = _header_parser(file.name)
     stream = as_stream(file.blocks)
@@ -48,6 +51,7 @@ def _pages(file: OpenFile, context: ReadContext) -> Iterator[tuple[int, object, 
                     f"{file.name} is {WEB_ARCHIVE.description} with {quote(record_type)} records, "
                     "which hold raw pages or metadata, not extracted text",
                     WEB_ARCHIVE.fix,
+                    names_input_flags=True,
                 )
             if size > context.max_bytes:
                 _skip_content(stream, size)
@@ -56,7 +60,7 @@ def _pages(file: OpenFile, context: ReadContext) -> Iterator[tuple[int, object, 
                 yield number, _page(headers, _read_content(stream, size)), size
             number += 1
     except _Damage as damage:
-        raise DataError(f"{file.name}, item {number}: {damage}", FETCH_AGAIN) from damage
+        raise damage.at(f"{file.name}, item {number}") from damage
 
 
 def _header_parser(name: str) -> Any:
@@ -135,5 +139,5 @@ def _page(headers: Any, content: bytes) -> dict[str, str | None] | BadRecord:
     try:
         text = content.decode()
     except UnicodeDecodeError as error:
-        return BadRecord(not_utf8(error).reason)  # without the usual advice: WET files have no other encoding
+        return BadRecord(invalid_byte(error))  # --input_encoding would not help: WET files are always UTF-8
     return {"text": text} | {field: headers.get_header(header) for field, header in _HEADERS_BY_FIELD.items()}

@@ -19,12 +19,7 @@ from pipeline.steps.cleaning import cleaned
 from pipeline.steps.decontaminate.index import IndexBuilder
 from pipeline.steps.decontaminate.items import items_of_record, items_of_table
 
-
-class _AnyFields(Fields):
-    """Reads all of a table's columns, whatever their names."""
-
-    def are_among(self, columns: Sequence[str]) -> bool:
-        return any(map(str.strip, columns))
+_NAME_PLAIN_FILES = "Name files of a kind that --input_dir reads, such as JSON Lines, in UTF-8."
 
 
 def index_evaluation_texts(
@@ -32,21 +27,19 @@ def index_evaluation_texts(
 ) -> tuple[bytes, dict[str, EvaluationFile]]:
     """The data of the `Decontaminate` filter, and what each file gave to it."""
     builder = IndexBuilder(config.decontaminate_ngram, lambda text: str(cleaned(text, config)))
-    taken = PathSet()
+    claimed = PathSet()
     plain = Config(input_dir=paths)  # the corpus's own settings, such as --include, do not apply
     for source in sources_of(plain):
         try:
-            for file in discover(source.settings, taken, set()).files:
-                fields = _AnyFields.of(plain, source.settings).also_reading(None)
-                reading = ReadContext(source.settings, fields, config.max_record_bytes, sizes, takes_any_layout=True)
+            for file in discover(source.settings, claimed, set()).files:
+                fields = Fields.without_layout(plain, source.settings)
+                context = ReadContext(source.settings, fields, config.max_record_bytes, sizes)
                 builder.add_items(file.name, [])  # a file without items is listed too
-                for records in SplitReader(InputSplit([file], file.size), reading):
+                for records in SplitReader(InputSplit([file], file.size), context):
                     _add_records(builder, file.name, records)
         except PipelineError as error:
-            what, fix = error.problems[0]
-            if "--" in fix:  # the corpus's flags
-                fix = "Name files of a kind that --input_dir reads, such as JSON Lines, in UTF-8."
-            raise type(error)(f"--decontaminate: {what}", fix) from error
+            fix = _NAME_PLAIN_FILES if error.names_input_flags else error.fix
+            raise type(error)(f"--decontaminate: {error.what}", fix) from error
     index, figures = builder.build()
     if not len(index.passages) and not len(index.questions):
         shown = printable(" ".join(map(storage.without_secrets, paths)))
