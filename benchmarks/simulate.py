@@ -21,7 +21,8 @@ from pipeline.common.sizes import Sizes
 from pipeline.objectives import OBJECTIVES
 from pipeline.planning.destination import Destination
 from pipeline.planning.inputs import find_corpus
-from pipeline.planning.plan import plan_from_sample, save_job
+from pipeline.planning.plan import plan_from_sample
+from pipeline.planning.prepare import save_job
 from pipeline.planning.sampling import InputEstimate, Sample
 from pipeline.runtime.beam.graph import WorkerExecutor
 from pipeline.runtime.execution import store_results

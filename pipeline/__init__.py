@@ -28,7 +28,7 @@ __all__ = [
     "tf_dataset",
 ]
 
-# Imported on first use, so that `--help` does not wait for NumPy.
+# Imported on first use, since a training machine lacks most dependencies, and workers must not import Beam.
 _HOMES = {
     "Config": "pipeline.config",
     "Input": "pipeline.config",

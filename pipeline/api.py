@@ -19,20 +19,18 @@ from pipeline.config.rules import runs_locally
 from pipeline.datasets.manifest import load_dataset
 from pipeline.inspection import summary
 from pipeline.planning.dry_run import dry_run_report, sample_warnings
-from pipeline.planning.existing import check_free, forget_kept_tokens, planned_dataset, up_to_date_dataset
-from pipeline.planning.inputs import Corpus, copy_streams
-from pipeline.planning.plan import Plan, make_plan, replan, save_job
+from pipeline.planning.existing import check_free, up_to_date_dataset
+from pipeline.planning.inputs import Corpus
+from pipeline.planning.plan import Plan, make_plan, with_streams_copied
+from pipeline.planning.prepare import PreparedJob, prepare_job
 from pipeline.readers.python_documents import callers_errors_unwrapped
 from pipeline.runtime.beam.in_process import InProcessRun
 from pipeline.runtime.beam.logs import logging_left_alone
 from pipeline.runtime.beam.options import check_runner, parse_beam_flags
 from pipeline.runtime.beam.submit import run_remotely
-from pipeline.runtime.execution import where_to_resume
-from pipeline.runtime.job import JobHandle, TaskContext
+from pipeline.runtime.job import TaskContext
 from pipeline.runtime.local.executor import WORKER_MODULES, LocalExecutor
 from pipeline.runtime.local.pool import ProcessPool, cores, worker_limit
-from pipeline.runtime.work_folder import Staging
-from pipeline.stages.commit.transaction import Transaction
 from pipeline.tokenization.load import speed_advice, thread_limit_restored
 
 SMALL_INPUT_BYTES = 8 << 20  # tokenized sooner than workers start
@@ -63,7 +61,13 @@ def run(config: Config, *, documents: Iterable[Any] | None = None) -> dict[str, 
 
 
 class Launcher:
-    """One run. `owns_process` says that no other code of the user's shares this process."""
+    """Plans one run, starts its workers and waits for it.
+
+    Args:
+        documents: Those of `run(documents=...)`.
+        sizes: How the work is cut. Tests make the pieces smaller.
+        owns_process: Whether this process runs no other code of the user's, as on the command line.
+    """
 
     def __init__(
         self,
@@ -78,7 +82,6 @@ class Launcher:
         self._documents = documents
         self._sizes = sizes or Sizes()
         self._owns_process = owns_process
-        self._run_id = os.urandom(8).hex()
         self._started = time.monotonic()
         self._pool: ProcessPool | None = None
         self._on_exit = ExitStack()
@@ -95,13 +98,8 @@ class Launcher:
             plan = self._plan()
             if config.dry_run:
                 return self._dry_run(plan)
-            # Before the claim, which a read-only disk would refuse.
-            transaction = Transaction(plan.job.work, config.name)
-            if not transaction.is_left_to_clear() and (existing := up_to_date_dataset(plan)):
-                plan.destination.clear_dead_locks()
-                return summary.of_dataset(existing.manifest, config.output_dir, None, up_to_date=True)
-            with plan.destination.claimed(self._run_id):
-                return self._make(plan, transaction)
+            with prepare_job(plan, storage.client_flags(config.beam_options), self._documents) as prepared:
+                return self._make(prepared)
 
     def _plan(self) -> Plan:
         problems = Problems()
@@ -122,14 +120,9 @@ class Launcher:
             pool = ProcessPool(workers, storage.client_flags(config.beam_options), preload=WORKER_MODULES)
             self._pool = self._on_exit.enter_context(pool)
 
-    def _with_streams(self, plan: Plan, folder: str, limit: int | None) -> Plan:
-        if not plan.corpus.has_unread_streams:
-            return plan
-        return replan(plan, copy_streams(plan.corpus, self._config, self._sizes, self._documents, folder, limit))
-
     def _dry_run(self, plan: Plan) -> summary.Outcome:
         with tempfile.TemporaryDirectory() as scratch:
-            plan = self._with_streams(plan, scratch, _DRY_RUN_STREAM_BYTES)
+            plan = with_streams_copied(plan, scratch, self._documents, _DRY_RUN_STREAM_BYTES)
         if not up_to_date_dataset(plan):
             check_free(plan)
         _announce(plan)
@@ -138,25 +131,16 @@ class Launcher:
         report = dry_run_report(plan, self._config.processes or cores())
         return summary.Outcome(report, summary.of_estimate(report), [])
 
-    def _make(self, plan: Plan, transaction: Transaction) -> summary.Outcome:
+    def _make(self, prepared: PreparedJob) -> summary.Outcome:
         config = self._config
+        if prepared.existing:
+            up_to_date = not prepared.was_just_committed
+            return summary.of_dataset(prepared.existing.manifest, config.output_dir, None, up_to_date=up_to_date)
+        plan = prepared.plan
         work = plan.job.work
-        was_committed_now = transaction.finish_interrupted()
-        if was_committed_now:
-            events.info("Finished the commit of an interrupted run.")
-        if plan.corpus.has_unread_streams:
-            check_free(plan)  # before they are used up
-            plan = self._with_streams(plan, work.streams, None)
-        existing = planned_dataset(plan) if was_committed_now else up_to_date_dataset(plan)
-        if existing:
-            work.clear_streams()  # kept tokens, and the work of an interrupted --overwrite, stay
-            return summary.of_dataset(existing.manifest, config.output_dir, None, up_to_date=not was_committed_now)
-        check_free(plan)
-        forget_kept_tokens(plan)
-        Staging(work.output, config.name).clear_other_jobs(plan.job.run_key)
         _announce(plan)
         manifest_path = plan.destination.manifest
-        if not self._execute(plan):
+        if not self._execute(prepared):
             return summary.Outcome({}, [f"The job is handed over. It is done when {manifest_path} exists."], [])
         if not config.keep_work_dir and work.is_shared():
             events.warn(
@@ -167,27 +151,23 @@ class Launcher:
         manifest = load_dataset(manifest_path).manifest
         return summary.of_dataset(manifest, config.output_dir, seconds, warnings_shown=len(plan.job.warnings))
 
-    def _execute(self, plan: Plan) -> bool:
-        """Runs the stages that an earlier run has not finished. False if a remote job is left running."""
+    def _execute(self, prepared: PreparedJob) -> bool:
+        """Runs the stages that an earlier run has not finished. Returns False if a remote job is left running."""
         config = self._config
-        job = plan.job
-        storage_flags = storage.client_flags(config.beam_options)
-        handle = JobHandle(job.work, config.name, job.fingerprint, job.run_key, self._run_id, storage_flags)
+        plan = prepared.plan
+        handle = prepared.handle
+        stages = prepared.remaining_stages
+        checkpoint = prepared.checkpoint
+        for stage in prepared.finished_stages:
+            events.emit(events.Advanced(stage.name, 0, reused=True))
+        if not runs_locally(config.runner):
+            return run_remotely(config, handle, stages, checkpoint)
         self._start_workers(plan.corpus)  # its streams may have turned out to be large
         pool = self._pool
         with self._on_exit:  # the workers must end before the lock is given up
-            save_job(plan)
-            finished, checkpoint = where_to_resume(job, plan.stages)
-            for stage in plan.stages[:finished]:
-                events.emit(events.Advanced(stage.name, 0, reused=True))
-            stages = plan.stages[finished:]
-            if not runs_locally(config.runner):
-                return run_remotely(config, handle, stages, checkpoint)
-            context = TaskContext(job, plan.objective)
+            context = TaskContext(plan.job, plan.objective)
             executor = LocalExecutor(context, handle, plan.stages, pool, config.processes or cores())
-            paths = (job.output, job.work.root, *(source.settings.path for source in job.sources))
-            without_clouds = self._owns_process and not any(map(storage.is_remote, paths))
-            with InProcessRun(handle.run_id, stages, checkpoint, without_clouds) as beam_run:
+            with InProcessRun(handle.run_id, stages, checkpoint) as beam_run:
                 if pool:
                     executor.run_ahead(stages[0], checkpoint)
                 beam_run.serve(executor)
@@ -201,7 +181,7 @@ def _announce(plan: Plan) -> None:
     files = sum(size.files for size in job.input_sizes)
     separator = plan.objective.tokenizer.decode(job.tokenizer_info.separator)
     events.info(summary.opening(job.config, files, plan.corpus.size, job.tokenizer_info, separator))
-    if advice := speed_advice(job.tokenizer_info, sum(one.tokens for one in plan.sample.estimates)):
+    if advice := speed_advice(job.tokenizer_info, sum(expected.tokens for expected in plan.sample.estimates)):
         events.info(advice)
     space_warnings = plan.destination.space_warnings(estimate.work_bytes, estimate.shard_bytes, estimate.peak_bytes)
     for warning in (*job.warnings, *space_warnings):

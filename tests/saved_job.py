@@ -4,7 +4,8 @@ import os
 
 from pipeline.common.errors import Problems
 from pipeline.common.sizes import Sizes
-from pipeline.planning.plan import make_plan, save_job
+from pipeline.planning.plan import make_plan
+from pipeline.planning.prepare import save_job
 from pipeline.runtime.beam.graph import WorkerExecutor
 from pipeline.runtime.checkpoints import load_checkpoint
 from pipeline.runtime.job import JobHandle

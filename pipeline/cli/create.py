@@ -9,8 +9,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from pipeline.api import Launcher
 from pipeline.cli.create_help import help_text
-from pipeline.cli.flag_parser import Answer, FlagParser, add_setting, closest_flag, suggestion
+from pipeline.cli.flag_parser import Answer, FlagParser, closest_flag, suggestion
 from pipeline.cli.main import reported
 from pipeline.common.errors import Problems
 from pipeline.config import DECLARATIONS, Config, Input
@@ -40,7 +41,7 @@ def make_parser(prog: str) -> FlagParser:
     parser.add_version()
     usual = defaults(Config)
     for name, declaration in DECLARATIONS.items():
-        add_setting(parser, name, declaration, usual[name])
+        parser.add_setting(name, declaration, usual[name])
     parser.add_argument("--config")
     return parser
 
@@ -52,8 +53,8 @@ def parse_config(prog: str, arguments: Sequence[str]) -> Config:
     flags: dict[str, Any] = vars(namespace)
     file = flags.pop("config")
     settings = read_settings(file, problems) if file else {}
-    for one, other in itertools.permutations(("files_per", "num_shards")):
-        if one in flags:
+    for name, other in itertools.permutations(("files_per", "num_shards")):
+        if name in flags:
             settings.pop(other, None)
     job_labels = _pop_job_labels(flags, settings | flags)
     settings |= flags
@@ -161,7 +162,7 @@ def _beam_options(parser: FlagParser, arguments: list[str], settings: dict[str, 
             problems.add(f"{usual} is not a flag here", f"Type {_workers_flag(settings)}.")
         elif usual == "--label" and not (_is_local(settings) and _takes(settings, "labels")):
             options.append(usual + equals + value)  # Beam's, though it looks like a typo of ours
-        elif difflib.get_close_matches(usual, parser.flags, cutoff=0.9):  # spares the import of Beam
+        elif difflib.get_close_matches(usual, parser.flags, cutoff=0.9):
             problems.add(*parser.unknown(argument, hint))
         elif known := next(filter(is_beam_flag, (usual, flag)), None):
             options.append(known + equals + value)
@@ -177,8 +178,6 @@ def main(prog: str, arguments: Sequence[str]) -> int:
     if not runs_locally(config.runner):
         resuming = "A job that was submitted goes on by itself. If none was, run the same command."
     with reported(config, resuming) as console:
-        from pipeline.api import Launcher
-
         outcome = Launcher(config, console, owns_process=True).run()
         console.show_summary(outcome.lines, outcome.warnings)
     return 0

@@ -2,11 +2,11 @@
 
 import textwrap
 
-from pipeline.cli.flag_parser import FlagParser, add_setting
+from pipeline.cli.flag_parser import FlagParser
 from pipeline.common.errors import SettingsError, did_you_mean, quote
 from pipeline.config import DECLARATIONS, Config
 from pipeline.config.declaration import ALIASES, defaults, spellings
-from pipeline.config.settings import GROUPS, MAIN
+from pipeline.config.settings import GROUPS, MAIN, RUN
 
 TOPICS = {"common" if group == MAIN else group.split()[0]: group for group in GROUPS}
 
@@ -84,11 +84,12 @@ def _example(prog: str, flags: str) -> str:
 def _reference(prog: str, names: list[str], with_config: bool) -> str:
     """The whole help of some settings, under the titles of their groups."""
     parser = FlagParser(prog, "", usage="%(prog)s --input_dir PATH [flags]", add_help=False)
-    groups = {title: parser.add_argument_group(title) for title in GROUPS}
+    for group in GROUPS:
+        parser.add_heading(group)
     for name in names:
-        add_setting(groups[DECLARATIONS[name].group], name, DECLARATIONS[name], defaults(Config)[name])
+        declaration = DECLARATIONS[name]
+        parser.add_setting(name, declaration, defaults(Config)[name], heading=declaration.group)
     if with_config:
-        groups[GROUPS[-1]].add_argument(
-            "--config", metavar="FILE.toml", help="Settings from a file. Flags win over it."
-        )
+        about = "Settings from a file. Flags win over it."
+        parser.add_argument("--config", heading=RUN, metavar="FILE.toml", help=about)
     return parser.format_help().rstrip()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from pipeline.cli.flag_parser import FlagParser, add_setting, checked
+from pipeline.cli.flag_parser import FlagParser, checked
 from pipeline.cli.main import reported
 from pipeline.common.errors import SettingsError
 from pipeline.common.terminal import Console
@@ -34,14 +34,14 @@ def dataset_parser(prog: str, description: str, takes_files: bool = False) -> Fl
     parser.add_argument(
         "paths", nargs="+" if takes_files else 1, type=checked(values.path), metavar="DATASET", help=about
     )
-    logs = parser.add_argument_group("logs")
+    parser.add_heading("logs")
     for name in _LOGGING:
-        add_setting(logs, name, declarations(Config)[name], defaults(Config)[name])
-    stores = parser.add_argument_group("object stores", "Beam's flags. The usual environment variables work too.")
+        parser.add_setting(name, declarations(Config)[name], defaults(Config)[name], heading="logs")
+    parser.add_heading("object stores", "Beam's flags. The usual environment variables work too.")
     for name in _STORAGE_VALUES:
-        stores.add_argument(f"--{name}", metavar="VALUE")
+        parser.add_argument(f"--{name}", heading="object stores", metavar="VALUE")
     for name in _STORAGE_SWITCHES:
-        stores.add_argument(f"--{name}", action="store_true")
+        parser.add_argument(f"--{name}", heading="object stores", action="store_true")
     return parser
 
 

@@ -46,6 +46,9 @@ def _run(command: Callable[[], int], arguments: Sequence[str]) -> int:
         wants_json = re.search(r"--log[_-]format[= ]json\b", " ".join(arguments))
         Console(Config(log_format="json" if wants_json else "text")).show_error(error)
         return error.exit_status
+    except KeyboardInterrupt:  # before `reported` takes over, such as during an import
+        Console(Config()).show_error(PipelineError("interrupted."))
+        return INTERRUPTED
     except BrokenPipeError:
         return 0
     finally:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pipeline.cli.flag_parser import FlagParser, add_setting
+from pipeline.cli.flag_parser import FlagParser
 from pipeline.cli.main import reported
 from pipeline.common import events
 from pipeline.common.errors import DataError, Problems, plural, run_failures_explained, size_text
@@ -46,7 +46,7 @@ def make_parser(prog: str) -> FlagParser:
     parser = FlagParser(prog, "Trains a SentencePiece tokenizer that keeps every byte, space and line break.")
     usual = defaults(Config) | defaults(TrainerFlags)
     for name, declaration in (declarations(TrainerFlags) | _shared_declarations()).items():
-        add_setting(parser, name, declaration, usual[name])
+        parser.add_setting(name, declaration, usual[name])
     parser.add_argument(
         "--config", metavar="FILE.toml", help="Settings from a file, which may be the main job's. Flags win over it."
     )

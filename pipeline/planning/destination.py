@@ -60,7 +60,7 @@ class Destination:
             problems.add('mesh-transformer-jax takes any path with "zstd" in it for compressed', "Rename the output.")
 
     @contextmanager
-    def claimed(self, run_id: str = "") -> Iterator[None]:
+    def claimed(self, run_id: str) -> Iterator[None]:
         """Holds the dataset's lock in both folders."""
         flags = {_identity(folder): flag for folder, flag in self._flags_by_folder().items()}
         with ExitStack() as claims:

@@ -75,10 +75,10 @@ def _runner_name(pipeline: Any) -> str:
 
 
 def _as_flags(name: str, value: object) -> Iterator[str]:
-    for one in value if isinstance(value, list | tuple) else [value]:
-        if one is True:
+    for item in value if isinstance(value, list | tuple) else [value]:
+        if item is True:
             yield f"--{name}"
-        elif isinstance(one, dict):
-            yield f"--{name}={json.dumps(one)}"
-        elif one:
-            yield f"--{name}={one}"
+        elif isinstance(item, dict):
+            yield f"--{name}={json.dumps(item)}"
+        elif item:
+            yield f"--{name}={item}"

@@ -27,29 +27,100 @@ from pipeline.common.errors import DataError, SettingsError, quote
 from pipeline.common.hashing import ContentHash, content_digest, fingerprint, from_json, name_fraction, to_json
 from pipeline.config.in_memory import DOCUMENTS
 from pipeline.config.steps import fields_read_by
-from pipeline.datasets.manifest import existing_dataset
-from pipeline.planning.existing import check_free
-from pipeline.planning.inputs import FoundInput, copy_streams
-from pipeline.planning.plan import Plan, complete_plan, replan, save_pending, stages_for_any_size
+from pipeline.planning.prepare import prepare_pending_job, save_pending_job, stages_for_any_size
 from pipeline.readers.discovery import CorpusFile
 from pipeline.readers.fields import Fields
 from pipeline.readers.python_documents import document_line, wanted_keys
 from pipeline.runtime.beam.graph import on_worker, run_stages
 from pipeline.runtime.work_folder import WorkFolder
-from pipeline.stages.commit.transaction import Transaction
-from pipeline.transforms.base import DatasetTransform, read_manifest, start_job
+from pipeline.transforms.create_dataset import DatasetTransform, executor_for, read_manifest
 from pipeline.transforms.user_pipeline import worker_flags
 
 Comparable = tuple[Any, ...]  # the rank of a value's type, and then the value
+SortKey = tuple[Comparable, bytes]  # the user's key, and the line's digest, which breaks ties
 
 _HOLDING_COST = 300  # a line and its key take this many more bytes while they are sorted
 
 
-SortKey = tuple[Comparable, bytes]  # the user's key, and the line's digest, which breaks ties
+class WriteDataset(DatasetTransform):
+    """Makes a dataset from a PCollection: `documents | WriteDataset(config)`.
+
+    A document is a string, or a mapping or a named tuple with the fields that a JSON record would have. Pairs of
+    `(key, document)` are put in the order of their keys, and other documents in the order of a hash of their content.
+    The result has one element, the manifest, once the dataset is complete.
+    """
+
+    def expand(self, documents: Any) -> Any:
+        self._check_input(documents)
+        pipeline = documents.pipeline
+        flags = worker_flags(pipeline)
+        with self._planned(pipeline, replace(self._config, input_dir=[DOCUMENTS])) as plan:
+            pending = save_pending_job(plan)
+        work = plan.job.work
+        source = plan.job.sources[0]
+        fields = Fields.of(plan.job.config, source.settings).also_reading(fields_read_by(source.filters))
+        stages = stages_for_any_size(plan)
+
+        files = documents | "Sort" >> SortDocuments(fields, work.streams, self.sizes.sorted_documents_bytes, flags)
+        start = (
+            pipeline | beam.Impulse() | "Plan" >> beam.Map(_start, beam.pvalue.AsIter(files), pending, stages, flags)
+        )
+        executor = start | "Executor" >> beam.Map(lambda start: start[0]).with_output_types(Any)
+        checkpoint = start | "Checkpoint" >> beam.Map(lambda start: start[1]).with_output_types(str)
+        return (
+            run_stages(checkpoint, stages, beam.pvalue.AsSingleton(executor))
+            | "Clear" >> beam.Map(_clear, pending, work, flags)
+            | "Manifest" >> beam.Map(read_manifest, plan.destination.manifest, flags)
+        )
+
+    def _check_input(self, documents: Any) -> None:
+        if not isinstance(documents, beam.PCollection):
+            raise SettingsError(
+                "WriteDataset takes one PCollection of documents",
+                "Apply it to one, and join several with beam.Flatten; or, for files, use CreateDataset.",
+            )
+        if self._config.input_dir:
+            raise SettingsError(
+                "WriteDataset takes its documents from the PCollection, in place of input_dir",
+                "Leave input_dir out; or, for files, use CreateDataset.",
+            )
+        if not documents.is_bounded:
+            raise SettingsError(
+                "WriteDataset needs all the documents, and this PCollection is unbounded", "Read a bounded source."
+            )
 
 
-def keyed_line(element: Any, wanted: Collection[str], with_all_fields: bool) -> tuple[SortKey, bytes]:
-    """An element, which is a document or a pair of a key and a document. Only the `wanted` fields keep their values."""
+class SortDocuments(beam.PTransform):  # type: ignore[misc]
+    """Writes the files into `folder`. The result has each one's position, and its `CorpusFile` as JSON."""
+
+    def __init__(self, fields: Fields, folder: str, file_bytes: int, storage_flags: Sequence[str]) -> None:
+        super().__init__()
+        self._fields = fields
+        self._folder = folder
+        self._file_bytes = file_bytes
+        self._storage_flags = storage_flags
+
+    def expand(self, documents: Any) -> Any:
+        lines = (
+            documents
+            | beam.WindowInto(beam.window.GlobalWindows())
+            | "Encode" >> beam.Map(_encode, wanted_keys(self._fields.names), self._fields.reads_all)
+        )
+        starts = lines | "Sample" >> beam.FlatMap(_key_if_start, self._file_bytes)
+        sorted_starts = documents.pipeline | beam.Impulse() | "Ranges" >> beam.Map(_sorted, beam.pvalue.AsIter(starts))
+        return (
+            lines
+            | "Partition" >> beam.Map(_with_range, beam.pvalue.AsSingleton(sorted_starts))
+            | beam.GroupByKey()
+            | "Write" >> beam.Map(_write_range, self._folder, self._storage_flags)
+        )
+
+
+def _keyed_line(element: Any, wanted: Collection[str], with_all_fields: bool) -> tuple[SortKey, bytes]:
+    """An element's sort key and JSON line. The element is a document, or a pair of a key and a document.
+
+    Only the `wanted` fields keep their values, unless `with_all_fields` is set.
+    """
     is_pair = isinstance(element, tuple) and len(element) == 2 and not _is_row(element)
     key, document = element if is_pair else (None, element)
     if _is_row(document):
@@ -94,37 +165,11 @@ def comparable(key: Any) -> Comparable:
     )
 
 
-class SortDocuments(beam.PTransform):  # type: ignore[misc]
-    """Writes the files into `folder`. The result has each one's position, and its `CorpusFile` as JSON."""
-
-    def __init__(self, fields: Fields, folder: str, file_bytes: int, storage_flags: Sequence[str]) -> None:
-        super().__init__()
-        self._fields = fields
-        self._folder = folder
-        self._file_bytes = file_bytes
-        self._storage_flags = storage_flags
-
-    def expand(self, documents: Any) -> Any:
-        lines = (
-            documents
-            | beam.WindowInto(beam.window.GlobalWindows())
-            | "Encode" >> beam.Map(_encode, wanted_keys(self._fields.names), self._fields.reads_all)
-        )
-        starts = lines | "Sample" >> beam.FlatMap(_key_if_start, self._file_bytes)
-        sorted_starts = documents.pipeline | beam.Impulse() | "Ranges" >> beam.Map(_sorted, beam.pvalue.AsIter(starts))
-        return (
-            lines
-            | "Partition" >> beam.Map(_with_range, beam.pvalue.AsSingleton(sorted_starts))
-            | beam.GroupByKey()
-            | "Write" >> beam.Map(_write_range, self._folder, self._storage_flags)
-        )
-
-
 # Beam chooses coders by these functions' annotations, and only `Any` fits every key.
 
 
 def _encode(element: Any, wanted: Any, with_all_fields: bool) -> tuple[Any, bytes]:
-    return keyed_line(element, wanted, with_all_fields)
+    return _keyed_line(element, wanted, with_all_fields)
 
 
 def _key_if_start(keyed: tuple[Any, bytes], file_bytes: int) -> Iterator[Any]:
@@ -163,75 +208,14 @@ def _write_range(group: tuple[int, Iterable[tuple[Any, bytes]]], folder: str, st
     return position, to_json(CorpusFile(path, sum(map(len, lines())), f"content {digest}", f"<documents>/{name}"))
 
 
-class WriteDataset(DatasetTransform):
-    """Makes a dataset from a PCollection: `documents | WriteDataset(config)`.
-
-    A document is a string, or a mapping or a named tuple with the fields that a JSON record would have. Pairs of
-    `(key, document)` are put in the order of their keys, and other documents in the order of a hash of their content.
-    The result has one element, the manifest, once the dataset is complete.
-    """
-
-    def expand(self, documents: Any) -> Any:
-        self._check_input(documents)
-        pipeline = documents.pipeline
-        flags = worker_flags(pipeline)
-        with self._planned(pipeline, replace(self._config, input_dir=[DOCUMENTS])) as plan:
-            pending = self._save(plan)
-        work = plan.job.work
-        source = plan.job.sources[0]
-        fields = Fields.of(plan.job.config, source.settings).also_reading(fields_read_by(source.filters))
-        stages = stages_for_any_size(plan)
-
-        files = documents | "Sort" >> SortDocuments(fields, work.streams, self.sizes.sorted_documents_bytes, flags)
-        start = (
-            pipeline | beam.Impulse() | "Plan" >> beam.Map(_start, beam.pvalue.AsIter(files), pending, stages, flags)
-        )
-        executor = start | "Executor" >> beam.Map(lambda start: start.executor).with_output_types(Any)
-        checkpoint = start | "Checkpoint" >> beam.Map(lambda start: start.checkpoint).with_output_types(str)
-        return (
-            run_stages(checkpoint, stages, beam.pvalue.AsSingleton(executor))
-            | "Clear" >> beam.Map(_clear, pending, work, flags)
-            | "Manifest" >> beam.Map(read_manifest, plan.destination.manifest, flags)
-        )
-
-    def _check_input(self, documents: Any) -> None:
-        if not isinstance(documents, beam.PCollection):
-            raise SettingsError(
-                "WriteDataset takes one PCollection of documents",
-                "Apply it to one, and join several with beam.Flatten; or, for files, use CreateDataset.",
-            )
-        if self._config.input_dir:
-            raise SettingsError(
-                "WriteDataset takes its documents from the PCollection, in place of input_dir",
-                "Leave input_dir out; or, for files, use CreateDataset.",
-            )
-        if not documents.is_bounded:
-            raise SettingsError(
-                "WriteDataset needs all the documents, and this PCollection is unbounded", "Read a bounded source."
-            )
-
-    def _save(self, plan: Plan) -> str:
-        """Saves what the workers need of the plan, and returns its path."""
-        job = plan.job
-        with plan.destination.claimed():
-            Transaction(job.work, job.config.name).finish_interrupted()
-            # Only the documents can tell whether a dataset that is there is up to date.
-            if not existing_dataset(job.output, job.config.name):
-                check_free(plan)
-            first, *others = plan.corpus.inputs
-            corpus = replace(plan.corpus, inputs=[FoundInput(first.source), *others])
-            if corpus.has_unread_streams:
-                plan = replan(plan, copy_streams(corpus, job.config, self.sizes, (), job.work.streams, None))
-            return save_pending(plan)
-
-
 def _start(_: bytes, numbered_files: Any, pending: str, stages: Any, storage_flags: Any) -> Any:
-    """Plans the job, now that the documents are in files."""
+    """Prepares the job once the documents are in files. Returns its executor and its first checkpoint."""
     files = [from_json(file, CorpusFile) for _, file in sorted(numbered_files)]
     if not files:
         raise SettingsError("the PCollection that WriteDataset got is empty", "Check what feeds it.")
     with on_worker(storage_flags):
-        return start_job(complete_plan(pending, files, stages), storage_flags)
+        prepared = prepare_pending_job(pending, files, stages, storage_flags)
+    return executor_for(prepared), prepared.checkpoint
 
 
 def _clear(checkpoint: str, pending: str, work: WorkFolder, storage_flags: Sequence[str]) -> str:

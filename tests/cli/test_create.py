@@ -105,17 +105,6 @@ def test_flags_win_over_a_config_file(tmp_path):
         parsed(f"--config {tmp_path}/run.toml")
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["--chunk_sise", "5"], ["--seed", "x"]])
-def test_help_and_bad_flags_import_nothing_slow(arguments):
-    line = [sys.executable, "-X", "importtime", "-m", "pipeline.create_tfrecords", *arguments]
-    imported = {
-        line.rpartition("|")[2].strip()
-        for line in subprocess.run(line, capture_output=True, text=True).stderr.splitlines()
-    }
-    assert "pipeline.config" in imported
-    assert not imported & {"jinja2", "pyarrow", "apache_beam", "tokenizers", "tensorflow", "tqdm"}
-
-
 @pytest.mark.parametrize("more", [["--output_dir", "file/out"], ["--chunk_size", "0"]])
 def test_mistakes_come_all_at_once(tmp_path, more):
     (tmp_path / "file").touch()
@@ -145,3 +134,30 @@ def test_the_hub_out_of_reach(tmp_path):
         done = create("--input", ROOT / "examples/corpus", cwd=tmp_path, env=os.environ | hub)
     assert (done.returncode, len(done.stderr.splitlines())) == (2, 2)
     assert "Hub cannot be reached" in done.stderr
+
+
+WITHOUT_NETWORK = """
+import runpy, sys
+
+def refuse(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto"):
+        print(event, arguments, file=sys.stderr)
+        raise OSError("this test allows no network")
+
+sys.addaudithook(refuse)
+runpy.run_module("pipeline.create_tfrecords", run_name="__main__")
+"""
+
+
+def test_a_local_run_looks_for_no_cloud_and_shows_no_librarys_logs(tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        # The libraries may look for a metadata host here, and it is this port.
+        environment = os.environ | dict.fromkeys(("GCE_METADATA_HOST", "GCE_METADATA_IP"), address)
+        environment |= {"AWS_EC2_METADATA_SERVICE_ENDPOINT": f"http://{address}"}
+        environment |= {"NO_GCE_CHECK": "false", "AWS_EC2_METADATA_DISABLED": "false"}
+        flags = ["--input", ROOT / "examples/corpus", "--encoder_path", "sample", "--chunk_size", "128", "--quiet"]
+        line = [sys.executable, "-c", WITHOUT_NETWORK, *flags]
+        done = subprocess.run(line, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, "")

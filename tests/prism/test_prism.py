@@ -11,7 +11,7 @@ from apache_beam.testing.util import assert_that, equal_to
 
 import pipeline
 from pipeline.common.sizes import Sizes
-from pipeline.transforms.base import DatasetTransform
+from pipeline.transforms.create_dataset import DatasetTransform
 from tests.golden import jobs
 from tests.support import CREATE, Made
 

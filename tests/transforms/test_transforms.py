@@ -22,7 +22,7 @@ from pipeline.common.sizes import Sizes
 from pipeline.stages.tokenize.stage import Tokenize
 from pipeline.stages.write import Write
 from pipeline.transforms import read_dataset
-from pipeline.transforms.base import DatasetTransform
+from pipeline.transforms.create_dataset import DatasetTransform
 from pipeline.transforms.write_dataset import comparable
 from tests import emulators
 from tests.golden import jobs

@@ -12,7 +12,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 from typing import Any
 
-from pipeline.runtime.beam.logs import import_beam, logging_left_alone
+from pipeline.runtime.beam.logs import logging_left_alone
 from pipeline.runtime.execution import Bundle, Executor, Numbered
 from pipeline.runtime.stage import AnyStage
 
@@ -22,12 +22,12 @@ _Work = Callable[[Executor], Any]
 class InProcessRun:
     """One run of the graph. Entering it starts Beam in a thread of its own, and `serve` does what the DoFns ask."""
 
-    def __init__(self, run_id: str, stages: Sequence[AnyStage], checkpoint: str, without_clouds: bool) -> None:
+    def __init__(self, run_id: str, stages: Sequence[AnyStage], checkpoint: str) -> None:
         self._run_id = run_id
         self._requests: queue.SimpleQueue[tuple[_Work, Future[Any]] | None] = queue.SimpleQueue()
         self._stopped: Future[None] = Future()
         self._failure: BaseException | None = None
-        arguments = (self._run_graph, stages, checkpoint, without_clouds)
+        arguments = (self._run_graph, stages, checkpoint)
         self._thread = threading.Thread(target=contextvars.copy_context().run, args=arguments, daemon=True)
 
     def __enter__(self) -> "InProcessRun":
@@ -56,10 +56,9 @@ class InProcessRun:
         wait([answer, self._stopped], return_when=FIRST_COMPLETED)
         return answer.result() if answer.done() else None
 
-    def _run_graph(self, stages: Sequence[AnyStage], checkpoint: str, without_clouds: bool) -> None:
+    def _run_graph(self, stages: Sequence[AnyStage], checkpoint: str) -> None:
         try:
             with logging_left_alone():
-                import_beam(without_clouds)
                 import apache_beam as beam
                 from apache_beam.options.pipeline_options import PipelineOptions
                 from apache_beam.runners.portability.fn_api_runner import FnApiRunner

@@ -1,7 +1,5 @@
 """Keeps what Beam says during a remote job off the terminal, where the launcher reports the same in one message."""
 
-import gc
-import importlib
 import logging
 import re
 import sys
@@ -15,8 +13,6 @@ from pipeline.common.errors import from_wire
 
 # Beam says these of every wheel, and of every bucket with the default policy.
 _IDLE_ADVICE = re.compile("tfrecord_pipeline-.* must be binary-compatible|has soft-delete policy enabled")
-
-_CLOUD_LIBRARIES = ("google.cloud", "google.api_core", "google.auth", "apitools", "boto3")
 
 
 @contextmanager
@@ -67,24 +63,3 @@ def logging_left_alone() -> Iterator[None]:
         yield
     finally:
         logging.root.removeHandler(placeholder)
-
-
-def import_beam(without_clouds: bool) -> None:
-    """Imports Beam. `without_clouds` imports it as where its extras are not installed, which halves the time.
-
-    That lasts as long as the process, so it is only for a process that is ours and reaches no cloud through Beam.
-    """
-    if not without_clouds or "apache_beam" in sys.modules:
-        return
-    hidden = [name for name in _CLOUD_LIBRARIES if name not in sys.modules]
-    gc.disable()
-    logging.disable(logging.WARNING)  # it remarks on what it misses
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    try:
-        importlib.import_module("apache_beam")
-    finally:
-        for name in hidden:
-            del sys.modules[name]
-        logging.disable(logging.NOTSET)
-        gc.freeze()  # so that the collector never scans Beam's modules
-        gc.enable()
