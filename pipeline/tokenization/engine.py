@@ -60,8 +60,8 @@ class CheckedGigatoken:
     def encode(self, texts: Sequence[str], dtype: Any = np.uint32) -> Ragged:
         return Ragged.of(self._encode(texts, self._own_ids, ONE_COMPARED_IN), dtype)
 
-    def encode_parts(self, parts: Sequence[str | int]) -> Array:
-        return self._encode_parts(parts, ONE_COMPARED_IN)
+    def encode_mixed(self, items: Sequence[str | int]) -> Array:
+        return self._encode_mixed(items, ONE_COMPARED_IN)
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._own.decode(ids)
@@ -73,15 +73,15 @@ class CheckedGigatoken:
         """Raises `EngineMismatch` unless the two libraries agree on every one of these texts."""
         self._encode(texts, self._own_ids, one_compared_in=1)
 
-    def compare_parts(self, parts: Sequence[str | int]) -> None:
-        """As `compare`, for what `encode_parts` takes."""
-        self._encode_parts(parts, one_compared_in=1)
+    def compare_mixed(self, items: Sequence[str | int]) -> None:
+        """As `compare`, for what `encode_mixed` takes."""
+        self._encode_mixed(items, one_compared_in=1)
 
     def _own_ids(self, text: str) -> Array:
         return self._own.encode([text])[0]
 
-    def _encode_parts(self, parts: Sequence[str | int], one_compared_in: int) -> Array:
-        return self._encode([self._own.spelled(parts)], lambda _: self._own.encode_parts(parts), one_compared_in)[0]
+    def _encode_mixed(self, items: Sequence[str | int], one_compared_in: int) -> Array:
+        return self._encode([self._own.spelled(items)], lambda _: self._own.encode_mixed(items), one_compared_in)[0]
 
     def _encode(self, texts: Sequence[str], own_ids: Callable[[str], Array], one_compared_in: int) -> list[Array]:
         utf8 = list(map(str.encode, texts))
@@ -116,7 +116,7 @@ def check_on_probes(tokenizer: CheckedGigatoken, info: TokenizerInfo, tokens: di
     try:
         tokenizer.compare([*_TEXTS, from_vocabulary, *literals])
         for special in info.special_tokens.values():
-            tokenizer.compare_parts([special, "a ", special, " b", special, special, "\n ", special])
+            tokenizer.compare_mixed([special, "a ", special, " b", special, special, "\n ", special])
     except EngineMismatch as mismatch:
         raise SettingsError(
             f"gigatoken does not run tokenizer {info.name} correctly: on a test text, {mismatch.problems[0].what}",

@@ -84,16 +84,16 @@ def _follow_config(spec: specs.Spec, files: TokenizerFiles) -> None:
     normalizer = spec.get("normalizer") or {}
     pre_tokenizer = spec.get("pre_tokenizer") or {}
     if family in LIKE_BERT and normalizer.get("type") == "BertNormalizer":
-        step = normalizer
+        component = normalizer
         keys = _BERT_SETTINGS
     elif family in LIKE_GPT2 and pre_tokenizer.get("type") == "ByteLevel":
-        step = pre_tokenizer
+        component = pre_tokenizer
         keys = {"add_prefix_space": "add_prefix_space"}
     else:
         return
     for in_config, in_spec in keys.items():
         if isinstance(files.tokenizer_config.get(in_config), bool):
-            step[in_spec] = files.tokenizer_config[in_config]
+            component[in_spec] = files.tokenizer_config[in_config]
 
 
 def _read_vocab_and_merges(files: TokenizerFiles, vocabulary: dict[str, int]) -> specs.Spec:

@@ -53,14 +53,14 @@ class HuggingFaceTokenizer:
     def encode(self, texts: Sequence[str], dtype: Any = np.uint32) -> Ragged:
         return self._ids(texts, self._parses, dtype)
 
-    def encode_parts(self, parts: Sequence[str | int]) -> Array:
+    def encode_mixed(self, items: Sequence[str | int]) -> Array:
         # As one text, since what comes next to a special token may depend on it.
-        (encoding,) = self._encodings([self.spelled(parts)], parse=True)
+        (encoding,) = self._encodings([self.spelled(items)], parse=True)
         return np.array(np.from_dlpack(encoding.ids_dlpack) if _IS_VERSION_1 else encoding.ids, np.uint32)
 
-    def spelled(self, parts: Sequence[str | int]) -> str:
+    def spelled(self, items: Sequence[str | int]) -> str:
         """Joins texts and special tokens into the one text that the spec parses back into them."""
-        return "".join([part if isinstance(part, str) else self._spellings[part] for part in parts])
+        return "".join([item if isinstance(item, str) else self._spellings[item] for item in items])
 
     def encode_with_template(self, text: str) -> list[int]:
         """The ids with the begin and end tokens that the spec's post-processor adds."""

@@ -60,7 +60,9 @@ class SentencePieceTokenizer:
         self._processor: Any = sentencepiece.SentencePieceProcessor(model_proto=model)
         self._literals = literals
         # The library matches user-defined pieces itself, and control pieces never.
-        self._parsed = {text: token_id for token_id, text in literals.items() if parses and self._is_control(token_id)}
+        self._parsed = {
+            text: token_id for token_id, text in literals.items() if parses and self._is_control(token_id)
+        }
         longest_first = sorted(self._parsed, key=len, reverse=True)
         self._splitter = re.compile(f"({'|'.join(map(re.escape, longest_first))})")
 
@@ -70,8 +72,8 @@ class SentencePieceTokenizer:
 
     def encode(self, texts: Sequence[str], dtype: Any = np.uint32) -> Ragged:
         if self._parsed and any(map(self._splitter.search, texts)):
-            split = ([self._parsed.get(part, part) for part in self._splitter.split(text)] for text in texts)
-            return Ragged.of([self.encode_parts(parts) for parts in split], dtype)
+            divided = ([self._parsed.get(item, item) for item in self._splitter.split(text)] for text in texts)
+            return Ragged.of([self.encode_mixed(items) for items in divided], dtype)
         ids = self._processor.encode(list(texts), out_type="numpy", num_threads=1) if texts else []
         if self._space_prefix:
             for index, text in enumerate(texts):
@@ -79,11 +81,11 @@ class SentencePieceTokenizer:
                     ids[index] = np.array(self._encode_text(text, is_first=True), np.uint32)
         return Ragged.of(ids, dtype)
 
-    def encode_parts(self, parts: Sequence[str | int]) -> Array:
+    def encode_mixed(self, items: Sequence[str | int]) -> Array:
         ids: list[Any] = []
-        for is_text, run in itertools.groupby(parts, lambda part: isinstance(part, str)):
-            items = list(run)
-            ids += self._encode_text("".join(map(str, items)), is_first=not ids) if is_text else items
+        for is_text, run in itertools.groupby(items, lambda item: isinstance(item, str)):
+            members = list(run)
+            ids += self._encode_text("".join(map(str, members)), is_first=not ids) if is_text else members
         return np.array(ids, np.uint32)
 
     def _encode_text(self, text: str, is_first: bool) -> Any:

@@ -108,13 +108,13 @@ def find_sentinels(special: Mapping[str, int]) -> tuple[int, ...]:
 
 
 class ChatTemplates(NamedTuple):
-    """The source of the usual template, and of the one for conversations with tools."""
+    """The Jinja text of the usual template, and of the one for conversations with tools."""
 
     default: str | None = None
     tool_use: str | None = None
 
     def mention(self, variable: str) -> bool:
-        return any(re.search(rf"\b{re.escape(variable)}\b", source) for source in self if source)
+        return any(re.search(rf"\b{re.escape(variable)}\b", text) for text in self if text)
 
 
 def find_templates(files: TokenizerFiles, path: str | None, is_rendered: bool) -> ChatTemplates:
@@ -156,15 +156,15 @@ def _from_setting(setting: Any) -> ChatTemplates:
     if isinstance(setting, list):
         setting = {str(entry.get("name")): entry.get("template") for entry in setting if isinstance(entry, dict)}
     by_name = setting if isinstance(setting, dict) else {"default": setting}
-    sources = (by_name.get(name) for name in ChatTemplates._fields)
-    return ChatTemplates(*(source if isinstance(source, str) else None for source in sources))
+    texts = (by_name.get(name) for name in ChatTemplates._fields)
+    return ChatTemplates(*(text if isinstance(text, str) else None for text in texts))
 
 
 def as_setting(templates: ChatTemplates) -> Any:
     """The value of `chat_template` in a tokenizer_config.json."""
     if templates.tool_use is None:
         return templates.default
-    return [{"name": name, "template": source} for name, source in templates._asdict().items() if source is not None]
+    return [{"name": name, "template": text} for name, text in templates._asdict().items() if text is not None]
 
 
 def _variables_of_roles(info: TokenizerInfo) -> dict[str, str]:

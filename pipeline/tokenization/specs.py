@@ -20,8 +20,8 @@ _UTF8_BYTES = [byte for byte in range(0xF5) if byte not in (0xC0, 0xC1)]
 
 def new_spec(model: Spec, normalizer: Spec | None, pre_tokenizer: Spec, decoder: Spec) -> Spec:
     """A spec with no added tokens and no post-processor."""
-    stages = {"normalizer": normalizer, "pre_tokenizer": pre_tokenizer, "post_processor": None, "decoder": decoder}
-    return {"version": "1.0", "truncation": None, "padding": None, "added_tokens": [], **stages, "model": model}
+    components = {"normalizer": normalizer, "pre_tokenizer": pre_tokenizer, "post_processor": None, "decoder": decoder}
+    return {"version": "1.0", "truncation": None, "padding": None, "added_tokens": [], **components, "model": model}
 
 
 def byte_level(add_prefix_space: bool = False, use_regex: bool = True) -> Spec:
@@ -44,10 +44,10 @@ def added_token(token_id: int, content: str, **flags: Any) -> Spec:
 def remove_padding_and_truncation(spec: Spec) -> dict[str, str]:
     """Turns both off, and returns the sides on which they worked, as settings of a tokenizer_config.json."""
     sides = {}
-    for step in ("truncation", "padding"):
-        if spec.get(step):
-            sides[f"{step}_side"] = spec[step].get("direction", "Right").lower()
-        spec[step] = None
+    for key in ("truncation", "padding"):
+        if spec.get(key):
+            sides[f"{key}_side"] = spec[key].get("direction", "Right").lower()
+        spec[key] = None
     return sides
 
 

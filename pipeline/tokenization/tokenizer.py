@@ -114,7 +114,7 @@ class Tokenizer(Protocol):
     def encode(self, texts: Sequence[str], dtype: Any = np.uint32) -> Ragged:
         """The ids of each text."""
 
-    def encode_parts(self, parts: Sequence[str | int]) -> Array:
+    def encode_mixed(self, items: Sequence[str | int]) -> Array:
         """Encodes texts, and the ids of the special tokens between them, as one sequence."""
 
     def decode(self, ids: Sequence[int]) -> str:

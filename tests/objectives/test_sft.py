@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from pipeline import DataError, SettingsError
-from pipeline.objectives.chat.template import SandboxedTemplate
+from pipeline.objectives.chat.sandbox import SandboxedTemplate
 from tests import tiny_tokenizers as tiny
 from tests.objectives.test_packing import segments
 from tests.support import create, library_encoder, write_jsonl

@@ -6,7 +6,7 @@ import pytest
 
 from pipeline import SettingsError
 from pipeline.common.errors import BadRecord
-from pipeline.objectives.chat.template import SandboxedTemplate
+from pipeline.objectives.chat.sandbox import SandboxedTemplate
 
 NESTED = "{% for a in range(99999) %}{% for b in range(99999) %}BODY{% endfor %}{% endfor %}"
 GROWING = "{% set ns = namespace(s=START) %}{% for a in range(999) %}{% set ns.s = NEXT %}{% endfor %}{{ ns.s }}"

@@ -85,7 +85,7 @@ def test_the_ids_are_those_of_the_default_engine(tmp_path, spec, settings):
     assert lists(ours.encode([])) == []
     for text in texts[:200]:
         parts = [1, text, 2, text]
-        assert ours.encode_parts(parts).tolist() == default.encode_parts(parts).tolist()
+        assert ours.encode_mixed(parts).tolist() == default.encode_mixed(parts).tolist()
 
 
 @pytest.mark.parametrize("hub_id", ["openai-community/gpt2", "FacebookAI/roberta-base"])

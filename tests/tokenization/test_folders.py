@@ -120,13 +120,13 @@ def test_a_sentencepiece_model_gets_spaces_where_transformers_puts_them(
     for parts in (["the owl"], [" the"], [" "], ["a", 2, "the", 2, " the"], ["", 1, "the", 2, "\n", 2, " "]):
         text = "".join(part if isinstance(part, str) else ours.tokens[part] for part in parts)
         expected = theirs.encode(text, add_special_tokens=False)
-        assert ours.tokenizer.encode_parts(parts).tolist() == expected
+        assert ours.tokenizer.encode_mixed(parts).tolist() == expected
         assert ids(parsing, text) == theirs_saved.encode(text, add_special_tokens=False) == expected
 
 
 def test_a_sentencepiece_model_that_is_not_legacy_decodes_to_its_text(like_llama, tmp_path):
     tokenizer = prepared(tiny.save(tmp_path, like_llama, legacy=False)).tokenizer
-    assert tokenizer.decode(tokenizer.encode_parts(["a", 2, "the", 2, " the"]).tolist()) == "a</s>the</s> the"
+    assert tokenizer.decode(tokenizer.encode_mixed(["a", 2, "the", 2, " the"]).tolist()) == "a</s>the</s> the"
 
 
 GENERIC = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<|end|>"}

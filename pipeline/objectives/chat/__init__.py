@@ -6,7 +6,7 @@
     locating            a second rendering, with marks, shows where each message's text went
     replies             the generation prompt and the end tokens around that text bound each reply
     tokens              those stretches of text become a mask over the ids
-    encoder             all of these steps for one conversation
+    encoder             all of the above for one conversation
     objective           the base class of `sft` and `preference`
 
 Only `encoder` and what it imports need Jinja, which is slow to import.

@@ -24,7 +24,7 @@ class Conversation(StructuredDocument):
     messages: list[Message]
     tools: list[Any] | None = None
     variables: dict[str, Any] = field(default_factory=dict)  # the record's `chat_template_kwargs`
-    prompt_length: int = 0  # the first so many messages are context only
+    prompt_length: int = 0  # the number of messages at the start that are context only
     unweighted: frozenset[int] = frozenset()  # the indices of messages that have a weight of 0
     form: Literal["chat", "instruction", "completion"] = "chat"
     unread_fields: tuple[str, ...] = ()  # of the record: they hold content that its layout has no place for
@@ -48,8 +48,8 @@ class Conversation(StructuredDocument):
 
     def content(self) -> bytes:
         if not self.is_plain or self.unweighted or self.prompt_length:
-            parts = [self.messages, self.tools, self.variables, self.prompt_length, sorted(self.unweighted)]
-            return json.dumps(parts, sort_keys=True).encode()
+            values = [self.messages, self.tools, self.variables, self.prompt_length, sorted(self.unweighted)]
+            return json.dumps(values, sort_keys=True).encode()
         is_pair = self.form == "completion" and len(self.messages) == 2
         roles = ["prompt", "completion"] if is_pair else [message["role"] for message in self.messages]
         turns = [[role, message["content"]] for role, message in zip(roles, self.messages, strict=True)]
@@ -67,7 +67,7 @@ class Conversation(StructuredDocument):
         return parts
 
     def first_prompt(self) -> bytes:
-        """The messages before the first reply to the user, so that all branches of one conversation stay together."""
+        """The messages before the first reply to the user. All branches of one conversation share them."""
         roles = [message["role"] for message in self.messages]
         first_question = roles.index("user") if "user" in roles else 0
         first_reply = next((index for index in self.replies() if index > first_question), len(roles))

@@ -13,6 +13,7 @@ from pipeline.common.ragged import Array
 from pipeline.objectives.chat.conversation import REASONING_KEYS, Conversation, Message, reasoning_of, strings_in
 from pipeline.objectives.chat.locating import Locator, Rendering
 from pipeline.objectives.chat.replies import TurnFormat
+from pipeline.objectives.chat.sandbox import TemplateFailure
 from pipeline.objectives.chat.template import ANSWER, QUESTION, ChatTemplate
 from pipeline.objectives.chat.tokens import MaskedText, RenderingTokenizer
 from pipeline.tokenization.tokenizer import Tokenizer, TokenizerInfo
@@ -21,7 +22,7 @@ _LOCATED_KEYS = {"role", "content", "tool_calls"}
 _TOOL_KEYS = {"tools", "functions", "function_calls"}  # of a message, in the layouts of single models
 
 
-class _Loss(NamedTuple):
+class _Omission(NamedTuple):
     """Content that the template left out."""
 
     key: str
@@ -32,7 +33,7 @@ class EncoderOptions(NamedTuple):
     """The settings that a `ConversationEncoder` follows."""
 
     max_bytes: int  # of a rendering
-    variables: dict[str, Any]  # for the template; a record's own come first
+    variables: dict[str, Any]  # for the template; a record's own win
     train_on: str = "assistant"
     parses_literals: bool = False  # whether a special token's literal in a message is that token
 
@@ -40,17 +41,17 @@ class EncoderOptions(NamedTuple):
 class ConversationEncoder:
     """Encodes conversations with one chat template. Raises `SettingsError` if the template cannot serve."""
 
-    def __init__(self, source: str, info: TokenizerInfo, tokenizer: Tokenizer, options: EncoderOptions) -> None:
+    def __init__(self, jinja_text: str, info: TokenizerInfo, tokenizer: Tokenizer, options: EncoderOptions) -> None:
         self._options = options
         nonce = str(int(info.digest[:15], 16)).zfill(19)
         self._tokens = RenderingTokenizer(info, tokenizer, f"8{nonce}")
-        self._template = ChatTemplate(source, info.template_variables | options.variables, options.max_bytes)
+        self._template = ChatTemplate(jinja_text, info.template_variables | options.variables, options.max_bytes)
         self._locator = Locator(self._template, f"7{nonce}")
         self._turn_format = functools.lru_cache(maxsize=64)(self._learn_turn_format)
         try:
             self.render(Conversation([QUESTION, ANSWER], self._template.least_tools))
         except BadRecord as bad:
-            fix = bad.fix if bad.fix != BadRecord("").fix else "Fix the template"
+            fix = "Fix the template" if isinstance(bad, TemplateFailure) else bad.fix  # the conversation is sound
             raise SettingsError(f"on one question and one answer, {bad}", f"{fix}.") from bad
 
     def _learn_turn_format(self, variables_json: str) -> TurnFormat:
@@ -63,13 +64,14 @@ class ConversationEncoder:
         """
         if not conversation.is_plain:
             conversation = replace(conversation, messages=list(map(self._template.adapt, conversation.messages)))
-        conversation = self._disguised(conversation)
+        conversation = self._escaped(conversation)
         messages = conversation.messages
         rendering = self._locator.render(conversation)
         lost_keys = self._lost_keys(rendering, conversation)
 
         turn_format = self._turn_format(json.dumps(conversation.variables) if conversation.variables else "{}")
-        if ending := turn_format.missing_ending(messages[-1]):
+        ending = turn_format.missing_ending(messages[-1])
+        if ending:
             rendering = rendering._replace(text=rendering.text + ending)
         replies = turn_format.replies(rendering, messages)
         if self._options.train_on == "all":
@@ -78,36 +80,41 @@ class ConversationEncoder:
         learned = set(conversation.replies(only_last=self._options.train_on == "last"))
         spans = [(start, end) for start, end, index in replies if index in learned]
         if not spans:
-            raise BadRecord("the conversation has nothing to learn from: the chat template shows none of its replies")
+            raise TemplateFailure(
+                "the conversation has nothing to learn from: the chat template shows none of its replies"
+            )
         return MaskedText(rendering.text, spans, lost_keys)
 
     def tokenize(self, texts: list[MaskedText]) -> list[tuple[Array, Array]]:
         """The ids and the loss mask of each text. Any encoder for the same tokenizer gives the same."""
-        # One step at a time for the whole batch, which keeps each step's code and tables in the processor's cache.
-        all_ids = [self._tokens.encode(one.text) for one in texts]
-        masks = [self._tokens.mask(one.text, ids, one.spans) for one, ids in zip(texts, all_ids, strict=True)]
-        return [(ids, ~mask if one.is_inverted else mask) for one, ids, mask in zip(texts, all_ids, masks, strict=True)]
+        # All are encoded before any is masked, which keeps the tokenizer's tables in the processor's cache.
+        all_ids = [self._tokens.encode(masked.text) for masked in texts]
+        tokenized = []
+        for masked, ids in zip(texts, all_ids, strict=True):
+            mask = self._tokens.mask(masked.text, ids, masked.spans)
+            tokenized.append((ids, ~mask if masked.is_inverted else mask))
+        return tokenized
 
-    def _disguised(self, conversation: Conversation) -> Conversation:
-        """The conversation with its special tokens' literals in disguise, to tell them from the template's own."""
+    def _escaped(self, conversation: Conversation) -> Conversation:
+        """The conversation with its special tokens' literals escaped, to tell them from the template's own."""
         if self._options.parses_literals or not self._tokens.special.search("\n".join(conversation.texts())):
             return conversation
-        return conversation.map_texts(self._tokens.disguise)
+        return conversation.map_texts(self._tokens.escape)
 
     def _lost_keys(self, rendering: Rendering, conversation: Conversation) -> set[str]:
-        """The keys whose content was left out, but for --ignore_keys. Raises `BadRecord` if the example needs one."""
-        losses = list(_lost_texts(rendering, conversation.messages))
+        """The keys whose content was left out, except --ignore_keys. Raises `BadRecord` if the example needs one."""
+        omissions = list(_lost_texts(rendering, conversation.messages))
         if not conversation.is_plain:
-            losses += self._unused_keys(rendering, conversation)
-        for key, is_needed in losses:
+            omissions += self._unused_keys(rendering, conversation)
+        for key, is_needed in omissions:
             if is_needed and key not in conversation.ignored_keys:
                 raise BadRecord(
                     f'the chat template leaves out what the conversation has under "{key}"',
                     f"Use a --chat_template that renders it, train without it with --ignore_keys {key}",
                 )
-        return {loss.key for loss in losses} - conversation.ignored_keys
+        return {omission.key for omission in omissions} - conversation.ignored_keys
 
-    def _unused_keys(self, rendering: Rendering, conversation: Conversation) -> Iterator[_Loss]:
+    def _unused_keys(self, rendering: Rendering, conversation: Conversation) -> Iterator[_Omission]:
         """The tools, variables and other keys of messages that make no difference to the template's text."""
         messages = conversation.messages
 
@@ -118,15 +125,15 @@ class ConversationEncoder:
                 return False
 
         if conversation.tools and is_same(messages, None):
-            yield _Loss("tools", is_needed=not _system_prompt_names_tools(conversation))
+            yield _Omission("tools", is_needed=not _system_prompt_names_tools(conversation))
         used_names = self._template.names - {"messages", "tools"}
         unused = [value for name, value in conversation.variables.items() if name not in used_names]
         if unused:
-            yield _Loss("chat_template_kwargs", is_needed=any(strings_in(unused)))  # text, and not just switches
+            yield _Omission("chat_template_kwargs", is_needed=any(strings_in(unused)))  # text, and not just switches
         for role, keys in self._groups_of_other_keys(messages):
             without = [_without(message, keys) if message["role"] == role else message for message in messages]
             if is_same(without, conversation.tools):
-                yield from (_Loss(key, is_needed=key in _TOOL_KEYS) for key in sorted(keys))
+                yield from (_Omission(key, is_needed=key in _TOOL_KEYS) for key in sorted(keys))
 
     def _groups_of_other_keys(self, messages: list[Message]) -> list[tuple[str, set[str]]]:
         """Each role's other keys, in the groups that one rendering is to test.
@@ -158,7 +165,7 @@ def _without(message: Message, keys: set[str]) -> Message:
     return {name: value for name, value in message.items() if name not in keys}
 
 
-def _lost_texts(rendering: Rendering, messages: list[Message]) -> Iterator[_Loss]:
+def _lost_texts(rendering: Rendering, messages: list[Message]) -> Iterator[_Omission]:
     """The texts that the template left out. Raises `BadRecord` if nothing is left of a message."""
     shown = {text.message for text in rendering.placed} if rendering.lost else set()
     for index, key, text in rendering.lost:
@@ -169,8 +176,8 @@ def _lost_texts(rendering: Rendering, messages: list[Message]) -> Iterator[_Loss
                 "Use a --chat_template that renders such messages",
             )
         if key == "content" and "</think>" in text:
-            yield _Loss("reasoning", is_needed=False)
+            yield _Omission("reasoning", is_needed=False)
         else:
             # Many models' formats have no place for reasoning, or for words beside a tool call.
             is_whole_reply = key == "content" and "tool_calls" not in messages[index]
-            yield _Loss(key, is_needed=is_whole_reply or key == "tool_calls")
+            yield _Omission(key, is_needed=is_whole_reply or key == "tool_calls")

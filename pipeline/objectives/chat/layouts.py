@@ -51,7 +51,10 @@ _PYTHON_ROLE = re.compile(r"'role': '(user|assistant)'|'from': '(human|gpt)'")
 
 
 def ignoring(keys: Collection[str], layout: RecordLayout) -> RecordLayout:
-    """The layout under --ignore_keys: it joins no such field to a prompt, and its conversations may lose such keys."""
+    """Applies --ignore_keys to a layout.
+
+    An ignored field is not joined to the prompt, and the template may leave an ignored key out without an error.
+    """
     ignored = frozenset(keys)
     hidden = ignored & {*SYSTEM_FIELDS, *CONTEXT_FIELDS}
 
@@ -133,7 +136,7 @@ def alpaca_layouts() -> list[RecordLayout]:
 
 
 def refused_preference_layout() -> RecordLayout:
-    """A preference pair where a conversation is expected, which is recognised only to say what to do."""
+    """A layout that recognises a preference pair under `sft`, only to name the right objective in the error."""
 
     def read(values: Values, _record: Record) -> None:
         if values["chosen"]:
@@ -182,7 +185,7 @@ def preference_layout(prompt_field: str | None, chosen_field: str, rejected_fiel
 
 
 def _sides_after(prompt: Messages, replies: list[Messages]) -> tuple[list[Messages], bool]:
-    """Each side of a pair as a whole conversation, and whether one has another prompt of its own."""
+    """Joins the prompt to each reply of a pair. Also tells whether a reply came with a different prompt instead."""
     *earlier, last = prompt.messages
     if (
         earlier
@@ -222,7 +225,10 @@ def _conversation(
     prompt_length: int = 0,
     wrap_tools: bool = False,
 ) -> Conversation:
-    """The messages together with the fields beside them, other than the `read_fields`."""
+    """A conversation of the messages and the record's system prompt, tools and template variables.
+
+    `read_fields` have been read as messages already, and are not read again.
+    """
     beside = {name: record[name] for name in _BESIDE_MESSAGES if record.get(name) and name not in read_fields}
     if not beside:
         return Conversation(found.messages, None, {}, prompt_length, found.unweighted, form)
@@ -278,7 +284,7 @@ def _is_sharegpt(items: object) -> bool:
 
 
 def _shared_length(first: list[Message], second: list[Message]) -> int:
-    differing = (index for index, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
+    differing = (index for index, (left, right) in enumerate(zip(first, second, strict=False)) if left != right)
     return next(differing, min(len(first), len(second)))
 
 

@@ -45,7 +45,7 @@ class Placed(NamedTuple):
 
 
 class Rendering(NamedTuple):
-    """A rendered conversation, and where its parts are."""
+    """A rendered conversation, and where its messages' texts are."""
 
     text: str
     placed: list[Placed]  # in the order of the text
@@ -61,7 +61,7 @@ class _Located(NamedTuple):
 
 
 class Locator:
-    """Renders conversations and finds their texts. `nonce` is digits that no message holds."""
+    """Renders conversations and finds their texts. `nonce` is a run of digits that no message holds."""
 
     def __init__(self, template: ChatTemplate, nonce: str) -> None:
         self._template = template
@@ -93,7 +93,8 @@ class Locator:
             text = self._template.render(messages, conversation.tools, conversation.variables)
             generated = []
         outline = self._outline(tuple([message["role"] for message in messages])) if conversation.is_plain else None
-        if outline and (placed := _fit(outline, text, messages)):
+        placed = _fit(outline, text, messages) if outline else None
+        if placed:
             return Rendering(text, placed, generated, [])
         placed, lost = self._locate_by_marks(text, conversation)
         return Rendering(text, placed, generated, lost)
@@ -106,16 +107,16 @@ class Locator:
             placed, _ = self._locate_by_marks(text, Conversation(messages))
         except BadRecord:
             return None
-        if [one.message for one in placed] != list(range(len(roles))):
+        if [place.message for place in placed] != list(range(len(roles))):
             return None
-        starts = [0, *(one.end for one in placed)]
-        ends = [*(one.start for one in placed), len(text)]
+        starts = [0, *(place.end for place in placed)]
+        ends = [*(place.start for place in placed), len(text)]
         return [text[start:end] for start, end in zip(starts, ends, strict=True)]
 
     def _locate_by_marks(self, text: str, conversation: Conversation) -> _Located:
         best = None
-        for sources, cuts in _ways_to_mark(_sources(conversation.messages)):
-            messages = self._marked(conversation.messages, sources, cuts)
+        for originals, cuts in _ways_to_mark(_message_texts(conversation.messages)):
+            messages = self._marked(conversation.messages, originals, cuts)
             try:
                 marked = self._template.render(messages, conversation.tools, conversation.variables)
             except BadRecord:
@@ -123,7 +124,7 @@ class Locator:
             unmarked, positions = self._remove_marks(marked)
             if unmarked != text:
                 continue
-            located = _read_marks(text, positions, sources, cuts)
+            located = _read_marks(text, positions, originals, cuts)
             if not located.lost:
                 return located
             if best is None or len(located.lost) < len(best.lost):
@@ -135,13 +136,13 @@ class Locator:
             )
         return best
 
-    def _marked(self, messages: list[Message], sources: list[MessageText], cuts: list[Span]) -> list[Message]:
+    def _marked(self, messages: list[Message], originals: list[MessageText], cuts: list[Span]) -> list[Message]:
         marked = [message.copy() for message in messages]
         for message in marked:
             if "tool_calls" in message:
                 message["tool_calls"] = list(message["tool_calls"])
         calls_done = dict.fromkeys(range(len(messages)), 0)
-        for number, ((index, key, text), (start, end)) in enumerate(zip(sources, cuts, strict=True), 1):
+        for number, ((index, key, text), (start, end)) in enumerate(zip(originals, cuts, strict=True), 1):
             text = text[:start] + self._spell(2 * number) + text[start:end] + self._spell(2 * number + 1) + text[end:]
             message = marked[index]
             if key == "content":
@@ -175,29 +176,32 @@ def _fit(outline: list[str], text: str, messages: list[Message]) -> list[Placed]
     return placed if text[end:] == outline[-1] else None
 
 
-def _sources(messages: list[Message]) -> list[MessageText]:
-    sources = []
+def _message_texts(messages: list[Message]) -> list[MessageText]:
+    """The texts to find in the rendering, in the order of the messages."""
+    originals = []
     for index, message in enumerate(messages):
         if len(message) > 2:
             key = next((key for key in REASONING_KEYS if key in message), None)
             if key and isinstance(message[key], str) and message[key].strip():
-                sources.append(MessageText(index, key, message[key]))
+                originals.append(MessageText(index, key, message[key]))
         if "tool_calls" not in message:
-            sources.append(MessageText(index, "content", message["content"]))
+            originals.append(MessageText(index, "content", message["content"]))
             continue
         if message.get("content", "").strip():
-            sources.append(MessageText(index, "content", message["content"]))
-        sources += [MessageText(index, "tool_calls", call["function"]["name"]) for call in message["tool_calls"]]
-    return sources
+            originals.append(MessageText(index, "content", message["content"]))
+        originals += [MessageText(index, "tool_calls", call["function"]["name"]) for call in message["tool_calls"]]
+    return originals
 
 
-def _ways_to_mark(sources: list[MessageText]) -> Iterator[tuple[list[MessageText], list[Span]]]:
-    """The texts to mark and where, from the most telling way to the least disturbing."""
+def _ways_to_mark(originals: list[MessageText]) -> Iterator[tuple[list[MessageText], list[Span]]]:
+    """Yields the texts to mark and the span to mark in each. Later ways tell less, but disturb a template less."""
     tried = []
     placements: list[Callable[[str], Span]] = [lambda text: (0, len(text)), _stripped, _first_to_last_word]
     for marks_blanks, placement in itertools.product((True, False), placements):
-        chosen = sources if marks_blanks else [one for one in sources if one.text.strip() or one.key != "content"]
-        cuts = [placement(source.text) for source in chosen]
+        chosen = [
+            original for original in originals if marks_blanks or original.text.strip() or original.key != "content"
+        ]
+        cuts = [placement(original.text) for original in chosen]
         if cuts not in tried:
             tried.append(cuts)
             yield chosen, cuts
@@ -219,53 +223,55 @@ def _first_to_last_word(text: str) -> Span:
     return first.start(), (ends or [found.end() for found in _TAG_OR_WORD.finditer(text) if found[1]])[-1]
 
 
-def _read_marks(text: str, positions: dict[int, list[int]], sources: list[MessageText], cuts: list[Span]) -> _Located:
-    """What the positions of the marks tell of each source."""
+def _read_marks(text: str, positions: dict[int, list[int]], originals: list[MessageText], cuts: list[Span]) -> _Located:
+    """Turns the positions of the marks into the place of each text. A text with a mark or a word missing is lost."""
     placed = []
     lost = []
-    for number, (source, cut) in enumerate(zip(sources, cuts, strict=True), 1):
+    for number, (original, cut) in enumerate(zip(originals, cuts, strict=True), 1):
         starts = positions.get(2 * number, [])
         ends = positions.get(2 * number + 1, [])
         if starts and len(starts) == len(ends):
-            placed.append(Placed(*_widened(text, starts[0], ends[0], source.text, cut), source.message, source.key))
+            placed.append(
+                Placed(*_widened(text, starts[0], ends[0], original.text, cut), original.message, original.key)
+            )
             for start, end in zip(starts[1:], ends[1:], strict=True):
-                placed.append(Placed(start, end, source.message, source.key, is_repeat=True))
-            if _has_all_words(text[starts[0] : ends[0]], source.text[cut[0] : cut[1]]):
+                placed.append(Placed(start, end, original.message, original.key, is_repeat=True))
+            if _has_all_words(text[starts[0] : ends[0]], original.text[cut[0] : cut[1]]):
                 continue
         elif ends:
-            kept = common_prefix(source.text[: cut[1]][::-1], text[max(0, ends[0] - cut[1]) : ends[0]][::-1])
+            kept = common_prefix(original.text[: cut[1]][::-1], text[max(0, ends[0] - cut[1]) : ends[0]][::-1])
             start = ends[0] - len(_TAG_ENDING.sub("", kept[::-1]).lstrip())
-            placed.append(Placed(start, ends[0], source.message, source.key))
+            placed.append(Placed(start, ends[0], original.message, original.key))
         elif starts:
-            kept = common_prefix(source.text[cut[0] :], text[starts[0] : starts[0] + len(source.text)])
-            placed.append(Placed(starts[0], starts[0] + len(kept.rstrip()), source.message, source.key))
-        if source.text.strip():
-            lost.append(source)
+            kept = common_prefix(original.text[cut[0] :], text[starts[0] : starts[0] + len(original.text)])
+            placed.append(Placed(starts[0], starts[0] + len(kept.rstrip()), original.message, original.key))
+        if original.text.strip():
+            lost.append(original)
     return _Located(sorted(placed), lost)
 
 
-def _widened(text: str, start: int, end: int, source: str, cut: Span) -> Span:
-    """The span between two marks, with the ends of the source that lay outside them, if the template kept those."""
+def _widened(text: str, start: int, end: int, original: str, cut: Span) -> Span:
+    """Widens the span between two marks by the ends of the original outside them, if the template kept those."""
     if cut[0]:
-        head = source[: cut[0]].lstrip()
+        head = original[: cut[0]].lstrip()
         start -= len(head) if text.endswith(head, 0, start) else 0
-    if cut[1] < len(source):
-        tail = source[cut[1] :].rstrip()
+    if cut[1] < len(original):
+        tail = original[cut[1] :].rstrip()
         end += len(tail) if text.startswith(tail, end) else 0
     return start, end
 
 
-def _has_all_words(rendered: str, source: str) -> bool:
-    """Whether the source's words came through in order. Escaping may have altered all but the ASCII ones."""
-    if rendered == source:
+def _has_all_words(rendered: str, original: str) -> bool:
+    """Whether the original's words came through in order. Escaping may have altered all but the ASCII ones."""
+    if rendered == original:
         return True
     rendered = rendered.lower()
     position = 0
-    for stretch in re.split(_TAG, source):
+    for stretch in re.split(_TAG, original):
         stretch = stretch.strip().lower()
-        for part in [stretch] if rendered.find(stretch, position) >= 0 else re.findall("[a-z0-9]+", stretch):
-            position = rendered.find(part, position)
+        for word in [stretch] if rendered.find(stretch, position) >= 0 else re.findall("[a-z0-9]+", stretch):
+            position = rendered.find(word, position)
             if position < 0:
                 return False
-            position += len(part)
+            position += len(word)
     return True

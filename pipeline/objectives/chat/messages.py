@@ -35,32 +35,6 @@ class Messages(NamedTuple):
         return Messages(self.messages + other.messages, self.unweighted | moved)
 
 
-def from_json_text(value: Any) -> Any:
-    """The value that a cell spells as JSON. A blank cell is null, and any other value stays as it is."""
-    if isinstance(value, str):
-        with suppress(ValueError, RecursionError):
-            return json.loads(value.strip() or "null")
-    return value
-
-
-def as_json(value: Any, what: str, depth: int = 0) -> Any:
-    """The value with only JSON's types in it. A table may hold others, such as dates, which become text."""
-    if depth > MAX_DEPTH:
-        raise BadRecord(f"{what} is nested more than {MAX_DEPTH} levels deep")
-    if isinstance(value, list) and value and all(map(_is_map_entry, value)):
-        value = dict(value)
-    if isinstance(value, dict):
-        return {str(key): as_json(item, what, depth + 1) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [as_json(item, what, depth + 1) for item in value]
-    return value if value is None or isinstance(value, str | int | float) else str(value)
-
-
-def _is_map_entry(item: object) -> bool:
-    """Whether this is a key and its value, which is how Arrow gives the items of a map."""
-    return type(item) is tuple and len(item) == 2 and isinstance(item[0], str)
-
-
 def read_messages(items: object, field: str) -> Messages:
     """The messages in a record's field."""
     if not isinstance(items, list):
@@ -78,6 +52,23 @@ def read_messages(items: object, field: str) -> Messages:
                 unweighted.add(len(messages))
             messages.append(message)
     return Messages(messages, frozenset(unweighted))
+
+
+def read_tools(value: Any, field: str, wrap: bool) -> list[Any] | None:
+    """The tools in a record's field. With `wrap`, a bare function is put into OpenAI's form, which templates expect."""
+    value = from_json_text(value)
+    if not value:
+        return None
+    tools = []
+    for item in value if isinstance(value, list) else [value]:
+        tool = from_json_text(item)
+        if not isinstance(tool, dict):
+            raise BadRecord(f"field {quote(field)} holds what is not a tool's JSON schema", found=describe(tool))
+        if tool.get("input_schema") is not None:  # Anthropic's form
+            function = {key: tool[key] for key in ("name", "description") if tool.get(key) is not None}
+            tool = {"type": "function", "function": function | {"parameters": from_json_text(tool["input_schema"])}}
+        tools.append({"type": "function", "function": tool} if wrap and "function" not in tool else tool)
+    return list(as_json(tools, f"field {quote(field)}"))
 
 
 def _read_item(item: object, what: str) -> list[Message]:
@@ -105,6 +96,7 @@ def _read_result(block: dict[str, Any], what: str) -> Message:
 
 
 def _read_message(item: dict[str, Any], what: str) -> Message:
+    """One message in transformers' form. `what` names it in errors."""
     role_key, content_key = ("from", "value") if item.get("from") is not None else ("role", "content")
     if role_key not in item:
         raise BadRecord(f'{what} has neither "role" nor "from"', found=describe(item))
@@ -170,7 +162,7 @@ class _Blocks(NamedTuple):
 
 
 def _read_blocks(content: list[Any], what: str) -> _Blocks:
-    """Sorts content that is a list of typed blocks."""
+    """Divides a list of typed blocks into text, reasoning and tool calls."""
     blocks = _Blocks([], [], [])
     for number, block in enumerate(content, 1):
         kind = _type_of(block)
@@ -217,14 +209,14 @@ def _read_calls(value: Any, what: str) -> list[dict[str, Any]]:
     for item in (value if isinstance(value, list) else [value]) if value else []:
         call = from_json_text(item)
         if isinstance(call, dict):
-            call = {key: part for key, part in call.items() if part is not None}
+            call = {key: entry for key, entry in call.items() if entry is not None}
             if "function" not in call:
                 function = {key: call.pop(key) for key in ("name", *_ARGUMENT_KEYS) if key in call}
                 call = {"type": "function", **call, "function": function}
         function = call["function"] if isinstance(call, dict) else {}
         if not isinstance(function, dict) or not isinstance(function.get("name"), str):
             raise BadRecord(f'a tool call in {what} is not an object with "name" and "arguments"', found=describe(item))
-        rest = {key: part for key, part in function.items() if key == "arguments" or key not in _ARGUMENT_KEYS}
+        rest = {key: entry for key, entry in function.items() if key == "arguments" or key not in _ARGUMENT_KEYS}
         calls.append(call | {"function": rest | {"arguments": _read_arguments(function, what)}})
     return calls
 
@@ -244,18 +236,27 @@ def _read_arguments(function: dict[str, Any], what: str) -> dict[str, Any]:
     return dict(as_json(arguments, what))
 
 
-def read_tools(value: Any, field: str, wrap: bool) -> list[Any] | None:
-    """The tools in a record's field. With `wrap`, a bare function is put into OpenAI's form, which templates expect."""
-    value = from_json_text(value)
-    if not value:
-        return None
-    tools = []
-    for item in value if isinstance(value, list) else [value]:
-        tool = from_json_text(item)
-        if not isinstance(tool, dict):
-            raise BadRecord(f"field {quote(field)} holds what is not a tool's JSON schema", found=describe(tool))
-        if tool.get("input_schema") is not None:  # Anthropic's form
-            function = {key: tool[key] for key in ("name", "description") if tool.get(key) is not None}
-            tool = {"type": "function", "function": function | {"parameters": from_json_text(tool["input_schema"])}}
-        tools.append({"type": "function", "function": tool} if wrap and "function" not in tool else tool)
-    return list(as_json(tools, f"field {quote(field)}"))
+def from_json_text(value: Any) -> Any:
+    """The value that a cell spells as JSON. A blank cell is null, and any other value stays as it is."""
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value.strip() or "null")
+    return value
+
+
+def as_json(value: Any, what: str, depth: int = 0) -> Any:
+    """The value with only JSON's types in it. A table may hold others, such as dates, which become text."""
+    if depth > MAX_DEPTH:
+        raise BadRecord(f"{what} is nested more than {MAX_DEPTH} levels deep")
+    if isinstance(value, list) and value and all(map(_is_map_entry, value)):
+        value = dict(value)
+    if isinstance(value, dict):
+        return {str(key): as_json(item, what, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_json(item, what, depth + 1) for item in value]
+    return value if value is None or isinstance(value, str | int | float) else str(value)
+
+
+def _is_map_entry(item: object) -> bool:
+    """Whether this is a key and its value, which is how Arrow gives the items of a map."""
+    return type(item) is tuple and len(item) == 2 and isinstance(item[0], str)

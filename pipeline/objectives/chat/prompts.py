@@ -27,14 +27,15 @@ _HUMAN, _ASSISTANT = "\n\nHuman:", "\n\nAssistant:"
 _SPEAKER = re.compile(f"({_HUMAN}|{_ASSISTANT})")
 
 
-def filled_fields(record: Record, names: Iterable[str], but: Collection[str]) -> list[str]:
-    return [name for name in names if record.get(name) not in (None, "", [], "[]") and name not in but]
+def filled_fields(record: Record, names: Iterable[str], excluded: Collection[str]) -> list[str]:
+    """Those of the named fields that are not empty in the record."""
+    return [name for name in names if record.get(name) not in (None, "", [], "[]") and name not in excluded]
 
 
-def missing_fields(record: Record, names: Iterable[str], but: Collection[str], prompt: list[Message]) -> list[str]:
-    """Those of these fields that hold something which the prompt does not."""
+def missing_fields(record: Record, names: Iterable[str], excluded: Collection[str], prompt: list[Message]) -> list[str]:
+    """Those of the named fields whose text is not in the prompt's messages."""
     missing = []
-    for name in filled_fields(record, names, but):
+    for name in filled_fields(record, names, excluded):
         texts = list(strings_in(record[name]))
         if not texts or not _are_within(texts, prompt):
             missing.append(name)
@@ -158,7 +159,10 @@ def _text_after(prompt: str, text: str) -> str | None:
 
 
 def shared_prompt(chosen: str, rejected: str) -> str:
-    """The prompt with which both texts start. Replies may start alike too, so it ends with a turn or a word."""
+    """The common start of a pair's two texts, as their prompt.
+
+    The replies may start alike too, so the prompt is cut back to the end of a turn or of a word.
+    """
     shared = common_prefix(chosen, rejected)
     if _is_transcript(shared) and _ASSISTANT in shared:
         return shared[: shared.rindex(_ASSISTANT)] + _ASSISTANT
@@ -179,7 +183,7 @@ def _is_transcript(text: str) -> bool:
 
 
 def with_transcript_as_turns(conversation: Conversation) -> Conversation:
-    """A prompt and its completion as the turns that they spell out, if the prompt is a transcript."""
+    """Turns a prompt that is a transcript ("Human: ... Assistant:") into messages. Any other stays as it is."""
     *earlier, prompt, reply = conversation.messages
     text = prompt["content"].strip()
     if not _is_transcript(text) or not text.endswith(_ASSISTANT):

@@ -93,9 +93,9 @@ class TurnFormat:
         return self._render(messages, tools).partition(word)[2]
 
     def _shared_start(self, first: str, second: str) -> str:
-        """The text with which both start, cut between two tokens or words."""
+        """The common start of two texts, which ends between two tokens or words."""
         pairs = zip(self._atoms.finditer(first), self._atoms.finditer(second), strict=False)
-        return "".join(one[0] for one, other in itertools.takewhile(lambda pair: pair[0][0] == pair[1][0], pairs))
+        return "".join(atom[0] for atom, _ in itertools.takewhile(lambda pair: pair[0][0] == pair[1][0], pairs))
 
     def _prompt_after(self, messages: list[Message], tools: list[Any] | None) -> _Prompt:
         word = messages[-1]["content"]
@@ -167,7 +167,9 @@ class TurnFormat:
         if self._template.has_generation_tags:
             return list(_generated_replies(rendering, messages))
         text = rendering.text
-        placed = [one for one in rendering.placed if not one.is_repeat or messages[one.message]["role"] != "assistant"]
+        placed = [
+            place for place in rendering.placed if not place.is_repeat or messages[place.message]["role"] != "assistant"
+        ]
         replies: list[Reply] = []
         for first, last in _runs_of_reply_texts(placed, messages):
             index = placed[first].message
@@ -188,7 +190,8 @@ class TurnFormat:
             has_space = not prompt.header and text.endswith(prompt.space, gap_start, first.start)
             return first.start - len(prompt.space) if has_space else first.start
         for cue in (prompt.header, self._after_question.header if self._has_generation_prompt else "", prompt.closing):
-            if cue and (end := self._end_of_cue(cue, text, gap_start, first.start)) is not None:
+            end = self._end_of_cue(cue, text, gap_start, first.start) if cue else None
+            if end is not None:
                 # An empty thinking block continues the prompt's line break, and the two are one token.
                 while end < first.start and text[end - 1 : end + 1] == "\n\n":
                     end += 1
@@ -203,10 +206,10 @@ class TurnFormat:
         A generation prompt may open a thinking block that earlier turns lack, or hold the number of the turn.
         """
         before_block, line_break, _ = cue.partition("\n<")
-        for part in (cue, before_block + line_break[:1]):
-            position = text.find(part, start, stop + len(part))
+        for wanted in (cue, before_block + line_break[:1]):
+            position = text.find(wanted, start, stop + len(wanted))
             if position >= 0:
-                return position + len(part)
+                return position + len(wanted)
         atoms = _atom_patterns(self._atoms, cue)
         matches = []
         for found in atoms[0].finditer(text, start, stop):

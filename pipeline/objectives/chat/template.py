@@ -1,311 +1,17 @@
-"""A chat template, which renders messages as transformers' `apply_chat_template` does.
+"""A chat template, which renders messages as transformers' `apply_chat_template` does."""
 
-A template is a program from a model's repository, and may never end. Its loops, calls and values are counted, so the
-limits are the same on every machine and in every thread.
-"""
-
-import datetime
 import functools
 import json
 import re
-import sys
-from collections.abc import Callable, Sized
-from contextvars import ContextVar
-from operator import add
-from typing import Any, NoReturn
+from typing import Any
 
-import jinja2
-import jinja2.ext
-import jinja2.parser
-import jinja2.runtime
-import jinja2.sandbox
-import jinja2.utils
-import jinja2.visitor
-from jinja2 import nodes
-
-from pipeline.common.errors import BadRecord, SettingsError, printable, size_text
+from pipeline.common.errors import BadRecord
 from pipeline.objectives.chat.conversation import Message, reasoning_of
+from pipeline.objectives.chat.sandbox import SandboxedTemplate
 
-FIXED_DATE = datetime.datetime(2024, 7, 26)  # the one that Llama 3's template falls back to
-MAX_STEPS = 1_000_000  # for the shortest conversation; a step is one round of a loop
-STEPS_PER_CALL = 5
-BYTES_PER_STEP = 512  # handling this much text is a step too
-MAX_NUMBER_BITS = 10_000
-_PADDING = {"center", "ljust", "rjust", "zfill", "expandtabs", "indent", "batch", "slice"}
-_COUNTING_SIZE = ("count_size", "concatenate", "add_up")  # the filters that count their result
-_LOOP_ATTRIBUTES = frozenset({"first", "last", "index", "index0", "length", "previtem", "nextitem"})
-_DICT_ATTRIBUTES = frozenset(dir(dict))
-
-# A made-up exchange, whose renderings show a template's habits. Its texts are numbers, which no template has of its
+# A made-up exchange, whose renderings show what a template does. Its texts are numbers, which no template has of its
 # own, and which no change of case alters.
 QUESTION_TEXT, ANSWER_TEXT, RESULT_TEXT, ARGUMENT_TEXT, FOLLOW_UP_TEXT = (f"90817263{digit}" for digit in range(5))
-
-
-# Methods that change nothing and whose result is no larger than their subject, so that they need no checks.
-_HARMLESS_METHODS: dict[type, frozenset[str]] = {
-    str: frozenset({"startswith", "endswith", "strip", "lstrip", "rstrip"}),
-    dict: frozenset({"get", "items", "keys", "values"}),
-}
-
-
-class _GenerationTag(jinja2.ext.Extension):
-    """`{% generation %}`, which writes the variables `generation_start` and `generation_end` around its body."""
-
-    tags = {"generation"}  # noqa: RUF012
-
-    def parse(self, parser: jinja2.parser.Parser) -> nodes.Node:
-        line = next(parser.stream).lineno
-        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
-        start, end = (nodes.Output([nodes.Name(name, "load")]) for name in ("generation_start", "generation_end"))
-        return nodes.Scope([start, *body, end]).set_lineno(line)
-
-
-def _refuse(message: str) -> NoReturn:
-    raise jinja2.TemplateError(message)
-
-
-def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
-    """The filter `tojson`, without the escaping of HTML that Jinja's own has."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
-
-
-class _Budget:
-    """The steps that one rendering has left, and the size that a value may have."""
-
-    def __init__(self, variables: dict[str, Any], max_bytes: int) -> None:
-        self._variables = variables
-        self._max_bytes = max_bytes
-        self._limit = MAX_STEPS
-        self._steps = 0
-
-    def spend(self, steps: int) -> None:
-        self._steps += steps
-        if self._steps <= self._limit:
-            return
-        if self._limit == MAX_STEPS:
-            # Real templates look through all messages for each message.
-            self._limit += len(repr(self._variables)) + 20 * len(self._variables["messages"]) ** 2
-        if self._steps > self._limit:
-            raise SettingsError(
-                f"the chat template does not finish within its limit of {self._limit:,} steps",
-                "Look for a loop or a macro that does not end, or pass another --chat_template.",
-            )
-
-    def allocate(self, size: int) -> None:
-        """Accounts for a value of this size, before it is made."""
-        if size > self._max_bytes:
-            raise BadRecord(
-                f"the chat template makes more than {size_text(self._max_bytes)} of text",
-                "Look for a loop in the template that does not end, or raise --max_record_bytes",
-            )
-        if size >= BYTES_PER_STEP:
-            self.spend(size // BYTES_PER_STEP)
-
-    def size_of(self, value: Any) -> int:
-        """About the bytes that a value takes, counting what it holds twice as twice."""
-        if isinstance(value, str):
-            return len(value) if value.isascii() else sys.getsizeof(value)
-        if isinstance(value, dict):
-            value = [*value, *value.values()]
-        if isinstance(value, list | tuple):
-            self.spend(len(value))
-            return 8 * len(value) + sum(map(self.size_of, value))
-        return 8
-
-
-_budget: ContextVar[_Budget] = ContextVar("budget")
-
-
-def _count_items(items: Any) -> Any:
-    items = items if isinstance(items, Sized) else list(items)
-    _budget.get().spend(len(items))
-    return items
-
-
-def _count_size(value: Any) -> Any:
-    if type(value) is not str or len(value) >= BYTES_PER_STEP:
-        budget = _budget.get()
-        budget.allocate(budget.size_of(value))
-    return value
-
-
-def _concatenate(parts: tuple[Any, ...]) -> str:
-    return "".join(map(str, _count_size(parts)))
-
-
-def _add_up(terms: tuple[Any, ...]) -> Any:
-    return functools.reduce(add, _count_size(terms))
-
-
-def _count_call(name: str, subject: Any, arguments: tuple[Any, ...]) -> None:
-    """Accounts for a method or a filter, and for the result of those that can multiply a size."""
-    budget = _budget.get()
-    budget.spend(STEPS_PER_CALL)
-    size = len(subject) if isinstance(subject, str) else 0
-    if name == "replace" and size and len(arguments) > 1:
-        size += subject.count(str(arguments[0])) * len(str(arguments[1]))
-    elif name == "join" and arguments and isinstance(subject, Sized) and isinstance(arguments[0], Sized):
-        size = len(subject) * len(arguments[0])
-    elif name in _PADDING:
-        lines = subject.count("\n") + 1 if size else 8
-        size += lines * sum(width for width in arguments if isinstance(width, int))
-    elif name == "list":
-        budget.spend(size)
-    budget.allocate(size)
-
-
-def _counted_filter(name: str, function: Callable[..., Any], position: int) -> Callable[..., Any]:
-    """The filter, with its work counted. Its subject is the argument at `position`."""
-
-    @functools.wraps(function)
-    def counted(*arguments: Any, **options: Any) -> Any:
-        _count_call(name, arguments[position], (*arguments[position + 1 :], *options.values()))
-        return function(*arguments, **options)
-
-    return counted
-
-
-def _terms_of(node: nodes.Expr) -> list[nodes.Expr]:
-    return [*_terms_of(node.left), node.right] if isinstance(node, nodes.Add) else [node]
-
-
-class _AddCounting(jinja2.visitor.NodeTransformer):
-    """Rewrites a parsed template so that it counts what the sandbox has no hook for."""
-
-    def visit_For(self, node: nodes.For) -> nodes.Node:
-        self.generic_visit(node)
-        node.iter = self._through("count_items", node.iter)
-        return node
-
-    def visit_Output(self, node: nodes.Output) -> nodes.Node:
-        self.generic_visit(node)
-        node.nodes = [part if self._is_short(part) else self._through("count_size", part) for part in node.nodes]
-        return node
-
-    def visit_CallBlock(self, node: nodes.CallBlock) -> nodes.Node:
-        node.body = [self.visit(child) for child in node.body]  # its call has to stay a bare call
-        return node
-
-    def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
-        self.generic_visit(node)
-        return self._through("concatenate", nodes.Tuple(node.nodes, "load", lineno=node.lineno))
-
-    def visit_Add(self, node: nodes.Add) -> nodes.Node:
-        """Counts a whole chain of + at once: afterwards if it can at most double a size, and else beforehand."""
-        terms = [self.visit(term) for term in _terms_of(node)]
-        if sum(not isinstance(term, nodes.Const) for term in terms) > 2:
-            return self._through("add_up", nodes.Tuple(terms, "load", lineno=node.lineno))
-        return self._through("count_size", functools.reduce(functools.partial(nodes.Add, lineno=node.lineno), terms))
-
-    def visit_List(self, node: nodes.Expr) -> nodes.Node:
-        return self._through("count_size", self.generic_visit(node))
-
-    visit_Dict = visit_Mod = visit_Call = visit_List
-
-    @staticmethod
-    def _is_short(node: nodes.Node) -> bool:
-        return isinstance(node, nodes.TemplateData) and len(node.data) < BYTES_PER_STEP
-
-    @staticmethod
-    def _through(name: str, node: nodes.Node) -> nodes.Filter:
-        if isinstance(node, nodes.Filter) and name == "count_size" and node.name in _COUNTING_SIZE:
-            return node
-        return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)
-
-
-class _LimitedSandbox(jinja2.sandbox.ImmutableSandboxedEnvironment):
-    """transformers' environment for templates, which also counts their work against the current budget."""
-
-    intercepted_binops = frozenset({"*", "**"})
-
-    def __init__(self) -> None:
-        super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=[jinja2.ext.loopcontrols, _GenerationTag])
-        self.globals |= {"raise_exception": _refuse, "strftime_now": FIXED_DATE.strftime}
-        del self.globals["lipsum"]  # random text, of any length
-        self.filters["tojson"] = _to_json
-        for name in ("center", "indent", "batch", "list", "tojson", "trim", "upper", "lower"):
-            self.filters[name] = _counted_filter(name, self.filters[name], 0)
-        for name in ("join", "replace"):  # Jinja passes these its context first
-            self.filters[name] = _counted_filter(name, self.filters[name], 1)
-        self.filters |= {"count_items": _count_items, "count_size": _count_size}
-        self.filters |= {"concatenate": _concatenate, "add_up": _add_up}
-
-    def getattr(self, subject: Any, attribute: str) -> Any:
-        # Most of a template's time goes here, where Jinja finds a key by first failing to find an attribute.
-        if type(subject) is dict and attribute not in _DICT_ATTRIBUTES:
-            return subject[attribute] if attribute in subject else self.undefined(obj=subject, name=attribute)
-        if type(subject) is jinja2.runtime.LoopContext and attribute in _LOOP_ATTRIBUTES:
-            return getattr(subject, attribute)
-        if type(subject) is jinja2.utils.Namespace and not attribute.startswith("_") and hasattr(subject, attribute):
-            value = getattr(subject, attribute)
-            if not callable(value):
-                return value
-        if attribute in _HARMLESS_METHODS.get(type(subject), ()):
-            return getattr(subject, attribute)
-        return super().getattr(subject, attribute)
-
-    def call(self, context: Any, function: Any, /, *arguments: Any, **options: Any) -> Any:
-        if isinstance(function, jinja2.runtime.LoopContext):  # a recursive loop
-            arguments = tuple(map(_count_items, arguments))
-            _budget.get().spend(STEPS_PER_CALL * sum(map(len, arguments)))
-        subject = getattr(function, "__self__", None)
-        if type(subject) in _HARMLESS_METHODS and function.__name__ in _HARMLESS_METHODS[type(subject)]:
-            return function(*arguments)
-        _count_call(function.__name__ if isinstance(subject, str) else "", subject, arguments)
-        return super().call(context, function, *arguments, **options)
-
-    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
-        budget = _budget.get()
-        if isinstance(left, int) and isinstance(right, int):
-            bits = left.bit_length() * right if operator == "**" else left.bit_length() + right.bit_length()
-            if bits > MAX_NUMBER_BITS:
-                raise OverflowError(f"it makes a number over the limit of {MAX_NUMBER_BITS:,} bits")
-        elif isinstance(right, int):
-            budget.allocate(budget.size_of(left) * right)
-        elif isinstance(left, int):
-            budget.allocate(budget.size_of(right) * left)
-        return self.binop_table[operator](left, right)
-
-
-class SandboxedTemplate:
-    """A compiled template, which may make at most `max_bytes` of text."""
-
-    def __init__(self, source: str, max_bytes: int) -> None:
-        self._max_bytes = max_bytes
-        sandbox = _LimitedSandbox()
-        try:
-            tree = sandbox.parse(source)
-            names = {name.name for name in tree.find_all(nodes.Name)}
-            self._template = sandbox.from_string(_AddCounting().visit(tree).set_environment(sandbox))
-        except jinja2.TemplateSyntaxError as error:
-            raise SettingsError(
-                f"the chat template, line {error.lineno}: {error.message}", "Fix the template."
-            ) from error
-        self._globals = dict(sandbox.globals)
-        self._template.globals = {}  # `render` passes them itself, several times faster
-        self.names = names  # of the variables that it mentions
-        self.has_generation_tags = "generation_start" in names
-
-    def render(self, variables: dict[str, Any]) -> str:
-        """The template's text. Raises `BadRecord` if it fails, and `SettingsError` if it does not end."""
-        budget = _Budget(variables, self._max_bytes)
-        token = _budget.set(budget)
-        try:
-            context = self._template.new_context(self._globals | variables, shared=True)
-            pieces = list(self._template.root_render_func(context))
-            budget.allocate(sum(map(len, pieces)))
-            return "".join(pieces)
-        except (BadRecord, SettingsError):
-            raise
-        except RecursionError as error:
-            raise BadRecord("the chat template calls itself deeper than Python's recursion limit") from error
-        except Exception as error:  # a template can fail in any way
-            found = f"its error: {printable(str(error))}"  # which may quote the record
-            raise BadRecord("the chat template refuses the conversation", found=found) from error
-        finally:
-            _budget.reset(token)
-
-
 QUESTION: Message = {"role": "user", "content": QUESTION_TEXT}
 ANSWER: Message = {"role": "assistant", "content": ANSWER_TEXT}
 RESULT: Message = {"role": "tool", "content": RESULT_TEXT, "name": "look_up", "tool_call_id": "a1b2c3d4e"}
@@ -315,33 +21,32 @@ _ARGUMENTS = {"word": ARGUMENT_TEXT}
 _SPELLED_ARGUMENTS = json.dumps(_ARGUMENTS, separators=(",", " : "))  # as no template would space it
 
 
-def made_up_call(arguments: object = _ARGUMENTS) -> Message:
-    call = {"type": "function", "id": RESULT["tool_call_id"], "function": {"name": "look_up", "arguments": arguments}}
-    return {"role": "assistant", "tool_calls": [call]}
-
-
 class ChatTemplate:
-    """A template and its variables. Where data comes in two forms, it finds out which one the template takes."""
+    """A template and its variables.
 
-    def __init__(self, source: str, variables: dict[str, Any], max_bytes: int) -> None:
-        self._template = SandboxedTemplate(source, max_bytes)
+    Templates differ in what they take: content as text or as blocks, and a tool call's arguments as an object or as
+    JSON text. This class finds out by rendering a made-up exchange, and converts the messages to suit.
+    """
+
+    def __init__(self, jinja_text: str, variables: dict[str, Any], max_bytes: int) -> None:
+        self._template = SandboxedTemplate(jinja_text, max_bytes)
         self._variables = {"documents": None, **variables, "add_generation_prompt": False}
         self.has_generation_tags = self._template.has_generation_tags
         self.names = self._template.names
-        self.words = frozenset(re.findall(r"\w+", source))  # among them, each key of a message that it asks for
-        self._takes_parts = False
+        self.words = frozenset(re.findall(r"\w+", jinja_text))  # among them, each key of a message that it asks for
+        self._takes_blocks = False
         # A template that is only for tool use may fail without tools, so made-up exchanges then have some.
         needs_tools = not self._try([QUESTION, ANSWER]) and self._try([QUESTION, ANSWER], TOOLS)
         self.least_tools = TOOLS if needs_tools else None
-        # Templates for images and text show nothing of content that is not a list of parts.
+        # Templates for images and text show nothing of content that is not a list of blocks.
         if ANSWER_TEXT not in self._try([QUESTION, ANSWER], self.least_tools):
-            self._takes_parts = ANSWER_TEXT in self._try([_with_parts(QUESTION), _with_parts(ANSWER)])
+            self._takes_blocks = ANSWER_TEXT in self._try([_with_blocks(QUESTION), _with_blocks(ANSWER)])
 
     def render(self, messages: list[Message], tools: list[Any] | None, variables: dict[str, Any]) -> str:
-        """The text of messages that `adapt` has been through."""
+        """The text of messages that `adapt` has converted. Raises `BadRecord` if the template fails."""
         messages = [message if len(message) == 2 else _with_reasoning_aliases(message) for message in messages]
-        if self._takes_parts:
-            messages = list(map(_with_parts, messages))
+        if self._takes_blocks:
+            messages = list(map(_with_blocks, messages))
         return self._template.render({**self._variables, **variables, "messages": messages, "tools": tools})
 
     def adapt(self, message: Message) -> Message:
@@ -382,7 +87,13 @@ class ChatTemplate:
             return ""
 
 
-def _with_parts(message: Message) -> Message:
+def made_up_call(arguments: object = _ARGUMENTS) -> Message:
+    """An assistant's message that calls the tool in `TOOLS`."""
+    call = {"type": "function", "id": RESULT["tool_call_id"], "function": {"name": "look_up", "arguments": arguments}}
+    return {"role": "assistant", "tool_calls": [call]}
+
+
+def _with_blocks(message: Message) -> Message:
     return message | {"content": [{"type": "text", "text": message["content"]}]} if "content" in message else message
 
 

@@ -29,40 +29,10 @@ class MaskedText(NamedTuple):
     is_inverted: bool = False  # whether all but the spans is learned
 
 
-def any_of(literals: Iterable[str]) -> re.Pattern[str]:
-    """A pattern that finds any of these literals, the longest first."""
-    return re.compile("|".join(map(re.escape, sorted(literals, key=lambda one: (-len(one), one)))) or "(?!)")
-
-
-def tokens_before(tokenizer: Tokenizer, ids: Array, prefix: Array, with_straddling: bool) -> int:
-    """How many of `ids` lie before the place up to which `prefix` encodes the same text.
-
-    One token may straddle the place, as a line break merged with the indentation after it does.
-    """
-    if ids[: len(prefix)].tobytes() == prefix.tobytes():
-        return len(prefix)
-    differs = np.flatnonzero(ids[: len(prefix)] != prefix[: len(ids)])
-    count = int(differs[0]) if len(differs) else min(len(ids), len(prefix))
-    # From a token further back, because a decoder may strip the space before the first.
-    first = max(0, count - 1)
-    wanted = len(tokenizer.decode(prefix[first:].tolist()))
-
-    def decoded(stop: int) -> str:
-        return tokenizer.decode(ids[first:stop].tolist())
-
-    if with_straddling:
-        while count < len(ids) and len(decoded(count).rstrip("\ufffd")) < wanted:
-            count += 1
-    else:
-        while count < len(ids) and len(decoded(count + 1)) <= wanted:
-            count += 1
-    return count
-
-
 class RenderingTokenizer:
-    """Encodes text in which a special token's literal is that token, unless it was put in disguise.
+    """Encodes a rendered conversation, in which a special token's literal is that token unless it was escaped.
 
-    `nonce` is digits that no message holds.
+    `nonce` is a run of digits that no message holds. An escaped literal is the nonce followed by the token's id.
     """
 
     def __init__(self, info: TokenizerInfo, tokenizer: Tokenizer, nonce: str) -> None:
@@ -72,7 +42,7 @@ class RenderingTokenizer:
         self.special = any_of(info.special_tokens)
         self._special_splitter = re.compile(f"({self.special.pattern})")
         self._nonce = nonce
-        self._disguised = re.compile(rf"{nonce}(\d{{{_ID_DIGITS}}})")
+        self._escaped = re.compile(rf"{nonce}(\d{{{_ID_DIGITS}}})")
 
         own = {literal: token_id for literal, token_id in (info.added | info.special_tokens).items() if literal.strip()}
         self._own_ids = own
@@ -80,33 +50,34 @@ class RenderingTokenizer:
         # Any text may give the unknown token. Added tokens, too, may match in more places than their literals do.
         anchors = {literal: token_id for literal, token_id in own.items() if token_id != info.unknown}
         special_anchors = {literal: token_id for literal, token_id in anchors.items() if literal in info.special_tokens}
-        self._anchor_sets = [_AnchorSet(one, info.vocab_size) for one in (anchors, special_anchors, {})]
+        self._anchor_sets = [_AnchorSet(tokens, info.vocab_size) for tokens in (anchors, special_anchors, {})]
         self._encode_header = functools.lru_cache(maxsize=256)(self._encode_from_anchor)
 
-    def disguise(self, text: str) -> str:
-        """A message's text with its special tokens' literals spelled so that they stay text."""
+    def escape(self, text: str) -> str:
+        """A message's text with its special tokens' literals escaped, so that they are encoded as plain text."""
         return self.special.sub(lambda found: f"{self._nonce}{self._special_ids[found[0]]:0{_ID_DIGITS}}", text)
 
     def encode(self, text: str) -> Array:
         pieces = self._special_splitter.split(text)
-        parts: list[str | int] = list(pieces)
-        parts[1::2] = map(self._special_ids.__getitem__, pieces[1::2])
+        items: list[str | int] = list(pieces)
+        items[1::2] = map(self._special_ids.__getitem__, pieces[1::2])
         if self._nonce in text:
-            parts[::2] = map(self._reveal, pieces[::2])
-        return self._tokenizer.encode_parts(parts)
+            items[::2] = map(self._unescape, pieces[::2])
+        return self._tokenizer.encode_mixed(items)
 
     def _encode_from_anchor(self, text: str, anchor_length: int) -> Array:
         """The ids of a text that starts with an anchor, without the space that a tokenizer may put before a text."""
         ids = self.encode(text)
         return ids[np.argmax(ids == self._own_ids[text[:anchor_length]]) :]
 
-    def _reveal(self, text: str) -> str:
-        return self._disguised.sub(lambda found: self._special_literals[int(found[1])], text)
+    def _unescape(self, text: str) -> str:
+        return self._escaped.sub(lambda found: self._special_literals[int(found[1])], text)
 
     def mask(self, text: str, ids: Array, spans: Sequence[tuple[int, int]]) -> Array:
         """Which of the text's `ids` overlap one of these stretches of it."""
         for anchor_set in self._anchor_sets:  # the last is empty, and so always fits
-            if anchors := anchor_set.find(text, ids):
+            anchors = anchor_set.find(text, ids)
+            if anchors:
                 break
         assert anchors
         starts, ends, indices = anchors
@@ -131,7 +102,7 @@ class RenderingTokenizer:
 
 
 class _AnchorSet:
-    """Tokens by which a text and its ids may be lined up."""
+    """Anchors: tokens that can be found both in a text and in its ids, and so line the two up."""
 
     def __init__(self, ids_by_literal: dict[str, int], vocab_size: int) -> None:
         self._ids_by_literal = ids_by_literal
@@ -147,3 +118,34 @@ class _AnchorSet:
             return None
         edges = list(itertools.accumulate(map(len, pieces)))
         return edges[:-1:2], edges[1::2], indices.tolist()
+
+
+def tokens_before(tokenizer: Tokenizer, ids: Array, prefix: Array, with_straddling: bool) -> int:
+    """How many of a text's `ids` belong to its start, given the ids of that start alone as `prefix`.
+
+    One token may straddle the boundary, as a line break merged with the indentation after it does. It counts only
+    `with_straddling`.
+    """
+    if ids[: len(prefix)].tobytes() == prefix.tobytes():
+        return len(prefix)
+    differs = np.flatnonzero(ids[: len(prefix)] != prefix[: len(ids)])
+    count = int(differs[0]) if len(differs) else min(len(ids), len(prefix))
+    # From a token further back, because a decoder may strip the space before the first.
+    first = max(0, count - 1)
+    wanted = len(tokenizer.decode(prefix[first:].tolist()))
+
+    def decoded(stop: int) -> str:
+        return tokenizer.decode(ids[first:stop].tolist())
+
+    if with_straddling:
+        while count < len(ids) and len(decoded(count).rstrip("\ufffd")) < wanted:
+            count += 1
+    else:
+        while count < len(ids) and len(decoded(count + 1)) <= wanted:
+            count += 1
+    return count
+
+
+def any_of(literals: Iterable[str]) -> re.Pattern[str]:
+    """A pattern that finds any of these literals, the longest first."""
+    return re.compile("|".join(map(re.escape, sorted(literals, key=lambda text: (-len(text), text)))) or "(?!)")
