@@ -1,4 +1,4 @@
-"""The base class of the objectives: all that the settings, the stages and the viewers ask of one."""
+"""`Objective`, the base class of the objectives, and `Display`, which tells the viewers how to show its records."""
 
 import copy
 import functools
@@ -21,11 +21,11 @@ from pipeline.objectives.layouts import FieldTypes, RecordLayout, plain_text
 from pipeline.tokenization.tokenizer import Tokenizer, TokenizerInfo, TokenizerNeeds
 
 DEFAULT_CHUNK_SIZE = 2048
-TEXT_SETTINGS = ("text_field", "document_delimiter")  # the shared settings of objectives that read plain text
+TEXT_SETTINGS = ("text_field", "document_delimiter")  # taken by the objectives that read plain text
 
 
 class ShownFeature(NamedTuple):
-    """One feature of token ids that is about to be shown, and what is known around it."""
+    """One feature of token ids that a viewer is about to show, with its record and the dataset's settings."""
 
     name: str
     ids: Array  # without the padding
@@ -80,29 +80,40 @@ class Display:
 
 
 class RecordKey(NamedTuple):
-    """Where in the dataset a run of records is. Randomness is drawn from this, never from how the work was cut."""
+    """The place in the dataset of consecutive records.
+
+    Random choices are drawn from this, so that they do not depend on how the work was divided.
+    """
 
     split: int
-    group: int = 0  # in which they were packed
+    group: int = 0  # the group of documents from which they were packed
     record: int = 0  # the number of the first: in its group, or for windows in its split
 
     def numbers(self, count: int) -> Array:
-        """The numbers of so many records, as a column that broadcasts against their positions."""
+        """The numbers of `count` records from here, as a column that broadcasts against their positions."""
         return np.arange(self.record, self.record + count)[:, None]
 
 
 class Tokenized(NamedTuple):
-    """A batch of documents, just tokenized."""
+    """What `Objective.tokenize` returns for a batch of documents."""
 
     columns: Mapping[str, Ragged | Array]  # all that the schema declares
     text_lengths: Array  # for --minimum_size: the tokens of each, without those that were put around its text
 
 
 class Objective(ABC):
-    """What the records train: the settings, the fields that are read, the documents' columns and the features.
+    """What the records train. It decides the fields that are read, a document's columns, and a record's features.
 
-    The defaults suit plain text, with one record for each document. Set `window` if each record is the next so many
-    tokens of the stream. Set `packs`, and write `pack`, if records are put together from chosen segments.
+    A run calls it in this order:
+
+    1. `layouts` finds a document in an input record.
+    2. `prepare` checks one document, and `tokenize` turns a batch of them into columns.
+    3. `truncate` cuts the documents that are too long, if the user asks for it.
+    4. Documents become records: one each by default; `window` tokens at a time, if that is set; or as `pack` chooses,
+       if `packs` is set.
+    5. `build_features` turns records into features.
+
+    The defaults suit plain text.
     """
 
     display: ClassVar[Display]
@@ -111,13 +122,13 @@ class Objective(ABC):
     can_split: ClassVar[bool] = False  # whether it takes --on_too_long split
     usual_on_too_long: ClassVar[str] = "skip"  # the default of that flag
     has_labels: ClassVar[bool] = False  # whether its layout has the role "label", and it writes `written_labels`
-    has_tags: ClassVar[bool] = False  # whether that is a list, with a label for each part of the text
+    has_tags: ClassVar[bool] = False  # whether that is a list, with a label for each word or sentence
 
-    window: int | None = None
+    window: int | None = None  # the tokens that each record takes from the stream of documents, if that is fixed
     has_length_limit = False  # whether a document must fit one record, and so `truncate` is needed
-    # Whether a document is a string, and only its tokens are kept, so that a long one may be done in pieces.
+    # Whether a document is a string and only its tokens are kept, so that a long one can be encoded in pieces.
     is_plain_text = True
-    tokens_before_segment = 0  # that `build_features` puts in front of each segment, for provenance
+    tokens_before_segment = 0  # how many `build_features` puts in front of each segment; provenance needs it
     needs_document_ends = False  # whether a window's segments must be its documents, and not simply all its tokens
 
     def __init__(
@@ -130,7 +141,7 @@ class Objective(ABC):
     ) -> None:
         self.config = config
         self.field_types = field_types or FieldTypes()
-        self.label_names = self.field_types.label_names  # all of them only in the copy from `with_labels`
+        self.label_names = self.field_types.label_names  # complete only in the copy from `with_labels`
         self.info = info
         self.tokenizer = tokenizer
         self.sizes = sizes
@@ -141,7 +152,8 @@ class Objective(ABC):
         self.token_dtype = "<u2" if info.vocab_size <= 1 << 16 else "<u4"
         self.is_plain_text = self.is_plain_text and not config.keep_fields
         self.set_up()
-        if taken := [name for name in config.keep_fields if name in self.features]:
+        taken = [name for name in config.keep_fields if name in self.features]
+        if taken:
             raise SettingsError(
                 f"--keep_fields {quote(taken[0])} is also a feature of --objective {config.objective}",
                 "Leave it out, or rename the field in the input.",
@@ -149,9 +161,9 @@ class Objective(ABC):
 
     def with_labels(self, names: tuple[str, ...]) -> Self:
         """A copy that knows the dataset's classes, as it must to build features."""
-        knowing = copy.copy(self)
-        knowing.label_names = names
-        return knowing
+        labelled = copy.copy(self)
+        labelled.label_names = names
+        return labelled
 
     def set_up(self) -> None:
         """Works out what follows from the settings and the tokenizer. Raises `SettingsError` if they cannot work."""
@@ -204,7 +216,10 @@ class Objective(ABC):
         return Schema(own.per_token + kept, own.per_document + added)
 
     def prepare(self, document: str | StructuredDocument, counters: Counters) -> Any:
-        """The work on one document that may raise `BadRecord`. It returns None for an empty document."""
+        """Checks one document, and returns what `tokenize` needs of it, or None if it is empty.
+
+        All work that may raise `BadRecord` belongs here, so that the record can be named or skipped.
+        """
         return document
 
     def tokenize(self, prepared: list[Any]) -> Tokenized:
@@ -223,12 +238,17 @@ class Objective(ABC):
         return tokens.wrapped(self.info.begin, self.info.separator)
 
     def is_own_token(self, ids: Array, added: tuple[int, ...]) -> Array:
-        """Whether each id at an end of a text is a parsed literal of the special token that is to be `added` there."""
-        is_special = len(added) == 1 and added[0] in self.info.special_tokens.values()
-        return np.isin(ids, added if is_special and self.config.on_special_token == "parse" else ())
+        """Whether each of `ids`, taken from an end of a text, is already the special token that would be `added`.
+
+        That happens only under --on_special_token parse, where a text can hold the token's literal.
+        """
+        is_parsed = self.config.on_special_token == "parse" and len(added) == 1
+        if is_parsed and added[0] in self.info.special_tokens.values():
+            return np.asarray(ids == added[0])
+        return np.zeros(len(ids), bool)
 
     def check_counts(self, counters: Counters) -> None:
-        """Raises an error if what `prepare` counted, in a sample or in the whole corpus, does not go together."""
+        """Raises an error if the counts from `prepare`, of a sample or the corpus, show records that conflict."""
 
     # Making records.
 
@@ -244,7 +264,7 @@ class Objective(ABC):
         return documents.with_columns({name: documents.column(name).heads(limits) for name in names})
 
     def pack(self, documents: Documents, key: RecordKey, counters: Counters) -> Iterator[RecordBatch]:
-        """Shares a group's documents out among records. Counts the tokens that it uses again in `counters["added"]`."""
+        """Divides a group's documents among records. Counts any tokens that it repeats in `counters["added"]`."""
         raise NotImplementedError
 
     @property
@@ -274,7 +294,7 @@ class Objective(ABC):
         raise NotImplementedError
 
     def estimate_records(self, documents: float, tokens: float) -> float:
-        """About how many records so many documents and tokens give."""
+        """About how many records come from this number of documents and tokens."""
         return tokens / (self.window or self.chunk_size) if self.window or self.packs else documents
 
     # Warnings.
@@ -284,20 +304,16 @@ class Objective(ABC):
         """The flags to raise if documents are too long."""
         return "--chunk_size"
 
-    def settings_warnings(self) -> Iterator[str]:
-        """What is known to be amiss before any work starts."""
+    def settings_warnings(self) -> Iterator[DatasetWarning]:
+        """The warnings that follow from the settings and the tokenizer, before any work starts."""
         if self.info.context and self.chunk_size > self.info.context:
-            yield (
+            yield DatasetWarning(
                 f"--chunk_size {self.chunk_size} is more than the model's {self.info.context} positions. "
                 f"To train that model, pass --chunk_size {self.info.context}."
             )
 
-    def data_warnings(self, counters: Counters) -> Iterator[str]:
-        """What the counters show to be amiss."""
-        yield from ()
-
-    def warnings_with_examples(self, counters: Counters) -> Iterator[DatasetWarning]:
-        """Those of the counters' warnings that show something of the records, which only an example may hold."""
+    def data_warnings(self, counters: Counters) -> Iterator[DatasetWarning]:
+        """The warnings that follow from what was counted. Text of a record may go only into a warning's example."""
         yield from ()
 
 

@@ -7,7 +7,7 @@ label_ids    2
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -60,8 +60,9 @@ class Classification(LabelledObjective):
 
     @property
     def special_tokens_added(self) -> int:
-        sources = (self.config, *self.config.input_dir, *self.config.validation_input)
-        return self.info.template.added(2 if any(getattr(one, "text_pair_field", None) for one in sources) else 1)
+        inputs = (self.config, *self.config.input_dir, *self.config.validation_input)
+        has_pairs = any(getattr(settings, "text_pair_field", None) for settings in inputs)
+        return self.info.template.added(2 if has_pairs else 1)
 
     @classmethod
     def layouts(cls, settings: Config) -> list[RecordLayout]:
@@ -122,14 +123,14 @@ class Classification(LabelledObjective):
             raise BadRecord(f"field {quote(field)} does not have a 0 or 1 for each of the {len(names):,} classes")
         return [names[position] for position in hot_classes(items)]
 
-    def framed(self, parts: Ragged) -> Array:
-        return self.info.template.applied_to([parts[index] for index in range(len(parts))])
+    def framed(self, items: Ragged) -> Array:
+        return self.info.template.applied_to([items[index] for index in range(len(items))])
 
     def truncated(self, example: LabelledTokens) -> LabelledTokens:
         template = self.info.template
-        parts = template.texts_in(example.input_ids, example.part_lengths.tolist())
-        lengths = longest_first(example.part_lengths.tolist(), self.chunk_size - template.added(len(parts)))
-        input_ids = template.applied_to([part[:length] for part, length in zip(parts, lengths, strict=True)])
+        items = template.texts_in(example.input_ids, example.item_lengths.tolist())
+        lengths = _longest_first(example.item_lengths.tolist(), self.chunk_size - template.added(len(items)))
+        input_ids = template.applied_to([item[:length] for item, length in zip(items, lengths, strict=True)])
         return LabelledTokens(input_ids, np.array(lengths), example.labels)
 
     @property
@@ -138,11 +139,11 @@ class Classification(LabelledObjective):
         length = max(1, len(self.label_names)) if label.is_list else 1
         return super().features | {"label_ids": Feature(length, "float32" if label.item == "float" else "int64")}
 
-    def segment_ids(self, part_lengths: Ragged) -> Array:
-        examples = (part_lengths[index].tolist() for index in range(len(part_lengths)))
+    def segment_ids(self, item_lengths: Ragged) -> Array:
+        examples = (item_lengths[index].tolist() for index in range(len(item_lengths)))
         return np.concatenate(list(map(self.info.template.segment_ids, examples)))
 
-    def label_ids(self, labels: Ragged, part_lengths: Ragged, counters: Counters) -> Array:
+    def label_ids(self, labels: Ragged, item_lengths: Ragged, counters: Counters) -> Array:
         if self.field_types.label.item == "float":
             return labels.values[:, None]
         ids = class_ids(labels.values, self.field_types, self.label_names)
@@ -154,13 +155,9 @@ class Classification(LabelledObjective):
         rows[owners[ids == IGNORED]] = IGNORED
         return rows
 
-    def settings_warnings(self) -> Iterator[str]:
-        yield from super().settings_warnings()
-        yield from self.template_warnings()
 
-
-def longest_first(lengths: list[int], room: int) -> list[int]:
-    """What is left of one or two texts that are too long, once tokens are taken from the longer, as in transformers."""
+def _longest_first(lengths: list[int], room: int) -> list[int]:
+    """The lengths to which one or two texts are cut to fit `room`. The longer is cut first, as in transformers."""
     if len(lengths) == 1:
         return [room]
     shorter = min(*lengths, room // 2)

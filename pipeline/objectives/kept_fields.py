@@ -21,12 +21,33 @@ _INT64 = range(-(2**63), 2**63)
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
+def pack_kept(types: Mapping[str, FieldType], values: Sequence[object]) -> bytes:
+    """One record's kept fields, in the order of `types`. Raises `BadRecord` for a value of another type."""
+    return msgspec.msgpack.encode([_items(*field, value) for field, value in zip(types.items(), values, strict=True)])
+
+
+def kept_features(types: Mapping[str, FieldType]) -> dict[str, Feature]:
+    """The features of the kept fields, as the manifest describes them."""
+    return {name: Feature(None if kept.is_list else 1, _DTYPES[kept.item]) for name, kept in types.items()}
+
+
+def build_kept_features(types: Mapping[str, FieldType], packed: Ragged) -> dict[str, Ragged]:
+    """The features of some records, from what `pack_kept` gave for each."""
+    records = [msgspec.msgpack.decode(packed[index].data) for index in range(len(packed))]
+    features = {}
+    for (name, field_type), by_record in zip(types.items(), zip(*records, strict=True), strict=True):
+        items = list(itertools.chain.from_iterable(by_record))
+        values = np.array(items, _ARRAY_TYPES[field_type.item])
+        features[name] = Ragged(values, offsets_of(list(map(len, by_record))))
+    return features
+
+
 def infer_kept_type(values: Sequence[object]) -> FieldType | None:
     """The type that most of a field's values have, or None if they do not show one."""
     cells = [value for value in values if isinstance(value, Cell)]
-    if any(isinstance(_spelled(cell), str) for cell in cells):
+    if any(isinstance(_parsed(cell), str) for cell in cells):
         return FieldType("text")
-    typed = [_spelled(value) if isinstance(value, Cell) else value for value in values]
+    typed = [_parsed(value) if isinstance(value, Cell) else value for value in values]
     lists = [value for value in typed if isinstance(value, list)]
     is_list = 2 * len(lists) > len(typed) or (2 * len(lists) == len(typed) > 0 and isinstance(typed[0], list))
     item = commonest_type(list(itertools.chain.from_iterable(lists)) if is_list else typed)
@@ -34,7 +55,7 @@ def infer_kept_type(values: Sequence[object]) -> FieldType | None:
 
 
 def commonest_type(items: Sequence[object]) -> ItemType | None:
-    """Text or numbers, whichever are more. Numbers are floats if any is one, since JSON may spell 1.0 as 1."""
+    """The type of most items, text or numbers. Numbers are floats if any is a float, since JSON may spell 1.0 as 1."""
     types = [item_type for item_type in map(_item_type, items) if item_type]
     if not types:
         return None
@@ -48,20 +69,16 @@ def _item_type(item: object) -> ItemType | None:
     return "integer" if isinstance(item, int) else "float" if isinstance(item, float) else None
 
 
-def _spelled(cell: Cell) -> object:
+def _parsed(cell: Cell) -> object:
+    """The list or scalar that a table's cell spells. An integer too large for int64 stays text."""
     value = as_list(cell)
     scalar = value if isinstance(value, list) else as_scalar(cell)
     return str(cell) if isinstance(scalar, int) and scalar not in _INT64 else scalar
 
 
-def pack_kept(types: Mapping[str, FieldType], values: Sequence[object]) -> bytes:
-    """One record's kept fields, in the order of `types`. Raises `BadRecord` for a value of another type."""
-    return msgspec.msgpack.encode([_items(*field, value) for field, value in zip(types.items(), values, strict=True)])
-
-
 def _items(name: str, field_type: FieldType, value: object) -> list[object]:
     if isinstance(value, Cell) and field_type != FieldType("text"):
-        value = _spelled(value)
+        value = _parsed(value)
     what = f"field {quote(name)}"
     if not field_type.is_list:
         return [_item(value, field_type, what)]
@@ -85,7 +102,7 @@ def _item(item: Any, field_type: FieldType, what: str) -> object:
 
 
 def _fits_float32(number: float) -> bool:
-    """Whether a number is in range, and is no id or time that would be rounded. pandas writes those as floats."""
+    """Whether float32 can hold a number. A whole one must stay exact, since pandas writes ids and times as floats."""
     if _LARGEST_FLOAT < abs(number) < float("inf"):
         return False
     is_exactly_whole = abs(number) < 2**53 and float(number).is_integer()
@@ -102,18 +119,3 @@ def _other_type(value: object, field_type: FieldType, what: str) -> BadRecord:
     if isinstance(value, float) and field_type.item == "integer":
         fix = "If it holds floats, write its whole numbers as 1.0"
     return BadRecord(f"{what} is not like the first records, which have {field_type}", fix, describe(value))
-
-
-def kept_features(types: Mapping[str, FieldType]) -> dict[str, Feature]:
-    return {name: Feature(None if one.is_list else 1, _DTYPES[one.item]) for name, one in types.items()}
-
-
-def build_kept_features(types: Mapping[str, FieldType], packed: Ragged) -> dict[str, Ragged]:
-    """The features of some records, from what `pack_kept` gave for each."""
-    records = [msgspec.msgpack.decode(packed[index].data) for index in range(len(packed))]
-    features = {}
-    for (name, field_type), rows in zip(types.items(), zip(*records, strict=True), strict=True):
-        items = list(itertools.chain.from_iterable(rows))
-        values = np.array(items, _ARRAY_TYPES[field_type.item])
-        features[name] = Ragged(values, offsets_of(list(map(len, rows))))
-    return features

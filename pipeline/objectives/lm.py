@@ -11,7 +11,7 @@ from collections.abc import Iterator, Set
 
 from pipeline.common.counters import Counters
 from pipeline.common.documents import Documents, Feature, Features, RecordBatch
-from pipeline.common.errors import Problems, plural
+from pipeline.common.errors import DatasetWarning, Problems, plural
 from pipeline.config import Config
 from pipeline.objectives import packing
 from pipeline.objectives.base import (
@@ -105,17 +105,17 @@ class LanguageModel(Objective):
         features = {"text": packed.values, "segment_ids": packed.segment_ids}
         return features if self.window else {**features, "positions": packed.positions}
 
-    def settings_warnings(self) -> Iterator[str]:
+    def settings_warnings(self) -> Iterator[DatasetWarning]:
         if not self._is_unbounded:
             yield from super().settings_warnings()
         elif self.config.chunk_size:
             cause = "--output_format megatron" if self.config.output_format == "megatron" else "--packing none"
-            yield f"--chunk_size has no effect with {cause}: each record is a whole document."
+            yield DatasetWarning(f"--chunk_size has no effect with {cause}: each record is a whole document.")
 
-    def data_warnings(self, counters: Counters) -> Iterator[str]:
-        yield from super().data_warnings(counters)
-        if count := counters["records"]["past_context"]:
-            yield (
+    def data_warnings(self, counters: Counters) -> Iterator[DatasetWarning]:
+        count = counters["records"]["past_context"]
+        if count:
+            yield DatasetWarning(
                 f"The model's {self.info.context} positions are too few for {plural(count, 'record')}. "
                 f"To cut long documents, pass --packing best_fit --chunk_size {self.info.context}."
             )

@@ -30,7 +30,11 @@ class Packed(NamedTuple):
 
 
 def best_fit(lengths: Array, capacity: int) -> Array:
-    """Best-fit decreasing (Ding et al. 2024). For each sequence, the index of the one that opened its record."""
+    """Best-fit decreasing (Ding et al. 2024). Returns, for each sequence, the index of its record's first sequence.
+
+    From the longest to the shortest, each sequence goes into the fullest record that has room for it, or else opens a
+    new record. Records are grouped by their free room, so each sequence costs one binary search, after the sort.
+    """
     openers = np.arange(len(lengths))
     rooms: list[int] = []  # sorted, and distinct
     with_room: defaultdict[int, list[int]] = defaultdict(list)
@@ -47,7 +51,8 @@ def best_fit(lengths: Array, capacity: int) -> Array:
             if not with_room[room]:
                 del rooms[tightest]
         chosen.append(opener)
-        if left := room - length:
+        left = room - length
+        if left:
             if not with_room[left]:
                 bisect.insort(rooms, left)
             with_room[left].append(opener)
@@ -56,7 +61,10 @@ def best_fit(lengths: Array, capacity: int) -> Array:
 
 
 def best_fit_pairs(first: Array, second: Array, capacities: tuple[int, int]) -> Array:
-    """Best-fit decreasing where each sequence takes room on two sides, as an encoder's and a decoder's."""
+    """As `best_fit`, where each sequence takes room on two sides, an encoder's and a decoder's.
+
+    Each sequence is compared with every record, so the cost is quadratic in the size of the group.
+    """
     sizes = np.stack([first, second], axis=1)
     openers = np.arange(len(sizes))
     records = 0
@@ -87,8 +95,9 @@ def cut_to_fit(documents: Documents, capacity: int) -> Documents:
 
 
 def gather(segments: Documents, openers: Array, sizes: Sizes) -> Iterator[RecordBatch]:
-    """Brings each record's segments together. Records come in the order of their openers, so that shuffled documents
-    give shuffled records.
+    """Yields batches of records, given the `openers` from `best_fit`.
+
+    Records come in the order of their first sequences, so that shuffled documents give shuffled records.
     """
     order = np.argsort(openers, kind="stable")
     firsts = np.append(np.flatnonzero(np.diff(openers[order], prepend=-1)), len(order))

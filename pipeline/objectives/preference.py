@@ -84,7 +84,7 @@ class Preference(ChatObjective):
         return Tokenized(columns, text_lengths)
 
     def truncate(self, documents: Documents) -> Documents:
-        """Cuts both sides. A pair goes as a whole if a side loses all of its reply, or if they no longer differ."""
+        """Cuts both sides. A pair is dropped if a side loses all of its reply, or if the cut makes the sides equal."""
         columns = {column.name: documents.column(column.name) for column in self.columns().per_token}
         limits = np.full(len(documents), self.chunk_size)
         for name in _MASK_NAMES.values():

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pipeline.common.counters import Counters
-from pipeline.common.errors import SettingsError
+from pipeline.common.errors import DatasetWarning, SettingsError
 from pipeline.common.ragged import Array, Ragged, offsets_of
 from pipeline.config import Config
 from pipeline.objectives.labelled.objective import (
@@ -32,6 +32,7 @@ class SentenceClassification(LabelledObjective):
     display = TagDisplay("Sentence classification", "each sentence's first token")
     setting_names = (*LabelledObjective.setting_names, "tags_field", "sentences_field")
     has_tags = True
+    uses_template = False
     special_tokens_added = _FRAME
 
     def set_up(self) -> None:
@@ -50,29 +51,29 @@ class SentenceClassification(LabelledObjective):
     def layouts(cls, settings: Config) -> list[RecordLayout]:
         return [tagged_layout(LabelledText, "sentence", settings.sentences_field, settings.tags_field)]
 
-    def framed(self, parts: Ragged) -> Array:
-        return parts.wrapped(*self._frame).values
+    def framed(self, items: Ragged) -> Array:
+        return items.wrapped(*self._frame).values
 
     def truncated(self, example: LabelledTokens) -> LabelledTokens:
-        offsets = offsets_of(example.part_lengths + _FRAME)
+        offsets = offsets_of(example.item_lengths + _FRAME)
         count = np.searchsorted(offsets, self.chunk_size, "right") - 1
         if not count:  # the first sentence alone is too long
             input_ids = np.append(example.input_ids[: self.chunk_size - 1], self._frame[1])
             return LabelledTokens(input_ids, np.array([self.chunk_size - _FRAME]), example.labels[:1])
-        return LabelledTokens(example.input_ids[: offsets[count]], example.part_lengths[:count], example.labels[:count])
+        return LabelledTokens(example.input_ids[: offsets[count]], example.item_lengths[:count], example.labels[:count])
 
-    def segment_ids(self, part_lengths: Ragged) -> Array:
-        numbers = np.arange(len(part_lengths.values)) - np.repeat(part_lengths.offsets[:-1], part_lengths.lengths)
-        return np.repeat(numbers % 2, part_lengths.values + _FRAME)
+    def segment_ids(self, item_lengths: Ragged) -> Array:
+        numbers = np.arange(len(item_lengths.values)) - np.repeat(item_lengths.offsets[:-1], item_lengths.lengths)
+        return np.repeat(numbers % 2, item_lengths.values + _FRAME)
 
-    def label_ids(self, labels: Ragged, part_lengths: Ragged, counters: Counters) -> Array:
-        starts = starts_within(Ragged(part_lengths.values + _FRAME, part_lengths.offsets))
+    def label_ids(self, labels: Ragged, item_lengths: Ragged, counters: Counters) -> Array:
+        starts = starts_within(Ragged(item_lengths.values + _FRAME, item_lengths.offsets))
         return self.tags_at(labels, starts, slice(None))
 
-    def settings_warnings(self) -> Iterator[str]:
+    def settings_warnings(self) -> Iterator[DatasetWarning]:
         yield from super().settings_warnings()
         if not any(slot.segment_id for slot in self.info.template.pair):
-            yield (
+            yield DatasetWarning(
                 f"segment_ids alternate between 0 and 1, but tokenizer {self.info.name} never gives a 1, so its model "
                 "may have no embedding for it. Do not pass them as token_type_ids, or give the model a second one."
             )

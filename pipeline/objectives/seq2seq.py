@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.common.counters import Counters
 from pipeline.common.documents import Documents, Feature, Features, RecordBatch, Rows, Schema
-from pipeline.common.errors import BadRecord
+from pipeline.common.errors import BadRecord, DatasetWarning
 from pipeline.common.ragged import Ragged
 from pipeline.common.texts import StructuredDocument, Turns
 from pipeline.config import Config
@@ -96,7 +96,9 @@ class SequenceToSequence(Objective):
                 features[f"{name}_positions"] = packed.positions
         return features
 
-    def settings_warnings(self) -> Iterator[str]:
+    def settings_warnings(self) -> Iterator[DatasetWarning]:
         yield from super().settings_warnings()
         if self.info.context and (self.config.target_length or 0) > self.info.context:
-            yield f"--target_length {self.config.target_length} is more than the model's {self.info.context} positions."
+            yield DatasetWarning(
+                f"--target_length {self.config.target_length} is more than the model's {self.info.context} positions."
+            )

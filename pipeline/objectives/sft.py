@@ -37,7 +37,7 @@ class FineTuningDisplay(Display):
 
 
 class SupervisedFineTuning(ChatObjective):
-    """The objective `sft`: learning the assistant's part of a conversation."""
+    """The objective `sft`: learning the assistant's replies in a conversation."""
 
     display = FineTuningDisplay("Supervised fine-tuning", "the marked tokens", legend="loss")
     setting_names = (

@@ -12,7 +12,7 @@ import numpy as np
 
 from pipeline.common.counters import Counters
 from pipeline.common.documents import Documents, RecordBatch
-from pipeline.common.errors import plural
+from pipeline.common.errors import DatasetWarning, plural
 from pipeline.common.ragged import Array, Ragged, offsets_of, spans_of
 from pipeline.config import Config
 from pipeline.objectives.base import RecordKey
@@ -56,11 +56,11 @@ class TokenClassification(LabelledObjective):
     def layouts(cls, settings: Config) -> list[RecordLayout]:
         return [tagged_layout(TaggedWords, "word", settings.words_field, settings.tags_field)]
 
-    def framed(self, parts: Ragged) -> Array:
-        return self.info.template.applied_to([parts.values])
+    def framed(self, items: Ragged) -> Array:
+        return self.info.template.applied_to([items.values])
 
     def truncated(self, example: LabelledTokens) -> LabelledTokens:
-        return self._segment(example, offsets_of(example.part_lengths), 0, self._room)
+        return self._segment(example, offsets_of(example.item_lengths), 0, self._room)
 
     def _segment(self, example: LabelledTokens, offsets: Array, start: int, stop: int) -> LabelledTokens:
         """The example's tokens from `start` up to `stop`, as an example. `offsets` are where its words start."""
@@ -75,12 +75,12 @@ class TokenClassification(LabelledObjective):
             labels = np.append(np.nan, labels)
         return LabelledTokens(template.applied_to([tokens[start:stop]]), lengths, labels)
 
-    def _split(self, example: LabelledTokens) -> Iterator[LabelledTokens]:
+    def _segments(self, example: LabelledTokens) -> Iterator[LabelledTokens]:
         """Cuts an example between words into as few records as can hold it."""
         if len(example.input_ids) <= self.chunk_size:
             yield example
             return
-        offsets = offsets_of(example.part_lengths)
+        offsets = offsets_of(example.item_lengths)
         start = 0
         while start < offsets[-1]:
             last_gap = int(offsets[np.searchsorted(offsets, start + self._room, "right") - 1])
@@ -91,9 +91,9 @@ class TokenClassification(LabelledObjective):
     def pack(self, documents: Documents, key: RecordKey, counters: Counters) -> Iterator[RecordBatch]:
         for start, stop in spans_of(offsets_of(documents.tokens), self.sizes.packed_batch_tokens):
             whole = documents.slice(start, stop)
-            split = [list(self._split(example)) for example in self.examples_in(whole)]
-            owners = np.repeat(np.arange(len(whole)), list(map(len, split)))
-            columns = self.columns_of([segment for segments in split for segment in segments])
+            by_example = [list(self._segments(example)) for example in self.examples_in(whole)]
+            owners = np.repeat(np.arange(len(whole)), list(map(len, by_example)))
+            columns = self.columns_of([segment for segments in by_example for segment in segments])
             if self.field_types.kept:
                 columns[KEPT_COLUMN.name] = whole.column(KEPT_COLUMN.name).take(owners)
             counters["added"]["cls_and_sep"] += (len(owners) - len(whole)) * self.special_tokens_added
@@ -102,27 +102,23 @@ class TokenClassification(LabelledObjective):
     def estimate_records(self, documents: float, tokens: float) -> float:
         return max(documents, tokens / self.chunk_size) if self.packs else documents
 
-    def segment_ids(self, part_lengths: Ragged) -> Array:
-        return np.concatenate([self.info.template.segment_ids([length]) for length in part_lengths.sums().tolist()])
+    def segment_ids(self, item_lengths: Ragged) -> Array:
+        return np.concatenate([self.info.template.segment_ids([length]) for length in item_lengths.sums().tolist()])
 
-    def label_ids(self, labels: Ragged, part_lengths: Ragged, counters: Counters) -> Array:
-        has_tokens = part_lengths.values > 0
+    def label_ids(self, labels: Ragged, item_lengths: Ragged, counters: Counters) -> Array:
+        has_tokens = item_lengths.values > 0
         counters["words"]["without_tokens"] += int(np.count_nonzero(~has_tokens))
-        return self.tags_at(labels, self.info.template.text_start + starts_within(part_lengths), has_tokens)
+        return self.tags_at(labels, self.info.template.text_start + starts_within(item_lengths), has_tokens)
 
     def written_labels(self, documents: Documents) -> Ragged:
         labels = documents.column("labels")
-        has_tokens = Ragged(documents.column("part_lengths").values > 0, labels.offsets)
+        has_tokens = Ragged(documents.column("item_lengths").values > 0, labels.offsets)
         return Ragged(labels.values[has_tokens.values], offsets_of(has_tokens.sums()))
 
-    def settings_warnings(self) -> Iterator[str]:
-        yield from super().settings_warnings()
-        yield from self.template_warnings()
-
-    def data_warnings(self, counters: Counters) -> Iterator[str]:
-        yield from super().data_warnings(counters)
-        if count := counters["words"]["without_tokens"]:
-            yield (
+    def data_warnings(self, counters: Counters) -> Iterator[DatasetWarning]:
+        count = counters["words"]["without_tokens"]
+        if count:
+            yield DatasetWarning(
                 f"The tokenizer gives no token for {plural(count, 'word')}, such as an empty or invisible one. Such a "
                 "word's tag is left out, and the other tags stay with their words."
             )

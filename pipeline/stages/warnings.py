@@ -34,7 +34,7 @@ def about_settings(objective: AnyObjective) -> Iterator[DatasetWarning]:
             f"The separator {' '.join(map(str, info.separator))} is ordinary text, {text}, so a model cannot tell "
             "where documents end. Leave --separator out to use the end-of-text token."
         )
-    yield from map(DatasetWarning, objective.settings_warnings())
+    yield from objective.settings_warnings()
 
 
 def about_sample(objective: AnyObjective, texts: list[str]) -> Iterator[DatasetWarning]:
@@ -79,8 +79,7 @@ def about_text(objective: AnyObjective, counters: Counters, examples: Mapping[st
             "rounds differently then, so a few tokens in a million may be other, equally good, spellings."
         )
     yield from _about_literal_separators(objective, counters)
-    yield from map(DatasetWarning, objective.data_warnings(counters))
-    yield from objective.warnings_with_examples(counters)
+    yield from objective.data_warnings(counters)
 
 
 def _about_literal_separators(objective: AnyObjective, counters: Counters) -> Iterator[DatasetWarning]:

@@ -119,7 +119,7 @@ def check_on_probes(tokenizer: CheckedGigatoken, info: TokenizerInfo, tokens: di
             tokenizer.compare_mixed([special, "a ", special, " b", special, special, "\n ", special])
     except EngineMismatch as mismatch:
         raise SettingsError(
-            f"gigatoken does not run tokenizer {info.name} correctly: on a test text, {mismatch.problems[0].what}",
+            f"gigatoken does not run tokenizer {info.name} correctly: on a test text, {mismatch.what}",
             _LEAVE_OUT,
         ) from mismatch
 

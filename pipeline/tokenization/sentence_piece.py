@@ -60,9 +60,7 @@ class SentencePieceTokenizer:
         self._processor: Any = sentencepiece.SentencePieceProcessor(model_proto=model)
         self._literals = literals
         # The library matches user-defined pieces itself, and control pieces never.
-        self._parsed = {
-            text: token_id for token_id, text in literals.items() if parses and self._is_control(token_id)
-        }
+        self._parsed = {text: token_id for token_id, text in literals.items() if parses and self._is_control(token_id)}
         longest_first = sorted(self._parsed, key=len, reverse=True)
         self._splitter = re.compile(f"({'|'.join(map(re.escape, longest_first))})")
 

@@ -1,4 +1,4 @@
-"""What the objectives that learn from conversations have in common: settings, tokenizing and warnings."""
+"""The base class of the objectives that learn from conversations, `sft` and `preference`."""
 
 import functools
 import json
@@ -48,9 +48,9 @@ class ChatObjective(Objective):
     def set_up(self) -> None:
         if self.config.chat_template:
             self._encoder  # noqa: B018 (a template that cannot serve is refused before any work)
-        source = f"{self.info.chat_template or ''} {self.info.tool_chat_template or ''}"
+        jinja_text = f"{self.info.chat_template or ''} {self.info.tool_chat_template or ''}"
         for name in json.loads(self.config.chat_template_kwargs or "{}"):
-            if not re.search(rf"\b{re.escape(name)}\b", source):
+            if not re.search(rf"\b{re.escape(name)}\b", jinja_text):
                 raise SettingsError(
                     f"--chat_template_kwargs sets {quote(name)}, which the chat template does not use",
                     "Check its spelling, or leave it out.",
@@ -92,10 +92,11 @@ class ChatObjective(Objective):
         return self._any_encoder
 
     def prepare_conversations(self, conversations: list[Conversation], counters: Counters) -> list[Prepared]:
-        """Prepares one document's conversations, and counts what `check_counts` and the warning need."""
+        """Prepares one document's conversations, and counts what `check_counts` and `data_warnings` need."""
         prepared = list(map(self._prepare_conversation, conversations))
         counters["chat_forms"]["bare" if isinstance(prepared[0], Example) else "templated"] += 1
-        if lost_keys := {key for side in prepared for key in side.lost_keys}:
+        lost_keys = {key for side in prepared for key in side.lost_keys}
+        if lost_keys:
             counters["lost_keys"].update(lost_keys)
         return prepared
 
@@ -109,37 +110,36 @@ class ChatObjective(Objective):
                 )
         has_template = {"chat": True, "instruction": self.info.chat_template, "completion": self.config.chat_template}
         if not has_template[conversation.form]:
-            return self._plain_example(conversation)
+            return self._bare_example(conversation)
         if conversation.form == "completion":
             conversation = with_transcript_as_turns(conversation)
         return (self._tool_encoder if conversation.tools else self._encoder).render(conversation)
 
     def examples(self, prepared: Sequence[Prepared]) -> list[Example]:
         """The prepared conversations, all tokenized."""
-        rendered = [one for one in prepared if not isinstance(one, Example)]
+        rendered = [conversation for conversation in prepared if not isinstance(conversation, Example)]
         tokenized = iter(self._any_encoder.tokenize(rendered) if rendered else ())
         examples = []
-        for one in prepared:
-            if isinstance(one, Example):
-                examples.append(one)
+        for conversation in prepared:
+            if isinstance(conversation, Example):
+                examples.append(conversation)
             else:
                 ids, loss_mask = next(tokenized)
-                examples.append(Example(ids, loss_mask, len(ids), one.lost_keys))
+                examples.append(Example(ids, loss_mask, len(ids), conversation.lost_keys))
         return examples
 
-    def _plain_example(self, conversation: Conversation) -> Example:
-        """The prompt and its completion as one text. Alpaca's fields each end with a blank line."""
+    def _bare_example(self, conversation: Conversation) -> Example:
+        """Tokenizes a prompt and its completion as one text, with no template. Alpaca's fields get blank lines."""
         *earlier, completion = (message["content"] for message in conversation.messages)
         self._refuse_what_needs_template(conversation)
         prompt = earlier[0] if conversation.form == "completion" else "".join(f"{text}\n\n" for text in earlier if text)
         encoded = self.tokenizer.encode([prompt + completion, prompt])
-        begin, separator = self.info.begin, self.info.separator
-        if self.config.on_special_token == "parse":  # the text may have these tokens already
-            begin = () if tuple(encoded[0][: len(begin)]) == begin else begin
-            separator = () if tuple(encoded[0][-len(separator) :]) == separator else separator
-        ids = encoded.slice(0, 1).wrapped(begin, separator).values
-        prompt_length = len(begin) + tokens_before(self.tokenizer, encoded[0], encoded[1], False)
-        loss_mask = np.arange(len(ids)) >= (0 if self.train_on == "all" else max(prompt_length, len(self.info.begin)))
+        ids = self.with_begin_and_end(encoded.slice(0, 1)).values
+        prompt_length = tokens_before(self.tokenizer, encoded[0], encoded[1], with_straddling=False)
+        if prompt_length and self.is_own_token(encoded[0][:1], self.info.begin).any():
+            prompt_length -= 1  # the prompt's first token is the begin token
+        first_learned = 0 if self.train_on == "all" else len(self.info.begin) + prompt_length
+        loss_mask = np.arange(len(ids)) >= first_learned
         lost_keys = {"chat_template_kwargs"} - conversation.ignored_keys if conversation.variables else set()
         return Example(ids, loss_mask, len(encoded[0]), lost_keys)
 
@@ -156,8 +156,8 @@ class ChatObjective(Objective):
             "tools": bool(conversation.tools),
             "chat_template_kwargs": any(strings_in(list(conversation.variables.values()))),
         }
-        for key in has_content:
-            if has_content[key] and key not in conversation.ignored_keys:
+        for key, is_present in has_content.items():
+            if is_present and key not in conversation.ignored_keys:
                 fix = f"Pass {use_template}, train without it with --ignore_keys {key}"
                 raise BadRecord(f'field "{key}" would be lost without a chat template', fix)
         if is_pair and len(conversation.messages) > 2:
@@ -172,7 +172,7 @@ class ChatObjective(Objective):
                 "Pass --chat_template auto to put all of them through it, or make a dataset for each kind.",
             )
 
-    def warnings_with_examples(self, counters: Counters) -> Iterator[DatasetWarning]:
+    def data_warnings(self, counters: Counters) -> Iterator[DatasetWarning]:
         lost = dict(sorted(counters["lost_keys"].items(), key=lambda entry: (-entry[1], entry[0])))
         if not lost:
             return

@@ -21,7 +21,7 @@ from pipeline.common.values import NamedClass, as_list, as_scalar, describe, lis
 from pipeline.objectives.kept_fields import commonest_type
 from pipeline.objectives.layouts import FieldType, FieldTypes
 
-IGNORED = -100  # the label that transformers' losses pass over
+IGNORED = -100  # the label that transformers' losses ignore
 UNLABELLED = -1
 MAX_CLASSES = 100_000
 DASH = "-"  # SNLI's label for an example on which its annotators did not agree
@@ -38,73 +38,6 @@ _LIST_SEPARATOR = re.compile(r"\s*[,;|]\s*")
 _IF_MEANT = "If they are classes, list all the classes with --labels."
 
 
-def infer_label_type(values: Sequence[object], are_tags: bool) -> FieldType | None:
-    """The type that most labels have, or None if no value is a label."""
-    filled = [as_list(value) for value in values if not is_unlabelled(value)]
-    lists = [value for value in filled if isinstance(value, list)]
-    is_list = are_tags or 2 * len(lists) > len(filled)
-    written = list(itertools.chain.from_iterable(lists)) if is_list else filled
-    items = list(map(_spelled, written))
-    if any(isinstance(item, str) for item in items):  # beside "mixed", "true" and "false" are names too
-        items = [
-            as_written if isinstance(item, bool) else item for as_written, item in zip(written, items, strict=True)
-        ]
-    item_type = commonest_type([item for item in items if item not in (UNLABELLED, IGNORED)])
-    if item_type is None:
-        return None
-    return FieldType("integer" if is_list and item_type == "float" else item_type, is_list)
-
-
-def multi_hot_length(values: Sequence[object]) -> int | None:
-    """The number of classes, if the labels seem to have a 0 or 1 for each."""
-    lists = [items for items in map(as_list, values) if isinstance(items, list)]
-    lengths = Counter(len(items) for items in lists if is_zeros_and_ones(items))
-    for length, count in lengths.most_common(1):
-        # Short ones may also list the classes 0 and 1, but then their lengths vary.
-        if count == len(lists) or (length > 2 and 2 * count > len(lists)):
-            return length or None
-    return None
-
-
-def is_zeros_and_ones(items: Sequence[object]) -> bool:
-    return all(not isinstance(item, NamedClass) and _spelled(item) in (0, 1) for item in items)
-
-
-def hot_classes(items: Sequence[object]) -> list[int]:
-    """The positions of the ones among some zeros and ones."""
-    return [position for position, item in enumerate(items) if _spelled(item)]
-
-
-def _spelled(value: object) -> object:
-    """A label, alike for 1 in JSON and "1" in CSV."""
-    if isinstance(value, bytes):
-        value = value.decode("utf-8", "replace")
-    if isinstance(value, float) and math.isnan(value):
-        return None
-    return as_scalar(value) if isinstance(value, str) else value
-
-
-def _spelling_key(spelled: object) -> tuple[bool, object]:
-    """A key under which 1 is 1.0, but is not true, as it would be in a dictionary."""
-    return isinstance(spelled, bool), spelled
-
-
-def is_unlabelled(value: object) -> bool:
-    """Whether the value stands in for a whole list of labels, and says that there is none."""
-    return _spelled(value) in (None, UNLABELLED, DASH)
-
-
-def code_of_name(name: str) -> float:
-    return float(xxhash.xxh3_64_intdigest(name.encode("utf-8", "surrogatepass")) >> 11)  # all that a float holds
-
-
-def check_class_count(count: int) -> None:
-    if count > MAX_CLASSES:
-        raise DataError(
-            f"the labels have over {MAX_CLASSES:,} different names", "Check that the right field is read as the label."
-        )
-
-
 class LabelReader:
     """Checks each label against the job's type of labels, and gives its code."""
 
@@ -112,10 +45,10 @@ class LabelReader:
         self._type = types.label.item
         self._names = types.label_names
         self._positions = {name: position for position, name in enumerate(types.label_names)}
-        spellings = [as_scalar(name) for name in types.label_names]
+        parsed_names = [as_scalar(name) for name in types.label_names]
         # Among such names as 1 to 5 stars, a label of 1 is the name and not the second class.
-        self._has_numbers_as_names = any(type(spelled) in (int, float) for spelled in spellings)
-        self._by_spelling = {_spelling_key(spelled): position for position, spelled in enumerate(spellings)}
+        self._has_numbers_as_names = any(type(parsed) in (int, float) for parsed in parsed_names)
+        self._by_value = {_value_key(parsed): position for position, parsed in enumerate(parsed_names)}
         self._read_usual = functools.lru_cache(4096, typed=True)(self._read)
 
     def codes(self, labels: Sequence[object], field: str, is_list: bool, names_seen: Counter[str]) -> list[float]:
@@ -124,9 +57,9 @@ class LabelReader:
         for number, label in enumerate(labels, 1):
             try:
                 code, name = (self._read_usual if type(label) in (str, int) else self._read)(label)
-            except BadRecord as bad:
+            except _BadLabel as bad:
                 what = f"item {number} of field {quote(field)}" if is_list else f"field {quote(field)}"
-                raise BadRecord(f"{what} {bad.reason}", bad.fix, bad.found) from None
+                raise BadRecord(f"{what} {bad.complaint}", bad.fix, bad.found) from None
             codes.append(code)
             if name is not None:
                 names_seen[name] += 1
@@ -134,78 +67,88 @@ class LabelReader:
         return codes
 
     def _read(self, label: object) -> tuple[float, str | None]:
-        """A label's code, and the name of its class. A `BadRecord`'s reason lacks its subject."""
+        """A label's code, and the name of its class. Raises `_BadLabel`."""
         label = _decoded(label) if isinstance(label, bytes) else label
-        spelled = _spelled(label)
-        if spelled is None:
+        parsed = _parsed(label)
+        if parsed is None:
             return math.nan, None
-        if not isinstance(spelled, str | int | float):
-            raise BadRecord("is not a label", found=describe(label))
+        if not isinstance(parsed, str | int | float):
+            raise _BadLabel("is not a label", found=describe(label))
         if self._positions:
-            code = self._position(label, spelled)
+            code = self._position(label, parsed)
             return code, None if math.isnan(code) else self._names[int(code)]
-        if isinstance(spelled, str) and _NUMBERS_WITH_COMMAS.fullmatch(spelled):
+        if isinstance(parsed, str) and _NUMBERS_WITH_COMMAS.fullmatch(parsed):
             fix = 'Write a number as 3.5, and a list as [3, 5] or ["a", "b"]'
-            raise BadRecord("is neither a number nor a list", f"{fix}. {_NAME_THEM}", describe(label))
+            raise _BadLabel("is neither a number nor a list", f"{fix}. {_NAME_THEM}", describe(label))
         if self._type != "text":
-            code = self._number(spelled)
+            code = self._number(parsed)
             return code, None if self._type == "float" or math.isnan(code) else str(int(code))
-        if spelled in (UNLABELLED, IGNORED):
+        if parsed in (UNLABELLED, IGNORED):
             return math.nan, None
         if not isinstance(label, str | NamedClass):
-            raise BadRecord(
+            raise _BadLabel(
                 "is not a name, where the first records have names", "List the names with --labels", describe(label)
             )
         name = label.name if isinstance(label, NamedClass) else label.strip()
         return code_of_name(name), name
 
-    def _position(self, label: object, spelled: str | float) -> float:
+    def _position(self, label: object, parsed: str | float) -> float:
         """The position of a label among the names that are known."""
         name = label.name if isinstance(label, NamedClass) else str(label).strip()
         if name in self._positions:
             return self._positions[name]
         if not isinstance(label, NamedClass):
-            if _spelling_key(spelled) in self._by_spelling:
-                return self._by_spelling[_spelling_key(spelled)]
-            if isinstance(spelled, bool) and _spelling_key(int(spelled)) in self._by_spelling:
-                return self._by_spelling[_spelling_key(int(spelled))]
-            if spelled in (UNLABELLED, IGNORED):
+            if _value_key(parsed) in self._by_value:
+                return self._by_value[_value_key(parsed)]
+            if isinstance(parsed, bool) and _value_key(int(parsed)) in self._by_value:
+                return self._by_value[_value_key(int(parsed))]
+            if parsed in (UNLABELLED, IGNORED):
                 return math.nan
-            is_position = not isinstance(spelled, str) and 0 <= spelled < len(self._names) and spelled % 1 == 0
+            is_position = not isinstance(parsed, str) and 0 <= parsed < len(self._names) and parsed % 1 == 0
             if is_position and not self._has_numbers_as_names:
-                return float(spelled)
+                return float(parsed)
         hint = did_you_mean(name, self._names) if len(self._names) <= _MAX_NAMES_SEARCHED else ""
         fix = f"{hint}Fix the record, list all the labels with --labels"
         if "," in self._names[0]:
             fix += " (with spaces between them, not commas)"
-        raise BadRecord(
+        raise _BadLabel(
             f"is not among the {plural(len(self._names), 'label')}: {listing(self._names)}",
             fix,
             f"the class {quote(name)}" if isinstance(label, NamedClass) else describe(label),
         )
 
-    def _number(self, spelled: str | float) -> float:
-        found = describe(spelled)
-        if isinstance(spelled, str):
-            raise BadRecord("is text, where the first records have numbers", _NAME_THEM, found)
+    def _number(self, parsed: str | float) -> float:
+        found = describe(parsed)
+        if isinstance(parsed, str):
+            raise _BadLabel("is text, where the first records have numbers", _NAME_THEM, found)
         if self._type == "float":
-            if abs(spelled) > _LARGEST_FLOAT:
-                raise BadRecord("does not fit float32", found=found)
-            return float(spelled)
-        if spelled in (UNLABELLED, IGNORED):
+            if abs(parsed) > _LARGEST_FLOAT:
+                raise _BadLabel("does not fit float32", found=found)
+            return float(parsed)
+        if parsed in (UNLABELLED, IGNORED):
             return math.nan
-        if not 0 <= spelled < MAX_CLASSES:
-            raise BadRecord(f"is no class: those are numbered from 0 to {MAX_CLASSES - 1:,}", _NAME_THEM, found)
-        if spelled != int(spelled):
-            raise BadRecord("is not the number of a class", "For one number an example, pass --regression", found)
-        return float(spelled)
+        if not 0 <= parsed < MAX_CLASSES:
+            raise _BadLabel(f"is no class: those are numbered from 0 to {MAX_CLASSES - 1:,}", _NAME_THEM, found)
+        if parsed != int(parsed):
+            raise _BadLabel("is not the number of a class", "For one number an example, pass --regression", found)
+        return float(parsed)
+
+
+class _BadLabel(Exception):
+    """A label cannot be read. `complaint` completes a sentence whose subject is the label's field."""
+
+    def __init__(self, complaint: str, fix: str = "Fix the record", found: str = "") -> None:
+        super().__init__(complaint)
+        self.complaint = complaint
+        self.fix = fix
+        self.found = found
 
 
 def _decoded(label: bytes) -> str:
     try:
         return label.decode()
     except UnicodeDecodeError:
-        raise BadRecord("is not valid UTF-8") from None
+        raise _BadLabel("is not valid UTF-8") from None
 
 
 def class_ids(codes: Array, types: FieldTypes, names: Sequence[str]) -> Array:
@@ -228,21 +171,94 @@ def _sorted_codes(names: tuple[str, ...]) -> tuple[Array, Array]:
     return np.sort(codes), np.argsort(codes)
 
 
+def code_of_name(name: str) -> float:
+    """The code of a name whose position is not known yet."""
+    return float(xxhash.xxh3_64_intdigest(name.encode("utf-8", "surrogatepass")) >> 11)  # all that a float holds
+
+
+def check_class_count(count: int) -> None:
+    """Refuses a number of classes that suggests the wrong field."""
+    if count > MAX_CLASSES:
+        raise DataError(
+            f"the labels have over {MAX_CLASSES:,} different names", "Check that the right field is read as the label."
+        )
+
+
+def infer_label_type(values: Sequence[object], are_tags: bool) -> FieldType | None:
+    """The type that most labels have, or None if no value is a label."""
+    filled = [as_list(value) for value in values if not is_unlabelled(value)]
+    lists = [value for value in filled if isinstance(value, list)]
+    is_list = are_tags or 2 * len(lists) > len(filled)
+    written = list(itertools.chain.from_iterable(lists)) if is_list else filled
+    items = list(map(_parsed, written))
+    if any(isinstance(item, str) for item in items):  # beside "mixed", "true" and "false" are names too
+        items = [
+            as_written if isinstance(item, bool) else item for as_written, item in zip(written, items, strict=True)
+        ]
+    item_type = commonest_type([item for item in items if item not in (UNLABELLED, IGNORED)])
+    if item_type is None:
+        return None
+    return FieldType("integer" if is_list and item_type == "float" else item_type, is_list)
+
+
+def multi_hot_length(values: Sequence[object]) -> int | None:
+    """The number of classes, if the labels seem to have a 0 or 1 for each."""
+    lists = [items for items in map(as_list, values) if isinstance(items, list)]
+    lengths = Counter(len(items) for items in lists if is_zeros_and_ones(items))
+    for length, count in lengths.most_common(1):
+        # Short ones may also list the classes 0 and 1, but then their lengths vary.
+        if count == len(lists) or (length > 2 and 2 * count > len(lists)):
+            return length or None
+    return None
+
+
+def is_zeros_and_ones(items: Sequence[object]) -> bool:
+    return all(not isinstance(item, NamedClass) and _parsed(item) in (0, 1) for item in items)
+
+
+def hot_classes(items: Sequence[object]) -> list[int]:
+    """The positions of the ones among some zeros and ones."""
+    return [position for position, item in enumerate(items) if _parsed(item)]
+
+
+def _parsed(value: object) -> object:
+    """A label as a value, so that 1 in JSON and "1" in CSV are the same. NaN is None."""
+    if isinstance(value, bytes):
+        value = value.decode("utf-8", "replace")
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    return as_scalar(value) if isinstance(value, str) else value
+
+
+def _value_key(parsed: object) -> tuple[bool, object]:
+    """A dictionary key under which 1 equals 1.0 but not True."""
+    return isinstance(parsed, bool), parsed
+
+
+def is_unlabelled(value: object) -> bool:
+    """Whether a field's whole value means "no label": null, -1 or a dash."""
+    return _parsed(value) in (None, UNLABELLED, DASH)
+
+
 def doubtful_names(names: Counter[str], are_tags: bool) -> Iterator[Problem]:
-    """What looks wrong about some names, each with the number of times that it occurs."""
-    if not are_tags and (missing := sorted(name for name in names if name.casefold() in MISSING_VALUES)):
+    """Finds labels that look like mistakes. `names` counts how often each occurs."""
+    missing = [] if are_tags else sorted(name for name in names if name.casefold() in MISSING_VALUES)
+    if missing:
         yield Problem(
             f"some labels look like missing values: {listing(missing)}",
             "List the classes with --labels. Such a value is a class if it is listed, and else means no label.",
         )
-    if alike := _spelled_alike(names):
+    alike = _spelled_alike(names)
+    if alike:
         yield Problem(f"some labels are spelled nearly alike: {listing(alike)}", f"Spell them alike. {_IF_MEANT}")
-    if are_tags and (strays := _stray_tags(names)):
+    strays = _stray_tags(names) if are_tags else []
+    if strays:
         yield Problem(
             f"most tags are O or start with B- or I-, but some do not: {listing(strays)}",
             f"Look for a typing error, or a header or comment that was read as a word. {_IF_MEANT}",
         )
-    if not are_tags and (joined := sorted(name for name in names if _looks_like_list(name, names))):
+    joined = [] if are_tags else sorted(name for name in names if _looks_like_list(name, names))
+    if joined:
         yield Problem(
             f"some labels look like lists: {listing(joined)}",
             f'For several classes an example, write every label as a JSON list, such as ["a", "b"]. {_IF_MEANT}',
@@ -267,5 +283,5 @@ def _stray_tags(names: Counter[str]) -> list[str]:
 
 
 def _looks_like_list(name: str, names: Counter[str]) -> bool:
-    parts = _LIST_SEPARATOR.split(name)
-    return bool(_BRACKETED.fullmatch(name)) or (len(parts) > 1 and any(part in names for part in parts))
+    items = _LIST_SEPARATOR.split(name)
+    return bool(_BRACKETED.fullmatch(name)) or (len(items) > 1 and any(item in names for item in items))
