@@ -15,8 +15,8 @@ from datatrove.data import Document
 from datatrove.pipeline.filters import GopherQualityFilter, GopherRepetitionFilter
 
 from pipeline.config.steps import StepSpec
-from pipeline.steps import filter_class
-from pipeline.steps.base import Candidate
+from pipeline.steps import step_class
+from pipeline.steps.batch import TextBatch
 
 THEIRS = {"gopher_quality": GopherQualityFilter, "gopher_repetition": GopherRepetitionFilter}
 BATCH = 20  # about as many of the reference corpus's documents as a run judges at once
@@ -29,8 +29,15 @@ def is_english(record):
 
 
 def our_judge(kind):
-    ours = filter_class(kind)(StepSpec(kind, "", kind), b"")
-    return lambda records: [drop is None for drop in ours.judge([Candidate(one, one["text"]) for one in records])]
+    step = step_class(kind)(StepSpec(kind, "", kind), b"")
+
+    def judge(records):
+        batch = TextBatch(list(range(len(records))), records, [record["text"] for record in records])
+        step(batch)
+        kept = set(batch.indices)
+        return [index in kept for index in range(len(records))]
+
+    return judge
 
 
 def their_judge(kind):

@@ -89,6 +89,7 @@ def _train(config: Config, flags: TrainerFlags) -> list[str]:
     from pipeline import storage
     from pipeline.planning.destination import Destination
     from pipeline.planning.inputs import copy_streams, find_corpus
+    from pipeline.planning.steps import with_steps
     from pipeline.planning.text_sample import sample_passages
     from pipeline.tokenization.sentence_piece import SentencePieceTokenizer
     from pipeline.tokenization.training import TrainingSettings, train
@@ -99,7 +100,7 @@ def _train(config: Config, flags: TrainerFlags) -> list[str]:
         settings = TrainingSettings(
             flags.vocab_size, flags.model_type, flags.special_tokens, flags.sentinels, flags.normalize, config.seed
         )
-    corpus = find_corpus(config, Sizes(), problems)
+    corpus = with_steps(find_corpus(config, Sizes(), problems), config, Sizes(), problems)
     Destination.of(config).check_usable(problems)
     if storage.stat(storage.join(config.output_dir, "tokenizer.json")):
         problems.add(

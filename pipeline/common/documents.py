@@ -40,6 +40,9 @@ class Column(NamedTuple):
     holds_tokens: bool = False  # whether its values are token ids, which the accounting counts
 
 
+TEXT_COLUMN = Column("utf8", "u1")  # each document's text after the steps, in a job that carries it past tokenizing
+
+
 @dataclass(frozen=True)
 class Schema:
     """The columns of a job's documents. A per-token column has any number of values for each document."""

@@ -1,4 +1,4 @@
-"""The forms that a document has between reading and tokenizing."""
+"""A document before it is tokenized: a string, a structure of several parts, or a long text in pieces."""
 
 import json
 from abc import ABC, abstractmethod
@@ -79,6 +79,17 @@ Document = str | StructuredDocument | LongText
 def parts_of(document: str | StructuredDocument) -> list[Part]:
     """A document's parts. Plain text is one."""
     return [Part("text", document, is_given=False)] if isinstance(document, str) else document.parts()
+
+
+def with_changed_texts(document: str | StructuredDocument, change: Callable[[str], str]) -> str | StructuredDocument:
+    return change(document) if isinstance(document, str) else document.map_texts(change)
+
+
+def is_blank(document: Document) -> bool:
+    """Whether a document has only white space. Of a long text that is not known until it is read."""
+    if isinstance(document, str):
+        return not document or document.isspace()
+    return isinstance(document, StructuredDocument) and all(map(is_blank, document.texts()))
 
 
 def joined_text(document: str | StructuredDocument) -> str:

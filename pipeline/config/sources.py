@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pipeline.config.declaration import defaults
 from pipeline.config.in_memory import documents_name, is_documents_name
 from pipeline.config.settings import Config, Input
-from pipeline.config.steps import StepSpec
+from pipeline.config.steps import CLEANING_STEPS, StepSpec
 
 TRAIN, VALIDATION = 0, 1
 SPLITS = ("train", "validation")
@@ -20,7 +20,12 @@ class Source:
     split: int
     repeat: float
     weight: float | None = None  # its share of the training tokens
-    filters: tuple[StepSpec, ...] = ()  # which planning adds
+    steps: tuple[StepSpec, ...] = ()  # which planning adds
+
+    @property
+    def filters(self) -> list[StepSpec]:
+        """The steps that may drop a document."""
+        return [spec for spec in self.steps if spec.kind not in CLEANING_STEPS]
 
 
 def splits_of(config: Config) -> list[int]:

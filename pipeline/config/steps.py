@@ -1,18 +1,20 @@
-"""Filters as settings: as the user gives them, and as planning hands them to the workers."""
+"""Steps as settings: as the user gives them to --filter, and as planning hands them to the workers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+CLEANING_STEPS = ("ftfy", "wikitext_detokenize")  # each is turned on by the flag of its name
+
 
 @dataclass(frozen=True)
 class StepSpec:
-    """One filter of one input, once it is checked."""
+    """One step of one input, once it is checked."""
 
-    kind: str  # a key of `filters.FILTERS`
+    kind: str  # a key of the table in `steps/__init__.py`
     argument: str
-    reason: str  # that its drops are counted under
-    version: str = ""  # of whatever else decides its answers: source code, evaluation texts, a library
+    reason: str  # the name that its drops and changes are counted under
+    version: str = ""  # of whatever else decides its results: source code, evaluation texts, a library
     has_data: bool = False  # whether the work folder has a file for it, which is named by `version`
     fields: tuple[str, ...] | None = ()  # that it reads beside the document's own; None for all
     is_self_contained: bool = True  # False for a user's function that may read files, or imports other code

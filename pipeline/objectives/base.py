@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 import numpy as np
 
 from pipeline.common.counters import Counters
-from pipeline.common.documents import BANDS, Column, Documents, Feature, Features, RecordBatch, Schema
+from pipeline.common.documents import BANDS, TEXT_COLUMN, Column, Documents, Feature, Features, RecordBatch, Schema
 from pipeline.common.errors import DatasetWarning, Problems, SettingsError, quote
 from pipeline.common.ragged import Array, Ragged
 from pipeline.common.sizes import Sizes
@@ -128,7 +128,8 @@ class Objective(ABC):
     has_length_limit = False  # whether a document must fit one record, and so `truncate` is needed
     # Whether a document is a string and only its tokens are kept, so that a long one can be encoded in pieces.
     is_plain_text = True
-    tokens_before_segment = 0  # how many `build_features` puts in front of each segment; provenance needs it
+    carries_text = False  # whether documents keep their text in `TEXT_COLUMN`, for a later stage to change or write
+    tokens_before_segment = 0  # that `build_features` puts in front of each segment, for provenance
     needs_document_ends = False  # whether a window's segments must be its documents, and not simply all its tokens
 
     def __init__(
@@ -150,7 +151,7 @@ class Objective(ABC):
         self.packs = self.packing == "best_fit"
         self.chunk_size = config.chunk_size or min(info.context or DEFAULT_CHUNK_SIZE, DEFAULT_CHUNK_SIZE)
         self.token_dtype = "<u2" if info.vocab_size <= 1 << 16 else "<u4"
-        self.is_plain_text = self.is_plain_text and not config.keep_fields
+        self.is_plain_text = self.is_plain_text and not config.keep_fields and not self.carries_text
         self.set_up()
         taken = [name for name in config.keep_fields if name in self.features]
         if taken:
@@ -213,7 +214,8 @@ class Objective(ABC):
         added: tuple[Column, ...] = (Column("split_hash", "<u8"),) if self.config.split_key else ()
         added += (Column("bands", f"({BANDS},)<u8"),) if self.config.near_dedupe else ()
         kept = (KEPT_COLUMN,) if self.config.keep_fields else ()
-        return Schema(own.per_token + kept, own.per_document + added)
+        text = (TEXT_COLUMN,) if self.carries_text else ()
+        return Schema(own.per_token + kept + text, own.per_document + added)
 
     def prepare(self, document: str | StructuredDocument, counters: Counters) -> Any:
         """Checks one document, and returns what `tokenize` needs of it, or None if it is empty.

@@ -1,12 +1,12 @@
 """Finds the types of the label and of the kept fields, from the first records that the filters keep."""
 
+import bisect
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
 from pipeline.common import events
-from pipeline.common.counters import Counters
 from pipeline.common.errors import PipelineError, SettingsError, plural, quote
 from pipeline.config import Config
 from pipeline.config.list_files import listed
@@ -15,14 +15,12 @@ from pipeline.objectives.kept_fields import infer_kept_type
 from pipeline.objectives.labelled.labels import check_class_count, infer_label_type, multi_hot_length
 from pipeline.objectives.layouts import FieldType, FieldTypes
 from pipeline.planning.inputs import Corpus
-from pipeline.planning.steps import filter_loader
 from pipeline.readers.records import ReadContext
-from pipeline.stages.tokenize.batching import DocumentReader
-from pipeline.stages.tokenize.skipped import SkipLog
+from pipeline.steps.runner import StepLoader, StepRunner
 
 _RECORDS = 1000  # from which a type is taken
 _MAX_ROUNDS = 100  # of so many records, while a field has only nulls or empty lists
-_MAX_PASSED_OVER = 1_000_000  # after so many, fewer kept records will do
+_MAX_DROPPED = 1_000_000  # after so many, fewer kept records will do
 
 
 def with_types(objective: AnyObjective, corpus: Corpus) -> AnyObjective:
@@ -47,11 +45,11 @@ def _infer_types(objective: AnyObjective, corpus: Corpus) -> FieldTypes:
             break
         labels = []
         values = defaultdict(list)
-        for reading, record in itertools.islice(records, _RECORDS):
-            names = names or (() if config.regression else reading.class_names)
-            labels.append(reading.fields.label(record))
+        for context, record in itertools.islice(records, _RECORDS):
+            names = names or (() if config.regression else context.class_names)
+            labels.append(context.fields.label(record))
             for name in kept:
-                values[name].append(reading.fields.value(record, name))
+                values[name].append(context.fields.value(record, name))
         if not label:
             label = infer_label_type(labels, objective.has_tags)
             hot_length = multi_hot_length(labels) if label and label.is_list and not objective.has_tags else None
@@ -88,24 +86,24 @@ def _multi_hot_names(length: int, names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _kept_records(objective: AnyObjective, corpus: Corpus) -> Iterator[tuple[ReadContext, object]]:
+    """The records that the steps keep, in order. Once some are found, a long run of dropped ones ends the search."""
+    loader = StepLoader(corpus.step_data.__getitem__)
     kept = 0
-    for read, (reading, record) in enumerate(_records(objective, corpus)):
-        if record is not None:
-            kept += 1
-            yield reading, record
-        elif kept and read - kept >= _MAX_PASSED_OVER:
-            return
-        elif read == _MAX_PASSED_OVER:
-            events.info(f"None of the first {read:,} records is kept. Reading on, to find the types of the fields.")
-
-
-def _records(objective: AnyObjective, corpus: Corpus) -> Iterator[tuple[ReadContext, object]]:
-    """The corpus's records in order, with None for each that is not kept."""
-    filters_of = filter_loader(corpus)
+    dropped = 0
     for found in corpus.inputs:
-        filters = filters_of(found.source)
-        for split in found.splits:
-            skipped = SkipLog(Counters())
-            reader = DocumentReader(split, found.source.settings, objective, skipped, lambda *_: None, filters)
+        steps = loader.steps_of(found.source)
+        for input_split in found.splits:
+            runner = StepRunner(input_split, found.source, steps, objective.config, objective.sizes)
             with suppress(PipelineError):  # the run itself reports a file that cannot be read
-                yield from ((reader.reading, record) for record in reader.records_if_kept())
+                for _, batch in runner:
+                    dropped_indices = sorted(entry.record_index for entry in batch.dropped)
+                    for index, record in zip(batch.indices, batch.records, strict=True):
+                        if kept and dropped + bisect.bisect(dropped_indices, index) >= _MAX_DROPPED:
+                            return
+                        kept += 1
+                        yield runner.context, record
+                    if not kept and dropped < _MAX_DROPPED <= dropped + len(batch.dropped):
+                        events.info(f"The first {_MAX_DROPPED:,} records are dropped. Reading on, to find the types.")
+                    dropped += len(batch.dropped)
+                    if kept and dropped >= _MAX_DROPPED:
+                        return

@@ -53,7 +53,7 @@ class Corpus:
     inputs: list[FoundInput]
     unread_files: UnreadFiles = field(default_factory=UnreadFiles)
     warnings: list[DatasetWarning] = field(default_factory=list)
-    filter_data: dict[str, bytes] = field(default_factory=dict)  # by the filter's version
+    step_data: dict[str, bytes] = field(default_factory=dict)  # by the step's version
     evaluation_files: dict[str, EvaluationFile] = field(default_factory=dict)  # of --decontaminate, by name
 
     @property

@@ -17,11 +17,10 @@ from pipeline.objectives.base import AnyObjective
 from pipeline.planning import fingerprints
 from pipeline.planning.destination import Destination
 from pipeline.planning.estimate import Estimate, estimate_job
-from pipeline.planning.id_field import check_id_field
 from pipeline.planning.infer_types import with_types
 from pipeline.planning.inputs import Corpus, copy_streams, find_corpus
 from pipeline.planning.sampling import Sample, sample_corpus
-from pipeline.planning.steps import with_filters, with_function_names
+from pipeline.planning.steps import with_function_names, with_steps
 from pipeline.runtime.job import InputSize, Job
 from pipeline.runtime.stage import AnyStage
 from pipeline.stages import stages_of, warnings
@@ -51,7 +50,7 @@ def make_plan(
 
     `on_corpus_found` is called before the tokenizer is loaded, so that the caller can start its workers meanwhile.
     """
-    corpus = with_filters(find_corpus(config, sizes, problems), config, sizes, problems)
+    corpus = with_steps(find_corpus(config, sizes, problems), config, sizes, problems)
     on_corpus_found(corpus)
     config = with_function_names(config)
     if config.shuffle is None:
@@ -109,7 +108,6 @@ def plan_from_sample(
     stages: list[AnyStage] | None = None,
 ) -> Plan:
     """The plan for a corpus that has been sampled. `stages` are those of a Beam graph that is built already."""
-    check_id_field(corpus, objective)
     config = _without_secrets(objective.config)
     sources = [replace(found.source, settings=_public(found.source.settings)) for found in corpus.inputs]
     estimate = estimate_job(corpus, sample, objective)

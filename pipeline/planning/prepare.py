@@ -62,7 +62,7 @@ class _PendingPlan:
     job: Job
     other_files: list[list[CorpusFile]]  # by input, from the second
     corpus_warnings: list[DatasetWarning]
-    filter_data: dict[str, bytes]
+    step_data: dict[str, bytes]
     tokens: dict[int, str]
     tokenizer_model: bytes
     tokenizer_files: dict[str, bytes]
@@ -147,8 +147,8 @@ def save_job(plan: Plan) -> None:
     with storage.create(job.input_splits_path) as file:
         for number, found in enumerate(plan.corpus.inputs):
             file.writelines(json_bytes(TokenizeTask(number, split)) + b"\n" for split in found.splits)
-    for version, data in plan.corpus.filter_data.items():
-        storage.write_bytes(job.filter_data_path(version), data)
+    for version, data in plan.corpus.step_data.items():
+        storage.write_bytes(f"{job.step_data_folder}/{version}", data)
     for name, content in plan.tokenizer.saved_files.items():
         storage.write_bytes(job.tokenizer_file_path(name), content)
     storage.write_bytes(job.tokenizer_model_path, plan.tokenizer.model)
@@ -197,7 +197,7 @@ def _save_pending_plan(plan: Plan) -> str:
         job=plan.job,
         other_files=[list(found.files) for found in corpus.inputs[1:]],
         corpus_warnings=corpus.warnings,
-        filter_data=corpus.filter_data,
+        step_data=corpus.step_data,
         tokens=plan.tokenizer.tokens,
         tokenizer_model=plan.tokenizer.model,
         tokenizer_files=plan.tokenizer.saved_files,
@@ -219,6 +219,6 @@ def _corpus(pending: _PendingPlan, files: list[CorpusFile]) -> Corpus:
         inputs=[FoundInput.of(source, own, job.sizes) for source, own in zip(sources, files_by_input, strict=True)],
         unread_files=job.unread_files,
         warnings=pending.corpus_warnings,
-        filter_data=pending.filter_data,
+        step_data=pending.step_data,
         evaluation_files={file.path: file for file in job.evaluation_files},
     )

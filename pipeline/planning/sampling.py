@@ -1,44 +1,43 @@
-"""Tries a bounded sample of the corpus in the launcher: to find mistakes early, and to estimate the whole."""
+"""The sampler: tries the start of a few input splits in the launcher, to find mistakes early and estimate the whole.
 
-import functools
+It runs the same steps as the workers. `sample_checks.py` has the mistakes that it looks for.
+"""
+
 import itertools
+import math
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pipeline.common.counters import Counters
 from pipeline.common.errors import DatasetWarning, Problems
-from pipeline.common.texts import StructuredDocument, joined_text
-from pipeline.config import Input
+from pipeline.common.texts import LongText, StructuredDocument, joined_text
 from pipeline.objectives.base import AnyObjective
 from pipeline.planning.inputs import Corpus, FoundInput
-from pipeline.planning.steps import filter_loader
-from pipeline.planning.where_fields import WhereFields
+from pipeline.planning.sample_checks import InputFindings, check_sample
 from pipeline.readers.input_splits import InputSplit
 from pipeline.stages.statistics import TextStatistics, TokenFrequencies
-from pipeline.stages.tokenize.batching import DocumentReader, LongDocument, Places, TextBatch
-from pipeline.stages.tokenize.filtering import FilterChain
 from pipeline.stages.tokenize.kept import kept_documents
-from pipeline.stages.tokenize.skipped import SkipLog
-from pipeline.stages.tokenize.tokenize_batch import compare_engines, tokenize_batch
-from pipeline.stages.warnings import check_stop_words
+from pipeline.stages.tokenize.prepare import DOCUMENT_COST, PREPARED, runner_for, tokenize_batch
+from pipeline.stages.tokenize.skipped import count_dropped
+from pipeline.steps.base import Step
+from pipeline.steps.batch import TextBatch, fields_of
+from pipeline.steps.runner import StepLoader
+from pipeline.tokenization.engine import CheckedGigatoken
 
 _MAX_INPUTS_SAMPLED = 16
-_MAX_SKIPPED = 1000
 
 
-@dataclass(frozen=True)
-class Effort:
-    """How much of the corpus is sampled."""
+class _Effort(NamedTuple):
+    """How much of each input is sampled."""
 
-    splits: int
-    read_bytes: int  # of each input split's text
+    input_splits: int
+    read_characters: int  # of each input split; at least one batch of the tokenizer's is read
     tokenized_characters: int  # of those
 
 
-QUICK = Effort(8, 1, 1 << 15)
-THOROUGH = Effort(24, 1 << 22, 1 << 19)
+_QUICK = _Effort(8, 0, 1 << 15)
+_THOROUGH = _Effort(24, 1 << 22, 1 << 19)
 
 
 class InputEstimate(NamedTuple):
@@ -59,148 +58,143 @@ class Sample:
     statistics: TextStatistics
     frequencies: TokenFrequencies
     estimates: list[InputEstimate] = field(default_factory=list)  # by input
-    counts: list[tuple[int, dict[str, int]]] = field(
-        default_factory=list
-    )  # by input: records read, and skipped by reason
-    where_fields: WhereFields = field(default_factory=WhereFields)
-    texts: list[str] = field(default_factory=list)
+    counts: list[tuple[int, dict[str, int]]] = field(default_factory=list)  # by input: read, and skipped by reason
+    texts: list[str] = field(default_factory=list)  # that were tokenized
     reader_warnings: dict[str, DatasetWarning] = field(default_factory=dict)  # by kind
 
 
 def sample_corpus(corpus: Corpus, objective: AnyObjective, problems: Problems) -> Sample:
-    """Samples every input; or of very many some, and takes the others to be like the last of those."""
+    """Samples every input. Of very many it samples some, and takes each other to be like the last of those."""
     sample = Sample(TextStatistics(objective), TokenFrequencies(objective))
-    readable = [number for number, one in enumerate(corpus.inputs) if one.splits]
-    chosen = readable[:: max(1, -(-len(readable) // _MAX_INPUTS_SAMPLED))]
-    effort = THOROUGH if objective.config.dry_run else QUICK
-    effort = replace(effort, splits=max(2, effort.splits // max(1, len(chosen))))
+    readable = [number for number, found in enumerate(corpus.inputs) if found.splits]
+    chosen = readable[:: math.ceil(len(readable) / _MAX_INPUTS_SAMPLED) or 1]
+    effort = _THOROUGH if objective.config.dry_run else _QUICK
+    effort = effort._replace(input_splits=max(2, effort.input_splits // max(1, len(chosen))))
+    loader = StepLoader(corpus.step_data.__getitem__)
     per_byte = InputEstimate()
-    filters_of = filter_loader(corpus)
-    for number, one in enumerate(corpus.inputs):
+    findings = []
+    for number, found in enumerate(corpus.inputs):
         counters = Counters()
         if number in chosen:
-            filters = filters_of(one.source)
-            filters.on_values = functools.partial(sample.where_fields.see_records, filters.specs)
-            per_byte = _InputSampler(objective, effort, sample, filters, counters).estimate_per_byte(one, problems)
-            check_stop_words(one.source, filters.answers, problems)
-        sample.estimates.append(per_byte.times(one.size))
+            sampler = _InputSampler(found, loader.steps_of(found.source), objective, effort, sample)
+            per_byte = sampler.estimate_per_byte(problems)
+            counters = sampler.counters
+            findings.append(sampler.findings)
+        sample.estimates.append(per_byte.times(found.size))
         sample.counts.append((counters["documents"]["read"], dict(counters["skipped"])))
         sample.statistics.counters.add(counters)
-    sample.where_fields.check(problems)
+    check_sample(findings, sample.texts, objective, not corpus.has_unread_streams, problems)
     with problems.gathering():
         objective.check_counts(sample.statistics.counters)
-    _check_separator_lines(objective, sample.texts, problems)
     return sample
 
 
-def _check_separator_lines(objective: AnyObjective, texts: list[str], problems: Problems) -> None:
-    """Reports a text in which the separator ends several lines, which is how many corpora divide documents."""
-    if objective.config.on_special_token or not objective.takes("document_delimiter"):
-        return
-    info = objective.info
-    for literal in (literal for literal, token_id in info.special_tokens.items() if token_id in info.separator):
-        if any(text.count(f"{literal}\n") > 1 for text in texts):
-            problems.add(
-                f"the separator {literal} ends several lines inside a document, and would be encoded as plain text",
-                f"If it divides documents, pass --document_delimiter '{literal}' for text files, or else "
-                "--on_special_token parse. To keep it as text, pass --on_special_token text.",
-            )
-
-
-class _TooManySkipped(Exception):
-    """Stops reading an input split that holds little but bad records."""
-
-
 class _InputSampler:
-    """Reads the start of a few of one input's splits, and tokenizes a part of that."""
+    """Reads the start of a few of one input's splits, and tokenizes the start of that."""
 
     def __init__(
-        self, objective: AnyObjective, effort: Effort, sample: Sample, filters: FilterChain, counters: Counters
+        self, found: FoundInput, steps: list[Step], objective: AnyObjective, effort: _Effort, sample: Sample
     ) -> None:
+        self.counters = Counters()
+        self.findings = InputFindings(found.source)
+        self._found = found
+        self._steps = steps
         self._objective = objective
         self._effort = effort
         self._sample = sample
-        self._filters = filters
-        self._counters = counters
         self._documents = 0
         self._file_bytes = 0
         self._text_bytes = 0
-        self._reading_seconds = 0.0
         self._tokens = 0
         self._tokenized_bytes = 0
-        self._tokenizing_seconds = 0.0
 
-    def estimate_per_byte(self, found: FoundInput, problems: Problems) -> InputEstimate:
-        count = min(self._effort.splits, len(found.splits))
-        for split in (found.splits[index * len(found.splits) // count] for index in range(count)):
+    def estimate_per_byte(self, problems: Problems) -> InputEstimate:
+        """Takes the sample, and gives what one byte of the input's files is expected to hold."""
+        input_splits = self._found.splits
+        count = min(self._effort.input_splits, len(input_splits))
+        reading_seconds = 0.0
+        tokenizing_seconds = 0.0
+        for index in range(count):
             with problems.gathering():
                 started = time.perf_counter()
-                batch = self._read(split, found.source.settings)
-                self._reading_seconds += time.perf_counter() - started
-                if batch.documents:
-                    self._tokenize(batch, split)
-                    compare_engines(self._objective, batch, split)
-        untokenized = self._text_bytes / max(1, self._tokenized_bytes)
-        seconds = self._reading_seconds + self._tokenizing_seconds * untokenized
-        return InputEstimate(self._documents, self._tokens * untokenized, seconds).times(1 / max(1, self._file_bytes))
+                batch = self._read(input_splits[index * len(input_splits) // count])
+                read_at = time.perf_counter()
+                reading_seconds += read_at - started
+                if batch:
+                    self._tokenize(batch)
+                    tokenizing_seconds += time.perf_counter() - read_at
+                    self._compare_engines(batch)
+        scale = self._text_bytes / max(1, self._tokenized_bytes)
+        estimate = InputEstimate(self._documents, self._tokens * scale, reading_seconds + tokenizing_seconds * scale)
+        return estimate.times(1 / max(1, self._file_bytes))
 
-    def _read(self, split: InputSplit, settings: Input) -> TextBatch:
-        """The documents to tokenize."""
-        own_counters = Counters()
-
-        def skip(*_: object) -> None:
-            if own_counters["skipped"]["bad_record"] > _MAX_SKIPPED:
-                raise _TooManySkipped
-
-        reader = DocumentReader(split, settings, self._objective, SkipLog(own_counters), skip, self._filters)
-        reader.reading.warnings = self._sample.reader_warnings
-        chosen = TextBatch()
-        enough = self._text_bytes + self._effort.read_bytes
-        items = iter(reader)  # held, because the reader forgets its position once this is closed
-        with suppress(_TooManySkipped):
-            for item in items:
-                chosen.places += item.places if isinstance(item, TextBatch) else [Places.of_one(item.index, item.place)]
-                for index, document, prepared in _held_documents(item):
-                    self._documents += 1
-                    self._text_bytes += len(joined_text(document).encode())
-                    self._choose(index, document, prepared, chosen)
-                if isinstance(item, LongDocument):
-                    break
-                enough -= item.dropped_characters
-                if self._text_bytes >= enough:
-                    break
-        self._file_bytes += reader.records.bytes_read
-        self._counters.add(own_counters)
-        self._sample.where_fields.see_names(self._filters.specs, reader.reading.fields.columns_seen)
+    def _read(self, input_split: InputSplit) -> TextBatch | None:
+        """Runs the steps on the start of an input split, and gives the documents to tokenize."""
+        runner = runner_for(input_split, self._found.source, self._steps, self._objective)
+        runner.context.warnings = self._sample.reader_warnings
+        to_read = max(self._effort.read_characters, self._objective.sizes.batch_characters)
+        to_tokenize = self._effort.tokenized_characters
+        chosen = None
+        batches = iter(runner)  # held, because the reader forgets its position once this is closed
+        for records, batch in batches:
+            dropped = count_dropped(batch, self._objective.config)
+            self.findings.see(records, dropped, runner.fields)
+            has_long_text = self._cut_long_texts(batch)
+            sizes = [len(text.encode()) for text in batch.texts]
+            self._documents += len(batch)
+            self._text_bytes += sum(sizes)
+            to_read -= sum(sizes) + DOCUMENT_COST * len(records.values)
+            to_read -= sum(_longest_text(entry.record) for entry in dropped)
+            if to_tokenize > 0 and batch:
+                sizes_before = itertools.accumulate(sizes[:-1], initial=0)
+                start = batch.slice(0, sum(size < to_tokenize for size in sizes_before))
+                to_tokenize -= sum(sizes)
+                if chosen:
+                    chosen.extend(start)
+                chosen = chosen or start
+            if to_read <= 0 or has_long_text:
+                break
+        self._file_bytes += runner.reader.bytes_read
+        self.counters.add(runner.counters)
+        self.findings.passed += runner.passed
+        self.findings.field_names |= runner.fields.columns_seen
         return chosen
 
-    def _choose(self, index: int, document: str | StructuredDocument, prepared: Any, chosen: TextBatch) -> None:
-        limit = self._effort.tokenized_characters
-        if chosen.characters >= limit:
-            return
-        if isinstance(document, str) and len(document) > limit:
-            document = document[:limit]
-            prepared = self._objective.prepare(document, Counters())
-        chosen.documents.append(document)
-        chosen.prepared.append(prepared)
-        chosen.indices.append(index)
-        chosen.characters += len(joined_text(document))
+    def _cut_long_texts(self, batch: TextBatch) -> bool:
+        """Replaces each long text by the start that is in memory already. True if there was one."""
+        positions = [position for position, document in enumerate(batch.documents) if isinstance(document, LongText)]
+        for position in positions:
+            text = batch.documents[position]
+            batch.documents[position] = "".join(itertools.islice(text.pieces, text.pieces_held))
+        return bool(positions)
 
-    def _tokenize(self, batch: TextBatch, split: InputSplit) -> None:
-        started = time.perf_counter()
-        tokenized = tokenize_batch(self._objective, batch, split)
-        documents = kept_documents(self._objective, batch, tokenized, SkipLog(Counters()), self._sample.statistics)
-        self._tokenizing_seconds += time.perf_counter() - started
+    def _tokenize(self, batch: TextBatch) -> None:
+        limit = self._effort.tokenized_characters
+        for position, document in enumerate(batch.documents):
+            if isinstance(document, str):
+                batch.documents[position] = document[:limit]
+                batch.columns[PREPARED][position] = self._objective.prepare(document[:limit], Counters())
+        # On a copy, since the documents that are too short would leave it.
+        copy = replace(batch, dropped=[])
+        documents = kept_documents(
+            self._objective, copy, tokenize_batch(self._objective, batch), self._sample.statistics
+        )
         self._sample.frequencies.see_documents(documents)
         self._tokens += int(documents.tokens.sum())
-        for document in batch.documents:
-            self._tokenized_bytes += len(joined_text(document).encode())
-            self._sample.texts.extend([document] if isinstance(document, str) else document.texts())
+        self._tokenized_bytes += sum(len(joined_text(document).encode()) for document in batch.documents)
+        self._sample.texts.extend(itertools.chain.from_iterable(map(_texts_of, batch.documents)))
+
+    def _compare_engines(self, batch: TextBatch) -> None:
+        """With --tokenizer_engine, compares all of the sample's texts. The run compares only some."""
+        tokenizer = self._objective.tokenizer
+        if isinstance(tokenizer, CheckedGigatoken):
+            batch.map(tokenizer.compare, list(map(_texts_of, batch.documents)))
 
 
-def _held_documents(item: TextBatch | LongDocument) -> list[tuple[int, str | StructuredDocument, Any]]:
-    """Each document with its index and its prepared form. Of a long one, the start that has been read already."""
-    if isinstance(item, TextBatch):
-        return list(zip(item.indices, item.documents, item.prepared, strict=True))
-    start = "".join(itertools.islice(item.text.pieces, item.text.pieces_held))
-    return [(item.index, start, start)]
+def _texts_of(document: str | StructuredDocument) -> list[str]:
+    return [document] if isinstance(document, str) else document.texts()
+
+
+def _longest_text(record: object) -> int:
+    """The length of what most likely is a record's text."""
+    return max((len(value) for value in fields_of(record).values() if isinstance(value, str)), default=0)

@@ -6,20 +6,19 @@ from collections.abc import Iterator
 import numpy as np
 
 from pipeline.common import events
+from pipeline.common.counters import Counters
 from pipeline.common.errors import BadRecord, plural
 from pipeline.common.hashing import HashRng, content_digest
+from pipeline.common.sizes import Sizes
 from pipeline.common.texts import LongText, joined_text
 from pipeline.config import Config
 from pipeline.planning.inputs import Corpus
-from pipeline.readers.fields import Fields
-from pipeline.readers.records import ReadContext, SkippedRecord
-from pipeline.readers.split_reader import SplitReader
-from pipeline.stages.tokenize.rejected import check_limit
-from pipeline.steps import cleaning
+from pipeline.stages.tokenize.skipped import count_dropped
+from pipeline.steps.runner import StepLoader, StepRunner
 
 _PASSAGE_CHARACTERS = 2000
 _READ_FACTOR = 50  # of a corpus over this many times the sample, only some input splits are read, chosen at random
-_STEP = "sample"
+_TITLE = "sample"
 
 
 def sample_passages(corpus: Corpus, config: Config, max_bytes: int) -> list[str]:
@@ -58,31 +57,30 @@ def _passages(text: str) -> Iterator[str]:
 
 
 def _texts(corpus: Corpus, config: Config) -> Iterator[str]:
-    """The cleaned texts of all input splits, which come in a seeded order."""
-    splits = [(split, one.source.settings) for one in corpus.inputs for split in one.splits]
-    events.emit(events.Started(_STEP, corpus.size))
-    skipped = 0
+    """The texts that the steps make of all input splits, which come in a seeded order."""
+    input_splits = [(input_split, found.source) for found in corpus.inputs for input_split in found.splits]
+    loader = StepLoader(corpus.step_data.__getitem__)
+    counters = Counters()
     warned: set[str] = set()
-    for index in np.argsort(HashRng(config.seed, "units").bits(np.arange(len(splits)))):
-        split, settings = splits[index]
-        reading = ReadContext(settings, Fields.of(config, settings), config.max_record_bytes)
-        reader = SplitReader(split, reading)
+    events.emit(events.Started(_TITLE, corpus.size))
+    for index in np.argsort(HashRng(config.seed, "units").bits(np.arange(len(input_splits)))):
+        input_split, source = input_splits[index]
+        runner = StepRunner(input_split, source, loader.steps_of(source), config, Sizes())
+        runner.counters["skipped"] = counters["skipped"]  # the limit on bad records is for the whole corpus
         reported = 0
-        for records in reader:
-            for kind in sorted(reading.warnings.keys() - warned):
-                events.warn(str(reading.warnings[kind]))
+        for _, batch in runner:
+            for kind in sorted(runner.context.warnings.keys() - warned):
+                events.warn(str(runner.context.warnings[kind]))
                 warned.add(kind)
-            for number, value in zip(records.numbers, records.values, strict=True):
-                if isinstance(value, SkippedRecord):
-                    continue
+            errors = {}
+            for position, document in enumerate(batch.documents):
                 try:
-                    document, _ = cleaning.without_surrogates(reading.fields.document(value) or "")
-                    document = cleaning.cleaned(document, config)
                     yield from document.pieces if isinstance(document, LongText) else [joined_text(document)]
-                except BadRecord as bad:
-                    skipped += 1
-                    check_limit(config, skipped, split, records, number, bad)
-            events.emit(events.Advanced(_STEP, reader.bytes_read - reported))
-            reported = reader.bytes_read
-    if skipped:
-        events.warn(f"Skipped {plural(skipped, 'bad record')}.")
+                except BadRecord as error:
+                    errors[position] = error
+            batch.reject(errors)
+            count_dropped(batch, config)
+            events.emit(events.Advanced(_TITLE, runner.reader.bytes_read - reported))
+            reported = runner.reader.bytes_read
+    if counters["skipped"]["bad_record"]:
+        events.warn(f"Skipped {plural(counters['skipped']['bad_record'], 'bad record')}.")

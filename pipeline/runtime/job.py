@@ -75,8 +75,10 @@ class Job:
         """Where a cluster's workers leave the results of a stage's tasks."""
         return f"{self.folder}/{stage_name}.results"
 
-    def filter_data_path(self, version: str) -> str:
-        return self.work.path(f"{self.folder}/filters/{version}")
+    @property
+    def step_data_folder(self) -> str:
+        """Where each step's data is, under its version."""
+        return self.work.path(f"{self.folder}/steps")
 
     def tokenizer_file_path(self, name: str) -> str:
         return self.work.path(f"{self.folder}/tokenizer/{name}")

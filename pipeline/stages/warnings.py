@@ -1,16 +1,15 @@
 """The warnings: things that do not stop a run, and may spoil a model."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from pipeline.common.counters import Counters
-from pipeline.common.errors import DatasetWarning, Problems, plural, printable, quote
+from pipeline.common.errors import DatasetWarning, plural, printable, quote
 from pipeline.config.rules import has_weights
 from pipeline.config.sources import Source
 from pipeline.datasets.manifest import Split
 from pipeline.objectives.base import AnyObjective
 from pipeline.runtime.job import Job
-from pipeline.steps import filter_class
+from pipeline.steps import step_class
 
 _MAX_UNKNOWN_SHARE = 0.01
 _MAX_TOO_LONG_SHARE = 0.1
@@ -161,25 +160,6 @@ def about_shards(objective: AnyObjective, splits: Mapping[str, Split]) -> Iterat
             yield DatasetWarning(f"The {name} split has {plural(shards, 'shard')}, not {wanted}: one for each record.")
 
 
-def check_stop_words(source: Source, answers: Counter[tuple[str, str | None]], problems: Problems) -> None:
-    """Refuses to judge another language by English stop words. `answers` counts the sample by reason and detail."""
-    named = " ".join(spec.argument for spec in source.filters if spec.kind == "language")
-    languages = set(named.lower().replace(",", " ").split())
-    for spec in source.filters:
-        if spec.kind != "gopher_quality" or "stop_words" in spec.argument or languages == {"en"}:
-            continue
-        dropped = answers[spec.reason, "min_stop_words"]
-        prose = dropped + answers[spec.reason, None]
-        # A few such documents are word lists, unless the job asks for other languages.
-        if dropped > (prose / 10 if languages else max(2, prose / 2)):
-            problems.add(
-                f"--filter gopher_quality would drop {dropped / prose:.0%} of the prose sampled from "
-                f"{printable(source.settings.path)} only for having no English stop words",
-                "For another language write gopher_quality:min_stop_words=0, or give its own stop_words. "
-                "To keep only English, confirm with gopher_quality:min_stop_words=2.",
-            )
-
-
 def about_filters(sources: Sequence[Source], counts: Sequence[tuple[int, Mapping[str, int]]]) -> list[DatasetWarning]:
     """`counts` has each input's documents read, and those skipped by reason."""
     warnings = [
@@ -195,7 +175,7 @@ def _about_input(source: Source, read: int, skipped: Mapping[str, int]) -> Itera
     judged = read - skipped.get("empty", 0) - skipped.get("bad_record", 0)
     for spec in source.filters:
         dropped = skipped.get(spec.reason, 0)
-        if dropped and dropped > judged / 2 and filter_class(spec.kind).made_for_prose:
+        if dropped and dropped > judged / 2 and step_class(spec.kind).made_for_prose:
             yield DatasetWarning(
                 f"{spec.reason} dropped {dropped / max(judged, dropped):.0%} of the documents that it judged in "
                 f"{path}. Its rules are made for prose. If this input is code, tables or short texts, give it "

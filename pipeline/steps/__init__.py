@@ -1,26 +1,28 @@
-"""The filters, one file each. `base.py` says what a filter is, and `planning/filters.py` checks and prepares them."""
+"""Records to curated documents. `base.py` says what a step is, and `runner.py` runs an input's list of them."""
 
-import importlib
+import pkgutil
 
-from pipeline.steps.base import Filter
+from pipeline.steps.base import Step
 
 WHERE = "where"
 FUNCTION = "function"
 CONTAMINATED = "contaminated"
 
-# Each kind's module and class. A module is imported only by a run that uses it.
-FILTERS = {
-    WHERE: ("where", "Where"),
-    "gopher_quality": ("gopher_quality", "GopherQuality"),
-    "gopher_repetition": ("gopher_repetition", "GopherRepetition"),
-    "language": ("language", "Language"),
-    FUNCTION: ("user_function", "UserFunction"),
-    CONTAMINATED: ("decontaminate.step", "Decontaminate"),
+# Each step's module and class. A module is imported only by a run that uses it.
+NAMED_STEPS = {  # which --filter takes by name
+    "gopher_quality": "gopher_quality:GopherQuality",
+    "gopher_repetition": "gopher_repetition:GopherRepetition",
+    "language": "language:Language",
 }
-NAMED_FILTERS = [kind for kind in FILTERS if kind not in (WHERE, FUNCTION, CONTAMINATED)]  # that --filter takes
+_OTHER_STEPS = {
+    WHERE: "where:Where",
+    "ftfy": "cleaning:Ftfy",
+    "wikitext_detokenize": "cleaning:WikitextDetokenize",
+    FUNCTION: "user_function:UserFunction",
+    CONTAMINATED: "decontaminate.step:Decontaminate",
+}
 
 
-def filter_class(kind: str) -> type[Filter]:
-    module, name = FILTERS[kind]
-    found: type[Filter] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+def step_class(kind: str) -> type[Step]:
+    found: type[Step] = pkgutil.resolve_name(f"{__name__}.{(NAMED_STEPS | _OTHER_STEPS)[kind]}")
     return found

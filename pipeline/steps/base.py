@@ -1,14 +1,19 @@
-"""What every filter is: it answers keep, drop or replace for each document, and its caller does the counting."""
+"""`Step`: one thing that is done to documents before they are tokenized."""
 
+import importlib.metadata
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
 
 import msgspec
 
 from pipeline.common.errors import SettingsError, did_you_mean, printable, quote
+from pipeline.common.sizes import Sizes
+from pipeline.config import Config
 from pipeline.config.steps import StepSpec
+from pipeline.datasets.manifest import EvaluationFile
+from pipeline.steps.batch import TextBatch
 
 JUDGED_CHARACTERS = 2_000_000  # rules about a text's statistics look at no more of it, which bounds their memory
 
@@ -17,54 +22,44 @@ Amount = Annotated[float, msgspec.Meta(ge=0)]
 Ratio = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
-class Candidate(NamedTuple):
-    """A document that is to be judged."""
+class PreparedStep(NamedTuple):
+    """What planning makes of a step, for the workers to load."""
 
-    record: Mapping[str, Any]  # as it was read; plain text is {"text": ...}
-    text: str  # all of the document's text, cleaned
-    parts: Sequence[str] = ()  # the text of each of its parts; if there are none, `text` is the only one
-
-
-@dataclass(frozen=True, slots=True)
-class Drop:
-    """A filter's answer for a document that it does not keep."""
-
-    detail: str = ""  # such as the rule that it broke
-    matched_files: tuple[str, ...] = ()  # the evaluation files that share text with it
+    spec: StepSpec
+    data: bytes = b""  # such as an index, or a function's code; it is saved under the spec's version
+    evaluation_files: Sequence[EvaluationFile] = ()  # that went into the data, for the manifest
 
 
-Answer = Drop | dict[str, Any] | None  # None keeps a document, and a record takes its record's place
+class Step(ABC):
+    """Drops documents, changes their text or sets their fields, through the methods of a `TextBatch`.
 
+    What it does to one document must not depend on the others, since the work is cut anywhere.
+    """
 
-class FilterFailed(Exception):
-    """A filter could not judge the candidate at `position`. Whoever catches this adds the place."""
+    needs_text: ClassVar[bool] = True  # if not, and it leads the list, it also sees records that hold no document
+    streams: ClassVar[bool] = False  # whether it can work on a long text in pieces
+    title: ClassVar[str] = "a filter"  # what messages call it
+    made_for_prose: ClassVar[bool] = False  # whether to say so when it drops most of an input
+    libraries: ClassVar[tuple[str, ...]] = ()  # whose versions may change its results
 
-    def __init__(self, position: int, what: str, fix: str) -> None:
-        super().__init__(what)
-        self.position = position
-        self.what = what
-        self.fix = fix
-
-
-class Filter(ABC):
-    """A test of documents. Its answer for one never depends on the others, so the work may be cut anywhere."""
-
-    made_for_prose: ClassVar[bool] = False
-    needs_text: ClassVar[bool] = True  # if not, it judges records before their documents are taken out
-    may_replace: ClassVar[bool] = False  # if so, it also sees the records that hold no document, and may mend them
-    libraries: ClassVar[tuple[str, ...]] = ()  # whose versions may change its answers
-
-    @abstractmethod
     def __init__(self, spec: StepSpec, data: bytes) -> None:
-        """Raises `SettingsError` if `spec.argument` is wrong. `data` is what planning prepared for the filter."""
+        """Loads the step. A subclass raises `SettingsError` if `spec.argument` is wrong."""
+        self.name = spec.reason
+
+    @classmethod
+    def prepare(cls, kind: str, argument: Any, config: Config, sizes: Sizes) -> PreparedStep:
+        """Checks the step once, in the launcher, and gathers whatever workers cannot find for themselves."""
+        spec = StepSpec(kind, argument, kind)
+        cls(spec, b"")
+        return PreparedStep(replace(spec, version=" ".join(map(importlib.metadata.version, cls.libraries))))
 
     @abstractmethod
-    def judge(self, candidates: Sequence[Candidate]) -> Sequence[Answer]:
-        """What is to become of each candidate."""
+    def __call__(self, batch: TextBatch) -> None:
+        """Does the step to a batch, in place."""
 
 
 def read_thresholds(spec: StepSpec, kind: type[T]) -> T:
-    """The defaults of `kind`, with the changes that the filter's argument names."""
+    """The defaults of `kind`, with the changes that the argument names, as in `gopher_quality:min_doc_words=20`."""
     known = [field.name for field in msgspec.structs.fields(kind)]
     given = {}
     for option in filter(None, spec.argument.split(",")):

@@ -1,11 +1,11 @@
-"""Cleans a document's text between reading and tokenizing."""
+"""The cleaning steps, --ftfy and --wikitext_detokenize."""
 
 import re
-from collections.abc import Callable
 
-from pipeline.common.errors import BadRecord, size_text
-from pipeline.common.texts import Document, LongText, StructuredDocument
+from pipeline.common.texts import StructuredDocument, with_changed_texts
 from pipeline.config import Config
+from pipeline.steps.base import Step
+from pipeline.steps.batch import TextBatch
 
 _SEPARATORS = [(f" @{mark}@ ", mark) for mark in "-,."] + [(f" {mark} ", f"{mark} ") for mark in ":;.!?,"]
 _PAIRS = [
@@ -13,11 +13,36 @@ _PAIRS = [
     for opening, closing in ("()", "[]", "{}", '""', "''")
 ]
 _LAST = [(" ".join("=" * level), "=" * level) for level in (4, 3, 2)]
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
-
-
 _LAST += [(" ° ", "°"), (" \n", "\n"), ("\n ", "\n"), (" N ", " 1 "), (" 's", "'s")]
+
+
+class Ftfy(Step):
+    """Repairs text with ftfy, and normalises it to NFKC."""
+
+    streams = True
+
+    def __call__(self, batch: TextBatch) -> None:
+        from pipeline.steps.repair import repair, repair_pieces
+
+        batch.rewrite(repair, repair_pieces)
+
+
+class WikitextDetokenize(Step):
+    """Undoes WikiText's tokenization, with the result of gpt-neo's detokenizer."""
+
+    title = "--wikitext_detokenize"
+
+    def __call__(self, batch: TextBatch) -> None:
+        batch.rewrite(detokenize)
+
+
+def cleaned(document: str | StructuredDocument, config: Config) -> str | StructuredDocument:
+    """One document as the cleaning steps would leave it. This is for text that comes from elsewhere than the corpus."""
+    if config.ftfy:
+        from pipeline.steps.repair import repair
+
+        document = with_changed_texts(document, repair)
+    return with_changed_texts(document, detokenize) if config.wikitext_detokenize else document
 
 
 def detokenize(text: str) -> str:
@@ -33,48 +58,3 @@ def detokenize(text: str) -> str:
     for old, new in _LAST:
         text = text.replace(old, new)
     return text
-
-
-def _each_text(document: str | StructuredDocument, change: Callable[[str], str]) -> str | StructuredDocument:
-    return change(document) if isinstance(document, str) else document.map_texts(change)
-
-
-def without_surrogates(document: Document) -> tuple[Document, int]:
-    """The document with U+FFFD for each lone surrogate, which JSON can spell, and the number of those."""
-    if isinstance(document, LongText):
-        return document, 0
-    texts = [document] if isinstance(document, str) else document.texts()
-    count = sum(len(_SURROGATE.findall(text)) for text in texts if not text.isascii())
-    if count:
-        document = _each_text(document, lambda text: _SURROGATE.sub("\ufffd", text))
-    return document, count
-
-
-def whole(document: LongText, max_bytes: int, needed_by: str) -> str:
-    """A long document as one string, for the setting `needed_by`, which cannot work on pieces."""
-    pieces = []
-    size = 0
-    for piece in document.pieces:
-        pieces.append(piece)
-        size += len(piece.encode())
-        if size > max_bytes:
-            raise BadRecord(
-                f"the document is over {size_text(max_bytes)}, and {needed_by} needs it whole",
-                "Cut it with --document_delimiter, raise --max_record_bytes",
-            )
-    return "".join(pieces)
-
-
-def cleaned(document: Document, config: Config) -> Document:
-    """The document after --ftfy and --wikitext_detokenize, where they are on."""
-    if config.wikitext_detokenize and isinstance(document, LongText):
-        document = whole(document, config.max_record_bytes, "--wikitext_detokenize")
-    if config.ftfy:
-        from pipeline.steps.repair import repair, repair_pieces
-
-        if isinstance(document, LongText):
-            return LongText(repair_pieces(document.pieces))
-        document = _each_text(document, repair)
-    if config.wikitext_detokenize and not isinstance(document, LongText):
-        document = _each_text(document, detokenize)
-    return document

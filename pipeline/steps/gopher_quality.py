@@ -3,7 +3,6 @@
 They were made for English. Text in another script than Latin gets wider limits, and needs no English stop words.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -11,7 +10,8 @@ import numpy as np
 
 from pipeline.common.ragged import Array
 from pipeline.config.steps import StepSpec
-from pipeline.steps.base import JUDGED_CHARACTERS, Amount, Candidate, Drop, Filter, Ratio, read_thresholds
+from pipeline.steps.base import JUDGED_CHARACTERS, Amount, Ratio, Step, read_thresholds
+from pipeline.steps.batch import TextBatch
 from pipeline.steps.words import (
     LETTER,
     MARK,
@@ -54,12 +54,13 @@ class _WordCounts(NamedTuple):
     stop_words: float  # distinct ones
 
 
-class GopherQuality(Filter):
+class GopherQuality(Step):
     """Drops a document by the first rule that it breaks."""
 
     made_for_prose = True
 
     def __init__(self, spec: StepSpec, data: bytes) -> None:
+        super().__init__(spec, data)
         self._limits = read_thresholds(spec, QualityThresholds)
         stop_words = sorted(set(self._limits.stop_words.lower().split()))
         codes, starts = code_points(stop_words)
@@ -72,8 +73,8 @@ class GopherQuality(Filter):
             min_stop_words=self._limits.min_stop_words * any(map(is_other_script, self._limits.stop_words)),
         )
 
-    def judge(self, candidates: Sequence[Candidate]) -> list[Drop | None]:
-        texts = [candidate.text[:JUDGED_CHARACTERS] for candidate in candidates]
+    def __call__(self, batch: TextBatch) -> None:
+        texts = [text[:JUDGED_CHARACTERS] for text in batch.texts]
         scripts = list(map(is_in_other_script, texts))
         rules: dict[int, str | None] = {}
         for is_other in set(scripts):
@@ -81,7 +82,7 @@ class GopherQuality(Filter):
             words = Words([texts[position] for position in positions], by_letter=is_other)
             for position, counts in zip(positions, self._count(words), strict=True):
                 rules[position] = self._broken_rule(texts[position], counts, is_other)
-        return [Drop(rule) if rule else None for _, rule in sorted(rules.items())]
+        batch.drop({position: rule for position, rule in rules.items() if rule})
 
     def _count(self, words: Words) -> list[_WordCounts]:
         is_word = ~words.are_all(MARK)

@@ -5,14 +5,14 @@ In a script without spaces, an n-gram is as many letters as n words take in that
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
 
 import msgspec
 import numpy as np
 
 from pipeline.common.ragged import Array
 from pipeline.config.steps import StepSpec
-from pipeline.steps.base import JUDGED_CHARACTERS, Candidate, Drop, Filter, Ratio, read_thresholds
+from pipeline.steps.base import JUDGED_CHARACTERS, Ratio, Step, read_thresholds
+from pipeline.steps.batch import TextBatch
 from pipeline.steps.words import LETTER, WORD, Words, is_in_other_script, with_plain_line_ends
 
 _PARAGRAPH_BREAK = re.compile("\n\n+")
@@ -44,23 +44,24 @@ class RepetitionThresholds(msgspec.Struct):
     dup_10_gram: Ratio = 0.1
 
 
-class GopherRepetition(Filter):
+class GopherRepetition(Step):
     """Drops a document by the first rule that it breaks. The cheap rules come first."""
 
     made_for_prose = True
 
     def __init__(self, spec: StepSpec, data: bytes) -> None:
+        super().__init__(spec, data)
         thresholds = msgspec.structs.asdict(read_thresholds(spec, RepetitionThresholds))
         self._limits: dict[str, float] = {rule: limit or np.inf for rule, limit in thresholds.items()}
 
-    def judge(self, candidates: Sequence[Candidate]) -> list[Drop | None]:
-        rules = self._broken_rules([candidate.text for candidate in candidates], are_parts=False)
-        for position, candidate in enumerate(candidates):
+    def __call__(self, batch: TextBatch) -> None:
+        rules = self._broken_rules(batch.texts, are_parts=False)
+        for position, parts in enumerate(batch.parts):
             # An answer may quote its question, and two replies may be alike, so a part must repeat itself.
-            is_doubtful = rules[position] and len(candidate.parts) > 1
-            if is_doubtful and not any(self._broken_rules([part for part in candidate.parts if part], are_parts=True)):
+            is_doubtful = rules[position] and len(parts) > 1
+            if is_doubtful and not any(self._broken_rules([part for part in parts if part], are_parts=True)):
                 rules[position] = None
-        return [Drop(rule) if rule else None for rule in rules]
+        batch.drop({position: rule for position, rule in enumerate(rules) if rule})
 
     def _broken_rules(self, texts: list[str], are_parts: bool) -> list[str | None]:
         texts = [with_plain_line_ends(text[:JUDGED_CHARACTERS]) for text in texts]

@@ -2,12 +2,12 @@
 
 import functools
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from pipeline.common.errors import SettingsError, quote
 from pipeline.config.steps import StepSpec
-from pipeline.steps.base import Candidate, Drop, Filter
+from pipeline.steps.base import Step
+from pipeline.steps.batch import TextBatch
 from pipeline.steps.words import with_plain_line_ends
 
 _PASSAGES = 4
@@ -28,12 +28,13 @@ _VARIETIES = {
 _CLOSE_CALL = 0.7  # the likeliest language is at most twice as likely: e ** 0.7
 
 
-class Language(Filter):
+class Language(Step):
     """`language:en,de` keeps the documents whose likeliest language is one of those, or nearly so."""
 
     libraries = ("py3langid",)
 
     def __init__(self, spec: StepSpec, data: bytes) -> None:
+        super().__init__(spec, data)
         self._wanted = set(spec.argument.lower().replace(",", " ").split())
         if not self._wanted:
             raise SettingsError("--filter language names no language", "Add their codes, as in language:en,de.")
@@ -44,19 +45,22 @@ class Language(Filter):
             )
         self._wanted |= {variety for code in self._wanted for variety in _VARIETIES.get(code, ())}
 
-    def judge(self, candidates: Sequence[Candidate]) -> list[Drop | None]:
-        return [
-            self._judge(_in_usual_case(_passages(with_plain_line_ends(candidate.text)))) for candidate in candidates
-        ]
+    def __call__(self, batch: TextBatch) -> None:
+        samples = (_in_usual_case(_passages(with_plain_line_ends(text))) for text in batch.texts)
+        languages = map(self._unwanted_language, samples)
+        batch.drop({position: f"detected {language}" for position, language in enumerate(languages) if language})
 
-    def _judge(self, text: str) -> Drop | None:
+    def _unwanted_language(self, text: str) -> str | None:
+        """The text's language, unless it is wanted. "none" stands for no language at all."""
         ranked = _detector().rank(text)
         likeliest, best = ranked[0]
         own = max((score for language, score in ranked if language in self._wanted), default=-math.inf)
         has_evidence = best > ranked[-1][1]
         # py3langid turns its scores into probabilities with this divisor.
         is_close = (best - own) / math.sqrt(len(text.encode(errors="replace")) or 1) <= _CLOSE_CALL
-        return None if has_evidence and is_close else Drop(f"detected {likeliest if has_evidence else 'none'}")
+        if not has_evidence:
+            return "none"
+        return None if is_close else str(likeliest)
 
 
 def _in_usual_case(text: str) -> str:

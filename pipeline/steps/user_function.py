@@ -4,44 +4,34 @@ Planning saves the function's code in the work folder, and workers run that copy
 file, and all of them run the same version even if it is edited meanwhile.
 """
 
-import dis
 import importlib
 import importlib.util
 import inspect
-import io
 import os
 import pickle
 import re
 import sys
-import sysconfig
 import traceback
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-import cloudpickle
 import numpy as np
 
-from pipeline.common.errors import SettingsError, did_you_mean, printable, quote
-from pipeline.common.hashing import content_digest
+from pipeline.common.errors import BadRecord, SettingsError, UnplacedError, did_you_mean, printable, quote
+from pipeline.common.hashing import content_digest, fingerprint
+from pipeline.common.sizes import Sizes
+from pipeline.config import Config
 from pipeline.config.steps import StepSpec, entry_name
-from pipeline.steps.base import Answer, Candidate, Drop, Filter, FilterFailed
+from pipeline.steps.base import PreparedStep, Step
+from pipeline.steps.batch import TextBatch
+from pipeline.steps.pickling import SavedFunction, is_self_contained, pickle_function
 
 _OUR_FOLDER = os.path.dirname(os.path.dirname(__file__))
 _RECORDS_ASKED_TWICE = 50
-_RETURN_VALUES = "Return True to keep the record, False to drop it, or a dictionary to take its place."
 
-# Code that uses only these modules, and none of these built-in functions, gives answers that follow from its source.
-_PLAIN_MODULES = {
-    *("__future__", "abc", "base64", "bisect", "builtins", "collections", "copy", "copyreg", "dataclasses", "enum"),
-    *("functools", "hashlib", "heapq", "html", "itertools", "json", "math", "operator", "re", "statistics", "string"),
-    *("textwrap", "types", "typing", "unicodedata", "urllib.parse", "zlib"),
-}
-_READING_FUNCTIONS = {"open", "input", "eval", "exec", "__import__"}
-
-_STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"]
-_CLASS_BOOKKEEPING = ("__dict__", "__weakref__", "__slotnames__", "_abc_impl", "__firstlineno__")
+_Answer = bool | dict[str, Any]  # whether to keep a record, or the one that takes its place
 
 
 class SavedModule(NamedTuple):
@@ -60,12 +50,11 @@ class SavedModule(NamedTuple):
             return False
 
 
-class UserFunction(Filter):
+class UserFunction(Step):
     """Calls the function for each record. `data` is the pickle of a `SavedModule`, or of the function itself."""
 
-    may_replace = True
-
     def __init__(self, spec: StepSpec, data: bytes) -> None:
+        super().__init__(spec, data)
         self._name = printable(spec.argument)
         self._records_seen = 0
         try:
@@ -79,47 +68,80 @@ class UserFunction(Filter):
             raise SettingsError(f"--filter {self._name} cannot be loaded: {describe_error(error)}", fix) from error
         self._function = _function_in(loaded, spec.argument) if isinstance(loaded, types.ModuleType) else loaded
 
-    @property
-    def declared_version(self) -> str | None:
+    def _declared_version(self) -> str | None:
         """The function's attribute `version`, by which its author vouches for all that it reads."""
         version = getattr(self._function, "version", None)
         return str(version) if isinstance(version, str | int | float) else None
 
-    def judge(self, candidates: Sequence[Candidate]) -> list[Answer]:
-        answers = []
-        for position, candidate in enumerate(candidates):
-            answer = self._answer(position, candidate.record)
-            self._records_seen += 1
-            if self._records_seen <= _RECORDS_ASKED_TWICE:
-                self._check_same(position, answer, self._answer(position, candidate.record))
-            answers.append(answer)
+    @classmethod
+    def prepare(cls, kind: str, argument: Any, config: Config, sizes: Sizes) -> PreparedStep:
+        """Saves a function, or the module of MODULE:FUNCTION. One that may read anything gets a random version."""
+        saved = pickle_function(argument) if callable(argument) else _save_module(argument)
+        name = entry_name(argument)
+        version = saved.digest if saved.is_self_contained else os.urandom(16).hex()
+        spec = StepSpec(kind, name, name, version, fields=None, is_self_contained=saved.is_self_contained)
+        declared = cls(spec, saved.data)._declared_version()
+        return PreparedStep(
+            replace(spec, version=fingerprint(saved.digest, declared)) if declared else spec, saved.data
+        )
+
+    def __call__(self, batch: TextBatch) -> None:
+        mended = self._mend_bad_records(batch)
+        answers = batch.map(
+            lambda index, fields: mended[index] if index in mended else self._checked_answer(fields),
+            batch.indices,
+            batch.fields,
+        )
+        batch.drop({position: "" for position, answer in enumerate(answers) if answer is False})
+        kept = [answer for answer in answers if answer is not False]
+        batch.replace_records({position: answer for position, answer in enumerate(kept) if answer is not True})
+
+    def _mend_bad_records(self, batch: TextBatch) -> dict[int, _Answer]:
+        """Restores the records without a document that the function drops or replaces, and gives its answers."""
+        answers = {}
+        for position, entry in enumerate(batch.dropped):
+            if not entry.error or not isinstance(entry.record, dict):
+                continue
+            try:
+                answers[entry.record_index] = self._answer(entry.record)
+            except UnplacedError as failure:  # the record stays bad
+                fix = f"{failure.problems[0].what}. {entry.error.fix}"
+                batch.dropped[position] = entry._replace(error=BadRecord(entry.error.reason, fix, entry.error.found))
+        answers = {index: answer for index, answer in answers.items() if answer is not True}
+        batch.restore([entry for entry in batch.dropped if entry.record_index in answers])
         return answers
 
-    def _answer(self, position: int, record: Mapping[str, Any]) -> Answer:
+    def _checked_answer(self, record: Mapping[str, Any]) -> _Answer:
+        """The function's answer. The first records are asked twice, to refuse one that keeps state or draws lots."""
+        answer = self._answer(record)
+        self._records_seen += 1
+        if self._records_seen <= _RECORDS_ASKED_TWICE and (answer is False) != (self._answer(record) is False):
+            raise UnplacedError(
+                f"--filter {self._name} gave two different answers for this record",
+                "Let it depend on the record alone. For copies use --dedupe, and for a random sample --repeat 0.1.",
+            )
+        return answer
+
+    def _answer(self, record: Mapping[str, Any]) -> _Answer:
         given = _copied(record)
         try:
             returned = self._function(given)
         except (Exception, SystemExit) as error:
             what = f"--filter {self._name} raised {describe_error(error)}"
-            raise FilterFailed(position, what, "Fix the function. It gets each record as a dictionary.") from error
+            raise UnplacedError(what, "Fix the function. It gets each record as a dictionary.") from error
         if isinstance(returned, Mapping):
             return dict(returned)
         if not isinstance(returned, bool | np.bool_ | re.Match | None):
-            what = f"--filter {self._name} returned a value of type {type(returned).__name__}"
-            raise FilterFailed(position, what, _RETURN_VALUES)
-        if returned and any(given.get(name, value) != value for name, value in record.items() if value == value):
-            what = f"--filter {self._name} changed the record, and did not return it"
-            raise FilterFailed(position, what, "To keep the changes, return the record. Otherwise change a copy.")
-        return None if returned else Drop()
-
-    def _check_same(self, position: int, first: Answer, second: Answer) -> None:
-        """Refuses a function that keeps state or draws lots, since its result would depend on the workers."""
-        if type(first) is not type(second):
-            raise FilterFailed(
-                position,
-                f"--filter {self._name} gave two different answers for this record",
-                "Let it depend on the record alone. For copies use --dedupe, and for a random sample --repeat 0.1.",
+            raise UnplacedError(
+                f"--filter {self._name} returned a value of type {type(returned).__name__}",
+                "Return True to keep the record, False to drop it, or a dictionary to take its place.",
             )
+        if returned and any(given.get(name, value) != value for name, value in record.items() if value == value):
+            raise UnplacedError(
+                f"--filter {self._name} changed the record, and did not return it",
+                "To keep the changes, return the record. Otherwise change a copy.",
+            )
+        return bool(returned)
 
 
 def _copied(value: Any) -> Any:
@@ -129,30 +151,7 @@ def _copied(value: Any) -> Any:
     return list(map(_copied, value)) if isinstance(value, list) else value
 
 
-def is_self_contained(code: types.CodeType) -> bool:
-    """Whether some code opens no file, and imports only modules that open none."""
-    modules = names_in(code, "IMPORT_NAME")
-    return all(map(is_plain_module, modules)) and _READING_FUNCTIONS.isdisjoint(global_names_in(code))
-
-
-def is_plain_module(name: str) -> bool:
-    name = name.removeprefix("_") if name != "__future__" else name  # such as _functools, which is its part in C
-    return name in _PLAIN_MODULES or name.partition(".")[0] in _PLAIN_MODULES
-
-
-def global_names_in(code: types.CodeType) -> Iterator[str]:
-    return names_in(code, "LOAD_GLOBAL", "LOAD_NAME")
-
-
-def names_in(code: types.CodeType, *operations: str) -> Iterator[str]:
-    """The names that these operations take in some code, and in its inner functions."""
-    yield from (instruction.argval for instruction in dis.get_instructions(code) if instruction.opname in operations)
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from names_in(constant, *operations)
-
-
-def save_module(entry: str) -> SavedModule:
+def _save_module(entry: str) -> SavedFunction:
     """Finds the module of MODULE:FUNCTION, on Python's path or else in the current folder."""
     name = entry.partition(":")[0]
     if os.getcwd() not in map(os.path.abspath, sys.path):
@@ -174,7 +173,9 @@ def save_module(entry: str) -> SavedModule:
     if path.endswith(".py"):
         with open(path, "rb") as file:
             source = file.read()
-    return SavedModule(name, found.parent or "", path, source)
+    module = SavedModule(name, found.parent or "", path, source)
+    digest = fingerprint(name, content_digest(source or b"").hex())
+    return SavedFunction(pickle.dumps(module), digest, module.is_self_contained)
 
 
 def _run_module(saved: SavedModule, spec: StepSpec) -> types.ModuleType:
@@ -219,98 +220,3 @@ def describe_error(error: BaseException) -> str:
     in_first_file = [frame for frame in theirs if frame.filename == theirs[0].filename]
     place = f" (at {in_first_file[-1].filename}, line {in_first_file[-1].lineno})" if theirs else ""
     return printable(f"{type(error).__name__}: {str(error)[:300]}{place}")
-
-
-class PickledFunction(NamedTuple):
-    """A function with all that it uses of the user's own modules, as they are at this moment."""
-
-    data: bytes
-    digest: str  # which changes when any of that does
-    is_self_contained: bool
-
-
-def pickle_function(function: Callable[..., Any]) -> PickledFunction:
-    name = entry_name(function)
-    if inspect.iscoroutinefunction(function):
-        raise SettingsError(f"the filter {name} is an async function", "Define it with a plain def.")
-    description = io.BytesIO()
-    describer = _StablePickler(description)
-    try:
-        describer.dump(function)
-        with _pickled_by_value(describer.own_modules):
-            data: bytes = cloudpickle.dumps(function)
-    except Exception as error:
-        raise SettingsError(
-            f"the filter {name} uses something that cannot be sent to workers: {printable(str(error))}",
-            'Open or load that inside the function; or put both in a file, and pass "MODULE:FUNCTION".',
-        ) from error
-    return PickledFunction(data, content_digest(description.getvalue()).hex(), describer.is_self_contained)
-
-
-def _is_installed(module: types.ModuleType) -> bool:
-    """Whether a module is a library's, and not the user's own."""
-    if module.__name__ == "__main__":
-        return False
-    path = getattr(module, "__file__", None) or ""
-    is_library = path.startswith(_STANDARD_LIBRARY) or "site-packages" in path or "dist-packages" in path
-    return is_library or not path.endswith(".py") or module.__name__.partition(".")[0] == "pipeline"
-
-
-@contextmanager
-def _pickled_by_value(modules: set[types.ModuleType]) -> Iterator[None]:
-    """Makes cloudpickle copy these modules. Workers may be unable to import them, or would get other values."""
-    with ExitStack() as registered:
-        for module in modules:
-            if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
-                cloudpickle.register_pickle_by_value(module)
-                registered.callback(cloudpickle.unregister_pickle_by_value, module)
-        yield
-
-
-class _StablePickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Writes the same bytes for the same function in every process, and notes what the function uses.
-
-    The bytes are only hashed, never loaded. A real pickle holds line numbers, random ids of classes, and sets in an
-    order that changes from run to run.
-    """
-
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.own_modules: set[types.ModuleType] = set()
-        self.is_self_contained = True
-        self._described: set[object] = set()
-
-    def persistent_id(self, value: Any) -> object:
-        """What stands in for a value, or None to pickle it as usual."""
-        if isinstance(value, set | frozenset):
-            return sorted(value, key=repr)
-        if isinstance(value, types.CodeType):
-            self.is_self_contained &= is_self_contained(value)
-            return value.co_code, value.co_consts, value.co_names, value.co_exceptiontable
-        if isinstance(value, types.BuiltinFunctionType) and value.__module__:
-            self.is_self_contained &= is_plain_module(value.__module__)
-        if not isinstance(value, types.ModuleType | types.FunctionType | type):
-            return None
-        if value in self._described:
-            return value.__name__
-        self._described.add(value)
-        return self._describe_module(value) if isinstance(value, types.ModuleType) else self._describe_code(value)
-
-    def _describe_module(self, module: types.ModuleType) -> object:
-        if _is_installed(module):
-            self.is_self_contained &= is_plain_module(module.__name__)
-            return module.__name__
-        self.own_modules.add(module)
-        return {name: value for name, value in vars(module).items() if not name.startswith("__")}
-
-    def _describe_code(self, value: types.FunctionType | type) -> object:
-        module = sys.modules.get(value.__module__)
-        if module and not _is_installed(module):
-            self.own_modules.add(module)
-        elif module and "<" not in value.__qualname__:
-            is_pickling = value.__module__.startswith("cloudpickle")  # which stands in for such values as cells
-            return value.__qualname__ if is_pickling else (value.__qualname__, module)
-        if isinstance(value, type):
-            return value.__bases__, {key: item for key, item in vars(value).items() if key not in _CLASS_BOOKKEEPING}
-        used = {name: value.__globals__[name] for name in global_names_in(value.__code__) if name in value.__globals__}
-        return value.__code__, value.__defaults__, value.__kwdefaults__, value.__closure__, used

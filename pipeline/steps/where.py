@@ -7,7 +7,8 @@ as is blank text. Since every CSV cell is text, text that spells a number or a b
 import functools
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import jinja2
@@ -16,10 +17,13 @@ from jinja2.environment import TemplateExpression
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
-from pipeline.common.errors import SettingsError, printable, quote
+from pipeline.common.errors import SettingsError, UnplacedError, printable, quote
+from pipeline.common.sizes import Sizes
 from pipeline.common.values import as_json_scalar, as_list, as_scalar
+from pipeline.config import Config
 from pipeline.config.steps import StepSpec
-from pipeline.steps.base import Candidate, Drop, Filter, FilterFailed
+from pipeline.steps.base import PreparedStep, Step
+from pipeline.steps.batch import TextBatch
 
 _RECORD = "this"  # for fields whose names are not words, as in this["word count"]
 _EXAMPLE = """For example: --where 'language == "en" and meta.score >= 3'."""
@@ -184,12 +188,13 @@ def _keeping_missing(convert: Callable[..., Any]) -> Callable[..., Any]:
     return lambda value, *more, **options: _Missing() if _is_missing(value) else convert(value, *more, **options)
 
 
-class Where(Filter):
+class Where(Step):
     """Keeps the records for which the expression is true."""
 
     needs_text = False
 
     def __init__(self, spec: StepSpec, data: bytes) -> None:
+        super().__init__(spec, data)
         environment = _Environment()
         refusal = f"--where {quote(spec.argument, 200)}"
         try:
@@ -224,21 +229,25 @@ class Where(Filter):
         """Those to which it gives no default."""
         return [".".join(path) for path in self._paths if path not in self._defaulted]
 
-    def judge(self, candidates: Sequence[Candidate]) -> list[Drop | None]:
-        answers: list[Drop | None] = []
-        for position, candidate in enumerate(candidates):
-            record = self._nested(candidate.record)
-            variables = {path[0]: _as_value(record.get(path[0])) for path in self._paths}
-            try:
-                is_kept = bool(self._evaluate(variables | {_RECORD: record}))
-            except Exception as error:
-                raise FilterFailed(
-                    position,
-                    f"--where cannot be evaluated with {self._values(record)}: {printable(str(error))}",
-                    "Fix the record or the expression.",
-                ) from error
-            answers.append(None if is_kept else Drop())
-        return answers
+    @classmethod
+    def prepare(cls, kind: str, argument: Any, config: Config, sizes: Sizes) -> PreparedStep:
+        spec = StepSpec(kind, argument, kind)
+        return PreparedStep(replace(spec, fields=tuple(cls(spec, b"").fields)))
+
+    def __call__(self, batch: TextBatch) -> None:
+        answers = batch.map(self._is_kept, batch.fields)
+        batch.drop({position: "" for position, is_kept in enumerate(answers) if not is_kept})
+
+    def _is_kept(self, fields: Mapping[str, Any]) -> bool:
+        record = self._nested(fields)
+        variables = {path[0]: _as_value(record.get(path[0])) for path in self._paths}
+        try:
+            return bool(self._evaluate(variables | {_RECORD: record}))
+        except Exception as error:
+            raise UnplacedError(
+                f"--where cannot be evaluated with {self._values(record)}: {printable(str(error))}",
+                "Fix the record or the expression.",
+            ) from error
 
     def _nested(self, record: Mapping[str, Any]) -> Mapping[str, Any]:
         """The record, in which a column such as "meta.score" is a nested field."""

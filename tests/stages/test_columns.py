@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from pipeline.common.documents import Column, Feature, Schema
+from pipeline.common.documents import TEXT_COLUMN, Column, Feature, Schema
 from pipeline.common.ragged import Ragged
 from pipeline.common.sizes import Sizes
 from pipeline.objectives import OBJECTIVES, packing
@@ -74,3 +74,26 @@ def test_each_segments_id_leads_back_to_its_line_and_its_columns_are_that_lines(
         assert record["weight"] == [len(line) / 2 for line in lines]
         seen.update(ids)
     assert len(seen) == made.manifest["documents"]["kept"] > 40
+
+
+class WithText(Objective):
+    """Writes each document's text, as bytes, beside its tokens."""
+
+    display = Display("With text", "nothing")
+    carries_text = True
+
+    @property
+    def features(self):
+        return {"text": Feature(None, token_ids=True, counted=True), "utf8": Feature(None)}
+
+    def build_features(self, records, key, counters):
+        return {"text": records.segments.column("text"), "utf8": records.segments.column(TEXT_COLUMN.name)}
+
+
+def test_cleaned_text_travels_through_the_stages_as_a_column(make, tokenizers, monkeypatch):
+    monkeypatch.setitem(OBJECTIVES, "with_text", WithText)
+    sizes = Sizes(bucket_bytes=2000, sort_task_bytes=4000, fan_out=3)
+    made = make([*DOCUMENTS, "cafÃ©", "café"], sizes, objective="with_text", ftfy=True, dedupe=True, shuffle=True)
+    encode = library_encoder(tokenizers["bpe"])
+    texts = {bytes(record["utf8"]).decode(): record["text"] for record in made.records()}
+    assert texts == {text: [*encode(text), 0] for text in [*DOCUMENTS, "café"]}

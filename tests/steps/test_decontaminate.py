@@ -9,9 +9,8 @@ import pytest
 
 from pipeline import Config, SettingsError
 from pipeline.common.sizes import Sizes
-from pipeline.steps.base import Candidate
 from pipeline.steps.decontaminate.files import index_evaluation_texts
-from pipeline.steps.decontaminate.step import Decontaminate
+from tests.steps.support import batch_of, details, load_step
 from tests.steps.test_rules import PROSE
 
 QUESTIONS = [
@@ -31,11 +30,11 @@ def load(files, **settings):
             text = content if isinstance(content, str) else "\n".join(map(json.dumps, content))
             Path(folder, name).write_text(text, newline="")
         config = Config(input_dir=[folder], decontaminate=[folder], **settings)
-        return Decontaminate(None, index_evaluation_texts([folder], config, Sizes())[0])
+        return load_step("contaminated", data=index_evaluation_texts([folder], config, Sizes())[0])
 
 
 def hits(files, texts, **settings):
-    return [drop is not None for drop in load(files, **settings).judge([Candidate({}, text) for text in texts])]
+    return [drop is not None for drop in details(load(files, **settings), texts)]
 
 
 def contaminated(evaluation, texts, ngram=13):
@@ -69,8 +68,8 @@ def test_a_passage_is_found_anywhere_in_a_long_text():
 def test_a_passage_does_not_match_across_the_parts_of_a_document():
     words = QUESTIONS[0].split()
     halves = [" ".join(words[:4]), " ".join(words[4:])]
-    candidates = [Candidate({}, "\n".join(parts), parts) for parts in (halves, ["Hello", QUESTIONS[0], "Wren"])]
-    assert list(map(bool, load({"a.txt": QUESTIONS[0]}).judge(candidates))) == [False, True]
+    candidates = [halves, ["Hello", QUESTIONS[0], "Wren"]]
+    assert hits({"a.txt": QUESTIONS[0]}, candidates) == [False, True]
 
 
 def test_letters_of_scripts_without_spaces_weigh_less_than_words():
@@ -138,7 +137,7 @@ def test_a_table_in_an_archive(tmp_path):
         archive.writestr("test/a.csv", ",".join([LEAVES, *CHOICES, "A"]))
     paths = [str(tmp_path / "a.zip")]
     data, _ = index_evaluation_texts(paths, Config(input_dir=paths), Sizes())
-    assert Decontaminate(None, data).judge([Candidate({}, " ".join([LEAVES, *CHOICES]))])[0]
+    assert details(load_step("contaminated", data=data), [" ".join([LEAVES, *CHOICES])])[0]
 
 
 LETTERED = [f"{letter}. {choice}" for letter, choice in zip("ABCD", CHOICES, strict=True)]
@@ -230,7 +229,9 @@ def test_a_real_item_stays_protected_however_often_it_stands(files):
 
 def test_a_hit_names_a_bounded_number_of_files():
     files = {f"{number}.jsonl": [{"question": RULE}] for number in range(30)}
-    assert len(load(files).judge([Candidate({}, RULE)])[0].matched_files) == 10
+    batch = batch_of([RULE])
+    load(files)(batch)
+    assert len(batch.counters["hits_by_evaluation_file"]) == 10
 
 
 @pytest.mark.parametrize(

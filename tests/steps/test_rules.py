@@ -8,9 +8,8 @@ from collections import Counter
 
 import pytest
 
-from pipeline.config.steps import StepSpec
-from pipeline.steps import filter_class
-from pipeline.steps.base import Candidate, FilterFailed
+from pipeline import DataError
+from tests.steps.support import details, load_step
 
 PROSE = (
     "The ferry leaves the northern pier at dawn, and crosses to the island in about forty minutes. Most passengers "
@@ -21,9 +20,7 @@ PROSE = (
 
 def judge(kind, argument, texts, data=b""):
     """The detail of each text's drop, or None if it is kept."""
-    one = filter_class(kind)(StepSpec(kind, argument, kind), data)
-    records = [text if isinstance(text, dict) else {"text": text} for text in texts]
-    return [drop and drop.detail for drop in one.judge([Candidate(record, record.get("text")) for record in records])]
+    return details(load_step(kind, argument, data), texts)
 
 
 QUALITY = {
@@ -154,8 +151,7 @@ def test_repeated_lines_are_found_with_any_line_end():
 
 def test_a_part_may_quote_another_but_not_repeat_itself():
     documents = [["Correct this.", PROSE, PROSE], ["Correct this.", PROSE * 2]]
-    rules = filter_class("gopher_repetition")(StepSpec("gopher_repetition", "", ""), b"")
-    answers = rules.judge([Candidate({}, "\n".join(parts), parts) for parts in documents])
+    answers = judge("gopher_repetition", "", documents)
     assert list(map(bool, answers)) == [False, True]
 
 
@@ -216,5 +212,5 @@ def test_where(expression, kept, dropped):
 
 
 def test_where_runs_in_the_sandbox():
-    with pytest.raises(FilterFailed, match="may not use __class__"):
+    with pytest.raises(DataError, match="may not use __class__"):
         judge("where", "text.__class__", ["a"])

@@ -29,7 +29,7 @@ from pipeline.stages.commit.transaction import (
     occupied_paths,
     own_report,
 )
-from pipeline.stages.tokenize.rejected import rejected_records
+from pipeline.stages.tokenize.skipped import rejected_records
 
 
 class Commit(StageWithoutTasks):

@@ -7,53 +7,51 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.common.documents import Documents, Schema
+from pipeline.common.documents import TEXT_COLUMN, Documents, Schema
 from pipeline.common.hashing import HashRng, content_digest
 from pipeline.common.ragged import Array, Ragged, offsets_of
 from pipeline.common.texts import Part, StructuredDocument, joined_text
 from pipeline.objectives.base import AnyObjective, Tokenized
 from pipeline.objectives.kept_fields import KEPT_COLUMN
 from pipeline.stages.statistics import TextStatistics
-from pipeline.stages.tokenize.batching import TextBatch
 from pipeline.stages.tokenize.minhash import MinHash
-from pipeline.stages.tokenize.skipped import Skip, SkipLog
+from pipeline.stages.tokenize.prepare import KEPT_FIELDS, SPLIT_KEY
+from pipeline.steps.batch import TextBatch
 from pipeline.tokenization.checks import check_ids
 
 _OPERATOR = re.compile(r"[+<>=^×÷≤≥≠]|[-*/](?= ?\d)")
 
 
 def kept_documents(
-    objective: AnyObjective, batch: TextBatch, tokenized: Tokenized, skipped: SkipLog, statistics: TextStatistics
+    objective: AnyObjective, batch: TextBatch, tokenized: Tokenized, statistics: TextStatistics
 ) -> Documents:
-    """The batch's documents, without those that are too short or have no tokens."""
+    """A tokenized batch as `Documents`. It drops those that are too short or have no tokens."""
     # Digests are always made, so that turning --dedupe or --validation_fraction on can reuse the tokens.
     labels = _label_keys(objective, tokenized)
     if objective.is_plain_text:
-        texts = list(map(str.encode, batch.prepared))
+        texts = list(map(str.encode, batch.documents))
         digests = list(map(content_digest, texts))
     else:
         texts = [joined_text(document).encode() for document in batch.documents]
         digests = list(map(_digest, batch.documents, labels))
-    rows = new_rows(objective.schema, batch.indices, digests, batch.split_keys)
+    rows = new_rows(objective.schema, batch.indices, digests, batch.columns.get(SPLIT_KEY, []))
     if objective.config.near_dedupe:
         rows["bands"] = _bands(MinHash(objective.config.near_dedupe_threshold), batch.documents, labels)
     columns = dict(tokenized.columns)
     if objective.config.keep_fields:
-        packed = batch.kept_fields or [b""] * len(rows)  # the planning sample has none
-        columns[KEPT_COLUMN.name] = Ragged.of([np.frombuffer(fields, np.uint8) for fields in packed], np.uint8)
+        columns[KEPT_COLUMN.name] = _as_column(batch.columns[KEPT_FIELDS])
+    if objective.carries_text:
+        columns[TEXT_COLUMN.name] = _as_column(texts)
     documents = Documents.of(objective.schema, columns, rows)
     for column in objective.schema.per_token:
         if column.holds_tokens and objective.info.id_limit is not None:
             check_ids(objective.info, documents.column(column.name).values)
 
     is_too_short = tokenized.text_lengths < objective.config.minimum_size
-    has_no_tokens = (documents.tokens == 0) & ~is_too_short
-    is_kept = ~(is_too_short | has_no_tokens)
+    is_kept = ~is_too_short & (documents.tokens > 0)
     if not is_kept.all():
-        for position in np.flatnonzero(~is_kept).tolist():
-            index = batch.indices[position]
-            reason = "too_short" if is_too_short[position] else "no_tokens"
-            skipped.add(Skip(index, reason, batch.place(index)))
+        batch.drop(dict.fromkeys(np.flatnonzero(is_too_short).tolist(), ""), "too_short")
+        batch.drop(dict.fromkeys(np.flatnonzero(~is_kept[~is_too_short]).tolist(), ""), "no_tokens")
         documents = documents.take(np.flatnonzero(is_kept))
         texts = list(itertools.compress(texts, is_kept))
     statistics.see_documents(documents, texts)
@@ -103,6 +101,10 @@ def _compared_parts(document: StructuredDocument) -> list[Part]:
         lines = list(filter(str.strip, part.text.split("\n"))) if part.is_given else []
         compared += [part._replace(text=line) for line in lines] or [part]
     return compared
+
+
+def _as_column(values: list[bytes]) -> Ragged:
+    return Ragged(np.frombuffer(b"".join(values), np.uint8), offsets_of(list(map(len, values))))
 
 
 def _hashes(contents: Iterable[bytes]) -> Array:

@@ -13,11 +13,10 @@ from pipeline.runtime.job import TaskContext
 from pipeline.runtime.task_output import TaskOutput, TokenFileWriter
 from pipeline.runtime.token_files import TokenSlice
 from pipeline.stages.statistics import TextStatistics
-from pipeline.stages.tokenize.batching import LongDocument
 from pipeline.stages.tokenize.kept import new_rows
 from pipeline.stages.tokenize.minhash import MinHash, RunningMinHash
-from pipeline.stages.tokenize.mismatches import placed
-from pipeline.stages.tokenize.skipped import Skip, SkipLog
+from pipeline.stages.tokenize.prepare import SPLIT_KEY
+from pipeline.steps.batch import TextBatch
 from pipeline.tokenization.checks import check_ids
 from pipeline.tokenization.long_text import cut_into_pieces, cuts_exactly, encode_piece
 
@@ -28,23 +27,22 @@ class _Skipped(Exception):
 
 def tokenize_long(
     context: TaskContext,
-    document: LongDocument,
+    batch: TextBatch,
     output: TaskOutput,
-    skipped: SkipLog,
     statistics: TextStatistics,
     report: Callable[[int], None],
 ) -> list[TokenSlice]:
-    """Writes the document to a token file of its own, which is discarded if the document is."""
+    """Writes a batch of one long text to a token file of its own, which is discarded if the batch drops the text."""
     own_statistics = TextStatistics(context.objective)
     try:
         with TokenFileWriter(output, context.objective.schema, max_bytes=math.inf) as writer:
-            _write(context, document, writer, own_statistics, report)
+            _write(context, batch, writer, own_statistics, report)
     except _Skipped as unwanted:
-        skipped.add(Skip(document.index, unwanted.args[0], document.place))
-    except BadRecord as bad:
-        document.reject(bad)
+        batch.drop({0: ""}, unwanted.args[0])
+    except BadRecord as error:
+        batch.reject({0: error})
     except EngineMismatch as mismatch:
-        raise placed(mismatch, document.split, document.place) from mismatch
+        raise mismatch.at(batch.describe_place(batch.indices[0])) from mismatch
     else:
         statistics.add(own_statistics)
     return writer.slices
@@ -52,7 +50,7 @@ def tokenize_long(
 
 def _write(
     context: TaskContext,
-    document: LongDocument,
+    batch: TextBatch,
     writer: TokenFileWriter,
     statistics: TextStatistics,
     report: Callable[[int], None],
@@ -73,7 +71,11 @@ def _write(
     previous_text = b""
     last_ids = begin[:0]
     cuts = cut_into_pieces(
-        objective.tokenizer, document.text.pieces, config.max_record_bytes, info.kind, objective.sizes.piece_characters
+        objective.tokenizer,
+        batch.documents[0].pieces,
+        config.max_record_bytes,
+        info.kind,
+        objective.sizes.piece_characters,
     )
     for number, (piece, ids) in enumerate(ordered_map(tokenized, cuts, context.threads)):
         check_ids(info, ids)
@@ -98,7 +100,7 @@ def _write(
         separator = separator[:0]
     writer.add_data(separator)
 
-    rows = new_rows(objective.schema, [document.index], [content.digest()], document.split_keys)
+    rows = new_rows(objective.schema, batch.indices, [content.digest()], batch.columns.get(SPLIT_KEY, []))
     rows["lengths"] = len(begin) + length + len(separator)
     if minhash:
         rows["bands"] = minhash.bands(rows["digest"][:, 0])

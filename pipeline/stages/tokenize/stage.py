@@ -1,8 +1,9 @@
 """The tokenize stage: reads, cleans and tokenizes each input split into token files."""
 
+import functools
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -25,13 +26,12 @@ from pipeline.runtime.token_files import Origin, TokenSlice, TokenSlices
 from pipeline.runtime.work_folder import TOKENS_FOLDER
 from pipeline.stages.provenance.notes import PlaceLog, placed_notes
 from pipeline.stages.statistics import TextStatistics
-from pipeline.stages.tokenize.batching import DocumentReader, LongDocument, TextBatch
-from pipeline.stages.tokenize.filtering import FilterChain
 from pipeline.stages.tokenize.kept import kept_documents
 from pipeline.stages.tokenize.long_document import tokenize_long
-from pipeline.stages.tokenize.rejected import RejectedWriter, check_total
-from pipeline.stages.tokenize.skipped import SkipLog, SkipSampler
-from pipeline.stages.tokenize.tokenize_batch import tokenize_batch
+from pipeline.stages.tokenize.prepare import is_long, regrouped, runner_for, tokenize_batch
+from pipeline.stages.tokenize.skipped import SkipLog, check_total
+from pipeline.steps.batch import TextBatch
+from pipeline.steps.runner import StepLoader
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,58 +60,55 @@ class Tokenize(Stage[TokenizeTask]):
         source = job.sources[task.input]
         settings = replace(source.settings, path=".", decontaminate=None)  # the filters' versions stand for those files
         split = replace(task.split, files=list(map(without_copy_path, task.split.files)))
-        return f"{TOKENS_FOLDER}/{fingerprint(job.tokens_key, settings, source.filters, split)}"
+        return f"{TOKENS_FOLDER}/{fingerprint(job.tokens_key, settings, source.steps, split)}"
 
     def run(self, context: TaskContext, task: TokenizeTask, output: TaskOutput) -> TaskResult:
-        objective = context.objective
-        settings = context.job.sources[task.input].settings
-        statistics = TextStatistics(objective)
-        result = TaskResult()
-        sources = PlaceLog(context, output, settings) if wants_provenance(context.job.config) else None
-        sampler = SkipSampler()
-        listeners = [lambda skip: sources.add_skip(skip.index, skip.reason)] if sources else []
-        skipped = SkipLog(output.counters, [sampler, *listeners])
-        filters = FilterChain.of_job(context.job, task.input)
-        with RejectedWriter(output) as rejected:
-            reader = DocumentReader(task.split, settings, objective, skipped, rejected.add, filters)
-            reader.on_records = sources.add_records if sources else None
+        job = context.job
+        source = job.sources[task.input]
+        runner = runner_for(task.split, source, _step_loader(job.step_data_folder).steps_of(source), context.objective)
+        runner.counters = output.counters
+        statistics = TextStatistics(context.objective)
+        places = PlaceLog(context, output, source.settings) if wants_provenance(job.config) else None
+        lines = 0
 
-            def report(tokens: int) -> None:
-                output.progress(reader.records.bytes_read / max(1, task.cost), tokens)
+        def curated_batches() -> Iterator[TextBatch]:
+            nonlocal lines
+            for records, batch in runner:
+                lines = records.last_line
+                if places:
+                    places.add_records(records)
+                skipped.add(batch)
+                yield batch
 
-            for is_long, items in itertools.groupby(reader, lambda item: isinstance(item, LongDocument)):
-                if is_long:
-                    for document in items:
-                        assert isinstance(document, LongDocument)
-                        result.slices += tokenize_long(context, document, output, skipped, statistics, report)
+        def report(tokens: int) -> None:
+            output.progress(runner.reader.bytes_read / max(1, task.cost), tokens)
+
+        slices = []
+        with SkipLog(job.config, output, places) as skipped:
+            for are_long, batches in itertools.groupby(
+                regrouped(curated_batches(), job.sizes.batch_characters), is_long
+            ):
+                if not are_long:
+                    slices += _tokenize_short(context, batches, output, skipped, statistics, report)
                     continue
-                batches = (batch for batch in items if isinstance(batch, TextBatch) and batch.documents)
-                tokenized = ordered_map(
-                    lambda batch: (batch, tokenize_batch(objective, batch, task.split)), batches, context.threads
-                )
-                with TokenFileWriter(output, objective.schema, context.job.sizes.token_file_bytes) as writer:
-                    for batch, columns in tokenized:
-                        documents = kept_documents(objective, batch, columns, skipped, statistics)
-                        writer.add(documents)
-                        output.progress(batch.bytes_read / max(1, task.cost), int(documents.tokens.sum()))
-                result.slices += writer.slices
-
-        if sources:
-            sources.finish()
+                for batch in batches:
+                    slices += tokenize_long(context, batch, output, statistics, report)
+                    skipped.add(batch)
+        if places:
+            places.finish()
         output.counters.add(statistics.counters)
-        result.dropped_samples = sampler.samples
-        result.notes = ReadingNotes(
+        notes = ReadingNotes(
             examples=statistics.examples,
-            warnings=reader.reading.warnings,
-            unread_files=reader.reading.unread_files,
-            rejected=rejected.written,
+            warnings=runner.context.warnings,
+            unread_files=runner.context.unread_files,
+            rejected=skipped.rejected,
             text_bytes=output.counters["text"]["bytes"],
             read=output.counters["documents"]["read"],
             skipped=dict(output.counters["skipped"]),
-            lines=reader.lines,
+            lines=lines,
             continues_file=task.split.start > 0,
         )
-        return result
+        return TaskResult(slices=slices, notes=notes, dropped_samples=skipped.samples)
 
     def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
         job = context.job
@@ -144,6 +141,31 @@ class Tokenize(Stage[TokenizeTask]):
             dropped_samples=samples,
             counters={self.name: counters.plain()},
         )
+
+
+@functools.lru_cache(4)  # the jobs of one Beam pipeline take turns on a worker
+def _step_loader(folder: str) -> StepLoader:
+    return StepLoader(lambda version: storage.read_bytes(f"{folder}/{version}"))
+
+
+def _tokenize_short(
+    context: TaskContext,
+    batches: Iterable[TextBatch],
+    output: TaskOutput,
+    skipped: SkipLog,
+    statistics: TextStatistics,
+    report: Callable[[int], None],
+) -> list[TokenSlice]:
+    """Tokenizes batches on the task's threads, and writes them to token files in order."""
+    objective = context.objective
+    tokenized = ordered_map(lambda batch: (batch, tokenize_batch(objective, batch)), batches, context.threads)
+    with TokenFileWriter(output, objective.schema, context.job.sizes.token_file_bytes) as writer:
+        for batch, columns in tokenized:
+            documents = kept_documents(objective, batch, columns, statistics)
+            skipped.add(batch)
+            writer.add(documents)
+            report(int(documents.tokens.sum()))
+    return writer.slices
 
 
 def _input_numbers(job: Job) -> Iterator[int]:

@@ -16,7 +16,15 @@ import numpy as np
 from pipeline.common.ragged import Array
 from pipeline.datasets.manifest import EvaluationFile
 from pipeline.steps.decontaminate.items import Item
-from pipeline.steps.decontaminate.step import CHOICE_WORDS, LONGEST_REACH, PASSAGE, QUESTION, Index, Letters, pieces_of
+from pipeline.steps.decontaminate.lookup import (
+    CHOICE_WORDS,
+    LONGEST_REACH,
+    PASSAGE,
+    QUESTION,
+    Index,
+    Letters,
+    pieces_of,
+)
 from pipeline.steps.words import WORD
 
 _LEAST_WORDS = 8  # of a text that is shorter than the n-gram

@@ -1,0 +1,118 @@
+"""The mistakes that a sample of the corpus shows, and that would otherwise spoil a dataset in silence."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from pipeline.common.errors import Problems, did_you_mean, printable, quote
+from pipeline.common.values import listing
+from pipeline.config.sources import Source
+from pipeline.config.steps import StepSpec
+from pipeline.objectives.base import AnyObjective
+from pipeline.readers.fields import Fields, field_paths
+from pipeline.readers.records import InputRecords
+from pipeline.steps import WHERE
+from pipeline.steps.batch import Dropped, fields_of
+from pipeline.steps.where import Where
+
+_FIELD_DEPTH = 3  # to which `field_paths` goes
+
+
+@dataclass
+class InputFindings:
+    """What the sampler saw of one input."""
+
+    source: Source
+    field_names: dict[str, None] = field(default_factory=dict)  # with dots, in order; only where a check needs them
+    has_id: bool = False  # whether any record has a value in --id_field
+    dropped: Counter[tuple[str, str]] = field(default_factory=Counter)  # by reason and detail
+    passed: Counter[str] = field(default_factory=Counter)  # the documents that each step kept
+
+    def see(self, records: InputRecords, dropped: Sequence[Dropped], fields: Fields) -> None:
+        settings = self.source.settings
+        self.dropped.update((entry.reason, entry.detail) for entry in dropped)
+        self.has_id = self.has_id or any(found is not None for found in fields.ids(records.values))
+        if settings.where or (settings.id_field and not self.has_id):
+            for record in records.values:
+                if isinstance(record, dict | str):
+                    self.field_names |= dict.fromkeys(field_paths(dict(fields_of(record))))
+
+
+def check_sample(
+    findings: Sequence[InputFindings], texts: list[str], objective: AnyObjective, is_whole: bool, problems: Problems
+) -> None:
+    """Reports the mistakes. `is_whole` says that the corpus has no streams that are still unread."""
+    for found in findings:
+        _check_stop_words(found, problems)
+    _check_where_fields(findings, problems)
+    _check_separator_lines(objective, texts, problems)
+    if is_whole and not problems:
+        _check_id_fields(findings, problems)
+
+
+def _check_where_fields(findings: Sequence[InputFindings], problems: Problems) -> None:
+    """Reports a field of --where that no record has in any input with that expression. It would drop everything."""
+    seen_by_step: dict[StepSpec, dict[str, None]] = defaultdict(dict)
+    for found in findings:
+        for spec in found.source.steps:
+            if spec.kind == WHERE:
+                seen_by_step[spec] |= found.field_names
+    for spec, seen in seen_by_step.items():
+        for name in Where(spec, b"").required_fields:
+            if not seen or name in seen or ".".join(name.split(".")[:_FIELD_DEPTH]) in seen:
+                continue
+            nested = [path for path in seen if path.endswith(f".{name}")]
+            guess = printable(f"Did you mean {nested[0]}? " if nested else did_you_mean(name, seen))
+            problems.add(
+                f"--where names the field {quote(name)}, which no sampled record has; "
+                f"their fields are {listing(list(seen))}",
+                f"{guess}Text goes in quotes. If only a few records have the field, "
+                f"write {printable(name)}|default(none).",
+            )
+
+
+def _check_id_fields(findings: Sequence[InputFindings], problems: Problems) -> None:
+    """Reports an --id_field that no record has. Some inputs may lack it, as text files must."""
+    for name in dict.fromkeys(filter(None, (found.source.settings.id_field for found in findings))):
+        own = [found for found in findings if found.source.settings.id_field == name]
+        seen = sorted({path for found in own for path in found.field_names})
+        if name not in seen and not any(found.has_id for found in own):
+            problems.add(
+                f"--id_field {quote(name)} is a field of no record that was sampled",
+                f"{did_you_mean(name, seen)}Name the right one, with dots if it is nested. "
+                "Or pass --provenance in its place, which names documents by file and line.",
+            )
+
+
+def _check_stop_words(found: InputFindings, problems: Problems) -> None:
+    """Refuses to judge another language by English stop words."""
+    steps = found.source.steps
+    named = " ".join(spec.argument for spec in steps if spec.kind == "language")
+    languages = set(named.lower().replace(",", " ").split())
+    for spec in steps:
+        if spec.kind != "gopher_quality" or "stop_words" in spec.argument or languages == {"en"}:
+            continue
+        dropped = found.dropped[spec.reason, "min_stop_words"]
+        prose = dropped + found.passed[spec.reason]
+        # A few such documents are word lists, unless the job asks for other languages.
+        if dropped > (prose / 10 if languages else max(2, prose / 2)):
+            problems.add(
+                f"--filter gopher_quality would drop {dropped / prose:.0%} of the prose sampled from "
+                f"{printable(found.source.settings.path)} only for having no English stop words",
+                "For another language write gopher_quality:min_stop_words=0, or give its own stop_words. "
+                "To keep only English, confirm with gopher_quality:min_stop_words=2.",
+            )
+
+
+def _check_separator_lines(objective: AnyObjective, texts: list[str], problems: Problems) -> None:
+    """Reports a text in which the separator ends several lines, which is how many corpora divide documents."""
+    if objective.config.on_special_token or not objective.takes("document_delimiter"):
+        return
+    info = objective.info
+    for literal, token_id in info.special_tokens.items():
+        if token_id in info.separator and any(text.count(f"{literal}\n") > 1 for text in texts):
+            problems.add(
+                f"the separator {literal} ends several lines inside a document, and would be encoded as plain text",
+                f"If it divides documents, pass --document_delimiter '{literal}' for text files, or else "
+                "--on_special_token parse. To keep it as text, pass --on_special_token text.",
+            )

@@ -1,0 +1,231 @@
+"""`TextBatch`: the documents that steps work on, from reading to tokenizing."""
+
+import bisect
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
+
+from pipeline.common.counters import Counters
+from pipeline.common.errors import BadRecord, UnplacedError
+from pipeline.common.hashing import ContentHash
+from pipeline.common.texts import Document, LongText, is_blank, joined_text, parts_of, with_changed_texts
+from pipeline.readers.records import place
+
+T = TypeVar("T")
+
+
+class Place(NamedTuple):
+    """Where a record is in its file."""
+
+    file: str
+    counted_in: str  # "line", "row" or "item"; empty where the file is the record
+    number: int  # lines count from the start of the input split
+
+
+class Places(NamedTuple):
+    """Where some consecutive records of one file are."""
+
+    first_index: int
+    file: str
+    counted_in: str
+    numbers: Sequence[int]
+
+
+class Dropped(NamedTuple):
+    """A record that was read and is not kept."""
+
+    record_index: int
+    reason: str
+    detail: str  # such as the rule that it broke; it is stored, so it holds nothing of the record
+    record: object
+    error: BadRecord | None = None  # for the reason "bad_record"
+
+
+@dataclass
+class TextBatch:
+    """Some documents of one input split, in order.
+
+    `indices`, `records`, `documents` and each of `columns` have one item for each document that is still kept. A step
+    names a document by its position in these lists. It calls `drop`, `rewrite` or `set_field`, and the batch notes
+    what happened under the step's name.
+    """
+
+    indices: list[int]  # among the input split's records
+    records: list[Any]  # as they were read: a dictionary, or plain text
+    documents: list[Any]  # each a `Document`; None before the first step that needs text
+    places: list[Places] = field(default_factory=list)
+    columns: dict[str, list[Any]] = field(default_factory=dict)  # values that a step leaves for the tokenizer
+    dropped: list[Dropped] = field(default_factory=list)
+
+    # The runner sets these.
+    step_name: str = ""
+    counters: Counters = field(default_factory=Counters)
+    read_document: Callable[[object], Document] = str  # takes a record's document out, and cleans it
+    lines_before: Callable[[], int] = int  # the input split, in its file; this reads the file again
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    # What a step reads.
+
+    @property
+    def fields(self) -> list[Mapping[str, Any]]:
+        """Each document's fields. Plain text has one, "text"."""
+        return list(map(fields_of, self.records))
+
+    @property
+    def texts(self) -> list[str]:
+        """Each document's parts, joined by line breaks."""
+        return list(map(joined_text, self.documents))
+
+    @property
+    def parts(self) -> list[list[str]]:
+        """The text of each part of each document."""
+        return [[part.text for part in parts_of(document)] for document in self.documents]
+
+    # What a step does.
+
+    def drop(self, details: Mapping[int, str], reason: str = "") -> None:
+        """Drops the documents at these positions, each with a detail or "". The reason defaults to the step's name."""
+        self.dropped += [
+            Dropped(self.indices[position], reason or self.step_name, detail, self.records[position])
+            for position, detail in details.items()
+        ]
+        self._remove(details)
+
+    def reject(self, errors: Mapping[int, BadRecord]) -> None:
+        """Drops the documents at these positions as bad records."""
+        self.dropped += [
+            Dropped(self.indices[position], "bad_record", "", self.records[position], error)
+            for position, error in errors.items()
+        ]
+        self._remove(errors)
+
+    def rewrite(
+        self, change: Callable[[str], str], change_pieces: Callable[[Iterator[str]], Iterator[str]] | None = None
+    ) -> None:
+        """Changes every text of every document. A step that `streams` also gives a function for pieces."""
+        changed = self.counters["changed"]
+        for position, document in enumerate(self.documents):
+            if isinstance(document, LongText):
+                assert change_pieces
+                self.documents[position] = LongText(_counting(change_pieces, document.pieces, changed, self.step_name))
+            else:
+                self.documents[position] = with_changed_texts(document, change)
+                changed[self.step_name] += self.documents[position] != document
+        self.drop_blank()
+
+    def set_field(self, name: str, values: Iterable[object]) -> None:
+        """Gives each document a field, which later steps and --keep_fields can read."""
+        self.records = [{**fields, name: value} for fields, value in zip(self.fields, values, strict=True)]
+
+    def replace_records(self, records: Mapping[int, object]) -> None:
+        """Puts other records at these positions, and takes their documents out."""
+        errors = {}
+        for position, record in records.items():
+            self.records[position] = record
+            try:
+                document = self.read_document(record)
+            except BadRecord as error:
+                errors[position] = error
+                continue
+            self.counters["changed"][self.step_name] += document != self.documents[position]
+            self.documents[position] = document
+        self.reject(errors)
+        self.drop_blank()
+
+    def restore(self, dropped: Sequence[Dropped]) -> None:
+        """Puts records that were dropped back in their places, without documents."""
+        restored = {entry.record_index for entry in dropped}
+        self.dropped = [entry for entry in self.dropped if entry.record_index not in restored]
+        for entry in dropped:
+            position = bisect.bisect(self.indices, entry.record_index)
+            self.indices.insert(position, entry.record_index)
+            self.records.insert(position, entry.record)
+            self.documents.insert(position, None)
+
+    def map(self, function: Callable[..., T], *columns: Sequence[Any]) -> list[T]:
+        """Calls a function with each document's items of some columns.
+
+        A document for which it raises `BadRecord` is rejected, and has no result. Any other error about one record
+        gets the record's place.
+        """
+        results = []
+        errors = {}
+        for position, arguments in enumerate(zip(*columns, strict=True)):
+            try:
+                results.append(function(*arguments))
+            except BadRecord as error:
+                errors[position] = error
+            except UnplacedError as error:
+                raise error.at(self.describe_place(self.indices[position])) from error.__cause__ or error
+        self.reject(errors)
+        return results
+
+    def drop_blank(self) -> None:
+        """Drops the documents that have only white space."""
+        self.drop({position: "" for position, document in enumerate(self.documents) if is_blank(document)}, "empty")
+
+    def _remove(self, positions: Mapping[int, object]) -> None:
+        if not positions:
+            return
+        is_kept = [position not in positions for position in range(len(self))]
+        self.indices = list(itertools.compress(self.indices, is_kept))
+        self.records = list(itertools.compress(self.records, is_kept))
+        self.documents = list(itertools.compress(self.documents, is_kept))
+        self.columns = {name: list(itertools.compress(values, is_kept)) for name, values in self.columns.items()}
+
+    # For those who read the batches.
+
+    def place(self, index: int) -> Place:
+        """Where the record of this index is."""
+        run = self.places[bisect.bisect_right(self.places, index, key=lambda run: run.first_index) - 1]
+        return Place(run.file, run.counted_in, run.numbers[index - run.first_index])
+
+    def describe_place(self, index: int) -> str:
+        """Where the record of this index is, for an error's message."""
+        file, counted_in, number = self.place(index)
+        return place(file, counted_in, number + (self.lines_before() if counted_in == "line" else 0))
+
+    def slice(self, start: int, stop: int) -> "TextBatch":
+        """A batch of some of the documents. It lacks their records, which may be large."""
+        indices = self.indices[start:stop]
+        return replace(
+            self,
+            indices=indices,
+            records=[None] * len(indices),
+            documents=self.documents[start:stop],
+            places=list(self.places),
+            columns={name: values[start:stop] for name, values in self.columns.items()},
+            dropped=[],
+        )
+
+    def extend(self, later: "TextBatch") -> None:
+        """Appends the documents of a later batch, which has the same columns."""
+        self.indices += later.indices
+        self.records += later.records
+        self.documents += later.documents
+        self.places += later.places
+        for name, values in self.columns.items():
+            values += later.columns[name]
+
+
+def fields_of(record: object) -> Mapping[str, Any]:
+    return record if isinstance(record, dict) else {"text": record}
+
+
+def _counting(
+    change: Callable[[Iterator[str]], Iterator[str]], pieces: Iterator[str], changed: dict[str, int], name: str
+) -> Iterator[str]:
+    """A long text's changed pieces. At their end it counts the text in `changed`, if it differs from the original."""
+    before = ContentHash()
+    after = ContentHash()
+
+    def hashed(texts: Iterator[str], content: ContentHash) -> Iterator[str]:
+        for text in texts:
+            content.update(text.encode())
+            yield text
+
+    yield from hashed(change(hashed(pieces, before)), after)
+    changed[name] += before.digest() != after.digest()

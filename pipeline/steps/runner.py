@@ -1,0 +1,151 @@
+"""Reads an input split, and runs its input's steps over it. Planning, the dry run and the workers all use this."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+from pipeline.common.counters import Counters
+from pipeline.common.errors import BadRecord, size_text
+from pipeline.common.sizes import Sizes
+from pipeline.common.texts import Document, LongText, StructuredDocument, with_changed_texts
+from pipeline.config import Config
+from pipeline.config.sources import Source
+from pipeline.config.steps import StepSpec, fields_read_by
+from pipeline.readers.fields import Fields
+from pipeline.readers.input_splits import InputSplit
+from pipeline.readers.records import InputRecords, ReadContext, SkippedRecord
+from pipeline.readers.split_reader import SplitReader, lines_before
+from pipeline.steps import FUNCTION, step_class
+from pipeline.steps.base import Step
+from pipeline.steps.batch import Places, TextBatch
+from pipeline.steps.cleaning import cleaned
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class StepRunner:
+    """Iterates over an input split. It gives each batch of records as it was read, with what the steps made of it.
+
+    A batch goes through three things:
+
+    1. the steps at the head of the list that need no text, so that an unwanted record need not hold a document;
+    2. the objective's layouts, which take the document out of each record;
+    3. the other steps.
+
+    A long text's pieces must be read before the next batch is asked for.
+    """
+
+    def __init__(
+        self, input_split: InputSplit, source: Source, steps: Sequence[Step], config: Config, sizes: Sizes
+    ) -> None:
+        self.fields = Fields.of(config, source.settings).also_reading(fields_read_by(source.steps))
+        self.context = ReadContext(source.settings, self.fields, config.max_record_bytes, sizes)
+        self.reader = SplitReader(input_split, self.context)
+        self.steps = list(steps)
+        self.counters = Counters()
+        self.passed: Counter[str] = Counter()  # the documents that each step has kept, by its name
+        self._input_split = input_split
+        self._config = config
+
+    def __iter__(self) -> Iterator[tuple[InputRecords, TextBatch]]:
+        head = next((position for position, step in enumerate(self.steps) if step.needs_text), len(self.steps))
+        for records in self.reader:
+            batch = self._new_batch(records)
+            self._run(self.steps[:head], batch)
+            self._take_documents(batch, records.may_hold_surrogates)
+            self._run(self.steps[head:], batch)
+            yield records, batch
+
+    def _run(self, steps: Sequence[Step], batch: TextBatch) -> None:
+        for step in steps:
+            batch.step_name = step.name
+            step(batch)
+            self.passed[step.name] += len(batch)
+
+    def _new_batch(self, records: InputRecords) -> TextBatch:
+        """A batch of the records that are dictionaries or text. Any other is dropped at once."""
+        first_index = self.counters["documents"]["read"]
+        count = len(records.values)
+        self.counters["documents"]["read"] += count
+        batch = TextBatch(
+            indices=list(range(first_index, first_index + count)),
+            records=list(records.values),
+            documents=[None] * count,
+            places=[Places(first_index, records.name, records.counted_in, records.numbers)],
+            counters=self.counters,
+            read_document=self._cleaned_document,
+            lines_before=functools.partial(lines_before, self._input_split),
+        )
+        if not set(map(type, batch.records)) <= {dict, str}:
+            batch.records = batch.map(self._checked_record, batch.records)
+            for reason in {record.reason for record in batch.records if isinstance(record, SkippedRecord)}:
+                skipped = SkippedRecord(reason)
+                batch.drop({position: "" for position, record in enumerate(batch.records) if record == skipped}, reason)
+        return batch
+
+    def _checked_record(self, record: object) -> object:
+        """A record, with a long text in one piece if a step needs that. Raises `BadRecord` for what is no record."""
+        if isinstance(record, LongText):
+            titles = [step.title for step in self.steps if not step.streams]
+            return whole_text(record, self._config.max_record_bytes, titles[0]) if titles else record
+        if isinstance(record, dict | str | SkippedRecord):
+            return record
+        return self.fields.document(record) or SkippedRecord("empty")
+
+    def _take_documents(self, batch: TextBatch, may_hold_surrogates: bool) -> None:
+        texts = None if may_hold_surrogates else self.fields.plain_texts(batch.records)
+        if texts:  # the usual case, which needs no Python for each record
+            batch.documents = texts
+            if all(texts) and not any(map(str.isspace, texts)):
+                return
+        else:
+            batch.documents = batch.map(lambda record: self._document(record, may_hold_surrogates), batch.records)
+        batch.drop_blank()
+
+    def _document(self, record: object, may_hold_surrogates: bool) -> Document:
+        """A record's document, with U+FFFD for each lone surrogate, which JSON can spell."""
+        document = self.fields.document(record) or ""
+        # A table's cell may hold a structured document as JSON.
+        if isinstance(document, LongText) or not (may_hold_surrogates or isinstance(document, StructuredDocument)):
+            return document
+        texts = [document] if isinstance(document, str) else document.texts()
+        count = sum(len(_SURROGATE.findall(text)) for text in texts if not text.isascii())
+        self.counters["text"]["surrogates_replaced"] += count
+        return with_changed_texts(document, lambda text: _SURROGATE.sub("\ufffd", text)) if count else document
+
+    def _cleaned_document(self, record: object) -> Document:
+        document = self._document(record, may_hold_surrogates=True)
+        assert not isinstance(document, LongText)
+        return cleaned(document, self._config)
+
+
+class StepLoader:
+    """Loads steps, each only once, since its data may be large. `read_data` gives a step's data by its version."""
+
+    def __init__(self, read_data: Callable[[str], bytes]) -> None:
+        self._read_data = read_data
+        self._loaded: dict[StepSpec, Step] = {}
+
+    def steps_of(self, source: Source) -> list[Step]:
+        for spec in source.steps:
+            # A plain function starts afresh, so that no state passes from a task to whichever its worker does next.
+            if spec not in self._loaded or (spec.kind == FUNCTION and spec.is_self_contained):
+                data = self._read_data(spec.version) if spec.has_data else b""
+                self._loaded[spec] = step_class(spec.kind)(spec, data)
+        return [self._loaded[spec] for spec in source.steps]
+
+
+def whole_text(document: LongText, max_bytes: int, needed_by: str) -> str:
+    """A long document as one string, for the setting `needed_by`, which cannot work on pieces."""
+    pieces = []
+    size = 0
+    for piece in document.pieces:
+        pieces.append(piece)
+        size += len(piece.encode())
+        if size > max_bytes:
+            raise BadRecord(
+                f"the document is over {size_text(max_bytes)}, and {needed_by} needs it whole",
+                "Cut it with --document_delimiter, raise --max_record_bytes",
+            )
+    return "".join(pieces)

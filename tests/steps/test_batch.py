@@ -1,0 +1,40 @@
+"""A step of one's own: what it does to a batch is counted, and reaches the records."""
+
+import pytest
+
+from pipeline import steps
+from pipeline.common.sizes import Sizes
+from pipeline.steps.base import Step
+from tests.support import random_documents
+
+TEXTS = random_documents(20)
+
+
+class Shout(Step):
+    def __call__(self, batch):
+        batch.drop({position: "odd" for position, text in enumerate(batch.texts) if int(text.split()[0]) % 2})
+        batch.rewrite(lambda text: "" if text.startswith("0 ") else text.upper())
+        batch.set_field("length", map(len, batch.texts))
+
+
+@pytest.fixture
+def shout(monkeypatch):
+    monkeypatch.setitem(steps.NAMED_STEPS, "shout", "cleaning:Shout")
+    monkeypatch.setattr("pipeline.steps.cleaning.Shout", Shout, raising=False)
+
+
+def test_a_step_drops_rewrites_and_sets_a_field(make, shout):
+    settings = {"packing": "none", "keep_fields": ["length"]}
+    made = make(TEXTS, filter=["shout"], **settings)
+    wanted = [{"text": text.upper(), "length": len(text)} for text in TEXTS[2::2]]
+    assert made.shards() == make(wanted, **settings).shards()
+    assert made.manifest["documents"]["skipped"] == {"empty": 1, "shout": 10}
+    assert made.manifest["documents"]["changed"] == {"shout": 10}
+
+
+@pytest.mark.parametrize("sizes", [None, Sizes(block_bytes=64, long_text_bytes=100)], ids=["whole", "in pieces"])
+def test_cleaning_counts_the_documents_that_it_changes(make, tmp_path, sizes):
+    (tmp_path / "in").mkdir()
+    for number, ending in enumerate(["cafÃ©", "café", "ﬁn"]):
+        (tmp_path / "in" / f"{number}.txt").write_text("\n".join([*TEXTS, ending]), "utf-8")
+    assert make(tmp_path / "in", sizes, ftfy=True).manifest["documents"]["changed"] == {"ftfy": 2}
