@@ -11,15 +11,23 @@ LOWEST_BEAM := $(shell sed -n 's/.*"apache-beam>=\([0-9.]*\),.*/\1/p' pyproject.
 TORCH := .venv-torch
 TORCH_VERSION := 2.14.1
 
-.PHONY: demo test test-lowest-beam test-torch lint generated sample-tokenizer
+QUICK_TESTS := tests/common tests/config tests/planning tests/objectives tests/steps tests/readers tests/test_main_job.py \
+	--ignore-glob='*_like_transformers.py' --ignore-glob='*memory*' --ignore-glob='*test_hub.py' \
+	--ignore-glob='*test_cleaning.py' --ignore-glob='*test_user_function.py' --ignore-glob='*test_python_documents.py'
+
+.PHONY: demo quick test test-lowest-beam test-torch lint generated sample-tokenizer
 
 demo: .venv/installed
 	$(BIN)/python -m pipeline.create_tfrecords --input_dir examples/corpus --encoder_path sample \
 		--output_dir out --chunk_size 128 --overwrite
 
+# The unit tests, which start few processes and need no network.
+quick: lint
+	$(BIN)/python -m pytest -q -n 2 $(QUICK_TESTS)
+
 test: .venv/installed-dev $(OLD)/installed
 	$(OLD)/bin/python -m pytest -q tests/tokenization tests/objectives/test_real_chat_templates.py
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+	$(BIN)/python -m pytest -q -n 3 --dist worksteal  # a third worker, since many tests wait
 
 test-lowest-beam: $(LOWEST)/installed
 	$(LOWEST)/bin/python -m pytest -q tests/golden tests/transforms/test_transforms.py -k 'not object_store and not bucket'

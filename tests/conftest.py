@@ -1,6 +1,8 @@
 """Fixtures. Helpers that are plain functions are in `support.py`."""
 
+import contextlib
 import functools
+import importlib.util
 import os
 
 # Before any library is imported, and inherited by every process that a test starts: nothing looks for a cloud.
@@ -15,6 +17,19 @@ os.environ |= {
 import pytest
 
 from tests import tiny_tokenizers
+from tests.support import ROOT, without_beam
+
+# In these, a job that runs in the test's own process goes through Beam's graph, as every command does.
+THROUGH_BEAM = [ROOT / "tests" / path for path in ("runtime", "transforms", "test_api.py", "test_main_job.py")]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    # Some of the test environments have no Beam, and make no dataset in their own process.
+    keeps_beam = not importlib.util.find_spec("apache_beam") or item.get_closest_marker("through_beam")
+    keeps_beam = keeps_beam or any(map(item.path.is_relative_to, THROUGH_BEAM))
+    with contextlib.nullcontext() if keeps_beam else without_beam():
+        return (yield)
 
 
 @pytest.fixture(scope="session")
@@ -44,12 +59,12 @@ def hub():
 
 @pytest.fixture
 def make(tmp_path, tokenizers):
-    """`make(documents, **settings)` runs a job into a new folder, without Beam, and returns a `support.Made`.
+    """`make(documents, **settings)` runs a job in this process, into a new folder, and returns a `support.Made`.
 
     `documents` is a list of texts or records, or a path. The tokenizer is the small BPE, and records hold 17 ids.
     `sizes` is a `Sizes` that cuts the work smaller.
     """
-    from tests.support import Made, run_with_sizes, without_beam, write_jsonl
+    from tests.support import Made, run_with_sizes, write_jsonl
 
     numbers = iter(range(10_000))
 
@@ -63,7 +78,6 @@ def make(tmp_path, tokenizers):
         if settings.get("packing") != "none" or settings.get("objective", "lm") != "lm":
             usual["chunk_size"] = 16
         config = pipeline.Config(**usual | {"processes": 1} | settings)
-        with without_beam():
-            return Made(config.output_dir, run_with_sizes(config, sizes) if sizes else pipeline.run(config))
+        return Made(config.output_dir, run_with_sizes(config, sizes) if sizes else pipeline.run(config))
 
     return run
