@@ -144,7 +144,7 @@ class _Ngrams:
         self._places = words.owners.astype(np.uint64) << (64 - _TEXT_BITS) | in_text
 
     def _sorted(self, size: int) -> tuple[Array, Array]:
-        """All n-grams, by text and with equal ones side by side in their order; and which are the first of those."""
+        """All n-grams, sorted by text and then so that equal ones are neighbours; and which are first occurrences."""
         offsets = self._words.offsets
         hashes = self._hashes(offsets[:-size], offsets[size:])
         keys = self._places[: len(hashes)] | hashes >> (_TEXT_BITS + _WORD_BITS) << _WORD_BITS

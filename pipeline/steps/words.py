@@ -1,10 +1,10 @@
 """Text as arrays of characters and words, so that steps need no Python for each character.
 
-Their usual thresholds were chosen for spaCy's English tokenizer, so this follows its main rules: split at spaces,
+The thresholds of Gopher's rules were chosen for spaCy's English tokenizer, so this follows its main rules: split at spaces,
 peel marks off both ends, and split at some marks between letters. It has no list of abbreviations or web addresses.
 
 Text in another script is split by the same rules. Where that script has no spaces, each letter stands for a
-part of a word.
+fraction of a word.
 """
 
 import functools
@@ -66,7 +66,7 @@ def with_plain_line_ends(text: str) -> str:
 
 
 def code_points(texts: Sequence[str]) -> tuple[Array, Array]:
-    """The texts as one array with a line break before and after each; and where each starts, and then the end."""
+    """The texts as one array of code points, with a line break around each; and the offsets at which they start."""
     joined = "\n".join(["", *texts, ""])
     codes = np.frombuffer(joined.encode("utf-32-le", "surrogatepass"), "<u4")
     return codes, np.cumsum([1, *(len(text) + 1 for text in texts)])
@@ -105,7 +105,7 @@ class SpanHashes:
 
 
 def _powers(length: int) -> tuple[Array, Array]:
-    """The base to the powers from 1, and its inverse to the powers from 0."""
+    """The powers of the hash's base, from the first; and those of its inverse, from the zeroth."""
     inverses = np.full(length + 1, pow(_BASE, -1, 2**64), np.uint64)
     inverses[0] = 1
     return np.full(length, _BASE, np.uint64).cumprod(), inverses.cumprod()

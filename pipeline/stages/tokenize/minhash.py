@@ -108,7 +108,7 @@ class MinHash:
     """Computes the bands of texts, each as a 64-bit hash."""
 
     def __init__(self, threshold: float) -> None:
-        # So many minima to a band that about half of the pairs at the threshold share one.
+        # The number of minima in a band is chosen so that about half of the pairs at the threshold share a band.
         band_size = round(math.log(1 - 0.5 ** (1 / BANDS), threshold))
         places = (np.arange(band_size)[:, None], np.arange(BANDS))
         self._permutations = _RANDOM.bits(1, *places).astype(np.uint32) | 1  # multiplying by an odd number permutes

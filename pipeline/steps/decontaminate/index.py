@@ -139,13 +139,17 @@ class IndexBuilder:
             yield _Runs(letters, chosen[positions], firsts, stops, letters.passages(firsts, stops, owners))
 
     def _can_match_whole(self, letters: Letters, edges: Array) -> Array:
-        """Whether the words between each edge and the next are enough, and more than bare numbers."""
+        """For each run of words between two `edges`, whether it is long enough to match, and is not only numbers."""
         weights, lettered = (np.diff(_running_sums(values)[edges]) for values in letters.weights())
         can_match: Array = (weights >= self.least_words * WORD) & (lettered >= WORD)
         return can_match
 
     def _common_passages(self, places: Array) -> tuple[tuple[Array, Array], Array]:
-        """The sorted keys of what is common in all files and in one; and whether each text has any passage."""
+        """Finds the passages that more than half of the items hold.
+
+        It gives their sorted keys, once counted over all files and once within each file. It also gives whether each
+        text has any passage at all.
+        """
         hashes = np.zeros(0, np.uint64)
         owners = np.zeros(0, np.int32)
         groups = [(runs.rows["hash"].copy(), runs.rows["owner"].copy()) for runs in self._runs(np.arange(len(places)))]
@@ -165,7 +169,11 @@ class IndexBuilder:
         return np.bincount(distinct["file"], minlength=len(self._files))
 
     def _own_passages(self, runs: _Runs, places: Array, in_all: Array, in_file: Array) -> Array:
-        """The passages with enough words that are in no common one: 8, or else as many as their text has in one."""
+        """The passages that tell their item from the others.
+
+        A word is an item's own if no common passage covers it. A passage is kept if it has 8 such words. In a text
+        where none has that many, those that have the most are kept.
+        """
         letters, texts, firsts, stops, rows = runs
         place = places[rows["owner"]]
         is_common = _is_among(rows["hash"], in_all) | _is_among(_file_keys(rows["hash"], place["file"]), in_file)
@@ -187,7 +195,7 @@ class IndexBuilder:
         return np.append(kept, letters.passages(edges[:-1][is_whole], edges[1:][is_whole], owners))
 
     def _questions(self, places: Array) -> tuple[Array, Array, Array, list[tuple[int, Item]]]:
-        """The last three fields of the index, and the items that they protect."""
+        """The index's tables of questions, of their texts and of their choices; and the items that those protect."""
         files = places["file"].tolist()
         # One question with the same choices in most items is their template. Something else tells them apart.
         items = self._items_by_file(places)
@@ -213,7 +221,10 @@ class IndexBuilder:
         return np.array(questions, QUESTION), np.concatenate(texts), np.concatenate(choices), protected
 
     def _question(self, texts: Sequence[str], number: int) -> tuple[Array, int] | None:
-        """The passages of a question and its choices, and their reach; or None if they are too little to tell by."""
+        """The passages of a question and its choices, and the most words that may lie between them in a document.
+
+        It gives None if they are so short that a match would be no evidence.
+        """
         letters = Letters([texts[0], *(choice[-_LONGEST_QUESTION:] for choice in texts[1:])])
         weights, lettered = (np.diff(_running_sums(values)[letters.firsts]) for values in letters.weights())
         choices = np.count_nonzero(weights[1:])
@@ -247,7 +258,7 @@ def _file_keys(hashes: Array, files: Array) -> Array:
 
 
 def _held_by_many(keys: Array, holders: Array, least: Array | int) -> Array:
-    """The keys, in order, that have at least so many different holders."""
+    """The keys that occur with at least `least` different holders, sorted. The cost is one sort of the pairs."""
     order = np.lexsort((holders, keys))
     keys = keys[order]
     holders = holders[order]

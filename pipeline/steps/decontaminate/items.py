@@ -121,7 +121,7 @@ def _is_phrase(text: str) -> bool:
 
 
 def _question_rank(field: _Field) -> tuple[int, ...]:
-    """The field of the highest rank is the question."""
+    """A sort key for how likely a field is to be its item's question."""
     is_other = field.is_choice or field.is_number or _SYSTEM_NAME.fullmatch(field.name)
     name = "question" if "question" in field.name and _is_phrase(field.text) else field.name
     by_name = _QUESTION_NAMES[::-1].index(name) if name in _QUESTION_NAMES else -1
@@ -192,7 +192,7 @@ def _usual_width(rows: list[list[str]]) -> int:
 
 
 def _fit(sample: str, separator: str) -> tuple[bool, float]:
-    """How well a separator cuts a table: whether it finds a header, and into how many cells of equally long rows."""
+    """A sort key for how well a separator suits a table: whether it gives a header, then how many cells it cuts."""
     rows = _rows(sample, separator) if separator in sample else []
     header = _header_position(rows)
     width = _usual_width([row for row in rows if len(row) > 1])
@@ -203,7 +203,7 @@ def _fit(sample: str, separator: str) -> tuple[bool, float]:
 
 
 def _header_position(rows: list[list[str]]) -> int | None:
-    """The first row of names, if no row above it is so full that it must be an item."""
+    """The position of a table's header, or None. It is the first row of known names with only titles above it."""
     widest = 0
     for position, row in enumerate(rows[:_MOST_TITLE_ROWS]):
         names = [name for name in map(_plain, row) if name]
@@ -221,7 +221,7 @@ def _header_position(rows: list[list[str]]) -> int | None:
 
 
 def _count_titles(rows: list[list[str]], width: int) -> int:
-    """How many rows at the top of a table have too few cells, and ask nothing."""
+    """The number of title rows above a table. A title has fewer cells than an item, and no question mark."""
     is_title = (len(row) < min(width, 3) and "?" not in "".join(row) for row in rows)
     count = next((position for position, is_so in enumerate(is_title) if not is_so), 0)
     return 0 if rows and _may_be_prose(rows[count]) else count
