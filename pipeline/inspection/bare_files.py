@@ -17,7 +17,7 @@ from pipeline.datasets.paths import SUFFIX
 from pipeline.readers import selection
 from pipeline.readers.blocks import HEAD_BYTES, as_stream, blocks_of
 from pipeline.readers.compression import compression_of, decompress
-from pipeline.readers.discovery import Found, list_local, list_remote, natural_key, stat_file
+from pipeline.readers.listing import Found, list_local, list_remote, natural_key, stat_file
 from pipeline.readers.tfrecord_files import Frame, frames_of, starts_as_tfrecord
 
 GET_AGAIN = "Restore what is damaged from a copy, or write it again."

@@ -1,6 +1,6 @@
-"""Inputs that can be read only once: stdin, pipes, web addresses and Python iterables.
+"""Streams, which are inputs that can be read only once: stdin, pipes, web addresses and Python iterables.
 
-The launcher copies each into the work folder. From there on it is a file, which any worker can read a part of.
+The launcher copies each into the work folder. From there on it is a file, which any worker can read a range of.
 """
 
 import os
@@ -14,7 +14,7 @@ from pipeline.common.errors import SettingsError, printable, size_text
 from pipeline.common.hashing import ContentHash
 from pipeline.config.in_memory import is_documents_name
 from pipeline.readers.blocks import Blocks, blocks_of
-from pipeline.readers.discovery import CorpusFile
+from pipeline.readers.discovery import CONTENT_VERSION, CorpusFile
 from pipeline.readers.selection import STDIN_NAME
 from pipeline.storage import hub
 
@@ -44,29 +44,29 @@ def stream_blocks(path: str) -> Blocks:
 def save_stream(path: str, blocks: Blocks, copy: str, limit: int | None = None) -> CorpusFile:
     """Copies a stream, or about `limit` bytes of it, into a file whose version is the hash of its content."""
     name = STDIN_NAME if path == STDIN else printable(storage.without_secrets(path))
-    step = f"read {name}"
+    label = f"read {name}"
     content = ContentHash()
     size = 0
-    events.emit(events.Started(step, None))
+    events.emit(events.Started(label, None))
     with storage.create(copy) as file:
         for block in blocks:
             file.write(block)
             content.update(block)
             size += len(block)
-            events.emit(events.Advanced(step, len(block)))
+            events.emit(events.Advanced(label, len(block)))
             if limit and size > limit:
                 events.warn(f"Only the first {size_text(size)} of {name} were read, and the estimates cover no more.")
                 break
     if not size:
         raise SettingsError(f"input {name} is empty", "Check what feeds it.")
-    return CorpusFile(copy, size, f"content {content.digest().hex()}", name)
+    return CorpusFile(copy, size, CONTENT_VERSION + content.digest().hex(), name)
 
 
 def without_copy_path(file: CorpusFile) -> CorpusFile:
-    """A file as hashes should see it: a stream's copy is known by its content, wherever the work folder is.
+    """A file as fingerprints see it, without the parts of its path that may change while its content does not.
 
-    A file on the Hub is known by its content too, so that a commit which changes other files outdates nothing.
+    Those are the work folder of a stream's copy, and the commit of a file on the Hub.
     """
     if storage.is_hub(file.path):
         return replace(file, path=hub.without_revision(file.path), name=hub.without_revision(file.name))
-    return replace(file, path="") if file.version.startswith("content ") else file
+    return replace(file, path="") if file.is_copy else file

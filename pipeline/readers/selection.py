@@ -12,22 +12,24 @@ from pipeline.config.input_formats import INPUT_FORMATS
 from pipeline.datasets.paths import SUFFIX
 from pipeline.readers.compression import SUFFIXES as COMPRESSED
 
-_FORMAT_OF_EXTENSION = {extension: name for name, one in INPUT_FORMATS.items() for extension in one.extensions}
-# Reasons for passing over a file
+_FORMAT_OF_EXTENSION = {extension: name for name, known in INPUT_FORMATS.items() for extension in known.extensions}
+
+# Reasons to leave a file unread. The manifest stores them.
 UNKNOWN_KIND = "of unknown kind"
 NOT_INCLUDED = "not matching --include"
-ABOUT_THE_DATA = "README, licence or metadata"
+METADATA = "README, licence or metadata"
 TOKENIZED = "already tokenized"
 
 STDIN_NAME = "<stdin>"
 GIVE_THE_TEXT = "Give the text that the token ids were made from."
 
-_BESIDE_THE_DATA = r"(tokenizer|vocab)\.json|(vocab|merges)\.txt|cache-[0-9a-f]{16}\w*\.arrow|_(common_)?metadata"
-_ABOUT_THE_DATA = re.compile(
+# Metadata that may be large without being taken for data.
+_LARGE_METADATA = r"(tokenizer|vocab)\.json|(vocab|merges)\.txt|cache-[0-9a-f]{16}\w*\.arrow|_(common_)?metadata"
+_METADATA_NAME = re.compile(
     r"((readme|licen[cs]e)([-_][a-z]{2,7}(-[\d.]+)?|\.[a-z]{2}(-[a-z]{2})?(?=\.))?"
     r"|copying|notice|changelog|citation|authors|(md5|sha\d+)sums?|checksums?)(\.(md|txt|rst|cff))?"
     r"|(dataset_infos?|dataset_dict|dataset-metadata|state|meta|metadata|features|croissant|config"
-    rf"|tokenizer_config|special_tokens_map|added_tokens)\.json|_success|{_BESIDE_THE_DATA}"
+    rf"|tokenizer_config|special_tokens_map|added_tokens)\.json|_success|{_LARGE_METADATA}"
 )
 _LARGEST_README = 100_000
 _NAMES_KEPT = 5
@@ -56,14 +58,15 @@ class UnreadFiles:
 
     def note(self, reason: str, name: str, size: int = 0) -> None:
         """Counts one file."""
-        is_large = size > _LARGEST_README and not re.fullmatch(_BESIDE_THE_DATA, name.rpartition("/")[2])
-        one = UnreadFiles({reason: 1}, {reason: [printable(name)]})
-        if reason == UNKNOWN_KIND or (reason == ABOUT_THE_DATA and is_large):
-            one.suspect_bytes = size
-            one.suspect = printable(name)
-        self.add(one)
+        is_large = size > _LARGEST_README and not re.fullmatch(_LARGE_METADATA, name.rpartition("/")[2])
+        file = UnreadFiles({reason: 1}, {reason: [printable(name)]})
+        if reason == UNKNOWN_KIND or (reason == METADATA and is_large):
+            file.suspect_bytes = size
+            file.suspect = printable(name)
+        self.add(file)
 
     def by_reason(self) -> dict[str, dict[str, object]]:
+        """The counts and names as the manifest stores them."""
         return {reason: {"count": count, "examples": self.names[reason]} for reason, count in self.counts.items()}
 
     def add(self, other: "UnreadFiles") -> None:
@@ -108,20 +111,17 @@ def holds_examples(name: str) -> bool:
 
 def is_about_the_data(name: str) -> bool:
     """Whether a file's name is that of a README, a licence or metadata."""
-    return _ABOUT_THE_DATA.fullmatch(name.lower()) is not None
+    return _METADATA_NAME.fullmatch(name.lower()) is not None
 
 
 def matches(relative: str, patterns: Sequence[str] | None) -> bool:
     """Whether some pattern matches the whole relative path, its end, or a folder on the way."""
     for pattern in patterns or ():
         pattern = pattern.removeprefix("./").replace("**/", "*").rstrip("/")
-        if any(fnmatch.fnmatchcase(f"/{relative}/", form) for form in (f"*/{pattern}/*", f"*/{_literal(pattern)}/*")):
+        literal = pattern.replace("[", "[[]")  # brackets may be part of a name
+        if any(fnmatch.fnmatchcase(f"/{relative}/", f"*/{form}/*") for form in (pattern, literal)):
             return True
     return False
-
-
-def _literal(pattern: str) -> str:
-    return pattern.replace("[", "[[]")
 
 
 def own_shards(paths: Iterable[str], manifests: set[str]) -> set[str]:
@@ -143,7 +143,7 @@ def tfds_sidecars(paths: Sequence[str]) -> set[str]:
 
 
 def why_unwanted(relative: str) -> str | None:
-    """Why a file or folder is passed over whatever the settings are, if it is."""
+    """The reason to leave a file or folder unread whatever the settings are, or None."""
     for name in relative.split("/"):
         if name == "__MACOSX" or (name.startswith(".") and name not in (".", "..")):
             return "hidden"
@@ -153,9 +153,17 @@ def why_unwanted(relative: str) -> str | None:
 
 
 def why_unread(relative: str, settings: Input, selected: bool = False, in_archive: bool = False) -> str | None:
-    """Why a file that was found in a folder or an archive is passed over. `selected`: --include named its archive."""
+    """The reason to leave a file in a folder or an archive unread, or None if it is to be read.
+
+    Args:
+        relative: Its path, relative to the input or the archive.
+        settings: The input.
+        selected: Whether --include matched its archive, so that it need not match the file.
+        in_archive: Whether it is a member of an archive.
+    """
     name = relative.rpartition("/")[2].lower()
-    if reason := why_unwanted(relative):
+    reason = why_unwanted(relative)
+    if reason:
         return reason
     if matches(relative, settings.exclude):
         return "matching --exclude"
@@ -163,7 +171,7 @@ def why_unread(relative: str, settings: Input, selected: bool = False, in_archiv
     if settings.include and not (included or selected):
         return NOT_INCLUDED
     if is_about_the_data(name) and name not in (pattern.lower() for pattern in settings.include or ()):
-        return ABOUT_THE_DATA
+        return METADATA
     # lm_dataformat's archives hold a document in each member, whose name may have no extension.
     is_readable = kind_of(name) or included or settings.input_format or (in_archive and "." not in name)
     return None if is_readable else UNKNOWN_KIND
@@ -192,15 +200,15 @@ WIKI_DUMP = UnsupportedFormat(
     r"-pages-(articles|meta)[\w-]*\.xml",
     re.compile(rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<mediawiki[\s>]").match,
 )
-_FORMATS = (WEB_ARCHIVE, WIKI_DUMP)
+_UNSUPPORTED = (WEB_ARCHIVE, WIKI_DUMP)
 
 
-def by_name(path: str) -> UnsupportedFormat | None:
+def unsupported_by_name(path: str) -> UnsupportedFormat | None:
     """The unsupported format that a file's name suggests, if any."""
     name = path.rpartition("/")[2].lower()
-    return next((one for one in _FORMATS if re.search(one.name_pattern, name)), None)
+    return next((known for known in _UNSUPPORTED if re.search(known.name_pattern, name)), None)
 
 
-def by_magic_number(head: bytes) -> UnsupportedFormat | None:
+def unsupported_by_content(head: bytes) -> UnsupportedFormat | None:
     """The unsupported format that a file's first bytes show, if any."""
-    return next((one for one in _FORMATS if one.has_magic_number(head)), None)
+    return next((known for known in _UNSUPPORTED if known.has_magic_number(head)), None)

@@ -72,7 +72,7 @@ def checked_format(name: str, head: bytes, context: ReadContext) -> str:
     if file_format == "wet" or (file_format == "text" and settings.input_format):
         return file_format
     is_assumed = file_format == "text" and selection.kind_of(name) != "text"
-    found: selection.UnsupportedFormat | _Disguised | None = selection.by_magic_number(head)
+    found: selection.UnsupportedFormat | _Disguised | None = selection.unsupported_by_content(head)
     if not found and file_format == "text":
         start = _as_text(head[:HEAD_BYTES], settings)
         found = _json_in(start, context.fields)
