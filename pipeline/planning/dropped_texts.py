@@ -13,8 +13,8 @@ from pipeline.config import Config, Input
 from pipeline.datasets.manifest import DroppedSample, Manifest
 from pipeline.planning.inputs import FoundInput, find_corpus
 from pipeline.readers.fields import Fields
+from pipeline.readers.input_splits import InputSplitReader
 from pipeline.readers.records import ReadContext, SkippedRecord
-from pipeline.readers.split_reader import SplitReader
 
 _TEXT_CHARACTERS = 300
 _RECORD_CHARACTERS = 2000
@@ -64,8 +64,8 @@ def _reading_settings(manifest: Manifest) -> Config:
 def _records(found: FoundInput, config: Config) -> Iterator[object]:
     settings = found.source.settings
     for split in found.splits:
-        fields = Fields.of(config, settings).also_reading(None)
-        for records in SplitReader(split, ReadContext(settings, fields, config.max_record_bytes)):
+        fields = Fields(config, settings, step_fields=None)
+        for records in InputSplitReader(split, ReadContext(settings, fields, config.max_record_bytes)):
             yield from records.values
 
 

@@ -12,7 +12,7 @@ from pipeline.datasets.paths import documents_folder, index_folder, rejected_nam
 from pipeline.datasets.trainers import sidecar_names
 from pipeline.planning.fingerprints import release_of
 from pipeline.planning.plan import Plan
-from pipeline.readers.read_once import is_stream
+from pipeline.readers.streams import is_stream
 from pipeline.runtime.work_files import look_up
 from pipeline.stages.commit.manifest import dataset_settings
 from pipeline.stages.commit.transaction import Transaction, existing_files, in_the_way, occupied_paths

@@ -13,7 +13,7 @@ from pipeline.config.sources import wants_provenance
 from pipeline.datasets.containers import CONTAINERS
 from pipeline.objectives.base import AnyObjective
 from pipeline.planning.inputs import Corpus
-from pipeline.readers.read_once import without_copy_path
+from pipeline.readers.streams import without_copy_path
 from pipeline.stages.commit.manifest import dataset_settings
 
 # Paths are left out, because what their files hold is hashed.

@@ -17,10 +17,10 @@ from pipeline.config.sources import Source, sources_of
 from pipeline.config.steps import fields_read_by
 from pipeline.datasets.manifest import EvaluationFile
 from pipeline.datasets.paths import manifest_path
-from pipeline.readers import read_once
+from pipeline.readers import streams
 from pipeline.readers.discovery import CorpusFile, CorpusFiles, PathSet, check_one_split, discover
 from pipeline.readers.fields import Fields
-from pipeline.readers.input_splits import InputSplit, InputSplits, cut_into_splits
+from pipeline.readers.input_splits import InputSplit, InputSplits, cut_input
 from pipeline.readers.python_documents import document_blocks
 from pipeline.readers.selection import UnreadFiles
 from pipeline.storage import hub
@@ -38,7 +38,7 @@ class FoundInput:
 
     @classmethod
     def of(cls, source: Source, files: Sequence[CorpusFile], sizes: Sizes) -> "FoundInput":
-        splits = cut_into_splits(files, source.settings, sizes)
+        splits = cut_input(files, source.settings, sizes)
         return cls(source, files, InputSplits.of(splits) if isinstance(files, CorpusFiles) else list(splits))
 
     @functools.cached_property
@@ -84,17 +84,17 @@ def find_corpus(config: Config, sizes: Sizes, problems: Problems) -> Corpus:
         problems.add("no input is given", "Pass --input_dir with your corpus: a folder, files or a glob.")
     entries = [*config.input_dir, *config.validation_input]
     claimed = PathSet()
-    streams: set[str] = set()
+    stream_paths: set[str] = set()
     own_files = _own_files(config)
     # Validation first: a file that both splits name is held out.
     for number in sorted(range(len(corpus.inputs)), key=lambda number: -corpus.inputs[number].source.split):
         source = corpus.inputs[number].source
         path = source.settings.path
-        if read_once.is_stream(path):
+        if streams.is_stream(path):
             documents = source.settings.documents
             source = replace(source, settings=replace(source.settings, documents=None))
-            corpus.inputs[number] = FoundInput(source, is_unread_stream=path not in streams, documents=documents)
-            streams.add(path)
+            corpus.inputs[number] = FoundInput(source, is_unread_stream=path not in stream_paths, documents=documents)
+            stream_paths.add(path)
             continue
         with problems.gathering():
             try:
@@ -138,14 +138,14 @@ def copy_streams(
             continue
         settings = one.source.settings
         if is_documents_name(settings.path):
-            fields = Fields.of(config, settings).also_reading(fields_read_by(one.source.filters))
+            fields = Fields(config, settings, step_fields=fields_read_by(one.source.filters))
             given = one.documents.take(settings.path) if one.documents else documents
             blocks = document_blocks(given, fields.names, fields.reads_all, settings.path)
             settings = replace(settings, input_format="jsonl", input_encoding="utf-8", records_field=None)
         else:
-            blocks = read_once.stream_blocks(settings.path)
-        if settings.path == read_once.STDIN and not (settings.input_format or settings.document_delimiter):
+            blocks = streams.stream_blocks(settings.path)
+        if settings.path == streams.STDIN and not (settings.input_format or settings.document_delimiter):
             settings = replace(settings, input_format="jsonl")
-        copy = read_once.save_stream(settings.path, blocks, storage.join(folder, str(number)), limit)
+        copy = streams.save_stream(settings.path, blocks, storage.join(folder, str(number)), limit)
         inputs[number] = FoundInput.of(replace(one.source, settings=settings), [copy], sizes)
     return replace(corpus, inputs=inputs)

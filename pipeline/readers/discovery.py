@@ -34,7 +34,7 @@ class CorpusFile:
     size: int
     version: str
     name: str  # as the user would write it
-    selected: bool = True  # see OpenFile
+    selected: bool = True  # see ReadableFile
 
     @property
     def is_copy(self) -> bool:

@@ -29,46 +29,36 @@ _LONGEST_MEAN_WORD = 12  # in characters; paragraphs in a script without spaces 
 
 
 class Fields:
-    """The fields that an objective reads from one input, in any of its layouts."""
+    """The fields that a job reads from one input's records.
 
-    def __init__(
-        self,
-        layouts: list[RecordLayout],
-        split_key: str | None = None,
-        records_field: str | None = None,
-        id_field: str | None = None,
-        kept: Sequence[str] = (),
-        join_lists_with: str | None = None,
-    ) -> None:
-        self.kept = tuple(dict.fromkeys(kept))  # the names of --keep_fields
-        self.label_field = layouts[0].fields.get("label")
-        self.lists = {name for layout in layouts for name in layout.lists}  # the fields known to hold lists
-        self.joiner = None if join_lists_with is None else unescaped(join_lists_with)
-        self.layouts = layouts
-        self.split_key_field = split_key
-        self._records_field = records_field
-        self._id_field = id_field
-        self.flags = ", or ".join(dict.fromkeys(layout.flags for layout in layouts))  # that name the fields
-        self._is_text = layouts[0].is_plain_text
-        self.is_tagging = "--words_field" in self.flags
-        names = list(layouts[0].fields.values())
-        self._text_field = names[0] if self._is_text and len(names) == 1 else None  # for the fast paths
-        self._step_fields: Sequence[str] = ()
-        self.reads_all = False  # whether every column of a table is needed
+    Args:
+        config: The job. Its objective gives the layouts, which are the ways in which a record can hold a document.
+        settings: The input, with every setting resolved.
+        step_fields: The fields that the input's steps read, where a record has them. None stands for all.
+    """
+
+    def __init__(self, config: Config, settings: Input, step_fields: Sequence[str] | None = ()) -> None:
+        self.layouts = OBJECTIVES[config.objective].layouts(cast(Config, settings))  # no setting is left as None
         self.has_layout = True  # see `without_layout`
-        self.columns_seen: dict[str, None] = {}  # of the tables read so far, for messages
+        self.reads_all = step_fields is None  # whether every column of a table is needed
+        self.kept = tuple(dict.fromkeys(config.keep_fields))
+        self.label_field = self.layouts[0].fields.get("label")
+        self.split_key_field = config.split_key
+        self.lists = {name for layout in self.layouts for name in layout.lists}  # the fields known to hold lists
+        self.joiner = None if settings.join_lists_with is None else unescaped(settings.join_lists_with)
+        self._step_fields = step_fields or ()
+        self._id_field = settings.id_field
 
-    @classmethod
-    def of(cls, config: Config, settings: Input) -> Self:
-        layouts = OBJECTIVES[config.objective].layouts(cast(Config, settings))  # no setting is left as None
-        return cls(
-            layouts,
-            config.split_key,
-            settings.records_field,
-            settings.id_field,
-            config.keep_fields,
-            settings.join_lists_with,
-        )
+        # For the fast paths.
+        self._is_text = self.layouts[0].is_plain_text
+        names = list(self.layouts[0].fields.values())
+        self._text_field = names[0] if self._is_text and len(names) == 1 else None
+
+        # For messages.
+        self.flags = ", or ".join(dict.fromkeys(layout.flags for layout in self.layouts))
+        self.is_tagging = config.objective == "token_classification"
+        self.columns_seen: dict[str, None] = {}  # of the tables read so far
+        self._records_field = settings.records_field
 
     @classmethod
     def without_layout(cls, config: Config, settings: Input) -> Self:
@@ -76,15 +66,9 @@ class Fields:
 
         Every column is read, no file is refused for its fields, and CSV and TSV files come as unparsed text.
         """
-        fields = cls.of(config, settings).also_reading(None)
+        fields = cls(config, settings, step_fields=None)
         fields.has_layout = False
         return fields
-
-    def also_reading(self, names: Sequence[str] | None) -> Self:
-        """Adds the fields that filters read, where a record has them. None stands for all."""
-        self._step_fields = names or ()
-        self.reads_all = names is None
-        return self
 
     def with_types(self, types: FieldTypes) -> Self:
         """Notes whether the label and the kept fields are lists, as planning found."""

@@ -4,23 +4,29 @@ An input split is a byte range of a JSON Lines file, some row groups of a Parque
 boundary depends on the worker count or on another file's size, so most input splits outlive a change to the corpus.
 """
 
+import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+import pkgutil
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import IO
 
 from pipeline import storage
 from pipeline.common.compressed_list import CompressedList, batched
+from pipeline.common.errors import DataError
 from pipeline.common.hashing import name_fraction
 from pipeline.common.sizes import Sizes
 from pipeline.common.threads import in_parallel
 from pipeline.config import Input
-from pipeline.readers import blocks, selection
-from pipeline.readers.blocks import HEAD_BYTES
-from pipeline.readers.compression import SUFFIXES, compression_of
+from pipeline.config.input_formats import INPUT_FORMATS
+from pipeline.readers import selection
+from pipeline.readers.blocks import HEAD_BYTES, blocks_of, encoding_of
+from pipeline.readers.compression import SUFFIXES, compression_of, decompressed
 from pipeline.readers.discovery import CorpusFile
-from pipeline.readers.formats import columnar
-from pipeline.readers.sniffing import format_of
+from pipeline.readers.formats import columnar, json_lines
+from pipeline.readers.records import InputRecords, ReadableFile, ReadContext
+from pipeline.readers.sniffing import checked_format, format_of
 from pipeline.storage import hub
 
 _MAX_RANGE_BYTES = 256 << 20
@@ -49,7 +55,7 @@ class InputSplits(CompressedList[InputSplit]):
     page_items = 32  # an input split may have thousands of files
 
 
-def cut_into_splits(files: Sequence[CorpusFile], settings: Input, sizes: Sizes) -> Iterator[InputSplit]:
+def cut_input(files: Sequence[CorpusFile], settings: Input, sizes: Sizes) -> Iterator[InputSplit]:
     """An input's input splits, in the order of its files.
 
     A large file gets input splits of its own. Small files are grouped as in content-defined chunking: a hash of each
@@ -95,7 +101,7 @@ def _cut_file(file: CorpusFile, settings: Input, sizes: Sizes) -> list[InputSpli
         with file.open() as stream:
             head = stream.read(HEAD_BYTES)
             kind = None if compression_of(head) else format_of(file.name, head, settings)
-            if kind == "jsonl" and blocks.encoding_of(head, settings.input_encoding)[0] == "utf-8":
+            if kind == "jsonl" and encoding_of(head, settings.input_encoding)[0] == "utf-8":
                 cuts = itertools.pairwise([*range(0, file.size, split_bytes), file.size])
                 return [InputSplit([file], stop - start, start, stop) for start, stop in cuts]
             if kind == "parquet":
@@ -115,3 +121,75 @@ def _cut_by_row_groups(file: CorpusFile, footer: columnar.Footer, split_bytes: i
         InputSplit([file], file.size * stop // row_groups - file.size * start // row_groups, start, stop)
         for start, stop in cuts
     ]
+
+
+class InputSplitReader:
+    """Iterates over an input split's records. `bytes_read` says how far it has come, in bytes on disk."""
+
+    def __init__(self, input_split: InputSplit, context: ReadContext) -> None:
+        self._input_split = input_split
+        self._context = context
+        self._bytes_of_finished_files = 0
+        self._bytes_of_open_file: Callable[[], int] = lambda: 0
+
+    @property
+    def bytes_read(self) -> int:
+        return min(self._bytes_of_finished_files + self._bytes_of_open_file(), self._input_split.size)
+
+    def __iter__(self) -> Iterator[InputRecords]:
+        for file in self._input_split.files:
+            try:
+                with file.open() as stream:
+                    yield from self._read(file, stream)
+            except (FileNotFoundError, PermissionError) as error:
+                raise DataError(
+                    f"{file.name} cannot be read: {error.strerror}",
+                    "Fix that, or leave it out with --exclude.",
+                    names_input_flags=True,
+                ) from error
+            finally:
+                self._bytes_of_open_file = lambda: 0
+            self._bytes_of_finished_files += file.size
+
+    def _read(self, file: CorpusFile, stream: IO[bytes]) -> Iterator[InputRecords]:
+        input_split = self._input_split
+        if input_split.stop is not None:
+            storage.limit_read_ahead(stream, input_split.stop)
+        blocks = blocks_of(stream, self._context.sizes.block_bytes)
+        opened = ReadableFile(file.name, blocks, stream, input_split.start, input_split.stop, file.selected)
+        self._bytes_of_open_file = lambda: max(0, stream.tell() - input_split.start)
+        for records in read_file(opened, self._context):
+            if records.fraction_read is not None and opened.raw and records.name == file.name:
+                estimate = records.fraction_read * min(file.size, input_split.size)
+                self._bytes_of_open_file = functools.partial(int, estimate)
+            yield records
+
+
+def read_file(file: ReadableFile, context: ReadContext) -> Iterator[InputRecords]:
+    """The records of a file or of an archive's member, whatever its compression and format."""
+    head, blocks, was_compressed = decompressed(file.name, file.blocks)
+    file.blocks = blocks
+    if was_compressed:
+        file.raw = None
+    file_format = checked_format(file.name, head, context)
+    if not context.fields.has_layout and file_format in ("csv", "tsv"):
+        file_format = "text"  # its first row may be no header, so the caller gets the table unparsed
+    return _reader_of(file_format)(file, context)
+
+
+@functools.cache
+def _reader_of(format_name: str) -> Callable[[ReadableFile, ReadContext], Iterator[InputRecords]]:
+    """The function that reads a format. Its module is imported when the first such file is met."""
+    input_format = INPUT_FORMATS[format_name]
+    reader: Callable[..., Iterator[InputRecords]]
+    reader = pkgutil.resolve_name(f"pipeline.readers.formats.{input_format.reader}")
+    return functools.partial(reader, read_member=read_file) if input_format.is_archive else reader
+
+
+def lines_before(input_split: InputSplit) -> int:
+    """The number of lines before a byte range. This reads the file again, so it is for error messages only."""
+    if not input_split.start:
+        return 0
+    with input_split.files[0].open() as stream:
+        blocks = json_lines.lines_starting_in(stream, 0, input_split.start)
+        return sum(block.count(b"\n") for block in blocks)

@@ -39,7 +39,7 @@ class ReadContext:
 
 
 @dataclass
-class OpenFile:
+class ReadableFile:
     """A file, or a member of an archive, that is open for reading."""
 
     name: str  # for messages; a member of an archive is ARCHIVE/MEMBER
@@ -78,7 +78,7 @@ class InputRecords(NamedTuple):
     """A batch of one file's records. A value is as JSON gives it, or a LongText, a SkippedRecord or a BadRecord."""
 
     name: str  # of the file
-    counted_in: str  # what `numbers` count: "line", "row" or "item"; empty where the file is the record
+    unit: str  # what `numbers` count: "line", "row" or "item"; empty where the file is the record
     numbers: Sequence[int]  # from 1
     values: Sequence[object]
     may_hold_surrogates: bool = False
@@ -86,14 +86,12 @@ class InputRecords(NamedTuple):
     last_line: int = 0  # the lines read so far, blank ones too: the next byte range's numbers go on from there
 
 
-def place(name: str, counted_in: str, number: int) -> str:
+def place(name: str, unit: str, number: int) -> str:
     """Where a record is, for a message: "a.jsonl, line 7"."""
-    return f"{name}, {counted_in} {number}" if counted_in else name
+    return f"{name}, {unit} {number}" if unit else name
 
 
-def batched(
-    name: str, counted_in: str, items: Iterator[Item], may_hold_surrogates: bool = False
-) -> Iterator[InputRecords]:
+def batched(name: str, unit: str, items: Iterator[Item], may_hold_surrogates: bool = False) -> Iterator[InputRecords]:
     """Gathers a file's records into batches of about `BLOCK_BYTES`."""
     numbers: list[int] = []
     values: list[object] = []
@@ -103,9 +101,9 @@ def batched(
         values.append(value)
         held += size + 1
         if held >= BLOCK_BYTES:
-            yield InputRecords(name, counted_in, numbers, values, may_hold_surrogates)
+            yield InputRecords(name, unit, numbers, values, may_hold_surrogates)
             numbers = []
             values = []
             held = 0
     if values:
-        yield InputRecords(name, counted_in, numbers, values, may_hold_surrogates)
+        yield InputRecords(name, unit, numbers, values, may_hold_surrogates)

@@ -19,7 +19,7 @@ class Place(NamedTuple):
     """Where a record is in its file."""
 
     file: str
-    counted_in: str  # "line", "row" or "item"; empty where the file is the record
+    unit: str  # "line", "row" or "item"; empty where the file is the record
     number: int  # lines count from the start of the input split
 
 
@@ -28,7 +28,7 @@ class Places(NamedTuple):
 
     first_index: int
     file: str
-    counted_in: str
+    unit: str
     numbers: Sequence[int]
 
 
@@ -181,12 +181,12 @@ class TextBatch:
     def place(self, index: int) -> Place:
         """Where the record of this index is."""
         run = self.places[bisect.bisect_right(self.places, index, key=lambda run: run.first_index) - 1]
-        return Place(run.file, run.counted_in, run.numbers[index - run.first_index])
+        return Place(run.file, run.unit, run.numbers[index - run.first_index])
 
     def describe_place(self, index: int) -> str:
         """Where the record of this index is, for an error's message."""
-        file, counted_in, number = self.place(index)
-        return place(file, counted_in, number + (self.lines_before() if counted_in == "line" else 0))
+        file, unit, number = self.place(index)
+        return place(file, unit, number + (self.lines_before() if unit == "line" else 0))
 
     def slice(self, start: int, stop: int) -> "TextBatch":
         """A batch of some of the documents. It lacks their records, which may be large."""

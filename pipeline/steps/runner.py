@@ -13,9 +13,8 @@ from pipeline.config import Config
 from pipeline.config.sources import Source
 from pipeline.config.steps import StepSpec, fields_read_by
 from pipeline.readers.fields import Fields
-from pipeline.readers.input_splits import InputSplit
+from pipeline.readers.input_splits import InputSplit, InputSplitReader, lines_before
 from pipeline.readers.records import InputRecords, ReadContext, SkippedRecord
-from pipeline.readers.split_reader import SplitReader, lines_before
 from pipeline.steps import FUNCTION, step_class
 from pipeline.steps.base import Step
 from pipeline.steps.batch import Places, TextBatch
@@ -39,9 +38,9 @@ class StepRunner:
     def __init__(
         self, input_split: InputSplit, source: Source, steps: Sequence[Step], config: Config, sizes: Sizes
     ) -> None:
-        self.fields = Fields.of(config, source.settings).also_reading(fields_read_by(source.steps))
+        self.fields = Fields(config, source.settings, step_fields=fields_read_by(source.steps))
         self.context = ReadContext(source.settings, self.fields, config.max_record_bytes, sizes)
-        self.reader = SplitReader(input_split, self.context)
+        self.reader = InputSplitReader(input_split, self.context)
         self.steps = list(steps)
         self.counters = Counters()
         self.passed: Counter[str] = Counter()  # the documents that each step has kept, by its name
@@ -72,7 +71,7 @@ class StepRunner:
             indices=list(range(first_index, first_index + count)),
             records=list(records.values),
             documents=[None] * count,
-            places=[Places(first_index, records.name, records.counted_in, records.numbers)],
+            places=[Places(first_index, records.name, records.unit, records.numbers)],
             counters=self.counters,
             read_document=self._cleaned_document,
             lines_before=functools.partial(lines_before, self._input_split),

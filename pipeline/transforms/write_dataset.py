@@ -58,7 +58,7 @@ class WriteDataset(DatasetTransform):
             pending = save_pending_job(plan)
         work = plan.job.work
         source = plan.job.sources[0]
-        fields = Fields.of(plan.job.config, source.settings).also_reading(fields_read_by(source.filters))
+        fields = Fields(plan.job.config, source.settings, step_fields=fields_read_by(source.filters))
         stages = stages_for_any_size(plan)
 
         files = documents | "Sort" >> SortDocuments(fields, work.streams, self.sizes.sorted_documents_bytes, flags)

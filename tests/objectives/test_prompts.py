@@ -64,9 +64,7 @@ def test_one_prompt_is_held_out_alike_in_every_layout():
         ],
     }
     configs = {name: Config(objective=name) for name in records}
-    documents = [
-        Fields.of(configs[name], configs[name]).document(record) for name in records for record in records[name]
-    ]
+    documents = [Fields(configs[name], configs[name]).document(record) for name in records for record in records[name]]
     assert {document.first_prompt() for document in documents} == {json.dumps([prompt]).encode()}
 
 

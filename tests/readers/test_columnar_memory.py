@@ -14,9 +14,8 @@ from pipeline.config.sources import sources_of
 from pipeline.readers.discovery import PathSet, discover
 from pipeline.readers.fields import Fields
 from pipeline.readers.formats.parquet_batches import LIST_ITEM_BYTES, row_sizes
-from pipeline.readers.input_splits import cut_into_splits
+from pipeline.readers.input_splits import InputSplitReader, cut_input
 from pipeline.readers.records import ReadContext
-from pipeline.readers.split_reader import SplitReader
 
 TEXT = "word " * 800_000
 ROWS = 300  # of 4 MB each
@@ -34,11 +33,11 @@ def first_row(path, max_bytes=20_000_000):
     """The first record, once it is known that Python and Arrow together took little memory for it."""
     config = Config(input_dir=str(path), output_dir="unused")
     settings = sources_of(config)[0].settings
-    (split,) = cut_into_splits(discover(settings, PathSet(), set()).files, settings, Sizes())
+    (split,) = cut_input(discover(settings, PathSet(), set()).files, settings, Sizes())
     before = pa.total_allocated_bytes()
     tracemalloc.start()
     try:
-        batches = iter(SplitReader(split, ReadContext(settings, Fields.of(config, settings), max_bytes)))
+        batches = iter(InputSplitReader(split, ReadContext(settings, Fields(config, settings), max_bytes)))
         records = next(batches)
         assert tracemalloc.get_traced_memory()[1] + pa.total_allocated_bytes() - before < 350e6
     finally:

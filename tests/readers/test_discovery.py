@@ -6,7 +6,7 @@ from pipeline import Config, DataError, Input, SettingsError
 from pipeline.common.sizes import Sizes
 from pipeline.config.sources import sources_of
 from pipeline.readers.discovery import CorpusFile
-from pipeline.readers.input_splits import cut_into_splits
+from pipeline.readers.input_splits import cut_input
 from tests.readers.writers import read, save
 from tests.support import random_documents, write_jsonl
 
@@ -125,7 +125,7 @@ def test_bundles_hardly_change_when_a_file_does():
     (source,) = sources_of(Config(input_dir="x"))
 
     def bundles(files):
-        return {tuple(split.files) for split in cut_into_splits(files, source.settings, Sizes())}
+        return {tuple(split.files) for split in cut_input(files, source.settings, Sizes())}
 
     files = [CorpusFile(f"/c/{n}.txt", 1000, "1", f"{n}.txt") for n in range(20_000)]
     before = bundles(files)

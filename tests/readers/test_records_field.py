@@ -11,8 +11,8 @@ from pipeline.common.errors import BadRecord
 from pipeline.common.sizes import Sizes
 from pipeline.config.sources import sources_of
 from pipeline.readers.fields import Fields
-from pipeline.readers.records import OpenFile, ReadContext
-from pipeline.readers.split_reader import read_file
+from pipeline.readers.input_splits import read_file
+from pipeline.readers.records import ReadableFile, ReadContext
 from tests.readers.writers import read, rows, save, zipped
 from tests.support import random_documents
 
@@ -43,27 +43,27 @@ def test_in_any_encoding_and_container(tmp_path):
     assert read(save(tmp_path, "a.zip", zipped({"a.json.gz": gzip.compress(content)})), records_field="data") == TEXTS
 
 
-def reading_of(**settings):
+def context_of(**settings):
     config = Config(input_dir="a.json", **settings)
     (source,) = sources_of(config)
-    return ReadContext(source.settings, Fields.of(config, source.settings), config.max_record_bytes)
+    return ReadContext(source.settings, Fields(config, source.settings), config.max_record_bytes)
 
 
 def test_a_block_may_end_anywhere():
     content = json.dumps(OTHER | {"data": ["é", "b"], "after": -1.5e10}, ensure_ascii=False).encode()
     for cut in range(len(content)):
         blocks = iter([b" " * 70_000 + content[:cut], content[cut:]])
-        batches = read_file(OpenFile("a.json", blocks), reading_of(records_field="data"))
+        batches = read_file(ReadableFile("a.json", blocks), context_of(records_field="data"))
         assert [value for batch in batches for value in batch.values] == ["é", "b"]
 
 
 def test_neither_the_records_nor_their_neighbours_are_held():
     thousand = b'{"text": "%s"},' % (b"a" * 200) * 1000
     blocks = [b'{"other": {"rows": [', *[thousand] * 50, b'1]}, "data": [', *[thousand] * 50, b'"last"]}']
-    reading = reading_of(records_field="data")
+    context = context_of(records_field="data")
     tracemalloc.start()
     try:
-        count = sum(len(batch.values) for batch in read_file(OpenFile("a.json", iter(blocks)), reading))
+        count = sum(len(batch.values) for batch in read_file(ReadableFile("a.json", iter(blocks)), context))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

@@ -20,9 +20,8 @@ from pipeline.common.texts import LongText
 from pipeline.config.sources import sources_of
 from pipeline.readers.discovery import PathSet, discover
 from pipeline.readers.fields import Fields
-from pipeline.readers.input_splits import cut_into_splits
+from pipeline.readers.input_splits import InputSplitReader, cut_input
 from pipeline.readers.records import ReadContext, SkippedRecord
-from pipeline.readers.split_reader import SplitReader
 
 COMPRESSORS = {
     "gz": gzip.compress,
@@ -172,11 +171,11 @@ def read(path, max_record_bytes=256_000_000, sizes=None, **settings):
     config, sizes = Config(input_dir=path, **settings), sizes or Sizes()
     (source,) = sources_of(config)
     files, documents = discover(source.settings, PathSet(), set()).files, []
-    for split in cut_into_splits(files, source.settings, sizes):
-        reading = ReadContext(source.settings, Fields.of(config, source.settings), max_record_bytes, sizes)
-        for records in SplitReader(split, reading):
+    for split in cut_input(files, source.settings, sizes):
+        context = ReadContext(source.settings, Fields(config, source.settings), max_record_bytes, sizes)
+        for records in InputSplitReader(split, context):
             values = [value for value in records.values if not isinstance(value, SkippedRecord)]
-            for document in map(reading.fields.document, values):
+            for document in map(context.fields.document, values):
                 documents.append("".join(document.pieces) if isinstance(document, LongText) else document or "")
     return documents
 

@@ -15,9 +15,8 @@ from pipeline.common.sizes import Sizes
 from pipeline.config.sources import sources_of
 from pipeline.readers.discovery import PathSet, discover
 from pipeline.readers.fields import Fields
-from pipeline.readers.input_splits import cut_into_splits
+from pipeline.readers.input_splits import InputSplitReader, cut_input
 from pipeline.readers.records import ReadContext
-from pipeline.readers.split_reader import SplitReader
 from tests import emulators
 from tests.support import jsonl, random_documents
 
@@ -56,9 +55,9 @@ def planned(path):
     """Plans now, and returns an iterator that reads the texts later."""
     config = Config(input_dir=str(path), output_dir="unused")
     settings = sources_of(config)[0].settings
-    splits = list(cut_into_splits(discover(settings, PathSet(), set()).files, settings, Sizes()))
-    reading = ReadContext(settings, Fields.of(config, settings), config.max_record_bytes)
-    return (row["text"] for split in splits for records in SplitReader(split, reading) for row in records.values)
+    splits = list(cut_input(discover(settings, PathSet(), set()).files, settings, Sizes()))
+    context = ReadContext(settings, Fields(config, settings), config.max_record_bytes)
+    return (row["text"] for split in splits for records in InputSplitReader(split, context) for row in records.values)
 
 
 @pytest.fixture(params=["local", "gs", "s3"])

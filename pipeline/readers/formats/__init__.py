@@ -1,1 +1,1 @@
-"""One reader for each format. Each turns an `OpenFile` into `InputRecords`. `config/input_formats.py` lists them."""
+"""One reader for each format, from a `ReadableFile` to `InputRecords`. `config/input_formats.py` lists them."""

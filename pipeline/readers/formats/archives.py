@@ -16,12 +16,12 @@ from pipeline.config.input_formats import ARCHIVES
 from pipeline.readers import selection
 from pipeline.readers.blocks import BLOCK_BYTES, as_stream, blocks_of
 from pipeline.readers.discovery import check_mostly_read
-from pipeline.readers.records import InputRecords, OpenFile, ReadContext
+from pipeline.readers.records import InputRecords, ReadableFile, ReadContext
 
 _MAX_DEPTH = 3
 _MAX_TAR_HEADER_BYTES = 1 << 20
 
-ReadMember = Callable[[OpenFile, ReadContext], Iterator[InputRecords]]
+ReadMember = Callable[[ReadableFile, ReadContext], Iterator[InputRecords]]
 
 
 class _Member(NamedTuple):
@@ -32,18 +32,18 @@ class _Member(NamedTuple):
     open: Callable[[], IO[bytes] | None] | None  # None for a link or a device
 
 
-def read_tar(file: OpenFile, context: ReadContext, read_member: ReadMember) -> Iterator[InputRecords]:
+def read_tar(file: ReadableFile, context: ReadContext, read_member: ReadMember) -> Iterator[InputRecords]:
     """The records of a tar archive's members."""
     return _read_members(file, context, read_member, _tar_members(file))
 
 
-def read_zip(file: OpenFile, context: ReadContext, read_member: ReadMember) -> Iterator[InputRecords]:
+def read_zip(file: ReadableFile, context: ReadContext, read_member: ReadMember) -> Iterator[InputRecords]:
     """The records of a zip archive's members."""
     return _read_members(file, context, read_member, _zip_members(file))
 
 
 def _read_members(
-    file: OpenFile, context: ReadContext, read_member: ReadMember, members: Iterator[_Member]
+    file: ReadableFile, context: ReadContext, read_member: ReadMember, members: Iterator[_Member]
 ) -> Iterator[InputRecords]:
     """The records of the members that are data. Raises an error if most of what looks like data is left unread."""
     if file.depth >= _MAX_DEPTH:
@@ -59,7 +59,9 @@ def _read_members(
             unread_files.note(reason or "not a regular file", name, member.size)
             continue
         selected = file.selected or selection.matches(member.name, context.settings.include)
-        yield from read_member(OpenFile(name, _content(name, member), selected=selected, depth=file.depth + 1), context)
+        yield from read_member(
+            ReadableFile(name, _content(name, member), selected=selected, depth=file.depth + 1), context
+        )
         files_read += 1
         bytes_read += member.size
     context.unread_files.add(unread_files)
@@ -73,7 +75,7 @@ def _content(name: str, member: _Member) -> Iterator[bytes]:
         yield from blocks_of(stream) if stream else ()
 
 
-def _zip_members(file: OpenFile) -> Iterator[_Member]:
+def _zip_members(file: ReadableFile) -> Iterator[_Member]:
     with file.seekable() as stream, _explained(file.name), zipfile.ZipFile(stream) as archive:
         for info in archive.infolist():
             if not info.filename.endswith("/"):
@@ -81,7 +83,7 @@ def _zip_members(file: OpenFile) -> Iterator[_Member]:
                 yield _Member(info.filename, info.file_size, None if is_link else functools.partial(archive.open, info))
 
 
-def _tar_members(file: OpenFile) -> Iterator[_Member]:
+def _tar_members(file: ReadableFile) -> Iterator[_Member]:
     with (
         _explained(file.name),
         # Reading on past an end mark finds archives joined by `cat`, and reaches the compression's own checksum.

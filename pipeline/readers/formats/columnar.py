@@ -17,7 +17,7 @@ from pipeline.readers.columns import select_columns
 from pipeline.readers.fields import keys_of
 from pipeline.readers.formats import json_checks
 from pipeline.readers.formats.parquet_batches import byte_span, plan_batches, row_sizes
-from pipeline.readers.records import InputRecords, OpenFile, ReadContext
+from pipeline.readers.records import InputRecords, ReadableFile, ReadContext
 from pipeline.storage.pinned import LOOK_BACK_BYTES
 
 Parser = Callable[[Any], Any]
@@ -36,7 +36,7 @@ class Footer(NamedTuple):
     size: int
 
 
-def read_parquet(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
+def read_parquet(file: ReadableFile, context: ReadContext) -> Iterator[InputRecords]:
     """The rows of a Parquet file, or of the row groups from `file.start` up to `file.stop`."""
     import pyarrow.parquet as pq
 
@@ -78,7 +78,7 @@ def read_parquet(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]
             raise DataError(f"{file.name} is corrupt: rows are missing", FETCH_AGAIN)
 
 
-def read_arrow(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
+def read_arrow(file: ReadableFile, context: ReadContext) -> Iterator[InputRecords]:
     """The rows of an Arrow file, in the file format or the streaming format."""
     with file.seekable() as stream, _explained(file.name, "Arrow"):
         magic = stream.read(6)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 from pipeline.common.errors import BadRecord, DataError, not_utf8, plural, quote
 from pipeline.objectives.labelled.labels import SPAN_TAG
 from pipeline.readers.blocks import lines
-from pipeline.readers.records import InputRecords, Item, OpenFile, ReadContext, batched
+from pipeline.readers.records import InputRecords, Item, ReadableFile, ReadContext, batched
 
 # As Hugging Face's copies of CoNLL-2003 and Universal Dependencies name the columns.
 _CONLL_2003 = ("tokens", "pos_tags", "chunk_tags", "ner_tags")
@@ -35,7 +35,7 @@ class _Line(NamedTuple):
         return cls(number, text, [cell for cell in text.split(" ") if cell])  # a no-break space may be a word
 
 
-def read(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
+def read(file: ReadableFile, context: ReadContext) -> Iterator[InputRecords]:
     """A record for each sentence, in which each column is a list."""
     sentences = _sentences(file, context)
     first = list(itertools.islice(sentences, _SENTENCES_CHECKED))
@@ -44,7 +44,7 @@ def read(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
     return batched(file.name, "line", itertools.chain(first, sentences))
 
 
-def _sentences(file: OpenFile, context: ReadContext) -> Iterator[Item]:
+def _sentences(file: ReadableFile, context: ReadContext) -> Iterator[Item]:
     """Each sentence's first line, record and size."""
     numbered = enumerate(itertools.chain.from_iterable(lines(file.utf8_blocks(context), context.max_bytes)), 1)
     earlier: _Line | None = None  # a word of the sentence before

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 
 from pipeline.common.errors import FETCH_AGAIN, BadRecord, DataError, not_utf8
 from pipeline.readers.blocks import BLOCK_BYTES, as_stream
-from pipeline.readers.records import InputRecords, Item, OpenFile, ReadContext, batched
+from pipeline.readers.records import InputRecords, Item, ReadableFile, ReadContext, batched
 
 _LENGTH_BYTES = 16
 
 
-def read(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
+def read(file: ReadableFile, context: ReadContext) -> Iterator[InputRecords]:
     """The documents of a file."""
     return batched(file.name, "item", _items(file, context))
 
 
-def _items(file: OpenFile, context: ReadContext) -> Iterator[Item]:
+def _items(file: ReadableFile, context: ReadContext) -> Iterator[Item]:
     stream = as_stream(file.blocks)
     for number in itertools.count(1):
         length = stream.read(_LENGTH_BYTES)

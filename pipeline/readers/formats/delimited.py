@@ -9,36 +9,44 @@ from pipeline.common.errors import BadRecord, DataError, not_utf8, plural
 from pipeline.common.values import Cell
 from pipeline.readers.blocks import lines
 from pipeline.readers.columns import fits_a_layout, missing_column, select_columns
-from pipeline.readers.records import SPLIT_OR_RAISE, InputRecords, Item, OpenFile, ReadContext, SkippedRecord, batched
+from pipeline.readers.records import (
+    SPLIT_OR_RAISE,
+    InputRecords,
+    Item,
+    ReadableFile,
+    ReadContext,
+    SkippedRecord,
+    batched,
+)
 
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 20
 _UNQUOTED_FIX = "If quotes are plain text in this file, pass --input_format tsv_unquoted."
 
 
-def read_csv(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
+def read_csv(file: ReadableFile, context: ReadContext) -> Iterator[InputRecords]:
     """The rows of a CSV file."""
     return _read(file, context, ",", csv.QUOTE_MINIMAL)
 
 
-def read_tsv(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
+def read_tsv(file: ReadableFile, context: ReadContext) -> Iterator[InputRecords]:
     """The rows of a TSV file."""
     return _read(file, context, "\t", csv.QUOTE_MINIMAL)
 
 
-def read_unquoted_tsv(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
+def read_unquoted_tsv(file: ReadableFile, context: ReadContext) -> Iterator[InputRecords]:
     """The rows of a TSV file in which quotes are ordinary text."""
     return _read(file, context, "\t", csv.QUOTE_NONE)
 
 
-def _read(file: OpenFile, context: ReadContext, delimiter: str, quoting: Any) -> Iterator[InputRecords]:
+def _read(file: ReadableFile, context: ReadContext, delimiter: str, quoting: Any) -> Iterator[InputRecords]:
     """The rows of a table. `delimiter` is the usual one for its name; the header may show another."""
     # The limit is the process's, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), min(context.max_bytes, 2**31 - 1)))
     return batched(file.name, "line", _rows(file, context, delimiter, quoting))
 
 
-def _rows(file: OpenFile, context: ReadContext, usual: str, quoting: Any) -> Iterator[Item]:
+def _rows(file: ReadableFile, context: ReadContext, usual: str, quoting: Any) -> Iterator[Item]:
     """Each row's first line, record and size."""
     rest = _lines(file, context)
     start = list(itertools.islice(rest, _MAX_TITLE_LINES))
@@ -116,7 +124,7 @@ def _record(row: list[str], header: list[str], columns: dict[str, int], context:
     return record | {name: Cell(record[name]) for name in context.fields.kept if name in record}
 
 
-def _lines(file: OpenFile, context: ReadContext) -> Iterator[str]:
+def _lines(file: ReadableFile, context: ReadContext) -> Iterator[str]:
     """The lines of a file. Invalid bytes stay as surrogates, since only those in wanted cells matter."""
     batches = lines(file.utf8_blocks(context), context.max_bytes)
     for number, line in enumerate(itertools.chain.from_iterable(batches), 1):

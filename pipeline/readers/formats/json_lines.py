@@ -13,13 +13,13 @@ import orjson
 from pipeline.common.errors import BadRecord, not_utf8
 from pipeline.readers.blocks import BLOCK_BYTES, Blocks, blocks_of, lines, with_newlines
 from pipeline.readers.formats import json_checks
-from pipeline.readers.records import InputRecords, OpenFile, ReadContext
+from pipeline.readers.records import InputRecords, ReadableFile, ReadContext
 
 _BYTE_ORDER_MARK = codecs.BOM_UTF8  # `cat` leaves those of later files at the starts of lines
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
-def read(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
+def read(file: ReadableFile, context: ReadContext) -> Iterator[InputRecords]:
     """The records of a file or of its byte range, whose lines are numbered from 1."""
     batches = _batches(file, context)
     if file.start:
@@ -45,13 +45,13 @@ def lines_starting_in(stream: IO[bytes], start: int, stop: int, block_bytes: int
         position += len(block)
 
 
-def _has_lines_after_range(file: OpenFile) -> bool:
+def _has_lines_after_range(file: ReadableFile) -> bool:
     if not file.raw or file.stop is None:
         return False
     return any(block.strip() for block in lines_starting_in(file.raw, file.stop, sys.maxsize))
 
 
-def _batches(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
+def _batches(file: ReadableFile, context: ReadContext) -> Iterator[InputRecords]:
     if file.raw and file.stop is not None:
         blocks = with_newlines(lines_starting_in(file.raw, file.start, file.stop, context.sizes.block_bytes))
     else:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pipeline.common.errors import DataError, did_you_mean, not_utf8, quote
 from pipeline.common.values import describe, listing
 from pipeline.readers.formats import json_checks
-from pipeline.readers.records import InputRecords, Item, OpenFile, ReadContext, batched
+from pipeline.readers.records import InputRecords, Item, ReadableFile, ReadContext, batched
 
 _NOT_SPACE = re.compile(r"[^ \t\n]")
 _LONGEST_LITERAL = 12  # an error this close to the end of what is held may be our cut, as in -Infinity or \ud83d\ude00
@@ -18,7 +18,7 @@ _MAX_KEYS_LISTED = 100
 _RECORDS_FIELD_FIX = "Give --records_field the list that holds the records; files without one need an [[input]] table."
 
 
-def read(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
+def read(file: ReadableFile, context: ReadContext) -> Iterator[InputRecords]:
     """The items of the lists that --records_field names, else those of a file's array, else its top-level values."""
     scanner = _Scanner(file, context)
     records_field = context.settings.records_field
@@ -34,7 +34,7 @@ class _Scanner:
     Unlike ijson's parser, that one takes NaN and keeps lone surrogates.
     """
 
-    def __init__(self, file: OpenFile, context: ReadContext) -> None:
+    def __init__(self, file: ReadableFile, context: ReadContext) -> None:
         self._name = file.name
         self._context = context
         self._blocks = file.utf8_blocks(context)

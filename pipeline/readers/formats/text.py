@@ -10,10 +10,10 @@ from pipeline.common.errors import not_utf8
 from pipeline.common.texts import LongText
 from pipeline.config.values import unescaped
 from pipeline.readers.blocks import Blocks, with_newlines
-from pipeline.readers.records import InputRecords, OpenFile, ReadContext
+from pipeline.readers.records import InputRecords, ReadableFile, ReadContext
 
 
-def read(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
+def read(file: ReadableFile, context: ReadContext) -> Iterator[InputRecords]:
     """The documents of a text file."""
     delimiter = _as_in_files(context.settings.document_delimiter or "")
     chunks = _cut(file.utf8_blocks(context), delimiter)

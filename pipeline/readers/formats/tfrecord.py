@@ -16,7 +16,7 @@ from pipeline.datasets.containers.array_record import payloads_in
 from pipeline.datasets.containers.example import ValueList, parse_lists
 from pipeline.datasets.containers.framing import CorruptRecord
 from pipeline.readers.blocks import as_stream
-from pipeline.readers.records import InputRecords, OpenFile, ReadContext, batched
+from pipeline.readers.records import InputRecords, ReadableFile, ReadContext, batched
 from pipeline.readers.selection import GIVE_THE_TEXT
 from pipeline.readers.tfrecord_files import Frame, frames_of
 
@@ -34,12 +34,12 @@ class _Example(NamedTuple):
     size: int
 
 
-def read(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
+def read(file: ReadableFile, context: ReadContext) -> Iterator[InputRecords]:
     """The records of a TFRecord file."""
     return batched(file.name, "item", _items(file.name, _examples(file, context), context))
 
 
-def read_array_record(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
+def read_array_record(file: ReadableFile, context: ReadContext) -> Iterator[InputRecords]:
     """The records of an ArrayRecord file."""
     return batched(file.name, "item", _items(file.name, _array_record_examples(file, context), context))
 
@@ -56,7 +56,7 @@ def _items(file_name: str, examples: Iterator[_Example], context: ReadContext) -
         yield number, _record(features, lists, wanted) if isinstance(features, dict) else features, size
 
 
-def _examples(file: OpenFile, context: ReadContext) -> Iterator[_Example]:
+def _examples(file: ReadableFile, context: ReadContext) -> Iterator[_Example]:
     count = 0
     try:
         for frame in frames_of(as_stream(file.blocks), context.max_bytes):
@@ -72,7 +72,7 @@ def _examples(file: OpenFile, context: ReadContext) -> Iterator[_Example]:
         raise DataError(f"{file.name}, item {count + 1}: {corrupt.reason}", FETCH_AGAIN) from corrupt
 
 
-def _array_record_examples(file: OpenFile, context: ReadContext) -> Iterator[_Example]:
+def _array_record_examples(file: ReadableFile, context: ReadContext) -> Iterator[_Example]:
     path = getattr(file.raw, "name", None)  # only a local file has one; any other is copied first
     try:
         for payload in payloads_in(path or as_stream(file.blocks)):

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from pipeline.common.errors import FETCH_AGAIN, BadRecord, DataError, SettingsError, UnplacedError, invalid_byte, quote
 from pipeline.readers.blocks import BLOCK_BYTES, as_stream
-from pipeline.readers.records import InputRecords, Item, OpenFile, ReadContext, batched
+from pipeline.readers.records import InputRecords, Item, ReadableFile, ReadContext, batched
 from pipeline.readers.selection import WEB_ARCHIVE
 
 _HEADERS_BY_FIELD = {
@@ -29,12 +29,12 @@ class _Damage(UnplacedError):
         super().__init__(what, FETCH_AGAIN)
 
 
-def read(file: OpenFile, context: ReadContext) -> Iterator[InputRecords]:
+def read(file: ReadableFile, context: ReadContext) -> Iterator[InputRecords]:
     """The pages of a file, each with the fields text, url, language, date and id."""
     return batched(file.name, "item", _pages(file, context))
 
 
-def _pages(file: OpenFile, context: ReadContext) -> Iterator[Item]:
+def _pages(file: ReadableFile, context: ReadContext) -> Iterator[Item]:
     """Each page's number, record and size."""
     parser = _header_parser(file.name)
     stream = as_stream(file.blocks)

@@ -15,7 +15,7 @@ from pipeline import storage
 from pipeline.common.errors import Problems, SettingsError
 from pipeline.config import Config
 from pipeline.config.sources import sources_of
-from pipeline.readers.read_once import is_stream
+from pipeline.readers.streams import is_stream
 
 _REDIRECTING = threading.Lock()  # two threads that redirect stderr at once may never restore it
 

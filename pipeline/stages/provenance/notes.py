@@ -126,7 +126,7 @@ class PlaceLog:
 
     def __init__(self, context: TaskContext, output: TaskOutput, settings: Input) -> None:
         self._output = output
-        self._fields = Fields.of(context.job.config, settings)
+        self._fields = Fields(context.job.config, settings)
         self._wants_ids = bool(settings.id_field)
         self._limit = context.job.sizes.source_list_records
         self._runs: list[PlaceRun] = []
@@ -137,7 +137,7 @@ class PlaceLog:
         ids = self._fields.ids(records.values)
         if self._wants_ids:
             self._output.counters["documents"]["without_id"] += ids.count(None)
-        self._runs.append(PlaceRun(records.name, records.counted_in, list(records.numbers), ids))
+        self._runs.append(PlaceRun(records.name, records.unit, list(records.numbers), ids))
         self._records += len(ids)
         if self._records >= self._limit or len(self._runs) >= _MAX_BATCHES_LISTED:
             self._save_sources()

@@ -25,7 +25,7 @@ class _RejectedEntry(NamedTuple):
     """One bad record, as a work file lists it."""
 
     file: str
-    counted_in: str
+    unit: str
     number: int
     reason: str
     message: str  # which may quote the record, and so stays out of the dataset
@@ -79,14 +79,14 @@ class SkipLog(ExitStack):
 def rejected_records(job: Job, notes: ReadingNotes) -> Iterator[dict[str, Any]]:
     """The entries of NAME.rejected.jsonl."""
     for entry in _entries(job, notes):
-        yield {"file": entry.file, entry.counted_in: entry.number, "reason": entry.reason}
+        yield {"file": entry.file, entry.unit: entry.number, "reason": entry.reason}
 
 
 def check_total(job: Job, notes: ReadingNotes, bad_records: int) -> None:
     """Raises the error for the first bad record, if all the input splits together have too many."""
     if _is_over_limit(job.config, bad_records):
         entry = next(_entries(job, notes))
-        raise _too_many(place(entry.file, entry.counted_in, entry.number), entry.message, entry.fix, job.config)
+        raise _too_many(place(entry.file, entry.unit, entry.number), entry.message, entry.fix, job.config)
 
 
 def _entries(job: Job, notes: ReadingNotes) -> Iterator[_RejectedEntry]:

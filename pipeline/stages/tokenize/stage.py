@@ -15,7 +15,7 @@ from pipeline.common.threads import ordered_map
 from pipeline.config.sources import TRAIN, VALIDATION, wants_provenance
 from pipeline.datasets.manifest import DroppedSample
 from pipeline.readers.input_splits import InputSplit
-from pipeline.readers.read_once import without_copy_path
+from pipeline.readers.streams import without_copy_path
 from pipeline.runtime import accounting
 from pipeline.runtime.accounting import first_samples
 from pipeline.runtime.job import Job, TaskContext

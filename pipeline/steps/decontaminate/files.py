@@ -11,10 +11,9 @@ from pipeline.config.sources import sources_of
 from pipeline.datasets.manifest import EvaluationFile
 from pipeline.readers.discovery import PathSet, discover
 from pipeline.readers.fields import Fields
-from pipeline.readers.input_splits import InputSplit
+from pipeline.readers.input_splits import InputSplit, InputSplitReader
 from pipeline.readers.records import InputRecords, ReadContext, place
 from pipeline.readers.selection import kind_of
-from pipeline.readers.split_reader import SplitReader
 from pipeline.steps.cleaning import cleaned
 from pipeline.steps.decontaminate.index import IndexBuilder
 from pipeline.steps.decontaminate.items import items_of_record, items_of_table
@@ -35,7 +34,7 @@ def index_evaluation_texts(
                 fields = Fields.without_layout(plain, source.settings)
                 context = ReadContext(source.settings, fields, config.max_record_bytes, sizes)
                 builder.add_items(file.name, [])  # a file without items is listed too
-                for records in SplitReader(InputSplit([file], file.size), context):
+                for records in InputSplitReader(InputSplit([file], file.size), context):
                     _add_records(builder, file.name, records)
         except PipelineError as error:
             fix = _NAME_PLAIN_FILES if error.names_input_flags else error.fix
@@ -58,7 +57,7 @@ def _add_records(builder: IndexBuilder, file: str, records: InputRecords) -> Non
                 raise value
             content = "".join(value.pieces) if isinstance(value, LongText) else value
         except BadRecord as bad:
-            where = place(records.name, records.counted_in, number)
+            where = place(records.name, records.unit, number)
             raise DataError(f"{where}: {bad}", "Fix the record, or save the file as UTF-8.") from bad
         if not isinstance(content, str):
             builder.add_items(file, items_of_record(content))
