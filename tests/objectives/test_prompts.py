@@ -98,3 +98,15 @@ def test_a_text_with_its_own_begin_or_end_token_gets_no_second(sft, tokenizers):
     for record in made.records():
         assert [token for token in record["text"] if token in (1, 2)] == [1, 2]
         assert list(itertools.compress(record["text"], record["loss_mask"])) == made.texts()[0][-2:]
+
+
+def test_a_separator_that_is_ordinary_text_follows_a_completion_as_it_does_any_text(sft, make):
+    settings = {"separator": ["\\n"], "on_special_token": "parse", "packing": "none"}
+    completed = sft([{"prompt": "Say", "completion": " it\n"}], **settings).texts()
+    assert completed == make([{"text": "Say it\n"}], **settings).texts()
+
+
+@pytest.mark.parametrize("template", ["{{ raise_exception('No') }}", "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}"])
+def test_a_template_that_fails_on_the_simplest_conversation_is_blamed(sft, template):
+    with pytest.raises(SettingsError, match=r"(?s)on one question and one answer.*Fix the template\."):
+        sft([{"prompt": "Say", "completion": " it"}], template)
