@@ -1,18 +1,12 @@
 """`show`: records as text."""
 
-import argparse
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 from pipeline.cli.dataset_flags import add_token_flags, dataset_parser, inspecting_any, model_tokenizer
 from pipeline.cli.flag_parser import FlagParser, checked
 from pipeline.common.errors import SettingsError
 from pipeline.common.terminal import print_result
 from pipeline.config import values
-
-if TYPE_CHECKING:
-    from pipeline.datasets.manifest import Dataset
-    from pipeline.inspection.bare_files import BareFiles
 
 
 def make_parser(prog: str) -> FlagParser:
@@ -32,26 +26,9 @@ def main(prog: str, arguments: Sequence[str]) -> int:
     if flags.feature and not flags.encoder_path:
         raise SettingsError("--feature does nothing without --encoder_path", "Add it, or leave --feature out.")
     with inspecting_any(flags) as (_, found):
-        from pipeline.datasets.manifest import Dataset
+        from pipeline.inspection.show import shown
 
-        for text in _of_dataset(found, flags) if isinstance(found, Dataset) else _of_files(found, flags):
+        model = model_tokenizer(flags)
+        for text in shown(found, flags.split, flags.record, flags.count, flags.json, model, flags.feature):
             print_result(text)
     return 0
-
-
-def _of_dataset(dataset: "Dataset", flags: argparse.Namespace) -> Iterator[str]:
-    from pipeline.inspection.model_tokenizer import match_tokenizer
-    from pipeline.inspection.show import shown
-
-    if model := model_tokenizer(flags):
-        match_tokenizer(dataset, model)
-    return shown(dataset, flags.split or "train", flags.record, flags.count, flags.json)
-
-
-def _of_files(bare: "BareFiles", flags: argparse.Namespace) -> Iterator[str]:
-    from pipeline.inspection.show_files import Decoder, shown_files
-
-    if flags.split:
-        raise SettingsError("--split is for a dataset, and these are bare files", "Name that split's files instead.")
-    model = model_tokenizer(flags)
-    return shown_files(bare, flags.record, flags.count, flags.json, Decoder(model, flags.feature) if model else None)

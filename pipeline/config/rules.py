@@ -24,6 +24,18 @@ def objective_names() -> list[str]:
     return list(_objectives())
 
 
+def container_names() -> list[str]:
+    from pipeline.datasets.containers import CONTAINERS
+
+    return list(CONTAINERS)
+
+
+def trainer_names() -> list[str]:
+    from pipeline.datasets.trainers import TRAINERS
+
+    return list(TRAINERS)
+
+
 def objectives_taking(setting: str) -> list[str]:
     """The objectives that a setting is limited to. It is empty for a setting that applies to all."""
     return [name for name, objective in _objectives().items() if objective.takes(setting)]
@@ -141,39 +153,25 @@ def _check_weights(config: Config, problems: Problems) -> None:
 
 
 def _check_output_format(config: Config, problems: Problems) -> None:
-    def refuse(setting: str, why: str) -> None:
+    from pipeline.datasets.containers import CONTAINERS
+    from pipeline.datasets.trainers import requested_trainers
+
+    refusals = list(CONTAINERS[config.output_format].refusals(config))
+    for trainer in requested_trainers(config):
+        refusals += trainer.container_refusals()
+    for setting, why in refusals:
         problems.add(
             f"--output_format {config.output_format} does not go with {setting}: {why}", "Leave out one of the two."
         )
 
-    if config.output_format == "tfrecord":
-        return
-    if config.compression != "none":
-        refuse(f"--compression {config.compression}", "its readers open shards at any offset")
-    if config.write_index:
-        refuse("--write_index", "it always has an index of its own")
-    if config.write_dataset_config:
-        refuse("--write_dataset_config", "gpt-neo reads only TFRecords")
-    if config.trainer and (config.output_format == "megatron" or config.trainer not in ("maxtext", "tfds")):
-        refuse(f"--trainer {config.trainer}", "that trainer expects another format")
-    if config.output_format == "megatron":
-        if config.objective != "lm":
-            refuse(f"--objective {config.objective}", "it holds only the token ids of lm documents")
-        elif config.packing not in (None, "none"):
-            refuse(f"--packing {config.packing}", "it holds whole documents, which Megatron cuts into samples")
-        if config.keep_fields:
-            refuse("--keep_fields", "it holds only token ids")
-
 
 def _check_trainer(config: Config, problems: Problems) -> None:
-    def refuse(setting: str, why: str) -> None:
-        problems.add(f"--trainer {config.trainer} would misread {setting}: {why}", "Change that, or the trainer.")
+    from pipeline.datasets.trainers import trainer_for
 
-    if config.compression != "none":
-        refuse(f"--compression {config.compression}", "it reads uncompressed shards")
-    if config.trainer == "tfds":
-        if not re.fullmatch(r"[a-z][a-z0-9_]*", config.name):
-            refuse(f"--name {config.name}", "its names are lower-case letters, digits and underscores")
-        return
-    if mismatch := _objectives()[config.objective].text_trainer_mismatch(config):
-        refuse(*mismatch)
+    trainer = trainer_for(config)
+    refusals = list(trainer.refusals())
+    mismatch = _objectives()[config.objective].text_trainer_mismatch(config)
+    if trainer.reads_plain_text_only and mismatch:
+        refusals.append(mismatch)
+    for setting, why in refusals:
+        problems.add(f"--trainer {config.trainer} would misread {setting}: {why}", "Change that, or the trainer.")

@@ -13,8 +13,6 @@ from pipeline.config.in_memory import DOCUMENTS, InMemoryDocuments, is_documents
 from pipeline.config.input_formats import FORMAT_CHOICES
 from pipeline.config.steps import filter_entry
 
-TRAINERS = ("gpt-neo", "mesh-transformer-jax", "maxtext", "tfds")
-
 MAIN, READ, TOKENS, RECORDS = "most runs", "reading", "tokenizer", "records"
 OBJECTIVE, ORDER, OUTPUT, RUN = "objectives", "order and selection", "output", "running"
 FILTERS = "filters"
@@ -233,11 +231,12 @@ class Config:
         invalidates="tokens")
 
     output_format: str = setting(
-        "tfrecord", OUTPUT, ("tfrecord", "array_record", "megatron"), "array_record is for Grain, and megatron is "
+        "tfrecord", OUTPUT, v.Choices(rules.container_names), "array_record is for Grain, and megatron is "
         ".bin and .idx files with one lm document a sequence.")
     files_per: int = setting(100_000, OUTPUT, v.whole(1), "Records per shard.")
     num_shards: int | None = setting(None, OUTPUT, v.whole(1), "Or this many near-equal shards in each split.")
-    trainer: str | None = setting(None, OUTPUT, TRAINERS, "Enforce this trainer's contract and write its sidecars.")
+    trainer: str | None = setting(
+        None, OUTPUT, v.Choices(rules.trainer_names), "Enforce this trainer's contract and write its sidecars.")
     write_dataset_config: bool = setting(False, OUTPUT, v.switch, "Write gpt-neo's dataset config.")
     write_index: bool = setting(False, OUTPUT, v.switch, "Write record offsets, for DALI and PyTorch readers.")
     provenance: bool = setting(False, OUTPUT, v.switch, "Write NAME.documents/: what became of each document read.")

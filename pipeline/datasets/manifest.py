@@ -2,9 +2,8 @@
 
 import json
 import posixpath
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, is_dataclass
-from types import SimpleNamespace
 from typing import Any
 
 import msgspec
@@ -14,9 +13,8 @@ from pipeline.common.documents import Feature
 from pipeline.common.errors import DataError, DatasetWarning, SettingsError, printable
 from pipeline.datasets.paths import SUFFIX, is_inside_folder, manifest_path
 
-FORMAT_VERSION = 2  # the highest that this release reads
-# The first release takes a feature with one of these names for its objective's own.
-_RESERVED_IN_VERSION_1 = {"loss_mask", "masked_lm_weights", "next_sentence_labels"}
+FORMAT_VERSION = 2  # what this release writes, and the highest that it reads
+RESTORE = "Restore what is damaged from a copy, or make the dataset again with --overwrite."
 _MAX_DEPTH = 16  # of a manifest's lists and objects; ours reach 6
 
 
@@ -103,7 +101,7 @@ class SavedTokenizer:
 
 @dataclass(frozen=True)
 class InputShare:
-    """What one input held, and what it gave to its split."""
+    """The counts of one input: what it held, and what it gave to its split."""
 
     path: str
     split: str
@@ -168,9 +166,9 @@ class CorpusStatistics:
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
-    """The content of NAME.manifest.json. The fields are its keys, in order; reading passes over any others."""
+    """The content of NAME.manifest.json. The fields are its keys, in order; reading ignores any others."""
 
-    format_version: int = 1
+    format_version: int = FORMAT_VERSION
     name: str
     fingerprint: str
     output_format: str = "tfrecord"
@@ -248,20 +246,6 @@ class Dataset:
     def path(self, relative: str) -> str:
         return storage.join(self.folder, relative)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Unpickles a dataset. The first release's pickles hold the manifest as a dictionary."""
-        vars(self).update(folder=state["folder"], manifest=msgspec.convert(state["manifest"], Manifest))
-
-
-Contents = SimpleNamespace  # the first release's pickles name this class; `Dataset` discards the object
-
-
-def format_version_for(output_format: str, features: Mapping[str, Feature], kept_fields: Iterable[str]) -> int:
-    """A new dataset's format version: 1 if the first release reads it rightly, and else 2, which that refuses."""
-    has_bytes = any(feature.dtype == "bytes" for feature in features.values())
-    has_reserved_name = not _RESERVED_IN_VERSION_1.isdisjoint(kept_fields)
-    return 2 if output_format != "tfrecord" or has_bytes or has_reserved_name else 1
-
 
 def reason_text(reason: str) -> str:
     """A reason as it is shown. A user's function keeps the spelling of its name, MODULE:FUNCTION."""
@@ -269,7 +253,7 @@ def reason_text(reason: str) -> str:
 
 
 def document_name(document_id: str | None, file: str, line: int | None) -> str:
-    """What `trace --id` finds a document by: its id, else FILE:LINE, or FILE if that is the whole document."""
+    """A document's name for `trace --id`: its id, else FILE:LINE, or FILE if that is the whole document."""
     if document_id is not None:
         return document_id
     return file if line is None else f"{file}:{line}"
@@ -318,7 +302,8 @@ def load_dataset(path: str) -> Dataset:
                 "Upgrade tfrecord-pipeline.",
             )
         manifest = msgspec.convert(stored, Manifest)
-        if flaw := next(_flaws(manifest), None):
+        flaw = next(_flaws(manifest), None)
+        if flaw:
             raise ValueError(flaw)
     except (ValueError, KeyError, TypeError, RecursionError, msgspec.ValidationError) as error:
         reason = "it is nested too deeply" if isinstance(error, RecursionError) else printable(str(error))
@@ -338,7 +323,7 @@ class _ReadSettings(msgspec.Struct):
 
 
 def _flaws(manifest: Manifest) -> Iterator[str]:
-    """What no run writes, although its type is right. Sums that do not hold are left for `verify` to report."""
+    """The values that have the right type and that no run can have written. Wrong sums are left for `verify`."""
     yield from _impossible_values(manifest, ("$",))
     msgspec.convert(manifest.settings, _ReadSettings)
     if manifest.compression not in ("none", "gzip"):
@@ -363,7 +348,7 @@ def _flaws(manifest: Manifest) -> Iterator[str]:
 
 
 def _impossible_values(value: Any, keys: tuple[object, ...]) -> Iterator[str]:
-    """Every number outside the settings is a count, a share, an id or a key: from 0, and within 64 bits."""
+    """The numbers under `keys` that are negative or over 64 bits, as no count, share, id or key can be."""
     if len(keys) > _MAX_DEPTH:
         raise RecursionError
     if is_dataclass(value):

@@ -9,16 +9,79 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, SupportsIndex, overload
 
-from pipeline.common.documents import aligned_with, dtype_of
 from pipeline.common.errors import PipelineError, SettingsError, plural, quote
-from pipeline.common.ragged import Array
-from pipeline.datasets.containers import shard_reader
-from pipeline.datasets.containers.base import RESTORE as RESTORE
-from pipeline.datasets.containers.base import ShardReader
-from pipeline.datasets.containers.base import StoredRecord as StoredRecord
+from pipeline.datasets.containers import reader_of
+from pipeline.datasets.containers.shard_reader import Record, ShardReader, StoredRecord
 from pipeline.datasets.manifest import Dataset, Shard, Split, find_dataset
 
-Record = dict[str, Array]
+# Grain's threads all want the same shard at first, and one of them should prepare it. There is a lock for each process,
+# because a lock in `Records` could not be pickled, and one that was held at a fork would stay locked in the child.
+_scan_locks: dict[int, threading.Lock] = {}
+
+
+def open_dataset(path: str | os.PathLike[str], split: str = "train") -> Sequence[Record]:
+    """A split as a picklable sequence of records, each a dictionary of NumPy arrays.
+
+    `path` is a dataset's folder or manifest. It suits PyTorch's `DataLoader` and Grain. Raises `SettingsError`
+    for a gzip dataset, and `DataError` on reading a damaged record.
+    """
+    with explained():
+        dataset = find_dataset(os.fspath(path))
+    if dataset.manifest.compression != "none":
+        raise SettingsError(
+            f"{dataset.folder} is compressed with gzip, so its records can only be read in order",
+            "Use pipeline.tf_dataset, or make the dataset again with --compression none.",
+        )
+    return Records(dataset, split)
+
+
+class Records(Sequence[Record]):
+    """The records of one split. Threads and forked processes can share it."""
+
+    def __init__(self, dataset: Dataset, split: str) -> None:
+        self._dataset = dataset
+        self._split = split
+        self._shards = split_of(dataset, split).shards
+        self._firsts = [0, *itertools.accumulate(shard.records for shard in self._shards)]
+        self._readers: dict[int, ShardReader] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_readers": {}}  # each process prepares its own
+
+    def __repr__(self) -> str:
+        # Grain compares this when it restores a checkpoint, so it holds no address, nor a path that may change.
+        fingerprint = self._dataset.manifest.fingerprint
+        return f"<{len(self)} {self._split} records of {self._dataset.manifest.name} {fingerprint}>"
+
+    def __len__(self) -> int:
+        return self._firsts[-1]
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> Record: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[Record]: ...
+
+    def __getitem__(self, index: SupportsIndex | slice) -> Record | list[Record]:
+        if isinstance(index, slice):
+            return [self[number] for number in range(len(self))[index]]
+        number = operator.index(index)
+        if not -len(self) <= number < len(self):
+            raise IndexError(f"there is no record {number}: the {self._split} split has {len(self):,}")
+        number %= len(self)
+        shard_index = bisect.bisect_right(self._firsts, number) - 1
+        with explained():
+            return self._reader(shard_index).read(number - self._firsts[shard_index]).features
+
+    def _reader(self, shard_index: int) -> ShardReader:
+        """A shard's reader, prepared on first use."""
+        if shard_index not in self._readers:
+            with _scan_locks.setdefault(os.getpid(), threading.Lock()):
+                if shard_index not in self._readers:
+                    reader = reader_of(self._dataset, self._shards[shard_index])
+                    reader.prepare()
+                    self._readers[shard_index] = reader
+        return self._readers[shard_index]
 
 
 class ShardRange(NamedTuple):
@@ -31,7 +94,7 @@ class ShardRange(NamedTuple):
 
 @contextmanager
 def explained() -> Iterator[None]:
-    """Turns the system's complaints about files into errors for users."""
+    """Turns an `OSError` into an error for users."""
     try:
         yield
     except BrokenPipeError:
@@ -71,114 +134,4 @@ def ranges_of(split: Split, start: int, stop: int) -> Iterator[ShardRange]:
 
 def read_range(dataset: Dataset, shard_range: ShardRange) -> Iterator[StoredRecord]:
     """Reads the records of a range in order, and checks whatever checksums they have."""
-    return shard_reader(dataset, shard_range.shard).read_range(shard_range.start, shard_range.stop)
-
-
-def features_of(dataset: Dataset, stored: StoredRecord) -> dict[str, Array]:
-    """Parses a record into its features, in the manifest's order."""
-    return parsed_by(shard_reader(dataset, stored.shard), stored)
-
-
-def parsed_by(reader: ShardReader, stored: StoredRecord) -> dict[str, Array]:
-    """As `features_of`, for a caller that has the shard's reader."""
-    try:
-        features = reader.parse(stored.payload)
-        if mismatch := shape_mismatch(reader.dataset, features):
-            raise ValueError(mismatch)
-    except ValueError as error:
-        raise reader.damaged(stored.number, stored.offset, str(error)) from error
-    return {name: features[name] for name in reader.dataset.manifest.features}
-
-
-def shape_mismatch(dataset: Dataset, features: dict[str, Array]) -> str | None:
-    """How a record's features differ from the manifest's in name, type or length, if they do."""
-    declared = dataset.manifest.features
-    if features.keys() != declared.keys():
-        return f"the record's features are {sorted(features)}, and the manifest says {sorted(declared)}"
-    for name, feature in declared.items():
-        values = features[name]
-        if dtype_of(values) != feature.dtype:
-            return f"feature {name} is {dtype_of(values)}, and the manifest says {feature.dtype}"
-        if feature.length is not None and len(values) != feature.length:
-            return f"feature {name} has {len(values)} values, and the manifest says {feature.length}"
-        if feature.max_length is not None and len(values) > feature.max_length:
-            return f"feature {name} has {len(values)} values, and the manifest allows {feature.max_length}"
-        tokens = aligned_with(name, declared)
-        if tokens and len(values) != len(features[tokens]):
-            return f"features {tokens} and {name} differ in length"
-    return None
-
-
-# Grain's threads all want the same shard at first, and one scan will do. A lock in the object could not be
-# pickled, and one that was held at a fork would never be let go in the child: hence one for each process.
-_scan_locks: dict[int, threading.Lock] = {}
-
-
-def open_dataset(path: str | os.PathLike[str], split: str = "train") -> Sequence[Record]:
-    """A split as a picklable sequence of records, each a dictionary of NumPy arrays.
-
-    `path` is a dataset's folder or manifest. It suits PyTorch's `DataLoader` and Grain. Raises `SettingsError`
-    for a gzip dataset, and `DataError` on reading a damaged record.
-    """
-    with explained():
-        dataset = find_dataset(os.fspath(path))
-    if dataset.manifest.compression != "none":
-        raise SettingsError(
-            f"{dataset.folder} is compressed with gzip, so its records can only be read in order",
-            "Use pipeline.tf_dataset, or make the dataset again with --compression none.",
-        )
-    return Records(dataset, split)
-
-
-class Records(Sequence[Record]):
-    """The records of one split. Threads and forked processes can share it."""
-
-    def __init__(self, dataset: Dataset, split: str) -> None:
-        # Users' pickles hold these attributes by name.
-        self._dataset = dataset
-        self._split = split
-        self._shards = split_of(dataset, split).shards
-        self._firsts = [0, *itertools.accumulate(shard.records for shard in self._shards)]
-        self._readers: dict[int, ShardReader] = {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_readers": {}}  # so that the readers' classes are no part of a stored format
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _readers={})  # which the first release's pickles lack
-
-    def __repr__(self) -> str:
-        # Grain compares this when it restores a checkpoint, so it holds no address, nor a path that may change.
-        fingerprint = self._dataset.manifest.fingerprint
-        return f"<{len(self)} {self._split} records of {self._dataset.manifest.name} {fingerprint}>"
-
-    def __len__(self) -> int:
-        return self._firsts[-1]
-
-    @overload
-    def __getitem__(self, index: SupportsIndex) -> Record: ...
-
-    @overload
-    def __getitem__(self, index: slice) -> list[Record]: ...
-
-    def __getitem__(self, index: SupportsIndex | slice) -> Record | list[Record]:
-        if isinstance(index, slice):
-            return [self[number] for number in range(len(self))[index]]
-        number = operator.index(index)
-        if not -len(self) <= number < len(self):
-            raise IndexError(f"there is no record {number}: the {self._split} split has {len(self):,}")
-        number %= len(self)
-        shard_index = bisect.bisect_right(self._firsts, number) - 1
-        with explained():
-            reader = self._reader(shard_index)
-            return parsed_by(reader, reader.read(number - self._firsts[shard_index]))
-
-    def _reader(self, shard_index: int) -> ShardReader:
-        """A shard's reader, prepared on first use."""
-        if shard_index not in self._readers:
-            with _scan_locks.setdefault(os.getpid(), threading.Lock()):
-                if shard_index not in self._readers:
-                    reader = shard_reader(self._dataset, self._shards[shard_index])
-                    reader.prepare()
-                    self._readers[shard_index] = reader
-        return self._readers[shard_index]
+    return reader_of(dataset, shard_range.shard).read_range(shard_range.start, shard_range.stop)

@@ -11,7 +11,8 @@ from pipeline.common.documents import Feature
 from pipeline.common.errors import SettingsError
 from pipeline.common.threads import in_parallel
 from pipeline.datasets import random_access
-from pipeline.datasets.containers import shard_reader
+from pipeline.datasets.containers import container_of, reader_of
+from pipeline.datasets.containers.tfrecord import TFRecordReader
 from pipeline.datasets.manifest import Dataset, Shard, find_dataset
 from pipeline.datasets.random_access import ShardRange
 
@@ -41,13 +42,13 @@ def tf_dataset(
         ranges = list(random_access.ranges_of(chosen, start, stop))
         if not storage.is_remote(dataset.folder):  # there it would take a request for each shard
             for shard_range in ranges:
-                shard_reader(dataset, shard_range.shard).require_intact()
-    read = _parsed_by_tensorflow if dataset.manifest.output_format == "tfrecord" else _parsed_by_us
+                reader_of(dataset, shard_range.shard).require_intact()
+    read = _parsed_by_tensorflow if container_of(dataset).is_read_by_tensorflow else _parsed_by_us
     return read(dataset, ranges).apply(tf.data.experimental.assert_cardinality(stop - start))
 
 
 def _parsed_by_tensorflow(dataset: Dataset, ranges: list[ShardRange]) -> Any:
-    read = _read_by_tensorflow if tensorflow_reads(dataset.folder) else _read_by_us
+    read = _read_by_tensorflow if _tensorflow_reaches(dataset.folder) else _read_by_us
     specification = _specification(dataset)
 
     @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
@@ -62,15 +63,14 @@ def _parsed_by_us(dataset: Dataset, ranges: list[ShardRange]) -> Any:
 
     def records() -> Iterator[dict[str, Any]]:
         for shard_range in ranges:
-            yield from (
-                random_access.features_of(dataset, stored) for stored in random_access.read_range(dataset, shard_range)
-            )
+            yield from (stored.features for stored in random_access.read_range(dataset, shard_range))
 
-    signature = {name: tf.TensorSpec([one.length], _dtype(one)) for name, one in dataset.manifest.features.items()}
+    features = dataset.manifest.features
+    signature = {name: tf.TensorSpec([feature.length], _dtype(feature)) for name, feature in features.items()}
     return tf.data.Dataset.from_generator(records, output_signature=signature)
 
 
-def tensorflow_reads(folder: str) -> bool:
+def _tensorflow_reaches(folder: str) -> bool:
     """Whether TensorFlow itself can read the files in this folder.
 
     It has no reader for s3://, and its reader for gs:// goes to Google whatever the environment says.
@@ -80,29 +80,30 @@ def tensorflow_reads(folder: str) -> bool:
     return not storage.is_remote(folder)
 
 
-def tensorflow_errors(dataset: Dataset, some: Sequence[Shard]) -> dict[str, str]:
-    """What TensorFlow has against the first records of these shards, by the path of each shard that it refuses.
+def tensorflow_errors(dataset: Dataset, shards: Sequence[Shard]) -> dict[str, str]:
+    """Parses the first records of these shards with TensorFlow, and gives its errors by the shard's path.
 
     They are tried together, because starting a `tf.data` pipeline takes far longer than reading a small shard.
+    After an error each half is tried again, until the shards at fault are found.
     """
     try:
-        _parse_first_records(dataset, some)
+        _parse_first_records(dataset, shards)
     except tf.errors.OpError as error:
         reason = " ".join(error.message.split())
     except UnicodeDecodeError:  # TensorFlow fails on its own message where that quotes a record's bytes
         reason = "a record is not a tf.train.Example that it can read"
     else:
         return {}
-    if len(some) == 1:
-        return {some[0].path: reason}
-    half = len(some) // 2
-    return tensorflow_errors(dataset, some[:half]) | tensorflow_errors(dataset, some[half:])
+    if len(shards) == 1:
+        return {shards[0].path: reason}
+    half = len(shards) // 2
+    return tensorflow_errors(dataset, shards[:half]) | tensorflow_errors(dataset, shards[half:])
 
 
-def _parse_first_records(dataset: Dataset, some: Sequence[Shard]) -> None:
+def _parse_first_records(dataset: Dataset, shards: Sequence[Shard]) -> None:
     # TensorFlow would not know the command's credentials for an object store.
     batches = _downloaded_batches if storage.is_remote(dataset.folder) else _local_batches
-    for batch in batches(dataset, some):
+    for batch in batches(dataset, shards):
         tf.io.parse_example(batch, _specification(dataset))
 
 
@@ -110,17 +111,19 @@ def _first_records(shard: Shard) -> ShardRange:
     return ShardRange(shard, 0, min(shard.records, _TRIAL_RECORDS))
 
 
-def _downloaded_batches(dataset: Dataset, some: Sequence[Shard]) -> Iterator[Any]:
+def _downloaded_batches(dataset: Dataset, shards: Sequence[Shard]) -> Iterator[Any]:
     def download(shard: Shard) -> list[bytes]:
-        return [stored.payload for stored in random_access.read_range(dataset, _first_records(shard))]
+        return list(_payloads(dataset, _first_records(shard)))
 
-    yield from filter(None, in_parallel(download, some))
+    yield from filter(None, in_parallel(download, shards))
 
 
-def _local_batches(dataset: Dataset, some: Sequence[Shard]) -> Iterator[Any]:
-    if small := [dataset.path(shard.path) for shard in some if shard.bytes <= _SMALL_SHARD_BYTES]:
+def _local_batches(dataset: Dataset, shards: Sequence[Shard]) -> Iterator[Any]:
+    small = [dataset.path(shard.path) for shard in shards if shard.bytes <= _SMALL_SHARD_BYTES]
+    large = [_first_records(shard) for shard in shards if shard.bytes > _SMALL_SHARD_BYTES]
+    if small:
         yield from tf.data.TFRecordDataset(small, _compression(dataset)).batch(_TRIAL_BATCH)
-    if large := [_first_records(shard) for shard in some if shard.bytes > _SMALL_SHARD_BYTES]:
+    if large:
         yield from _read_by_tensorflow(dataset, large).batch(_TRIAL_RECORDS)
 
 
@@ -158,6 +161,11 @@ def _read_by_tensorflow(dataset: Dataset, ranges: list[ShardRange]) -> Any:
 def _read_by_us(dataset: Dataset, ranges: list[ShardRange]) -> Any:
     def payloads() -> Iterator[bytes]:
         for shard_range in ranges:
-            yield from (stored.payload for stored in random_access.read_range(dataset, shard_range))
+            yield from _payloads(dataset, shard_range)
 
     return tf.data.Dataset.from_generator(payloads, output_signature=tf.TensorSpec([], tf.string))
+
+
+def _payloads(dataset: Dataset, shard_range: ShardRange) -> Iterator[bytes]:
+    reader = TFRecordReader(dataset, shard_range.shard)
+    return (payload.data for payload in reader.payloads(shard_range.start, shard_range.stop))

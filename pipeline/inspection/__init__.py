@@ -1,1 +1,1 @@
-"""Reading a finished dataset: verifying, showing, reporting and loading."""
+"""Looking at a finished dataset: `verify`, `show`, `report`, `trace`, and the summary of a run."""

@@ -1,24 +1,24 @@
 """Finds and opens bare files: TFRecord files that are given by their paths, with no manifest."""
 
 import glob
+import itertools
 import re
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
 from typing import NamedTuple
 
 from pipeline import storage
-from pipeline.common.errors import DataError, SettingsError, lfs_pointer, printable
+from pipeline.common.errors import DataError, SettingsError, lfs_pointer, plural, printable
 from pipeline.common.ragged import Array
 from pipeline.config import Input
 from pipeline.datasets.containers.example import parse_lists
-from pipeline.datasets.containers.framing import CorruptRecord
+from pipeline.datasets.containers.framing import CorruptRecord, Frame, frames_of, starts_as_tfrecord
+from pipeline.datasets.containers.shard_reader import record_location
 from pipeline.datasets.manifest import names_in
 from pipeline.datasets.paths import SUFFIX
 from pipeline.readers import selection
 from pipeline.readers.blocks import HEAD_BYTES, as_stream, blocks_of
 from pipeline.readers.compression import compression_of, decompress
 from pipeline.readers.listing import Found, list_local, list_remote, natural_key, stat_file
-from pipeline.readers.tfrecord_files import Frame, frames_of, starts_as_tfrecord
 
 GET_AGAIN = "Restore what is damaged from a copy, or write it again."
 
@@ -39,10 +39,10 @@ _IGNORED_LABELS = (-100, -1)  # what trainers put where there is no loss
 
 
 class BareFiles(NamedTuple):
-    """The files to read, in order, and those beside them that are something else."""
+    """The files to read, in order, and the paths of those beside them that are no TFRecord files."""
 
     files: list[storage.FileInfo]
-    passed_over: list[str]
+    unread: list[str]
 
 
 def find_bare_files(paths: Sequence[str]) -> BareFiles | None:
@@ -62,7 +62,7 @@ def find_bare_files(paths: Sequence[str]) -> BareFiles | None:
 
 
 def _is_meant_as_dataset(path: str) -> bool:
-    """Whether the path is a manifest, or anything but a file, a glob, or a folder of another program's TFRecords."""
+    """Whether to open the path as a dataset. A file, a glob and a folder of another program's TFRecords are not."""
     if path.endswith(SUFFIX):
         return True
     if storage.is_file(path):
@@ -79,27 +79,29 @@ def _is_meant_as_dataset(path: str) -> bool:
 
 def _files_at(path: str) -> list[storage.FileInfo]:
     """The file that a path names, those of a glob, or the TFRecord files directly in a folder."""
-    if file := stat_file(path):
-        return [file]
-    if in_folder := storage.list_files(path):
+    named = stat_file(path)
+    if named:
+        return [named]
+    in_folder = storage.list_files(path)
+    if in_folder:
         if names_in(path):
             raise SettingsError(f"{printable(path)} is a dataset, and is not the only path", "Give it by itself.")
         found = [(file.path, file) for file in in_folder if selection.is_tfrecord_name(file.path)]
     else:
         root, matches = _matches(path)
         found = [(relative, file._replace(path=root + relative)) for relative, file in matches]
-    return [file for _, file in sorted(found, key=lambda one: natural_key(one[0]))]
+    return [file for _, file in sorted(found, key=lambda match: natural_key(match[0]))]
 
 
 def _matches(pattern: str) -> tuple[str, Sequence[Found]]:
     try:
         return list_remote(pattern) if storage.is_url(pattern) else list_local(Input(pattern), selection.UnreadFiles())
     except DataError as error:  # whose advice is for a corpus
-        raise DataError(error.problems[0].what, "If it is a link, fix it.") from error
+        raise DataError(error.what, "If it is a link, fix it.") from error
 
 
 def _is_something_else(path: str) -> bool:
-    """Whether a file's name shows that it is no TFRecord file. One whose name tells nothing is read."""
+    """Whether a file's name shows that it is no TFRecord file."""
     name = path.rpartition("/")[2]
     kind = selection.kind_of(name)
     if kind == "tfrecord":
@@ -109,18 +111,15 @@ def _is_something_else(path: str) -> bool:
 
 
 def _may_be_tfrecord(file: storage.FileInfo) -> bool:
-    """False for a file that is no TFRecord file by its name or by its start. Such a file is not damaged."""
+    """Whether a file's name or its first bytes suggest TFRecords, so that an error in it counts as damage."""
     with storage.open_read(file.path) as stream:
         head = stream.read(HEAD_BYTES)
-    if problem := lfs_pointer(printable(file.path), head):
+    problem = lfs_pointer(printable(file.path), head)
+    if problem:
         raise DataError(*problem)
     if selection.is_tfrecord_name(file.path) or starts_as_tfrecord(head):
         return True
     return bool(compression_of(head)) and not _is_something_else(file.path)
-
-
-class DamagedFile(Exception):
-    """Damage that hides the rest of a file. The message says where it is."""
 
 
 class BareFile:
@@ -134,17 +133,17 @@ class BareFile:
 
     def location(self, number: int, offset: int) -> str:
         """Where a record is, for a message."""
-        return f"{self.name}, record {number}, {'uncompressed ' if self.compression else ''}byte {offset}"
+        return record_location(self.name, number, offset, self.compression is not None)
 
     def frames(self) -> Iterator[Frame]:
-        """The records in order. Raises `DamagedFile`."""
+        """The records in order. Raises `DataError` for damage that hides the rest."""
         number = 0
         offset = 0
         with storage.open_read(self._path) as file:
             self.compression = compression_of(file.read(HEAD_BYTES))
             file.seek(0)
             blocks = blocks_of(file, _COMPRESSED_BLOCK_BYTES)
-            stream = as_stream(decompress(self.name, self.compression, blocks)) if self.compression else file
+            stream = as_stream(decompress(self.compression, blocks)) if self.compression else file
             try:
                 for frame in frames_of(stream):
                     self.bytes_read = file.tell()
@@ -152,25 +151,55 @@ class BareFile:
                     number += 1
                     offset = frame.end
             except CorruptRecord as corrupt:
-                doubt = ", or this is not a TFRecord file" if number == 0 and "length" in corrupt.reason else ""
-                raise DamagedFile(f"{self.location(number, offset)}: {corrupt.reason}{doubt}") from corrupt
-            except DataError as error:
-                reason = error.problems[0].what.removeprefix(f"{self.name}: ")
-                raise DamagedFile(f"{self.location(number, offset)}, or later: {reason}") from error
+                doubt = ", or this is not a TFRecord file" if number == 0 and corrupt.has_bad_length else ""
+                raise DataError(f"{self.location(number, offset)}: {corrupt.what}{doubt}", GET_AGAIN) from corrupt
+            except DataError as error:  # of the decompressor, which is ahead of the records
+                raise DataError(f"{self.location(number, offset)}, or later: {error.what}", GET_AGAIN) from error
 
 
-def features_of(payload: bytes) -> dict[str, Array | None]:
-    """A record's features as arrays, or None for a null one. Raises `ValueError`."""
-    return {name: stored.as_array() if stored else None for name, stored in parse_lists(payload).items()}
+def features_of(frame: Frame) -> dict[str, Array | None]:
+    """A record's features as arrays, or None for a null one. Raises `CorruptRecord` or `MalformedRecord`."""
+    return {name: stored.as_array() if stored else None for name, stored in parse_lists(frame.payload()).items()}
 
 
-@contextmanager
-def damage_explained() -> Iterator[None]:
-    """Turns a `DamagedFile` into an error for users."""
-    try:
-        yield
-    except DamagedFile as damage:
-        raise DataError(str(damage), GET_AGAIN) from damage
+class BareRecord(NamedTuple):
+    """A record that is not parsed yet, and where it is."""
+
+    number: int  # over all the files
+    file: BareFile
+    number_in_file: int
+    frame: Frame
+
+    @property
+    def location(self) -> str:
+        return self.file.location(self.number_in_file, self.frame.offset)
+
+
+def chosen_records(bare: BareFiles, first: int, count: int) -> Iterator[BareRecord]:
+    """`count` records from number `first` on. A negative `first` counts from the end, which takes one more pass."""
+    start = first if first >= 0 else _total(bare) + first
+    records = itertools.islice(_records(bare), start, start + count) if start >= 0 else iter(())
+    record = next(records, None)
+    if record is None:
+        total = _total(bare)
+        raise SettingsError(
+            f"there is no record {first}: there {'is' if total == 1 else 'are'} {plural(total, 'record')}",
+            f"Give a --record from 0 to {total - 1}." if total else "Give a file that is not empty.",
+        )
+    yield record
+    yield from records
+
+
+def _records(bare: BareFiles) -> Iterator[BareRecord]:
+    numbers = itertools.count()
+    for info in bare.files:
+        file = BareFile(info.path)
+        for number_in_file, frame in enumerate(file.frames()):
+            yield BareRecord(next(numbers), file, number_in_file, frame)
+
+
+def _total(bare: BareFiles) -> int:
+    return sum(1 for _ in _records(bare))
 
 
 def holds_token_ids(name: str, longest: int, chosen: Collection[str]) -> bool:

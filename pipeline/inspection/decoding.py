@@ -1,4 +1,4 @@
-"""Decodes a record token by token, and says what part each token plays. `show` and `report` draw the result."""
+"""Decodes a record token by token, and says what role each token has. `show` and `report` draw the result."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -6,47 +6,18 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from pipeline import storage
-from pipeline.common.errors import DataError, SettingsError, quote
+from pipeline.common.errors import DataError, quote
 from pipeline.common.ragged import Array
-from pipeline.config import Config
 from pipeline.datasets import random_access
-from pipeline.datasets.manifest import Dataset, Manifest
-from pipeline.datasets.paths import tokenizer_folder
-from pipeline.datasets.random_access import RESTORE
+from pipeline.datasets.containers.shard_reader import StoredRecord
+from pipeline.datasets.manifest import RESTORE, Dataset, Manifest
+from pipeline.inspection.model_tokenizer import open_tokenizer
 from pipeline.inspection.trace import Provenance, Traced
 from pipeline.objectives import OBJECTIVES
 from pipeline.objectives.base import Display, ShownFeature
-from pipeline.tokenization.prepare import PreparedTokenizer, prepare_tokenizer
 
 _KEPT_ITEMS_SHOWN = 10
 _LONGEST_CHARACTER = 4  # in bytes, and so in tokens
-
-
-def tokenizer_files(dataset: Dataset) -> list[str]:
-    """The files of the saved tokenizer, relative to the dataset's folder."""
-    return [name for name in dataset.manifest.files if name.startswith(tokenizer_folder(dataset.manifest.name) + "/")]
-
-
-def open_tokenizer(dataset: Dataset) -> PreparedTokenizer:
-    """Loads the saved tokenizer, and checks that it has the manifest's number of ids."""
-    saved = dataset.manifest.tokenizer
-    folder = dataset.path(tokenizer_folder(dataset.manifest.name))
-    # Checked here, so that a missing folder is never taken for the name of a model on the Hub.
-    for path in list(map(dataset.path, tokenizer_files(dataset))) or [folder]:
-        if not storage.is_file(path):
-            raise DataError(f"{path} is missing, and the ids cannot be decoded without it", RESTORE)
-    try:
-        # Any id will do as the separator: without one, a tokenizer with no end-of-text token is refused.
-        config = Config(encoder_path=folder, on_special_token="parse", separator=[saved.pad])
-        tokenizer = prepare_tokenizer(config)
-    except SettingsError as error:
-        raise DataError(error.problems[0].what, RESTORE) from error
-    if tokenizer.info.vocab_size != saved.vocab_size:
-        raise DataError(
-            f"{folder} has {tokenizer.info.vocab_size:,} ids, and the manifest says {saved.vocab_size:,}", RESTORE
-        )
-    return tokenizer
 
 
 @dataclass(frozen=True)
@@ -76,11 +47,10 @@ class Decoded(NamedTuple):
 
     split: str
     number: int  # in the split
-    stored: random_access.StoredRecord
-    features: dict[str, Array]
+    stored: StoredRecord
     passages: dict[str, Passage]
     note: str | None  # about its other features
-    sources: list[Traced]  # empty unless the dataset has a table of documents
+    documents: list[Traced]  # empty unless the dataset has a table of documents
 
 
 class RecordDecoder:
@@ -106,7 +76,7 @@ class RecordDecoder:
         number = start
         for shard_range in random_access.ranges_of(random_access.split_of(dataset, split), start, start + count):
             for stored in random_access.read_range(dataset, shard_range):
-                features = random_access.features_of(dataset, stored)
+                features = stored.features
                 counted = (name for name, feature in dataset.manifest.features.items() if feature.counted)
                 try:
                     passages = {name: self._passage(name, features, limit) for name in counted}
@@ -115,10 +85,10 @@ class RecordDecoder:
                     objective = quote(dataset.manifest.objective)
                     raise DataError(
                         f"the manifest in {dataset.folder} has the objective {objective}, and other features",
-                        random_access.RESTORE,
+                        RESTORE,
                     ) from error
-                sources = self._table.in_record(split, number) if self._table else []
-                yield Decoded(split, number, stored, features, passages, note, sources)
+                documents = self._table.in_record(split, number) if self._table else []
+                yield Decoded(split, number, stored, passages, note, documents)
                 number += 1
 
     def _note(self, features: dict[str, Array]) -> str | None:
@@ -148,10 +118,10 @@ class RecordDecoder:
 
     def _passage(self, name: str, features: dict[str, Array], limit: int | None) -> Passage:
         manifest = self._dataset.manifest
-        telling = manifest.features[name].nonzero_unless_padding
+        padding_mask = manifest.features[name].nonzero_unless_padding
         ids: list[int] = features[name].tolist()
-        length = int(np.count_nonzero(features[telling])) if telling else len(ids)
-        segment_ids = features[telling] if telling else None
+        length = int(np.count_nonzero(features[padding_mask])) if padding_mask else len(ids)
+        segment_ids = features[padding_mask] if padding_mask else None
         around = (manifest.tokenizer.separator, manifest.settings, manifest.labels)
         marks = self.display.marks(ShownFeature(name, features[name][:length], features, segment_ids, *around))
         ends = marks.document_ends
@@ -205,6 +175,6 @@ def _item_text(item: object) -> str:
 
 
 def display_of(manifest: Manifest) -> Display:
-    """How to show a dataset's records. One of a later release's objectives is shown without marks of its own."""
+    """How to show a dataset's records. An objective that this release does not know is shown without marks."""
     objective = OBJECTIVES.get(manifest.objective)
     return objective.display if objective else Display(manifest.objective, "")

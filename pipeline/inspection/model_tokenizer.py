@@ -1,13 +1,14 @@
-"""Opens the tokenizer that --encoder_path names, and tells whether a dataset was made with it."""
+"""Opens a dataset's saved tokenizer and the model's, which --encoder_path names, and compares the two."""
 
 import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pipeline.common.errors import DataError, plural, quote
+from pipeline import storage
+from pipeline.common.errors import DataError, DatasetWarning, SettingsError, plural, quote
 from pipeline.config import Config
-from pipeline.datasets.manifest import Dataset
-from pipeline.inspection.decoding import open_tokenizer
+from pipeline.datasets.manifest import RESTORE, Dataset
+from pipeline.datasets.paths import tokenizer_folder
 from pipeline.tokenization.prepare import MAX_VOCAB_SIZE, PreparedTokenizer, prepare_tokenizer
 from pipeline.tokenization.tokenizer import TokenizerNeeds
 
@@ -21,10 +22,36 @@ _TOKENS_PER_PROBE = 16
 
 
 class Match(NamedTuple):
-    """What to say of a tokenizer that is the dataset's."""
+    """The summary's line and the warnings for a model's tokenizer that matches the dataset's."""
 
     line: str
-    warnings: list[str]
+    warnings: list[DatasetWarning]
+
+
+def tokenizer_files(dataset: Dataset) -> list[str]:
+    """The files of the saved tokenizer, relative to the dataset's folder."""
+    return [name for name in dataset.manifest.files if name.startswith(tokenizer_folder(dataset.manifest.name) + "/")]
+
+
+def open_tokenizer(dataset: Dataset) -> PreparedTokenizer:
+    """Loads the saved tokenizer, and checks that it has the manifest's number of ids."""
+    saved = dataset.manifest.tokenizer
+    folder = dataset.path(tokenizer_folder(dataset.manifest.name))
+    # Checked here, so that a missing folder is never taken for the name of a model on the Hub.
+    for path in list(map(dataset.path, tokenizer_files(dataset))) or [folder]:
+        if not storage.is_file(path):
+            raise DataError(f"{path} is missing, and the ids cannot be decoded without it", RESTORE)
+    try:
+        # Any id will do as the separator: without one, a tokenizer with no end-of-text token is refused.
+        config = Config(encoder_path=folder, on_special_token="parse", separator=[saved.pad])
+        tokenizer = prepare_tokenizer(config)
+    except SettingsError as error:
+        raise DataError(error.what, RESTORE) from error
+    if tokenizer.info.vocab_size != saved.vocab_size:
+        raise DataError(
+            f"{folder} has {tokenizer.info.vocab_size:,} ids, and the manifest says {saved.vocab_size:,}", RESTORE
+        )
+    return tokenizer
 
 
 def open_model_tokenizer(encoder_path: str, tiktoken_preset: str | None) -> PreparedTokenizer:
@@ -44,14 +71,16 @@ def match_tokenizer(dataset: Dataset, model: PreparedTokenizer) -> Match:
     saved = open_tokenizer(dataset)
     name = model.info.name
     is_identical = saved.info.digest == model.info.digest
-    if not is_identical and (difference := _vocabulary_difference(saved, model) or _id_difference(saved, model)):
+    difference = None if is_identical else _vocabulary_difference(saved, model) or _id_difference(saved, model)
+    if difference:
         own = dataset.path(dataset.manifest.tokenizer.path)
         raise DataError(
             f'dataset "{dataset.manifest.name}" was not made with the tokenizer of {name}: {difference}',
             f"Make the dataset again with that --encoder_path, or train with {own}.",
         )
     how = "identical" if is_identical else "the same tokens, and the same ids for every test text"
-    if extra := len(model.tokens.keys() - saved.tokens.keys()):
+    extra = len(model.tokens.keys() - saved.tokens.keys())
+    if extra:
         how += f"; the model has {plural(extra, 'more special token')}"
     return Match(f"made with that of {name}: {how}", list(_warnings(dataset, saved, model)))
 
@@ -97,14 +126,16 @@ def _test_texts(saved: PreparedTokenizer, model: PreparedTokenizer) -> Iterator[
         yield saved.tokenizer.decode(ids[start : start + _TOKENS_PER_PROBE])
 
 
-def _warnings(dataset: Dataset, saved: PreparedTokenizer, model: PreparedTokenizer) -> Iterator[str]:
+def _warnings(dataset: Dataset, saved: PreparedTokenizer, model: PreparedTokenizer) -> Iterator[DatasetWarning]:
     """The differences that change no token, and may still matter, as between a base model and its chat model."""
     name = model.info.name
     ours = dataset.manifest.tokenizer.roles.get("eos")
     theirs = model.info.roles.get("eos")
     if ours is not None and theirs is not None and ours != theirs:
         in_model = quote(model.tokens[theirs])
-        yield f"The end token of {name} is {in_model}, and the dataset's is {quote(saved.tokens[ours])}."
+        yield DatasetWarning(
+            f"The end token of {name} is {in_model}, and the dataset's is {quote(saved.tokens[ours])}."
+        )
     uses_template = "chat_template" in dataset.manifest.settings and saved.info.chat_template
     if uses_template and model.info.chat_template not in (None, saved.info.chat_template):
-        yield f"{name} has another chat template than the dataset."
+        yield DatasetWarning(f"{name} has another chat template than the dataset.")

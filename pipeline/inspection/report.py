@@ -14,10 +14,10 @@ from pipeline.datasets.manifest import Dataset, DroppedSample, Manifest, reason_
 from pipeline.datasets.random_access import ranges_of
 from pipeline.inspection.decoding import Decoded, RecordDecoder, display_of
 
-SAMPLE_TOKENS = 600
+_SAMPLE_TOKENS = 600
 _SAMPLES = 3
 _LABELS_SHOWN = 100
-_SAMPLE_SOURCES = 10  # named for each sample
+_SAMPLE_DOCUMENTS = 10  # named for each sample
 _DEEPEST_SAMPLE = 1000  # in its shard: without an index, all the records before it must be passed
 _REASONS = {"cls_and_sep": "[CLS] and [SEP]", "remainder": "the last partial record"}
 
@@ -39,7 +39,7 @@ class Histogram(NamedTuple):
 
 
 def render_report(dataset: Dataset, with_samples: bool, dropped_texts: Mapping[DroppedSample, str]) -> str:
-    """The page's HTML. `manifest.is_report` recognises it by its first lines."""
+    """The page's HTML. `paths.is_report` recognises it by its first lines."""
     decoder = RecordDecoder(dataset) if with_samples else None
     splits = dataset.manifest.splits
     return _template().render(
@@ -57,8 +57,8 @@ def render_report(dataset: Dataset, with_samples: bool, dropped_texts: Mapping[D
         with_samples=with_samples,
         samples=list(_samples(dataset, decoder)) if decoder else [],
         labels_shown=_LABELS_SHOWN,
-        sample_tokens=SAMPLE_TOKENS,
-        sample_sources=_SAMPLE_SOURCES,
+        sample_tokens=_SAMPLE_TOKENS,
+        sample_documents=_SAMPLE_DOCUMENTS,
         settings=_settings(dataset.manifest.settings),
     )
 
@@ -102,9 +102,9 @@ def _short(length: int) -> str:
 
 
 def _bytes_per_token(manifest: Manifest) -> float:
-    """The mean over the inputs, each with its share of the dataset."""
-    text_bytes = sum(source.tokens * source.text_bytes / (source.tokenized or 1) for source in manifest.inputs)
-    return text_bytes / (sum(source.tokens for source in manifest.inputs) or 1)
+    """The mean bytes of text in a token, with each input weighted by its tokens in the dataset."""
+    text_bytes = sum(entry.tokens * entry.text_bytes / (entry.tokenized or 1) for entry in manifest.inputs)
+    return text_bytes / (sum(entry.tokens for entry in manifest.inputs) or 1)
 
 
 def _record_length(dataset: Dataset) -> int | None:
@@ -130,11 +130,11 @@ def _samples(dataset: Dataset, decoder: RecordDecoder) -> Iterator[Decoded]:
     for name, split in dataset.manifest.splits.items():
         wanted = _SAMPLES if name == "train" else 1
         numbers = set()
-        for number in (split.records * step // wanted for step in range(wanted)):
+        for number in (split.records * sample // wanted for sample in range(wanted)):
             for shard_range in ranges_of(split, number, number + 1):
                 numbers.add(number - shard_range.start + shard_range.start % _DEEPEST_SAMPLE)
         for number in sorted(numbers):
-            yield from decoder.records(name, number, 1, SAMPLE_TOKENS)
+            yield from decoder.records(name, number, 1, _SAMPLE_TOKENS)
 
 
 def _settings(settings: Mapping[str, Any]) -> dict[str, str]:

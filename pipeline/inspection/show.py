@@ -1,48 +1,102 @@
-"""Draws a decoded record as lines for a terminal, or as JSON."""
+"""`show`: draws the records of a dataset or of bare files, as lines for a terminal or as JSON."""
 
 import base64
+import itertools
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 
-from pipeline.common.errors import plural, printable
+from pipeline.common.documents import dtype_of
+from pipeline.common.errors import DataError, SettingsError, plural, printable, quote
 from pipeline.common.ragged import Array
+from pipeline.common.values import listing
+from pipeline.datasets.containers.example import MalformedRecord
+from pipeline.datasets.containers.framing import CorruptRecord
 from pipeline.datasets.manifest import Dataset
 from pipeline.datasets.random_access import record_number, split_of
+from pipeline.inspection.bare_files import (
+    GET_AGAIN,
+    BareFiles,
+    BareRecord,
+    chosen_records,
+    features_of,
+    holds_token_ids,
+)
 from pipeline.inspection.decoding import Decoded, Passage, Piece, RecordDecoder
+from pipeline.inspection.model_tokenizer import match_tokenizer
+from pipeline.tokenization.prepare import PreparedTokenizer
 
-# These brackets are ours alone, so that no text can pass for a mark.
-OUR_BRACKETS = {ord(bracket): ascii(bracket)[1:-1] for bracket in "⟦⟧"}
+# Escapes the brackets of our marks, so that no text can pass for a mark.
+_OUR_BRACKETS = {ord(bracket): ascii(bracket)[1:-1] for bracket in "⟦⟧"}
+_NUMBERS_SHOWN = 64
+_BYTES_SHOWN = 32
 
 
-def shown(dataset: Dataset, split: str, first: int, count: int, as_json: bool) -> Iterator[str]:
-    """Each record's text. A negative `first` counts from the end."""
-    first = record_number(dataset, split, first)
-    total = split_of(dataset, split).records
-    decoder = RecordDecoder(dataset)
-    for record in decoder.records(split, first, count):
-        yield _json(record) if as_json else "\n".join(_lines(record, total, decoder.display.loss_covers))
+def shown(
+    target: Dataset | BareFiles,
+    split: str | None,
+    first: int,
+    count: int,
+    as_json: bool,
+    model: PreparedTokenizer | None = None,
+    token_features: Sequence[str] = (),
+) -> Iterator[str]:
+    """The text of each of `count` records.
+
+    Args:
+        split: Of a dataset; by default train.
+        first: The first record's number. A negative one counts from the end.
+        model: The tokenizer that decodes bare files. A dataset has its own, which this must match.
+        token_features: The features of bare files that hold ids. By default their names and lengths tell.
+    """
+    if isinstance(target, BareFiles):
+        if split:
+            raise SettingsError(
+                "--split is for a dataset, and these are bare files", "Name that split's files instead."
+            )
+        bare_decoder = _BareDecoder(model, token_features) if model else None
+        for record in chosen_records(target, first, count):
+            yield _bare_json(record, bare_decoder) if as_json else "\n".join(_bare_lines(record, bare_decoder))
+        return
+    if model:
+        match_tokenizer(target, model)
+    split = split or "train"
+    first = record_number(target, split, first)
+    total = split_of(target, split).records
+    decoder = RecordDecoder(target)
+    for decoded in decoder.records(split, first, count):
+        yield _json(decoded) if as_json else "\n".join(_lines(decoded, total, decoder.display.loss_covers))
 
 
 def _json(record: Decoded) -> str:
+    stored = record.stored
     passages = record.passages.items()
-    return json.dumps(
-        {
-            "split": record.split,
-            "record": record.number,
-            "shard": record.stored.shard.path,
-            "record_in_shard": record.stored.number,
-            "offset": record.stored.offset,
-            "features": {name: json_values(values) for name, values in record.features.items()},
-            "text": {name: "".join(piece.text for piece in passage.pieces) for name, passage in passages},
-            "pieces": {name: list(map(asdict, passage.pieces)) for name, passage in passages},
-            **({"sources": [source.as_dict() for source in record.sources]} if record.sources else {}),
-        }
-    )
+    members = {
+        "split": record.split,
+        **_json_members(record.number, stored.shard.path, stored.number, stored.offset, stored.features),
+        "text": {name: "".join(piece.text for piece in passage.pieces) for name, passage in passages},
+        "pieces": {name: list(map(asdict, passage.pieces)) for name, passage in passages},
+    }
+    if record.documents:
+        members["sources"] = [traced.as_dict() for traced in record.documents]
+    return json.dumps(members)
 
 
-def json_values(values: Array) -> list[object]:
+def _json_members(
+    number: int, path: str, number_in_file: int, offset: int | None, features: Mapping[str, Array | None]
+) -> dict[str, object]:
+    """What the JSON of every record holds: its place and its features."""
+    return {
+        "record": number,
+        "shard": path,
+        "record_in_shard": number_in_file,
+        "offset": offset,
+        "features": {name: None if values is None else _json_values(values) for name, values in features.items()},
+    }
+
+
+def _json_values(values: Array) -> list[object]:
     """A feature's values in strict JSON, which has no bytes, NaN or infinity."""
     plain: list[object] = values.tolist()
     return plain if values.dtype.kind == "i" else list(map(_json_value, plain))
@@ -68,40 +122,132 @@ def _lines(record: Decoded, total: int, loss_covers: str) -> Iterator[str]:
     for name, passage in record.passages.items():
         padding = f" and {passage.padding:,} of padding" if passage.padding else ""
         yield printable(f"{name}: {plural(passage.tokens, 'token')}{padding}")
-        yield from (f"  {printable(line)}" for line in _marked(passage).removesuffix("\n").split("\n"))
-    if record.sources:
+        yield from _indented(_marked(passage).removesuffix("\n"))
+    if record.documents:
         yield "sources:"
-        yield from (f"  {source.positions}: {source.document}" for source in record.sources)
+        yield from (f"  {traced.positions}: {traced.document}" for traced in record.documents)
     if record.note:
         yield printable(record.note)
     yield f"loss: {loss_covers}"
     yield ""
 
 
+def _indented(text: str) -> list[str]:
+    return [f"  {printable(line)}" for line in text.split("\n")]
+
+
 def _marked(passage: Passage) -> str:
     """A passage's text, with marks around what the loss covers and at the ends of documents."""
-    parts = []
+    texts = []
     in_loss = False
     for piece in passage.pieces:
         if piece.in_loss != in_loss:
-            parts.append("⟦loss⟧" if piece.in_loss else "⟦/loss⟧")
-        parts.append(_piece(piece))
+            texts.append("⟦loss⟧" if piece.in_loss else "⟦/loss⟧")
+        texts.append(_piece(piece))
         in_loss = piece.in_loss and not piece.ends_document
         if piece.ends_document:
-            parts.append(f"{'⟦/loss⟧' if piece.in_loss else ''}⟦end of document⟧\n")
-    return "".join(parts) + ("⟦/loss⟧" if in_loss else "")
+            texts.append(f"{'⟦/loss⟧' if piece.in_loss else ''}⟦end of document⟧\n")
+    return "".join(texts) + ("⟦/loss⟧" if in_loss else "")
 
 
 def _piece(piece: Piece) -> str:
-    text = piece.text.translate(OUR_BRACKETS)
+    text = piece.text.translate(_OUR_BRACKETS)
     if piece.kind == "padding":
         return f"⟦padding × {len(piece.ids):,}⟧"
     if piece.original is not None:
-        original = piece.original.translate(OUR_BRACKETS)
+        original = piece.original.translate(_OUR_BRACKETS)
         space = " " if original.startswith(" ") else ""
         return f"{space}⟦{printable(text.removeprefix(' '))} → {printable(original.removeprefix(' '))}⟧"
     text = text if piece.kind == "text" else f"⟦{text}⟧"
     if piece.tag is None:
         return text
     space = " " if text.startswith(" ") else ""
-    return f"{space}⟦{printable(piece.tag.translate(OUR_BRACKETS))}:⟧{text.removeprefix(' ')}"
+    return f"{space}⟦{printable(piece.tag.translate(_OUR_BRACKETS))}:⟧{text.removeprefix(' ')}"
+
+
+class _BareDecoder:
+    """Decodes those features of bare files that hold token ids. `chosen` are those that --feature names."""
+
+    def __init__(self, tokenizer: PreparedTokenizer, chosen: Sequence[str]) -> None:
+        self._decode = tokenizer.tokenizer.decode
+        self._names = tokenizer.tokens
+        self._special = set(tokenizer.info.special_tokens.values())
+        self._chosen = chosen
+
+    def token_features(self, features: dict[str, Array | None]) -> dict[str, list[int]]:
+        """The ids of a record, by feature."""
+        integers = {name: ids for name, ids in features.items() if ids is not None and ids.dtype.kind == "i"}
+        if self._chosen and integers.keys().isdisjoint(self._chosen):
+            raise SettingsError(
+                f"the record has no int64 feature {quote(self._chosen[0])}; those that it has are {listing(integers)}",
+                "Name the right one with --feature.",
+            )
+        return {name: ids.tolist() for name, ids in integers.items() if holds_token_ids(name, len(ids), self._chosen)}
+
+    def text(self, ids: list[int], with_marks: bool) -> str:
+        """The text of the ids. Marks set special tokens apart, and shorten a run of one, such as padding."""
+        texts = []
+        for is_text, run in itertools.groupby(ids, self._is_text):
+            if is_text:
+                text = self._decode(list(run))
+                texts.append(text.translate(_OUR_BRACKETS) if with_marks else text)
+                continue
+            for token_id, copies in itertools.groupby(run):
+                name = self._names.get(token_id, f"<id {token_id}>")
+                count = len(list(copies))
+                texts.append(f"⟦{name}{f' × {count:,}' if count > 1 else ''}⟧" if with_marks else name * count)
+        return "".join(texts)
+
+    def _is_text(self, token_id: int) -> bool:
+        return token_id in self._names and token_id not in self._special
+
+
+def _bare_features(record: BareRecord) -> dict[str, Array | None]:
+    try:
+        features = features_of(record.frame)
+    except CorruptRecord as corrupt:
+        raise DataError(f"{record.location}: {corrupt.what}", GET_AGAIN) from corrupt
+    except MalformedRecord as error:
+        fix = "Only Examples can be shown. verify still checks such a file."
+        raise DataError(f"{record.location}: {error.what}", fix) from error
+    return {name: features[name] for name in sorted(features)}
+
+
+def _bare_json(record: BareRecord, decoder: _BareDecoder | None) -> str:
+    features = _bare_features(record)
+    members = _json_members(record.number, record.file.name, record.number_in_file, record.frame.offset, features)
+    if decoder:
+        token_features = decoder.token_features(features)
+        members["text"] = {name: decoder.text(ids, with_marks=False) for name, ids in token_features.items()}
+    return json.dumps(members)
+
+
+def _bare_lines(record: BareRecord, decoder: _BareDecoder | None) -> Iterator[str]:
+    features = _bare_features(record)
+    token_features = decoder.token_features(features) if decoder else {}
+    yield f"record {record.number} ({record.location})"
+    for name, values in features.items():
+        if values is None:
+            yield printable(f"{name}: null")
+            continue
+        if decoder and name in token_features:
+            yield printable(f"{name}: {plural(len(values), 'token')}")
+            texts = [decoder.text(token_features[name], with_marks=True)]
+        else:
+            yield printable(f"{name}: {dtype_of(values)}, {plural(len(values), 'value')}")
+            texts = list(map(_bytes_text, values)) if values.dtype.kind == "O" else [_numbers_text(values)]
+        yield from (line for text in texts if text for line in _indented(text))
+    yield ""
+
+
+def _bytes_text(value: bytes) -> str:
+    try:
+        return value.decode().translate(_OUR_BRACKETS)
+    except UnicodeDecodeError:
+        more = "…" if len(value) > _BYTES_SHOWN else ""
+        return f"⟦{plural(len(value), 'byte')}, not UTF-8: {value[:_BYTES_SHOWN].hex()}{more}⟧"
+
+
+def _numbers_text(values: Array) -> str:
+    more = f" ⟦{len(values) - _NUMBERS_SHOWN:,} more: --json has all⟧" if len(values) > _NUMBERS_SHOWN else ""
+    return " ".join(map(str, values[:_NUMBERS_SHOWN])) + more

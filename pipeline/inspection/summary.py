@@ -35,7 +35,8 @@ def opening(config: Config, files: int, size: int, tokenizer: TokenizerInfo, sep
     )
 
 
-def _row(label: str, text: str) -> str:
+def row(label: str, text: str) -> str:
+    """One labelled line of a summary."""
     return f"  {label:<12}{text}"
 
 
@@ -44,10 +45,10 @@ def _reasons(counts: Mapping[str, int]) -> str:
     return f" ({', '.join(named)})" if named else ""
 
 
-def _passed_over(passed_over: Mapping[str, UnreadFileGroup]) -> Iterator[str]:
-    for reason, files in passed_over.items():
+def _unread_files(unread: Mapping[str, UnreadFileGroup]) -> Iterator[str]:
+    for reason, files in unread.items():
         more = ", …" if files.count > len(files.examples) else ""
-        yield _row("passed over", f"{files.count:,} {reason}: {', '.join(files.examples)}{more}")
+        yield row("passed over", f"{files.count:,} {reason}: {', '.join(files.examples)}{more}")
 
 
 def _length(feature: Feature) -> str:
@@ -69,13 +70,13 @@ def of_dataset(
         *_splits(manifest),
         *_labels(manifest),
         *_notes(manifest, folder),
-        *_passed_over(manifest.passed_over),
+        *_unread_files(manifest.passed_over),
     ]
     if seconds:
         text_rate = f"{manifest.statistics.text_bytes / seconds / 1e6:.1f} MB/s of text"
         token_rate = f"{manifest.statistics.tokenized / seconds:,.0f} tokens/s"
-        lines.append(_row("speed", f"{seconds:.1f} s, {text_rate}, {token_rate}"))
-    lines.append(_row("output", manifest_path(folder, manifest.name)))
+        lines.append(row("speed", f"{seconds:.1f} s, {text_rate}, {token_rate}"))
+    lines.append(row("output", manifest_path(folder, manifest.name)))
     warnings = [str(warning) for warning in manifest.warnings[warnings_shown:]]
     return Outcome(manifest.as_dict(), lines, warnings)
 
@@ -84,51 +85,54 @@ def _accounting(manifest: Manifest) -> Iterator[str]:
     documents = manifest.documents
     among_kept = _reasons({"truncated": documents.truncated, "repeats added": documents.repeats})
     skipped = f"{sum(documents.skipped.values()):,} skipped{_reasons(documents.skipped)}"
-    yield _row("documents", f"{documents.read:,} read = {documents.kept:,} kept{among_kept} + {skipped}")
+    yield row("documents", f"{documents.read:,} read = {documents.kept:,} kept{among_kept} + {skipped}")
 
     tokens = manifest.tokens
     added = f" + {tokens.added:,} added" if tokens.added else ""
     dropped = f"{tokens.dropped:,} dropped{_reasons(tokens.dropped_by_reason)}"
     padding = f"; {tokens.padding:,} padding" if tokens.padding else ""
-    yield _row("tokens", f"{tokens.encoded:,} encoded{added} = {tokens.written:,} written + {dropped}{padding}")
+    yield row("tokens", f"{tokens.encoded:,} encoded{added} = {tokens.written:,} written + {dropped}{padding}")
     if tokens.with_loss:
-        yield _row(
+        yield row(
             "loss", f"{plural(tokens.with_loss, 'token')}, {tokens.with_loss / tokens.written:.1%} of those written"
         )
 
 
 def _skipped_by_input(manifest: Manifest) -> Iterator[str]:
-    """What each of several inputs lost."""
-    losers = [one for one in manifest.inputs if one.skipped] if len(manifest.inputs) > 1 else []
-    for one in losers[:_MAX_INPUTS_LISTED]:
-        skipped = sum(one.skipped.values())
-        yield _row("skipped", f"{printable(one.path)}: {skipped:,} of {one.read:,}{_reasons(one.skipped)}")
-    if len(losers) > _MAX_INPUTS_LISTED:
-        yield _row("skipped", f"and in {len(losers) - _MAX_INPUTS_LISTED:,} more inputs, as the manifest lists")
+    """The skipped documents of each input, if there are several inputs."""
+    with_skips = [entry for entry in manifest.inputs if entry.skipped] if len(manifest.inputs) > 1 else []
+    for entry in with_skips[:_MAX_INPUTS_LISTED]:
+        skipped = sum(entry.skipped.values())
+        yield row("skipped", f"{printable(entry.path)}: {skipped:,} of {entry.read:,}{_reasons(entry.skipped)}")
+    if len(with_skips) > _MAX_INPUTS_LISTED:
+        yield row("skipped", f"and in {len(with_skips) - _MAX_INPUTS_LISTED:,} more inputs, as the manifest lists")
 
 
 def _decontamination(manifest: Manifest) -> Iterator[str]:
     files = sorted(manifest.decontamination, key=lambda file: -file.hits)
     for file in files[:_MAX_INPUTS_LISTED]:
         texts = f"{plural(file.texts, 'text')}, {file.too_short:,} too short to match"
-        yield _row("evaluation", f"{file.path}: {plural(file.hits, 'hit')}; {texts}")
+        yield row("evaluation", f"{file.path}: {plural(file.hits, 'hit')}; {texts}")
     if len(files) > _MAX_INPUTS_LISTED:
-        yield _row("evaluation", f"and {len(files) - _MAX_INPUTS_LISTED:,} more files, as the manifest lists")
+        yield row("evaluation", f"and {len(files) - _MAX_INPUTS_LISTED:,} more files, as the manifest lists")
 
 
 def _drop_rates(inputs: list[dict[str, Any]]) -> Iterator[str]:
-    for one in inputs[:_MAX_INPUTS_LISTED]:
-        if rates := one.get("drop_rates"):
+    for entry in inputs[:_MAX_INPUTS_LISTED]:
+        rates = entry.get("drop_rates")
+        if rates:
             drops = ", ".join(f"{reason_text(reason)} {rate:.1%}" for reason, rate in rates.items())
-            yield _row("filters", f"{printable(one['path'])}: of {plural(one['sampled'], 'record')} they drop: {drops}")
+            yield row(
+                "filters", f"{printable(entry['path'])}: of {plural(entry['sampled'], 'record')} they drop: {drops}"
+            )
 
 
 def _mixture(manifest: Manifest) -> Iterator[str]:
-    weighted = [one for one in manifest.inputs if one.epochs is not None]
-    for one in weighted[:_MAX_INPUTS_LISTED]:
-        yield _row("mixture", f"{printable(one.path)}: {one.share:.1%} of the tokens, {one.epochs:,.2f} epochs")
+    weighted = [entry for entry in manifest.inputs if entry.epochs is not None]
+    for entry in weighted[:_MAX_INPUTS_LISTED]:
+        yield row("mixture", f"{printable(entry.path)}: {entry.share:.1%} of the tokens, {entry.epochs:,.2f} epochs")
     if len(weighted) > _MAX_INPUTS_LISTED:
-        yield _row("mixture", "and more in the manifest")
+        yield row("mixture", "and more in the manifest")
 
 
 def _splits(manifest: Manifest) -> Iterator[str]:
@@ -136,7 +140,7 @@ def _splits(manifest: Manifest) -> Iterator[str]:
     for name, split in manifest.splits.items():
         records = plural(split.records, "record")
         shards = plural(len(split.shards), "shard")
-        yield _row(name, f"{records} of {lengths} tokens in {shards}, {size_text(split.bytes)}")
+        yield row(name, f"{records} of {lengths} tokens in {shards}, {size_text(split.bytes)}")
 
 
 def _labels(manifest: Manifest) -> Iterator[str]:
@@ -148,25 +152,26 @@ def _labels(manifest: Manifest) -> Iterator[str]:
         is_regression = manifest.features["label_ids"].dtype == "float32"
         text = "floats, for regression" if is_regression else f"{listed}{more} in train" if counts else "none"
         unlabelled = sum(manifest.unlabelled.values())
-        yield _row("labels", text + (f"; {plural(unlabelled, 'unlabelled example')}" if unlabelled else ""))
-    if kept := manifest.kept_fields:
-        yield _row("kept fields", ", ".join(f"{quote(name)} ({manifest.features[name].dtype})" for name in kept))
+        yield row("labels", text + (f"; {plural(unlabelled, 'unlabelled example')}" if unlabelled else ""))
+    kept = manifest.kept_fields
+    if kept:
+        yield row("kept fields", ", ".join(f"{quote(name)} ({manifest.features[name].dtype})" for name in kept))
 
 
 def _notes(manifest: Manifest, folder: str) -> Iterator[str]:
     statistics = manifest.statistics
     if manifest.documents.skipped.get("bad_record"):
-        yield _row("bad records", f"listed in {folder.rstrip('/')}/{manifest.name}.rejected.jsonl")
+        yield row("bad records", f"listed in {folder.rstrip('/')}/{manifest.name}.rejected.jsonl")
     for reason, count in manifest.documents.changed.items():
-        yield _row("changed", f"{plural(count, 'document')}, by {printable(reason)}")
+        yield row("changed", f"{plural(count, 'document')}, by {printable(reason)}")
     if statistics.surrogates_replaced:
-        yield _row("replaced", f"{plural(statistics.surrogates_replaced, 'lone surrogate')}, by U+FFFD")
+        yield row("replaced", f"{plural(statistics.surrogates_replaced, 'lone surrogate')}, by U+FFFD")
     if statistics.special_token_literals:
         is_parsed = manifest.settings.get("on_special_token") == "parse"
         how = "parsed as special tokens" if is_parsed else "kept as plain text"
-        yield _row("literals", f"{_commonest(statistics.special_token_literals)}: {how}")
+        yield row("literals", f"{_commonest(statistics.special_token_literals)}: {how}")
     if manifest.tokenizer.added_token_matches:
-        yield _row("added", f"matched {_commonest(manifest.tokenizer.added_token_matches)}")
+        yield row("added", f"matched {_commonest(manifest.tokenizer.added_token_matches)}")
 
 
 def _commonest(counts: Mapping[str, int]) -> str:
@@ -180,25 +185,26 @@ def _commonest(counts: Mapping[str, int]) -> str:
 def of_estimate(estimate: Mapping[str, Any]) -> list[str]:
     """The summary of a dry run."""
     inputs = [
-        _row(
+        row(
             "input",
-            f"{one['path']}: {plural(one['files'], 'file')}, {size_text(one['bytes'])}, "
-            f"about {plural(one['documents'], 'document')} and {plural(one['tokens'], 'token')}",
+            f"{entry['path']}: {plural(entry['files'], 'file')}, {size_text(entry['bytes'])}, "
+            f"about {plural(entry['documents'], 'document')} and {plural(entry['tokens'], 'token')}",
         )
-        for one in estimate["inputs"][:_MAX_INPUTS_LISTED]
+        for entry in estimate["inputs"][:_MAX_INPUTS_LISTED]
     ]
-    if others := len(estimate["inputs"]) - len(inputs):
-        inputs.append(_row("input", f"and {others:,} more"))
+    others = len(estimate["inputs"]) - len(inputs)
+    if others:
+        inputs.append(row("input", f"and {others:,} more"))
     shard_size = size_text(estimate["shard_bytes"])
     peak_size = size_text(estimate["peak_disk_bytes"])
     return [
         "Dry run: the checks passed, and nothing was written. Estimates from a sample:",
         *inputs,
         *_drop_rates(estimate["inputs"]),
-        *_passed_over(msgspec.convert(estimate["passed_over"], dict[str, UnreadFileGroup])),
-        _row("records", f"about {estimate['records']:,}, from {plural(estimate['tokens'], 'token')}"),
-        _row("disk", f"about {shard_size} of shards; {peak_size} at the peak"),
-        _row("time", f"about {_duration(estimate['seconds'])} on {plural(estimate['cores'], 'core')}"),
+        *_unread_files(msgspec.convert(estimate["passed_over"], dict[str, UnreadFileGroup])),
+        row("records", f"about {estimate['records']:,}, from {plural(estimate['tokens'], 'token')}"),
+        row("disk", f"about {shard_size} of shards; {peak_size} at the peak"),
+        row("time", f"about {_duration(estimate['seconds'])} on {plural(estimate['cores'], 'core')}"),
     ]
 
 

@@ -17,9 +17,9 @@ from pipeline import storage
 from pipeline.common.errors import DataError, SettingsError, plural, printable, quote
 from pipeline.common.hashing import name_key
 from pipeline.common.threads import in_parallel
-from pipeline.datasets.manifest import Dataset, TableFile, document_name
+from pipeline.datasets.manifest import RESTORE, Dataset, TableFile, document_name
 from pipeline.datasets.paths import BY_ID, DOCUMENTS
-from pipeline.datasets.random_access import RESTORE, record_number
+from pipeline.datasets.random_access import record_number
 from pipeline.readers.records import place
 
 _DROPS = {"truncated": "truncated", "over_budget": "over the budget", "remainder": "in the last partial record"}
@@ -29,8 +29,8 @@ Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class DocumentSource:
-    """Which document a row of the table is."""
+class DocumentOrigin:
+    """Where in the corpus a document came from."""
 
     document: int
     input: str
@@ -40,7 +40,7 @@ class DocumentSource:
     id: str | None
 
     @classmethod
-    def of(cls, row: Row) -> "DocumentSource":
+    def of(cls, row: Row) -> "DocumentOrigin":
         return cls(row["document"], row["input"], row["file"], row["line"], row["counted_in"], row["id"])
 
     def __str__(self) -> str:
@@ -49,12 +49,12 @@ class DocumentSource:
 
 
 class Traced(NamedTuple):
-    """One place of a document's tokens, or the reason that they have none."""
+    """A document and one run of its tokens in a record. A document that no record holds has no `place`."""
 
-    document: DocumentSource
+    document: DocumentOrigin
     status: str
     place: Row | None  # as in the table's `places`
-    duplicate_of: DocumentSource | None
+    duplicate_of: DocumentOrigin | None
     dropped: dict[str, int]  # the document's tokens, by reason
 
     @property
@@ -86,24 +86,24 @@ class Provenance:
         """The segments of one record, in their order. A negative number counts from the end."""
         record = record_number(self._dataset, split, record)
         found = [
-            (row, own)
+            (row, in_record)
             for row in self._documents_by(split, record)
-            for own in row["places"]
-            if (own["split"], own["record"]) == (split, record)
+            for in_record in row["places"]
+            if (in_record["split"], in_record["record"]) == (split, record)
         ]
         if not found:
             raise self._incomplete(f"record {record} in {split}")
         found.sort(key=lambda pair: (pair[1]["feature"], pair[1]["start"]))
-        return [self._traced(row, own) for row, own in found]
+        return [self._traced(row, in_record) for row, in_record in found]
 
     def with_id(self, name: str) -> list[Traced]:
         """What became of each document with this id. One that has no id goes by FILE:LINE."""
         spelled = name.encode("utf-8", "backslashreplace").decode()
         found = [
-            self._traced(row, own)
+            self._traced(row, in_record)
             for row in self._documents_by(BY_ID, name_key(name))
             if document_name(row["id"], row["file"], row["line"]) == spelled  # two names may share a key
-            for own in row["places"] or [None]
+            for in_record in row["places"] or [None]
         ]
         if not found:
             first = self._document(0)
@@ -115,13 +115,13 @@ class Provenance:
             )
         return found
 
-    def _traced(self, row: Row, own: Row | None) -> Traced:
+    def _traced(self, row: Row, in_record: Row | None) -> Traced:
         original = row
         while original["duplicate_of"] is not None:  # which may be a duplicate itself
             original = self._document(original["duplicate_of"])
-        duplicate_of = None if original is row else DocumentSource.of(original)
+        duplicate_of = None if original is row else DocumentOrigin.of(original)
         dropped = {reason: row[f"tokens_{reason}"] for reason in _DROPS if row[f"tokens_{reason}"]}
-        return Traced(DocumentSource.of(row), row["status"], own, duplicate_of, dropped)
+        return Traced(DocumentOrigin.of(row), row["status"], in_record, duplicate_of, dropped)
 
     def _documents_by(self, index: str, key: int) -> list[Row]:
         numbers = sorted({entry["document"] for entry in self._rows(index, key)})
@@ -140,7 +140,7 @@ class Provenance:
     def _rows(self, holds: str, key: int) -> list[Row]:
         """The rows with this key, in all files of one kind."""
         files = [
-            one for one in self._dataset.manifest.provenance if one.holds == holds and one.first <= key <= one.last
+            file for file in self._dataset.manifest.provenance if file.holds == holds and file.first <= key <= file.last
         ]
         read = functools.partial(self._rows_in, key=key)
         return [row for rows in (in_parallel(read, files) if files[1:] else map(read, files)) for row in rows]
@@ -182,22 +182,22 @@ class Provenance:
 def record_lines(split: str, traced: Sequence[Traced]) -> Iterator[str]:
     """The result of `Provenance.in_record`, for a terminal."""
     assert traced[0].place
-    documents = len({one.document for one in traced})
+    documents = len({entry.document for entry in traced})
     yield f"record {traced[0].place['record']} in {split} holds tokens of {plural(documents, 'document')}"
-    yield from (f"  {one.positions}: {one.document}" for one in traced)
+    yield from (f"  {entry.positions}: {entry.document}" for entry in traced)
 
 
 def document_lines(traced: Sequence[Traced]) -> Iterator[str]:
     """The result of `Provenance.with_id`, for a terminal."""
     previous = None
-    for one in traced:
-        if one.document != previous:
-            yield f"{one.document}: {one.status}" + (f" of {one.duplicate_of}" if one.duplicate_of else "")
-            yield from (f"  {plural(tokens, 'token')} {_DROPS[reason]}" for reason, tokens in one.dropped.items())
-        previous = one.document
-        if one.place:
-            repeat = f", repeat {one.place['copy']}" if one.place["copy"] else ""
-            yield f"  record {one.place['record']} in {one.place['split']}, {one.positions}{repeat}"
+    for entry in traced:
+        if entry.document != previous:
+            yield f"{entry.document}: {entry.status}" + (f" of {entry.duplicate_of}" if entry.duplicate_of else "")
+            yield from (f"  {plural(tokens, 'token')} {_DROPS[reason]}" for reason, tokens in entry.dropped.items())
+        previous = entry.document
+        if entry.place:
+            repeat = f", repeat {entry.place['copy']}" if entry.place["copy"] else ""
+            yield f"  record {entry.place['record']} in {entry.place['split']}, {entry.positions}{repeat}"
 
 
 def table_damage(dataset: Dataset) -> Iterator[str]:

@@ -13,6 +13,8 @@ from pipeline.common.counters import Counters
 from pipeline.common.documents import Documents, Feature, Features, RecordBatch
 from pipeline.common.errors import DatasetWarning, Problems, plural
 from pipeline.config import Config
+from pipeline.datasets.containers import CONTAINERS
+from pipeline.datasets.trainers import trainer_for
 from pipeline.objectives import packing
 from pipeline.objectives.base import (
     DEFAULT_CHUNK_SIZE,
@@ -47,23 +49,26 @@ class LanguageModel(Objective):
 
     def set_up(self) -> None:
         self.chunk_size = self.config.chunk_size or DEFAULT_CHUNK_SIZE
+        trainer = trainer_for(self.config)
         if self.packing == "concat":
-            # One more than the context, for the shifted target. MaxText shifts by itself.
-            self.window = self.chunk_size + (self.config.trainer != "maxtext")
-        self.has_length_limit = self.packing == "none" and self.config.trainer == "maxtext"
+            self.window = self.chunk_size + trainer.extra_target_tokens
+        self.has_length_limit = self.packing == "none" and trainer.pads_short_records
         self.needs_document_ends = self.config.remainder == "pad"
         self._is_unbounded = self.packing == "none" and not self.has_length_limit
+        self._is_cut_by_trainer = CONTAINERS[self.config.output_format].holds_whole_documents
 
     @classmethod
     def packing_of(cls, config: Config) -> str | None:
-        return config.packing or ("none" if config.output_format == "megatron" else "concat")
+        if config.packing:
+            return config.packing
+        return "none" if CONTAINERS[config.output_format].holds_whole_documents else trainer_for(config).default_packing
 
     @classmethod
     def check_settings(cls, config: Config, given: Set[str], problems: Problems) -> None:
         chosen = cls.packing_of(config)
         if chosen != "concat" and "remainder" in given:
             problems.add(f"--remainder does not apply to --packing {chosen}, which leaves none", "Leave it out.")
-        if "on_too_long" in given and (chosen, config.trainer) != ("none", "maxtext"):
+        if "on_too_long" in given and not (chosen == "none" and trainer_for(config).pads_short_records):
             problems.add(
                 f"--on_too_long does not apply to lm with --packing {chosen}: all lengths fit", "Leave it out."
             )
@@ -73,7 +78,8 @@ class LanguageModel(Objective):
         if config.packing == "best_fit" or config.remainder == "pad":
             padded = "--packing best_fit" if config.packing == "best_fit" else "--remainder pad"
             return padded, "it ignores segment_ids, and so would train on the padding"
-        if config.trainer != "maxtext" and (config.packing == "none" or config.remainder == "keep"):
+        is_uneven = config.packing == "none" or config.remainder == "keep"
+        if is_uneven and not trainer_for(config).pads_short_records:
             uneven = "--packing none" if config.packing == "none" else "--remainder keep"
             return uneven, "it needs exactly chunk_size + 1 ids in every record"
         return None
@@ -95,8 +101,7 @@ class LanguageModel(Objective):
 
     def build_features(self, records: RecordBatch, key: RecordKey, counters: Counters) -> Features:
         text = records.segments.column("text")
-        # Megatron cuts documents to its context by itself.
-        if self._is_unbounded and self.info.context and self.config.output_format != "megatron":
+        if self._is_unbounded and self.info.context and not self._is_cut_by_trainer:
             # The last token is only a target, and takes no position.
             counters["records"]["past_context"] += int((text.lengths > self.info.context + 1).sum())
         if "segment_ids" not in self.features:
@@ -109,7 +114,7 @@ class LanguageModel(Objective):
         if not self._is_unbounded:
             yield from super().settings_warnings()
         elif self.config.chunk_size:
-            cause = "--output_format megatron" if self.config.output_format == "megatron" else "--packing none"
+            cause = f"--output_format {self.config.output_format}" if self._is_cut_by_trainer else "--packing none"
             yield DatasetWarning(f"--chunk_size has no effect with {cause}: each record is a whole document.")
 
     def data_warnings(self, counters: Counters) -> Iterator[DatasetWarning]:

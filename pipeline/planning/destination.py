@@ -12,6 +12,7 @@ from pipeline import storage
 from pipeline.common.errors import Problems, SettingsError, size_text
 from pipeline.config import Config
 from pipeline.datasets.paths import lock_path, manifest_path
+from pipeline.datasets.trainers import trainer_for
 from pipeline.runtime.work_folder import WorkFolder
 from pipeline.storage import lock
 
@@ -56,8 +57,7 @@ class Destination:
                         tempfile.TemporaryFile(dir=_nearest_existing(folder)).close()
                 except OSError as error:
                     raise _unwritable(flag, folder, error) from error
-        if self.config.trainer == "mesh-transformer-jax" and "zstd" in self.manifest:
-            problems.add('mesh-transformer-jax takes any path with "zstd" in it for compressed', "Rename the output.")
+        trainer_for(self.config).check_destination(self.manifest, problems)
 
     @contextmanager
     def claimed(self, run_id: str) -> Iterator[None]:

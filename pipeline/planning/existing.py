@@ -6,10 +6,9 @@ from pipeline import storage
 from pipeline.common.errors import Problems, plural, printable, quote
 from pipeline.common.threads import in_parallel
 from pipeline.config.sources import wants_provenance
-from pipeline.datasets.containers import shard_globs
 from pipeline.datasets.manifest import Dataset, Shard, TableFile, existing_dataset, names_in
 from pipeline.datasets.paths import documents_folder, index_folder, rejected_name, tokenizer_folder
-from pipeline.datasets.trainers import sidecar_names
+from pipeline.datasets.trainers import shard_globs, sidecar_names
 from pipeline.planning.fingerprints import release_of
 from pipeline.planning.plan import Plan
 from pipeline.readers.streams import is_stream
@@ -92,7 +91,7 @@ def _foreign_files(plan: Plan, own_files: set[str]) -> set[str]:
         rejected_name(name),
         *(f"{tokenizer}/{file}" for file in job.tokenizer_files),
     ]
-    patterns = shard_globs(job.config)
+    patterns = shard_globs(job.config.output_format, job.config.name)
     # A folder of the user's is not ours to add to: another tokenizer file in it may change how it loads.
     for folder in [tokenizer, index_folder(name)] if job.config.write_index else [tokenizer]:
         if not any(path.startswith(f"{folder}/") for path in own_files):

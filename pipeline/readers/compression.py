@@ -11,9 +11,9 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-from pipeline.common.errors import FETCH_AGAIN, DataError
+from pipeline.common.errors import FETCH_AGAIN, DataError, UnplacedError
+from pipeline.datasets.containers.framing import is_zlib_tfrecord, starts_as_tfrecord
 from pipeline.readers.blocks import Blocks, peek
-from pipeline.readers.tfrecord_files import is_zlib_tfrecord, starts_as_tfrecord
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -74,12 +74,19 @@ def decompressed(name: str, blocks: Blocks) -> tuple[bytes, Blocks, bool]:
             if layer == 0 and len(head) < 4 and name.lower().endswith(SUFFIXES):
                 raise DataError(f"{name}: the compressed file is cut off after {len(head)} bytes", FETCH_AGAIN)
             return head, blocks, layer > 0
-        blocks = decompress(name, kind, blocks)
+        blocks = _decompress_file(name, kind, blocks)
     raise DataError(f"{name} is compressed more than {_MAX_LAYERS} times over", "Decompress it first.")
 
 
-def decompress(name: str, kind: str, blocks: Blocks) -> Blocks:
-    """Decompresses one frame after another, in blocks of bounded size."""
+def _decompress_file(name: str, kind: str, blocks: Blocks) -> Blocks:
+    try:
+        yield from decompress(kind, blocks)
+    except UnplacedError as error:
+        raise error.at(name) from error
+
+
+def decompress(kind: str, blocks: Blocks) -> Blocks:
+    """Decompresses one frame after another, in blocks of bounded size. Raises `UnplacedError` for damage."""
     decompressor = None
     for data in blocks:
         while data or (decompressor and not decompressor.needs_input):
@@ -91,7 +98,7 @@ def decompress(name: str, kind: str, blocks: Blocks) -> Blocks:
             try:
                 output = decompressor.decompress(data, _OUTPUT_BYTES)
             except (OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
-                raise DataError(f"{name}: the {kind} data is corrupt ({error})", FETCH_AGAIN) from error
+                raise UnplacedError(f"the {kind} data is corrupt ({error})", FETCH_AGAIN) from error
             data = b""
             if decompressor.eof:
                 data = decompressor.unused_data
@@ -99,4 +106,4 @@ def decompress(name: str, kind: str, blocks: Blocks) -> Blocks:
             if output:
                 yield output
     if decompressor:
-        raise DataError(f"{name}: the {kind} data is cut off before its end", FETCH_AGAIN)
+        raise UnplacedError(f"the {kind} data is cut off before its end", FETCH_AGAIN)

@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 from pipeline.common.errors import printable
 from pipeline.config import Input
 from pipeline.config.input_formats import INPUT_FORMATS
+from pipeline.datasets.containers import CONTAINERS
 from pipeline.datasets.paths import SUFFIX
+from pipeline.datasets.trainers import SIDECAR_SUFFIXES, shard_ending_pattern
 from pipeline.readers.compression import SUFFIXES as COMPRESSED
 
 _FORMAT_OF_EXTENSION = {extension: name for name, known in INPUT_FORMATS.items() for extension in known.extensions}
@@ -33,18 +35,21 @@ _METADATA_NAME = re.compile(
 )
 _LARGEST_README = 100_000
 _NAMES_KEPT = 5
-_OWN_OUTPUT = re.compile(r".+\.(manifest\.json|rejected\.jsonl|dataset_config\.json|report\.html|(train|val)\.index)")
+_OWN_SUFFIXES = (SUFFIX, ".rejected.jsonl", ".report.html", *SIDECAR_SUFFIXES)
+_OWN_OUTPUT = re.compile(f".+({'|'.join(map(re.escape, _OWN_SUFFIXES))})")
 _OWN_TABLE = re.compile(r"\.documents/(provenance-\d+\.parquet|_index-[a-z]+-\d+)$")
 _TFRECORD = re.compile(r".*\.(tfrecords?|tfrec|tf_record)((\.gz)?-\d+(-of-\d+)?)?(\.(zlib|zz|z))?", re.DOTALL)
 _ARRAY_RECORD = re.compile(r".*\.array_?records?(-\d+(-of-\d+)?)?", re.DOTALL)
 _TFDS_SIDECAR = re.compile(r".+\.(labels\.txt|image\.json|text\.(subwords|tokens))")
-_SHARD_EXTENSION = re.compile(r"\.(tfrecord|array_record|bin|idx)")  # much quicker to rule out than a whole name
+_SHARD_EXTENSIONS = [
+    extension
+    for container in CONTAINERS.values()
+    for extension in (container.name, container.extension, *container.other_extensions)
+]
+# Much quicker to rule out than a whole name.
+_SHARD_EXTENSION = re.compile(rf"\.({'|'.join(map(re.escape, _SHARD_EXTENSIONS))})")
 # Other tools name their shards in the same ways.
-_SHARD = re.compile(
-    r"(?P<folder>.*/)(?P<dataset>[^/]+)(_\d+_\d+\.(tfrecords(\.gz)?|array_record|bin|idx)"
-    r"|-(train|validation)\.(tfrecord|array_record)-\d+-of-\d+)(\.idx)?",
-    re.DOTALL,
-)
+_SHARD = re.compile(rf"(?P<folder>.*/)(?P<dataset>[^/]+)({shard_ending_pattern()})(\.idx)?", re.DOTALL)
 
 
 @dataclass

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from pipeline.common.errors import DataError, DatasetWarning, lfs_pointer, quote
 from pipeline.config import Input
 from pipeline.config.input_formats import ARCHIVES, INPUT_FORMATS
+from pipeline.datasets.containers.framing import starts_as_tfrecord
 from pipeline.readers import blocks, selection
 from pipeline.readers.blocks import HEAD_BYTES
 from pipeline.readers.fields import Fields
 from pipeline.readers.records import ReadContext
-from pipeline.readers.tfrecord_files import starts_as_tfrecord
 
 _MAGIC_NUMBERS = {magic: name for name, known in INPUT_FORMATS.items() for magic in known.magic_numbers}
 _ANY_MAGIC_NUMBER = tuple(_MAGIC_NUMBERS)

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from pipeline import storage
 from pipeline.common.errors import DataError, printable
 from pipeline.datasets.containers.array_record import payloads_in
-from pipeline.datasets.containers.framing import CorruptRecord
+from pipeline.datasets.containers.example import parse_lists
+from pipeline.datasets.containers.framing import frames_of
 from pipeline.readers.blocks import HEAD_BYTES, as_stream, blocks_of
 from pipeline.readers.compression import decompressed
 from pipeline.readers.selection import kind_of
-from pipeline.readers.tfrecord_files import frames_of
 
 
 def tokenized_among(files: Iterable[storage.FileInfo]) -> set[str]:
@@ -30,11 +30,9 @@ def tokenized_among(files: Iterable[storage.FileInfo]) -> set[str]:
 
 def _is_tokenized(file: storage.FileInfo) -> bool:
     """Whether the first record has features, and all of them are numbers."""
-    from pipeline.datasets.containers.example import parse_lists  # here, or every worker would import protobuf
-
     try:
         features = parse_lists(_first_payload(file))
-    except (CorruptRecord, DataError, RuntimeError, ValueError):
+    except (DataError, RuntimeError, ValueError):
         return False  # its reader will say what is wrong
     return bool(features) and all(stored and stored.dtype is not object for stored in features.values())
 

@@ -20,7 +20,7 @@ from pipeline.runtime.job import TaskContext
 from pipeline.runtime.state import State, TaskResult, slices_in
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.token_files import TokenFileReader, TokenSlice, TokenSlices
-from pipeline.stages.write import SERIALISED, RecordRange, count_records, record_ranges, serialised_blocks
+from pipeline.stages.write import SERIALISED, RecordRange, count_records, encoded_blocks, record_ranges
 
 _FEISTEL_ROUNDS = 12  # decides output bytes
 # Generous guesses of a serialised record's size, for cutting the work.
@@ -145,7 +145,7 @@ class BuildRecords(ShuffleRecords):
     def sort(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
         assert isinstance(task, BuildTask)
         container = container_for(context.job.config, context.job.tokenizer_info.vocab_size)
-        blocks = serialised_blocks(context, task.records, container, output.counters)
+        blocks = encoded_blocks(context, task.records, container.to_shuffled, output.counters)
         result = TaskResult()
         done = 0
         for serialised in _gathered(blocks, context.job.sizes.sort_task_bytes):

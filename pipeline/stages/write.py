@@ -4,7 +4,7 @@ import functools
 import hashlib
 import itertools
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -20,8 +20,9 @@ from pipeline.common.threads import ordered_map
 from pipeline.config import Config
 from pipeline.config.sources import SPLITS, TRAIN, splits_of
 from pipeline.datasets.containers import container_for
-from pipeline.datasets.containers.base import Container, Writable
+from pipeline.datasets.containers.base import Block, Writable
 from pipeline.datasets.manifest import Shard
+from pipeline.datasets.trainers import shard_names_for
 from pipeline.objectives.base import AnyObjective, RecordKey
 from pipeline.runtime.checkpoints import load_checkpoint, save_checkpoint
 from pipeline.runtime.job import Job, TaskContext
@@ -106,7 +107,7 @@ def record_ranges(job: Job, window: int | None, split: int, state: State, cuts: 
 
 def plan_shards(context: TaskContext, state: State) -> Iterator[ShardTask]:
     config = context.job.config
-    container = container_for(config, context.job.tokenizer_info.vocab_size)
+    shard_names = shard_names_for(config)
     for split in splits_of(config):
         is_serialised = config.shuffle_records and split == TRAIN
         window = None if is_serialised else context.objective.window
@@ -116,7 +117,7 @@ def plan_shards(context: TaskContext, state: State) -> Iterator[ShardTask]:
             pieces = (piece for whole in slices for piece in _pieces(context, whole, cuts[1] * window))
             slices = TokenSlices.of(pieces)
         for index, own in enumerate(record_ranges(context.job, window, split, replace(state, slices=slices), cuts)):
-            path = container.shard_path(SPLITS[split], index, len(cuts) - 1, own.records)
+            path = shard_names.path(SPLITS[split], index, len(cuts) - 1, own.records)
             yield ShardTask(**vars(own), path=path, is_serialised=is_serialised)
 
 
@@ -263,14 +264,14 @@ def copied_blocks(context: TaskContext, task: RecordRange) -> Iterator[Ragged]:
         before += one.documents
 
 
-def serialised_blocks(
-    context: TaskContext, task: RecordRange, container: Container, counters: Counters
-) -> Iterator[Ragged]:
+def encoded_blocks(
+    context: TaskContext, task: RecordRange, encode: Callable[[Features], Block], counters: Counters
+) -> Iterator[Block]:
     """Builds the records from their segments, and counts their tokens."""
     objective = task.objective(context)
     counted = {name: feature for name, feature in objective.features.items() if feature.counted}
 
-    def serialise(pending: PendingRead) -> tuple[list[Ragged], Counters, Documents]:
+    def build(pending: PendingRead) -> tuple[list[Block], Counters, Documents]:
         records = pending.read()
         blocks = []
         own_counters = Counters()
@@ -278,12 +279,12 @@ def serialised_blocks(
             key = pending.key._replace(record=pending.key.record + start)
             features = objective.build_records(records.slice(start, stop), key, own_counters)
             _count_written(features, counted, own_counters)
-            blocks.append(container.serialise(features))
+            blocks.append(encode(features))
         return blocks, own_counters, records.segments
 
     reads = plan_reads(context._replace(objective=objective), task)
     frequencies = TokenFrequencies(objective)
-    for blocks, own_counters, segments in ordered_map(serialise, reads, context.threads, lambda read: read.weight):
+    for blocks, own_counters, segments in ordered_map(build, reads, context.threads, lambda read: read.weight):
         counters.add(own_counters)
         frequencies.see_documents(segments)
         yield from blocks
@@ -318,9 +319,9 @@ class Write(Stage[ShardTask]):
         # On a local disk, what a crash leaves in the staging folder is cleared with it.
         scratch = tempfile.gettempdir() if storage.is_remote(job.output) else staging.job_folder(job.run_key)
         if task.is_serialised:
-            blocks = copied_blocks(context, task)
+            blocks: Iterator[Sized] = map(container.from_shuffled, copied_blocks(context, task))
         else:
-            blocks = serialised_blocks(context, task, container, output.counters)
+            blocks = encoded_blocks(context, task, container.encode, output.counters)
         with staging.full_disk_explained(), ExitStack() as files:
 
             def create(path: str) -> _Sha256File:
@@ -341,7 +342,7 @@ class Write(Stage[ShardTask]):
         return state
 
 
-def _counted(blocks: Iterator[Ragged], task: ShardTask, output: TaskOutput) -> Iterator[Ragged]:
+def _counted(blocks: Iterator[Block], task: ShardTask, output: TaskOutput) -> Iterator[Block]:
     """Passes a shard's blocks on, tells of the progress, and checks that they hold the planned records."""
     records = 0
     for block in blocks:

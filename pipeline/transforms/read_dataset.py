@@ -115,7 +115,7 @@ class _ReadShardFn(beam.DoFn):  # type: ignore[misc]
         stored = random_access.read_range(dataset, shard_range)
         while True:
             with on_worker(self._storage_flags), random_access.explained():
-                batch = [random_access.features_of(dataset, one) for one in itertools.islice(stored, _BATCH_RECORDS)]
+                batch = [record.features for record in itertools.islice(stored, _BATCH_RECORDS)]
             if not batch:
                 return
             yield from batch

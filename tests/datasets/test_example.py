@@ -6,10 +6,15 @@ import tensorflow as tf
 
 from pipeline.common.documents import Positions
 from pipeline.common.ragged import Ragged
-from pipeline.datasets.containers.example import serialise
+from pipeline.datasets.containers.example import payloads_of
+from pipeline.datasets.containers.framing import framed
 from tests.support import read_with_tensorflow
 
 EDGES = [0, 1, 127, 128, 2**14 - 1, 2**14, 2**16 - 1, 2**16, 2**21 - 1, 2**21, 2**28 - 1]
+
+
+def serialise(features):
+    return framed(payloads_of(features))
 
 
 def tensorflow_feature(values):

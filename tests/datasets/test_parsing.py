@@ -5,7 +5,8 @@ import pytest
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from pipeline.datasets.containers.example import parse_example, varint
+from pipeline.datasets.containers.example import MalformedRecord, parse_example
+from pipeline.datasets.containers.varints import varint
 
 EDGES = [0, 1, *(2**bits + step for bits in (7, 14, 21, 28, 35) for step in (-1, 0)), 2**63 - 1, -100]
 
@@ -53,5 +54,5 @@ def test_a_varint_that_is_cut_off_is_refused():
     payload = example_with(field(3, field(1, RUN[:-1])))
     with pytest.raises(DecodeError):
         read_by_tensorflow(payload)
-    with pytest.raises(ValueError, match=r"not a tf\.train\.Example"):
+    with pytest.raises(MalformedRecord, match=r"not a tf\.train\.Example"):
         parse_example(payload)

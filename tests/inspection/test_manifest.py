@@ -3,7 +3,6 @@
 import functools
 import json
 import operator
-import pickle
 import shutil
 
 import pytest
@@ -38,13 +37,13 @@ def test_unknown_keys_are_passed_over(copy_of):
     assert pipeline.open_dataset(dataset.folder)[0]["text"].tolist() == dataset.texts()[0]
 
 
-def test_a_pickle_of_the_first_release_reads_records(monkeypatch):
-    """The first release pickled `open_dataset`'s result for tests/format_v1, with the folder made relative."""
-    monkeypatch.chdir(ROOT / "tests")
-    records = pickle.loads((ROOT / "tests/inspection/open_dataset_v1.pickle").read_bytes())
-    read = [{name: values.tolist() for name, values in record.items()} for record in records]
-    assert read == Made("format_v1", name="v1").records()
-    assert repr(records) == "<9 train records of v1 21dd465e8bb7ee2fbf3bc20563d7fe47>"  # Grain's checkpoints hold it
+def test_the_repr_that_grains_checkpoints_hold_is_stable():
+    records = pipeline.open_dataset(ROOT / "tests/format_v1")
+    assert repr(records) == "<9 train records of v1 21dd465e8bb7ee2fbf3bc20563d7fe47>"
+
+
+def test_a_new_dataset_has_the_current_version(each_kind):
+    assert each_kind.manifest["format_version"] == 2
 
 
 def stored_copy(tmp_path, kind, keys, value):

@@ -1,33 +1,36 @@
-"""The file formats that hold records, and the files that trainers want beside them.
+"""The file formats that hold records: the choices of --output_format, one file each.
 
-A training machine imports this package, so nothing in it but `trainers` may import the settings at run time.
+A training machine imports this package, so nothing in it may import the settings at run time.
 """
 
-from typing import TYPE_CHECKING
+import pkgutil
+from typing import TYPE_CHECKING, Any
 
 from pipeline.common.errors import DataError, quote
-from pipeline.datasets.containers.array_record import ArrayRecordContainer
-from pipeline.datasets.containers.base import Container, ShardReader
-from pipeline.datasets.containers.megatron import MegatronContainer
-from pipeline.datasets.containers.tfrecord import TFRecordContainer
+from pipeline.datasets.containers.base import Container
+from pipeline.datasets.containers.shard_reader import ShardReader
 from pipeline.datasets.manifest import Dataset, Shard
 
 if TYPE_CHECKING:
     from pipeline.config import Config
 
-CONTAINERS: dict[str, type[Container]] = {
-    "tfrecord": TFRecordContainer,
-    "array_record": ArrayRecordContainer,
-    "megatron": MegatronContainer,
+_CLASSES = (
+    "tfrecord:TFRecordContainer",
+    "array_record:ArrayRecordContainer",
+    "megatron:MegatronContainer",
+)
+
+CONTAINERS: dict[str, type[Container[Any]]] = {
+    container.name: container for container in (pkgutil.resolve_name(f"{__name__}.{path}") for path in _CLASSES)
 }
 
 
-def container_for(config: "Config", vocab_size: int) -> Container:
+def container_for(config: "Config", vocab_size: int) -> Container[Any]:
     """The container that a run with these settings writes."""
     return CONTAINERS[config.output_format](config, vocab_size)
 
 
-def container_of(dataset: Dataset) -> type[Container]:
+def container_of(dataset: Dataset) -> type[Container[Any]]:
     """The kind of container that holds a finished dataset."""
     output_format = dataset.manifest.output_format
     if output_format not in CONTAINERS:
@@ -38,11 +41,6 @@ def container_of(dataset: Dataset) -> type[Container]:
     return CONTAINERS[output_format]
 
 
-def shard_reader(dataset: Dataset, shard: Shard) -> ShardReader:
+def reader_of(dataset: Dataset, shard: Shard) -> ShardReader:
     """A reader of one shard of a finished dataset. It opens nothing until it is used."""
     return container_of(dataset).reader(dataset, shard)
-
-
-def shard_globs(config: "Config") -> list[str]:
-    """The patterns by which trainers would look for the shards of a run with these settings."""
-    return CONTAINERS[config.output_format].shard_globs(config.name)

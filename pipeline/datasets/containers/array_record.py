@@ -13,15 +13,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
-import numpy as np
-
 from pipeline import storage
 from pipeline.common.documents import Features
 from pipeline.common.errors import DataError, SettingsError, plural
-from pipeline.common.ragged import Array, Ragged, offsets_of
+from pipeline.common.ragged import Ragged
 from pipeline.datasets.containers import example
-from pipeline.datasets.containers.base import RESTORE, Container, ShardReader, StoredRecord, Writable
-from pipeline.datasets.containers.example import parse_example
+from pipeline.datasets.containers.base import RecordBytesContainer, Writable
+from pipeline.datasets.containers.shard_reader import Payload, RecordBytesReader
+from pipeline.datasets.manifest import RESTORE
 
 # Grain needs groups of one. The options are stored in the file, so none may depend on the machine.
 _WRITER_OPTIONS = "group_size:1,uncompressed,max_parallelism:1"
@@ -31,27 +30,114 @@ _COPY_BYTES = 4 << 20
 _MAX_OPEN_SHARDS = 512  # half of the usual limit on open files
 
 
-def _library() -> Any:
-    try:
-        from array_record.python import array_record_module
-    except ImportError as error:
-        raise SettingsError(
-            "ArrayRecord shards need the array-record package, which is not installed",
-            "Run: pip install 'array-record>=0.10'",
-        ) from error
-    return array_record_module
+class ArrayRecordReader(RecordBytesReader):
+    """Reads through the library, which checks each record's hash and does not tell its offset."""
+
+    checks = "every checksum, count, shape and id; the array-record library read every record"
+
+    _file: storage.FileInfo  # after `prepare`
+
+    def prepare(self) -> None:
+        self._file = self.require_intact()
+        with self._opening():
+            self._check_count(_kept_open(self._file, os.getpid()))
+
+    def payload(self, number: int) -> Payload:
+        with self._opening():
+            opened = _kept_open(self._file, os.getpid())
+        return self._payload_in(opened, number)
+
+    def payloads(self, start: int, stop: int) -> Iterator[Payload]:
+        self.require_intact()
+        with self._opening():
+            opened = _open(self.path)
+        self._check_count(opened)
+        for number in range(start, stop):
+            yield self._payload_in(opened, number)
+
+    def scan_payloads(self, file: IO[bytes]) -> Iterator[Payload | DataError]:
+        with self._opening():
+            opened = _open_copy(file) if storage.is_remote(self.path) else _open_local(self.path)
+        self._check_count(opened)
+        for number in range(self.shard.records):
+            try:
+                yield self._payload_in(opened, number)
+            except DataError as error:
+                yield error
+
+    @contextmanager
+    def _opening(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            detail = f" ({error})" if str(error) else ""
+            raise DataError(f"{self.path} is cut off, or its index is damaged{detail}", RESTORE) from error
+
+    def _check_count(self, opened: Any) -> None:
+        if opened.num_records() != self.shard.records:
+            found = plural(opened.num_records(), "record")
+            raise DataError(f"{self.path} has {found}, and the manifest says {self.shard.records:,}", RESTORE)
+
+    def _payload_in(self, opened: Any, number: int) -> Payload:
+        try:
+            [data] = opened.read([number])
+        except RuntimeError as error:
+            raise self.damaged(number, None, str(error)) from error
+        return Payload(number, None, data)
 
 
-@contextmanager
-def _system_errors(path: str) -> Iterator[None]:
-    """Turns the library's report of a failed system call, such as on a full disk, back into an `OSError`."""
+class ArrayRecordContainer(RecordBytesContainer):
+    """Uncompressed shards, each with its index inside it."""
+
+    name = "array_record"
+    extension = "array_record"
+    reader = ArrayRecordReader
+    why_no_compression = "its readers open shards at any offset"
+    why_no_write_index = "it always has an index of its own"
+    is_read_by_record = True
+    framing_bytes = 64
+    least_shard_bytes = 128 << 10  # the library pads a file to whole blocks
+    libraries = ("array-record",)
+
+    @classmethod
+    def check_installed(cls) -> None:
+        _library()
+
+    def encode(self, features: Features) -> Ragged:
+        return example.serialise(features)
+
+    def write_shard(self, blocks: Iterable[Ragged], shard: Writable, index: Writable | None, scratch: str) -> None:
+        with tempfile.NamedTemporaryFile(dir=scratch, suffix=".tmp") as file:
+            with _system_errors(scratch):
+                _write_file(file.name, blocks)
+            while data := file.read(_COPY_BYTES):
+                shard.write(data)
+
+
+def payloads_in(file: str | IO[bytes]) -> Iterator[bytes]:
+    """The records of any ArrayRecord file, given as a local path or a stream. Raises `RuntimeError` for damage."""
+    opened = _open_local(file) if isinstance(file, str) else _open_copy(file)
+    for _ in range(opened.num_records()):
+        yield opened.read()
+
+
+def _write_file(path: str, blocks: Iterable[Ragged]) -> None:
+    writer = _library().ArrayRecordWriter(os.fsencode(path), _WRITER_OPTIONS)
     try:
-        yield
-    except RuntimeError as error:
-        for code in errno.errorcode:
-            if f"() failed: {os.strerror(code)};" in str(error):
-                raise OSError(code, os.strerror(code), path) from error
+        for block in blocks:
+            for number in range(len(block)):
+                writer.write(block[number].tobytes())
+    except BaseException:
+        with suppress(RuntimeError):  # the first error says more
+            writer.close()
         raise
+    writer.close()
+
+
+@functools.lru_cache(_MAX_OPEN_SHARDS)
+def _kept_open(file: storage.FileInfo, process: int) -> Any:
+    """One reader for each version of a file, in each process. Opening takes hundreds of times as long as a read."""
+    return _open(file.path)
 
 
 def _open_local(path: str) -> Any:
@@ -80,115 +166,24 @@ def _open(path: str) -> Any:
         return _open_copy(file)
 
 
-def payloads_in(file: str | IO[bytes]) -> Iterator[bytes]:
-    """The records of any ArrayRecord file, given as a local path or a stream. Raises `RuntimeError` for damage."""
-    opened = _open_local(file) if isinstance(file, str) else _open_copy(file)
-    for _ in range(opened.num_records()):
-        yield opened.read()
-
-
-@functools.lru_cache(_MAX_OPEN_SHARDS)
-def _kept_open(file: storage.FileInfo, process: int) -> Any:
-    """One reader for each version of a file, in each process. Opening takes hundreds of times as long as a read."""
-    return _open(file.path)
-
-
-class ArrayRecordReader(ShardReader):
-    """Reads through the library, which checks each record's hash and does not tell its offset."""
-
-    checks = "every checksum, count, shape and id; the array-record library read every record"
-
-    _file: storage.FileInfo  # after `prepare`
-
-    def prepare(self) -> None:
-        self._file = self.require_intact()
-        with self._opening():
-            self._check_count(_kept_open(self._file, os.getpid()))
-
-    def read(self, number: int) -> StoredRecord:
-        with self._opening():
-            opened = _kept_open(self._file, os.getpid())
-        return self._record(opened, number)
-
-    def read_range(self, start: int, stop: int) -> Iterator[StoredRecord]:
-        self.require_intact()
-        with self._opening():
-            opened = _open(self.path)
-        self._check_count(opened)
-        for number in range(start, stop):
-            yield self._record(opened, number)
-
-    def scan(self, file: IO[bytes]) -> Iterator[StoredRecord | DataError]:
-        with self._opening():
-            opened = _open_copy(file) if storage.is_remote(self.path) else _open_local(self.path)
-        self._check_count(opened)
-        for number in range(self.shard.records):
-            try:
-                yield self._record(opened, number)
-            except DataError as error:
-                yield error
-
-    def parse(self, payload: bytes) -> dict[str, Array]:
-        return parse_example(payload)
-
-    @contextmanager
-    def _opening(self) -> Iterator[None]:
-        try:
-            yield
-        except RuntimeError as error:
-            detail = f" ({error})" if str(error) else ""
-            raise DataError(f"{self.path} is cut off, or its index is damaged{detail}", RESTORE) from error
-
-    def _check_count(self, opened: Any) -> None:
-        if opened.num_records() != self.shard.records:
-            found = plural(opened.num_records(), "record")
-            raise DataError(f"{self.path} has {found}, and the manifest says {self.shard.records:,}", RESTORE)
-
-    def _record(self, opened: Any, number: int) -> StoredRecord:
-        try:
-            [payload] = opened.read([number])
-        except RuntimeError as error:
-            raise self.damaged(number, None, str(error)) from error
-        return StoredRecord(self.shard, number, None, payload)
-
-
-class ArrayRecordContainer(Container):
-    """Uncompressed shards, each with its index inside it."""
-
-    extension = "array_record"
-    reader = ArrayRecordReader
-    framing_bytes = 64
-    least_shard_bytes = 128 << 10  # the library pads a file to whole blocks
-    libraries = ("array-record",)
-
-    @classmethod
-    def check_installed(cls) -> None:
-        _library()
-
-    @classmethod
-    def shard_globs(cls, name: str) -> list[str]:
-        return [*super().shard_globs(name), f"{name}-*.array_record-*"]
-
-    def serialise(self, features: Features) -> Ragged:
-        payloads = example.payloads_of(features)
-        return Ragged(np.frombuffer(b"".join(payloads), np.uint8), offsets_of(list(map(len, payloads))))
-
-    def write_shard(self, blocks: Iterable[Ragged], shard: Writable, index: Writable | None, scratch: str) -> None:
-        with tempfile.NamedTemporaryFile(dir=scratch, suffix=".tmp") as file:
-            with _system_errors(scratch):
-                _write_file(file.name, blocks)
-            while data := file.read(_COPY_BYTES):
-                shard.write(data)
-
-
-def _write_file(path: str, blocks: Iterable[Ragged]) -> None:
-    writer = _library().ArrayRecordWriter(os.fsencode(path), _WRITER_OPTIONS)
+def _library() -> Any:
     try:
-        for block in blocks:
-            for number in range(len(block)):
-                writer.write(block[number].tobytes())
-    except BaseException:
-        with suppress(RuntimeError):  # the first error says more
-            writer.close()
+        from array_record.python import array_record_module
+    except ImportError as error:
+        raise SettingsError(
+            "ArrayRecord shards need the array-record package, which is not installed",
+            "Run: pip install 'array-record>=0.10'",
+        ) from error
+    return array_record_module
+
+
+@contextmanager
+def _system_errors(path: str) -> Iterator[None]:
+    """Turns the library's report of a failed system call, such as on a full disk, back into an `OSError`."""
+    try:
+        yield
+    except RuntimeError as error:
+        for code in errno.errorcode:
+            if f"() failed: {os.strerror(code)};" in str(error):
+                raise OSError(code, os.strerror(code), path) from error
         raise
-    writer.close()

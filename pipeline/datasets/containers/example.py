@@ -1,8 +1,4 @@
-"""Writes and reads `tf.train.Example` without TensorFlow, for whole arrays at once.
-
-To pack, each value becomes its varint, filled up with zero bytes to one width, mostly by a look-up in a table. The
-filling is then removed: only the varint of 0 has a zero byte of its own, and that is its first.
-"""
+"""Writes and reads `tf.train.Example` without TensorFlow, for whole arrays at once."""
 
 import functools
 import itertools
@@ -13,16 +9,11 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from pipeline.common.documents import Features, Positions, Rows
-from pipeline.common.errors import DataError
+from pipeline.common.errors import DataError, UnplacedError
 from pipeline.common.protos import message_class
 from pipeline.common.ragged import Array, Ragged, offsets_of
-from pipeline.datasets.containers import framing
-
-_MAX_SHORT = 2**28 - 1  # fits in four bytes
-_LONG_BYTES = 10  # what any negative number takes
-_MAX_SHORT_TABLE_BITS = 21
-_MAX_LONG_TABLE_BITS = 18
-_LEAST_IN_LONG_TABLE = -128  # below -100, the usual label for "no loss"
+from pipeline.datasets.containers.varints import pack, unpack_short, varint
+from pipeline.datasets.manifest import RESTORE
 
 # The fields of `tf.train.Feature`.
 _BYTES_LIST = 1
@@ -48,99 +39,12 @@ _PackedIntegers = message_class({"Integers": {1: "bytes varints"}})
 _LONG_LIST_BYTES = 400  # from here on, NumPy is quicker than protobuf
 
 
-def varint(value: int) -> bytes:
-    """The varint of one number that is not negative."""
-    groups = bytearray()
-    while value > 127:
-        groups.append(value & 127 | 128)
-        value >>= 7
-    groups.append(value)
-    return bytes(groups)
+class MalformedRecord(UnplacedError):
+    """A record's bytes are intact, and do not hold the features that they should."""
 
-
-def pack(values: Array, offsets: Array) -> tuple[Array, Array]:
-    """The varints of `values` end to end, and where each of `offsets` falls in those bytes."""
-    highest = int(values.max(initial=0))
-    lowest = int(values.min(initial=0)) if values.dtype.kind == "i" else 0
-    if highest > np.iinfo(np.int64).max:
-        raise ValueError(f"the feature value {highest} does not fit in an int64")
-    if lowest < 0 or highest > _MAX_SHORT:
-        return _pack_long(values, offsets, lowest, highest)
-    if highest < 128:
-        return values.astype(np.uint8, copy=False), offsets
-    return _pack_short(values, offsets, highest)
-
-
-def _pack_short(values: Array, offsets: Array, highest: int) -> tuple[Array, Array]:
-    """Packs values of up to four bytes, as token ids are."""
-    bits = max(14, highest.bit_length())
-    is_in_table = bits <= _MAX_SHORT_TABLE_BITS
-    words = _short_table(bits).take(values, mode="wrap") if is_in_table else _short_words(values, "<u4")
-    used = np.flatnonzero((words | 1).view(np.uint8) != 0)
-    return words.view(np.uint8).take(used, mode="wrap"), np.searchsorted(used, offsets * words.itemsize)
-
-
-def _short_words(values: Array, dtype: str) -> Array:
-    """Each value's varint, filled up to the width of `dtype`."""
-    values = values.astype(np.uint32)
-    words = values & 127
-    for group in (1, 2, 3):
-        continues = (values >> 7 * group > 0).astype(np.uint32)
-        words |= (values >> 7 * group & 127) << 8 * group | continues << 8 * group - 1
-    return words.astype(dtype)
-
-
-@functools.cache
-def _short_table(bits: int) -> Array:
-    return _short_words(np.arange(1 << bits), "<u2" if bits <= 14 else "<u4")
-
-
-def _pack_long(values: Array, offsets: Array, lowest: int, highest: int) -> tuple[Array, Array]:
-    """Packs any int64 values."""
-    if lowest >= _LEAST_IN_LONG_TABLE and highest.bit_length() <= _MAX_LONG_TABLE_BITS:
-        rows = _long_table(highest.bit_length()).take(values, axis=0)
-    else:
-        rows = _long_rows(values)
-    is_used = rows != 0
-    is_used[:, 0] = True
-    used = np.flatnonzero(is_used)
-    return rows.take(used, mode="wrap"), np.searchsorted(used, offsets * _LONG_BYTES)
-
-
-def _long_rows(values: Array) -> Array:
-    """Each value's varint as a row of ten bytes."""
-    rest = values.astype(np.int64).view(np.uint64)
-    rows = np.empty((len(rest), _LONG_BYTES), np.uint8)
-    for group in range(_LONG_BYTES):
-        rows[:, group] = rest.astype(np.uint8) & 127 | (rest > 127).view(np.uint8) << 7
-        rest >>= 7
-    return rows
-
-
-@functools.cache
-def _long_table(bits: int) -> Array:
-    """The negative numbers are last, where a negative index finds them."""
-    return _long_rows(np.concatenate([np.arange(1 << bits), np.arange(_LEAST_IN_LONG_TABLE, 0)]))
-
-
-def unpack_short(data: bytes) -> Array | None:
-    """The values of varints that lie end to end, or None if one is cut off or has more than four bytes."""
-    if data.isascii():
-        return np.frombuffer(data, np.uint8).astype(np.int64)
-    if data[-1] > 127:
-        return None
-    # A varint starts after each byte below 128. The zero in front makes that true of the first one too.
-    padded = b"".join((b"\0", data, b"\0\0\0"))
-    starts = (np.frombuffer(padded, np.uint8, len(data)) < 128).nonzero()[0]
-    words = np.ndarray(len(data), "<u4", padded, offset=1, strides=1).take(starts, mode="wrap")
-    last_bytes = ~words & 0x80808080
-    if np.count_nonzero(last_bytes) < len(words):
-        return None
-    # Each word is cut after its varint's last byte. Its groups of 7 bits are then joined in pairs, and the pairs too.
-    words &= (last_bytes ^ (last_bytes - 1)) & 0x7F7F7F7F
-    words -= (words & 0x7F007F00) >> 1
-    words -= (words >> 16) * (2**16 - 2**14)
-    return words.astype(np.int64)
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason, RESTORE)
+        self.args = (reason,)
 
 
 class _Encoded(NamedTuple):
@@ -163,17 +67,14 @@ def payloads_of(features: Features) -> list[bytes]:
     """Each record as a serialised `tf.train.Example`."""
     entries = [_entries(name, features[name]) for name in sorted(features)]
     sizes = np.sum([entry.sizes for entry in entries], axis=0).tolist()
-    parts = [part for entry in entries for part in (entry.prefixes, entry.values)]
-    return list(map(b"".join, zip(map(_example_prefix, sizes), *parts, strict=True)))
+    columns = [column for entry in entries for column in (entry.prefixes, entry.values)]
+    return list(map(b"".join, zip(map(_example_prefix, sizes), *columns, strict=True)))
 
 
 def serialise(features: Features) -> Ragged:
-    """The framed records as bytes, one sequence each."""
+    """As `payloads_of`, in one array of bytes."""
     payloads = payloads_of(features)
-    lengths = list(map(len, payloads))
-    frames = zip(map(framing.header, lengths), payloads, map(framing.checksum, payloads), strict=True)
-    data = b"".join(itertools.chain.from_iterable(frames))
-    return Ragged(np.frombuffer(data, np.uint8), offsets_of(np.add(lengths, framing.FRAMING_BYTES)))
+    return Ragged(np.frombuffer(b"".join(payloads), np.uint8), offsets_of(list(map(len, payloads))))
 
 
 def _entries(name: str, rows: Rows) -> _Entries:
@@ -212,8 +113,8 @@ def _encode_positions(rows: Positions) -> _Encoded:
     sizes = size_by_length[lengths]
     padding = rows.length - np.diff(offsets_of(lengths)[firsts])
     runs = np.insert(sizes, firsts[1:], -padding)  # a negative size stands for a row's padding
-    parts = [count[:size] if size > 0 else bytes(-size) for size in runs.tolist()]
-    return _Encoded(_INT64_LIST, memoryview(b"".join(parts)), offsets_of(sizes)[firsts] + offsets_of(padding))
+    encoded = [count[:size] if size > 0 else bytes(-size) for size in runs.tolist()]
+    return _Encoded(_INT64_LIST, memoryview(b"".join(encoded)), offsets_of(sizes)[firsts] + offsets_of(padding))
 
 
 @functools.lru_cache(4)
@@ -261,23 +162,24 @@ class ValueList(NamedTuple):
 
 
 def parse_lists(payload: bytes) -> dict[str, ValueList | None]:
-    """Each feature's values, or None for one with no list, which is how a null is stored. Raises `ValueError`."""
+    """Each feature's values, or None for a null, which is stored with no list. Raises `MalformedRecord`."""
     try:
         example = _Example.FromString(payload)
         lists = {entry.name.decode("utf-8", "replace"): _list_of(entry.feature) for entry in example.features.entries}
     except DecodeError as error:
-        raise ValueError(_NOT_AN_EXAMPLE) from error
+        raise MalformedRecord(_NOT_AN_EXAMPLE) from error
     if example.HasField("feature_lists"):
-        raise ValueError(f"{_NOT_AN_EXAMPLE}, and may be a SequenceExample")
+        raise MalformedRecord(f"{_NOT_AN_EXAMPLE}, and may be a SequenceExample")
     if payload and not example.HasField("features"):
-        raise ValueError(_NOT_AN_EXAMPLE)
+        raise MalformedRecord(_NOT_AN_EXAMPLE)
     return lists
 
 
 def _list_of(feature: Any) -> ValueList | None:
     if feature.HasField("strings"):
         return ValueList(object, feature.strings.values)
-    if integers := feature.integers[:]:
+    integers = feature.integers[:]
+    if integers:
         return ValueList(np.int64, _integers(b"".join(integers)))
     if feature.HasField("floats"):
         return ValueList(np.float32, feature.floats.values)
@@ -289,16 +191,17 @@ def _integers(stored: bytes) -> Array:
     if len(stored) >= _LONG_LIST_BYTES:
         packed = _PackedIntegers.FromString(stored).varints
         is_one_field = len(stored) == 1 + len(varint(len(packed))) + len(packed)
-        if is_one_field and (values := unpack_short(packed)) is not None:
+        values = unpack_short(packed) if is_one_field else None
+        if values is not None:
             return values
     return np.array(_Integers.FromString(stored).values, np.int64)
 
 
 def parse_example(payload: bytes) -> dict[str, Array]:
-    """Each feature as an array of int64, float32 or `bytes` objects. Raises `ValueError` with the reason."""
+    """Each feature as an array of int64, float32 or `bytes` objects. Raises `MalformedRecord`."""
     features = {}
     for name, stored in parse_lists(payload).items():
         if stored is None:
-            raise ValueError(f"feature {name!r} holds no list of integers, floats or bytes")
+            raise MalformedRecord(f"feature {name!r} holds no list of integers, floats or bytes")
         features[name] = stored.as_array()
     return features

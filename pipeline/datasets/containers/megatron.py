@@ -10,7 +10,7 @@ All numbers are little-endian. Neither file has a checksum of its own: the manif
 import struct
 import tempfile
 from collections.abc import Iterable, Iterator
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,7 +18,12 @@ from pipeline import storage
 from pipeline.common.documents import Features
 from pipeline.common.errors import DataError, plural
 from pipeline.common.ragged import Array, Ragged, offsets_of
-from pipeline.datasets.containers.base import RESTORE, Container, ShardReader, StoredRecord, Writable
+from pipeline.datasets.containers.base import RecordBytesContainer, Writable
+from pipeline.datasets.containers.shard_reader import Payload, Record, RecordBytesReader
+from pipeline.datasets.manifest import RESTORE
+
+if TYPE_CHECKING:
+    from pipeline.config import Config
 
 _FEATURE = "text"
 _HEADER = struct.Struct("<9sQBQQ")  # magic, version, the ids' type, sequences, documents + 1
@@ -30,15 +35,7 @@ _MAX_LENGTH = 2**31 - 1
 _BLOCK_SEQUENCES = 1 << 18
 
 
-def _id_dtype(vocab_size: int) -> np.dtype[Any]:
-    return np.dtype("<u2" if vocab_size < _LEAST_VOCAB_FOR_INT32 else "<i4")
-
-
-def _header(dtype: np.dtype[Any], sequences: int) -> bytes:
-    return _HEADER.pack(_MAGIC, _VERSION, _TYPE_CODES[dtype.name], sequences, sequences + 1)
-
-
-class MegatronReader(ShardReader):
+class MegatronReader(RecordBytesReader):
     """Reads sequences at the offsets that the index gives. It keeps no file open between reads."""
 
     checks = "each file's SHA-256, and every count, offset and id"
@@ -53,32 +50,32 @@ class MegatronReader(ShardReader):
         self.require_intact()
         self._offsets = self._read_index()
 
-    def read(self, number: int) -> StoredRecord:
+    def payload(self, number: int) -> Payload:
         start, stop = self._offsets[number : number + 2].tolist()
-        return self._record(number, start, stop, storage.read_range(self.path, start, stop - start))
+        return self._complete(number, start, stop, storage.read_range(self.path, start, stop - start))
 
-    def read_range(self, start: int, stop: int) -> Iterator[StoredRecord]:
+    def payloads(self, start: int, stop: int) -> Iterator[Payload]:
         self.require_intact()
         offsets = self._read_index()
         with storage.open_read(self.path) as file:
             file.seek(int(offsets[start]))
-            yield from self._records(file, offsets, range(start, stop))
+            yield from self._payloads_in(file, offsets, range(start, stop))
 
-    def scan(self, file: IO[bytes]) -> Iterator[StoredRecord | DataError]:
-        return self._records(file, self._read_index(), range(self.shard.records))
+    def scan_payloads(self, file: IO[bytes]) -> Iterator[Payload | DataError]:
+        return self._payloads_in(file, self._read_index(), range(self.shard.records))
 
-    def parse(self, payload: bytes) -> dict[str, Array]:
-        return {_FEATURE: np.frombuffer(payload, self._dtype).astype(np.int64)}
+    def parse(self, data: bytes) -> Record:
+        return {_FEATURE: np.frombuffer(data, self._dtype).astype(np.int64)}
 
-    def _records(self, file: IO[bytes], offsets: Array, numbers: range) -> Iterator[StoredRecord]:
+    def _payloads_in(self, file: IO[bytes], offsets: Array, numbers: range) -> Iterator[Payload]:
         for number in numbers:
             start, stop = offsets[number : number + 2].tolist()
-            yield self._record(number, start, stop, file.read(stop - start))
+            yield self._complete(number, start, stop, file.read(stop - start))
 
-    def _record(self, number: int, start: int, stop: int, payload: bytes) -> StoredRecord:
-        if len(payload) < stop - start:
+    def _complete(self, number: int, start: int, stop: int, data: bytes) -> Payload:
+        if len(data) < stop - start:
             raise self.damaged(number, start, "the file is cut off inside the record")
-        return StoredRecord(self.shard, number, start, payload)
+        return Payload(number, start, data)
 
     def _read_index(self) -> Array:
         """Where each sequence starts and the last one ends. Each number in the index is checked against the others."""
@@ -102,12 +99,27 @@ class MegatronReader(ShardReader):
         return offsets
 
 
-class MegatronContainer(Container):
+class MegatronContainer(RecordBytesContainer):
     """Pairs of a .bin and an .idx file. The .bin is the shard."""
 
+    name = "megatron"
     extension = "bin"
+    other_extensions = ("idx",)
     reader = MegatronReader
+    why_no_compression = "its readers open shards at any offset"
+    why_no_write_index = "it always has an index of its own"
+    holds_whole_documents = True
     framing_bytes = 0  # its index entry is about as large as a feature's name and headers, which it lacks
+
+    @classmethod
+    def refusals(cls, config: "Config") -> Iterator[tuple[str, str]]:
+        yield from super().refusals(config)
+        if config.objective != "lm":
+            yield f"--objective {config.objective}", "it holds only the token ids of lm documents"
+        elif config.packing not in (None, "none"):
+            yield f"--packing {config.packing}", "it holds whole documents, which Megatron cuts into samples"
+        if config.keep_fields:
+            yield "--keep_fields", "it holds only token ids"
 
     @property
     def bytes_per_id(self) -> float:
@@ -116,7 +128,7 @@ class MegatronContainer(Container):
     def index_path(self, shard_path: str) -> str:
         return _index_path(shard_path)
 
-    def serialise(self, features: Features) -> Ragged:
+    def encode(self, features: Features) -> Ragged:
         text = features[_FEATURE]
         assert isinstance(text, Ragged)
         if text.lengths.max(initial=0) > _MAX_LENGTH:
@@ -136,15 +148,23 @@ class MegatronContainer(Container):
                 shard.write(block.values.data)
                 lengths.write((block.lengths // dtype.itemsize).astype("<i4").tobytes())
                 sequences += len(block)
-            for part in _index_parts(lengths, sequences, dtype):
-                index.write(part)
+            for data in _index_content(lengths, sequences, dtype):
+                index.write(data)
+
+
+def _id_dtype(vocab_size: int) -> np.dtype[Any]:
+    return np.dtype("<u2" if vocab_size < _LEAST_VOCAB_FOR_INT32 else "<i4")
+
+
+def _header(dtype: np.dtype[Any], sequences: int) -> bytes:
+    return _HEADER.pack(_MAGIC, _VERSION, _TYPE_CODES[dtype.name], sequences, sequences + 1)
 
 
 def _index_path(shard_path: str) -> str:
     return shard_path.removesuffix(".bin") + ".idx"
 
 
-def _index_parts(lengths: IO[bytes], sequences: int, dtype: np.dtype[Any]) -> Iterator[bytes]:
+def _index_content(lengths: IO[bytes], sequences: int, dtype: np.dtype[Any]) -> Iterator[bytes]:
     """The content of an index, from a file of the sequences' lengths."""
     yield _header(dtype, sequences)
     yield from _blocks_of(lengths)

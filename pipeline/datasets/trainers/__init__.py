@@ -1,50 +1,87 @@
-"""The trainers that `--trainer` names: their sidecars and their warnings, one file a trainer."""
+"""The choices of --trainer, one file each."""
 
+import pkgutil
 from collections.abc import Mapping
+from typing import Any
 
 from pipeline.common.documents import Feature
 from pipeline.common.errors import DatasetWarning
 from pipeline.config import Config
+from pipeline.datasets.containers import CONTAINERS
+from pipeline.datasets.containers.base import Container
 from pipeline.datasets.manifest import Split
-from pipeline.datasets.trainers.base import Trainer, WrittenDataset
-from pipeline.datasets.trainers.gpt_neo import GptNeo
-from pipeline.datasets.trainers.maxtext import MaxText
-from pipeline.datasets.trainers.mesh_transformer_jax import MeshTransformerJax
-from pipeline.datasets.trainers.tfds import Tfds
+from pipeline.datasets.trainers.base import ShardNames, Trainer, WrittenDataset
 from pipeline.tokenization.tokenizer import TokenizerInfo
 
+_CLASSES = (
+    "gpt_neo:GptNeo",
+    "mesh_transformer_jax:MeshTransformerJax",
+    "maxtext:MaxText",
+    "tfds:Tfds",
+)
+
 TRAINERS: dict[str, type[Trainer]] = {
-    "gpt-neo": GptNeo,
-    "mesh-transformer-jax": MeshTransformerJax,
-    "maxtext": MaxText,
-    "tfds": Tfds,
+    trainer.name: trainer for trainer in (pkgutil.resolve_name(f"{__name__}.{path}") for path in _CLASSES)
 }
+SIDECAR_SUFFIXES = tuple(suffix for trainer in TRAINERS.values() for suffix in trainer.sidecar_suffixes)
 
 
-def _trainers_for(config: Config) -> list[Trainer]:
-    """The trainer that --trainer names, and gpt-neo if --write_dataset_config asks for its sidecar."""
-    wanted = {config.trainer, "gpt-neo" if config.write_dataset_config else None}
-    return [trainer(config) for name, trainer in TRAINERS.items() if name in wanted]
+def trainer_for(config: Config) -> Trainer:
+    """The trainer that --trainer names, or one with the defaults."""
+    return TRAINERS[config.trainer](config) if config.trainer else Trainer(config)
+
+
+def requested_trainers(config: Config) -> list[Trainer]:
+    """The trainer that --trainer names, and any whose sidecar another flag asks for."""
+    trainers = [trainer(config) for trainer in TRAINERS.values()]
+    return [trainer for trainer in trainers if trainer.is_requested()]
+
+
+def shard_names_for(config: Config) -> ShardNames:
+    """How a run with these settings names its shards."""
+    trainer = trainer_for(config)
+    return trainer.shard_names(trainer.container, config.name, config.compression)
+
+
+def shard_globs(output_format: str, dataset_name: str) -> list[str]:
+    """The globs by which any trainer might look for a dataset's shards."""
+    return [glob for names in _all_shard_names(CONTAINERS[output_format], dataset_name) for glob in names.globs()]
+
+
+def shard_ending_pattern() -> str:
+    """A regular expression for what follows the dataset's name in the name of any shard that we write."""
+    return "|".join(
+        names.ending_pattern() for container in CONTAINERS.values() for names in _all_shard_names(container)
+    )
+
+
+def _all_shard_names(container: type[Container[Any]], dataset_name: str = "") -> list[ShardNames]:
+    schemes = [ShardNames]
+    schemes += [trainer.shard_names for trainer in TRAINERS.values() if container in trainer.containers]
+    return [scheme(container, dataset_name) for scheme in dict.fromkeys(schemes)]
 
 
 def sidecar_names(config: Config) -> list[str]:
     """Every sidecar that a run with these settings may write, relative to the dataset's folder."""
-    return [name for trainer in _trainers_for(config) for name in trainer.sidecar_names()]
+    return [name for trainer in requested_trainers(config) for name in trainer.sidecar_names()]
 
 
 def sidecars(
     config: Config, folder: str, splits: Mapping[str, Split], features: Mapping[str, Feature], tokenizer: TokenizerInfo
 ) -> dict[str, bytes]:
     """The content of each sidecar of the dataset in `folder`, by its name."""
-    dataset = WrittenDataset(folder, splits, features, tokenizer)
-    return {name: content for trainer in _trainers_for(config) for name, content in trainer.sidecars(dataset).items()}
+    dataset = WrittenDataset(folder, splits, features, tokenizer, shard_names_for(config))
+    contents: dict[str, bytes] = {}
+    for trainer in requested_trainers(config):
+        contents |= trainer.sidecars(dataset)
+    return contents
 
 
 def holds_absolute_paths(file: str) -> bool:
     """Whether a dataset's file is a sidecar that goes stale when the dataset is moved."""
-    return any(file.endswith(trainer.suffixes_with_paths) for trainer in TRAINERS.values())
+    return any(trainer.sidecars_hold_paths and file.endswith(trainer.sidecar_suffixes) for trainer in TRAINERS.values())
 
 
 def trainer_warnings(config: Config, tokenizer: TokenizerInfo, splits: Mapping[str, Split]) -> list[DatasetWarning]:
     """What the trainer would get wrong about these shards, and what to do about it."""
-    return [warning for trainer in _trainers_for(config) for warning in trainer.warnings(tokenizer, splits)]
+    return [warning for trainer in requested_trainers(config) for warning in trainer.warnings(tokenizer, splits)]

@@ -1,14 +1,58 @@
-"""What is particular to one trainer: the files that it wants beside the shards, and what it would get wrong."""
+"""What a trainer declares: its containers, its shards' names, its records' shape, what it refuses, and its sidecars."""
 
 import json
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 from pipeline.common.documents import Feature
-from pipeline.common.errors import DatasetWarning
+from pipeline.common.errors import DatasetWarning, Problems
 from pipeline.config import Config
+from pipeline.datasets.containers import CONTAINERS
+from pipeline.datasets.containers.base import Container
 from pipeline.datasets.manifest import Split
 from pipeline.tokenization.tokenizer import TokenizerInfo
+
+
+@dataclass(frozen=True)
+class ShardNames:
+    """How shards are named: NAME_00000_RECORDS.EXTENSION, with the validation split in a folder of its own.
+
+    A trainer that needs other names has a subclass. All paths are relative to the dataset's folder.
+    """
+
+    title: ClassVar[str] = "their names"  # for messages
+    hold_record_counts: ClassVar[bool] = True
+
+    container: type[Container[Any]]
+    dataset_name: str = ""
+    compression: str = "none"
+
+    def path(self, split: str, index: int, shards: int, records: int) -> str:
+        """The path of shard number `index` of a split's `shards`, which holds `records` records."""
+        width = max(5, len(str(shards - 1)))  # equal widths keep sorted names in order
+        return self._path(split, f"{index:0{width}}_{records}")  # gpt-neo takes the last number for the record count
+
+    def split_glob(self, split: str) -> str:
+        """The glob that finds exactly the shards of one split."""
+        return self._path(split, "*")
+
+    def globs(self) -> list[str]:
+        """The globs by which a trainer might look for the shards, whatever their split and compression."""
+        any_suffix = "" if self.container.why_no_compression else "*"
+        name = f"{self.dataset_name}_*.{self.container.extension}{any_suffix}"
+        return [name, f"validation/{name}"]
+
+    def ending_pattern(self) -> str:
+        """A regular expression for what follows the dataset's name in a shard's name."""
+        extensions = "|".join(map(re.escape, (self.container.extension, *self.container.other_extensions)))
+        return rf"_\d+_\d+\.({extensions})"
+
+    def _path(self, split: str, numbers: str) -> str:
+        folder = "" if split == "train" else f"{split}/"
+        suffix = ".gz" if self.compression == "gzip" else ""
+        return f"{folder}{self.dataset_name}_{numbers}.{self.container.extension}{suffix}"
 
 
 @dataclass(frozen=True)
@@ -19,19 +63,48 @@ class WrittenDataset:
     splits: Mapping[str, Split]
     features: Mapping[str, Feature]
     tokenizer: TokenizerInfo
+    shard_names: ShardNames
 
 
 class Trainer:
-    """A trainer that wants no sidecar and needs no warning. Subclasses override what differs."""
+    """A choice of --trainer. Subclasses override what differs. The class itself stands for a run without one."""
 
-    suffixes_with_paths: tuple[str, ...] = ()  # of the sidecars that hold absolute paths
+    name: ClassVar[str]  # the value of --trainer
+    containers: ClassVar[tuple[type[Container[Any]], ...]]  # those that it reads
+    shard_names: ClassVar[type[ShardNames]] = ShardNames
+
+    reads_plain_text_only: ClassVar[bool] = True  # it takes the feature `text`, and ignores any mask or padding
+    default_packing: ClassVar[str] = "concat"  # of the objective lm
+    extra_target_tokens: ClassVar[int] = 1  # what a record holds beyond --chunk_size, for the shifted targets
+    pads_short_records: ClassVar[bool] = False  # it takes records of any length up to --chunk_size
+
+    sidecar_suffixes: ClassVar[tuple[str, ...]] = ()  # after the dataset's name; such files are never read as input
+    sidecars_hold_paths: ClassVar[bool] = False  # absolute ones, which go stale when the dataset is moved
 
     def __init__(self, config: Config) -> None:
         self.config = config
+        self.container = CONTAINERS[config.output_format]
+
+    def is_requested(self) -> bool:
+        """Whether the run is to write this trainer's sidecars, and give its warnings."""
+        return self.config.trainer == self.name
+
+    def container_refusals(self) -> Iterator[tuple[str, str]]:
+        """Each setting that asks for this trainer although it cannot read the container, and why."""
+        if self.config.trainer == self.name and self.container not in self.containers:
+            yield f"--trainer {self.name}", "that trainer expects another format"
+
+    def refusals(self) -> Iterator[tuple[str, str]]:
+        """Each setting that it would misread, as it is typed, and why."""
+        if self.config.compression != "none":
+            yield f"--compression {self.config.compression}", "it reads uncompressed shards"
+
+    def check_destination(self, manifest_path: str, problems: Problems) -> None:
+        """Reports a place from which it could not read the dataset."""
 
     def sidecar_names(self) -> list[str]:
         """Every file that `sidecars` may give, relative to the dataset's folder."""
-        return []
+        return [self.config.name + suffix for suffix in self.sidecar_suffixes]
 
     def sidecars(self, dataset: WrittenDataset) -> dict[str, bytes]:
         """The content of each sidecar, by its name."""

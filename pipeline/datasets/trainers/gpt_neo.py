@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from pipeline import storage
 from pipeline.common.errors import DatasetWarning, SettingsError
-from pipeline.datasets.containers import container_for
+from pipeline.datasets.containers.tfrecord import TFRecordContainer
 from pipeline.datasets.manifest import Split
 from pipeline.datasets.paths import tokenizer_folder
 from pipeline.datasets.trainers.base import Trainer, WrittenDataset, json_file
@@ -14,23 +14,32 @@ from pipeline.tokenization.tokenizer import TokenizerInfo
 class GptNeo(Trainer):
     """Writes NAME.dataset_config.json, for gpt-neo's `configs/dataset_configs` folder."""
 
-    suffixes_with_paths = (".dataset_config.json",)
+    name = "gpt-neo"
+    containers = (TFRecordContainer,)
+    sidecar_suffixes = (".dataset_config.json",)
+    sidecars_hold_paths = True
 
-    def sidecar_names(self) -> list[str]:
-        return [f"{self.config.name}.dataset_config.json"]
+    def is_requested(self) -> bool:
+        return super().is_requested() or self.config.write_dataset_config
+
+    def container_refusals(self) -> Iterator[tuple[str, str]]:
+        if self.config.write_dataset_config and self.container not in self.containers:
+            yield "--write_dataset_config", "gpt-neo reads only TFRecords"
+        yield from super().container_refusals()
 
     def sidecars(self, dataset: WrittenDataset) -> dict[str, bytes]:
-        if self.config.trainer == "tfds" and len({shard.records for shard in dataset.splits["train"].shards}) > 1:
+        names = dataset.shard_names
+        if not names.hold_record_counts and len({shard.records for shard in dataset.splits["train"].shards}) > 1:
             raise SettingsError(
-                "--write_dataset_config does not go with these shards: their lengths differ and TFDS's names hold no "
-                "record count, so a resumed run of gpt-neo would repeat or skip records",
+                f"--write_dataset_config does not go with these shards: their lengths differ and {names.title} hold "
+                "no record count, so a resumed run of gpt-neo would repeat or skip records",
                 "Pass --num_shards 1, or use --trainer gpt-neo.",
             )
         tokenizer = dataset.tokenizer
         file = "tokenizer.json" if tokenizer.library == "tokenizers" else "tokenizer.model"
         dataset_config = {
-            "path": self._glob(dataset, "train"),
-            "eval_path": self._glob(dataset, "validation") if _has_validation(dataset) else "",
+            "path": _glob(dataset, "train"),
+            "eval_path": _glob(dataset, "validation") if _has_validation(dataset) else "",
             "n_vocab": tokenizer.vocab_size,
             "tokenizer_path": storage.join(dataset.folder, tokenizer_folder(self.config.name), file),
             "tokenizer_is_pretrained": False,
@@ -39,10 +48,6 @@ class GptNeo(Trainer):
         }
         [name] = self.sidecar_names()
         return {name: json_file(dataset_config)}
-
-    def _glob(self, dataset: WrittenDataset, split: str) -> str:
-        container = container_for(self.config, dataset.tokenizer.vocab_size)
-        return storage.join(dataset.folder, container.split_glob(split))
 
     def warnings(self, tokenizer: TokenizerInfo, splits: Mapping[str, Split]) -> Iterator[DatasetWarning]:
         if tokenizer.library != "tokenizers":
@@ -56,6 +61,10 @@ class GptNeo(Trainer):
                 "gpt-neo will not start with this dataset config, because it loads its tokenizer only from a local "
                 "disk. Copy the file that tokenizer_path names to the training machine, and point tokenizer_path there."
             )
+
+
+def _glob(dataset: WrittenDataset, split: str) -> str:
+    return storage.join(dataset.folder, dataset.shard_names.split_glob(split))
 
 
 def _has_validation(dataset: WrittenDataset) -> bool:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 from pipeline.common.errors import DatasetWarning, plural, quote
+from pipeline.datasets.containers.array_record import ArrayRecordContainer
+from pipeline.datasets.containers.tfrecord import TFRecordContainer
 from pipeline.datasets.manifest import Split
 from pipeline.datasets.paths import tokenizer_folder
 from pipeline.datasets.trainers.base import Trainer
@@ -14,9 +16,14 @@ _FEW_SHARDS = 8  # the hosts of a small TPU slice
 class MaxText(Trainer):
     """Warns of a pad id that the records use, and of too few shards."""
 
+    name = "maxtext"
+    containers = (TFRecordContainer, ArrayRecordContainer)
+    extra_target_tokens = 0  # it shifts the targets by itself
+    pads_short_records = True
+
     def warnings(self, tokenizer: TokenizerInfo, splits: Mapping[str, Split]) -> Iterator[DatasetWarning]:
         yield from self._about_pad_id(tokenizer)
-        if self.config.output_format == "tfrecord":  # ArrayRecord is shared out among readers by record, not by file
+        if not self.container.is_read_by_record:
             yield from self._about_shards(splits)
 
     def _about_pad_id(self, tokenizer: TokenizerInfo) -> Iterator[DatasetWarning]:

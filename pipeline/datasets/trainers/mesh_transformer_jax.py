@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 from pipeline import storage
-from pipeline.common.errors import DatasetWarning
+from pipeline.common.errors import DatasetWarning, Problems
+from pipeline.datasets.containers.tfrecord import TFRecordContainer
 from pipeline.datasets.manifest import Split
 from pipeline.datasets.trainers.base import Trainer, WrittenDataset
 from pipeline.tokenization.tokenizer import TokenizerInfo
@@ -16,7 +17,14 @@ _MAX_AVOIDABLE_LOSS = 0.01
 class MeshTransformerJax(Trainer):
     """Writes NAME.train.index and NAME.val.index, with one shard's path a line."""
 
-    suffixes_with_paths = tuple(_INDEX_SUFFIXES.values())
+    name = "mesh-transformer-jax"
+    containers = (TFRecordContainer,)
+    sidecar_suffixes = tuple(_INDEX_SUFFIXES.values())
+    sidecars_hold_paths = True
+
+    def check_destination(self, manifest_path: str, problems: Problems) -> None:
+        if "zstd" in manifest_path:
+            problems.add('mesh-transformer-jax takes any path with "zstd" in it for compressed', "Rename the output.")
 
     def sidecar_names(self) -> list[str]:
         has_validation = self.config.validation_input or self.config.validation_fraction

@@ -13,12 +13,11 @@ import numpy as np
 
 from pipeline.common.errors import FETCH_AGAIN, BadRecord, DataError, quote
 from pipeline.datasets.containers.array_record import payloads_in
-from pipeline.datasets.containers.example import ValueList, parse_lists
-from pipeline.datasets.containers.framing import CorruptRecord
+from pipeline.datasets.containers.example import MalformedRecord, ValueList, parse_lists
+from pipeline.datasets.containers.framing import CorruptRecord, Frame, frames_of
 from pipeline.readers.blocks import as_stream
 from pipeline.readers.records import InputRecords, ReadableFile, ReadContext, batched
 from pipeline.readers.selection import GIVE_THE_TEXT
-from pipeline.readers.tfrecord_files import Frame, frames_of
 
 # How much of a file is looked at, to tell which features are lists.
 _FIRST_RECORDS = 1000
@@ -63,13 +62,13 @@ def _examples(file: ReadableFile, context: ReadContext) -> Iterator[_Example]:
             yield _Example(context.too_large() if frame.body is None else _parsed_frame(frame), frame.length)
             count += 1
     except CorruptRecord as corrupt:
-        if count == 0 and "cut off" not in corrupt.reason:
+        if count == 0 and corrupt.has_bad_length:
             raise DataError(
                 f"{file.name} is not a TFRecord file, or its start is damaged",
                 f"{FETCH_AGAIN} Or, if it has another format, name that with --input_format.",
                 names_input_flags=True,
             ) from corrupt
-        raise DataError(f"{file.name}, item {count + 1}: {corrupt.reason}", FETCH_AGAIN) from corrupt
+        raise DataError(f"{file.name}, item {count + 1}: {corrupt.what}", FETCH_AGAIN) from corrupt
 
 
 def _array_record_examples(file: ReadableFile, context: ReadContext) -> Iterator[_Example]:
@@ -88,14 +87,14 @@ def _parsed_frame(frame: Frame) -> _Features | BadRecord:
     try:
         return _parsed(frame.payload())
     except CorruptRecord as corrupt:
-        return BadRecord(corrupt.reason, "Download or write the file again")
+        return BadRecord(corrupt.what, "Download or write the file again")
 
 
 def _parsed(payload: bytes) -> _Features | BadRecord:
     try:
         return parse_lists(payload)
-    except ValueError as error:
-        return BadRecord(str(error), "Write its text as an Example or as JSON Lines")
+    except MalformedRecord as error:
+        return BadRecord(error.what, "Write its text as an Example or as JSON Lines")
 
 
 def _first_of(examples: Iterator[_Example]) -> Iterator[_Example]:

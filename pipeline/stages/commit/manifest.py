@@ -21,7 +21,6 @@ from pipeline.datasets.manifest import (
     SavedTokenizer,
     Split,
     UnreadFileGroup,
-    format_version_for,
 )
 from pipeline.datasets.paths import tokenizer_folder
 from pipeline.datasets.trainers import trainer_warnings
@@ -77,7 +76,6 @@ def build_manifest(context: TaskContext, state: State, splits: dict[str, Split],
         *trainer_warnings(job.config, job.tokenizer_info, splits),
     ]
     return Manifest(
-        format_version=format_version_for(job.config.output_format, objective.record_features, job.config.keep_fields),
         name=job.config.name,
         fingerprint=job.fingerprint,
         output_format=job.config.output_format,

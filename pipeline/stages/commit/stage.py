@@ -8,10 +8,9 @@ from pipeline import storage
 from pipeline.common.compressed_list import batched
 from pipeline.common.errors import SettingsError, plural, printable
 from pipeline.config.sources import SPLITS, splits_of
-from pipeline.datasets.containers import shard_globs
 from pipeline.datasets.manifest import Split, existing_dataset
 from pipeline.datasets.paths import SUFFIX, rejected_name, tokenizer_folder
-from pipeline.datasets.trainers import sidecars
+from pipeline.datasets.trainers import shard_globs, sidecars
 from pipeline.runtime.job import Job, JobHandle, TaskContext
 from pipeline.runtime.stage import Stage, StageWithoutTasks
 from pipeline.runtime.state import State, TaskResult
@@ -117,7 +116,7 @@ def _prepare(context: TaskContext, state: State, transaction: Transaction) -> Jo
 
     # In this order, whatever another attempt moves in meanwhile is known to be ours by the time that we ask.
     present = occupied_paths(job.output, [file.path for file in files])
-    present |= existing_files(job.output, shard_globs(job.config))
+    present |= existing_files(job.output, shard_globs(job.config.output_format, job.config.name))
     _, old_manifest = transaction.read_manifest()
     existing = existing_dataset(job.output, name)
     old_files = transaction.own_files(existing)
