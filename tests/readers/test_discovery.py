@@ -5,7 +5,7 @@ import pytest
 from pipeline import Config, DataError, Input, SettingsError
 from pipeline.common.sizes import Sizes
 from pipeline.config.sources import sources_of
-from pipeline.readers.discovery import CorpusFile
+from pipeline.readers.discovery import CorpusFile, PathSet
 from pipeline.readers.input_splits import cut_input
 from tests.readers.writers import read, save
 from tests.support import random_documents, write_jsonl
@@ -153,3 +153,11 @@ def test_data_is_not_taken_for_a_licence_or_metadata(tmp_path):
 def test_a_named_file_that_a_pattern_drops_gets_a_warning(make, tmp_path):
     inputs = [write_jsonl(tmp_path / name, random_documents(10)) for name in ("a.jsonl", "b.jsonl")]
     assert "a.jsonl is not read" in make(input_dir=inputs, include="b*").warnings
+
+
+def test_a_path_set_answers_as_a_set_does():
+    paths = [f"gs://corpus/\udcff{number}.jsonl" for number in range(200_000)]  # enough to share their first bytes
+    claimed = PathSet()
+    for path in paths[::2]:
+        claimed.add(path)
+    assert [path for path in paths if path in claimed] == paths[::2]

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from pipeline import Config, SettingsError
+from pipeline import Config, PipelineError, SettingsError
 from pipeline.common.sizes import Sizes
 from pipeline.steps.decontaminate.files import index_evaluation_texts
+from tests.readers.writers import save
 from tests.steps.support import batch_of, details, load_step
 from tests.steps.test_rules import PROSE
 
@@ -242,3 +243,25 @@ def test_both_sides_are_cleaned_alike(setting, raw, clean):
     files = {"a.jsonl": [{"question": f"Who has run {raw} for many years?"}]}
     texts = [f"Who has run {clean} for many years?"]
     assert hits(files, texts) + hits(files, texts, **{setting: True}) == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "fix"),
+    [
+        ("folder/a.xyz", b"words", "Name files of a kind"),
+        ("folder/a.warc", b"words", "Name files of a kind"),
+        ("a.txt", b"a\0" * 50, "Name files of a kind"),
+        ("a.txt", b'{"q": 1}\n{"q": 2}\n', "Name files of a kind"),
+        ("a.json", b'[{"q": "\xff"}]', "Name files of a kind"),
+        ("a.json", b'[{"q": 1}] 2', "Name files of a kind"),
+        ("a.tfrecord", b"not a TFRecord file at all", "Name files of a kind"),
+        ("folder/en-pages-articles.xml", b"words", "en-pages-articles.xml is a MediaWiki dump"),
+        ("a.jsonl.gz", b"\x1f\x8b\x08\0\0", "Download or write it again"),
+        ("a.json", b'[{"q": 1}, ', "Fix the file"),
+    ],
+)
+def test_no_advice_names_the_flags_of_the_corpus(tmp_path, name, content, fix):
+    save(tmp_path, name, content)
+    with pytest.raises(PipelineError, match=r"^--decontaminate: ") as raised:
+        index_evaluation_texts([str(tmp_path / name.partition("/")[0])], Config(), Sizes())
+    assert raised.value.fix.startswith(fix)
