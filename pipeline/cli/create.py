@@ -34,6 +34,17 @@ _INSTEAD = {
 _DIRECT_RUNNER_FLAGS = ("--direct_num_workers", "--direct_running_mode")  # Beam's, which our local runs do not use
 
 
+def main(prog: str, arguments: Sequence[str]) -> int:
+    config = parse_config(prog, arguments)
+    resuming = "Run the same command to go on from here."
+    if not runs_locally(config.runner):
+        resuming = "A job that was submitted goes on by itself. If none was, run the same command."
+    with reported(config, resuming) as console:
+        outcome = Launcher(config, console, owns_process=True).run()
+        console.show_summary(outcome.lines, outcome.warnings)
+    return 0
+
+
 def make_parser(prog: str) -> FlagParser:
     parser = FlagParser(prog, "", add_help=False)
     answer = functools.partial(help_text, prog)
@@ -47,6 +58,7 @@ def make_parser(prog: str) -> FlagParser:
 
 
 def parse_config(prog: str, arguments: Sequence[str]) -> Config:
+    """The settings of the flags and of any --config file. Raises one error that lists every mistake."""
     parser = make_parser(prog)
     problems = Problems()
     namespace, others = parser.parse_known(arguments)
@@ -61,7 +73,8 @@ def parse_config(prog: str, arguments: Sequence[str]) -> Config:
     for name in settings.keys() & {"input_dir", "validation_input"}:
         settings[name] = [_with_typed_filters(entry, flags, problems) for entry in settings[name]]
     _switch_validation_off(settings, flags)
-    if beam_options := [*_beam_options(parser, others, settings, problems), *job_labels]:
+    beam_options = [*_beam_options(parser, others, settings, problems), *job_labels]
+    if beam_options:
         settings["beam_options"] = [*settings.get("beam_options", ()), *beam_options]
     with problems.gathering():
         config = Config(**settings)
@@ -76,7 +89,7 @@ def parse_config(prog: str, arguments: Sequence[str]) -> Config:
 
 
 def _with_typed_filters(entry: Any, flags: dict[str, Any], problems: Problems) -> Any:
-    """An [[input]] table with the typed filters added to its own, which would otherwise take their place."""
+    """Adds the command line's filters to those of an [[input]] table, which would otherwise replace them."""
     if not isinstance(entry, Input):
         return entry
     combined: dict[str, Any] = {}
@@ -109,7 +122,8 @@ def _pop_job_labels(flags: dict[str, Any], settings: dict[str, Any]) -> list[str
         return not _takes(settings, "labels") and ("=" in label or not _is_local(settings))
 
     labels = flags.pop("labels", [])
-    if classes := list(itertools.filterfalse(is_beams, labels)):
+    classes = [label for label in labels if not is_beams(label)]
+    if classes:
         flags["labels"] = classes
     return [f"--labels={label}" for label in filter(is_beams, labels)]
 
@@ -170,14 +184,3 @@ def _beam_options(parser: FlagParser, arguments: list[str], settings: dict[str, 
             problems.add(*parser.unknown(argument, functools.partial(hint, beam_flags=usual_beam_flags())))
         last = "" if equals else flag
     return options
-
-
-def main(prog: str, arguments: Sequence[str]) -> int:
-    config = parse_config(prog, arguments)
-    resuming = "Run the same command to go on from here."
-    if not runs_locally(config.runner):
-        resuming = "A job that was submitted goes on by itself. If none was, run the same command."
-    with reported(config, resuming) as console:
-        outcome = Launcher(config, console, owns_process=True).run()
-        console.show_summary(outcome.lines, outcome.warnings)
-    return 0

@@ -29,57 +29,6 @@ _HELP = ("-h", "--help")
 INTERRUPTED = 130
 
 
-def _set_up_process() -> None:
-    replace_closed_streams()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that is not UTF-8 must not fail a finished run
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or NumPy's import sets a thread spinning on every core
-
-
-def _run(command: Callable[[], int], arguments: Sequence[str]) -> int:
-    """Runs a command in this process, and returns its exit status."""
-    _set_up_process()
-    try:
-        return command()
-    except PipelineError as error:
-        # From reading the flags, so the log's format is not known in the usual way.
-        wants_json = re.search(r"--log[_-]format[= ]json\b", " ".join(arguments))
-        Console(Config(log_format="json" if wants_json else "text")).show_error(error)
-        return error.exit_status
-    except KeyboardInterrupt:  # before `reported` takes over, such as during an import
-        Console(Config()).show_error(PipelineError("interrupted."))
-        return INTERRUPTED
-    except BrokenPipeError:
-        return 0
-    finally:
-        discard_unwritable_output()
-
-
-def run_command(name: str, prog: str, arguments: Sequence[str]) -> int:
-    """Runs one of `COMMANDS`, and returns its exit status. `prog` is how its help names it."""
-
-    def command() -> int:
-        if name not in COMMANDS:
-            hint = (
-                "To make a dataset, type create before the flags. " if name[0] == "-" else did_you_mean(name, COMMANDS)
-            )
-            raise SettingsError(f"unknown command {quote(name)}", f"{hint}The commands: {', '.join(COMMANDS)}.")
-        status: int = importlib.import_module(f"pipeline.cli.{name.replace('-', '_')}").main(prog, arguments)
-        return status
-
-    return _run(command, arguments)
-
-
-def _answer(text: str, status: int) -> int:
-    """Prints the version or the list of commands."""
-
-    def command() -> int:
-        print_result(text)
-        return status
-
-    return _run(command, [])
-
-
 def main(prog: str = "tfrecord-pipeline") -> int:
     """Runs the command that the process's arguments name."""
     name, *arguments = sys.argv[1:] or [""]
@@ -97,16 +46,65 @@ def main(prog: str = "tfrecord-pipeline") -> int:
     return run_command(name, f"{prog} {name}", arguments)
 
 
-def _interrupt(*_: object) -> None:
-    # A second Ctrl-C must not cut the clearing up short.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    raise KeyboardInterrupt
+def run_command(name: str, prog: str, arguments: Sequence[str]) -> int:
+    """Runs one of `COMMANDS`, and returns its exit status. `prog` is how its help names it."""
+
+    def command() -> int:
+        if name not in COMMANDS:
+            hint = (
+                "To make a dataset, type create before the flags. " if name[0] == "-" else did_you_mean(name, COMMANDS)
+            )
+            raise SettingsError(f"unknown command {quote(name)}", f"{hint}The commands: {', '.join(COMMANDS)}.")
+        status: int = importlib.import_module(f"pipeline.cli.{name.replace('-', '_')}").main(prog, arguments)
+        return status
+
+    return _run(command, arguments)
+
+
+def _run(command: Callable[[], int], arguments: Sequence[str]) -> int:
+    """Runs a command in this process, and returns its exit status."""
+    _set_up_process()
+    try:
+        return command()
+    except PipelineError as error:
+        # The flags could not be parsed, so --log_format is looked for by hand.
+        wants_json = re.search(r"--log[_-]format[= ]json\b", " ".join(arguments))
+        Console(Config(log_format="json" if wants_json else "text")).show_error(error)
+        return error.exit_status
+    except KeyboardInterrupt:  # before `reported` takes over, such as during an import
+        Console(Config()).show_error(PipelineError("interrupted."))
+        return INTERRUPTED
+    except BrokenPipeError:
+        return 0
+    finally:
+        discard_unwritable_output()
+
+
+def _answer(text: str, status: int) -> int:
+    """Prints the version or the list of commands."""
+
+    def command() -> int:
+        print_result(text)
+        return status
+
+    return _run(command, [])
+
+
+def _set_up_process() -> None:
+    replace_closed_streams()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that is not UTF-8 must not fail a finished run
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or NumPy's import sets a thread spinning on every core
 
 
 @contextmanager
 def reported(config: Config | None = None, after_interrupt: str = "") -> Iterator[Console]:
-    """Shows what goes on inside, and turns a failure into `SystemExit`. `config` has the logging settings."""
+    """Shows the block's progress and logs, and turns a failure into a message and `SystemExit`.
+
+    Args:
+        config: Has the logging settings.
+        after_interrupt: What to advise after Ctrl-C.
+    """
     signal.signal(signal.SIGINT, _interrupt)
     signal.signal(signal.SIGTERM, _interrupt)
     with Console(config or Config()) as console:
@@ -124,3 +122,10 @@ def reported(config: Config | None = None, after_interrupt: str = "") -> Iterato
         except Exception:
             console.show_error(PipelineError(f"this is a bug in tfrecord-pipeline:\n{traceback.format_exc().rstrip()}"))
             raise SystemExit(1) from None
+
+
+def _interrupt(*_: object) -> None:
+    # A second Ctrl-C must not cut the clearing up short.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise KeyboardInterrupt

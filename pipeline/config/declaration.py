@@ -1,4 +1,4 @@
-"""What is declared about a setting, beside its name and default."""
+"""How a dataclass field is declared as a setting, and how the values that it is given are parsed."""
 
 import dataclasses
 from collections.abc import Iterator, Set
@@ -76,6 +76,7 @@ def setting(
 
 
 def declarations(settings: Any) -> dict[str, Declaration]:
+    """The declarations of a dataclass's settings, by name."""
     return {field.name: field.metadata["declaration"] for field in dataclasses.fields(settings) if field.metadata}
 
 
@@ -113,7 +114,7 @@ def _parse(name: str, value: Any, declaration: Declaration, problems: Problems) 
 
 
 def wrong_value(name: str, value: Any, expected: ValueError) -> str:
-    """What to say of a value that a parser refused."""
+    """The message for a value that a parser refused."""
     return f"--{name} is {quote(storage.without_secrets(str(value)))}, but must be {expected}"
 
 

@@ -51,7 +51,7 @@ class InMemoryDocuments:
 
 
 def path_or_tokenizer(value: Any) -> Any:
-    """Parses `encoder_path`. It tells the libraries' objects by their classes' names, so as to import neither."""
+    """Parses `encoder_path`. A tokenizer object is recognised by its class's module, so no library is imported."""
     libraries = {base.__module__.partition(".")[0] for base in type(value).__mro__}
     if "tokenizers" in libraries and hasattr(value, "to_str"):
         return value

@@ -1,6 +1,6 @@
 """The table of input formats. A new format is one file in `readers/formats/`, and one line here.
 
-A line names its reader and does not import it, so `--help` lists the formats without loading any format's library.
+A line names its reader and does not import it, so a format's library is needed only by those who read that format.
 """
 
 from dataclasses import dataclass
@@ -38,6 +38,6 @@ INPUT_FORMATS = {
     "zip": InputFormat("archives:read_zip", ("zip",), (b"PK\x03\x04", b"PK\x05\x06"), is_archive=True),
 }
 
-ARCHIVES = tuple(name for name, one in INPUT_FORMATS.items() if one.is_archive)
-# Archives are always detected, so the flag speaks of their members.
+ARCHIVES = tuple(name for name, input_format in INPUT_FORMATS.items() if input_format.is_archive)
+# Archives are always detected, so --input_format applies to their members.
 FORMAT_CHOICES = tuple(name for name in INPUT_FORMATS if name not in ARCHIVES)

@@ -36,7 +36,7 @@ def splits_of(config: Config) -> list[int]:
 def wants_provenance(config: Config) -> bool:
     """Whether the dataset will have a table of its documents."""
     inputs = (*config.input_dir, *config.validation_input)
-    return bool(config.provenance or config.id_field or any(isinstance(one, Input) and one.id_field for one in inputs))
+    return bool(config.provenance or config.id_field or any(getattr(entry, "id_field", None) for entry in inputs))
 
 
 def sources_of(config: Config) -> list[Source]:

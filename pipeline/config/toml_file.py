@@ -46,7 +46,7 @@ def read_settings(path: str, problems: Problems, more_keys: Iterable[str] = ()) 
 
 
 def _check_values(value: Any, key: str = "", depth: int = 0) -> None:
-    """Refuses what no setting takes, and what would break the very checks of a setting."""
+    """Refuses deep nesting, huge numbers and NUL characters, which would crash the settings' own parsers."""
     if depth > _MAX_DEPTH:
         raise RecursionError
     if isinstance(value, dict):
@@ -62,6 +62,7 @@ def _check_values(value: Any, key: str = "", depth: int = 0) -> None:
 
 
 def _input(entry: Any, path: str, problems: Problems) -> Any:
+    """An [[input]] table as an `Input`. Any other entry is left for `Config` to parse."""
     if not isinstance(entry, dict):
         return entry
     with problems.gathering():
@@ -74,6 +75,7 @@ def _input(entry: Any, path: str, problems: Problems) -> Any:
 def _known(
     table: dict[str, Any], aliases: dict[str, str], names: list[str], where: str, problems: Problems
 ) -> dict[str, Any]:
+    """The table's values by their settings' names. Reports each key that is neither in `names` nor an alias."""
     known = {}
     for key, value in table.items():
         name = key.replace("-", "_")

@@ -49,7 +49,7 @@ def local_file(value: Any) -> str:
 
 
 def stored_file(value: Any) -> str:
-    """The path of a file that `storage` reads. An address that may hold a secret is refused, so it needs no hiding."""
+    """The path of a file that `storage` reads. A URL that may hold a secret is refused, so the path is safe to show."""
     address = text(value)
     if storage.is_url(address) and not (storage.is_remote(address) and storage.without_secrets(address) == address):
         raise ValueError("a file on this machine, on gs:// or on s3://, with no password or query. Download it first")
@@ -67,15 +67,6 @@ def switch(value: Any) -> bool:
     if isinstance(value, str) and value.lower() in ("true", "false"):
         return value.lower() == "true"
     raise ValueError("true or false")
-
-
-def _scaled(value: Any, units: dict[str, int], least: int, most: int, expected: str) -> int:
-    found = re.fullmatch(r"(\d+(?:\.\d+)?(?:E\+?\d\d?)?) ?([A-Z]*)", str(value).upper().replace("_", ""), re.ASCII)
-    if found and found[2] in units:
-        number = Decimal(found[1]) * units[found[2]]
-        if number == int(number) and least <= number <= most:
-            return int(number)
-    raise ValueError(expected)
 
 
 def whole(least: int, most: int | None = None) -> Parser:
@@ -168,6 +159,16 @@ def dataset_name(value: Any) -> str:
 
 
 def unescaped(value: str) -> str:
-    """Understands the escapes that are hard to type in a shell."""
+    """Replaces escapes such as a typed backslash and n, since the characters themselves are hard to type in a shell."""
     escapes = {"n": "\n", "t": "\t", "r": "\r", "f": "\f", "0": "\0", "\\": "\\"}
     return re.sub(r"\\([ntrf0\\])", lambda found: escapes[found[1]], value)
+
+
+def _scaled(value: Any, units: dict[str, int], least: int, most: int, expected: str) -> int:
+    """Parses a whole number that may have a unit, such as 1.5B, and lies between `least` and `most`."""
+    found = re.fullmatch(r"(\d+(?:\.\d+)?(?:E\+?\d\d?)?) ?([A-Z]*)", str(value).upper().replace("_", ""), re.ASCII)
+    if found and found[2] in units:
+        number = Decimal(found[1]) * units[found[2]]
+        if number == int(number) and least <= number <= most:
+            return int(number)
+    raise ValueError(expected)

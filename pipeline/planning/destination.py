@@ -42,7 +42,7 @@ class Destination:
         return {self.work_parent: "--work_dir", self.output: "--output_dir"}
 
     def check_usable(self, problems: Problems) -> None:
-        """Reports folders that cannot be written, unless the dataset is finished, and so may need no writing."""
+        """Reports folders that cannot be written. One with a finished dataset is not tested: it may be up to date."""
         for folder, flag in self._flags_by_folder().items():
             if storage.is_url(folder) and not storage.is_remote(folder):
                 problems.add(

@@ -1,4 +1,4 @@
-"""What --dry_run finds."""
+"""The estimates and the warnings of --dry_run."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -29,7 +29,7 @@ def dry_run_report(plan: Plan, cores: int) -> dict[str, Any]:
     """The estimates, as `pipeline.run` returns them."""
     job = plan.job
     estimate = plan.estimate
-    tokenizing_seconds = sum(one.seconds for one in plan.sample.estimates)
+    tokenizing_seconds = sum(expected.seconds for expected in plan.sample.estimates)
     core_seconds = tokenizing_seconds + estimate.peak_bytes / _WRITTEN_BYTES_PER_SECOND
     inputs = [
         {

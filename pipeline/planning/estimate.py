@@ -28,24 +28,16 @@ class Estimate:
     peak_bytes: float  # of work files and shards together
 
 
-def _repeats(corpus: Corpus, sample: Sample, budget: int | None) -> list[float]:
-    """Each input's factor: its own, or what its weight is expected to come to."""
-    repeats = [one.source.repeat for one in corpus.inputs]
-    if weights := [one.source.weight for one in corpus.inputs if one.source.weight]:
-        tokens = [max(1, one.tokens) for one in sample.estimates[: len(weights)]]
-        total = mixture_size(weights, tokens, budget)
-        repeats[: len(weights)] = [weight * total / own for weight, own in zip(weights, tokens, strict=True)]
-    return repeats
-
-
 def estimate_job(corpus: Corpus, sample: Sample, objective: AnyObjective) -> Estimate:
+    """Estimates the tokens and records, then the bytes of the shards, and then the work files at their peak."""
     config = objective.config
     schema = objective.schema
     repeats = _repeats(corpus, sample, config.max_tokens)
-    documents = sum(one.documents for one in sample.estimates)
-    tokens = sum(one.tokens for one in sample.estimates)
-    repeated_documents = sum(one.documents * repeat for one, repeat in zip(sample.estimates, repeats, strict=True))
-    repeated_tokens = sum(one.tokens * repeat for one, repeat in zip(sample.estimates, repeats, strict=True))
+    documents = sum(size.documents for size in sample.estimates)
+    tokens = sum(size.tokens for size in sample.estimates)
+    repeated = list(zip(sample.estimates, repeats, strict=True))
+    repeated_documents = sum(size.documents * repeat for size, repeat in repeated)
+    repeated_tokens = sum(size.tokens * repeat for size, repeat in repeated)
     written_tokens = min(repeated_tokens, config.max_tokens or repeated_tokens)
     written_share = written_tokens / max(1, repeated_tokens)
     records = objective.estimate_records(repeated_documents * written_share, written_tokens)
@@ -76,6 +68,17 @@ def estimate_job(corpus: Corpus, sample: Sample, objective: AnyObjective) -> Est
         work_bytes = max(work_bytes, tokenized_bytes + 2 * documents * BANDS * BAND_KEYS.row.itemsize)
     peak_bytes = max(work_bytes, kept_bytes + generations[-1] + shard_bytes)
 
-    token_files = sum(len(one.splits) for one in corpus.inputs) + tokenized_bytes / objective.sizes.token_file_bytes
+    token_files = sum(len(found.splits) for found in corpus.inputs) + tokenized_bytes / objective.sizes.token_file_bytes
     tokenized = ExpectedSize(documents, token_files, repeated_bytes, repeated_documents + records, shard_bytes)
     return Estimate(written_tokens, records, tokenized, shard_bytes, work_bytes, peak_bytes)
+
+
+def _repeats(corpus: Corpus, sample: Sample, budget: int | None) -> list[float]:
+    """Each input's factor: its own, or what its weight is expected to come to."""
+    repeats = [found.source.repeat for found in corpus.inputs]
+    weights = [found.source.weight for found in corpus.inputs if found.source.weight]
+    if weights:
+        tokens = [max(1, size.tokens) for size in sample.estimates[: len(weights)]]
+        total = mixture_size(weights, tokens, budget)
+        repeats[: len(weights)] = [weight * total / own for weight, own in zip(weights, tokens, strict=True)]
+    return repeats

@@ -21,7 +21,7 @@ _NAMED_SETTINGS = 6
 
 
 def up_to_date_dataset(plan: Plan) -> Dataset | None:
-    """The dataset in the output folder, if the run has nothing to do. With --overwrite it always has."""
+    """The dataset in the output folder, if it leaves the run nothing to do. With --overwrite that is never so."""
     return None if plan.job.config.overwrite else planned_dataset(plan)
 
 
@@ -33,18 +33,17 @@ def planned_dataset(plan: Plan) -> Dataset | None:
         return None
     checked: list[Shard | TableFile] = [*existing.manifest.all_shards(), *existing.manifest.provenance]
     paths = existing.manifest.all_files()
-    sizes = {
-        path: found.size for path, found in zip(paths, look_up(list(map(existing.path, paths))), strict=True) if found
-    }
+    stats = look_up(list(map(existing.path, paths)))
+    sizes = {path: stat.size for path, stat in zip(paths, stats, strict=True) if stat}
     if len(sizes) < len(set(paths)) or any(sizes.get(file.path) != file.bytes for file in checked):
         return None
     return existing
 
 
 def forget_kept_tokens(plan: Plan) -> None:
-    """Makes a run that repeats a finished one read its inputs again: one may differ, with the same size and time.
+    """Forgets the kept tokens if this run repeats a finished one, so that the inputs are read again.
 
-    If such a run was interrupted, the tokens are its own, and stay.
+    A file may have changed and kept its size and time. A repeat that is being resumed keeps the tokens that it made.
     """
     job = plan.job
     existing = existing_dataset(job.output, job.config.name)
@@ -82,7 +81,7 @@ def check_free(plan: Plan) -> None:
 
 
 def _foreign_files(plan: Plan, own_files: set[str]) -> set[str]:
-    """The files that we did not write, and that are known to be in the way before the shards' names are."""
+    """The files that we did not write and that would be in the way, as far as that is known before the run."""
     job = plan.job
     name = job.config.name
     tokenizer = tokenizer_folder(name)
@@ -103,7 +102,7 @@ def _foreign_files(plan: Plan, own_files: set[str]) -> set[str]:
 
 
 def _in_the_way_of_table(output: str, folder: str, own_files: set[str]) -> set[str]:
-    """All that is in a folder of the user's with the table's name; in ours, what would be read as part of the table."""
+    """The files in the way of the provenance table: any Parquet file if the folder is ours, and otherwise any file."""
     if any(path.startswith(f"{folder}/") for path in own_files):
         return existing_files(output, [f"{folder}/*.parquet"])
     path = storage.join(output, folder)
@@ -112,6 +111,7 @@ def _in_the_way_of_table(output: str, folder: str, own_files: set[str]) -> set[s
 
 
 def _difference(existing: Dataset, plan: Plan) -> str:
+    """Says why the existing dataset is not the planned one."""
     release = release_of(existing.manifest.versions)
     if release != release_of(plan.job.versions):
         return f"release {printable(release)} made it, and this one may give other records, as the changelog tells"
@@ -131,7 +131,7 @@ def _difference(existing: Dataset, plan: Plan) -> str:
         return f"the filter {printable(functions[0])} uses files or modules, which may have changed since"
     if plan.corpus.has_unread_streams:
         return "a stream cannot be compared with it"
-    if any(is_stream(one.source.settings.path) for one in plan.corpus.inputs):
+    if any(is_stream(found.source.settings.path) for found in plan.corpus.inputs):
         return "its documents or its tokenizer have changed since"
     return "its tokenizer, or the path, size or modification time of an input file, has changed since"
 

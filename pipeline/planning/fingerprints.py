@@ -1,4 +1,4 @@
-"""The hashes that name a dataset and its tokens by what decides them."""
+"""Fingerprints: the hashes by which a rerun knows that a dataset, or its tokens, can be reused."""
 
 import importlib.metadata
 import platform
@@ -64,10 +64,9 @@ def dataset_fingerprint(config: Config, corpus: Corpus, objective: AnyObjective)
 
 
 def tokens_key(config: Config, objective: AnyObjective, used_versions: dict[str, str]) -> str:
-    """The hash of all that decides an input split's token files, but for the input itself."""
-    settings = {
-        name: getattr(config, name) for name, declared in DECLARATIONS.items() if declared.invalidates == "tokens"
-    }
+    """The hash of all that decides an input split's token files, apart from the input itself."""
+    names = [name for name, declared in DECLARATIONS.items() if declared.invalidates == "tokens"]
+    settings = {name: getattr(config, name) for name in names}
     settings["provenance"] = wants_provenance(config)  # the tokenize stage then lists each record's source
     settings["field_types"] = objective.field_types
     tokenizer = replace(objective.info, name="", pad=0, context=None, hub_commit=None)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pipeline.common import events
 from pipeline.common.errors import PipelineError, SettingsError, plural, quote
 from pipeline.config import Config
-from pipeline.config.list_files import listed
+from pipeline.config.paths import listed
 from pipeline.objectives.base import AnyObjective
 from pipeline.objectives.kept_fields import infer_kept_type
 from pipeline.objectives.labelled.labels import check_class_count, infer_label_type, multi_hot_length

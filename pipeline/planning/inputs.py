@@ -34,7 +34,7 @@ class FoundInput:
     files: Sequence[CorpusFile] = ()
     splits: Sequence[InputSplit] = ()
     is_unread_stream: bool = False
-    documents: InMemoryDocuments | None = None  # of an unread `Input(documents=...)`; they are no longer in `source`
+    documents: InMemoryDocuments | None = None  # of an unread `Input(documents=...)`; `source` has none
 
     @classmethod
     def of(cls, source: Source, files: Sequence[CorpusFile], sizes: Sizes) -> "FoundInput":
@@ -58,11 +58,11 @@ class Corpus:
 
     @property
     def size(self) -> int:
-        return sum(one.size for one in self.inputs)
+        return sum(found.size for found in self.inputs)
 
     @property
     def has_unread_streams(self) -> bool:
-        return any(one.is_unread_stream for one in self.inputs)
+        return any(found.is_unread_stream for found in self.inputs)
 
 
 @contextmanager
@@ -79,6 +79,7 @@ def _collector_paused() -> Iterator[None]:
 
 @_collector_paused()
 def find_corpus(config: Config, sizes: Sizes, problems: Problems) -> Corpus:
+    """Lists the files of every input. Mistakes go into `problems`, and leave their input without files."""
     corpus = Corpus([FoundInput(source) for source in sources_of(config)])
     if not config.input_dir:
         problems.add("no input is given", "Pass --input_dir with your corpus: a folder, files or a glob.")
@@ -96,26 +97,29 @@ def find_corpus(config: Config, sizes: Sizes, problems: Problems) -> Corpus:
             corpus.inputs[number] = FoundInput(source, is_unread_stream=path not in stream_paths, documents=documents)
             stream_paths.add(path)
             continue
-        with problems.gathering():
-            try:
-                if storage.is_hub(path):
-                    source = replace(source, settings=replace(source.settings, path=hub.pin(path)))
-                found = discover(source.settings, claimed, own_files)
-                if not found.files and isinstance(entries[number], Input):
-                    # Others have all its files, so the table is there to read them in a way of its own.
-                    found = discover(source.settings, PathSet(), own_files)
-                check_one_split(source.settings, found)
-                corpus.inputs[number] = FoundInput.of(source, found.files, sizes)
-            except OSError as error:
-                raise SettingsError(
-                    f"input {error.filename or path} cannot be read: {error.strerror}",
-                    "Check the network, HF_ENDPOINT and HF_HUB_OFFLINE."
-                    if storage.is_hub(path)
-                    else "Check the path and its permissions.",
-                ) from error
-            corpus.unread_files.add(found.unread_files)
-            corpus.warnings.extend(found.warnings)
+        with problems.gathering(), _read_errors_explained(path):
+            if storage.is_hub(path):
+                source = replace(source, settings=replace(source.settings, path=hub.pin(path)))
+            discovery = discover(source.settings, claimed, own_files)
+            if not discovery.files and isinstance(entries[number], Input):
+                # Other inputs have all its files, so this one is there to read them again with its own settings.
+                discovery = discover(source.settings, PathSet(), own_files)
+            check_one_split(source.settings, discovery)
+            corpus.inputs[number] = FoundInput.of(source, discovery.files, sizes)
+            corpus.unread_files.add(discovery.unread_files)
+            corpus.warnings.extend(discovery.warnings)
     return corpus
+
+
+@contextmanager
+def _read_errors_explained(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        fix = "Check the path and its permissions."
+        if storage.is_hub(path):
+            fix = "Check the network, HF_ENDPOINT and HF_HUB_OFFLINE."
+        raise SettingsError(f"input {error.filename or path} cannot be read: {error.strerror}", fix) from error
 
 
 def _own_files(config: Config) -> set[str]:
@@ -133,13 +137,13 @@ def copy_streams(
     `documents` are those of `run(documents=...)`.
     """
     inputs = list(corpus.inputs)
-    for number, one in enumerate(inputs):
-        if not one.is_unread_stream:
+    for number, found in enumerate(inputs):
+        if not found.is_unread_stream:
             continue
-        settings = one.source.settings
+        settings = found.source.settings
         if is_documents_name(settings.path):
-            fields = Fields(config, settings, step_fields=fields_read_by(one.source.filters))
-            given = one.documents.take(settings.path) if one.documents else documents
+            fields = Fields(config, settings, step_fields=fields_read_by(found.source.filters))
+            given = found.documents.take(settings.path) if found.documents else documents
             blocks = document_blocks(given, fields.names, fields.reads_all, settings.path)
             settings = replace(settings, input_format="jsonl", input_encoding="utf-8", records_field=None)
         else:
@@ -147,5 +151,5 @@ def copy_streams(
         if settings.path == streams.STDIN and not (settings.input_format or settings.document_delimiter):
             settings = replace(settings, input_format="jsonl")
         copy = streams.save_stream(settings.path, blocks, storage.join(folder, str(number)), limit)
-        inputs[number] = FoundInput.of(replace(one.source, settings=settings), [copy], sizes)
+        inputs[number] = FoundInput.of(replace(found.source, settings=settings), [copy], sizes)
     return replace(corpus, inputs=inputs)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from pipeline.common.errors import DatasetWarning, SettingsError, plural, quote
-from pipeline.config.list_files import listed
+from pipeline.config.paths import listed
 from pipeline.tokenization import specs
 from pipeline.tokenization.special_tokens import SENTINEL
 from pipeline.tokenization.tokenizer import Tokenizer

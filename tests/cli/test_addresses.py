@@ -4,7 +4,7 @@ import pytest
 
 from pipeline import storage
 from pipeline.common.errors import SettingsError
-from pipeline.config.list_files import listed
+from pipeline.config.paths import listed
 from tests.support import create, write_jsonl
 
 FLAGS = [

@@ -11,7 +11,7 @@ import pytest
 import pipeline
 from pipeline import DataError, SettingsError
 from pipeline.common.sizes import Sizes
-from pipeline.config.list_files import listed
+from pipeline.config.paths import listed
 from pipeline.datasets.manifest import find_dataset
 from pipeline.inspection.report import render_report
 from pipeline.inspection.show import shown

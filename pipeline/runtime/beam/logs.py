@@ -1,4 +1,4 @@
-"""Keeps what Beam says during a remote job off the terminal, where the launcher reports the same in one message."""
+"""Keeps Beam from repeating on the terminal what the launcher reports, and from configuring the caller's logging."""
 
 import logging
 import re
@@ -17,7 +17,7 @@ _IDLE_ADVICE = re.compile("tfrecord_pipeline-.* must be binary-compatible|has so
 
 @contextmanager
 def beam_quieted() -> Iterator[None]:
-    """Inside, Beam's logs of errors that it goes on to raise become debug lines, and so does its idle advice."""
+    """Turns into debug lines Beam's logs of errors, which it raises anyway, and its advice that does not apply."""
     listener = events.current_listener()
 
     def is_worth_showing(record: logging.LogRecord) -> bool:

@@ -1,4 +1,4 @@
-"""Beam's own flags, as the installed Beam's parser knows them. Each function here imports Beam."""
+"""Checks Beam's own flags and the chosen runner. Beam is imported only when a function needs it."""
 
 import argparse
 import contextlib
@@ -22,15 +22,6 @@ _REDIRECTING = threading.Lock()  # two threads that redirect stderr at once may 
 REGION_VARIABLE = "CLOUDSDK_COMPUTE_REGION"
 
 
-@functools.cache
-def _parser_and_names() -> tuple[argparse.ArgumentParser, list[str]]:
-    from apache_beam.options.pipeline_options import PipelineOptions
-
-    parsers: list[argparse.ArgumentParser] = []
-    names = PipelineOptions([]).get_all_options(add_extra_args_fn=parsers.append)
-    return parsers[0], list(names)
-
-
 def is_beam_flag(flag: str) -> bool:
     parser, _ = _parser_and_names()
     try:
@@ -50,8 +41,10 @@ def parse_beam_flags(flags: Sequence[str]) -> Any:
     """Beam's `PipelineOptions`. An error names the flag, and does not repeat the values, which may be secret."""
     from apache_beam.options.pipeline_options import PipelineOptions
 
-    if unknown := [flag for flag in flags if flag.startswith("--") and not is_beam_flag(flag.partition("=")[0])]:
-        raise SettingsError(f"Beam has no option {unknown[0].partition('=')[0]}", "Check its spelling.")
+    for flag in flags:
+        name = flag.partition("=")[0]
+        if name.startswith("--") and not is_beam_flag(name):
+            raise SettingsError(f"Beam has no option {name}", "Check its spelling.")
     complaint = io.StringIO()
     try:
         with _REDIRECTING, contextlib.redirect_stderr(complaint):
@@ -65,15 +58,17 @@ def parse_beam_flags(flags: Sequence[str]) -> Any:
     return options
 
 
+@functools.cache
+def _parser_and_names() -> tuple[argparse.ArgumentParser, list[str]]:
+    from apache_beam.options.pipeline_options import PipelineOptions
+
+    parsers: list[argparse.ArgumentParser] = []
+    names = PipelineOptions([]).get_all_options(add_extra_args_fn=parsers.append)
+    return parsers[0], list(names)
+
+
 def is_dataflow(config: Config) -> bool:
     return "dataflow" in str(config.runner).lower()
-
-
-def _is_installed(module: str) -> bool:
-    try:
-        return importlib.util.find_spec(module) is not None
-    except ModuleNotFoundError:
-        return False
 
 
 def check_runner(config: Config, problems: Problems) -> None:
@@ -90,15 +85,17 @@ def check_runner(config: Config, problems: Problems) -> None:
     options = parse_beam_flags(config.beam_options).get_all_options()
     if is_dataflow(config):
         _check_dataflow(config, options, problems)
-    elif options["no_wait_until_finish"] and (part := _part_that_ends_with_launcher(str(config.runner), options)):
+        return
+    service = _service_that_ends_with_launcher(str(config.runner), options) if options["no_wait_until_finish"] else None
+    if service:
         problems.add(
-            f"--no_wait_until_finish would end the job, because {part} ends with this process",
+            f"--no_wait_until_finish would end the job, because {service} ends with this process",
             "Leave it out, or use a job server and workers of their own (--job_endpoint and --environment_type).",
         )
 
 
-def _part_that_ends_with_launcher(runner: str, options: dict[str, Any]) -> str | None:
-    """The part of a job that Beam would run inside the launcher, or as its child, if there is one."""
+def _service_that_ends_with_launcher(runner: str, options: dict[str, Any]) -> str | None:
+    """The worker or job server that Beam would run inside the launcher, or as its child, if there is one."""
     runner = runner.lower()
     has_no_cluster = (
         "prism" in runner
@@ -134,3 +131,10 @@ def _check_dataflow(config: Config, options: dict[str, Any], problems: Problems)
             problems.add(f"--{name} {path} is not a folder on gs://", "Write it as gs://BUCKET/FOLDER.")
     if (config.work_dir or config.output_dir).startswith("s3://") and not own_folders:
         problems.add("Dataflow needs a gs:// folder for its own files", "Pass --temp_location.")
+
+
+def _is_installed(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except ModuleNotFoundError:
+        return False

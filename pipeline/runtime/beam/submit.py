@@ -1,8 +1,4 @@
-"""Submits the graph to Dataflow, or to another of Beam's runners.
-
-No build tool is used, because an installed package has no source tree. The wheel pins the launcher's own versions,
-so that workers give the same ids, and leaves out TensorFlow, which workers never import.
-"""
+"""Submits the graph to Dataflow, or to another of Beam's runners."""
 
 import base64
 import hashlib
@@ -36,88 +32,6 @@ _NEEDED_BY_FILTERS = ("cloudpickle", "py3langid")  # where the launcher has them
 
 _OUT_OF_MEMORY = re.compile("(?i:out of memory)|MemoryError|OOM|lost contact with the service")
 _OUT_OF_SPACE = re.compile("No space left on device")
-
-
-def build_wheel(folder: str) -> str:
-    """Writes the wheel into a folder, and returns its path."""
-    package = Path(pipeline.__file__).parent
-    name = f"tfrecord_pipeline-{pipeline.__version__}"
-    files = {path.relative_to(package.parent).as_posix(): path.read_bytes() for path in sorted(package.rglob("*.py"))}
-    requirements = [f"{library}=={importlib.metadata.version(library)}" for library in _NEEDED_BY_WORKERS]
-    requirements += ["numpy>=2.0", "protobuf", "pyarrow>=18", "backports.zstd; python_version < '3.14'"]
-    if importlib.util.find_spec("boto3"):  # Beam's image promises only the gcp extra
-        requirements.append("boto3>=1.36")
-    if importlib.util.find_spec("warcio"):
-        requirements.append("warcio>=1.7.5,<2")
-    if importlib.util.find_spec("gigatoken"):
-        requirements += [f"gigatoken=={importlib.metadata.version('gigatoken')}", "psutil>=5.9"]
-    if importlib.util.find_spec("array_record"):
-        requirements.append(f"array-record=={importlib.metadata.version('array-record')}")
-    requirements.append("huggingface-hub>=1.0,<3")
-    for library in filter(importlib.util.find_spec, _NEEDED_BY_FILTERS):
-        requirements.append(f"{library}=={importlib.metadata.version(library)}")
-    metadata = ["Metadata-Version: 2.1", "Name: tfrecord-pipeline", f"Version: {pipeline.__version__}"]
-    files[f"{name}.dist-info/METADATA"] = _lines(metadata + [f"Requires-Dist: {one}" for one in requirements])
-    files[f"{name}.dist-info/WHEEL"] = _lines(
-        ["Wheel-Version: 1.0", "Generator: tfrecord-pipeline", "Root-Is-Purelib: true", "Tag: py3-none-any"]
-    )
-    record = [f"{path},sha256={_digest(content)},{len(content)}" for path, content in files.items()]
-    files[f"{name}.dist-info/RECORD"] = _lines([*record, f"{name}.dist-info/RECORD,,"])
-    path = str(Path(folder, f"{name}-py3-none-any.whl"))
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as wheel:
-        for member, content in files.items():
-            wheel.writestr(member, content)
-    return path
-
-
-def has_image(options: dict[str, Any], on_dataflow: bool) -> bool:
-    """Whether Beam's options name an image, or another environment, that the user has prepared for the workers."""
-    return bool(options["sdk_container_image"] or (options["environment_config"] and not on_dataflow))
-
-
-def needs_wheel(options: dict[str, Any], on_dataflow: bool) -> bool:
-    """Whether a remote runner's workers start from Beam's own image."""
-    return not has_image(options, on_dataflow) and options["environment_type"] in (None, "DOCKER")
-
-
-def _lines(lines: list[str]) -> bytes:
-    return "".join(f"{line}\n" for line in lines).encode()
-
-
-def _digest(content: bytes) -> str:
-    """A file's hash, as a wheel's RECORD writes it."""
-    return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
-
-
-def _beam_folder(handle: JobHandle) -> str:
-    """The folder for Beam's staged files. A late worker may need them after the work folder has been deleted."""
-    return handle.work.root.removesuffix("work") + "beam"
-
-
-def _options(config: Config, handle: JobHandle, scratch: str) -> Any:
-    """The user's Beam options, with our defaults. The workers' wheel is built in the folder `scratch`."""
-    from apache_beam.options import pipeline_options as beam
-
-    options = parse_beam_flags([*config.beam_options, f"--runner={config.runner}"])
-    given = options.get_all_options()
-    setup = options.view_as(beam.SetupOptions)
-    setup.save_main_session = False
-    if has_image(given, is_dataflow(config)) and setup.sdk_location == "default":
-        setup.sdk_location = "container"
-    if needs_wheel(given, is_dataflow(config)):
-        setup.extra_packages = [*(setup.extra_packages or ()), build_wheel(scratch)]
-    # That runs `pip freeze`, and not every environment has pip.
-    options.view_as(beam.DebugOptions).add_experiment("disable_logging_submission_environment")
-    if is_dataflow(config):
-        cloud = options.view_as(beam.GoogleCloudOptions)
-        cloud.region = cloud.region or os.environ[REGION_VARIABLE]
-        cloud.temp_location = cloud.temp_location or cloud.staging_location or _beam_folder(handle)
-        # Dataflow refuses a second active job of one name, which guards the dataset once our lock has gone with us.
-        name = re.sub("[^a-z0-9]+", "-", config.name.lower())[:30]
-        cloud.job_name = (
-            cloud.job_name or f"tfrecords-{name}-{fingerprint(manifest_path(handle.work.output, handle.name))[:12]}"
-        )
-    return options
 
 
 def run_remotely(config: Config, handle: JobHandle, stages: Sequence[AnyStage], checkpoint: str) -> bool:
@@ -172,6 +86,37 @@ def _submit(
             ) from error
 
 
+def _beam_folder(handle: JobHandle) -> str:
+    """The folder for Beam's staged files. A late worker may need them after the work folder has been deleted."""
+    return handle.work.root.removesuffix("work") + "beam"
+
+
+def _options(config: Config, handle: JobHandle, scratch: str) -> Any:
+    """The user's Beam options, with our defaults. The workers' wheel is built in the folder `scratch`."""
+    from apache_beam.options import pipeline_options as beam
+
+    options = parse_beam_flags([*config.beam_options, f"--runner={config.runner}"])
+    given = options.get_all_options()
+    setup = options.view_as(beam.SetupOptions)
+    setup.save_main_session = False
+    if _has_image(given, is_dataflow(config)) and setup.sdk_location == "default":
+        setup.sdk_location = "container"
+    if needs_wheel(given, is_dataflow(config)):
+        setup.extra_packages = [*(setup.extra_packages or ()), build_wheel(scratch)]
+    # That runs `pip freeze`, and not every environment has pip.
+    options.view_as(beam.DebugOptions).add_experiment("disable_logging_submission_environment")
+    if is_dataflow(config):
+        cloud = options.view_as(beam.GoogleCloudOptions)
+        cloud.region = cloud.region or os.environ[REGION_VARIABLE]
+        cloud.temp_location = cloud.temp_location or cloud.staging_location or _beam_folder(handle)
+        # Dataflow refuses a second active job of one name, which guards the dataset once our lock has gone with us.
+        name = re.sub("[^a-z0-9]+", "-", config.name.lower())[:30]
+        cloud.job_name = (
+            cloud.job_name or f"tfrecords-{name}-{fingerprint(manifest_path(handle.work.output, handle.name))[:12]}"
+        )
+    return options
+
+
 def _wait(result: Any, on_dataflow: bool) -> None:
     """Waits for the job, and raises a PipelineError unless it succeeds."""
     try:
@@ -201,3 +146,63 @@ def _reason(error: Exception) -> str:
     """An error on one line. Of a worker's traceback that is the last line, which names the exception."""
     text = str(error).strip() or type(error).__name__
     return text.splitlines()[-1] if "Traceback (most recent call last)" in text else " ".join(text.split())
+
+
+def build_wheel(folder: str) -> str:
+    """Writes a wheel of this package for the workers into a folder, and returns its path.
+
+    No build tool is used, because an installed package has no source tree.
+    """
+    package = Path(pipeline.__file__).parent
+    name = f"tfrecord_pipeline-{pipeline.__version__}"
+    files = {path.relative_to(package.parent).as_posix(): path.read_bytes() for path in sorted(package.rglob("*.py"))}
+    metadata = ["Metadata-Version: 2.1", "Name: tfrecord-pipeline", f"Version: {pipeline.__version__}"]
+    metadata += [f"Requires-Dist: {requirement}" for requirement in _worker_requirements()]
+    files[f"{name}.dist-info/METADATA"] = _lines(metadata)
+    files[f"{name}.dist-info/WHEEL"] = _lines(
+        ["Wheel-Version: 1.0", "Generator: tfrecord-pipeline", "Root-Is-Purelib: true", "Tag: py3-none-any"]
+    )
+    record = [f"{path},sha256={_digest(content)},{len(content)}" for path, content in files.items()]
+    files[f"{name}.dist-info/RECORD"] = _lines([*record, f"{name}.dist-info/RECORD,,"])
+    path = str(Path(folder, f"{name}-py3-none-any.whl"))
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as wheel:
+        for member, content in files.items():
+            wheel.writestr(member, content)
+    return path
+
+
+def _worker_requirements() -> list[str]:
+    """What the workers install: the launcher's own versions, so that they give the same ids, and no TensorFlow."""
+    requirements = [f"{library}=={importlib.metadata.version(library)}" for library in _NEEDED_BY_WORKERS]
+    requirements += ["numpy>=2.0", "protobuf", "pyarrow>=18", "backports.zstd; python_version < '3.14'"]
+    if importlib.util.find_spec("boto3"):  # Beam's image promises only the gcp extra
+        requirements.append("boto3>=1.36")
+    if importlib.util.find_spec("warcio"):
+        requirements.append("warcio>=1.7.5,<2")
+    if importlib.util.find_spec("gigatoken"):
+        requirements += [f"gigatoken=={importlib.metadata.version('gigatoken')}", "psutil>=5.9"]
+    if importlib.util.find_spec("array_record"):
+        requirements.append(f"array-record=={importlib.metadata.version('array-record')}")
+    requirements.append("huggingface-hub>=1.0,<3")
+    for library in filter(importlib.util.find_spec, _NEEDED_BY_FILTERS):
+        requirements.append(f"{library}=={importlib.metadata.version(library)}")
+    return requirements
+
+
+def _has_image(options: dict[str, Any], on_dataflow: bool) -> bool:
+    """Whether Beam's options name an image, or another environment, that the user has prepared for the workers."""
+    return bool(options["sdk_container_image"] or (options["environment_config"] and not on_dataflow))
+
+
+def needs_wheel(options: dict[str, Any], on_dataflow: bool) -> bool:
+    """Whether a remote runner's workers start from Beam's own image."""
+    return not _has_image(options, on_dataflow) and options["environment_type"] in (None, "DOCKER")
+
+
+def _lines(lines: list[str]) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode()
+
+
+def _digest(content: bytes) -> str:
+    """A file's hash, as a wheel's RECORD writes it."""
+    return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()

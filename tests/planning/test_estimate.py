@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 import pipeline
@@ -35,3 +37,20 @@ def test_a_file_that_is_sampled_in_part_is_scaled_by_what_was_read(make):
     documents = random_documents(30_000)
     estimate = make(documents, dry_run=True).manifest
     assert estimate["inputs"][0]["documents"] == pytest.approx(len(documents), rel=0.1)
+
+
+def test_a_small_disk_is_warned_of(make, monkeypatch, capsys):
+    usage = shutil.disk_usage(".")._replace(free=100)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    make(random_documents(40))
+    assert "and 100 B is free" in capsys.readouterr().err
+
+
+def test_a_dry_run_estimates_and_writes_nothing(make, tmp_path):
+    path = write_jsonl(tmp_path / "big.jsonl", random_documents(6000))
+    estimate = make(path, dry_run=True, output_dir=tmp_path / "dry/run").manifest
+    assert not (tmp_path / "dry").exists()
+    real = make(path).manifest
+    assert estimate["inputs"][0]["tokens"] == pytest.approx(real["tokens"]["encoded"], rel=0.05)
+    assert estimate["records"] == pytest.approx(real["splits"]["train"]["records"], rel=0.05)
+    assert estimate["shard_bytes"] == pytest.approx(real["splits"]["train"]["shards"][0]["bytes"], rel=0.5)

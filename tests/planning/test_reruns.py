@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -264,20 +263,3 @@ def test_accounting_that_does_not_balance_commits_nothing(saved_job, tmp_path):
     with pytest.raises(AssertionError, match="accounting does not balance"):
         job.run_until(None, losing_a_token)
     assert sorted(os.listdir(tmp_path / "out")) == [".dataset.staging", ".dataset.work"]
-
-
-def test_a_small_disk_is_warned_of(make, corpus, monkeypatch, capsys):
-    usage = shutil.disk_usage(".")._replace(free=100)
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
-    make(corpus)
-    assert "and 100 B is free" in capsys.readouterr().err
-
-
-def test_a_dry_run_estimates_and_writes_nothing(make, tmp_path):
-    path = write_jsonl(tmp_path / "big.jsonl", random_documents(6000))
-    estimate = make(path, dry_run=True, output_dir=tmp_path / "dry/run").manifest
-    assert not (tmp_path / "dry").exists()
-    real = make(path).manifest
-    assert estimate["inputs"][0]["tokens"] == pytest.approx(real["tokens"]["encoded"], rel=0.05)
-    assert estimate["records"] == pytest.approx(real["splits"]["train"]["records"], rel=0.05)
-    assert estimate["shard_bytes"] == pytest.approx(real["splits"]["train"]["shards"][0]["bytes"], rel=0.5)
