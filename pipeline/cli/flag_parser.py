@@ -2,13 +2,11 @@
 
 import argparse
 import difflib
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 from pipeline import __version__
-from pipeline.common.errors import PipelineError, Problem, SettingsError, printable, quote
+from pipeline.common.errors import Problem, SettingsError, printable, quote
 from pipeline.common.terminal import print_result
 from pipeline.config.declaration import Declaration, spellings
 from pipeline.config.rules import objectives_taking
@@ -87,19 +85,6 @@ class FlagParser(argparse.ArgumentParser):
         if unknown:
             raise SettingsError(*self.unknown(unknown[0]))
         return values
-
-    @contextmanager
-    def only_own_flags_advised(self) -> Iterator[None]:
-        """Takes out of an error's advice each sentence that names a flag which this command would refuse."""
-        try:
-            yield
-        except PipelineError as error:
-            error.problems = [Problem(what, self._own_advice(fix)) for what, fix in error.problems]
-            raise
-
-    def _own_advice(self, advice: str) -> str:
-        sentences = re.split(r"(?<=[.?]) ", advice)
-        return " ".join(one for one in sentences if set(re.findall(r"(?<!\S)--\w+", one)) <= set(self.flags))
 
     def unknown(self, argument: str, suggest: Callable[[str], str] | None = None) -> Problem:
         """The problem of an argument that is no flag of ours. `suggest` gives the hint for a flag's name."""

@@ -5,17 +5,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pipeline import storage
 from pipeline.cli.flag_parser import FlagParser
 from pipeline.cli.main import reported
 from pipeline.common import events
-from pipeline.common.errors import DataError, Problems, plural, run_failures_explained, size_text
+from pipeline.common.errors import LOCAL_ADVICE, DataError, Problems, plural, run_failures_explained, size_text
 from pipeline.common.sizes import Sizes
 from pipeline.config import Config, values
 from pipeline.config.declaration import Declaration, declarations, defaults, parse_fields, setting
 from pipeline.config.settings import MAIN, READ
 from pipeline.config.toml_file import read_settings
+from pipeline.planning.destination import Destination
+from pipeline.planning.inputs import copy_streams, find_corpus
+from pipeline.planning.steps import with_steps
+from pipeline.planning.text_sample import sample_passages
+from pipeline.tokenization.sentence_piece import SentencePieceTokenizer
+from pipeline.tokenization.training import TrainingSettings, train
 
 _HELD_OUT_ONE_IN = 20
+_ADVICE = LOCAL_ADVICE._replace(memory="Lower --sample_size", disk="Free some space")
 _SHARED = ("input_dir", "seed", "overwrite", "log_level", "log_format", "log_file", "quiet")
 
 
@@ -55,7 +63,7 @@ def make_parser(prog: str) -> FlagParser:
 
 def main(prog: str, arguments: Sequence[str]) -> int:
     config, flags = _parse(prog, arguments)
-    with reported(config) as console, run_failures_explained(), make_parser(prog).only_own_flags_advised():
+    with reported(config) as console, run_failures_explained(_ADVICE):
         console.show_summary(_train(config, flags), [])
     return 0
 
@@ -86,21 +94,14 @@ def _read_file(path: str, problems: Problems) -> dict[str, Any]:
 
 def _train(config: Config, flags: TrainerFlags) -> list[str]:
     """Trains and saves the model, and returns the lines of the summary."""
-    from pipeline import storage
-    from pipeline.planning.destination import Destination
-    from pipeline.planning.inputs import copy_streams, find_corpus
-    from pipeline.planning.steps import with_steps
-    from pipeline.planning.text_sample import sample_passages
-    from pipeline.tokenization.sentence_piece import SentencePieceTokenizer
-    from pipeline.tokenization.training import TrainingSettings, train
-
     problems = Problems()
     path = storage.join(config.output_dir, "tokenizer.model")
     with problems.gathering():
         settings = TrainingSettings(
             flags.vocab_size, flags.model_type, flags.special_tokens, flags.sentinels, flags.normalize, config.seed
         )
-    corpus = with_steps(find_corpus(config, Sizes(), problems), config, Sizes(), problems)
+    corpus = find_corpus(config, Sizes(), problems, advises_validation=False)
+    corpus = with_steps(corpus, config, Sizes(), problems)
     Destination.of(config).check_usable(problems)
     if storage.stat(storage.join(config.output_dir, "tokenizer.json")):
         problems.add(

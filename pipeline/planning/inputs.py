@@ -78,8 +78,11 @@ def _collector_paused() -> Iterator[None]:
 
 
 @_collector_paused()
-def find_corpus(config: Config, sizes: Sizes, problems: Problems) -> Corpus:
-    """Lists the files of every input. Mistakes go into `problems`, and leave their input without files."""
+def find_corpus(config: Config, sizes: Sizes, problems: Problems, advises_validation: bool = True) -> Corpus:
+    """Lists the files of every input. Mistakes go into `problems`, and leave their input without files.
+
+    `advises_validation` is False for a command that has no --validation_input.
+    """
     corpus = Corpus([FoundInput(source) for source in sources_of(config)])
     if not config.input_dir:
         problems.add("no input is given", "Pass --input_dir with your corpus: a folder, files or a glob.")
@@ -104,7 +107,7 @@ def find_corpus(config: Config, sizes: Sizes, problems: Problems) -> Corpus:
             if not discovery.files and isinstance(entries[number], Input):
                 # Other inputs have all its files, so this one is there to read them again with its own settings.
                 discovery = discover(source.settings, PathSet(), own_files)
-            check_one_split(source.settings, discovery)
+            check_one_split(source.settings, discovery, advises_validation)
             corpus.inputs[number] = FoundInput.of(source, discovery.files, sizes)
             corpus.unread_files.add(discovery.unread_files)
             corpus.warnings.extend(discovery.warnings)

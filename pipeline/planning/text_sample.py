@@ -66,6 +66,7 @@ def _texts(corpus: Corpus, config: Config) -> Iterator[str]:
     for index in np.argsort(HashRng(config.seed, "units").bits(np.arange(len(input_splits)))):
         input_split, source = input_splits[index]
         runner = StepRunner(input_split, source, loader.steps_of(source), config, Sizes())
+        runner.fields.advises_objectives = False
         runner.counters["skipped"] = counters["skipped"]  # the limit on bad records is for the whole corpus
         reported = 0
         for _, batch in runner:

@@ -112,13 +112,14 @@ def discover(settings: Input, claimed: PathSet, own_files: set[str]) -> Discover
     return result
 
 
-def check_one_split(settings: Input, found: Discovery) -> None:
+def check_one_split(settings: Input, found: Discovery, advises_validation: bool = True) -> None:
     """Refuses a folder or a glob that has both training and held-out files. If --include chose them, it only warns."""
     if not found.mixed_splits:
         return
     train, held_out = found.mixed_splits
     what = f"input {settings.path} mixes train and validation files ({train}, {held_out}) in one split"
-    fix = "Leave the held-out files out with --exclude, or give them as --validation_input."
+    fix = "Leave the held-out files out with --exclude"
+    fix += ", or give them as --validation_input." if advises_validation else "."
     if not settings.include:
         pattern = f"*{os.path.splitext(train)[1]}"
         raise SettingsError(what, f"{fix} To use all of them, name them, as in --include '{pattern}'.")

@@ -57,6 +57,7 @@ class Fields:
         # For messages.
         self.flags = ", or ".join(dict.fromkeys(layout.flags for layout in self.layouts))
         self.is_tagging = config.objective == "token_classification"
+        self.advises_objectives = True  # False for train-tokenizer, which has no objective's flags
         self.columns_seen: dict[str, None] = {}  # of the tables read so far
         self._records_field = settings.records_field
 
@@ -193,9 +194,10 @@ class Fields:
                 f"To take the first, name the field {name}.0. To join them, pass --join_lists_with ' ' (or '\\n\\n')",
             )
         if is_word_list(items):
+            tagging = "To tag them, pass --objective token_classification. " if self.advises_objectives else ""
             raise BadRecord(
                 f"field {quote(name)} is a list of single words, and each would be a paragraph",
-                "To tag them, pass --objective token_classification. To join them, pass --join_lists_with ' '",
+                f"{tagging}To join them, pass --join_lists_with ' '",
             )
         return items
 
@@ -205,9 +207,10 @@ class Fields:
         absent = next(name for name in self.layouts[0].fields.values() if _lookup(record, name) is _MISSING)
         respelled = [path for path in paths if normalized(path) == absent]
         hint = f"Did you mean {respelled[0]}? " if respelled else did_you_mean(absent, paths)
-        if self._is_text and {"messages", "conversations", "completion"} & record.keys():
+        may_be_other_objective = self._is_text and self.advises_objectives
+        if may_be_other_objective and {"messages", "conversations", "completion"} & record.keys():
             hint += "For conversations, or prompts and completions, pass --objective sft. "
-        elif self._is_text and {"tokens", "ner_tags"} <= record.keys():
+        elif may_be_other_objective and {"tokens", "ner_tags"} <= record.keys():
             hint += "For words and their tags, pass --objective token_classification. "
         else:
             hint += self._wrapper_advice(record, absent)

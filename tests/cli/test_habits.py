@@ -105,6 +105,11 @@ def test_train_tokenizer_advises_only_its_own_flags(tmp_path):
     advice = command("train-tokenizer", "--input", corpus, "--output_dir", tmp_path / "out").stderr
     assert "--text_field" in advice
     assert "--objective" not in advice
+    for name in ("train", "validation"):
+        write_jsonl(tmp_path / f"splits/{name}.jsonl", ["Some text."])
+    advice = command("train-tokenizer", "--input", tmp_path / "splits", "--output_dir", tmp_path / "out").stderr
+    assert "--exclude" in advice
+    assert "--validation_input" not in advice
 
 
 @pytest.mark.parametrize(("topic", "flag"), [("all", "--chunk_size"), ("show", "--record")])

@@ -40,7 +40,8 @@ def read(file: ReadableFile, context: ReadContext) -> Iterator[InputRecords]:
     sentences = _sentences(file, context)
     first = list(itertools.islice(sentences, _SENTENCES_CHECKED))
     if {"tokens", "text"}.intersection(context.fields.names) and context.fields.has_layout:
-        _check_first_column(file.name, [record for _, record, _ in first if isinstance(record, dict)])
+        records = [record for _, record, _ in first if isinstance(record, dict)]
+        _check_first_column(file.name, records, context.fields.advises_objectives)
     return batched(file.name, "line", itertools.chain(first, sentences))
 
 
@@ -152,7 +153,7 @@ def _plain_columns(rows: list[list[str]]) -> dict[str, list[str]]:
     return named | {f"column_{number}": column for number, column in enumerate(columns, 1)}
 
 
-def _check_first_column(name: str, records: list[dict[str, Any]]) -> None:
+def _check_first_column(name: str, records: list[dict[str, Any]], advises_tagging: bool) -> None:
     """Refuses a file whose first column holds numbers, names or tags, and would be read as the words."""
     width = min((sum(key.startswith("column_") for key in record) for record in records), default=0)
     columns = [[record[f"column_{number}"] for record in records] for number in range(1, width + 1)]
@@ -170,9 +171,10 @@ def _check_first_column(name: str, records: list[dict[str, Any]]) -> None:
         words, tags = width, 1
     else:
         return
+    tagging = f"Name the columns, as in --words_field column_{words} --tags_field column_{tags}. "
     raise DataError(
         f"the first column of {name} {holds}, and would be read as the words",
-        f"Name the columns, as in --words_field column_{words} --tags_field column_{tags}. For the text alone, pass "
+        f"{tagging if advises_tagging else ''}For the text alone, pass "
         f"--text_field column_{words} --join_lists_with ' '. If the first column is the words, name column_1.",
         names_input_flags=True,
     )
