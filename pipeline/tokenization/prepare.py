@@ -30,7 +30,6 @@ _GPT2_END_OF_TEXT = 50256  # the default --separator of other scripts, whatever 
 _MAX_CONTEXT = 2**26  # transformers writes a huge number for "unknown"
 _POSITIONS_START_AT_TWO = ("roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "longformer", "mpnet")
 
-
 # These change none of our ids, but they change what transformers does with the saved tokenizer.
 _COPIED_SETTINGS = {
     "model_max_length": int,

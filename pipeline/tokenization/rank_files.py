@@ -16,7 +16,6 @@ from pipeline.tokenization.tokenizer_files import TokenizerFiles
 
 _FIRST_LINE = re.compile(rb"(\xef\xbb\xbf)?([A-Za-z0-9+/]{4})*[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]{2} \d+\r?\n")
 
-
 # Up to version 7, a file need not list its special tokens, and they are these.
 _LAST_VERSION_WITH_DEFAULTS = 7
 _DEFAULT_SPECIAL_TOKENS = (

@@ -93,7 +93,6 @@ _TYPES_THAT_WIN = ("qwen2", "qwen3_5", "qwen3_5_moe")
 # It gives these models the generic class, though their configs name Llama's.
 _GENERIC_MODEL_TYPES = ("mistral", "mixtral", "ministral", "phi3", "phimoe", "jamba", "llava", "llava_next")
 
-
 _WITH_BERT_TEMPLATE = ("Bert", "DistilBert", "Electra", "Deberta", "DebertaV2")
 _WITH_ROBERTA_TEMPLATE = ("Roberta", "Bart", "LED", "Longformer", "Luke", "Mvp")
 _WITH_BEGIN_TOKEN = ("CodeLlama", "Gemma", "Llama")  # for these, add_bos_token is true unless a config says otherwise
