@@ -15,17 +15,20 @@ import numpy as np
 from pipeline import storage
 from pipeline.common.documents import BANDS
 from pipeline.datasets.manifest import Shard
-from pipeline.runtime.external_sort import PARTITION, SortPass
-from pipeline.runtime.state import ReadingNotes, SortedFile, TaskResult, WrittenShard
-from pipeline.runtime.token_files import TokenSlice
+from pipeline.runtime.checkpoints import FinishedTask
+from pipeline.runtime.external_sort import PARTITION, SortedFile, SortPass
+from pipeline.runtime.token_files import TokenSlice, key_slice
 from pipeline.runtime.work_files import WorkFile
 from pipeline.runtime.work_folder import TOKENS_FOLDER
 from pipeline.stages.clean_up import CleanUp
-from pipeline.stages.near_dedupe import FindLinks, MergeLinks, ResolveClusters
+from pipeline.stages.near_dedupe import ClusterResult, FindLinks, MergeLinks, ResolveClusters
 from pipeline.stages.select import Select
+from pipeline.stages.selection import Selection
 from pipeline.stages.shuffle import Shuffle
+from pipeline.stages.statistics import TextCounts, WrittenTokens
+from pipeline.stages.tokenize.results import TokenizeResult
 from pipeline.stages.tokenize.stage import Tokenize
-from pipeline.stages.write import Write
+from pipeline.stages.write import Write, WrittenShard
 from pipeline.storage.object_store import UPLOAD_PART_BYTES
 
 FILE_BYTES = 10**7
@@ -68,7 +71,7 @@ class Output:
         return TokenSlice(self.file(tokens * 2), documents, tokens, tokens * 2, tokens * 2, tokens_by_input={0: tokens})
 
     def keys(self, count):
-        return TokenSlice(self.file(int(count) * 16), _about(count), tokens=0, size=0, rows_at=0)
+        return key_slice(self.file(int(count) * 16), _about(count))
 
 
 def result(context, stage, task, requests):
@@ -77,9 +80,7 @@ def result(context, stage, task, requests):
     if stage.is_checkpointed:
         requests.update(read=1, write=1)
     made = (_sorted if isinstance(stage, SortPass) else _RESULTS[type(stage)])(context, stage, task, output)
-    made.files = output.files
-    made.counters["tasks"] = {"done": 1}
-    return made
+    return FinishedTask(made, {}, output.files)
 
 
 def _tokenized(context, stage, task, output):
@@ -87,44 +88,38 @@ def _tokenized(context, stage, task, output):
     tokens = int(task.cost * TOKENS_PER_BYTE)
     count = math.ceil(tokens * 2 / context.job.sizes.token_file_bytes)
     slices = [output.token_slice(_about(tokens // count)) for _ in range(count)]
-    notes = ReadingNotes(text_bytes=task.cost, read=tokens // TOKENS_PER_DOCUMENT)
-    return TaskResult(slices, notes=notes, counters=dict(_TOKENIZE_COUNTERS))
-
-
-_TOKENIZE_COUNTERS = {
-    "commonest": dict.fromkeys(map(str, range(64)), 100_000),
-    "lengths": dict.fromkeys(map(str, range(20)), 900),
-}
+    text = TextCounts(task.cost, lengths={1 << power: _about(900) for power in range(20)})
+    return TokenizeResult(slices, tokens // TOKENS_PER_DOCUMENT, text)
 
 
 def _resolved(context, stage, task, output):
-    links = sum(one.documents for one in task.links)
+    links = sum(piece.documents for piece in task.links)
     output.requests.update(read=150 * len(task.block_starts), write=4 * len(task.block_starts))  # roughly
-    return TaskResult([output.keys(links / len(task.block_starts)) for _ in task.block_starts])
+    return ClusterResult([output.keys(links / len(task.block_starts)) for _ in task.block_starts])
 
 
 def _selected(context, stage, task, output):
     output.requests["read"] += 1 + len(task.drop_list)
     kept = {name: int(getattr(task.slice, name) * (1 - NEAR_DUPLICATES)) for name in ("documents", "tokens", "size")}
     path = output.file(task.cost)
-    return TaskResult([msgspec.structs.replace(task.slice, selection=path, rows_at=0, **kept)])
+    return Selection([msgspec.structs.replace(task.slice, selection=path, rows_at=0, **kept)])
 
 
 def _sorted(context, stage, task, output):
     sizes = context.job.sizes
     chunks = math.ceil(task.cost / sizes.sort_task_bytes)
-    slices = sum(one.rows_at if stage.number else 1 for one in task.slices)
+    slices = sum(piece.rows_at if stage.number else 1 for piece in task.slices)
     output.requests["read"] += slices * (2 if isinstance(stage, Shuffle) else 1)  # the rows, and then the tokens
-    output.requests["read"] += sum(one.is_index for one in task.slices)
-    rows = sum(one.documents for one in task.slices)
-    tokens = sum(one.tokens for one in task.slices) if isinstance(stage, Shuffle) else 0
-    made = TaskResult()
+    output.requests["read"] += sum(piece.is_index for piece in task.slices)
+    rows = sum(piece.documents for piece in task.slices)
+    tokens = sum(piece.tokens for piece in task.slices) if isinstance(stage, Shuffle) else 0
+    made = stage.result_type()
     if isinstance(stage, FindLinks) and not stage.number:
         rows *= BANDS
     if isinstance(stage, FindLinks) and not stage.is_scatter:  # a pair has half of its bands in common
-        made.slices = [output.keys(rows * NEAR_DUPLICATES / 2 / chunks) for _ in range(chunks)]
+        made.links = [output.keys(rows * NEAR_DUPLICATES / 2 / chunks) for _ in range(chunks)]
     elif isinstance(stage, MergeLinks) and not stage.is_scatter:
-        made.slices = [output.keys(rows / (BANDS / 2) / chunks) for _ in range(chunks)]
+        made.links = [output.keys(rows / (BANDS / 2) / chunks) for _ in range(chunks)]
     elif not stage.is_scatter:
         made.slices = [output.token_slice(_about(tokens // chunks)) for _ in range(chunks)]
     else:
@@ -139,8 +134,8 @@ def _partitions(stage, task, rows, tokens, chunks):
     fan_out = math.ceil(math.pow(task.buckets, 1 / stage.scatters))
     width = fan_out ** (stage.scatters - 1 - stage.number)
     documents_by_range = Counter()
-    for one in task.slices:
-        documents_by_range[one.start if stage.number else 0] += one.documents
+    for piece in task.slices:
+        documents_by_range[piece.start if stage.number else 0] += piece.documents
     partitions = []
     for wide, documents in sorted(documents_by_range.items()):
         share = documents / documents_by_range.total()
@@ -158,7 +153,6 @@ def _partitions(stage, task, rows, tokens, chunks):
 
 def _cleaned_up(context, stage, task, output):
     output.requests["write"] += 1  # a listing costs what a write does
-    return TaskResult()
 
 
 def _written(context, stage, task, output):
@@ -167,7 +161,8 @@ def _written(context, stage, task, output):
     output.requests["write"] += 1  # the commit's copy
     size = int(tokens * SHARD_BYTES_PER_TOKEN)
     output.file(size)
-    return TaskResult(shards=[WrittenShard("train", Shard(task.path, task.records, size, os.urandom(32).hex()))])
+    counted = WrittenTokens(tokens, 0, {token_id: _about(100_000) for token_id in range(64)})
+    return WrittenShard("train", Shard(task.path, task.records, size, os.urandom(32).hex()), counted)
 
 
 _RESULTS = {Tokenize: _tokenized, ResolveClusters: _resolved, Select: _selected, CleanUp: _cleaned_up, Write: _written}

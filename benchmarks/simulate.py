@@ -27,7 +27,7 @@ from pipeline.planning.sampling import InputEstimate, Sample
 from pipeline.runtime.beam.graph import WorkerExecutor
 from pipeline.runtime.execution import store_results
 from pipeline.runtime.job import JobHandle
-from pipeline.stages.statistics import TokenStatistics
+from pipeline.stages.statistics import TextStatistics, TokenFrequencies
 from pipeline.tokenization.prepare import prepare_tokenizer
 
 # For 1,000 requests to GCS's Standard class in one region, or to S3 Standard in us-east-1. Deletes are free.
@@ -46,7 +46,8 @@ def launch(config, files):
         corpus = find_corpus(config, objective.sizes, problems)
     problems.raise_any()
     tokens = corpus.size * made_up.TOKENS_PER_BYTE
-    sample = Sample(TokenStatistics(objective), [InputEstimate(tokens / made_up.TOKENS_PER_DOCUMENT, tokens)])
+    estimate = InputEstimate(tokens / made_up.TOKENS_PER_DOCUMENT, tokens)
+    sample = Sample(TextStatistics(objective), TokenFrequencies(objective), [estimate])
     plan = plan_from_sample(corpus, tokenizer, objective, Destination.of(config), sample)
     save_job(plan)
     return JobHandle(plan.job.work, config.name, plan.job.fingerprint, plan.job.run_key, "", ()), plan.stages

@@ -7,9 +7,8 @@ from pipeline.common.sizes import Sizes
 from pipeline.planning.plan import make_plan
 from pipeline.planning.prepare import save_job
 from pipeline.runtime.beam.graph import WorkerExecutor
-from pipeline.runtime.checkpoints import load_checkpoint
+from pipeline.runtime.checkpoints import load_state
 from pipeline.runtime.job import JobHandle
-from pipeline.runtime.state import State
 
 
 class SavedJob:
@@ -37,4 +36,4 @@ class SavedJob:
         self.executor.finish(self.stages[-1], self.checkpoint, [])
 
     def state(self):
-        return load_checkpoint(self.handle.work, self.checkpoint, State)
+        return load_state(self.handle.work, self.checkpoint)

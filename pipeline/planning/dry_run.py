@@ -3,11 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pipeline.common.counters import Counters
 from pipeline.config.sources import Source
 from pipeline.planning.plan import Plan
-from pipeline.stages import warnings
-from pipeline.stages.warnings import about_filters
+from pipeline.stages.tokenize.results import filter_warnings, text_warnings
 
 _START_SECONDS = 3
 _WRITTEN_BYTES_PER_SECOND = 150e6  # for each core, through the stages after tokenizing
@@ -16,10 +14,10 @@ _WRITTEN_BYTES_PER_SECOND = 150e6  # for each core, through the stages after tok
 def sample_warnings(plan: Plan) -> Iterator[str]:
     """The warnings that a real run would give at its end, as far as the sample shows them."""
     sample = plan.sample
-    counters = Counters(sample.statistics.counters, sample.frequencies.counters())
-    for warning in warnings.about_text(plan.objective, counters, sample.statistics.examples):
+    statistics = sample.statistics
+    for warning in text_warnings(plan.objective, statistics.text, sample.frequencies.summary(), statistics.counters):
         yield f"In the sample: {warning}"
-    for warning in about_filters(plan.job.sources, sample.counts):
+    for warning in filter_warnings(plan.job.sources, sample.counts):
         yield f"In the sample: {warning}"
     if plan.objective.drops_remainder and plan.estimate.records < 1:
         yield f"The corpus looks too small for one record, which takes {plan.objective.window:,} tokens."

@@ -19,11 +19,12 @@ from pipeline.planning.destination import Destination
 from pipeline.planning.estimate import Estimate, estimate_job
 from pipeline.planning.infer_types import with_types
 from pipeline.planning.inputs import Corpus, copy_streams, find_corpus
+from pipeline.planning.sample_checks import tokenizer_loss_warnings, warnings_about_settings
 from pipeline.planning.sampling import Sample, sample_corpus
 from pipeline.planning.steps import with_function_names, with_steps
 from pipeline.runtime.job import InputSize, Job
 from pipeline.runtime.stage import AnyStage
-from pipeline.stages import stages_of, warnings
+from pipeline.stages import stages_of
 from pipeline.stages.clean_up import CleanUp
 from pipeline.stages.token_budget import check_budget
 from pipeline.tokenization.prepare import PreparedTokenizer, prepare_tokenizer
@@ -132,8 +133,8 @@ def plan_from_sample(
             *corpus.warnings,
             *tokenizer.warnings,
             *(sample.reader_warnings[kind] for kind in sorted(sample.reader_warnings)),
-            *warnings.about_settings(objective),
-            *warnings.about_sample(objective, sample.texts),
+            *warnings_about_settings(objective),
+            *tokenizer_loss_warnings(objective, sample.texts),
         ],
         versions=versions,
         evaluation_files=list(corpus.evaluation_files.values()),

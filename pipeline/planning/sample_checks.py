@@ -1,10 +1,10 @@
 """The mistakes that a sample of the corpus shows, and that would otherwise spoil a dataset in silence."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from pipeline.common.errors import Problems, did_you_mean, printable, quote
+from pipeline.common.errors import DatasetWarning, Problems, did_you_mean, plural, printable, quote
 from pipeline.common.values import listing
 from pipeline.config.sources import Source
 from pipeline.config.steps import StepSpec
@@ -116,3 +116,38 @@ def _check_separator_lines(objective: AnyObjective, texts: list[str], problems: 
                 f"If it divides documents, pass --document_delimiter '{literal}' for text files, or else "
                 "--on_special_token parse. To keep it as text, pass --on_special_token text.",
             )
+
+
+def warnings_about_settings(objective: AnyObjective) -> Iterator[DatasetWarning]:
+    """The warnings that follow from the settings and the tokenizer alone."""
+    info = objective.info
+    own_tokens = {*info.special_tokens.values(), *info.added.values()}
+    if info.separator and not own_tokens.intersection(info.separator):
+        text = quote(objective.tokenizer.decode(info.separator))
+        yield DatasetWarning(
+            f"The separator {' '.join(map(str, info.separator))} is ordinary text, {text}, so a model cannot tell "
+            "where documents end. Leave --separator out to use the end-of-text token."
+        )
+    yield from objective.settings_warnings()
+
+
+def tokenizer_loss_warnings(objective: AnyObjective, texts: list[str]) -> Iterator[DatasetWarning]:
+    """The warnings about characters that the tokenizer loses. The check is too slow for more than a sample."""
+    tokenizer = objective.tokenizer
+    has_line_breaks = any("\n" in text.strip() for text in texts)
+    if has_line_breaks and "\n" not in tokenizer.decode(tokenizer.encode(["a\nb"])[0].tolist()):
+        yield DatasetWarning("The tokenizer loses line breaks, so a model will never see or write one.")
+    lost = [] if objective.info.missing_bytes else _lost_characters(objective, texts)  # bytes are counted exactly
+    if lost:
+        codes = ", ".join(f"U+{ord(character):04X}" for character in lost[:5])
+        yield DatasetWarning(
+            f"The tokenizer loses {plural(len(lost), 'character')} of this corpus without a trace, such as {codes}."
+        )
+
+
+def _lost_characters(objective: AnyObjective, texts: list[str]) -> list[str]:
+    characters = [character for character in sorted(set("".join(texts))) if not character.isspace()]
+    between_letters = objective.tokenizer.encode([f"a{character}a" for character in characters])
+    without = objective.tokenizer.encode(["aa", "a a"])
+    gone = (without[0].tolist(), without[1].tolist())
+    return [character for index, character in enumerate(characters) if between_letters[index].tolist() in gone]

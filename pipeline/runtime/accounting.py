@@ -3,10 +3,8 @@
 Counters only rise. A stage that leaves a document out counts that; it never takes back what an earlier one counted.
 """
 
-import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -14,8 +12,6 @@ from pipeline.common.counters import Counters
 from pipeline.common.documents import Schema
 from pipeline.common.ragged import Array
 from pipeline.datasets.manifest import DocumentCounts, DroppedSample, TokenCounts
-from pipeline.runtime.state import State, TaskResult
-from pipeline.runtime.token_files import TokenSlice
 
 _REASONS_BEFORE_FILTERS = ("repeated_header", "bad_record", "empty")
 _REASONS_AFTER_FILTERS = ("too_short", "no_tokens", "too_long", "duplicate", "near_duplicate", "not_sampled")
@@ -25,29 +21,12 @@ _MAX_INPUTS_SAMPLED = 20
 
 
 def count_left_out(counters: Counters, reason: str, rows: Array, schema: Schema) -> None:
-    """Counts documents that were tokenized, and are skipped after all. Stages call it through `leave_out`."""
+    """Counts documents that were tokenized, and are skipped after all."""
     counters["skipped"][reason] += len(rows)
     counters["documents"]["left_out"] += len(rows)
-    for number, count in zip(*np.unique(rows["input"], return_counts=True), strict=True):
-        count_for_input(counters, int(number), 0, {reason: int(count)})
     counters["tokens"]["left_out"] += int(schema.stored_tokens(rows).sum())
     counters["documents"]["truncated_and_left_out"] += int(np.count_nonzero(rows["truncated"]))
     counters["tokens"]["truncated_and_left_out"] += int(rows["truncated"].sum())
-
-
-def count_for_input(counters: Counters, number: int, read: int, skipped: Mapping[str, int]) -> None:
-    """Notes which input some documents came from that are counted as read or as skipped."""
-    counters["read_by_input"][str(number)] += read
-    counters["skipped_by_input"].update({f"{number} {reason}": count for reason, count in skipped.items()})
-
-
-def counts_by_input(counters: Counters, inputs: int) -> list[tuple[int, dict[str, int]]]:
-    """For each input, the documents that were read, and those skipped by reason."""
-    skipped: list[dict[str, int]] = [{} for _ in range(inputs)]
-    for key, count in _by_reason(counters["skipped_by_input"]).items():
-        number, _, reason = key.partition(" ")
-        skipped[int(number)][reason] = count
-    return [(counters["read_by_input"][str(number)], skipped[number]) for number in range(inputs)]
 
 
 def in_order_of_steps(skipped: Mapping[str, int], filters: Sequence[str]) -> dict[str, int]:
@@ -67,7 +46,7 @@ def count_repeats(counters: Counters, rows: Array, schema: Schema) -> None:
 
 
 def running_totals(counters: Counters) -> dict[str, int]:
-    """What some counters add to the main figures. A stage that leaves documents out adds a negative number."""
+    """What these counters add to the main figures. A stage that leaves documents out adds a negative number."""
     documents = counters["documents"]
     tokens = counters["tokens"]
     return {
@@ -79,8 +58,8 @@ def running_totals(counters: Counters) -> dict[str, int]:
     }
 
 
-def final_totals(counters: Counters) -> tuple[DocumentCounts, TokenCounts]:
-    """The manifest's figures. It checks that they balance, and that they are what reached the later stages."""
+def final_totals(counters: Counters, skipped_in_inputs: int) -> tuple[DocumentCounts, TokenCounts]:
+    """The manifest's figures, checked to balance. `skipped_in_inputs` is the sum of the inputs' own skip counts."""
     running = running_totals(counters)
     truncated_documents, truncated_tokens = (
         counters[group]["truncated"] - counters[group]["truncated_and_left_out"] for group in ("documents", "tokens")
@@ -106,7 +85,7 @@ def final_totals(counters: Counters) -> tuple[DocumentCounts, TokenCounts]:
     )
     balances = (
         documents.read == documents.kept + sum(documents.skipped.values())
-        and sum(documents.skipped.values()) == counters["skipped_by_input"].total()
+        and sum(documents.skipped.values()) == skipped_in_inputs
         and documents.kept + documents.repeats == counters["documents"]["selected"]
         and tokens.encoded + tokens.added == tokens.written + tokens.dropped
     )
@@ -128,15 +107,3 @@ def first_samples(samples: Iterable[DroppedSample]) -> list[DroppedSample]:
         if counts[sample.input, sample.reason] <= SAMPLES_PER_REASON and sample.input < _MAX_INPUTS_SAMPLED:
             firsts.append(sample)
     return sorted(firsts, key=lambda sample: (sample.input, sample.reason))
-
-
-def with_samples(state: State, results: Iterable[TaskResult]) -> State:
-    """The state with the samples of a stage's tasks added."""
-    added = (sample for result in results for sample in result.dropped_samples)
-    return replace(state, dropped_samples=first_samples(itertools.chain(state.dropped_samples, added)))
-
-
-def samples_of_rows(source: TokenSlice, reason: str, rows: Array) -> list[DroppedSample]:
-    """Samples of a slice's documents that are dropped after tokenizing. The rows are in order."""
-    first_rows = rows[:SAMPLES_PER_REASON]
-    return [DroppedSample(int(row["input"]), reason, source.records_before + int(row["index"])) for row in first_rows]

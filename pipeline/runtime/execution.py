@@ -3,33 +3,57 @@
 Tasks and results pass between them as numbered JSON, and a state as the path of its checkpoint.
 """
 
+import functools
 import itertools
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
 from pipeline import storage
 from pipeline.common import events
-from pipeline.common.compressed_list import batched
+from pipeline.common.compressed_list import CompressedList, batched
 from pipeline.common.counters import Counters, PlainCounters
 from pipeline.common.hashing import fingerprint, from_json, to_json
 from pipeline.common.threads import in_parallel
-from pipeline.runtime.checkpoints import intact_checkpoint, load_checkpoint, save_checkpoint
+from pipeline.runtime.checkpoints import (
+    FinishedTask,
+    finished_task_type,
+    intact_task,
+    is_state_intact,
+    load_state,
+    save_checkpoint,
+    save_state,
+)
 from pipeline.runtime.job import Job, TaskContext
 from pipeline.runtime.stage import AnyStage
-from pipeline.runtime.state import ProvenanceNotes, State, TaskResult, TaskResults
+from pipeline.runtime.state import State
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.work_files import WorkFiles
 from pipeline.runtime.work_folder import folder_of, is_staged
 from pipeline.storage import lock
 
-Numbered = tuple[int, str]  # a task's number in its stage, and the task or its result as JSON
+Numbered = tuple[int, str]  # a task's number in its stage, and the task or its `FinishedTask` as JSON
+Bundle = list[Numbered]  # the tasks that travel through Beam as one element
 
 _GROUPS_IN_METRICS = ("documents", "tokens", "skipped")
 _FILES_READ_AT_ONCE = 64
+_RESULTS_DECODED_AT_ONCE = 1024
+
+
+class Executor(Protocol):
+    """Does a stage's work, on a cluster's worker or on this machine. A state is given as its checkpoint's path."""
+
+    def plan(self, stage: AnyStage, checkpoint: str) -> Iterable[Bundle]:
+        """The stage's tasks."""
+
+    def run(self, stage: AnyStage, bundle: Bundle) -> Iterable[Numbered]:
+        """The results of some tasks."""
+
+    def finish(self, stage: AnyStage, checkpoint: str, results: Iterable[Numbered]) -> str:
+        """The checkpoint after the stage."""
 
 
 class PlannedTask(NamedTuple):
@@ -51,23 +75,24 @@ def run_task(context: TaskContext, stage: AnyStage, numbered: Numbered) -> Numbe
     task = from_json(text, stage.task_type)
     prefix = stage.task_prefix(context.job, task)
     label = f"{stage.name}: task {posixpath.basename(prefix)}"
-    if stage.is_checkpointed and (earlier := intact_checkpoint(work, f"{prefix}.checkpoint", TaskResult)):
+    checkpoint = f"{prefix}.checkpoint"
+    earlier = intact_task(work, checkpoint, stage.result_type) if stage.is_checkpointed else None
+    if earlier:
         events.debug(f"{label} is done already")
         events.emit(events.Advanced(stage.name, task.cost, reused=True))
         return number, to_json(earlier)
     events.debug(f"{label} starts")
     output = TaskOutput(work, stage.name, prefix, task.cost)
     result = stage.run(context, task, output)
-    output.counters["tasks"]["done"] += 1
-    provenance = None if output.provenance == ProvenanceNotes() else output.provenance
-    result = replace(result, provenance=provenance, counters=output.counters.plain(), files=output.files)
+    finished = FinishedTask(result, output.counters.plain(), output.files)
     if stage.is_checkpointed:
-        save_checkpoint(work, f"{prefix}.checkpoint", result)
+        save_checkpoint(work, checkpoint, finished)
     output.report(1)
-    return number, to_json(result)
+    return number, to_json(finished)
 
 
 def in_order(results: Iterable[Numbered]) -> list[str]:
+    """The results in the tasks' order, each once even if a runner gave it twice."""
     return [text for _, text in sorted(dict(results).items())]
 
 
@@ -85,7 +110,7 @@ def finish_stage(context: TaskContext, stage: AnyStage, checkpoint: str, results
     if job.has_clean_up_stages:
         outdated |= {f"{job.folder}/{stage.name}", job.results_folder(stage.name)} - needed
         state = replace(state, outdated_folders=sorted({*state.outdated_folders, *outdated}))
-    save_checkpoint(job.work, _checkpoint_after(job, stage), state)
+    save_state(job.work, _checkpoint_after(job, stage), state)
     if not job.has_clean_up_stages:
         for folder in filter(job.may_delete, outdated):
             storage.delete_folder(job.work.path(folder))
@@ -94,33 +119,42 @@ def finish_stage(context: TaskContext, stage: AnyStage, checkpoint: str, results
     return _checkpoint_after(job, stage)
 
 
-def _with_results(state: State, stage: AnyStage, texts: Iterable[str | bytes]) -> tuple[State, TaskResults]:
-    """The state with the tasks' counters, provenance and files; and the results, without their counters."""
+def _with_results(state: State, stage: AnyStage, texts: Iterable[str | bytes]) -> tuple[State, Sequence[Any]]:
+    """The state with the tasks' counters and files added, and the tasks' results. No long list is held as objects."""
+    kind = finished_task_type(stage.result_type)
     counters = Counters()
     folders: set[str] = set()
+    written: list[WorkFiles] = []
 
-    def take_in(text: str | bytes) -> TaskResult:
-        result: TaskResult = from_json(text, TaskResult)
-        counters.add(result.counters)
-        result.counters = {}
-        folders.update(folder_of(file.path) for file in result.files)
-        if result.provenance:
-            state.provenance.add(result.provenance)
-        return result
+    def decoded_results() -> Iterator[Any]:
+        for batch in batched(texts, _RESULTS_DECODED_AT_ONCE):
+            batch_files = []
+            for text in batch:
+                finished = from_json(text, kind)
+                counters.add(finished.counters)
+                batch_files += finished.files
+                yield finished.result
+            folders.update(folder_of(file.path) for file in batch_files)
+            written.append(WorkFiles.of(batch_files))
 
-    results = TaskResults.of(map(take_in, texts))
+    results = _compressed_list_type(stage.result_type).of(decoded_results())
     files = dict(state.files)
     for folder in sorted(folders):
-        made = (file for result in results for file in result.files if folder_of(file.path) == folder)
-        files[folder] = WorkFiles.of(files.get(folder, ()), made)
-    return replace(state, counters=state.counters | {stage.name: counters.plain()}, files=files), results
+        in_folder = (file for file in itertools.chain(*written) if folder_of(file.path) == folder)
+        files[folder] = WorkFiles.of(files.get(folder, ()), in_folder)
+    return replace(state.with_counters(counters), files=files), results
+
+
+@functools.cache
+def _compressed_list_type(item_type: type) -> type[CompressedList[Any]]:
+    return type("Results", (CompressedList,), {"item_type": item_type})
 
 
 def where_to_resume(job: Job, stages: Sequence[AnyStage]) -> tuple[int, str]:
-    """How many stages an earlier run of this job finished, with all that the next needs intact; and its checkpoint."""
+    """The position of the first stage to run, and the checkpoint before it: the latest one that is intact."""
     for position in reversed(range(len(stages))):
         checkpoint = _checkpoint_after(job, stages[position])
-        if intact_checkpoint(job.work, checkpoint, State):
+        if is_state_intact(job.work, checkpoint):
             return position + 1, checkpoint
     return 0, ""
 
@@ -130,23 +164,7 @@ def _checkpoint_after(job: Job, stage: AnyStage) -> str:
 
 
 def _load_state(job: Job, checkpoint: str) -> State:
-    return load_checkpoint(job.work, checkpoint, State) if checkpoint else State()
-
-
-Bundle = list[Numbered]  # the tasks that travel through Beam as one element
-
-
-class Executor(Protocol):
-    """Does a stage's work, on a cluster's worker or on this machine. A state is given as its checkpoint's path."""
-
-    def plan(self, stage: AnyStage, checkpoint: str) -> Iterable[Bundle]:
-        """The stage's tasks."""
-
-    def run(self, stage: AnyStage, bundle: Bundle) -> Iterable[Numbered]:
-        """The results of some tasks."""
-
-    def finish(self, stage: AnyStage, checkpoint: str, results: Iterable[Numbered]) -> str:
-        """The checkpoint after the stage."""
+    return load_state(job.work, checkpoint) if checkpoint else State()
 
 
 @dataclass(frozen=True)
@@ -158,13 +176,16 @@ class StoredResults:
 
 
 class Counted(msgspec.Struct):
-    """The part of a task result, or of stored results, that the metrics need."""
+    """The one field of a `FinishedTask` or of `StoredResults` that the metrics need."""
 
     counters: PlainCounters
 
 
 def bundles_of(tasks: Iterable[Numbered], single_tasks: int) -> Iterator[Bundle]:
-    """So many tasks go one by one, as many bundles take two, and so on. No bundle is then a large share of the work."""
+    """Groups tasks into bundles that grow slowly, so that none is a large share of the work.
+
+    The first `single_tasks` tasks go in bundles of one, the next as many in bundles of two, and so on.
+    """
     remaining = iter(tasks)
     bundled = 0
     while bundle := list(itertools.islice(remaining, 1 + bundled // single_tasks)):
@@ -173,7 +194,7 @@ def bundles_of(tasks: Iterable[Numbered], single_tasks: int) -> Iterator[Bundle]
 
 
 def store_results(job: Job, stage: AnyStage, results: list[Numbered]) -> Numbered:
-    """Writes a bundle's results to a work file. What stands for them has the number of the first."""
+    """Writes a bundle's results to a work file. Returns its `StoredResults`, under the first task's number."""
     first, _ = results[0]
     path = f"{job.results_folder(stage.name)}/{fingerprint(results)}.jsonl"
     storage.write_bytes(job.work.path(path), "\n".join(text for _, text in results).encode())

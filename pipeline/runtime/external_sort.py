@@ -13,10 +13,11 @@ import functools
 import itertools
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeVar
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -25,10 +26,10 @@ from pipeline.common.hashing import json_bytes
 from pipeline.common.ragged import Array, offsets_of, spans_of
 from pipeline.common.sizes import Sizes
 from pipeline.runtime.job import TaskContext
-from pipeline.runtime.stage import Stage
-from pipeline.runtime.state import SortedFile, State, TaskResult
+from pipeline.runtime.stage import Stage, TaskT
+from pipeline.runtime.state import StageOutput, State
 from pipeline.runtime.task_output import TaskOutput, TokenFileWriter
-from pipeline.runtime.token_files import TokenFileReader, TokenSlice
+from pipeline.runtime.token_files import KeySlice, TokenFileReader, TokenSlice, key_slice
 
 # A run of a sorted file's documents whose buckets are in one range. In an index, it sums up all such runs of a task's
 # files, and `start` and `rows_at` are the bytes between which the index lists them.
@@ -37,60 +38,97 @@ PARTITION = np.dtype([(name, "<i8") for name in ("range", "documents", "tokens",
 _COPY_BYTES = 2 << 20
 
 
-def partitions_by_range(files: Sequence[SortedFile]) -> tuple[Array, Array]:
-    """All the partitions of some files in the order of their ranges, and the position of each one's file."""
-    partitions = np.frombuffer(b"".join(file.partitions for file in files), PARTITION)
-    counts = [len(file.partitions) // PARTITION.itemsize for file in files]
-    order = np.argsort(partitions["range"], kind="stable")
-    return partitions[order], np.repeat(np.arange(len(files)), counts)[order]
+@dataclass(frozen=True, slots=True)
+class SortedFile:
+    """A token file between two passes of a sort, and how it is partitioned."""
+
+    path: str
+    partitions: bytes  # an array of `PARTITION`, since a large sort has millions
+    is_index: bool = False  # whether the file only lists the partitions of several others
 
 
-def range_starts(partitions: Array) -> Array:
-    """The position of each range's first partition, given them in the order of their ranges."""
-    return np.flatnonzero(np.diff(partitions["range"], prepend=-1))
+@dataclass
+class SortResult:
+    """What a task leaves for the next pass. A stage whose tasks give more has a subclass."""
+
+    sorted_files: list[SortedFile] = field(default_factory=list)
 
 
-def slices_of_partitions(files: Sequence[SortedFile], partitions: Array, owners: Array) -> list[TokenSlice]:
-    return [
-        TokenSlice(files[owner].path, documents, tokens, size, rows_at, start, is_index=files[owner].is_index)
-        for owner, (_, documents, tokens, size, start, rows_at) in zip(
-            owners.tolist(), partitions.tolist(), strict=True
-        )
-    ]
+SortResultT = TypeVar("SortResultT", bound=SortResult)
 
 
-def write_index(files: Sequence[SortedFile], output: TaskOutput) -> SortedFile:
-    """Lists some files' partitions by range. The next pass is planned from the sums, and its tasks read the lists."""
-    partitions, owners = partitions_by_range(files)
-    slices = slices_of_partitions(files, partitions, owners)
-    starts = range_starts(partitions)
-    lists = [json_bytes(slices[start:stop]) for start, stop in itertools.pairwise([*starts, len(slices)])]
-    path = output.new_path(".index")
-    with output.create(path) as file:
-        file.write(b"".join(lists))
-    sums = partitions[starts]
-    for name in ("documents", "tokens", "size"):
-        sums[name] = np.add.reduceat(partitions[name], starts)
-    offsets = offsets_of(list(map(len, lists)))
-    sums["start"] = offsets[:-1]
-    sums["rows_at"] = offsets[1:]
-    return SortedFile(path, sums.tobytes(), is_index=True)
+class SortedFiles(StageOutput, frozen=True):
+    """The files that the latest pass of a sort has written."""
+
+    files: list[SortedFile] = msgspec.field(default_factory=list)
+    buckets: int = 0
+
+    def work_paths(self) -> Iterable[str]:
+        return (file.path for file in self.files)
+
+    def slices_by_bucket(self, buckets: int) -> Iterator[list[TokenSlice]]:
+        """The slices of each of the first `buckets` buckets. It is for after the last scatter."""
+        partitions, owners = _partitions_by_range(self.files)
+        bounds = np.searchsorted(partitions["range"], np.arange(buckets + 1)).tolist()
+        for start, stop in itertools.pairwise(bounds):
+            yield _slices_of_partitions(self.files, partitions[start:stop], owners[start:stop])
 
 
-def scatters_needed(buckets: float, sizes: Sizes) -> int:
-    """The passes that it takes to reach single buckets. A wrong estimate changes the fan-out, not the result."""
-    return max(1, math.ceil(math.log(max(2, buckets), sizes.fan_out)))
+@dataclass(frozen=True)
+class PartitionPass(Stage[TaskT, SortResultT]):
+    """A pass that writes partitioned files. A first pass that makes what it sorts extends this, and not `SortPass`."""
 
+    number: int  # from 0
+    scatters: int  # the number of passes that partition
 
-def bucket_of_hash(hashes: Array, buckets: int) -> Array:
-    """Spreads 64-bit hashes evenly over buckets, in their order."""
-    spread: Array = (hashes >> 32) * buckets >> 32
-    return spread.astype(np.int64)
+    result_type: ClassVar[type] = SortResult
 
+    @property
+    def name(self) -> str:
+        return f"{super().name}_{self.number + 1}"
 
-def task_bytes(total: int, sizes: Sizes) -> int:
-    """How much of a pass each task takes: one chunk, or in a large sort as many as keep the tasks few."""
-    return sizes.sort_task_bytes * (1 + total // (sizes.sort_task_bytes * sizes.many_tasks))
+    @abstractmethod
+    def count_buckets(self, context: TaskContext, state: State) -> int:
+        """The number of buckets, from the state before the first pass."""
+
+    def finish(self, context: TaskContext, state: State, results: Sequence[SortResultT]) -> State:
+        buckets = state.get(SortedFiles).buckets if self.number else self.count_buckets(context, state)
+        return state.with_output(SortedFiles([file for result in results for file in result.sorted_files], buckets))
+
+    def scatter(
+        self, documents: Documents, order: Array, buckets: Array, bucket_count: int, output: TaskOutput
+    ) -> SortedFile:
+        """Writes the documents in this order, in which their `buckets` ascend, and partitions them."""
+        schema = documents.schema
+        whole = write_in_order(documents, order, output)
+        ranges = self._ranges_of(buckets[order], bucket_count)
+        cuts = np.append(np.flatnonzero(np.diff(ranges, prepend=-1)), len(ranges))
+        bytes_before = offsets_of(documents.data.lengths[order])[cuts]
+        partitions = np.empty(len(cuts) - 1, PARTITION)
+        partitions["range"] = ranges[cuts[:-1]]
+        partitions["documents"] = np.diff(cuts)
+        partitions["tokens"] = np.diff(offsets_of(documents.tokens[order])[cuts])
+        partitions["size"] = np.diff(bytes_before)
+        partitions["start"] = bytes_before[:-1]
+        partitions["rows_at"] = whole.rows_at + cuts[:-1] * schema.row.itemsize
+        return SortedFile(whole.path, partitions.tobytes())
+
+    def scatter_rows(self, rows: Array, buckets: Array, bucket_count: int, output: TaskOutput) -> SortedFile:
+        """As `scatter`, for at least one row that has no tokens. Their `buckets` must ascend."""
+        (file,) = write_rows(rows, output)
+        ranges = self._ranges_of(buckets, bucket_count)
+        starts = np.append(0, np.flatnonzero(ranges[1:] != ranges[:-1]) + 1)
+        partitions = np.zeros(len(starts), PARTITION)
+        partitions["range"] = ranges[starts]
+        partitions["documents"] = np.diff(starts, append=len(rows))
+        partitions["rows_at"] = starts * rows.itemsize
+        return SortedFile(file.path, partitions.tobytes())
+
+    def _ranges_of(self, buckets: Array, bucket_count: int) -> Array:
+        """The ranges that this pass puts these buckets in."""
+        fan_out = math.ceil(math.pow(bucket_count, 1 / self.scatters))
+        ranges: Array = buckets // fan_out ** (self.scatters - 1 - self.number)
+        return ranges
 
 
 @dataclass(frozen=True)
@@ -105,17 +143,10 @@ class SortTask:
 
 
 @dataclass(frozen=True)
-class SortPass(Stage[SortTask]):
-    """One pass of an external sort. The first `scatters` passes partition; one more, if there is one, only sorts."""
-
-    number: int  # from 0
-    scatters: int
+class SortPass(PartitionPass[SortTask, SortResultT]):
+    """A pass that sorts slices. The first `scatters` passes partition; one more, if there is one, only sorts."""
 
     task_type: ClassVar[type] = SortTask
-
-    @property
-    def name(self) -> str:
-        return f"{super().name}_{self.number + 1}"
 
     @property
     def is_scatter(self) -> bool:
@@ -130,11 +161,10 @@ class SortPass(Stage[SortTask]):
         """What the first pass reads."""
 
     @abstractmethod
-    def sort(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
-        """Does one chunk of a task."""
+    def sort(self, context: TaskContext, task: SortTask, output: TaskOutput, result: SortResultT) -> None:
+        """Does one chunk of a task, and adds what it writes to `result`."""
 
     def count_buckets(self, context: TaskContext, state: State) -> int:
-        """The number of buckets, decided before the first pass."""
         schema = self.schema(context)
         return sum(one.stored_bytes(schema) for one in self.unsorted(state)) // context.job.sizes.bucket_bytes + 1
 
@@ -145,17 +175,18 @@ class SortPass(Stage[SortTask]):
         slices = self.unsorted(state)
         buckets = self.count_buckets(context, state)
         offsets = self._offsets(context, slices)
-        for start, stop in spans_of(offsets, task_bytes(int(offsets[-1]), context.job.sizes)):
+        for start, stop in spans_of(offsets, _task_bytes(int(offsets[-1]), context.job.sizes)):
             yield SortTask(list(slices[start:stop]), buckets, int(offsets[stop] - offsets[start]), start)
 
     def _plan_later_pass(self, context: TaskContext, state: State) -> Iterator[SortTask]:
-        partitions, owners = partitions_by_range(state.sorted_files)
+        earlier = state.get(SortedFiles)
+        partitions, owners = _partitions_by_range(earlier.files)
         offsets = offsets_of(partitions["size"] + partitions["documents"] * self.schema(context).row.itemsize)
-        max_bytes = task_bytes(int(offsets[-1]), context.job.sizes)
-        for start, stop in self._spans(offsets, range_starts(partitions), max_bytes):
-            slices = slices_of_partitions(state.sorted_files, partitions[start:stop], owners[start:stop])
-            bucket_starts = [] if self.is_scatter else range_starts(partitions[start:stop]).tolist()
-            yield SortTask(slices, state.buckets, int(offsets[stop] - offsets[start]), bucket_starts=bucket_starts)
+        max_bytes = _task_bytes(int(offsets[-1]), context.job.sizes)
+        for start, stop in self._spans(offsets, _range_starts(partitions), max_bytes):
+            slices = _slices_of_partitions(earlier.files, partitions[start:stop], owners[start:stop])
+            bucket_starts = [] if self.is_scatter else _range_starts(partitions[start:stop]).tolist()
+            yield SortTask(slices, earlier.buckets, int(offsets[stop] - offsets[start]), bucket_starts=bucket_starts)
 
     def _offsets(self, context: TaskContext, slices: Sequence[TokenSlice]) -> Array:
         schema = self.schema(context)
@@ -166,8 +197,8 @@ class SortPass(Stage[SortTask]):
         cuts = np.arange(len(offsets)) if self.is_scatter else np.append(bucket_starts, len(offsets) - 1)
         return ((int(cuts[first]), int(cuts[last])) for first, last in spans_of(offsets[cuts], max_bytes))
 
-    def chunks(self, context: TaskContext, task: SortTask) -> Iterator[SortTask]:
-        """The parts of a task that it can hold."""
+    def _chunks(self, context: TaskContext, task: SortTask) -> Iterator[SortTask]:
+        """Cuts a task into chunks that fit in memory."""
         reader = TokenFileReader(context)
         slices = reader.expanded(task.slices) if self.is_scatter else task.slices
         offsets = self._offsets(context, slices)
@@ -175,48 +206,20 @@ class SortPass(Stage[SortTask]):
             own = list(reader.expanded(slices[start:stop]))
             yield SortTask(own, task.buckets, int(offsets[stop] - offsets[start]), task.first_slice + start)
 
-    def run(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
-        result = TaskResult()
+    def run(self, context: TaskContext, task: SortTask, output: TaskOutput) -> SortResultT:
+        result: SortResultT = self.result_type()
         done = 0
-        for chunk in self.chunks(context, task):
-            own = self.sort(context, chunk, output)
-            result.slices += own.slices
-            result.sorted_files += own.sorted_files
+        for chunk in self._chunks(context, task):
+            self.sort(context, chunk, output, result)
             done += chunk.cost
             output.progress(done / max(1, task.cost))
-        if len(result.sorted_files) > 1:
-            result.sorted_files = [write_index(result.sorted_files, output)]
+        result.sorted_files = as_one_file(result.sorted_files, output)
         return result
 
-    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
-        buckets = state.buckets if self.number else self.count_buckets(context, state)
-        return replace(
-            state, sorted_files=[file for result in results for file in result.sorted_files], buckets=buckets
-        )
 
-    def ranges_of(self, buckets: Array, task: SortTask) -> Array:
-        """The ranges that this pass puts these buckets in."""
-        fan_out = math.ceil(math.pow(task.buckets, 1 / self.scatters))
-        ranges: Array = buckets // fan_out ** (self.scatters - 1 - self.number)
-        return ranges
-
-    def scatter(
-        self, documents: Documents, order: Array, buckets: Array, task: SortTask, output: TaskOutput
-    ) -> SortedFile:
-        """Writes the documents in this order, in which their `buckets` ascend, and partitions them."""
-        schema = documents.schema
-        whole = write_in_order(documents, order, output)
-        ranges = self.ranges_of(buckets[order], task)
-        cuts = np.append(np.flatnonzero(np.diff(ranges, prepend=-1)), len(ranges))
-        bytes_before = offsets_of(documents.data.lengths[order])[cuts]
-        partitions = np.empty(len(cuts) - 1, PARTITION)
-        partitions["range"] = ranges[cuts[:-1]]
-        partitions["documents"] = np.diff(cuts)
-        partitions["tokens"] = np.diff(offsets_of(documents.tokens[order])[cuts])
-        partitions["size"] = np.diff(bytes_before)
-        partitions["start"] = bytes_before[:-1]
-        partitions["rows_at"] = whole.rows_at + cuts[:-1] * schema.row.itemsize
-        return SortedFile(whole.path, partitions.tobytes())
+def as_one_file(files: list[SortedFile], output: TaskOutput) -> list[SortedFile]:
+    """A task's files, or an index of them if there are several. That keeps the planner's memory small."""
+    return [_write_index(files, output)] if len(files) > 1 else files
 
 
 def write_in_order(documents: Documents, order: Array, output: TaskOutput) -> TokenSlice:
@@ -243,32 +246,67 @@ class KeySchema(Schema):
         return rows
 
 
-def write_rows(rows: Array, output: TaskOutput) -> list[TokenSlice]:
+def write_rows(rows: Array, output: TaskOutput) -> list[KeySlice]:
     """Writes the rows to a file and gives its slice, or none if there are no rows."""
     if not len(rows):
         return []
     path = output.new_path(".keys")
     with output.create(path) as file:
         file.write(rows.view(np.uint8))
-    return [TokenSlice(path, len(rows), tokens=0, size=0, rows_at=0)]
+    return [key_slice(path, len(rows))]
 
 
-def slice_of_rows(file: TokenSlice, start: int, stop: int, schema: KeySchema) -> TokenSlice:
-    """Some of the rows that `write_rows` wrote."""
-    return TokenSlice(file.path, stop - start, tokens=0, size=0, rows_at=start * schema.row.itemsize)
+def _partitions_by_range(files: Sequence[SortedFile]) -> tuple[Array, Array]:
+    """All the partitions of some files in the order of their ranges, and the position of each one's file."""
+    partitions = np.frombuffer(b"".join(file.partitions for file in files), PARTITION)
+    counts = [len(file.partitions) // PARTITION.itemsize for file in files]
+    order = np.argsort(partitions["range"], kind="stable")
+    return partitions[order], np.repeat(np.arange(len(files)), counts)[order]
 
 
-@dataclass(frozen=True)
-class KeySortPass(SortPass):
-    """One pass of an external sort of bare rows."""
+def _range_starts(partitions: Array) -> Array:
+    """The position of each range's first partition, given them in the order of their ranges."""
+    return np.flatnonzero(np.diff(partitions["range"], prepend=-1))
 
-    def scatter_rows(self, rows: Array, buckets: Array, task: SortTask, output: TaskOutput) -> SortedFile:
-        """Writes at least one row, and partitions them. Their `buckets` must ascend."""
-        (file,) = write_rows(rows, output)
-        ranges = self.ranges_of(buckets, task)
-        starts = np.append(0, np.flatnonzero(ranges[1:] != ranges[:-1]) + 1)
-        partitions = np.zeros(len(starts), PARTITION)
-        partitions["range"] = ranges[starts]
-        partitions["documents"] = np.diff(starts, append=len(rows))
-        partitions["rows_at"] = starts * rows.itemsize
-        return SortedFile(file.path, partitions.tobytes())
+
+def _slices_of_partitions(files: Sequence[SortedFile], partitions: Array, owners: Array) -> list[TokenSlice]:
+    return [
+        TokenSlice(files[owner].path, documents, tokens, size, rows_at, start, is_index=files[owner].is_index)
+        for owner, (_, documents, tokens, size, start, rows_at) in zip(
+            owners.tolist(), partitions.tolist(), strict=True
+        )
+    ]
+
+
+def _write_index(files: Sequence[SortedFile], output: TaskOutput) -> SortedFile:
+    """Writes a list of the files' partitions for each range, and returns one partition a range that sums it up."""
+    partitions, owners = _partitions_by_range(files)
+    slices = _slices_of_partitions(files, partitions, owners)
+    starts = _range_starts(partitions)
+    lists = [json_bytes(slices[start:stop]) for start, stop in itertools.pairwise([*starts, len(slices)])]
+    path = output.new_path(".index")
+    with output.create(path) as file:
+        file.write(b"".join(lists))
+    sums = partitions[starts]
+    for name in ("documents", "tokens", "size"):
+        sums[name] = np.add.reduceat(partitions[name], starts)
+    offsets = offsets_of(list(map(len, lists)))
+    sums["start"] = offsets[:-1]
+    sums["rows_at"] = offsets[1:]
+    return SortedFile(path, sums.tobytes(), is_index=True)
+
+
+def scatters_needed(buckets: float, sizes: Sizes) -> int:
+    """The number of passes that reach single buckets. A wrong estimate changes the fan-out, not the result."""
+    return max(1, math.ceil(math.log(max(2, buckets), sizes.fan_out)))
+
+
+def bucket_of_hash(hashes: Array, buckets: int) -> Array:
+    """Spreads 64-bit hashes evenly over buckets, in their order."""
+    spread: Array = (hashes >> 32) * buckets >> 32
+    return spread.astype(np.int64)
+
+
+def _task_bytes(total: int, sizes: Sizes) -> int:
+    """How much of a pass each task takes: one chunk, or in a large sort as many as keep the tasks few."""
+    return sizes.sort_task_bytes * (1 + total // (sizes.sort_task_bytes * sizes.many_tasks))

@@ -3,7 +3,6 @@
 import itertools
 import math
 import time
-from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any, Self
 
@@ -14,7 +13,6 @@ from pipeline.common import events
 from pipeline.common.counters import Counters
 from pipeline.common.documents import Documents, Schema
 from pipeline.common.ragged import Array, offsets_of
-from pipeline.runtime.state import ProvenanceNotes
 from pipeline.runtime.token_files import TokenSlice
 from pipeline.runtime.work_files import ChecksummedFile, WorkFile, create_work_file
 from pipeline.runtime.work_folder import WorkFolder
@@ -29,7 +27,6 @@ class TaskOutput:
         self.prefix = prefix
         self.counters = Counters()
         self.files: list[WorkFile] = []
-        self.provenance = ProvenanceNotes()
         self._work = work
         self._stage = stage
         self._cost = cost
@@ -124,11 +121,11 @@ class TokenFileWriter:
         self._documents = 0
 
 
-def write_selection(output: TaskOutput, source: TokenSlice, rows: Array, schema: Schema) -> Sequence[TokenSlice]:
-    """The slice that holds only these rows of `source`, or none if there are no rows. No token is copied."""
+def write_selection(output: TaskOutput, whole: TokenSlice, rows: Array, schema: Schema) -> list[TokenSlice]:
+    """The slice that holds only these rows of `whole`, or none if there are no rows. No token is copied."""
     if not len(rows):
         return []
     path = output.new_path(".selection")
     with output.create(path) as file:
         file.write(rows.view(np.uint8))
-    return [replace(source.holding(rows, schema), selection=path, rows_at=0)]
+    return [replace(whole.holding(rows, schema), selection=path, rows_at=0)]

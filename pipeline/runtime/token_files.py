@@ -1,4 +1,4 @@
-"""Token files: how documents travel from stage to stage. They are no stored format.
+"""Token files: how documents travel from stage to stage. They are work files, and not a stored format.
 
 A token file holds its documents' per-token columns, end to end, and then one row for each document. A row has the
 document's place in the file, so a stage can choose documents without moving their tokens: it writes the rows that it
@@ -6,7 +6,7 @@ keeps to a small file of their own, a selection, and the next reader fetches onl
 """
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -24,14 +24,14 @@ from pipeline.runtime.job import TaskContext
 
 
 class Origin(NamedTuple):
-    """Where in the job a tokenize task's documents are from. Its rows cannot say, since other jobs reuse them."""
+    """The input and the input split of a slice's documents. The rows cannot say, since other jobs reuse them."""
 
     input: int
     input_split: int
 
 
 class PackedRecords(NamedTuple):
-    """The records whose segments a slice holds."""
+    """The output records that a packed slice holds."""
 
     group: int
     first: int  # the number of the first, in its group
@@ -51,9 +51,9 @@ class TokenSlice(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     split: int = 0
     tokens_by_input: dict[int, int] | None = None
     origin: Origin | None = None
-    records_before: int = 0  # with an origin: those that its input has before that input split
+    records_before: int = 0  # with an origin: the input's records in earlier input splits
     packed: PackedRecords | None = None
-    is_index: bool = False  # whether it only sums up the slices that its file lists, from `start` to `rows_at`
+    is_index: bool = False  # whether it stands for the slices that its file lists, between `start` and `rows_at`
 
     @property
     def records(self) -> int:
@@ -87,9 +87,26 @@ class TokenSlice(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 class TokenSlices(CompressedList[TokenSlice]):
-    """As many slices as a job has token files."""
+    """A compressed list of slices, since a job may have millions."""
 
     item_type = TokenSlice
+
+
+# A slice of a file that holds only rows, such as the keys of a sort. Its `documents` counts the rows.
+KeySlice = TokenSlice
+KeySlices = TokenSlices
+
+
+def key_slice(path: str, rows: int, rows_at: int = 0) -> KeySlice:
+    return KeySlice(path, rows, tokens=0, size=0, rows_at=rows_at)
+
+
+def paths_of(slices: Iterable[TokenSlice]) -> Iterator[str]:
+    """The files that these slices are read from."""
+    for token_slice in slices:
+        yield token_slice.path
+        if token_slice.selection:
+            yield token_slice.selection
 
 
 class _Request(NamedTuple):
@@ -111,7 +128,7 @@ class TokenFileReader:
         self.schema = schema or context.objective.schema
 
     def expanded(self, slices: Sequence[TokenSlice]) -> Sequence[TokenSlice]:
-        """The slices, with what an index lists in the place of each slice of one."""
+        """The slices, with each slice of an index replaced by the slices that it lists."""
         if not any(one.is_index for one in slices):
             return slices
 

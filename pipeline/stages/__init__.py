@@ -20,8 +20,8 @@ from pipeline.stages.dedupe import DIGEST_KEYS, FindDuplicates, RouteDuplicates
 from pipeline.stages.limit_length import LimitLength
 from pipeline.stages.mix import CountBins, ListCandidates, Mix
 from pipeline.stages.near_dedupe import BAND_KEYS, FindLinks, MergeLinks, ResolveClusters
+from pipeline.stages.outcomes import OUTCOMES
 from pipeline.stages.pack import Pack
-from pipeline.stages.provenance.notes import OUTCOMES
 from pipeline.stages.provenance.sort_outcomes import Locate, SortOutcomes
 from pipeline.stages.provenance.table import DocumentTable
 from pipeline.stages.select import Select
@@ -62,7 +62,7 @@ def stages_of(objective: AnyObjective, sources: list[Source], expected: Expected
     if has_drop_lists:
         scatters = scatters_needed(expected.token_files, sizes)
         stages += [RouteDuplicates(number, scatters) for number in range(scatters)]
-    is_sampled = any(one.repeat != 1 or one.weight for one in sources)
+    is_sampled = any(source.repeat != 1 or source.weight for source in sources)
     if has_drop_lists or is_sampled or config.shuffle or config.validation_fraction:
         stages.append(Select())
     if has_weights(config):
@@ -95,5 +95,5 @@ def _with_clean_ups(stages: list[AnyStage]) -> Iterator[AnyStage]:
     """The stages, with a clean-up after each one that leaves a copy of the tokens or bands behind."""
     for stage in stages:
         yield stage
-        if isinstance(stage, FindLinks | Shuffle | Pack | ShuffleRecords | Write):
+        if isinstance(stage, FindLinks | Shuffle | Pack | BuildRecords | ShuffleRecords | Write):
             yield CleanUp(stage.name)

@@ -7,14 +7,14 @@ from pipeline import storage
 from pipeline.common.threads import in_parallel
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.stage import Stage
-from pipeline.runtime.state import State, TaskResult
+from pipeline.runtime.state import State
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.work_files import name_prefixes
 
 
 @dataclass(frozen=True)
 class DeleteTask:
-    """The files of one folder whose names start alike."""
+    """The files of one folder whose names start with `prefix`."""
 
     folder: str
     prefix: str
@@ -22,12 +22,12 @@ class DeleteTask:
 
 
 @dataclass(frozen=True)
-class CleanUp(Stage[DeleteTask]):
-    """A small job has none: there, each stage's end deletes what the stage has outdated."""
+class CleanUp(Stage[DeleteTask, None]):
+    """Deletes the outdated folders. In a small job, which has no such stage, `finish_stage` deletes them."""
 
     after: str  # the name of the stage before it
 
-    step = "clean up"
+    progress_label = "clean up"
     task_type = DeleteTask
     is_checkpointed = False
 
@@ -39,10 +39,9 @@ class CleanUp(Stage[DeleteTask]):
         for folder in filter(context.job.may_delete, state.outdated_folders):
             yield from (DeleteTask(folder, prefix) for prefix in name_prefixes(context.job.sizes.prefix_digits))
 
-    def run(self, context: TaskContext, task: DeleteTask, output: TaskOutput) -> TaskResult:
+    def run(self, context: TaskContext, task: DeleteTask, output: TaskOutput) -> None:
         files = storage.list_files(context.job.work.path(task.folder), task.prefix)
         in_parallel(storage.delete, [file.path for file in files])
-        return TaskResult()
 
-    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
+    def finish(self, context: TaskContext, state: State, results: Sequence[None]) -> State:
         return replace(state, outdated_folders=[])

@@ -1,9 +1,10 @@
 """The count labels stage: counts the labels that each split will hold, and so settles the classes and their order."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
+import msgspec
 import numpy as np
 
 from pipeline.common.counters import Counters
@@ -21,143 +22,124 @@ from pipeline.objectives.labelled.labels import (
 )
 from pipeline.objectives.layouts import FieldType, FieldTypes
 from pipeline.runtime.job import TaskContext
-from pipeline.runtime.stage import Stage
-from pipeline.runtime.state import Labels, State, TaskResult
+from pipeline.runtime.stage import SliceTask, StagePerSlice
+from pipeline.runtime.state import StageOutput, State
 from pipeline.runtime.task_output import TaskOutput
-from pipeline.runtime.token_files import TokenFileReader, TokenSlice
+from pipeline.runtime.token_files import TokenFileReader
+from pipeline.stages.statistics import add_counts
 
 _USUAL_CLASSES = np.arange(-1, 100)
-# So many examples of -1 beside 0 and 1 are more likely a class than unlabelled.
+# This many examples of -1 beside 0 and 1 are more likely a class than unlabelled.
 _LEAST_MINUS_ONES = 10
 _LEAST_MINUS_ONE_SHARE = 0.1
 
 
-def about_labels(types: FieldTypes, labels: Labels, counters: Counters) -> Iterator[DatasetWarning]:
-    if not labels.counts:
-        return
-    train = labels.counts["train"]
-    validation = labels.counts.get("validation", {})
-    if unseen := [name for name, count in validation.items() if count and not train[name]]:
-        yield DatasetWarning(
-            f"The validation split has {plural(len(unseen), 'label')} that the training split never has: "
-            f"{listing(unseen)}. A model cannot learn such a label."
-        )
-    if unlabelled := labels.unlabelled["train"]:
-        fix = "" if types.label.item == "float" else " If -1 or a dash is a class, list all the classes with --labels."
-        yield DatasetWarning(f"The training split has {plural(unlabelled, 'unlabelled example')}.{fix}")
-    if lost := lost_classes(labels, counters):
-        yield DatasetWarning(
-            f"The input has {plural(len(lost), 'label')} of which no example is left in the dataset.", listing(lost)
-        )
-    if not types.label_names:
-        yield from map(DatasetWarning, _about_found_classes(types, labels))
+class Labels(StageOutput, frozen=True):
+    """A dataset's classes, in the order of their ids, and how often each occurs."""
+
+    names: tuple[str, ...] = ()
+    counts: dict[str, dict[str, int]] = msgspec.field(default_factory=dict)  # by split, then by name
+    unlabelled: dict[str, int] = msgspec.field(default_factory=dict)  # examples, by split
 
 
-def class_counts(labels: Labels) -> Counter[str]:
-    """How often each class that occurs does so, in all splits."""
-    return sum(map(Counter, labels.counts.values()), Counter())
+@dataclass
+class LabelCounts:
+    """The labels in some documents of one split."""
+
+    split: int
+    unlabelled: int = 0  # examples
+    by_code: dict[int, int] = field(default_factory=dict)  # of classes; the fields below are for float labels
+    minus_ones: int = 0
+    other_negatives: int = 0
+    like_classes: int = 0  # small whole numbers
+    unlike_classes: int = 0
+
+    def add(self, other: "LabelCounts") -> None:
+        self.unlabelled += other.unlabelled
+        add_counts(self.by_code, other.by_code)
+        self.minus_ones += other.minus_ones
+        self.other_negatives += other.other_negatives
+        self.like_classes += other.like_classes
+        self.unlike_classes += other.unlike_classes
 
 
-def lost_classes(labels: Labels, counters: Counters) -> list[str]:
-    """The classes of examples that were tokenized, and of none that is written."""
-    return sorted(counters["label_names"].keys() - class_counts(labels).keys() - {DASH})
-
-
-def _about_found_classes(types: FieldTypes, labels: Labels) -> Iterator[str]:
-    counts = class_counts(labels)
-    if types.label.item == "text" and len(counts) > MAX_LISTABLE:  # with fewer, these have stopped the run
-        yield from (f"Of {len(counts):,} classes, {what}. {fix}" for what, fix in doubtful_names(counts, False))
-    elif unused := [name for name in labels.names if not counts[name]]:
-        yield (
-            f"An integer label is its class's id, so there are {len(labels.names):,} classes, and no example has "
-            f"{listing(unused)}. To number only the labels that occur, list them with --labels."
-        )
-
-
-@dataclass(frozen=True)
-class CountLabelsTask:
-    """One token file."""
-
-    slice: TokenSlice
-
-    @property
-    def cost(self) -> int:
-        return self.slice.size
-
-
-class CountLabels(Stage[CountLabelsTask]):
+class CountLabels(StagePerSlice[LabelCounts]):
     """Comes after all that selects or truncates, so that it counts exactly what is written."""
 
-    step = "count labels"
-    task_type = CountLabelsTask
+    progress_label = "count labels"
+    result_type = LabelCounts
 
-    def plan(self, context: TaskContext, state: State) -> Iterable[CountLabelsTask]:
-        return map(CountLabelsTask, state.slices)
-
-    def run(self, context: TaskContext, task: CountLabelsTask, output: TaskOutput) -> TaskResult:
+    def run(self, context: TaskContext, task: SliceTask, output: TaskOutput) -> LabelCounts:
         labels = context.objective.written_labels(TokenFileReader(context).documents([task.slice]))
-        split = SPLITS[task.slice.split]
-        counters = output.counters
+        result = LabelCounts(task.slice.split)
         is_labelled = replace(labels, values=~np.isnan(labels.values))
-        counters["unlabelled"][split] += int(np.count_nonzero((is_labelled.sums() == 0) & (labels.lengths > 0)))
+        result.unlabelled = int(np.count_nonzero((is_labelled.sums() == 0) & (labels.lengths > 0)))
         codes = labels.values[is_labelled.values]
         if context.objective.field_types.label.item == "float":
-            counters["minus_one_labels"][split] += int(np.count_nonzero(codes == UNLABELLED))
-            counters["float_labels"]["negative"] += int(np.count_nonzero((codes < 0) & (codes != UNLABELLED)))
-            is_like_class = np.isin(codes, _USUAL_CLASSES)
-            counters["float_labels"]["like_classes"] += int(np.count_nonzero(is_like_class))
-            counters["float_labels"]["unlike_classes"] += int(np.count_nonzero(~is_like_class))
+            result.minus_ones = int(np.count_nonzero(codes == UNLABELLED))
+            result.other_negatives = int(np.count_nonzero(codes < 0)) - result.minus_ones
+            result.like_classes = int(np.count_nonzero(np.isin(codes, _USUAL_CLASSES)))
+            result.unlike_classes = len(codes) - result.like_classes
         else:
             distinct, counts = np.unique(codes.astype(np.int64), return_counts=True)
-            counters[f"{split}_labels"].update(dict(zip(map(str, distinct), counts.tolist(), strict=True)))
-        return TaskResult()
+            result.by_code = dict(zip(distinct.tolist(), counts.tolist(), strict=True))
+        return result
 
-    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
-        counters = state.totals()
-        splits = [SPLITS[split] for split in splits_of(context.job.config)]
+    def finish(self, context: TaskContext, state: State, results: Sequence[LabelCounts]) -> State:
         objective = context.objective
-        classes = _classes(objective.field_types, counters, splits)
+        counters = state.totals()
+        by_split = {SPLITS[split]: LabelCounts(split) for split in splits_of(context.job.config)}
+        for result in results:
+            by_split[SPLITS[result.split]].add(result)
+        found = list(by_split.values())
+
+        classes = _classes(objective.field_types, counters["label_names"], found)
         is_one_name = objective.field_types.label == FieldType("text") and not objective.label_names
         if is_one_name and "+" not in classes.values():  # beside a plus, a dash is a minus
-            dash = str(int(code_of_name(DASH)))
+            dash = int(code_of_name(DASH))
             classes.pop(dash, None)
-            counters["unlabelled"].update({split: counters[f"{split}_labels"][dash] for split in splits})
+            for counts in found:
+                counts.unlabelled += counts.by_code.get(dash, 0)
         check_class_count(len(classes))
-        counts = {
-            split: {name: counters[f"{split}_labels"][code] for code, name in classes.items()} for split in splits
-        }
-        if not counters["float_labels"]["negative"]:  # beside other negative numbers, -1 is a number too
-            counters["unlabelled"].update(counters["minus_one_labels"])
-        unlabelled = {split: counters["unlabelled"][split] for split in splits}
-        labels = Labels(tuple(classes.values()), counts, unlabelled)
+        if not any(counts.other_negatives for counts in found):  # beside other negative numbers, -1 is a number too
+            for counts in found:
+                counts.unlabelled += counts.minus_ones
+
+        labels = Labels(
+            names=tuple(classes.values()),
+            counts={
+                split: {name: counts.by_code.get(code, 0) for code, name in classes.items()}
+                for split, counts in by_split.items()
+            },
+            unlabelled={split: counts.unlabelled for split, counts in by_split.items()},
+        )
         if not objective.label_names:
-            _check_found_classes(objective, labels, counters)
-        return replace(state, labels=labels)
+            _check_found_classes(objective, labels, found, counters)
+        return state.with_output(labels)
 
 
-def _classes(types: FieldTypes, counters: Counters, splits: list[str]) -> dict[str, str]:
-    """The name of each class by its code, in the order of their ids."""
+def _classes(types: FieldTypes, names_read: Counter[str], found: list[LabelCounts]) -> dict[int, str]:
+    """The name of each class by its code, in the order of their ids. `found` has the training split's counts first."""
     if types.label_names:
-        return {str(position): name for position, name in enumerate(types.label_names)}
-    codes_by_split = [counters[f"{split}_labels"] for split in splits]
+        return dict(enumerate(types.label_names))
     if types.label.item != "text":
-        highest = max((int(code) for codes in codes_by_split for code in codes), default=-1)
-        return {str(number): str(number) for number in range(highest + 1)}
-    names = {str(int(code_of_name(name))): name for name in counters["label_names"]}
+        highest = max((code for counts in found for code in counts.by_code), default=-1)
+        return {number: str(number) for number in range(highest + 1)}
+    names = {int(code_of_name(name)): name for name in names_read}
     # The names that only validation has come last, so that they change no id in training.
-    return {code: names[code] for codes in codes_by_split for code in sorted(codes, key=names.__getitem__)}
+    return {code: names[code] for counts in found for code in sorted(counts.by_code, key=names.__getitem__)}
 
 
-def _check_found_classes(objective: AnyObjective, labels: Labels, counters: Counters) -> None:
+def _check_found_classes(objective: AnyObjective, labels: Labels, found: list[LabelCounts], counters: Counters) -> None:
     """Refuses classes that come from the data and are probably not what was meant."""
     problems = Problems()
     label_type = objective.field_types.label
-    counts = class_counts(labels)
+    counts = _class_counts(labels)
     if label_type.item == "text" and len(counts) <= MAX_LISTABLE:
         for problem in doubtful_names(counts, objective.has_tags):
             problems.add(*problem)
-    floats = counters["float_labels"]
-    if floats["like_classes"] and not floats["unlike_classes"] and not getattr(objective.config, "regression", False):
+    are_like_classes = any(own.like_classes for own in found) and not any(own.unlike_classes for own in found)
+    if are_like_classes and not getattr(objective.config, "regression", False):
         problems.add(
             "the labels are floats, but all are small whole numbers, as classes are",
             "If they are classes, list them, as in --labels 0 1. If they are scores, pass --regression.",
@@ -170,9 +152,58 @@ def _check_found_classes(objective: AnyObjective, labels: Labels, counters: Coun
             f"{plural(minus_ones, 'training example')} with the label -1 may be a class, or may be unlabelled",
             f"For a class, pass --labels -1 {others}. For no label, pass --labels 0 1.",
         )
-    if counters["skipped"]["too_long"] and (lost := lost_classes(labels, counters)):
+    lost = _lost_classes(labels, counters)
+    if lost and counters["skipped"]["too_long"]:
         problems.add(
             f"examples were skipped as too long, and none is left with these labels: {listing(lost)}",
             "Leave --on_too_long skip out, or raise --chunk_size. To skip them anyway, list the classes with --labels.",
         )
     problems.raise_any()
+
+
+def label_warnings(types: FieldTypes, state: State) -> Iterator[DatasetWarning]:
+    labels = state.get(Labels)
+    if not labels.counts:
+        return
+    train = labels.counts["train"]
+    validation = labels.counts.get("validation", {})
+    unseen = [name for name, count in validation.items() if count and not train[name]]
+    if unseen:
+        yield DatasetWarning(
+            f"The validation split has {plural(len(unseen), 'label')} that the training split never has: "
+            f"{listing(unseen)}. A model cannot learn such a label."
+        )
+    unlabelled = labels.unlabelled["train"]
+    if unlabelled:
+        fix = "" if types.label.item == "float" else " If -1 or a dash is a class, list all the classes with --labels."
+        yield DatasetWarning(f"The training split has {plural(unlabelled, 'unlabelled example')}.{fix}")
+    lost = _lost_classes(labels, state.totals())
+    if lost:
+        yield DatasetWarning(
+            f"The input has {plural(len(lost), 'label')} of which no example is left in the dataset.", listing(lost)
+        )
+    if not types.label_names:
+        yield from _about_found_classes(types, labels)
+
+
+def _class_counts(labels: Labels) -> Counter[str]:
+    """The number of examples of each class in all splits. Classes without any are left out."""
+    return sum(map(Counter, labels.counts.values()), Counter())
+
+
+def _lost_classes(labels: Labels, counters: Counters) -> list[str]:
+    """The classes that were read, and of which no example is written."""
+    return sorted(counters["label_names"].keys() - _class_counts(labels).keys() - {DASH})
+
+
+def _about_found_classes(types: FieldTypes, labels: Labels) -> Iterator[DatasetWarning]:
+    counts = _class_counts(labels)
+    unused = [name for name in labels.names if not counts[name]]
+    if types.label.item == "text" and len(counts) > MAX_LISTABLE:  # with fewer, these have stopped the run
+        for what, fix in doubtful_names(counts, False):
+            yield DatasetWarning(f"Of {len(counts):,} classes, {what}. {fix}")
+    elif unused:
+        yield DatasetWarning(
+            f"An integer label is its class's id, so there are {len(labels.names):,} classes, and no example has "
+            f"{listing(unused)}. To number only the labels that occur, list them with --labels."
+        )

@@ -6,20 +6,21 @@ near-duplicates, by token file, which gives each file its drop list. The select 
 The documents of --validation_input come first, so it is their copies in training that are listed.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 import msgspec
 import numpy as np
 
 from pipeline.common.documents import Column, Schema
+from pipeline.common.errors import DatasetWarning, plural
 from pipeline.common.ragged import Array, offsets_of, spans_of
 from pipeline.config.sources import TRAIN, VALIDATION
-from pipeline.runtime.external_sort import KeySchema, KeySortPass, SortTask, bucket_of_hash, write_rows
+from pipeline.runtime.external_sort import KeySchema, SortPass, SortResult, SortTask, bucket_of_hash, write_rows
 from pipeline.runtime.job import TaskContext
-from pipeline.runtime.state import State, TaskResult, slices_in
+from pipeline.runtime.state import StageOutput, State
 from pipeline.runtime.task_output import TaskOutput
-from pipeline.runtime.token_files import TokenFileReader, TokenSlice, TokenSlices
+from pipeline.runtime.token_files import KeySlice, KeySlices, TokenFileReader, TokenSlice, TokenSlices, paths_of
 
 REASONS = ("duplicate", "near_duplicate")
 
@@ -27,7 +28,7 @@ DIGEST_KEYS = KeySchema(
     per_document=(
         Column("digest", "(2,)<u8"),
         Column("split", "u1"),
-        Column("slice", "<u4"),  # the position of the one that holds the document
+        Column("slice", "<u4"),  # the position of the document's slice
         Column("input_split", "<u4"),
         Column("index", "<u8"),
     )
@@ -45,32 +46,70 @@ KEYS = KeySchema(
 )
 
 
+class DropKeys(StageOutput, frozen=True):
+    """The `KEYS` of the duplicates and near-duplicates found so far."""
+
+    keys: KeySlices = KeySlices()
+
+    def work_paths(self) -> Iterable[str]:
+        return paths_of(self.keys)
+
+
+def with_drop_keys(state: State, found: Iterable[KeySlice]) -> State:
+    return state.with_output(DropKeys(KeySlices.of(state.get(DropKeys).keys, found)))
+
+
+class Overlaps(StageOutput, frozen=True):
+    """The copies that the user is warned of."""
+
+    also_in_validation: int = 0  # training documents
+    labelled_differently: int = 0  # texts
+
+
+@dataclass
+class DuplicatesResult(SortResult):
+    """What a task finds. Only the last pass has more than sorted files."""
+
+    drop_keys: list[KeySlice] = field(default_factory=list)
+    also_in_validation: int = 0
+    labelled_differently: int = 0
+
+
 @dataclass(frozen=True)
-class FindDuplicates(KeySortPass):
+class FindDuplicates(SortPass[DuplicatesResult]):
     """Brings together the keys of documents that have the same first prompt, and lists the copies for dropping.
 
     Equal keys stay in the documents' order through every pass.
     """
 
-    step = "dedupe"
+    progress_label = "dedupe"
+    result_type = DuplicatesResult
 
     def schema(self, context: TaskContext) -> Schema:
         return DIGEST_KEYS
 
     def unsorted(self, state: State) -> Sequence[TokenSlice]:
-        return TokenSlices.of(msgspec.structs.replace(one, size=0) for one in state.slices)  # only their rows are read
+        # Only their rows are read.
+        return TokenSlices.of(msgspec.structs.replace(one, size=0) for one in state.slices)
 
-    def sort(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
+    def sort(self, context: TaskContext, task: SortTask, output: TaskOutput, result: DuplicatesResult) -> None:
         if not self.is_scatter:
-            return TaskResult(slices=_list_copies(context, task, output))
+            _list_copies(context, task, output, result)
+            return
         keys = TokenFileReader(context, DIGEST_KEYS).rows(task.slices) if self.number else _digest_keys(context, task)
         buckets = bucket_of_hash(keys["digest"][:, 1], task.buckets)
         order = np.argsort(buckets, kind="stable")
-        return TaskResult(sorted_files=[self.scatter_rows(keys.take(order), buckets[order], task, output)])
+        result.sorted_files.append(self.scatter_rows(keys.take(order), buckets[order], task.buckets, output))
 
-    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
-        found = TokenSlices.of(state.duplicates, slices_in(results))
-        return replace(super().finish(context, state, results), duplicates=found)
+    def finish(self, context: TaskContext, state: State, results: Sequence[DuplicatesResult]) -> State:
+        state = super().finish(context, state, results)
+        if self.is_scatter:
+            return state
+        overlaps = Overlaps(
+            also_in_validation=sum(result.also_in_validation for result in results),
+            labelled_differently=sum(result.labelled_differently for result in results),
+        )
+        return with_drop_keys(state, (keys for result in results for keys in result.drop_keys)).with_output(overlaps)
 
 
 def _digest_keys(context: TaskContext, task: SortTask) -> Array:
@@ -84,9 +123,8 @@ def _digest_keys(context: TaskContext, task: SortTask) -> Array:
     return np.concatenate(keys)
 
 
-def _list_copies(context: TaskContext, task: SortTask, output: TaskOutput) -> list[TokenSlice]:
+def _list_copies(context: TaskContext, task: SortTask, output: TaskOutput, result: DuplicatesResult) -> None:
     """Writes the drop keys of a last pass. It reads a span at a time, since one text's copies can swell a bucket."""
-    written = []
     distinct = DIGEST_KEYS.new_rows(0)
     offsets = offsets_of([one.stored_bytes(DIGEST_KEYS) for one in task.slices])
     for start, stop in spans_of(offsets, context.job.sizes.bucket_bytes):
@@ -104,13 +142,12 @@ def _list_copies(context: TaskContext, task: SortTask, output: TaskOutput) -> li
             original_input_split=keys["input_split"][originals],
             original_index=keys["index"][originals],
         )
-        written += write_rows(copies, output)
-        output.counters["documents"]["also_in_validation"] += int(is_leaked.sum())
+        result.drop_keys += write_rows(copies, output)
+        result.also_in_validation += int(is_leaked.sum())
         distinct = keys[(same_digest == positions) & ~is_leaked]
     if context.objective.has_labels:
         _, labels_per_text = np.unique(distinct["digest"][:, 1], return_counts=True)
-        output.counters["documents"]["labelled_differently"] += int(np.count_nonzero(labels_per_text > 1))
-    return written
+        result.labelled_differently += int(np.count_nonzero(labels_per_text > 1))
 
 
 def _first_with_same(rows: Array) -> Array:
@@ -123,37 +160,51 @@ def _first_with_same(rows: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class RouteDuplicates(KeySortPass):
+class RouteDuplicates(SortPass[SortResult]):
     """Partitions the drop keys by slice. After the last pass, a partition's range is one slice's position."""
 
-    step = "drop lists"
+    progress_label = "drop lists"
 
     def schema(self, context: TaskContext) -> Schema:
         return KEYS
 
-    def unsorted(self, state: State) -> Sequence[TokenSlice]:
-        return state.duplicates
+    def unsorted(self, state: State) -> Sequence[KeySlice]:
+        return state.get(DropKeys).keys
 
     def count_buckets(self, context: TaskContext, state: State) -> int:
         return len(state.slices)
 
-    def sort(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
+    def sort(self, context: TaskContext, task: SortTask, output: TaskOutput, result: SortResult) -> None:
         keys = TokenFileReader(context, KEYS).rows(task.slices)
         keys = keys.take(np.argsort(keys["slice"], kind="stable"))
-        return TaskResult(sorted_files=[self.scatter_rows(keys, keys["slice"].astype(np.int64), task, output)])
+        result.sorted_files.append(self.scatter_rows(keys, keys["slice"].astype(np.int64), task.buckets, output))
 
-    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
-        return replace(super().finish(context, state, results), duplicates=TokenSlices())
+    def finish(self, context: TaskContext, state: State, results: Sequence[SortResult]) -> State:
+        return super().finish(context, state, results).without(DropKeys)
 
 
-def read_drop_list(context: TaskContext, slices: list[TokenSlice]) -> Array:
+def read_drop_list(context: TaskContext, slices: list[KeySlice]) -> Array:
     """One token file's drop list, with one key for each document, in their order.
 
-    With both flags an exact copy is listed twice. It counts as a duplicate, and its original is the first of its
-    cluster, since the first with the same text may itself be dropped.
+    With both --dedupe and --near_dedupe, an exact copy is listed twice. It counts as a duplicate, and its original
+    is the first of its cluster, since the first with the same text may itself be dropped.
     """
     keys = TokenFileReader(context, KEYS).rows(slices)
     keys = keys.take(np.lexsort((keys["reason"], keys["index"])))
     repeated = np.flatnonzero(keys["index"][1:] == keys["index"][:-1])
     keys["reason"][repeated + 1] = keys["reason"][repeated]
     return np.delete(keys, repeated)
+
+
+def dedupe_warnings(state: State) -> Iterator[DatasetWarning]:
+    overlaps = state.get(Overlaps)
+    if overlaps.also_in_validation:
+        yield DatasetWarning(
+            f"Dropped {plural(overlaps.also_in_validation, 'training document')} whose text or prompt "
+            "is also in --validation_input."
+        )
+    if overlaps.labelled_differently:
+        yield DatasetWarning(
+            f"Copies disagree: {plural(overlaps.labelled_differently, 'text')} came with more than one "
+            "label, and each label is kept. Check how the examples were labelled."
+        )

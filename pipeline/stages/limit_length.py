@@ -1,64 +1,58 @@
 """The limit length stage: skips or truncates the documents that must fit one record, and are too long for it."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
 
 from pipeline.common.counters import Counters
-from pipeline.common.errors import DataError
+from pipeline.common.errors import DataError, DatasetWarning
+from pipeline.config.sources import wants_provenance
 from pipeline.objectives.base import AnyObjective
-from pipeline.runtime.accounting import samples_of_rows, with_samples
+from pipeline.runtime import accounting
 from pipeline.runtime.job import TaskContext
-from pipeline.runtime.stage import Stage
-from pipeline.runtime.state import State, TaskResult, slices_in
+from pipeline.runtime.stage import SliceTask, StagePerSlice
+from pipeline.runtime.state import State
 from pipeline.runtime.task_output import TaskOutput, write_selection
-from pipeline.runtime.token_files import TokenFileReader, TokenSlice, TokenSlices
-from pipeline.stages.provenance.notes import leave_out, note_truncated
+from pipeline.runtime.token_files import TokenFileReader
+from pipeline.stages.outcomes import TRUNCATED, outcomes_for, save_outcomes
+from pipeline.stages.selection import Selection, with_selections
 
 _MAX_SHARE_SKIPPED_UNASKED = 0.75
+_MAX_SHARE_SKIPPED_UNWARNED = 0.1
 
 
-@dataclass(frozen=True)
-class LimitLengthTask:
-    """One token file."""
-
-    slice: TokenSlice
-
-    @property
-    def cost(self) -> int:
-        return self.slice.size
-
-
-class LimitLength(Stage[LimitLengthTask]):
+class LimitLength(StagePerSlice[Selection]):
     """Writes a selection of the documents that stay, in which each row says how many tokens its reader must cut off.
 
     It is apart from tokenizing, so that another --chunk_size can reuse the tokens.
     """
 
-    step = "limit length"
-    task_type = LimitLengthTask
+    progress_label = "limit length"
+    result_type = Selection
 
-    def plan(self, context: TaskContext, state: State) -> Iterable[LimitLengthTask]:
-        return map(LimitLengthTask, state.slices)
-
-    def run(self, context: TaskContext, task: LimitLengthTask, output: TaskOutput) -> TaskResult:
+    def run(self, context: TaskContext, task: SliceTask, output: TaskOutput) -> Selection:
         documents = TokenFileReader(context).documents([task.slice])
         tokens_left = context.objective.truncate(documents).tokens
         tokens_cut = documents.tokens - tokens_left
         stays = tokens_left > 0
         if context.objective.on_too_long == "skip":
             stays &= tokens_cut == 0
-        leave_out(context, output, "too_long", documents.rows[~stays])
+        result = Selection()
+        result.leave_out(context, output, "too_long", documents.rows[~stays])
+        result.sample(task.slice, "too_long", documents.rows[~stays])
+
         rows = documents.rows[stays]
         rows["truncated"] = tokens_cut[stays]
-        note_truncated(context, output, rows)
-        return TaskResult(
-            slices=list(write_selection(output, task.slice, rows, documents.schema)),
-            dropped_samples=samples_of_rows(task.slice, "too_long", documents.rows[~stays]),
-        )
+        accounting.count_truncated(output.counters, rows)
+        if wants_provenance(context.job.config):
+            truncated = rows[rows["truncated"] > 0]
+            outcomes = outcomes_for(truncated)
+            outcomes["stop"] = truncated["truncated"]
+            result.outcomes += save_outcomes(output, TRUNCATED, outcomes)
+        result.slices = write_selection(output, task.slice, rows, documents.schema)
+        return result
 
-    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
+    def finish(self, context: TaskContext, state: State, results: Sequence[Selection]) -> State:
         _check_most_fit(context.objective, state.totals())
-        return replace(with_samples(state, results), slices=TokenSlices.of(slices_in(results)))
+        return with_selections(state, results)
 
 
 def _check_most_fit(objective: AnyObjective, counters: Counters) -> None:
@@ -71,4 +65,14 @@ def _check_most_fit(objective: AnyObjective, counters: Counters) -> None:
             f"{too_long:,} of the {documents:,} examples are too long for a record",
             f"Raise {objective.length_flags}, or pass --on_too_long truncate. To do without them, pass "
             "--on_too_long skip. The next run reuses the tokens.",
+        )
+
+
+def length_warnings(objective: AnyObjective, counters: Counters) -> Iterator[DatasetWarning]:
+    share = counters["skipped"]["too_long"] / max(1, counters["documents"]["read"])
+    if share > _MAX_SHARE_SKIPPED_UNWARNED:
+        shortening = "split" if objective.can_split else "truncate"
+        alternative = f", or pass --on_too_long {shortening}" if objective.on_too_long == "skip" else ""
+        yield DatasetWarning(
+            f"{share:.0%} of the documents were skipped as too long. Raise {objective.length_flags}{alternative}."
         )

@@ -7,7 +7,7 @@ runs out are taken whole. `ListCandidates` lists the documents of the next few, 
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -15,21 +15,29 @@ import msgspec
 import numpy as np
 
 from pipeline.common.documents import Column
-from pipeline.common.errors import DataError, plural, printable
+from pipeline.common.errors import DataError, DatasetWarning, plural, printable
 from pipeline.common.hashing import HashRng
 from pipeline.common.ragged import Array, offsets_of, spans_of
+from pipeline.config.rules import has_weights
 from pipeline.config.sources import TRAIN, VALIDATION
 from pipeline.runtime import accounting
 from pipeline.runtime.external_sort import KeySchema, write_rows
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.stage import Stage
-from pipeline.runtime.state import State, TaskResult, slices_in
+from pipeline.runtime.state import StageOutput, State
 from pipeline.runtime.task_output import TaskOutput, write_selection
-from pipeline.runtime.token_files import TokenFileReader, TokenSlice, TokenSlices
-from pipeline.stages.provenance.notes import leave_out
+from pipeline.runtime.token_files import KeySlice, TokenFileReader, TokenSlice, TokenSlices
+from pipeline.stages.selection import Selection, with_selections
+from pipeline.stages.token_budget import FinalTokens
 
 _MAX_EPOCHS = 10_000
 _HARMLESS_REMAINDER = 0.004  # as a share of the mixture
+
+# The limits for warnings.
+_MAX_USEFUL_EPOCHS = 4
+_SHARE_TOLERANCE = 0.005
+_LEAST_SHARE_OF_BUDGET = 0.99
+_CUT_DOCUMENTS = "Cut long ones with --document_delimiter, or make a larger mixture."
 
 # These decide which documents are drawn, so they are not among the `Sizes`.
 _BIN_BITS = 10
@@ -43,11 +51,179 @@ _CANDIDATES = KeySchema(
 
 
 class Quota(NamedTuple):
-    """What an input gives: all its documents so many times, and then a sample of so many tokens."""
+    """What an input gives to the mixture: `copies` of all its documents, and a sample of `sampled` tokens."""
 
     available: int  # its training tokens
     copies: int
     sampled: int
+
+
+@dataclass(frozen=True)
+class ScanTask:
+    """Some consecutive training slices of an input that is sampled."""
+
+    slices: list[TokenSlice]
+    first_slice: int  # the position of the first among the training slices
+    quota: Quota
+    cost: int
+    bins: tuple[int, int] = (0, _BINS)  # the range that is of interest
+
+
+@dataclass(frozen=True)
+class BinCounts:
+    """The documents and the tokens that one input has in each bin."""
+
+    input: int
+    documents: list[int]
+    tokens: list[int]
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Work files that list some of one input's candidates."""
+
+    input: int
+    keys: list[KeySlice]
+
+
+class SampleSearch(StageOutput, frozen=True):
+    """What the first two stages find out for `Mix`, by input."""
+
+    bins: dict[int, BinCounts] = msgspec.field(default_factory=dict)
+    candidates: dict[int, list[KeySlice]] = msgspec.field(default_factory=dict)
+
+    def work_paths(self) -> Iterable[str]:
+        return (keys.path for lists in self.candidates.values() for keys in lists)
+
+
+class Mixture(StageOutput, frozen=True):
+    """The training tokens that each weighted input had to draw from."""
+
+    available: list[int] = msgspec.field(default_factory=list)
+
+
+class CountBins(Stage[ScanTask, BinCounts]):
+    """Counts each sampled input's documents and tokens in each bin."""
+
+    progress_label = "mix"
+    task_type = ScanTask
+    result_type = BinCounts
+
+    @property
+    def name(self) -> str:
+        return "count_bins"
+
+    def plan(self, context: TaskContext, state: State) -> Iterator[ScanTask]:
+        return _scan_tasks(context, state)
+
+    def run(self, context: TaskContext, task: ScanTask, output: TaskOutput) -> BinCounts:
+        rows = TokenFileReader(context).rows(task.slices)
+        bins = _bins_of(_random_keys(context, rows, task.quota))
+        documents = np.bincount(bins, minlength=_BINS)
+        tokens = np.bincount(bins, context.objective.schema.tokens(rows), _BINS).astype(np.int64)
+        return BinCounts(task.slices[0].input, documents.tolist(), tokens.tolist())
+
+    def finish(self, context: TaskContext, state: State, results: Sequence[BinCounts]) -> State:
+        sums: defaultdict[int, Array] = defaultdict(lambda: np.zeros((2, _BINS), np.int64))
+        for result in results:
+            sums[result.input] += (result.documents, result.tokens)
+        bins = {number: BinCounts(number, *counts.tolist()) for number, counts in sums.items()}
+        return state.with_output(SampleSearch(bins))
+
+
+class ListCandidates(Stage[ScanTask, Candidates]):
+    """Lists the documents that may fill the rest of each sample."""
+
+    progress_label = "mix"
+    task_type = ScanTask
+    result_type = Candidates
+
+    @property
+    def name(self) -> str:
+        return "list_candidates"
+
+    def plan(self, context: TaskContext, state: State) -> Iterator[ScanTask]:
+        for task in _scan_tasks(context, state):
+            yield replace(task, bins=_boundary(state, task.slices[0].input, task.quota).bins)
+
+    def run(self, context: TaskContext, task: ScanTask, output: TaskOutput) -> Candidates:
+        candidates = []
+        for position, one in enumerate(task.slices, task.first_slice):
+            rows = TokenFileReader(context).rows([one])
+            keys = _random_keys(context, rows, task.quota)
+            tokens = context.objective.schema.tokens(rows)
+            documents = _CANDIDATES.of(key=keys, tokens=tokens, slice=position, position=np.arange(len(rows)))
+            candidates.append(documents[np.isin(_bins_of(keys), range(*task.bins))])
+        return Candidates(task.slices[0].input, write_rows(np.concatenate(candidates), output))
+
+    def finish(self, context: TaskContext, state: State, results: Sequence[Candidates]) -> State:
+        candidates: dict[int, list[KeySlice]] = {}
+        for result in results:
+            for keys in result.keys:
+                candidates.setdefault(result.input, []).append(keys)
+        return state.with_output(SampleSearch(state.get(SampleSearch).bins, candidates))
+
+
+@dataclass(frozen=True)
+class MixTask:
+    """One copy of one training slice."""
+
+    slice: TokenSlice
+    copy: int
+    quota: Quota
+    whole_bins: int  # the sample has all the documents of this many bins
+    chosen: list[int]  # and the candidates at these positions in the slice
+    cost: int
+
+
+class Mix(Stage[MixTask, Selection]):
+    """Writes a selection for each copy of each slice. Each round of copies follows the last, as with --repeat."""
+
+    progress_label = "mix"
+    task_type = MixTask
+    result_type = Selection
+
+    def plan(self, context: TaskContext, state: State) -> Iterator[MixTask]:
+        quotas = _quotas_of(context, state)
+        most_excess = _most_excess(context, quotas)
+        whole_bins = [0] * len(quotas)
+        chosen: defaultdict[int, list[int]] = defaultdict(list)  # by slice
+        for number, lists in state.get(SampleSearch).candidates.items():
+            boundary = _boundary(state, number, quotas[number])
+            whole_bins[number] = boundary.bins[0]
+            candidates = TokenFileReader(context, _CANDIDATES).rows(lists)
+            for candidate in _fill(candidates, boundary.tokens_left, most_excess):
+                chosen[int(candidate["slice"])].append(int(candidate["position"]))
+
+        slices = state.slices_of(TRAIN)
+        for copy in range(max(quota.copies for quota in quotas) + 1):
+            for position, one in enumerate(slices):
+                quota = quotas[one.input]
+                if copy < max(1, quota.copies + bool(quota.sampled)):
+                    own = chosen[position] if copy == quota.copies else []
+                    cost = one.documents * context.objective.schema.row.itemsize
+                    yield MixTask(one, copy, quota, whole_bins[one.input], own, cost)
+
+    def run(self, context: TaskContext, task: MixTask, output: TaskOutput) -> Selection:
+        schema = context.objective.schema
+        rows = TokenFileReader(context).rows([task.slice])
+        rows["copy"] = task.copy
+        is_drawn = np.ones(len(rows), bool)
+        if task.copy == task.quota.copies:
+            is_drawn = _bins_of(_random_keys(context, rows, task.quota)) < task.whole_bins
+            is_drawn[task.chosen] = True
+        result = Selection()
+        if task.copy:
+            accounting.count_repeats(output.counters, rows[is_drawn], schema)
+        else:
+            result.leave_out(context, output, "not_sampled", rows[~is_drawn])
+        result.slices = write_selection(output, task.slice, rows[is_drawn], schema)
+        return result
+
+    def finish(self, context: TaskContext, state: State, results: Sequence[Selection]) -> State:
+        mixture = Mixture([quota.available for quota in _quotas_of(context, state)])
+        mixed = with_selections(state, results).without(SampleSearch).with_output(mixture)
+        return replace(mixed, slices=TokenSlices.of(mixed.slices, state.slices_of(VALIDATION)))
 
 
 def mixture_size(weights: Sequence[float], available: Sequence[float], budget: int | None) -> float:
@@ -55,7 +231,7 @@ def mixture_size(weights: Sequence[float], available: Sequence[float], budget: i
     return budget or min(tokens / weight for tokens, weight in zip(available, weights, strict=True))
 
 
-def quotas_of(context: TaskContext, state: State) -> list[Quota]:
+def _quotas_of(context: TaskContext, state: State) -> list[Quota]:
     """Each training input's quota, from the slices that the select stage left."""
     sources = [source for source in context.job.sources if source.weight]
     weights = [source.weight for source in sources if source.weight]
@@ -92,7 +268,10 @@ def quotas_of(context: TaskContext, state: State) -> list[Quota]:
 
 
 def _random_keys(context: TaskContext, rows: Array, quota: Quota) -> Array:
-    """The order in which documents are drawn. One without which the others are too few comes first."""
+    """The keys in whose order documents are drawn.
+
+    A document so long that all the others together cannot fill the sample gets a key in the first bin.
+    """
     keys = HashRng(context.job.config.seed, "mix").bits(rows["number"])
     is_needed = context.objective.schema.tokens(rows) > quota.available - quota.sampled
     return np.where(is_needed, keys >> _BIN_BITS, keys)
@@ -102,19 +281,8 @@ def _bins_of(keys: Array) -> Array:
     return (keys >> (64 - _BIN_BITS)).astype(np.int64)
 
 
-@dataclass(frozen=True)
-class ScanTask:
-    """Some consecutive training slices of an input that is sampled."""
-
-    slices: list[TokenSlice]
-    first_slice: int  # the position of the first among the training slices
-    quota: Quota
-    cost: int
-    bins: tuple[int, int] = (0, _BINS)  # the range that is of interest
-
-
 def _scan_tasks(context: TaskContext, state: State) -> Iterator[ScanTask]:
-    quotas = quotas_of(context, state)
+    quotas = _quotas_of(context, state)
     first_slice = 0
     for number, group in itertools.groupby(state.slices_of(TRAIN), lambda one: one.input):
         slices = TokenSlices.of(group)
@@ -126,34 +294,7 @@ def _scan_tasks(context: TaskContext, state: State) -> Iterator[ScanTask]:
         first_slice += len(slices)
 
 
-class CountBins(Stage[ScanTask]):
-    """Counts each sampled input's documents and tokens in each bin."""
-
-    step = "mix"
-    task_type = ScanTask
-
-    @property
-    def name(self) -> str:
-        return "count_bins"
-
-    def plan(self, context: TaskContext, state: State) -> Iterator[ScanTask]:
-        return _scan_tasks(context, state)
-
-    def run(self, context: TaskContext, task: ScanTask, output: TaskOutput) -> TaskResult:
-        rows = TokenFileReader(context).rows(task.slices)
-        bins = _bins_of(_random_keys(context, rows, task.quota))
-        for unit, weights in (("documents", None), ("tokens", context.objective.schema.tokens(rows))):
-            counts = np.bincount(bins, weights).astype(np.int64).tolist()
-            by_bin = {str(number): count for number, count in enumerate(counts)}
-            output.counters[f"{unit}_by_bin_{task.slices[0].input}"].update(by_bin)
-        return TaskResult()
-
-    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
-        return state
-
-
-@dataclass(frozen=True)
-class _Boundary:
+class _Boundary(NamedTuple):
     """Where an input's sample runs out."""
 
     bins: tuple[int, int]  # the range of those whose documents are candidates
@@ -161,104 +302,12 @@ class _Boundary:
 
 
 def _boundary(state: State, number: int, quota: Quota) -> _Boundary:
-    counted = state.counters[CountBins().name]
-    documents_before, tokens_before = (
-        offsets_of([counted.get(f"{unit}_by_bin_{number}", {}).get(str(one), 0) for one in range(_BINS)])
-        for unit in ("documents", "tokens")
-    )
+    counts = state.get(SampleSearch).bins[number]
+    documents_before = offsets_of(counts.documents)
+    tokens_before = offsets_of(counts.tokens)
     first = int(np.searchsorted(tokens_before, quota.sampled, "right")) - 1
     stop = int(np.searchsorted(documents_before, documents_before[first + 1] + _LEAST_CANDIDATES))
     return _Boundary((first, max(stop, first + 1)), quota.sampled - int(tokens_before[first]))
-
-
-class ListCandidates(Stage[ScanTask]):
-    """Lists the documents that may fill the rest of each sample."""
-
-    step = "mix"
-    task_type = ScanTask
-
-    @property
-    def name(self) -> str:
-        return "list_candidates"
-
-    def plan(self, context: TaskContext, state: State) -> Iterator[ScanTask]:
-        for task in _scan_tasks(context, state):
-            yield replace(task, bins=_boundary(state, task.slices[0].input, task.quota).bins)
-
-    def run(self, context: TaskContext, task: ScanTask, output: TaskOutput) -> TaskResult:
-        candidates = []
-        for position, one in enumerate(task.slices, task.first_slice):
-            rows = TokenFileReader(context).rows([one])
-            keys = _random_keys(context, rows, task.quota)
-            tokens = context.objective.schema.tokens(rows)
-            documents = _CANDIDATES.of(key=keys, tokens=tokens, slice=position, position=np.arange(len(rows)))
-            candidates.append(documents[np.isin(_bins_of(keys), range(*task.bins))])
-        written = write_rows(np.concatenate(candidates), output)
-        by_input = {task.slices[0].input: 0}
-        return TaskResult(slices=[msgspec.structs.replace(one, tokens_by_input=by_input) for one in written])
-
-    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
-        return replace(state, keys=TokenSlices.of(slices_in(results)))
-
-
-@dataclass(frozen=True)
-class MixTask:
-    """One copy of one training slice."""
-
-    slice: TokenSlice
-    copy: int
-    quota: Quota
-    whole_bins: int  # the sample has all the documents of so many bins
-    chosen: list[int]  # and the candidates at these positions in the slice
-    cost: int
-
-
-class Mix(Stage[MixTask]):
-    """Writes a selection for each copy of each slice. Each round of copies follows the last, as with --repeat."""
-
-    step = "mix"
-    task_type = MixTask
-
-    def plan(self, context: TaskContext, state: State) -> Iterator[MixTask]:
-        quotas = quotas_of(context, state)
-        most_excess = _most_excess(context, quotas)
-        whole_bins = [0] * len(quotas)
-        chosen: defaultdict[int, list[int]] = defaultdict(list)  # by slice
-        for number, lists in itertools.groupby(state.keys, lambda one: one.input):
-            boundary = _boundary(state, number, quotas[number])
-            whole_bins[number] = boundary.bins[0]
-            candidates = TokenFileReader(context, _CANDIDATES).rows(list(lists))
-            for candidate in _fill(candidates, boundary.tokens_left, most_excess):
-                chosen[int(candidate["slice"])].append(int(candidate["position"]))
-
-        slices = state.slices_of(TRAIN)
-        for copy in range(max(quota.copies for quota in quotas) + 1):
-            for position, one in enumerate(slices):
-                quota = quotas[one.input]
-                if copy < max(1, quota.copies + bool(quota.sampled)):
-                    own = chosen[position] if copy == quota.copies else []
-                    cost = one.documents * context.objective.schema.row.itemsize
-                    yield MixTask(one, copy, quota, whole_bins[one.input], own, cost)
-
-    def run(self, context: TaskContext, task: MixTask, output: TaskOutput) -> TaskResult:
-        schema = context.objective.schema
-        rows = TokenFileReader(context).rows([task.slice])
-        rows["copy"] = task.copy
-        is_drawn = np.ones(len(rows), bool)
-        if task.copy == task.quota.copies:
-            is_drawn = _bins_of(_random_keys(context, rows, task.quota)) < task.whole_bins
-            is_drawn[task.chosen] = True
-        if task.copy:
-            accounting.count_repeats(output.counters, rows[is_drawn], schema)
-        else:
-            output.counters["available_tokens_by_input"][str(task.slice.input)] += task.slice.tokens
-            leave_out(context, output, "not_sampled", rows[~is_drawn])
-        return TaskResult(slices=list(write_selection(output, task.slice, rows[is_drawn], schema)))
-
-    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
-        mixed = TokenSlices.of(slices_in(results), state.slices_of(VALIDATION))
-        counters = {name: own for name, own in state.counters.items() if name != CountBins().name}
-        return replace(state, slices=mixed, keys=TokenSlices(), counters=counters)
 
 
 def _most_excess(context: TaskContext, quotas: list[Quota]) -> float:
@@ -285,3 +334,36 @@ def _fill(candidates: Array, tokens_left: int, most_excess: float) -> Array:
         is_taken[shortest] = candidates["tokens"][shortest] - tokens_left <= most_excess
     taken: Array = candidates[is_taken]
     return taken
+
+
+def epochs(state: State, number: int) -> float:
+    """How many times over the dataset holds the training tokens of the weighted input `number`."""
+    return state.get(FinalTokens).by_input(TRAIN)[number] / state.get(Mixture).available[number]
+
+
+def mixture_warnings(context: TaskContext, state: State) -> Iterator[DatasetWarning]:
+    if not has_weights(context.job.config):
+        return
+    tokens = state.get(FinalTokens).by_input(TRAIN)
+    total = tokens.total()
+    budget = context.job.config.max_tokens
+    if budget and total + (context.objective.window or 0) < _LEAST_SHARE_OF_BUDGET * budget:
+        yield DatasetWarning(
+            f"--max_tokens {budget:,} was not reached: the training split has {plural(total, 'token')}, as no other "
+            f"document fits whole. {_CUT_DOCUMENTS}"
+        )
+    for number, source in enumerate(context.job.sources):
+        if not source.weight:
+            continue
+        path = printable(source.settings.path)
+        if round(epochs(state, number), 2) > _MAX_USEFUL_EPOCHS:
+            yield DatasetWarning(
+                f"{path} is repeated for {epochs(state, number):,.2f} epochs, and a model gains less and less from "
+                f"more than {_MAX_USEFUL_EPOCHS}. Lower its weight or --max_tokens, or add text."
+            )
+        share = tokens[number] / total
+        if abs(share - source.weight) > _SHARE_TOLERANCE:
+            yield DatasetWarning(
+                f"{path} has {share:.1%} of the training tokens, not {source.weight:.1%}: documents are drawn whole, "
+                f"and the mixture has too few for that. {_CUT_DOCUMENTS}"
+            )

@@ -1,10 +1,11 @@
-"""Links between near-duplicates, and the two external sorts that find them. No token is read.
+"""The near-dedupe stages: link the documents that share a MinHash band, and find the clusters. No token is read.
 
 A document is named by its label, a number that rises with its place in the corpus. A link joins two labels, and a
 cluster is all that links connect. Which links are found depends on how the work was cut; the clusters do not.
 
-A chain of links can be of any length, and a Beam graph cannot loop, so one task does this. It reads only the links, and
-holds only those of one block of consecutive documents; the others wait in work files. It sweeps the blocks twice:
+`FindLinks` and `MergeLinks` are external sorts. `ResolveClusters` is one task, since a chain of links can be of any
+length and a Beam graph cannot loop. It reads only the links, and holds only those of one block of consecutive
+documents; the others wait in work files. It sweeps the blocks twice:
 
 1. From the last block to the first, it flattens a block's links. That leaves each of its documents one link at most, to
    its parent. The links that now join two earlier documents are handed on to an earlier block.
@@ -13,8 +14,8 @@ holds only those of one block of consecutive documents; the others wait in work 
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
@@ -24,15 +25,23 @@ from pipeline.common.documents import BANDS, Column, Schema
 from pipeline.common.hashing import HashRng
 from pipeline.common.ragged import Array, offsets_of, spans_of
 from pipeline.common.sizes import Sizes
-from pipeline.runtime.external_sort import KeySchema, KeySortPass, SortTask, bucket_of_hash, slice_of_rows, write_rows
+from pipeline.runtime.external_sort import KeySchema, SortPass, SortResult, SortTask, bucket_of_hash, write_rows
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.stage import Stage
-from pipeline.runtime.state import State, TaskResult, slices_in
+from pipeline.runtime.state import StageOutput, State
 from pipeline.runtime.task_output import TaskOutput
-from pipeline.runtime.token_files import TokenFileReader, TokenSlice, TokenSlices
-from pipeline.stages.dedupe import KEYS, REASONS
+from pipeline.runtime.token_files import (
+    KeySlice,
+    KeySlices,
+    TokenFileReader,
+    TokenSlice,
+    TokenSlices,
+    key_slice,
+    paths_of,
+)
+from pipeline.stages.dedupe import KEYS, REASONS, with_drop_keys
 
-INDEX_BITS = 40  # a label is the position of the document's slice, followed by so many bits of its index
+_INDEX_BITS = 40  # a label is the position of the document's slice, followed by so many bits of its index
 
 BAND_KEYS = KeySchema(per_document=(Column("band", "<u8"), Column("label", "<u8")))
 LINKS = KeySchema(per_document=(Column("label", "<u8"), Column("earlier", "<u8")))
@@ -40,49 +49,31 @@ LINKS = KeySchema(per_document=(Column("label", "<u8"), Column("earlier", "<u8")
 _WORKING_BYTES_PER_LINK = 128
 
 
-def labels_of(slice_positions: Array, indices: Array) -> Array:
-    labels: Array = slice_positions.astype(np.uint64) << INDEX_BITS | indices
-    return labels
+class Links(StageOutput, frozen=True):
+    """The `LINKS` found so far."""
+
+    links: KeySlices = KeySlices()
+
+    def work_paths(self) -> Iterable[str]:
+        return paths_of(self.links)
 
 
-def links_at_once(sizes: Sizes) -> int:
-    """How many links a task may hand to `flattened`."""
-    return sizes.sort_task_bytes // _WORKING_BYTES_PER_LINK + 1
+@dataclass
+class LinksResult(SortResult):
+    """The links that one task has written."""
 
-
-def flattened(links: Array) -> Array:
-    """The fewest links that make the same clusters: one from each label to the first of its cluster, by label.
-
-    Each round joins every cluster to the earliest that it has a link to, and then shortens the chains that result.
-    """
-    labels, ends = np.unique(np.concatenate([links["label"], links["earlier"]]), return_inverse=True)
-    ends = ends.reshape(2, -1)
-    firsts = np.arange(len(labels))
-    while ends.size:
-        np.minimum.at(firsts, ends.max(axis=0), ends.min(axis=0))
-        while not np.array_equal(firsts[firsts], firsts):
-            firsts = firsts[firsts]
-        ends = firsts[ends]
-        ends = ends[:, ends[0] != ends[1]]
-    later = np.flatnonzero(firsts != np.arange(len(labels)))
-    return LINKS.of(label=labels[later], earlier=labels[firsts[later]])
-
-
-def _fewer_links(links: Array, sizes: Sizes) -> Array:
-    """Flattens links a part at a time, with each document's side by side."""
-    order = np.argsort(links["label"], kind="stable")
-    parts = np.array_split(order, len(order) // links_at_once(sizes) + 1)
-    return np.concatenate([flattened(links.take(part)) for part in parts])
+    links: list[KeySlice] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class FindLinks(KeySortPass):
+class FindLinks(SortPass[LinksResult]):
     """Sorts the documents' bands, and links the documents that share one.
 
-    Of the equal bands that a pass sees it hands on only one, so no bucket can swell with the copies of one text.
+    A pass hands on only one of any equal bands, so that no bucket swells with the copies of one text.
     """
 
-    step = "near dedupe"
+    progress_label = "near dedupe"
+    result_type = LinksResult
 
     def schema(self, context: TaskContext) -> Schema:
         return BAND_KEYS
@@ -92,7 +83,7 @@ class FindLinks(KeySortPass):
         size = BANDS * BAND_KEYS.row.itemsize
         return TokenSlices.of(msgspec.structs.replace(one, size=one.documents * size) for one in state.slices)
 
-    def sort(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
+    def sort(self, context: TaskContext, task: SortTask, output: TaskOutput, result: LinksResult) -> None:
         if self.number:
             keys = TokenFileReader(context, BAND_KEYS).rows(task.slices)
         else:
@@ -100,32 +91,33 @@ class FindLinks(KeySortPass):
         keys = keys.take(np.argsort(keys["band"], kind="stable"))
         repeats = np.flatnonzero(keys["band"][1:] == keys["band"][:-1]) + 1
         links = LINKS.of(label=keys["label"][repeats], earlier=keys["label"][repeats - 1])
-        result = TaskResult()
         if self.is_scatter:
             keys = np.delete(keys, repeats)
-            result.sorted_files = [self.scatter_rows(keys, bucket_of_hash(keys["band"], task.buckets), task, output)]
+            result.sorted_files.append(
+                self.scatter_rows(keys, bucket_of_hash(keys["band"], task.buckets), task.buckets, output)
+            )
         del keys, repeats
-        result.slices = write_rows(_fewer_links(links, context.job.sizes), output)
-        return result
+        result.links += write_rows(_fewer_links(links, context.job.sizes), output)
 
-    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
-        found = TokenSlices.of(state.keys, slices_in(results))
-        return replace(super().finish(context, state, results), keys=found)
+    def finish(self, context: TaskContext, state: State, results: Sequence[LinksResult]) -> State:
+        found = KeySlices.of(state.get(Links).links, (links for result in results for links in result.links))
+        return super().finish(context, state, results).with_output(Links(found))
 
 
 def _band_keys(context: TaskContext, task: SortTask) -> Iterator[Array]:
     """A key for each band of each document in a first pass's slices."""
     for position, one in enumerate(task.slices, task.first_slice):
         rows = TokenFileReader(context).rows([one])
-        labels = labels_of(np.array(position), rows["index"])
+        labels = _labels_of(np.array(position), rows["index"])
         yield BAND_KEYS.of(band=rows["bands"].ravel(), label=np.repeat(labels, BANDS))
 
 
 @dataclass(frozen=True)
-class MergeLinks(KeySortPass):
+class MergeLinks(SortPass[LinksResult]):
     """Brings each document's links together, since every band that two documents share has linked them once more."""
 
-    step = "near dedupe"
+    progress_label = "near dedupe"
+    result_type = LinksResult
 
     @property
     def name(self) -> str:
@@ -134,63 +126,72 @@ class MergeLinks(KeySortPass):
     def schema(self, context: TaskContext) -> Schema:
         return LINKS
 
-    def unsorted(self, state: State) -> Sequence[TokenSlice]:
-        return state.keys
+    def unsorted(self, state: State) -> Sequence[KeySlice]:
+        return state.get(Links).links
 
-    def sort(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
+    def sort(self, context: TaskContext, task: SortTask, output: TaskOutput, result: LinksResult) -> None:
         links = _fewer_links(TokenFileReader(context, LINKS).rows(task.slices), context.job.sizes)
         if not self.is_scatter:
-            return TaskResult(slices=write_rows(links, output))
+            result.links += write_rows(links, output)
+            return
         buckets = bucket_of_hash(HashRng(0, "links").bits(links["label"]), task.buckets)
         order = np.argsort(buckets, kind="stable")
-        return TaskResult(sorted_files=[self.scatter_rows(links.take(order), buckets[order], task, output)])
+        result.sorted_files.append(self.scatter_rows(links.take(order), buckets[order], task.buckets, output))
 
-    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
-        merged = TokenSlices.of(slices_in(results))
-        return replace(super().finish(context, state, results), keys=merged)
+    def finish(self, context: TaskContext, state: State, results: Sequence[LinksResult]) -> State:
+        merged = KeySlices.of(links for result in results for links in result.links)
+        return super().finish(context, state, results).with_output(Links(merged))
 
 
 @dataclass(frozen=True)
 class ClusterTask:
     """All the links of a job."""
 
-    links: list[TokenSlice]
+    links: list[KeySlice]
     block_starts: list[int]  # the position of each block's first slice
     input_splits: list[int]  # of each slice
 
     @property
     def cost(self) -> int:
-        return sum(one.stored_bytes(LINKS) for one in self.links)
+        return sum(links.stored_bytes(LINKS) for links in self.links)
 
 
-class ResolveClusters(Stage[ClusterTask]):
+@dataclass(frozen=True)
+class ClusterResult:
+    """The `KEYS` of all near-duplicates."""
+
+    drop_keys: list[KeySlice]
+
+
+class ResolveClusters(Stage[ClusterTask, ClusterResult]):
     """Makes a key for each near-duplicate, which names the first document of its cluster as the original."""
 
-    step = "near dedupe"
+    progress_label = "near dedupe"
     task_type = ClusterTask
+    result_type = ClusterResult
 
     @property
     def name(self) -> str:
         return "resolve_clusters"
 
     def plan(self, context: TaskContext, state: State) -> Iterator[ClusterTask]:
-        if state.keys:
+        links = state.get(Links).links
+        if links:
             offsets = offsets_of([one.documents for one in state.slices])
-            block_starts = [start for start, _ in spans_of(offsets, links_at_once(context.job.sizes))]
+            block_starts = [start for start, _ in spans_of(offsets, _links_at_once(context.job.sizes))]
             input_splits = [one.origin.input_split for one in state.slices if one.origin]
             assert len(input_splits) == len(state.slices)
-            yield ClusterTask(list(state.keys), block_starts, input_splits)
+            yield ClusterTask(list(links), block_starts, input_splits)
 
-    def run(self, context: TaskContext, task: ClusterTask, output: TaskOutput) -> TaskResult:
+    def run(self, context: TaskContext, task: ClusterTask, output: TaskOutput) -> ClusterResult:
         input_splits = np.array(task.input_splits)
-        result = TaskResult()
+        drop_keys = []
         for links in _links_to_firsts(context, task, _links_to_parents(context, task, output), output):
-            result.slices += write_rows(_drop_keys(links, input_splits), output)
-        return result
+            drop_keys += write_rows(_drop_keys(links, input_splits), output)
+        return ClusterResult(drop_keys)
 
-    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
-        found = TokenSlices.of(state.duplicates, slices_in(results))
-        return replace(state, duplicates=found, keys=TokenSlices())
+    def finish(self, context: TaskContext, state: State, results: Sequence[ClusterResult]) -> State:
+        return with_drop_keys(state, (keys for result in results for keys in result.drop_keys)).without(Links)
 
 
 class _Queues:
@@ -204,13 +205,13 @@ class _Queues:
         self._context = context
         self._output = output
         self._end = end
-        self._first_labels = labels_of(np.array(task.block_starts), np.zeros(1, np.uint64))
+        self._first_labels = _labels_of(np.array(task.block_starts), np.zeros(1, np.uint64))
         self._current = first_block
         radix = context.job.sizes.queues_per_level
         self._widths = [1]  # how many blocks share a queue, at each level
         while self._widths[-1] * radix < len(task.block_starts):
             self._widths.append(self._widths[-1] * radix)
-        self._waiting: defaultdict[tuple[int, int], list[TokenSlice]] = defaultdict(list)  # by width and first block
+        self._waiting: defaultdict[tuple[int, int], list[KeySlice]] = defaultdict(list)  # by width and first block
 
     def blocks(self, links: Array) -> Array:
         """The block that each link would wait for."""
@@ -225,10 +226,11 @@ class _Queues:
         firsts, starts = np.unique(blocks - blocks % widths, return_index=True)
         for file in write_rows(links, self._output):
             for first, (start, stop) in zip(firsts.tolist(), itertools.pairwise([*starts, len(links)]), strict=True):
-                self._waiting[int(widths[start]), first].append(slice_of_rows(file, int(start), int(stop), LINKS))
+                queued = key_slice(file.path, int(stop - start), int(start) * LINKS.row.itemsize)
+                self._waiting[int(widths[start]), first].append(queued)
 
     def take(self, block: int) -> Iterator[Array]:
-        """The links that wait for a block, a part at a time."""
+        """The links that wait for a block, a batch at a time."""
         self._current = block
         for width in reversed(self._widths[1:]):
             for links in _read(self._context, self._waiting.pop((width, block - block % width), [])):
@@ -236,9 +238,9 @@ class _Queues:
         return _read(self._context, self._waiting.pop((1, block), []))
 
 
-def _read(context: TaskContext, slices: list[TokenSlice]) -> Iterator[Array]:
-    """Some slices' links, in parts that can be flattened."""
-    most = links_at_once(context.job.sizes)
+def _read(context: TaskContext, slices: list[KeySlice]) -> Iterator[Array]:
+    """Some slices' links, in batches that can be flattened."""
+    most = _links_at_once(context.job.sizes)
     for start, stop in spans_of(offsets_of([one.documents for one in slices]), most):
         links = TokenFileReader(context, LINKS).rows(slices[start:stop])
         yield from np.split(links, range(most, len(links), most))
@@ -285,11 +287,46 @@ def _links_to_firsts(context: TaskContext, task: ClusterTask, parents: _Parents,
 
 
 def _drop_keys(links: Array, input_splits: Array) -> Array:
-    index_mask = 2**INDEX_BITS - 1
+    index_mask = 2**_INDEX_BITS - 1
     return KEYS.of(
-        slice=links["label"] >> INDEX_BITS,
+        slice=links["label"] >> _INDEX_BITS,
         index=links["label"] & index_mask,
         reason=REASONS.index("near_duplicate"),
-        original_input_split=input_splits[links["earlier"] >> INDEX_BITS],
+        original_input_split=input_splits[links["earlier"] >> _INDEX_BITS],
         original_index=links["earlier"] & index_mask,
     )
+
+
+def _labels_of(slice_positions: Array, indices: Array) -> Array:
+    labels: Array = slice_positions.astype(np.uint64) << _INDEX_BITS | indices
+    return labels
+
+
+def _links_at_once(sizes: Sizes) -> int:
+    """How many links a task may hand to `flattened`."""
+    return sizes.sort_task_bytes // _WORKING_BYTES_PER_LINK + 1
+
+
+def flattened(links: Array) -> Array:
+    """The fewest links that make the same clusters: one from each label to the first of its cluster, by label.
+
+    Each round joins every cluster to the earliest that it has a link to, and then shortens the chains that result.
+    """
+    labels, ends = np.unique(np.concatenate([links["label"], links["earlier"]]), return_inverse=True)
+    ends = ends.reshape(2, -1)
+    firsts = np.arange(len(labels))
+    while ends.size:
+        np.minimum.at(firsts, ends.max(axis=0), ends.min(axis=0))
+        while not np.array_equal(firsts[firsts], firsts):
+            firsts = firsts[firsts]
+        ends = firsts[ends]
+        ends = ends[:, ends[0] != ends[1]]
+    later = np.flatnonzero(firsts != np.arange(len(labels)))
+    return LINKS.of(label=labels[later], earlier=labels[firsts[later]])
+
+
+def _fewer_links(links: Array, sizes: Sizes) -> Array:
+    """Flattens the links in batches that fit in memory. They are sorted first, so that a document's links meet."""
+    order = np.argsort(links["label"], kind="stable")
+    batches = np.array_split(order, len(order) // _links_at_once(sizes) + 1)
+    return np.concatenate([flattened(links.take(batch)) for batch in batches])

@@ -17,7 +17,7 @@ from pipeline.config.sources import splits_of
 from pipeline.objectives.base import RecordKey
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.stage import Stage
-from pipeline.runtime.state import State, TaskResult, slices_in
+from pipeline.runtime.state import State
 from pipeline.runtime.task_output import TaskOutput, TokenFileWriter
 from pipeline.runtime.token_files import PackedRecords, TokenFileReader, TokenSlice, TokenSlices
 
@@ -37,11 +37,19 @@ class PackTask:
     cost: int
 
 
-class Pack(Stage[PackTask]):
+@dataclass(frozen=True)
+class PackResult:
+    """The token files of one group, with the segments in the order of their records."""
+
+    slices: list[TokenSlice]
+
+
+class Pack(Stage[PackTask, PackResult]):
     """Lets the objective pack each group. It writes segments, not features, which are far larger."""
 
-    step = "pack"
+    progress_label = "pack"
     task_type = PackTask
+    result_type = PackResult
 
     def plan(self, context: TaskContext, state: State) -> Iterator[PackTask]:
         objective = context.objective
@@ -63,10 +71,10 @@ class Pack(Stage[PackTask]):
                     RecordKey(split, group), slices[own], start - before, stop - before, (stop - start) * token_bytes
                 )
 
-    def run(self, context: TaskContext, task: PackTask, output: TaskOutput) -> TaskResult:
+    def run(self, context: TaskContext, task: PackTask, output: TaskOutput) -> PackResult:
         documents = _read_group(context, task)
         if not len(documents):  # one long document covers the whole range
-            return TaskResult()
+            return PackResult([])
         sizes = context.job.sizes
         group_tokens = int(documents.tokens.sum())
         records = 0
@@ -85,10 +93,10 @@ class Pack(Stage[PackTask]):
             msgspec.structs.replace(one, split=task.key.split, packed=PackedRecords(task.key.group, first, end - first))
             for one, (first, end) in zip(writer.slices, bounds, strict=True)
         ]
-        return TaskResult(slices=slices)
+        return PackResult(slices)
 
-    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
-        return replace(state, slices=TokenSlices.of(slices_in(results)))
+    def finish(self, context: TaskContext, state: State, results: Sequence[PackResult]) -> State:
+        return replace(state, slices=TokenSlices.of(packed for result in results for packed in result.slices))
 
 
 def _read_group(context: TaskContext, task: PackTask) -> Documents:

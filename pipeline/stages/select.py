@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import msgspec
 import numpy as np
@@ -11,15 +11,14 @@ from pipeline.common.hashing import HashRng
 from pipeline.common.ragged import Array, offsets_of
 from pipeline.config.sources import TRAIN, VALIDATION
 from pipeline.runtime import accounting
-from pipeline.runtime.accounting import samples_of_rows, with_samples
-from pipeline.runtime.external_sort import partitions_by_range, slices_of_partitions
+from pipeline.runtime.external_sort import SortedFiles
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.stage import Stage
-from pipeline.runtime.state import State, TaskResult, slices_in
+from pipeline.runtime.state import State
 from pipeline.runtime.task_output import TaskOutput, write_selection
-from pipeline.runtime.token_files import TokenFileReader, TokenSlice, TokenSlices
+from pipeline.runtime.token_files import KeySlice, TokenFileReader, TokenSlice, TokenSlices
 from pipeline.stages.dedupe import REASONS, read_drop_list
-from pipeline.stages.provenance.notes import leave_out
+from pipeline.stages.selection import Selection, with_selections
 
 
 @dataclass(frozen=True)
@@ -28,39 +27,37 @@ class SelectTask:
 
     slice: TokenSlice
     first_number: int  # the documents before it
-    drop_list: list[TokenSlice]  # the keys of its duplicates
+    drop_list: list[KeySlice]  # the keys of its duplicates
     repeat: float
     copy: int
     cost: int
 
 
-class Select(Stage[SelectTask]):
+class Select(Stage[SelectTask, Selection]):
     """Drops duplicates, holds the validation documents out, and samples or repeats the training documents.
 
     Each round of copies follows the last, so the slices are in the dataset's order unless it is shuffled.
     """
 
-    step = "select"
+    progress_label = "select"
     task_type = SelectTask
+    result_type = Selection
 
     def plan(self, context: TaskContext, state: State) -> Iterator[SelectTask]:
         sources = context.job.sources
         first_numbers = _first_numbers(state.slices)
-        partitions, owners = partitions_by_range(state.sorted_files)
-        bounds = np.searchsorted(partitions["range"], np.arange(len(state.slices) + 1)).tolist()
         row_bytes = context.objective.schema.row.itemsize
         for copy in range(max(math.ceil(source.repeat) for source in sources)):
-            for position, one in enumerate(state.slices):
-                repeat = sources[one.input].repeat
+            drop_lists = state.get(SortedFiles).slices_by_bucket(len(state.slices))
+            for token_slice, first_number, drop_list in zip(state.slices, first_numbers, drop_lists, strict=True):
+                repeat = sources[token_slice.input].repeat
                 if copy < repeat:
-                    own = slice(bounds[position], bounds[position + 1])
-                    drop_list = slices_of_partitions(state.sorted_files, partitions[own], owners[own])
-                    drop_list = drop_list if one.split == TRAIN else []  # --validation_input stays whole
-                    yield SelectTask(one, first_numbers[position], drop_list, repeat, copy, one.documents * row_bytes)
+                    dropped = drop_list if token_slice.split == TRAIN else []  # --validation_input stays whole
+                    cost = token_slice.documents * row_bytes
+                    yield SelectTask(token_slice, first_number, dropped, repeat, copy, cost)
 
-    def run(self, context: TaskContext, task: SelectTask, output: TaskOutput) -> TaskResult:
+    def run(self, context: TaskContext, task: SelectTask, output: TaskOutput) -> Selection:
         schema = context.objective.schema
-        counters = output.counters
         rows = TokenFileReader(context).rows([task.slice])
         rows["number"] = task.first_number + np.arange(len(rows))
         rows["copy"] = task.copy
@@ -72,24 +69,23 @@ class Select(Stage[SelectTask]):
         is_for_training = ~is_duplicate & ~is_held_out
         is_drawn = task.copy + HashRng(context.job.config.seed, "sample").uniform(rows["number"]) < task.repeat
         chosen = {TRAIN: rows[is_for_training & is_drawn]}
-        result = TaskResult()
+        result = Selection()
         if task.copy:
-            accounting.count_repeats(counters, chosen[TRAIN], schema)
+            accounting.count_repeats(output.counters, chosen[TRAIN], schema)
         else:
             chosen[VALIDATION] = rows[is_held_out]
             for code, reason in enumerate(REASONS):
                 has_reason = drop_list["reason"] == code
-                leave_out(context, output, reason, rows[dropped[has_reason]], drop_list[has_reason])
-                result.dropped_samples += samples_of_rows(task.slice, reason, rows[dropped[has_reason]])
-            leave_out(context, output, "not_sampled", rows[is_for_training & ~is_drawn])
+                result.leave_out(context, output, reason, rows[dropped[has_reason]], drop_list[has_reason])
+                result.sample(task.slice, reason, rows[dropped[has_reason]])
+            result.leave_out(context, output, "not_sampled", rows[is_for_training & ~is_drawn])
 
         for split, own in chosen.items():
             result.slices += write_selection(output, msgspec.structs.replace(task.slice, split=split), own, schema)
         return result
 
-    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
-        state = with_samples(state, results)
-        return replace(state, slices=TokenSlices.of(slices_in(results)), sorted_files=[])
+    def finish(self, context: TaskContext, state: State, results: Sequence[Selection]) -> State:
+        return with_selections(state, results).without(SortedFiles)
 
 
 def _first_numbers(slices: TokenSlices) -> list[int]:
@@ -100,11 +96,11 @@ def _first_numbers(slices: TokenSlices) -> list[int]:
     return list(map(int, numbers))
 
 
-def _is_held_out(context: TaskContext, source: TokenSlice, rows: Array) -> Array:
-    """Whether each document is for validation. No seed plays a part, so it is on the same side in every dataset."""
+def _is_held_out(context: TaskContext, token_slice: TokenSlice, rows: Array) -> Array:
+    """Whether each document is for validation. No seed is used, so it is on the same side in every dataset."""
     fraction = context.job.config.validation_fraction
     if not fraction:
-        return np.full(len(rows), source.split == VALIDATION)
+        return np.full(len(rows), token_slice.split == VALIDATION)
     hashes = rows["split_hash"] if context.job.config.split_key else rows["digest"][:, 1]
     is_held_out: Array = hashes < np.uint64(fraction * 2**64)
     return is_held_out

@@ -1,50 +1,92 @@
-"""The token budget stage: cuts each split to its final length, from the slices' counts."""
+"""The token budget stage, which cuts each split to its final length, and the stage that then counts the lengths."""
 
 import bisect
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+import msgspec
 import numpy as np
 
 from pipeline.common.counters import Counters
-from pipeline.common.errors import DataError, Problems, plural
+from pipeline.common.errors import DataError, DatasetWarning, Problems, plural, printable
 from pipeline.common.ragged import offsets_of
-from pipeline.config.sources import SPLITS, TRAIN, splits_of, wants_provenance
+from pipeline.config.rules import has_weights
+from pipeline.config.sources import TRAIN, splits_of, wants_provenance
 from pipeline.datasets.manifest import reason_text
 from pipeline.objectives.base import AnyObjective
 from pipeline.runtime.job import TaskContext
-from pipeline.runtime.stage import Stage, StageWithoutTasks
-from pipeline.runtime.state import DroppedTokens, State, TaskResult
+from pipeline.runtime.stage import SliceTask, StagePerSlice, StageWithoutTasks
+from pipeline.runtime.state import StageOutput, State
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.token_files import TokenFileReader, TokenSlice, TokenSlices
-from pipeline.stages.provenance.notes import dropped_tokens
+from pipeline.stages.dedupe import Overlaps
+from pipeline.stages.outcomes import DroppedTokens, Provenance, dropped_tokens
 from pipeline.stages.statistics import length_bins
+from pipeline.stages.tokenize.results import TokenizedCorpus
+
+_LEAST_SHARE_OF_BUDGET = 0.9  # that whole documents may fill without a warning
+
+
+class FinalTokens(StageOutput, frozen=True):
+    """The tokens that go into records, by split and then by input."""
+
+    by_split: dict[int, dict[int, int]] = msgspec.field(default_factory=dict)
+
+    def by_input(self, split: int) -> Counter[int]:
+        return Counter(self.by_split.get(split, {}))
 
 
 class TokenBudget(StageWithoutTasks):
     """Applies --max_tokens, and drops the one remainder that each split has."""
 
-    step = "token budget"
+    progress_label = "token budget"
 
-    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
+    def finish(self, context: TaskContext, state: State, results: Sequence[None]) -> State:
         counters = Counters()
         counters["documents"]["selected"] = sum(one.documents for one in state.slices)
-        counters["tokens"]["selected"] = _tokens(state.slices)
         final = []
+        by_split = {}
         dropped: list[DroppedTokens] = []
         for split in splits_of(context.job.config):
             slices = _cut_to_length(context, split, state.slices_of(split), counters, dropped)
             if split == TRAIN and not slices:
-                totals = Counters(state.totals(), counters)
-                raise _too_small(context.objective, totals, _tokens(state.slices_of(split)))
+                raise _too_small(context.objective, state.with_counters(counters))
+            by_input: Counter[int] = Counter()
             for one in slices:
-                shares = {str(number): tokens for number, tokens in (one.tokens_by_input or {}).items()}
-                counters[f"{SPLITS[split]}_tokens_by_input"].update(shares)
+                by_input.update(one.tokens_by_input or {})
+            by_split[split] = dict(by_input)
             final.append(slices)
-        state = replace(state, provenance=replace(state.provenance, dropped=dropped))
-        return replace(state, slices=TokenSlices.of(*final), counters=state.counters | {self.name: counters.plain()})
+        state = state.with_counters(counters).with_output(FinalTokens(by_split))
+        state = state.with_output(msgspec.structs.replace(state.get(Provenance), dropped=dropped))
+        return replace(state, slices=TokenSlices.of(*final))
+
+
+class Lengths(StageOutput, frozen=True):
+    """The `length_bins` of the final documents: of one slice as a task's result, and of all as the stage's output."""
+
+    bins: dict[int, int] = msgspec.field(default_factory=dict)
+
+
+class CountLengths(StagePerSlice[Lengths]):
+    """Runs in a job that drops, repeats or cuts tokenized documents. In any other, the tokenize stage's bins hold."""
+
+    progress_label = "count lengths"
+    result_type = Lengths
+
+    def cost(self, token_slice: TokenSlice) -> int:
+        return token_slice.documents
+
+    def run(self, context: TaskContext, task: SliceTask, output: TaskOutput) -> Lengths:
+        rows = TokenFileReader(context).rows([task.slice])
+        return Lengths(length_bins(context.objective.schema.tokens(rows)))
+
+    def finish(self, context: TaskContext, state: State, results: Sequence[Lengths]) -> State:
+        bins: Counter[int] = Counter()
+        for result in results:
+            bins.update(result.bins)
+        return state.with_output(Lengths(dict(bins)))
 
 
 def check_budget(objective: AnyObjective, problems: Problems) -> None:
@@ -64,7 +106,7 @@ def _tokens(slices: TokenSlices) -> int:
 def _cut_to_length(
     context: TaskContext, split: int, slices: TokenSlices, counters: Counters, dropped: list[DroppedTokens]
 ) -> TokenSlices:
-    """A split's final slices. What they lack is added to `counters` and to `dropped`."""
+    """A split's final slices. What is cut off is added to `counters` and to `dropped`."""
 
     def cut(reason: str, whole: TokenSlices, limit: int) -> TokenSlices:
         kept = _first_tokens(context, whole, limit)
@@ -82,7 +124,7 @@ def _cut_to_length(
 
 
 def _first_tokens(context: TaskContext, slices: TokenSlices, limit: int) -> TokenSlices:
-    """The slices that hold the first so many tokens. Windows may end inside a document; other records may not."""
+    """The slices that hold the first `limit` tokens. Windows may end inside a document; other records may not."""
     offsets = offsets_of([one.tokens for one in slices]).tolist()
     whole = bisect.bisect_right(offsets, limit) - 1
     wanted = limit - offsets[whole]
@@ -100,8 +142,10 @@ def _first_tokens(context: TaskContext, slices: TokenSlices, limit: int) -> Toke
     return TokenSlices.of(before, [slices[whole].holding(rows, schema)] if len(rows) else [])
 
 
-def _too_small(objective: AnyObjective, counters: Counters, available: int) -> DataError:
-    """The error for a training split without a record. `available` is its tokens before they were cut."""
+def _too_small(objective: AnyObjective, state: State) -> DataError:
+    """The error for a training split without a record. `state` has the slices as they were before the cut."""
+    counters = state.totals()
+    available = _tokens(state.slices_of(TRAIN))
     config = objective.config
     window = objective.window
     skipped = Counter({reason_text(reason): count for reason, count in counters["skipped"].items() if count})
@@ -134,35 +178,35 @@ def _too_small(objective: AnyObjective, counters: Counters, available: int) -> D
     if config.validation_fraction and counters["documents"]["selected"]:
         fix = "All that was kept went to validation: hold out less, or add text."
         fix += "" if objective.is_plain_text else " Examples that share a prompt stay together; see --split_key."
-    if counters["documents"]["also_in_validation"]:
+    if state.get(Overlaps).also_in_validation:
         fix = "Documents that are also in --validation_input are never trained on. Give each split its own text."
     return DataError(f"the corpus is too small for one record: no document is left to train on ({read})", fix)
 
 
-@dataclass(frozen=True)
-class CountLengthsTask:
-    """One token file."""
-
-    slice: TokenSlice
-
-    @property
-    def cost(self) -> int:
-        return self.slice.documents
-
-
-class CountLengths(Stage[CountLengthsTask]):
-    """Runs in a job that drops, repeats or cuts tokenized documents. In any other, the tokenize stage's bins hold."""
-
-    step = "count lengths"
-    task_type = CountLengthsTask
-
-    def plan(self, context: TaskContext, state: State) -> Iterable[CountLengthsTask]:
-        return map(CountLengthsTask, state.slices)
-
-    def run(self, context: TaskContext, task: CountLengthsTask, output: TaskOutput) -> TaskResult:
-        rows = TokenFileReader(context).rows([task.slice])
-        output.counters["selected_lengths"].update(length_bins(context.objective.schema.tokens(rows)))
-        return TaskResult()
-
-    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
-        return state
+def budget_warnings(objective: AnyObjective, state: State) -> Iterator[DatasetWarning]:
+    """The warnings about --max_tokens. A weighted mixture has its own."""
+    config = objective.config
+    budget = config.max_tokens
+    if not budget or has_weights(config):
+        return
+    shares = state.get(FinalTokens).by_input(TRAIN)
+    short = f"--max_tokens {budget:,} was not reached: the training split has {plural(shares.total(), 'token')}"
+    if not state.totals()["dropped"]["over_budget"]:
+        if shares.total() + (objective.window or 1) <= budget:
+            yield DatasetWarning(f"{short}. Add text, or raise --repeat.")
+        return
+    if not objective.window and shares.total() < _LEAST_SHARE_OF_BUDGET * budget:
+        yield DatasetWarning(
+            f"{short}, as the next document does not fit whole. Cut long ones with --document_delimiter."
+        )
+    inputs = state.get(TokenizedCorpus).inputs
+    left_out = [
+        entry if isinstance(entry, str) else entry.path
+        for number, entry in enumerate(config.input_dir)
+        if inputs[number].tokens and not shares[number]
+    ]
+    if left_out and not config.shuffle:
+        yield DatasetWarning(
+            f"--max_tokens keeps the start of the corpus, so {plural(len(left_out), 'input')} gave nothing, such as "
+            f"{printable(left_out[0])}. Pass --shuffle to draw from all."
+        )

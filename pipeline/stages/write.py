@@ -4,7 +4,7 @@ import functools
 import hashlib
 import itertools
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -15,23 +15,25 @@ import numpy as np
 from pipeline import storage
 from pipeline.common.counters import Counters
 from pipeline.common.documents import LEAST_COST, Column, Documents, Feature, Features, RecordBatch, Schema
+from pipeline.common.errors import DatasetWarning, plural
 from pipeline.common.ragged import Array, Ragged, offsets_of, overlapping, spans_of
 from pipeline.common.threads import ordered_map
 from pipeline.config import Config
 from pipeline.config.sources import SPLITS, TRAIN, splits_of
 from pipeline.datasets.containers import container_for
 from pipeline.datasets.containers.base import Block, Writable
-from pipeline.datasets.manifest import Shard
+from pipeline.datasets.manifest import Shard, Split
 from pipeline.datasets.trainers import shard_names_for
 from pipeline.objectives.base import AnyObjective, RecordKey
 from pipeline.runtime.checkpoints import load_checkpoint, save_checkpoint
 from pipeline.runtime.job import Job, TaskContext
 from pipeline.runtime.stage import Stage
-from pipeline.runtime.state import Labels, State, TaskResult, WrittenShard
+from pipeline.runtime.state import StageOutput, State
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.token_files import TokenFileReader, TokenSlice, TokenSlices
 from pipeline.runtime.work_folder import Staging
-from pipeline.stages.statistics import TokenFrequencies
+from pipeline.stages.count_labels import Labels
+from pipeline.stages.statistics import TokenFrequencies, WrittenTokens, with_written_tokens
 
 _MANY_SHARDS = 16  # from one slice
 
@@ -55,8 +57,7 @@ class RecordRange:
         """The job's objective, which knows the dataset's classes."""
         if not self.labels_checkpoint:
             return context.objective
-        state = load_checkpoint(context.job.work, self.labels_checkpoint, State)
-        return context.objective.with_labels(state.labels.names)
+        return context.objective.with_labels(load_checkpoint(context.job.work, self.labels_checkpoint, tuple[str, ...]))
 
 
 @dataclass(frozen=True)
@@ -82,9 +83,10 @@ def count_records(window: int | None, slices: Sequence[TokenSlice]) -> int:
 
 def record_ranges(job: Job, window: int | None, split: int, state: State, cuts: list[int]) -> Iterator[RecordRange]:
     """Cuts a split's records at these numbers."""
-    labels_checkpoint = f"{job.folder}/labels.json" if state.labels.names else ""
+    label_names = state.get(Labels).names
+    labels_checkpoint = f"{job.folder}/labels.json" if label_names else ""
     if labels_checkpoint:
-        save_checkpoint(job.work, labels_checkpoint, State(labels=Labels(state.labels.names)))
+        save_checkpoint(job.work, labels_checkpoint, label_names)
     slices = state.slices_of(split)
     step = window or 1  # what one record takes of a slice's tokens or records
     offsets = offsets_of([one.tokens if window else one.records for one in slices]).tolist()
@@ -265,9 +267,13 @@ def copied_blocks(context: TaskContext, task: RecordRange) -> Iterator[Ragged]:
 
 
 def encoded_blocks(
-    context: TaskContext, task: RecordRange, encode: Callable[[Features], Block], counters: Counters
+    context: TaskContext,
+    task: RecordRange,
+    encode: Callable[[Features], Block],
+    counters: Counters,
+    frequencies: TokenFrequencies,
 ) -> Iterator[Block]:
-    """Builds the records from their segments, and counts their tokens."""
+    """Builds the records from their segments, and counts their tokens in `counters` and `frequencies`."""
     objective = task.objective(context)
     counted = {name: feature for name, feature in objective.features.items() if feature.counted}
 
@@ -283,12 +289,10 @@ def encoded_blocks(
         return blocks, own_counters, records.segments
 
     reads = plan_reads(context._replace(objective=objective), task)
-    frequencies = TokenFrequencies(objective)
     for blocks, own_counters, segments in ordered_map(build, reads, context.threads, lambda read: read.weight):
         counters.add(own_counters)
         frequencies.see_documents(segments)
         yield from blocks
-    counters.add(frequencies.counters())
 
 
 def _count_written(features: Features, counted: dict[str, Feature], counters: Counters) -> None:
@@ -302,26 +306,43 @@ def _count_written(features: Features, counted: dict[str, Feature], counters: Co
         counters["tokens"].update(written=written, padding=positions - written)
 
 
-class Write(Stage[ShardTask]):
+@dataclass(frozen=True)
+class WrittenShard:
+    """A task's result: a shard that waits to be committed."""
+
+    split: str
+    shard: Shard
+    tokens: WrittenTokens
+
+
+class Shards(StageOutput, frozen=True):
+    """The staged shards, by the name of their split. A split without records has an empty list."""
+
+    by_split: dict[str, list[Shard]] = msgspec.field(default_factory=dict)
+
+
+class Write(Stage[ShardTask, WrittenShard]):
     """Writes the shards, one in each task. None gets its final name before the commit."""
 
-    step = "write"
+    progress_label = "write"
     task_type = ShardTask
+    result_type = WrittenShard
 
     def plan(self, context: TaskContext, state: State) -> Iterable[ShardTask]:
         return plan_shards(context, state)
 
-    def run(self, context: TaskContext, task: ShardTask, output: TaskOutput) -> TaskResult:
+    def run(self, context: TaskContext, task: ShardTask, output: TaskOutput) -> WrittenShard:
         job = context.job
         container = container_for(job.config, job.tokenizer_info.vocab_size)
         staging = Staging(job.output, job.config.name)
         index_path = container.index_path(task.path)
         # On a local disk, what a crash leaves in the staging folder is cleared with it.
         scratch = tempfile.gettempdir() if storage.is_remote(job.output) else staging.job_folder(job.run_key)
+        frequencies = TokenFrequencies(context.objective)
         if task.is_serialised:
             blocks: Iterator[Sized] = map(container.from_shuffled, copied_blocks(context, task))
         else:
-            blocks = encoded_blocks(context, task, container.encode, output.counters)
+            blocks = encoded_blocks(context, task, container.encode, output.counters, frequencies)
         with staging.full_disk_explained(), ExitStack() as files:
 
             def create(path: str) -> _Sha256File:
@@ -332,10 +353,13 @@ class Write(Stage[ShardTask]):
             container.write_shard(_counted(blocks, task, output), shard_file, index_file, scratch)
         index_sha256 = index_file.digest.hexdigest() if index_file else None
         shard = Shard(task.path, task.records, shard_file.size, shard_file.digest.hexdigest(), index_path, index_sha256)
-        return TaskResult(shards=[WrittenShard(SPLITS[task.key.split], shard)])
+        return WrittenShard(SPLITS[task.key.split], shard, frequencies.summary())
 
-    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
-        state = replace(state, shards=[shard for result in results for shard in result.shards])
+    def finish(self, context: TaskContext, state: State, results: Sequence[WrittenShard]) -> State:
+        by_split: dict[str, list[Shard]] = {SPLITS[split]: [] for split in splits_of(context.job.config)}
+        for result in results:
+            by_split[result.split].append(result.shard)
+        state = with_written_tokens(state, (result.tokens for result in results)).with_output(Shards(by_split))
         if context.job.has_clean_up_stages and storage.is_remote(context.job.output):
             return replace(state, slices=TokenSlices())  # an object store damages no shard
         # The slices stay, so that a shard that is found damaged can be written again without tokenizing.
@@ -365,3 +389,17 @@ class _Sha256File:
         self._file.write(data)
         self.digest.update(data)
         self.size += len(data)
+
+
+def shard_warnings(objective: AnyObjective, splits: Mapping[str, Split]) -> Iterator[DatasetWarning]:
+    """The warnings about splits that are smaller than was asked for."""
+    wanted = objective.config.num_shards
+    for name, split in splits.items():
+        shards = len(split.shards)
+        if not split.records:
+            shared = "" if objective.is_plain_text else " Examples that share a prompt stay together; see --split_key."
+            yield DatasetWarning(
+                f"The {name} split is empty: it got no documents, or too few tokens for one record.{shared}"
+            )
+        elif wanted and shards < wanted:
+            yield DatasetWarning(f"The {name} split has {plural(shards, 'shard')}, not {wanted}: one for each record.")

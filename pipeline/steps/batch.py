@@ -12,6 +12,8 @@ from pipeline.common.hashing import ContentHash
 from pipeline.common.texts import Document, LongText, is_blank, joined_text, parts_of, with_changed_texts
 from pipeline.readers.records import place
 
+HITS_GROUP = "hits_by_evaluation_file"  # of a batch's counters; the tokenize stage moves it into its result
+
 T = TypeVar("T")
 
 

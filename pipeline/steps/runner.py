@@ -43,6 +43,7 @@ class StepRunner:
         self.reader = InputSplitReader(input_split, self.context)
         self.steps = list(steps)
         self.counters = Counters()
+        self.surrogates_replaced = 0
         self.passed: Counter[str] = Counter()  # the documents that each step has kept, by its name
         self._input_split = input_split
         self._config = config
@@ -110,7 +111,7 @@ class StepRunner:
             return document
         texts = [document] if isinstance(document, str) else document.texts()
         count = sum(len(_SURROGATE.findall(text)) for text in texts if not text.isascii())
-        self.counters["text"]["surrogates_replaced"] += count
+        self.surrogates_replaced += count
         return with_changed_texts(document, lambda text: _SURROGATE.sub("\ufffd", text)) if count else document
 
     def _cleaned_document(self, record: object) -> Document:

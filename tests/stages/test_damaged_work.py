@@ -4,12 +4,12 @@ import os
 import random
 import re
 import shutil
+from typing import Any
 
 import pytest
 
 import pipeline
-from pipeline.runtime.checkpoints import intact_checkpoint, load_checkpoint
-from pipeline.runtime.state import State, TaskResult
+from pipeline.runtime.checkpoints import intact_task, is_state_intact, load_checkpoint
 from tests.saved_job import SavedJob
 from tests.support import listing, random_documents, write_jsonl
 
@@ -46,22 +46,28 @@ def config(tmp_path, tokenizers):
 
 def test_no_damaged_or_misplaced_checkpoint_is_used(config, tmp_path):
     job = SavedJob(config)
+    result_types = {stage.name: stage.result_type for stage in job.stages}
     job.run_until("select")
     work = job.handle.work
+
+    def is_usable(path):
+        name = os.path.relpath(path, work.root)
+        if path.suffix == ".json":
+            return is_state_intact(work, name)
+        return intact_task(work, name, result_types[path.parent.name]) is not None
+
     paths = sorted([*tmp_path.rglob("*.checkpoint"), *tmp_path.rglob("after-*.json")])
     originals = {path: path.read_bytes() for path in paths}
     rng = random.Random(0)
     usable = 0
     for path, original in originals.items():
-        name = os.path.relpath(path, work.root)
-        kind = State if path.suffix == ".json" else TaskResult
-        usable += intact_checkpoint(work, name, kind) is not None
+        usable += is_usable(path)
         others = [content for other, content in originals.items() if other != path]
         for content in [*others, *(content for _ in range(10) for content in damaged(original, rng))]:
             path.write_bytes(content)
-            assert intact_checkpoint(work, name, kind) is None
+            assert not is_usable(path)
         with pytest.raises(pipeline.PipelineError, match="damaged"):
-            load_checkpoint(work, name, kind)
+            load_checkpoint(work, os.path.relpath(path, work.root), Any)
         path.write_bytes(original)
     assert usable >= 3
 

@@ -10,6 +10,7 @@ from pipeline.common.sizes import Sizes
 from pipeline.planning import fingerprints
 from pipeline.runtime import work_files
 from pipeline.runtime.execution import where_to_resume
+from pipeline.runtime.external_sort import SortedFiles
 from tests import emulators
 from tests.golden import jobs
 from tests.saved_job import SavedJob
@@ -44,8 +45,8 @@ def inputs(tmp_path_factory):
 def test_the_shards_have_the_pinned_hashes(inputs, tmp_path, name):
     job = SavedJob(pipeline.Config(**jobs.settings_of(name, inputs), output_dir=tmp_path), LARGE)
     job.run_until("shuffle_2")
-    assert 1 < len(job.state().sorted_files) <= 2 * LARGE.many_tasks
-    assert any(file.is_index for file in job.state().sorted_files)
+    assert 1 < len(job.state().get(SortedFiles).files) <= 2 * LARGE.many_tasks
+    assert any(file.is_index for file in job.state().get(SortedFiles).files)
     job.run_until(None)
     assert jobs.shard_hashes(tmp_path) == jobs.pinned_hashes(name)
     assert not list(tmp_path.glob(".*"))

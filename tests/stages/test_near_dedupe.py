@@ -11,7 +11,7 @@ from pipeline import SettingsError
 from pipeline.common.sizes import Sizes
 from pipeline.runtime.job import load_context
 from pipeline.runtime.token_files import TokenFileReader
-from pipeline.stages.dedupe import KEYS, REASONS
+from pipeline.stages.dedupe import KEYS, REASONS, DropKeys
 from pipeline.stages.near_dedupe import LINKS, flattened
 from pipeline.stages.tokenize.minhash import MinHash, RunningMinHash
 from tests.saved_job import SavedJob
@@ -149,7 +149,7 @@ def test_drop_keys_name_the_kept_document_and_a_stopped_run_resumes(tokenizers, 
     job = SavedJob(config, SMALL)
     job.run_until("drop_lists_1")
     context = load_context(job.handle.work.job_path(job.handle.run_key), "test")
-    keys = TokenFileReader(context, KEYS).rows(job.state().duplicates)
+    keys = TokenFileReader(context, KEYS).rows(job.state().get(DropKeys).keys)
     splits = np.array([one.origin.input_split for one in job.state().slices])[keys["slice"]]
     found = zip(splits * 100 + keys["index"], keys["original_input_split"] * 100 + keys["original_index"], strict=True)
     assert sorted(found) == [(number, first) for number, first in enumerate(firsts) if number != first]

@@ -11,7 +11,7 @@ import pytest
 import pipeline
 from pipeline import SettingsError
 from pipeline.common.sizes import Sizes
-from pipeline.stages.provenance.notes import OUTCOMES
+from pipeline.stages.outcomes import OUTCOMES
 from tests.saved_job import SavedJob
 from tests.support import library_encoder, listing, random_documents, write_jsonl
 

@@ -183,7 +183,7 @@ class WorkerExecutor:
                 return ""
 
     def _give_way_to_other_runs(self, stage: AnyStage) -> None:
-        if stage.step == "commit":
+        if stage.is_commit:
             lock.check_not_taken(lock_path(self.handle.work.output, self.handle.name), self.handle.run_id)
 
     @contextmanager

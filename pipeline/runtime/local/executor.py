@@ -40,9 +40,10 @@ def schedule(costs: Sequence[int], cores: int) -> list[Scheduled]:
 
 def progress_title(stage: AnyStage, stages: Sequence[AnyStage]) -> str:
     """A title such as "step 3 of 6: shuffle, pass 1 of 2". Stages without tasks take no time, and are not counted."""
-    steps = list(dict.fromkeys(one.step for one in stages if not isinstance(one, StageWithoutTasks)))
-    passes = [one.name for one in stages if one.step == stage.step]
-    title = f"step {steps.index(stage.step) + 1} of {len(steps)}: {stage.step}"
+    label = stage.progress_label
+    labels = list(dict.fromkeys(other.progress_label for other in stages if not isinstance(other, StageWithoutTasks)))
+    passes = [other.name for other in stages if other.progress_label == label]
+    title = f"step {labels.index(label) + 1} of {len(labels)}: {label}"
     return title + (f", pass {passes.index(stage.name) + 1} of {len(passes)}" if len(passes) > 1 else "")
 
 

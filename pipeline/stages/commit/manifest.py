@@ -3,13 +3,13 @@
 import copy
 import json
 from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import msgspec
 
-from pipeline.common.counters import Counters
-from pipeline.common.errors import DatasetWarning, plural
+from pipeline.common.errors import DatasetWarning
 from pipeline.common.hashing import to_json
 from pipeline.config import DECLARATIONS, Config
 from pipeline.config.rules import applies_to
@@ -28,12 +28,57 @@ from pipeline.objectives.base import AnyObjective
 from pipeline.runtime import accounting
 from pipeline.runtime.job import Job, TaskContext
 from pipeline.runtime.state import State
-from pipeline.stages import warnings
-from pipeline.stages.count_labels import about_labels
-from pipeline.stages.warnings import about_filters
+from pipeline.stages.count_labels import Labels, label_warnings
+from pipeline.stages.dedupe import dedupe_warnings
+from pipeline.stages.limit_length import length_warnings
+from pipeline.stages.mix import epochs, mixture_warnings
+from pipeline.stages.outcomes import id_warnings
+from pipeline.stages.provenance.table_files import TableFiles
+from pipeline.stages.selection import LeftOut
+from pipeline.stages.statistics import WrittenTokens
+from pipeline.stages.token_budget import FinalTokens, Lengths, budget_warnings
+from pipeline.stages.tokenize.results import TokenizedCorpus, filter_warnings, text_warnings
+from pipeline.stages.write import shard_warnings
 
 MAX_INPUTS_LISTED = 100
 _COMMONEST_LISTED = 30
+
+
+def build_manifest(context: TaskContext, state: State, splits: dict[str, Split], files: list[str]) -> Manifest:
+    job = context.job
+    objective = context.objective
+    corpus = state.get(TokenizedCorpus)
+    labels = state.get(Labels)
+    skipped = _skipped_by_input(state)
+    documents, tokens = accounting.final_totals(state.totals(), sum(sum(counts.values()) for counts in skipped))
+    unread_files = copy.deepcopy(job.unread_files)
+    unread_files.add(corpus.unread_files)
+    warnings = _warnings(context, state, skipped, splits)
+    return Manifest(
+        name=job.config.name,
+        fingerprint=job.fingerprint,
+        output_format=job.config.output_format,
+        compression=job.config.compression,
+        documents=documents,
+        tokens=tokens,
+        tokenizer=_saved_tokenizer(job, corpus.text.matches),
+        features=objective.record_features,
+        labels=list(labels.names),
+        label_counts=labels.counts,
+        unlabelled=labels.unlabelled,
+        settings=dataset_settings(job.config, objective),
+        inputs=_inputs(job, state, skipped),
+        passed_over=msgspec.convert(unread_files.by_reason(), dict[str, UnreadFileGroup]),
+        # Without the examples, which may be of dropped records.
+        warnings=list(dict.fromkeys(DatasetWarning(warning.message) for warning in warnings)),
+        statistics=_statistics(state),
+        decontamination=[replace(file, hits=corpus.hits.get(file.path, 0)) for file in job.evaluation_files],
+        dropped_samples=accounting.first_samples([*corpus.samples, *state.get(LeftOut).samples]),
+        versions=job.versions,
+        files=files,
+        splits=splits,
+        provenance=state.get(TableFiles).files,
+    )
 
 
 def dataset_settings(config: Config, objective: AnyObjective) -> dict[str, Any]:
@@ -56,64 +101,40 @@ def dataset_settings(config: Config, objective: AnyObjective) -> dict[str, Any]:
     return plain
 
 
-def build_manifest(context: TaskContext, state: State, splits: dict[str, Split], files: list[str]) -> Manifest:
+def _warnings(
+    context: TaskContext, state: State, skipped: list[dict[str, int]], splits: dict[str, Split]
+) -> Iterator[DatasetWarning]:
+    """The warnings of planning and of every stage, in the order in which the manifest lists them."""
     job = context.job
     objective = context.objective
     counters = state.totals()
-    documents, tokens = accounting.final_totals(counters)
-    unread_files = copy.deepcopy(job.unread_files)
-    unread_files.add(state.notes.unread_files)
-    all_warnings = [
-        *job.warnings,
-        *(state.notes.warnings[kind] for kind in sorted(state.notes.warnings)),
-        *warnings.about_text(objective, counters, state.notes.examples),
-        *about_filters(job.sources, accounting.counts_by_input(counters, len(job.sources))),
-        *warnings.about_selection(objective, counters),
-        *about_labels(objective.field_types, state.labels, counters),
-        *_about_ids(counters),
-        *warnings.mixture_warnings(job, counters, objective.window or 0),
-        *warnings.about_shards(objective, splits),
-        *trainer_warnings(job.config, job.tokenizer_info, splits),
-    ]
-    return Manifest(
-        name=job.config.name,
-        fingerprint=job.fingerprint,
-        output_format=job.config.output_format,
-        compression=job.config.compression,
-        documents=documents,
-        tokens=tokens,
-        tokenizer=_saved_tokenizer(job, counters),
-        features=objective.record_features,
-        labels=list(state.labels.names),
-        label_counts=state.labels.counts,
-        unlabelled=state.labels.unlabelled,
-        settings=dataset_settings(job.config, objective),
-        inputs=_inputs(job, counters),
-        passed_over=msgspec.convert(unread_files.by_reason(), dict[str, UnreadFileGroup]),
-        # Without the examples, which may be of dropped records.
-        warnings=list(dict.fromkeys(DatasetWarning(warning.message) for warning in all_warnings)),
-        statistics=_statistics(counters),
-        decontamination=[
-            replace(file, hits=counters["hits_by_evaluation_file"][file.path]) for file in job.evaluation_files
-        ],
-        dropped_samples=state.dropped_samples,
-        versions=job.versions,
-        files=files,
-        splits=splits,
-        provenance=state.provenance.table_files,
-    )
+    corpus = state.get(TokenizedCorpus)
+    yield from job.warnings
+    yield from (corpus.reader_warnings[kind] for kind in sorted(corpus.reader_warnings))
+    yield from text_warnings(objective, corpus.text, state.get(WrittenTokens), counters)
+    read = [counts.read for counts in corpus.inputs]
+    yield from filter_warnings(job.sources, list(zip(read, skipped, strict=True)))
+    yield from length_warnings(objective, counters)
+    yield from dedupe_warnings(state)
+    yield from budget_warnings(objective, state)
+    yield from label_warnings(objective.field_types, state)
+    yield from id_warnings(state)
+    yield from mixture_warnings(context, state)
+    yield from shard_warnings(objective, splits)
+    yield from trainer_warnings(job.config, job.tokenizer_info, splits)
 
 
-def _about_ids(counters: Counters) -> list[DatasetWarning]:
-    """A warning if --id_field has left documents without an id."""
-    missing = counters["documents"]["without_id"]
-    if not missing:
-        return []
-    message = f"--id_field gives no id for {plural(missing, 'document')}. To trace one, pass --id FILE:LINE."
-    return [DatasetWarning(message)]
+def _skipped_by_input(state: State) -> list[dict[str, int]]:
+    """Each input's documents that were skipped, before or after tokenizing, by reason."""
+    left_out = state.get(LeftOut).by_input
+    skipped = []
+    for number, counts in enumerate(state.get(TokenizedCorpus).inputs):
+        by_reason = Counter(counts.skipped) + Counter(left_out.get(number, {}))
+        skipped.append(dict(sorted(by_reason.items())))
+    return skipped
 
 
-def _saved_tokenizer(job: Job, counters: Counters) -> SavedTokenizer:
+def _saved_tokenizer(job: Job, matches: Mapping[str, int]) -> SavedTokenizer:
     info = job.tokenizer_info
     return SavedTokenizer(
         path=tokenizer_folder(job.config.name),
@@ -125,45 +146,47 @@ def _saved_tokenizer(job: Job, counters: Counters) -> SavedTokenizer:
         pad=info.pad,
         separator=list(info.separator),
         begin=list(info.begin),
-        added_token_matches={token: counters["matches"][token] for token in info.requested},
+        added_token_matches={token: matches.get(token, 0) for token in info.requested},
         hub_commit=info.hub_commit,
         engine=info.engine or info.library,
     )
 
 
-def _statistics(counters: Counters) -> CorpusStatistics:
-    text = counters["text"]
-    lengths = counters["selected_lengths"] or counters["lengths"]
-    commonest = [(int(token_id), count) for token_id, count in counters["commonest"].items()]
-    commonest.sort(key=lambda entry: (-entry[1], entry[0]))
+def _statistics(state: State) -> CorpusStatistics:
+    text = state.get(TokenizedCorpus).text
+    written = state.get(WrittenTokens)
+    lengths = state.get(Lengths).bins or text.lengths
+    commonest = sorted(written.commonest.items(), key=lambda entry: (-entry[1], entry[0]))
     return CorpusStatistics(
-        text_bytes=text["bytes"],
-        tokenized=counters["tokens"]["tokenized"],
-        unknown_tokens=counters["tokens_seen"]["unknown"],
-        bytes_lost=text["bytes_lost"],
-        surrogates_replaced=text["surrogates_replaced"],
-        special_token_literals=dict(sorted(counters["literals"].items())),
-        document_lengths=sorted((int(least), count) for least, count in lengths.items()),
+        text_bytes=text.bytes,
+        tokenized=state.totals()["tokens"]["tokenized"],
+        unknown_tokens=written.unknown,
+        bytes_lost=text.bytes_lost,
+        surrogates_replaced=text.surrogates_replaced,
+        special_token_literals={literal: count for literal, count in sorted(text.literals.items()) if count},
+        document_lengths=sorted(lengths.items()),
         commonest_tokens=commonest[:_COMMONEST_LISTED],
     )
 
 
-def _inputs(job: Job, counters: Counters) -> list[InputShare]:
+def _inputs(job: Job, state: State, skipped_by_input: list[dict[str, int]]) -> list[InputShare]:
     """The inputs' figures. A shell's glob can make thousands, so in each split the last entry stands for the rest."""
     entries: dict[tuple[int, int], dict[str, Any]] = {}
-    counts = accounting.counts_by_input(counters, len(job.sources))
+    inputs = state.get(TokenizedCorpus).inputs
+    final_tokens = {name: state.get(FinalTokens).by_input(split) for split, name in enumerate(SPLITS)}
     for number, (source, size) in enumerate(zip(job.sources, job.input_sizes, strict=True)):
-        read, skipped = counts[number]
+        counts = inputs[number]
+        skipped = skipped_by_input[number]
         split = SPLITS[source.split]
         figures: dict[str, Any] = {
-            "read": read,
+            "read": counts.read,
             "skipped": Counter(accounting.in_order_of_steps(skipped, [spec.reason for spec in source.filters])),
             "files": size.files,
             "bytes": size.bytes,
-            "documents": counters["documents_by_input"][str(number)],
-            "text_bytes": counters["bytes_by_input"][str(number)],
-            "tokenized": counters["tokens_by_input"][str(number)],
-            "tokens": counters[f"{split}_tokens_by_input"][str(number)],
+            "documents": counts.documents,
+            "text_bytes": counts.text_bytes,
+            "tokenized": counts.tokens,
+            "tokens": final_tokens[split][number],
         }
         if source.weight:
             figures |= {"weight": source.weight}
@@ -181,10 +204,10 @@ def _inputs(job: Job, counters: Counters) -> list[InputShare]:
                 "path": source.settings.path,
                 "split": split,
                 "repeat": source.repeat,
-                "epochs": warnings.epochs(counters, number) if source.weight else None,
+                "epochs": epochs(state, number) if source.weight else None,
                 **figures,
             }
     for entry in entries.values():
         entry["skipped"] = dict(entry["skipped"])
-    totals = {split: max(1, counters[f"{split}_tokens_by_input"].total()) for split in SPLITS}
+    totals = {split: max(1, final_tokens[split].total()) for split in SPLITS}
     return [InputShare(**entry, share=entry["tokens"] / totals[entry["split"]]) for entry in entries.values()]

@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 from pipeline import storage
 from pipeline.common.compressed_list import batched
 from pipeline.common.errors import SettingsError, plural, printable
-from pipeline.config.sources import SPLITS, splits_of
 from pipeline.datasets.manifest import Split, existing_dataset
 from pipeline.datasets.paths import SUFFIX, rejected_name, tokenizer_folder
 from pipeline.datasets.trainers import shard_globs, sidecars
-from pipeline.runtime.job import Job, JobHandle, TaskContext
+from pipeline.runtime.job import JobHandle, TaskContext
 from pipeline.runtime.stage import Stage, StageWithoutTasks
-from pipeline.runtime.state import State, TaskResult
+from pipeline.runtime.state import State
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.work_files import WorkFile, create_work_file
 from pipeline.runtime.work_folder import Staging
@@ -28,15 +27,20 @@ from pipeline.stages.commit.transaction import (
     occupied_paths,
     own_report,
 )
+from pipeline.stages.count_labels import Labels
+from pipeline.stages.provenance.table_files import TableFiles
+from pipeline.stages.tokenize.results import TokenizedCorpus
 from pipeline.stages.tokenize.skipped import rejected_records
+from pipeline.stages.write import Shards
 
 
 class Commit(StageWithoutTasks):
     """Ends the job. A runner may start it again, or twice at once, after any part of it."""
 
-    step = "commit"
+    progress_label = "commit"
+    is_commit = True
 
-    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> None:
+    def finish(self, context: TaskContext, state: State, results: Sequence[None]) -> None:
         transaction = Transaction(context.job.work, context.job.config.name)
         transaction.commit(_prepare(context, state, transaction))
 
@@ -66,10 +70,11 @@ class MoveTask:
         return sum(file.size for file in self.files)
 
 
-class CommitInTasks(Stage[MoveTask]):
+class CommitInTasks(Stage[MoveTask, None]):
     """The commit of a large job. An object store moves a file by copying it, so many workers share the moves."""
 
-    step = "commit"
+    progress_label = "commit"
+    is_commit = True
     task_type = MoveTask
     is_checkpointed = False
 
@@ -79,11 +84,10 @@ class CommitInTasks(Stage[MoveTask]):
         transaction.begin(journal)
         return map(MoveTask, batched(journal.files[:-1], context.job.sizes.files_per_move))
 
-    def run(self, context: TaskContext, task: MoveTask, output: TaskOutput) -> TaskResult:
+    def run(self, context: TaskContext, task: MoveTask, output: TaskOutput) -> None:
         Transaction(context.job.work, context.job.config.name).move_in(context.job.run_key, task.files)
-        return TaskResult()
 
-    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> None:
+    def finish(self, context: TaskContext, state: State, results: Sequence[None]) -> None:
         Transaction(context.job.work, context.job.config.name).complete(context.job.run_key)
 
     def recover(self, handle: JobHandle) -> bool:
@@ -92,14 +96,18 @@ class CommitInTasks(Stage[MoveTask]):
 
 def _prepare(context: TaskContext, state: State, transaction: Transaction) -> Journal:
     """Stages all that the write stage has not, and checks that nothing of the user's is in the way."""
-    context = context._replace(objective=context.objective.with_labels(state.labels.names))
+    context = context._replace(objective=context.objective.with_labels(state.get(Labels).names))
     job = context.job
     name = job.config.name
     staging = Staging(job.output, name)
-    splits = _splits(job, state)
+    splits = {
+        split: Split(sum(shard.records for shard in shards), shards)
+        for split, shards in state.get(Shards).by_split.items()
+    }
     written = {file.path: file for file in state.files[staging.job_folder(job.run_key)]}
-    shard_files = [path for one in state.shards for path in (one.shard.path, one.shard.index) if path]
-    table_files = [file.path for file in state.provenance.table_files]
+    shards = (shard for split in splits.values() for shard in split.shards)
+    shard_files = [path for shard in shards for path in (shard.path, shard.index) if path]
+    table_files = [file.path for file in state.get(TableFiles).files]
     files = [replace(written[staging.path(job.run_key, path)], path=path) for path in (*shard_files, *table_files)]
 
     def stage(target: str, content: Iterable[bytes]) -> WorkFile:
@@ -138,14 +146,6 @@ def _prepare(context: TaskContext, state: State, transaction: Transaction) -> Jo
     return Journal(job.run_key, files, old_manifest, as_they_are(job.output, old_files), job.config.keep_work_dir)
 
 
-def _splits(job: Job, state: State) -> dict[str, Split]:
-    splits = {}
-    for name in (SPLITS[split] for split in splits_of(job.config)):
-        shards = [one.shard for one in state.shards if one.split == name]
-        splits[name] = Split(sum(shard.records for shard in shards), shards)
-    return splits
-
-
 def _other_files(context: TaskContext, state: State, splits: dict[str, Split]) -> Iterator[tuple[str, Iterable[bytes]]]:
     """The path and the content of each file beside the shards and the manifest."""
     job = context.job
@@ -156,5 +156,6 @@ def _other_files(context: TaskContext, state: State, splits: dict[str, Split]) -
         job.config, job.output, splits, context.objective.record_features, job.tokenizer_info
     ).items():
         yield path, [content]
-    if state.notes.rejected:
-        yield rejected_name(name), (json.dumps(entry).encode() + b"\n" for entry in rejected_records(job, state.notes))
+    rejected = state.get(TokenizedCorpus).rejected
+    if rejected:
+        yield rejected_name(name), (json.dumps(entry).encode() + b"\n" for entry in rejected_records(job, rejected))

@@ -4,27 +4,243 @@ import io
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
+import msgspec
 import numpy as np
 
 from pipeline import storage
-from pipeline.common.documents import Schema
-from pipeline.common.ragged import Array, offsets_of, spans_of
+from pipeline.common.documents import Documents, Schema
+from pipeline.common.ragged import Array, Ragged, offsets_of, spans_of
 from pipeline.config.sources import SPLITS, TRAIN, splits_of
+from pipeline.datasets.manifest import TableFile
 from pipeline.objectives.base import AnyObjective
-from pipeline.runtime.external_sort import SortPass, SortTask
+from pipeline.runtime.external_sort import PartitionPass, SortedFile, SortPass, SortResult, SortTask
 from pipeline.runtime.job import TaskContext
-from pipeline.runtime.state import PlaceList, SortedFile, State, TaskResult
+from pipeline.runtime.state import State
 from pipeline.runtime.task_output import TaskOutput
-from pipeline.runtime.token_files import TokenFileReader, TokenSlice
-from pipeline.stages.provenance.notes import KEPT, OUTCOMES, as_documents, outcomes_for, statuses
-from pipeline.stages.provenance.table_files import stage_index
+from pipeline.runtime.token_files import KeySlice, TokenFileReader, TokenSlice
+from pipeline.stages.outcomes import KEPT, OUTCOMES, PlaceList, Provenance, outcomes_for, statuses
+from pipeline.stages.provenance.table_files import stage_index, with_table_files
 from pipeline.stages.shuffle import shuffled_numbers
+from pipeline.stages.token_budget import FinalTokens
+from pipeline.stages.tokenize.results import TokenizedCorpus
 from pipeline.stages.write import count_records
 
 
-def placements(context: TaskContext, one: TokenSlice, before: int) -> Array:
+class LocatedSlice(NamedTuple):
+    """A slice from which the first pass makes outcomes.
+
+    It holds documents that are "written", documents of which tokens are "dropped", or outcomes that a stage "noted".
+    """
+
+    slice: TokenSlice
+    kind: Literal["written", "dropped", "noted"]
+    status: int
+    start: int = 0  # written: the tokens (for windows) or records before it in its split; dropped: its first such token
+    stop: int = 0  # dropped: the end of those tokens
+
+
+@dataclass(frozen=True)
+class LocateTask:
+    """Some slices. Those that are written come first, and are all of one split."""
+
+    slices: list[LocatedSlice]
+    buckets: int
+    position: int  # among the tasks
+    split_records: int
+    cost: int
+
+
+@dataclass
+class LocateResult(SortResult):
+    """The partitioned outcomes, and the index from the task's records to their documents, if it has any records."""
+
+    table_files: list[TableFile] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Locate(PartitionPass[LocateTask, LocateResult]):
+    """The first pass. It also writes the index from records to documents."""
+
+    progress_label = "provenance"
+    task_type = LocateTask
+    result_type = LocateResult
+
+    def count_buckets(self, context: TaskContext, state: State) -> int:
+        return len(place_list_buckets(context, state))
+
+    def plan(self, context: TaskContext, state: State) -> Iterator[LocateTask]:
+        numbering = Numbering.of(context, state)
+        numbering.save(context)
+        window = context.objective.window
+        position = 0
+        for split in splits_of(context.job.config):
+            slices = _located_slices(context, state, split)
+            rows = [located.slice.documents + located.slice.tokens // (window or math.inf) for located in slices]
+            offsets = offsets_of([int(count) * OUTCOMES.row.itemsize for count in rows])
+            records = count_records(window, state.slices_of(split))
+            # Working outcomes out takes several times their size.
+            for start, stop in spans_of(offsets, context.job.sizes.sort_task_bytes // 2):
+                cost = int(offsets[stop] - offsets[start])
+                yield LocateTask(slices[start:stop], len(numbering.first_of_bucket), position, records, cost)
+                position += 1
+
+    def run(self, context: TaskContext, task: LocateTask, output: TaskOutput) -> LocateResult:
+        numbering = Numbering.load(context)
+        outcomes = np.concatenate([_outcomes(context, located) for located in task.slices])
+        outcomes["number"] = numbering.numbers(outcomes["input_split"], outcomes["index"])
+        outcomes["bucket"] = np.searchsorted(numbering.first_of_bucket, outcomes["number"], "right") - 1
+        result = LocateResult()
+        first = task.slices[0]
+        if first.kind == "written":
+            split = first.slice.split
+            is_written = outcomes["status"] == first.status
+            records = outcomes["output_record"][is_written]
+            if context.job.config.shuffle_records and split == TRAIN:
+                records = shuffled_numbers(context.job.config.seed, records, task.split_records)
+                outcomes["output_record"][is_written] = records
+            documents = outcomes["number"][is_written]
+            result.table_files.append(stage_index(context, output, SPLITS[split], task.position, records, documents))
+        result.sorted_files.append(_scatter(self, outcomes, task.buckets, output))
+        return result
+
+    def finish(self, context: TaskContext, state: State, results: Sequence[LocateResult]) -> State:
+        state = super().finish(context, state, results)
+        state = with_table_files(state, (file for result in results for file in result.table_files))
+        return state.with_output(msgspec.structs.replace(state.get(Provenance), dropped=[]))
+
+
+@dataclass(frozen=True)
+class SortOutcomes(SortPass[SortResult]):
+    """A later pass of the sort by document. After the last, a partition's range is one bucket."""
+
+    progress_label = Locate.progress_label
+
+    def schema(self, context: TaskContext) -> Schema:
+        return OUTCOMES
+
+    def unsorted(self, state: State) -> Sequence[KeySlice]:
+        raise AssertionError("the first pass is Locate")
+
+    def sort(self, context: TaskContext, task: SortTask, output: TaskOutput, result: SortResult) -> None:
+        outcomes = TokenFileReader(context, OUTCOMES).rows(task.slices)
+        result.sorted_files.append(_scatter(self, outcomes, task.buckets, output))
+
+
+class Numbering(NamedTuple):
+    """Turns documents' ids into their rows in the table. It grows with the input splits, so it travels in a file."""
+
+    first_of_input_split: Array
+    first_of_bucket: Array
+
+    @classmethod
+    def of(cls, context: TaskContext, state: State) -> "Numbering":
+        place_lists = state.get(Provenance).place_lists
+        firsts = offsets_of([place_list.records for place_list in place_lists])
+        input_splits = np.arange(sum(size.input_splits for size in context.job.input_sizes))
+        first_lists = np.searchsorted([place_list.origin.input_split for place_list in place_lists], input_splits)
+        by_bucket = [sum(place_list.records for place_list in bucket) for bucket in place_list_buckets(context, state)]
+        return cls(firsts[first_lists], offsets_of(by_bucket)[:-1])
+
+    @classmethod
+    def load(cls, context: TaskContext) -> "Numbering":
+        file = io.BytesIO(storage.read_bytes(_numbering_path(context)))
+        return cls(np.load(file), np.load(file))
+
+    def save(self, context: TaskContext) -> None:
+        file = io.BytesIO()
+        for array in self:
+            np.save(file, array)
+        storage.write_bytes(_numbering_path(context), file.getvalue())
+
+    def numbers(self, input_splits: Array, indices: Array) -> Array:
+        numbers: Array = self.first_of_input_split[input_splits] + indices.astype(np.int64)
+        return numbers
+
+
+def _numbering_path(context: TaskContext) -> str:
+    return context.job.work.path(f"{context.job.folder}/numbering.npy")
+
+
+def feature_names(objective: AnyObjective) -> list[str]:
+    """By token column, the feature in which `start` and `stop` count; or the column's name, if it feeds several."""
+    columns = [column.name for column in objective.schema.per_token if column.holds_tokens]
+    features = [name for name, feature in objective.features.items() if feature.counted]
+    return features if len(features) == len(columns) else columns
+
+
+def place_list_buckets(context: TaskContext, state: State) -> list[list[PlaceList]]:
+    """The buckets of the sort, as runs of place lists whose outcomes one task can hold.
+
+    A list whose documents have more places than that, as with many repeats, is cut into several.
+    """
+    bucket_bytes = context.job.sizes.bucket_bytes
+    copies = _copies_by_input(context, state)
+    place_lists = []
+    sizes = []
+    for place_list in state.get(Provenance).place_lists:
+        records = context.objective.estimate_records(place_list.records, place_list.tokens)
+        size = int(place_list.records + records) * copies[place_list.origin.input] * OUTCOMES.row.itemsize
+        step = max(1, place_list.records * bucket_bytes // size)
+        for start in range(0, place_list.records, step):
+            count = min(step, place_list.records - start)
+            place_lists.append(replace(place_list, start=start, records=count))
+            sizes.append(size * count // place_list.records)
+    return [place_lists[start:stop] for start, stop in spans_of(offsets_of(sizes), bucket_bytes)]
+
+
+def _copies_by_input(context: TaskContext, state: State) -> list[int]:
+    """How often each input's documents are used. With --weights, only the counts of tokens can tell."""
+    final_tokens = state.get(FinalTokens).by_input(TRAIN)
+    inputs = state.get(TokenizedCorpus).inputs
+    copies = []
+    for number, source in enumerate(context.job.sources):
+        epochs = final_tokens[number] / max(1, inputs[number].tokens)
+        copies.append(math.ceil(max(source.repeat, epochs)))
+    return copies
+
+
+def _scatter(stage: PartitionPass[Any, Any], outcomes: Array, bucket_count: int, output: TaskOutput) -> SortedFile:
+    """Writes the outcomes in the order of their buckets, as documents without tokens, which are copied in blocks."""
+    no_tokens = Ragged(np.empty(0, np.uint8), np.zeros(len(outcomes) + 1, np.int64))
+    buckets = outcomes["bucket"].astype(np.int64)
+    order = np.argsort(buckets, kind="stable")
+    return stage.scatter(Documents(OUTCOMES, no_tokens, outcomes), order, buckets, bucket_count, output)
+
+
+def _located_slices(context: TaskContext, state: State, split: int) -> list[LocatedSlice]:
+    """A split's final slices. After the training split's come all those that are in no record."""
+    provenance = state.get(Provenance)
+    codes = {status: code for code, status in enumerate(statuses(provenance))}
+    slices = []
+    before = 0
+    for final in state.slices_of(split):
+        slices.append(LocatedSlice(final, "written", codes[KEPT], before))
+        before += final.tokens if context.objective.window else final.records
+    if split == TRAIN:
+        for dropped in provenance.dropped:
+            slices.append(LocatedSlice(dropped.slice, "dropped", codes[dropped.reason], dropped.start, dropped.stop))
+        for noted in provenance.outcomes:
+            slices.append(LocatedSlice(noted.slice, "noted", codes[noted.status]))
+    return slices
+
+
+def _outcomes(context: TaskContext, located: LocatedSlice) -> Array:
+    if located.kind == "written":
+        outcomes = _placements(context, located.slice, located.start)
+    elif located.kind == "dropped":
+        rows = TokenFileReader(context).rows([located.slice])
+        tokens = np.diff(np.clip(offsets_of(context.objective.schema.tokens(rows)), located.start, located.stop))
+        outcomes = outcomes_for(rows[tokens > 0])
+        outcomes["stop"] = tokens[tokens > 0]
+    else:
+        outcomes = TokenFileReader(context, OUTCOMES).rows([located.slice])
+    outcomes["status"] = located.status
+    return outcomes
+
+
+def _placements(context: TaskContext, one: TokenSlice, before: int) -> Array:
     """An outcome for each segment and token column. `before` counts tokens for windows, and otherwise records."""
     reader = TokenFileReader(context)
     rows = reader.rows([one])
@@ -69,196 +285,3 @@ def _side_by_side(objective: AnyObjective, rows: Array, records: Array) -> Array
         outcomes["stop"] = outcomes["start"] + lengths
         by_column.append(outcomes)
     return np.concatenate(by_column)
-
-
-def feature_names(objective: AnyObjective) -> list[str]:
-    """By token column, the feature in which `start` and `stop` count; or the column's name, if it feeds several."""
-    columns = [column.name for column in objective.schema.per_token if column.holds_tokens]
-    features = [name for name, feature in objective.features.items() if feature.counted]
-    return features if len(features) == len(columns) else columns
-
-
-def source_buckets(context: TaskContext, state: State) -> list[list[PlaceList]]:
-    """The buckets of the sort, as runs of source lists whose outcomes one task can hold.
-
-    A list whose documents have more places than that, as with many repeats, is cut into several.
-    """
-    bucket_bytes = context.job.sizes.bucket_bytes
-    copies = _copies_by_input(context, state)
-    sources = []
-    sizes = []
-    for source in state.provenance.sources:
-        records = context.objective.estimate_records(source.records, source.tokens)
-        size = int(source.records + records) * copies[source.origin.input] * OUTCOMES.row.itemsize
-        step = max(1, source.records * bucket_bytes // size)
-        for start in range(0, source.records, step):
-            count = min(step, source.records - start)
-            sources.append(replace(source, start=start, records=count))
-            sizes.append(size * count // source.records)
-    return [sources[start:stop] for start, stop in spans_of(offsets_of(sizes), bucket_bytes)]
-
-
-def _copies_by_input(context: TaskContext, state: State) -> list[int]:
-    """How often each input's documents are used. With --weights, only the counts of tokens can tell."""
-    totals = state.totals()
-    copies = []
-    for number, source in enumerate(context.job.sources):
-        epochs = totals["train_tokens_by_input"][str(number)] / max(1, totals["tokens_by_input"][str(number)])
-        copies.append(math.ceil(max(source.repeat, epochs)))
-    return copies
-
-
-class Numbering(NamedTuple):
-    """Turns documents' ids into their rows in the table. It grows with the input splits, so it travels in a file."""
-
-    first_of_input_split: Array
-    first_of_bucket: Array
-
-    @classmethod
-    def of(cls, context: TaskContext, state: State) -> "Numbering":
-        sources = state.provenance.sources
-        firsts = offsets_of([source.records for source in sources])
-        input_splits = np.arange(sum(size.input_splits for size in context.job.input_sizes))
-        first_sources = np.searchsorted([source.origin.input_split for source in sources], input_splits)
-        by_bucket = [sum(source.records for source in bucket) for bucket in source_buckets(context, state)]
-        return cls(firsts[first_sources], offsets_of(by_bucket)[:-1])
-
-    @classmethod
-    def load(cls, context: TaskContext) -> "Numbering":
-        file = io.BytesIO(storage.read_bytes(_numbering_path(context)))
-        return cls(np.load(file), np.load(file))
-
-    def save(self, context: TaskContext) -> None:
-        file = io.BytesIO()
-        for array in self:
-            np.save(file, array)
-        storage.write_bytes(_numbering_path(context), file.getvalue())
-
-    def numbers(self, input_splits: Array, indices: Array) -> Array:
-        numbers: Array = self.first_of_input_split[input_splits] + indices.astype(np.int64)
-        return numbers
-
-
-def _numbering_path(context: TaskContext) -> str:
-    return context.job.work.path(f"{context.job.folder}/numbering.npy")
-
-
-@dataclass(frozen=True)
-class SortOutcomes(SortPass):
-    """One pass of the sort by document. After the last, a partition's range is one bucket."""
-
-    step = "provenance"
-
-    def schema(self, context: TaskContext) -> Schema:
-        return OUTCOMES
-
-    def unsorted(self, state: State) -> Sequence[TokenSlice]:
-        return [one.slice for one in state.provenance.outcomes]
-
-    def count_buckets(self, context: TaskContext, state: State) -> int:
-        return len(source_buckets(context, state))
-
-    def sort(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
-        outcomes = TokenFileReader(context, OUTCOMES).rows(task.slices)
-        return TaskResult(sorted_files=[self._by_bucket(outcomes, task, output)])
-
-    def _by_bucket(self, outcomes: Array, task: SortTask, output: TaskOutput) -> SortedFile:
-        buckets = outcomes["bucket"].astype(np.int64)
-        return self.scatter(as_documents(outcomes), np.argsort(buckets, kind="stable"), buckets, task, output)
-
-
-class Part(NamedTuple):
-    """How the first pass gets outcomes from one slice."""
-
-    kind: str  # "written", "dropped" or "noted"
-    status: int
-    start: int = 0  # written: the tokens (for windows) or records before it in its split; dropped: its first such token
-    stop: int = 0  # dropped: the end of those tokens
-
-
-@dataclass(frozen=True)
-class LocateTask(SortTask):
-    """Some slices, each with its part. Those that are written are all of one split."""
-
-    parts: list[Part] = field(default_factory=list)
-    position: int = 0  # among the tasks
-    split_records: int = 0
-
-
-@dataclass(frozen=True)
-class Locate(SortOutcomes):
-    """The first pass. It also writes the index from records to documents."""
-
-    task_type = LocateTask
-
-    def plan(self, context: TaskContext, state: State) -> Iterator[LocateTask]:
-        numbering = Numbering.of(context, state)
-        numbering.save(context)
-        position = 0
-        for split in splits_of(context.job.config):
-            slices, parts = _parts(context, state, split)
-            rows = [one.documents + one.tokens // (context.objective.window or math.inf) for one in slices]
-            offsets = offsets_of([int(count) * OUTCOMES.row.itemsize for count in rows])
-            records = count_records(context.objective.window, state.slices_of(split))
-            # Working outcomes out takes several times their size.
-            for start, stop in spans_of(offsets, context.job.sizes.sort_task_bytes // 2):
-                yield LocateTask(
-                    slices=slices[start:stop],
-                    buckets=len(numbering.first_of_bucket),
-                    cost=int(offsets[stop] - offsets[start]),
-                    parts=parts[start:stop],
-                    position=position,
-                    split_records=records,
-                )
-                position += 1
-
-    def chunks(self, context: TaskContext, task: SortTask) -> Iterator[SortTask]:
-        yield task
-
-    def sort(self, context: TaskContext, task: SortTask, output: TaskOutput) -> TaskResult:
-        assert isinstance(task, LocateTask)
-        numbering = Numbering.load(context)
-        outcomes = np.concatenate([_outcomes(context, *pair) for pair in zip(task.slices, task.parts, strict=True)])
-        outcomes["number"] = numbering.numbers(outcomes["input_split"], outcomes["index"])
-        outcomes["bucket"] = np.searchsorted(numbering.first_of_bucket, outcomes["number"], "right") - 1
-        if task.parts[0].kind == "written":
-            split = task.slices[0].split
-            is_written = outcomes["status"] == task.parts[0].status
-            records = outcomes["output_record"][is_written]
-            if context.job.config.shuffle_records and split == TRAIN:
-                records = shuffled_numbers(context.job.config.seed, records, task.split_records)
-                outcomes["output_record"][is_written] = records
-            stage_index(context, output, SPLITS[split], task.position, records, outcomes["number"][is_written])
-        return TaskResult(sorted_files=[self._by_bucket(outcomes, task, output)])
-
-    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
-        return replace(super().finish(context, state, results), provenance=replace(state.provenance, dropped=[]))
-
-
-def _parts(context: TaskContext, state: State, split: int) -> tuple[list[TokenSlice], list[Part]]:
-    """A split's final slices, and their parts. All that is in no record follows the training split's."""
-    notes = state.provenance
-    codes = {status: code for code, status in enumerate(statuses(notes))}
-    slices = list(state.slices_of(split))
-    starts = offsets_of([one.tokens if context.objective.window else one.records for one in slices])[:-1].tolist()
-    parts = [Part("written", codes[KEPT], start) for start in starts]
-    if split == TRAIN:
-        slices += [one.slice for one in notes.dropped]
-        parts += [Part("dropped", codes[one.reason], one.start, one.stop) for one in notes.dropped]
-        slices += [one.slice for one in notes.outcomes]
-        parts += [Part("noted", codes[one.status]) for one in notes.outcomes]
-    return slices, parts
-
-
-def _outcomes(context: TaskContext, one: TokenSlice, part: Part) -> Array:
-    if part.kind == "written":
-        outcomes = placements(context, one, part.start)
-    elif part.kind == "dropped":
-        rows = TokenFileReader(context).rows([one])
-        tokens = np.diff(np.clip(offsets_of(context.objective.schema.tokens(rows)), part.start, part.stop))
-        outcomes = outcomes_for(rows[tokens > 0])
-        outcomes["stop"] = tokens[tokens > 0]
-    else:
-        outcomes = TokenFileReader(context, OUTCOMES).rows([one])
-    outcomes["status"] = part.status
-    return outcomes

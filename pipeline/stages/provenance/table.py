@@ -1,7 +1,7 @@
-"""The last provenance stage: joins each bucket's outcomes with its source lists, into one file of the table."""
+"""The last provenance stage: joins each bucket's outcomes with its place lists, into one file of the table."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,17 +11,25 @@ from pipeline.common.errors import printable
 from pipeline.common.hashing import from_json, name_key
 from pipeline.common.ragged import Array, offsets_of
 from pipeline.config.sources import SPLITS
-from pipeline.datasets.manifest import document_name
+from pipeline.datasets.manifest import TableFile, document_name
 from pipeline.datasets.paths import BY_ID, DOCUMENTS
-from pipeline.runtime.external_sort import partitions_by_range, slices_of_partitions
+from pipeline.runtime.external_sort import SortedFiles
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.stage import Stage
-from pipeline.runtime.state import PlaceList, State, TaskResult
+from pipeline.runtime.state import State
 from pipeline.runtime.task_output import TaskOutput
-from pipeline.runtime.token_files import TokenFileReader, TokenSlice
-from pipeline.stages.provenance.notes import DROPS, KEPT, OUTCOMES, TRUNCATED, PlaceRun, statuses
-from pipeline.stages.provenance.sort_outcomes import Numbering, feature_names, source_buckets
-from pipeline.stages.provenance.table_files import integers, lists_of, named, stage_index, stage_table, strings
+from pipeline.runtime.token_files import KeySlice, TokenFileReader
+from pipeline.stages.outcomes import DROPS, KEPT, OUTCOMES, TRUNCATED, PlaceList, PlaceRun, Provenance, statuses
+from pipeline.stages.provenance.sort_outcomes import Numbering, feature_names, place_list_buckets
+from pipeline.stages.provenance.table_files import (
+    integers,
+    lists_of,
+    named,
+    stage_index,
+    stage_table,
+    strings,
+    with_table_files,
+)
 
 
 @dataclass(frozen=True)
@@ -29,17 +37,25 @@ class TableTask:
     """One bucket."""
 
     bucket: int
-    sources: list[PlaceList]
-    outcomes: list[TokenSlice]
+    place_lists: list[PlaceList]
+    outcomes: list[KeySlice]
     statuses: list[str]
     cost: int
 
 
-class DocumentTable(Stage[TableTask]):
-    """Writes the table's files, with a row group for each source list, and for each file an index of its ids."""
+@dataclass(frozen=True)
+class TableResult:
+    """One file of the table, and the index of its ids."""
 
-    step = "provenance"
+    files: list[TableFile]
+
+
+class DocumentTable(Stage[TableTask, TableResult]):
+    """Writes the table's files, with a row group for each place list, and for each file an index of its ids."""
+
+    progress_label = "provenance"
     task_type = TableTask
+    result_type = TableResult
 
     @property
     def name(self) -> str:
@@ -47,48 +63,48 @@ class DocumentTable(Stage[TableTask]):
 
     def plan(self, context: TaskContext, state: State) -> Iterator[TableTask]:
         Numbering.of(context, state).save(context)  # again, since no checkpoint vouches for an earlier run's file
-        names = statuses(state.provenance)
-        partitions, owners = partitions_by_range(state.sorted_files)
-        bounds = np.searchsorted(partitions["range"], np.arange(state.buckets + 1)).tolist()
-        for bucket, sources in enumerate(source_buckets(context, state)):
-            own = slice(bounds[bucket], bounds[bucket + 1])
-            slices = slices_of_partitions(state.sorted_files, partitions[own], owners[own])
-            cost = sum(one.stored_bytes(OUTCOMES) for one in slices)
-            yield TableTask(bucket, sources, slices, names, cost)
+        names = statuses(state.get(Provenance))
+        buckets = place_list_buckets(context, state)
+        for bucket, slices in enumerate(state.get(SortedFiles).slices_by_bucket(len(buckets))):
+            cost = sum(outcomes.stored_bytes(OUTCOMES) for outcomes in slices)
+            yield TableTask(bucket, buckets[bucket], slices, names, cost)
 
-    def run(self, context: TaskContext, task: TableTask, output: TaskOutput) -> TaskResult:
+    def run(self, context: TaskContext, task: TableTask, output: TaskOutput) -> TableResult:
         numbering = Numbering.load(context)
         outcomes = TokenFileReader(context, OUTCOMES).rows(task.outcomes)
         order = np.lexsort([outcomes[name] for name in ("start", "token_column", "output_record", "copy", "number")])
-        firsts = numbering.first_of_bucket[task.bucket] + offsets_of([source.records for source in task.sources])
+        firsts = numbering.first_of_bucket[task.bucket] + offsets_of(
+            [place_list.records for place_list in task.place_lists]
+        )
         bounds = np.searchsorted(outcomes["number"][order], firsts)
         name_keys: list[Array] = []
 
         def row_groups() -> Iterator[dict[str, Any]]:
-            for position, source in enumerate(task.sources):
+            for position, place_list in enumerate(task.place_lists):
                 documents = np.arange(firsts[position], firsts[position + 1])
                 own = outcomes.take(order[bounds[position] : bounds[position + 1]])
-                source_columns, keys = _source_columns(context, source)
+                place_columns, keys = _place_columns(context, place_list)
                 name_keys.append(keys)
                 outcome_columns = _outcome_columns(context, own, documents, task.statuses, numbering)
-                yield {"document": integers(documents), **source_columns, **outcome_columns}
+                yield {"document": integers(documents), **place_columns, **outcome_columns}
 
-        stage_table(context, output, DOCUMENTS, task.bucket, row_groups())
-        stage_index(context, output, BY_ID, task.bucket, np.concatenate(name_keys), np.arange(firsts[0], firsts[-1]))
-        return TaskResult()
+        table = stage_table(context, output, DOCUMENTS, task.bucket, row_groups())
+        documents = np.arange(firsts[0], firsts[-1])
+        index = stage_index(context, output, BY_ID, task.bucket, np.concatenate(name_keys), documents)
+        return TableResult([table, index])
 
-    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
-        return replace(state, sorted_files=[])
+    def finish(self, context: TaskContext, state: State, results: Sequence[TableResult]) -> State:
+        return with_table_files(state, (file for result in results for file in result.files)).without(SortedFiles)
 
 
-def _source_columns(context: TaskContext, source: PlaceList) -> tuple[dict[str, Any], Array]:
+def _place_columns(context: TaskContext, place_list: PlaceList) -> tuple[dict[str, Any], Array]:
     """The columns that say where each document is from, and each one's key in the index of ids."""
-    runs: list[PlaceRun] = from_json(storage.read_bytes(context.job.work.path(source.path)), list[PlaceRun])
+    runs: list[PlaceRun] = from_json(storage.read_bytes(context.job.work.path(place_list.path)), list[PlaceRun])
     lines: list[int] = []
     ids: list[str | None] = []
     keys: list[int] = []
     for run in runs:
-        before = source.lines_before if run.counted_in == "line" else 0
+        before = place_list.lines_before if run.counted_in == "line" else 0
         numbers = [number + before for number in run.numbers]
         lines += numbers
         ids += run.ids
@@ -102,13 +118,13 @@ def _source_columns(context: TaskContext, source: PlaceList) -> tuple[dict[str, 
 
     has_line = np.repeat([bool(run.counted_in) for run in runs], [len(run.numbers) for run in runs])
     columns = {
-        "input": repeated([printable(context.job.sources[source.origin.input].settings.path)] * len(runs)),
+        "input": repeated([printable(context.job.sources[place_list.origin.input].settings.path)] * len(runs)),
         "file": repeated([run.file for run in runs]),
         "line": integers(np.array(lines), has_line),
         "counted_in": repeated([run.counted_in for run in runs]),
         "id": strings(ids),
     }
-    own = slice(source.start, source.start + source.records)
+    own = slice(place_list.start, place_list.start + place_list.records)
     return {name: column[own] for name, column in columns.items()}, np.array(keys[own], np.int64)
 
 

@@ -7,12 +7,14 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 
 from pipeline.common.ragged import Array, offsets_of
 from pipeline.datasets.manifest import TableFile
 from pipeline.datasets.paths import table_file_path
 from pipeline.runtime.job import TaskContext
+from pipeline.runtime.state import StageOutput, State
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.work_folder import Staging
 
@@ -27,6 +29,64 @@ _REPETITIVE_COLUMNS = [
     "places.list.element.split",
     "places.list.element.feature",
 ]
+
+
+class TableFiles(StageOutput, frozen=True):
+    """The staged files of the table and its indexes."""
+
+    files: list[TableFile] = msgspec.field(default_factory=list)
+
+
+def with_table_files(state: State, added: Iterable[TableFile]) -> State:
+    return state.with_output(TableFiles([*state.get(TableFiles).files, *added]))
+
+
+def stage_table(
+    context: TaskContext, output: TaskOutput, holds: str, number: int, row_groups: Iterable[dict[str, Any]]
+) -> TableFile:
+    """Stages one file from at least one row group. Its rows must be sorted by the first column."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    content = pa.BufferOutputStream()
+    writer = None
+    keys = []
+    rows = 0
+    for columns in row_groups:
+        table = pa.Table.from_arrays(list(columns.values()), list(columns))
+        writer = writer or pq.ParquetWriter(
+            content,
+            table.schema,
+            compression="zstd",
+            use_dictionary=_REPETITIVE_COLUMNS,
+            write_page_checksum=True,
+            store_schema=False,  # without Arrow's own schema, every reader sees plain strings and lists
+        )
+        writer.write_table(table)
+        keys += [table[0][0].as_py(), table[0][-1].as_py()]
+        rows += len(table)
+    assert writer
+    writer.close()
+    data = content.getvalue()
+
+    job = context.job
+    path = table_file_path(job.config.name, holds, number)
+    staging = Staging(job.output, job.config.name)
+    with staging.full_disk_explained(), output.create(staging.path(job.run_key, path), durable=True) as file:
+        file.write(data)
+    sha256 = hashlib.sha256(data).hexdigest()
+    return TableFile(path, holds, rows, keys[0], keys[-1], len(data), sha256)
+
+
+def stage_index(
+    context: TaskContext, output: TaskOutput, holds: str, number: int, keys: Array, documents: Array
+) -> TableFile:
+    """Stages an index: pairs of a key and a document's row, sorted, so that a reader needs one row group."""
+    order = np.lexsort((documents, keys))
+    size = context.job.sizes.source_list_records
+    groups = (order[start : start + size] for start in range(0, len(order), size))
+    row_groups = ({"key": integers(keys[own]), "document": integers(documents[own])} for own in groups)
+    return stage_table(context, output, holds, number, row_groups)
 
 
 def integers(values: Array, is_valid: Array | None = None) -> "pa.Array":
@@ -65,51 +125,3 @@ def _bitmap(is_valid: Array | None) -> "pa.Buffer | None":
     import pyarrow as pa
 
     return None if is_valid is None else pa.py_buffer(np.packbits(is_valid, bitorder="little"))
-
-
-def stage_table(
-    context: TaskContext, output: TaskOutput, holds: str, number: int, row_groups: Iterable[dict[str, Any]]
-) -> None:
-    """Stages one file from at least one row group. Its rows must be sorted by the first column."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    content = pa.BufferOutputStream()
-    writer = None
-    keys = []
-    rows = 0
-    for columns in row_groups:
-        table = pa.Table.from_arrays(list(columns.values()), list(columns))
-        writer = writer or pq.ParquetWriter(
-            content,
-            table.schema,
-            compression="zstd",
-            use_dictionary=_REPETITIVE_COLUMNS,
-            write_page_checksum=True,
-            store_schema=False,  # without Arrow's own schema, every reader sees plain strings and lists
-        )
-        writer.write_table(table)
-        keys += [table[0][0].as_py(), table[0][-1].as_py()]
-        rows += len(table)
-    assert writer
-    writer.close()
-    data = content.getvalue()
-
-    job = context.job
-    path = table_file_path(job.config.name, holds, number)
-    staging = Staging(job.output, job.config.name)
-    with staging.full_disk_explained(), output.create(staging.path(job.run_key, path), durable=True) as file:
-        file.write(data)
-    sha256 = hashlib.sha256(data).hexdigest()
-    output.provenance.table_files.append(TableFile(path, holds, rows, keys[0], keys[-1], len(data), sha256))
-
-
-def stage_index(
-    context: TaskContext, output: TaskOutput, holds: str, number: int, keys: Array, documents: Array
-) -> None:
-    """Stages an index: pairs of a key and a document's row, sorted, so that a reader needs one row group."""
-    order = np.lexsort((documents, keys))
-    size = context.job.sizes.source_list_records
-    groups = (order[start : start + size] for start in range(0, len(order), size))
-    row_groups = ({"key": integers(keys[own]), "document": integers(documents[own])} for own in groups)
-    stage_table(context, output, holds, number, row_groups)

@@ -106,4 +106,4 @@ def _write(
         rows["bands"] = minhash.bands(rows["digest"][:, 0])
     writer.add_rows(rows)
     statistics.see_lengths(rows["lengths"][:, 0])
-    statistics.counters["text"]["inexact_cuts"] += not cuts_exactly(info)
+    statistics.text.inexact_cuts += not cuts_exactly(info)

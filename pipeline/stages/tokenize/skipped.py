@@ -13,11 +13,11 @@ from pipeline.datasets.manifest import DroppedSample
 from pipeline.readers.records import place
 from pipeline.runtime.accounting import SAMPLES_PER_REASON
 from pipeline.runtime.job import Job
-from pipeline.runtime.state import ReadingNotes, RejectedRecords
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.work_files import ChecksummedFile
 from pipeline.runtime.work_folder import REJECTED_FOLDER
-from pipeline.stages.provenance.notes import PlaceLog
+from pipeline.stages.outcomes import PlaceLog
+from pipeline.stages.tokenize.results import RejectedRecords
 from pipeline.steps.batch import Dropped, Place, TextBatch
 
 
@@ -76,21 +76,21 @@ class SkipLog(ExitStack):
         self._file.write(json.dumps(_RejectedEntry(*where, error.reason, str(error), error.fix)).encode() + b"\n")
 
 
-def rejected_records(job: Job, notes: ReadingNotes) -> Iterator[dict[str, Any]]:
+def rejected_records(job: Job, lists: list[RejectedRecords]) -> Iterator[dict[str, Any]]:
     """The entries of NAME.rejected.jsonl."""
-    for entry in _entries(job, notes):
+    for entry in _entries(job, lists):
         yield {"file": entry.file, entry.unit: entry.number, "reason": entry.reason}
 
 
-def check_total(job: Job, notes: ReadingNotes, bad_records: int) -> None:
+def check_total(job: Job, lists: list[RejectedRecords], bad_records: int) -> None:
     """Raises the error for the first bad record, if all the input splits together have too many."""
     if _is_over_limit(job.config, bad_records):
-        entry = next(_entries(job, notes))
+        entry = next(_entries(job, lists))
         raise _too_many(place(entry.file, entry.unit, entry.number), entry.message, entry.fix, job.config)
 
 
-def _entries(job: Job, notes: ReadingNotes) -> Iterator[_RejectedEntry]:
-    for rejected in notes.rejected:
+def _entries(job: Job, lists: list[RejectedRecords]) -> Iterator[_RejectedEntry]:
+    for rejected in lists:
         with storage.open_read(job.work.path(rejected.path)) as file:
             for line in file:
                 entry = _RejectedEntry(*json.loads(line))

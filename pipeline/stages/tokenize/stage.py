@@ -5,32 +5,32 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import msgspec
 
 from pipeline import storage
-from pipeline.common.counters import Counters
 from pipeline.common.hashing import fingerprint, from_json
 from pipeline.common.threads import ordered_map
 from pipeline.config.sources import TRAIN, VALIDATION, wants_provenance
 from pipeline.datasets.manifest import DroppedSample
 from pipeline.readers.input_splits import InputSplit
 from pipeline.readers.streams import without_copy_path
-from pipeline.runtime import accounting
 from pipeline.runtime.accounting import first_samples
 from pipeline.runtime.job import Job, TaskContext
 from pipeline.runtime.stage import Stage
-from pipeline.runtime.state import ReadingNotes, State, TaskResult
+from pipeline.runtime.state import State
 from pipeline.runtime.task_output import TaskOutput, TokenFileWriter
 from pipeline.runtime.token_files import Origin, TokenSlice, TokenSlices
 from pipeline.runtime.work_folder import TOKENS_FOLDER
-from pipeline.stages.provenance.notes import PlaceLog, placed_notes
-from pipeline.stages.statistics import TextStatistics
+from pipeline.stages.outcomes import PlaceLog, Provenance
+from pipeline.stages.statistics import TextStatistics, add_counts
 from pipeline.stages.tokenize.kept import kept_documents
 from pipeline.stages.tokenize.long_document import tokenize_long
 from pipeline.stages.tokenize.prepare import is_long, regrouped, runner_for, tokenize_batch
+from pipeline.stages.tokenize.results import InputCounts, TokenizedCorpus, TokenizeResult
 from pipeline.stages.tokenize.skipped import SkipLog, check_total
-from pipeline.steps.batch import TextBatch
+from pipeline.steps.batch import HITS_GROUP, TextBatch
 from pipeline.steps.runner import StepLoader
 
 
@@ -46,11 +46,12 @@ class TokenizeTask:
         return self.split.size
 
 
-class Tokenize(Stage[TokenizeTask]):
+class Tokenize(Stage[TokenizeTask, TokenizeResult]):
     """The first stage. A task knows nothing of its place in the dataset, so other jobs can reuse its tokens."""
 
-    step = "tokenize"
+    progress_label = "tokenize"
     task_type = TokenizeTask
+    result_type = TokenizeResult
 
     def plan(self, context: TaskContext, state: State) -> Iterator[TokenizeTask]:
         with storage.open_read(context.job.input_splits_path) as file:
@@ -62,7 +63,7 @@ class Tokenize(Stage[TokenizeTask]):
         split = replace(task.split, files=list(map(without_copy_path, task.split.files)))
         return f"{TOKENS_FOLDER}/{fingerprint(job.tokens_key, settings, source.steps, split)}"
 
-    def run(self, context: TaskContext, task: TokenizeTask, output: TaskOutput) -> TaskResult:
+    def run(self, context: TaskContext, task: TokenizeTask, output: TaskOutput) -> TokenizeResult:
         job = context.job
         source = job.sources[task.input]
         runner = runner_for(task.split, source, _step_loader(job.step_data_folder).steps_of(source), context.objective)
@@ -94,53 +95,33 @@ class Tokenize(Stage[TokenizeTask]):
                 for batch in batches:
                     slices += tokenize_long(context, batch, output, statistics, report)
                     skipped.add(batch)
-        if places:
-            places.finish()
         output.counters.add(statistics.counters)
-        notes = ReadingNotes(
-            examples=statistics.examples,
-            warnings=runner.context.warnings,
-            unread_files=runner.context.unread_files,
-            rejected=skipped.rejected,
-            text_bytes=output.counters["text"]["bytes"],
+        return TokenizeResult(
+            slices=slices,
             read=output.counters["documents"]["read"],
+            text=replace(statistics.text, surrogates_replaced=runner.surrogates_replaced),
             skipped=dict(output.counters["skipped"]),
             lines=lines,
             continues_file=task.split.start > 0,
+            samples=skipped.samples,
+            rejected=skipped.rejected,
+            reader_warnings=runner.context.warnings,
+            unread_files=runner.context.unread_files,
+            hits=dict(output.counters.pop(HITS_GROUP, {})),
+            provenance=places.finish() if places else None,
         )
-        return TaskResult(slices=slices, notes=notes, dropped_samples=skipped.samples)
 
-    def finish(self, context: TaskContext, state: State, results: Sequence[TaskResult]) -> State:
+    def finish(self, context: TaskContext, state: State, results: Sequence[TokenizeResult]) -> State:
         job = context.job
-        counters = Counters(state.counters[self.name])
-        samples: list[DroppedSample] = []
-        lines_before = 0
-        for number, result in zip(_input_numbers(job), results, strict=True):
-            assert result.notes
-            records_before = counters["read_by_input"][str(number)]
-            counters["documents_by_input"][str(number)] += sum(one.documents for one in result.slices)
-            counters["tokens_by_input"][str(number)] += sum(one.tokens for one in result.slices)
-            counters["bytes_by_input"][str(number)] += result.notes.text_bytes
-            accounting.count_for_input(counters, number, result.notes.read, result.notes.skipped)
-            lines_before = lines_before if result.notes.continues_file else 0
-            if result.dropped_samples:
-                placed = (_placed(sample, number, records_before, lines_before) for sample in result.dropped_samples)
-                samples = first_samples([*samples, *placed])
-            lines_before += result.notes.lines
-        notes = _joined(result.notes for result in results if result.notes)
-        check_total(job, notes, counters["skipped"]["bad_record"])
+        counters = state.totals()
+        corpus = _joined(job, results)
+        check_total(job, corpus.rejected, counters["skipped"]["bad_record"])
         context.objective.check_counts(counters)
         if wants_provenance(job.config):
-            state = replace(state, provenance=placed_notes(job, results))
-        state = replace(state, slices=TokenSlices.of(_placed_slices(job, results)))
-        return replace(
-            state,
-            # Of two copies the first is kept, so validation goes first.
-            slices=TokenSlices.of(state.slices_of(VALIDATION), state.slices_of(TRAIN)),
-            notes=notes,
-            dropped_samples=samples,
-            counters={self.name: counters.plain()},
-        )
+            state = state.with_output(_provenance(job, results))
+        state = replace(state.with_output(corpus), slices=TokenSlices.of(_placed_slices(job, results)))
+        # Of two copies the first is kept, so validation goes first.
+        return replace(state, slices=TokenSlices.of(state.slices_of(VALIDATION), state.slices_of(TRAIN)))
 
 
 @functools.lru_cache(4)  # the jobs of one Beam pipeline take turns on a worker
@@ -168,44 +149,86 @@ def _tokenize_short(
     return writer.slices
 
 
-def _input_numbers(job: Job) -> Iterator[int]:
-    """The input that each input split is of."""
-    return (number for number, size in enumerate(job.input_sizes) for _ in range(size.input_splits))
+class _Start(NamedTuple):
+    """Where an input split starts in the job, which its task does not know."""
+
+    origin: Origin
+    records_before: int  # in its input
+    lines_before: int  # in its file
 
 
-def _placed_slices(job: Job, results: Sequence[TaskResult]) -> Iterator[TokenSlice]:
-    """The tasks' slices, each with its place in the job, which a task does not know."""
+def _with_starts(job: Job, results: Iterable[TokenizeResult]) -> Iterator[tuple[_Start, TokenizeResult]]:
+    input_numbers = (number for number, size in enumerate(job.input_sizes) for _ in range(size.input_splits))
     records_read: Counter[int] = Counter()
-    for position, (number, result) in enumerate(zip(_input_numbers(job), results, strict=True)):
-        assert result.notes
+    lines_before = 0
+    for position, (number, result) in enumerate(zip(input_numbers, results, strict=True)):
+        if not result.continues_file:
+            lines_before = 0
+        yield _Start(Origin(number, position), records_read[number], lines_before), result
+        records_read[number] += result.read
+        lines_before += result.lines
+
+
+def _placed_slices(job: Job, results: Iterable[TokenizeResult]) -> Iterator[TokenSlice]:
+    """The tasks' slices, each with its place in the job."""
+    for start, result in _with_starts(job, results):
+        number = start.origin.input
         for token_slice in result.slices:
             yield msgspec.structs.replace(
                 token_slice,
                 split=job.sources[number].split,
-                origin=Origin(number, position),
-                records_before=records_read[number],
+                origin=start.origin,
+                records_before=start.records_before,
                 tokens_by_input={number: token_slice.tokens},
             )
-        records_read[number] += result.notes.read
 
 
-def _placed(sample: DroppedSample, input_number: int, records_before: int, lines_before: int) -> DroppedSample:
+def _joined(job: Job, results: Iterable[TokenizeResult]) -> TokenizedCorpus:
+    corpus = TokenizedCorpus(inputs=[InputCounts() for _ in job.sources])
+    for start, result in _with_starts(job, results):
+        counts = corpus.inputs[start.origin.input]
+        counts.read += result.read
+        add_counts(counts.skipped, result.skipped)
+        counts.documents += sum(token_slice.documents for token_slice in result.slices)
+        counts.tokens += sum(token_slice.tokens for token_slice in result.slices)
+        counts.text_bytes += result.text.bytes
+
+        corpus.text.add(result.text)
+        add_counts(corpus.hits, result.hits)
+        corpus.unread_files.add(result.unread_files)
+        corpus.rejected.extend(replace(rejected, lines_before=start.lines_before) for rejected in result.rejected)
+        for kind, warning in result.reader_warnings.items():
+            corpus.reader_warnings.setdefault(kind, warning)
+        if result.samples:
+            placed = (_placed_sample(sample, start) for sample in result.samples)
+            corpus.samples[:] = first_samples([*corpus.samples, *placed])
+    return corpus
+
+
+def _placed_sample(sample: DroppedSample, start: _Start) -> DroppedSample:
     """A task's sample, counted from the start of its input and file."""
     assert sample.record is not None
     return replace(
-        sample, input=input_number, record=records_before + sample.record, number=sample.number + lines_before
+        sample,
+        input=start.origin.input,
+        record=start.records_before + sample.record,
+        number=start.lines_before + sample.number,
     )
 
 
-def _joined(all_notes: Iterable[ReadingNotes]) -> ReadingNotes:
-    """The notes of all input splits as one. Of each kind of example and warning, the first stays."""
-    joined = ReadingNotes()
-    lines_before = 0
-    for notes in all_notes:
-        joined.examples = notes.examples | joined.examples
-        joined.warnings = notes.warnings | joined.warnings
-        joined.unread_files.add(notes.unread_files)
-        lines_before = lines_before if notes.continues_file else 0
-        joined.rejected += [replace(rejected, lines_before=lines_before) for rejected in notes.rejected]
-        lines_before += notes.lines
-    return joined
+def _provenance(job: Job, results: Iterable[TokenizeResult]) -> Provenance:
+    """The tasks' notes for the provenance table, each with its place in the job."""
+    place_lists = []
+    outcomes = []
+    without_id = 0
+    for start, result in _with_starts(job, results):
+        notes = result.provenance
+        assert notes
+        tokens = sum(token_slice.tokens for token_slice in result.slices)
+        for place_list in notes.place_lists:
+            share = tokens * place_list.records // result.read
+            place_lists.append(replace(place_list, origin=start.origin, lines_before=start.lines_before, tokens=share))
+        for noted in notes.outcomes:
+            outcomes.append(replace(noted, slice=msgspec.structs.replace(noted.slice, origin=start.origin)))
+        without_id += notes.without_id
+    return Provenance(place_lists, outcomes, without_id=without_id)

@@ -21,7 +21,7 @@ from pipeline.common.sizes import Sizes
 from pipeline.config import Config
 from pipeline.config.steps import StepSpec
 from pipeline.steps.base import PreparedStep, Step
-from pipeline.steps.batch import TextBatch
+from pipeline.steps.batch import HITS_GROUP, TextBatch
 from pipeline.steps.decontaminate.files import index_evaluation_texts
 from pipeline.steps.decontaminate.lookup import (
     CHOICE_WORDS,
@@ -61,7 +61,7 @@ class Decontaminate(Step):
             for piece, file in self._matches(Letters(pieces)):
                 matched[positions[piece]].add(self._files[file])
         for files in matched.values():
-            batch.counters["hits_by_evaluation_file"].update(files)
+            batch.counters[HITS_GROUP].update(files)
         batch.drop({position: f"shares text with {min(files)}" for position, files in matched.items()})
 
     def _matches(self, letters: Letters) -> Iterator[tuple[int, int]]:
