@@ -1,7 +1,7 @@
 """Text as arrays of characters and words, so that steps need no Python for each character.
 
-The thresholds of Gopher's rules were chosen for spaCy's English tokenizer, so this follows its main rules: split at spaces,
-peel marks off both ends, and split at some marks between letters. It has no list of abbreviations or web addresses.
+The thresholds of Gopher's rules were chosen for spaCy's English tokenizer, so this follows its main rules: split at
+spaces, peel marks off both ends, and split at some marks between letters. It has no list of abbreviations or addresses.
 
 Text in another script is split by the same rules. Where that script has no spaces, each letter stands for a
 fraction of a word.
