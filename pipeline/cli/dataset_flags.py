@@ -3,19 +3,19 @@
 import argparse
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
+from pipeline import storage
 from pipeline.cli.flag_parser import FlagParser, checked
 from pipeline.cli.main import reported
 from pipeline.common.errors import SettingsError
 from pipeline.common.terminal import Console
 from pipeline.config import Config, values
 from pipeline.config.declaration import declarations, defaults, spellings
-
-if TYPE_CHECKING:
-    from pipeline.datasets.manifest import Dataset
-    from pipeline.inspection.bare_files import BareFiles
-    from pipeline.tokenization.prepare import PreparedTokenizer
+from pipeline.datasets.manifest import Dataset, find_dataset, names_in
+from pipeline.datasets.random_access import explained
+from pipeline.inspection.bare_files import BareFiles, find_bare_files
+from pipeline.inspection.model_tokenizer import open_model_tokenizer
+from pipeline.tokenization.prepare import PreparedTokenizer
 
 _LOGGING = ("log_level", "log_format", "log_file", "quiet")
 _STORAGE_SWITCHES = ("s3_disable_ssl", "no_auth")
@@ -54,14 +54,12 @@ def add_token_flags(parser: FlagParser, encoder_help: str) -> None:
     add("--feature", nargs="+", action="extend", default=[], metavar="NAME", help=about)
 
 
-def model_tokenizer(flags: argparse.Namespace) -> "PreparedTokenizer | None":
+def model_tokenizer(flags: argparse.Namespace) -> PreparedTokenizer | None:
     """The tokenizer that --encoder_path names, if it is given."""
     if not flags.encoder_path:
         if flags.tiktoken_preset:
             raise SettingsError("--tiktoken_preset does nothing without --encoder_path", "Add it, or leave both out.")
         return None
-    from pipeline.inspection.model_tokenizer import open_model_tokenizer
-
     return open_model_tokenizer(flags.encoder_path, flags.tiktoken_preset)
 
 
@@ -77,9 +75,6 @@ def _reading(flags: argparse.Namespace) -> Iterator[Console]:
     """Opens the console and the object stores, and turns a failure inside into a message and an exit status."""
     config = Config(**{name: value for name, value in vars(flags).items() if name in _LOGGING})
     with reported(config) as console:
-        from pipeline import storage
-        from pipeline.datasets.random_access import explained
-
         for path in flags.paths:
             if storage.is_url(path) and not storage.is_remote(path):
                 shown = storage.without_secrets(path)
@@ -89,30 +84,24 @@ def _reading(flags: argparse.Namespace) -> Iterator[Console]:
 
 
 @contextmanager
-def inspecting(flags: argparse.Namespace) -> Iterator[tuple[Console, "Dataset"]]:
+def inspecting(flags: argparse.Namespace) -> Iterator[tuple[Console, Dataset]]:
     """Opens the console and the dataset, and turns a failure inside into a message and an exit status."""
     with _reading(flags) as console:
-        from pipeline.datasets.manifest import find_dataset
-
         yield console, find_dataset(flags.paths[0])
 
 
 @contextmanager
-def inspecting_any(flags: argparse.Namespace) -> Iterator[tuple[Console, "Dataset | BareFiles"]]:
+def inspecting_any(flags: argparse.Namespace) -> Iterator[tuple[Console, Dataset | BareFiles]]:
     """As `inspecting`, for a command that also reads bare files."""
     with _reading(flags) as console:
-        from pipeline.inspection.bare_files import find_bare_files
-
         bare = find_bare_files(flags.paths)
         if flags.feature and not bare:
             raise SettingsError("--feature is for bare files: a dataset's manifest names its features", "Leave it out.")
         yield console, bare or _dataset_or_advice(flags.paths[0])
 
 
-def _dataset_or_advice(path: str) -> "Dataset":
+def _dataset_or_advice(path: str) -> Dataset:
     """The dataset at a path. If there is none, the error also says how to name bare files."""
-    from pipeline.datasets.manifest import find_dataset, names_in
-
     try:
         return find_dataset(path)
     except SettingsError as error:

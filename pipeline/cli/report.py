@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+from pipeline import storage
 from pipeline.cli.dataset_flags import dataset_parser, inspecting
 from pipeline.cli.flag_parser import FlagParser, checked
 from pipeline.common.errors import SettingsError
-
-if TYPE_CHECKING:
-    from pipeline.datasets.manifest import Dataset
 from pipeline.config import values
+from pipeline.datasets.manifest import Dataset
+from pipeline.datasets.paths import REPORT_HEAD_BYTES, is_report, manifest_path, report_name
+from pipeline.inspection.report import render_report
+from pipeline.planning.dropped_texts import dropped_texts
 
 
 def make_parser(prog: str) -> FlagParser:
@@ -30,17 +31,10 @@ def make_parser(prog: str) -> FlagParser:
 def main(prog: str, arguments: Sequence[str]) -> int:
     flags = make_parser(prog).parse(arguments)
     with inspecting(flags) as (console, dataset):
-        from pipeline import storage
-        from pipeline.inspection.report import render_report
-
         if flags.dropped and flags.no_samples:
             raise SettingsError("--dropped shows text from the corpus, and --no_samples none", "Pass one of the two.")
         output = _chosen_output(dataset, flags.output) if flags.output else _default_output(dataset, flags.dropped)
-        dropped = {}
-        if flags.dropped:
-            from pipeline.planning.dropped_texts import dropped_texts
-
-            dropped = dropped_texts(dataset.manifest)
+        dropped = dropped_texts(dataset.manifest) if flags.dropped else {}
         page = render_report(dataset, not flags.no_samples, dropped)
         try:
             storage.write_bytes(output, page.encode())
@@ -50,11 +44,8 @@ def main(prog: str, arguments: Sequence[str]) -> int:
     return 0
 
 
-def _default_output(dataset: "Dataset", shows_dropped: bool) -> str:
-    """The usual path. The user did not name it, so only an earlier report may be replaced there."""
-    from pipeline import storage
-    from pipeline.datasets.paths import REPORT_HEAD_BYTES, is_report, report_name
-
+def _default_output(dataset: Dataset, shows_dropped: bool) -> str:
+    """The report's default path. The user did not name it, so only an earlier report may be replaced there."""
     output = dataset.path(report_name(dataset.manifest.name))
     if shows_dropped:
         output = os.path.realpath(f"{dataset.manifest.name}.dropped.html")
@@ -74,11 +65,8 @@ def _default_output(dataset: "Dataset", shows_dropped: bool) -> str:
     raise SettingsError(f"{output} is already there, and is not a report of ours", "Move it, or choose an --output.")
 
 
-def _chosen_output(dataset: "Dataset", output: str) -> str:
-    """The path that --output names, unless it is no file or is one of the dataset's own."""
-    from pipeline import storage
-    from pipeline.datasets.paths import manifest_path
-
+def _chosen_output(dataset: Dataset, output: str) -> str:
+    """Checks the path that --output names: it must be a file, and not one of the dataset's own."""
     fix = "Give --output the path of a file, such as report.html."
     own_files = [manifest_path(dataset.folder, dataset.manifest.name), *map(dataset.path, dataset.manifest.all_files())]
     resolved = storage.absolute if storage.is_url(output) else os.path.realpath

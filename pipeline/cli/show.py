@@ -7,6 +7,7 @@ from pipeline.cli.flag_parser import FlagParser, checked
 from pipeline.common.errors import SettingsError
 from pipeline.common.terminal import print_result
 from pipeline.config import values
+from pipeline.inspection.show import shown
 
 
 def make_parser(prog: str) -> FlagParser:
@@ -26,8 +27,6 @@ def main(prog: str, arguments: Sequence[str]) -> int:
     if flags.feature and not flags.encoder_path:
         raise SettingsError("--feature does nothing without --encoder_path", "Add it, or leave --feature out.")
     with inspecting_any(flags) as (_, found):
-        from pipeline.inspection.show import shown
-
         model = model_tokenizer(flags)
         for text in shown(found, flags.split, flags.record, flags.count, flags.json, model, flags.feature):
             print_result(text)

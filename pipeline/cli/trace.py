@@ -7,6 +7,7 @@ from pipeline.cli.dataset_flags import dataset_parser, inspecting
 from pipeline.cli.flag_parser import FlagParser
 from pipeline.common.errors import SettingsError
 from pipeline.common.terminal import print_result
+from pipeline.inspection.trace import Provenance, document_lines, record_lines
 
 
 def make_parser(prog: str) -> FlagParser:
@@ -27,8 +28,6 @@ def main(prog: str, arguments: Sequence[str]) -> int:
     if flags.split and flags.record is None:
         raise SettingsError("--split does not apply to --id, which looks in every split", "Leave it out.")
     with inspecting(flags) as (_, dataset):
-        from pipeline.inspection.trace import Provenance, document_lines, record_lines
-
         if flags.id is None:
             split = flags.split or "train"
             traced = Provenance(dataset).in_record(split, flags.record)
@@ -36,6 +35,6 @@ def main(prog: str, arguments: Sequence[str]) -> int:
         else:
             traced = Provenance(dataset).with_id(flags.id)
             lines = document_lines(traced)
-        for line in (json.dumps(one.as_dict()) for one in traced) if flags.json else lines:
+        for line in (json.dumps(place.as_dict()) for place in traced) if flags.json else lines:
             print_result(line)
     return 0

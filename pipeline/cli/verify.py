@@ -7,6 +7,7 @@ from pipeline.cli.dataset_flags import add_token_flags, dataset_parser, inspecti
 from pipeline.cli.flag_parser import FlagParser, checked
 from pipeline.config import values
 from pipeline.config.declaration import spellings
+from pipeline.inspection.verify import Workers, verify
 
 
 def make_parser(prog: str) -> FlagParser:
@@ -37,8 +38,6 @@ def main(prog: str, arguments: Sequence[str]) -> int:
     # TensorFlow only parses here: it must not chatter, nor take the memory of a GPU that is training.
     os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", CUDA_VISIBLE_DEVICES="-1")
     with inspecting_any(flags) as (console, found):
-        from pipeline.inspection.verify import Workers, verify
-
         workers = Workers(flags.processes, storage_flags(flags))
         lines, warnings = verify(found, flags.model_vocab_size, workers, model_tokenizer(flags), flags.feature)
         console.show_summary(lines, list(map(str, warnings)))

@@ -1,9 +1,12 @@
-"""Rules that span several settings."""
+"""Rules that span several settings.
+
+The tables of objectives, containers and trainers are imported inside the functions, because they import `Config`.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from typing import TYPE_CHECKING
 
 from pipeline.common.errors import Problems, plural, quote
@@ -14,10 +17,18 @@ if TYPE_CHECKING:
     from pipeline.objectives.base import Objective
 
 
-def _objectives() -> dict[str, type[Objective]]:
-    from pipeline.objectives import OBJECTIVES  # not at the top, because the objectives import `Config`
-
-    return OBJECTIVES
+def check(config: Config, given: Set[str], problems: Problems) -> None:
+    """Reports settings that do not go together. `given` names the settings that the user set."""
+    _check_objective(config, given, problems)
+    _check_pairs(config, given, problems)
+    _check_inputs(config, problems)
+    _check_compression(config, problems)
+    _check_workers(config, problems)
+    _check_separator(config, problems)
+    _check_weights(config, problems)
+    _check_output_format(config, problems)
+    if config.trainer:
+        _check_trainer(config, problems)
 
 
 def objective_names() -> list[str]:
@@ -51,25 +62,26 @@ def runs_locally(runner: str | None) -> bool:
 
 
 def has_weights(config: Config) -> bool:
-    return bool(config.weights) or any(getattr(source, "weight", None) for source in config.input_dir)
+    return bool(config.weights) or _any_has("weight", config.input_dir)
 
 
-def check(config: Config, given: Set[str], problems: Problems) -> None:
-    """Reports settings that do not go together. `given` names the settings that the user set."""
-    _check_objective(config, given, problems)
-    _check_pairs(config, given, problems)
-    _check_weights(config, problems)
-    _check_output_format(config, problems)
-    if config.trainer:
-        _check_trainer(config, problems)
+def _objectives() -> dict[str, type[Objective]]:
+    from pipeline.objectives import OBJECTIVES
+
+    return OBJECTIVES
+
+
+def _any_has(setting: str, entries: Sequence[object]) -> bool:
+    """Whether any of some inputs has its own value for a setting. A plain path has none."""
+    return any(getattr(entry, setting, None) for entry in entries)
 
 
 def _check_objective(config: Config, given: Set[str], problems: Problems) -> None:
     objective = _objectives()[config.objective]
-    per_input = [source for source in (*config.input_dir, *config.validation_input) if not isinstance(source, str)]
+    inputs = [entry for entry in (*config.input_dir, *config.validation_input) if not isinstance(entry, str)]
     for name in declarations(config):
         is_given = name in given and getattr(config, name) is not False
-        is_set = is_given or any(getattr(source, name, None) is not None for source in per_input)
+        is_set = is_given or any(getattr(entry, name, None) is not None for entry in inputs)
         if is_set and not applies_to(name, config.objective):
             problems.add(
                 f"--{name} does not apply to --objective {config.objective}",
@@ -92,55 +104,61 @@ def _check_pairs(config: Config, given: Set[str], problems: Problems) -> None:
     for first, second in (("files_per", "num_shards"), ("validation_input", "validation_fraction")):
         if {first, second} <= given:
             problems.add(f"--{first} and --{second} cannot both be set", "Keep one of them.")
+    decontaminates = config.decontaminate or _any_has("decontaminate", config.input_dir)
     for name, needed, is_met in (
         ("split_key", "--validation_fraction", config.validation_fraction),
         ("near_dedupe_threshold", "--near_dedupe", config.near_dedupe),
         ("max_bad_records", "--on_bad_record skip", config.on_bad_record == "skip"),
-        (
-            "decontaminate_ngram",
-            "--decontaminate",
-            any(getattr(one, "decontaminate", None) for one in (config, *config.input_dir)),
-        ),
+        ("decontaminate_ngram", "--decontaminate", decontaminates),
         ("reuse_unused_tokens", "--add_tokens", config.add_tokens),
     ):
         if name in given and getattr(config, name) is not False and not is_met:
             problems.add(f"--{name} does nothing without {needed}", f"Add {needed}, or leave --{name} out.")
+
+
+def _check_inputs(config: Config, problems: Problems) -> None:
     if len(config.repeat) not in (0, 1, len(config.input_dir)):
         problems.add(
             f"--repeat has {len(config.repeat)} factors for {plural(len(config.input_dir), 'input')}",
             "Give one for each input, in their order, or one for all.",
         )
-    if any(getattr(source, "repeat", None) for source in config.validation_input):
-        problems.add("repeat applies to training data only", "Remove it from the validation input.")
-    if any(getattr(source, "decontaminate", None) for source in config.validation_input):
-        problems.add("decontaminate applies to training data only", "Remove it from the validation input.")
+    for name in ("repeat", "decontaminate", "weight"):
+        if _any_has(name, config.validation_input):
+            problems.add(f"{name} applies to training data only", "Remove it from the validation input.")
+
+
+def _check_compression(config: Config, problems: Problems) -> None:
     if config.write_index and config.compression != "none":
         problems.add("--write_index needs uncompressed shards: gzip cannot be read from an offset", "Drop one of them.")
     if config.write_dataset_config and config.compression != "none":
         problems.add("--write_dataset_config needs uncompressed shards, as gpt-neo does", "Drop one of them.")
-    if runs_locally(config.runner) and any(
-        flag.partition("=")[0] == "--num_workers" for flag in map(str, config.beam_options)
-    ):
+
+
+def _check_workers(config: Config, problems: Problems) -> None:
+    beam_flags = [flag.partition("=")[0] for flag in config.beam_options]
+    if runs_locally(config.runner) and "--num_workers" in beam_flags:
         problems.add("--num_workers is for a remote --runner", "For this machine, type --processes.")
     if config.processes and not runs_locally(config.runner):
         problems.add(f"--processes does not apply to --runner {config.runner}", "Use the runner's own options.")
-    if len(config.separator) == 1 and re.fullmatch(r"\[[\d, ]+\]", listed := str(config.separator[0])):
+
+
+def _check_separator(config: Config, problems: Problems) -> None:
+    listed = str(config.separator[0]) if len(config.separator) == 1 else ""
+    if re.fullmatch(r"\[[\d, ]+\]", listed):
         ids = " ".join(re.findall(r"\d+", listed))
         problems.add(f"--separator {quote(listed)} is written as a list", f"Type --separator {ids} instead.")
 
 
 def _check_weights(config: Config, problems: Problems) -> None:
-    if any(getattr(source, "weight", None) for source in config.validation_input):
-        problems.add("weight applies to training data only", "Remove it from the validation input.")
     if not has_weights(config):
         return
-    if config.repeat or any(getattr(source, "repeat", None) for source in config.input_dir):
+    if config.repeat or _any_has("repeat", config.input_dir):
         problems.add(
             "--weights and --repeat cannot both be set, as flags or for an input: weights decide the repeats",
             "Keep one of them. To repeat inputs in a weighted mixture, set --max_tokens.",
         )
     inputs = plural(len(config.input_dir), "input")
-    own_weights = sum(bool(getattr(source, "weight", None)) for source in config.input_dir)
+    own_weights = sum(bool(getattr(entry, "weight", None)) for entry in config.input_dir)
     if config.weights and own_weights:
         problems.add("--weights is set, and an input has a weight of its own", "Keep one of the two ways.")
     elif config.weights and len(config.weights) != len(config.input_dir):
