@@ -317,6 +317,3 @@ class Objective(ABC):
     def data_warnings(self, counters: Counters) -> Iterator[DatasetWarning]:
         """The warnings that follow from what was counted. Text of a record may go only into a warning's example."""
         yield from ()
-
-
-AnyObjective = Objective

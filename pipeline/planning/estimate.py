@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pipeline.common.documents import BANDS
 from pipeline.datasets.containers import container_for
-from pipeline.objectives.base import AnyObjective
+from pipeline.objectives.base import Objective
 from pipeline.planning.inputs import Corpus
 from pipeline.planning.sampling import Sample
 from pipeline.stages import ExpectedSize
@@ -28,7 +28,7 @@ class Estimate:
     peak_bytes: float  # of work files and shards together
 
 
-def estimate_job(corpus: Corpus, sample: Sample, objective: AnyObjective) -> Estimate:
+def estimate_job(corpus: Corpus, sample: Sample, objective: Objective) -> Estimate:
     """Estimates the tokens and records, then the bytes of the shards, and then the work files at their peak."""
     config = objective.config
     schema = objective.schema

@@ -11,7 +11,7 @@ from pipeline.common.hashing import ContentHash, fingerprint, json_bytes
 from pipeline.config import DECLARATIONS, Config
 from pipeline.config.sources import wants_provenance
 from pipeline.datasets.containers import CONTAINERS
-from pipeline.objectives.base import AnyObjective
+from pipeline.objectives.base import Objective
 from pipeline.planning.inputs import Corpus
 from pipeline.readers.streams import without_copy_path
 from pipeline.stages.commit.manifest import dataset_settings
@@ -40,7 +40,7 @@ def release_of(used_versions: Mapping[str, str]) -> str:
     return used_versions.get("tfrecord-pipeline", "").rpartition(".")[0]
 
 
-def dataset_fingerprint(config: Config, corpus: Corpus, objective: AnyObjective) -> str:
+def dataset_fingerprint(config: Config, corpus: Corpus, objective: Objective) -> str:
     """The hash of all that decides a dataset. A rerun that arrives at the stored one has nothing to do."""
     inputs = ContentHash()
     for found in corpus.inputs:
@@ -63,7 +63,7 @@ def dataset_fingerprint(config: Config, corpus: Corpus, objective: AnyObjective)
     )
 
 
-def tokens_key(config: Config, objective: AnyObjective, used_versions: dict[str, str]) -> str:
+def tokens_key(config: Config, objective: Objective, used_versions: dict[str, str]) -> str:
     """The hash of all that decides an input split's token files, apart from the input itself."""
     names = [name for name, declared in DECLARATIONS.items() if declared.invalidates == "tokens"]
     settings = {name: getattr(config, name) for name in names}

@@ -10,7 +10,7 @@ from pipeline.common import events
 from pipeline.common.errors import PipelineError, SettingsError, plural, quote
 from pipeline.config import Config
 from pipeline.config.paths import listed
-from pipeline.objectives.base import AnyObjective
+from pipeline.objectives.base import Objective
 from pipeline.objectives.kept_fields import infer_kept_type
 from pipeline.objectives.labelled.labels import check_class_count, infer_label_type, multi_hot_length
 from pipeline.objectives.layouts import FieldType, FieldTypes
@@ -23,7 +23,7 @@ _MAX_ROUNDS = 100  # of so many records, while a field has only nulls or empty l
 _MAX_DROPPED = 1_000_000  # after so many, fewer kept records will do
 
 
-def with_types(objective: AnyObjective, corpus: Corpus) -> AnyObjective:
+def with_types(objective: Objective, corpus: Corpus) -> Objective:
     """A copy of the objective that knows the types of the corpus's fields."""
     if not (objective.has_labels or objective.config.keep_fields):
         return objective
@@ -31,7 +31,7 @@ def with_types(objective: AnyObjective, corpus: Corpus) -> AnyObjective:
     return type(objective)(objective.config, objective.info, objective.tokenizer, objective.sizes, types)
 
 
-def _infer_types(objective: AnyObjective, corpus: Corpus) -> FieldTypes:
+def _infer_types(objective: Objective, corpus: Corpus) -> FieldTypes:
     config = objective.config
     names = _given_labels(config)
     label = None if objective.has_labels else FieldType()
@@ -85,7 +85,7 @@ def _multi_hot_names(length: int, names: tuple[str, ...]) -> tuple[str, ...]:
     return () if names or length == 1 else tuple(map(str, range(length)))
 
 
-def _kept_records(objective: AnyObjective, corpus: Corpus) -> Iterator[tuple[ReadContext, object]]:
+def _kept_records(objective: Objective, corpus: Corpus) -> Iterator[tuple[ReadContext, object]]:
     """The records that the steps keep, in order. Once some are found, a long run of dropped ones ends the search."""
     loader = StepLoader(corpus.step_data.__getitem__)
     kept = 0

@@ -13,7 +13,7 @@ from pipeline.config.in_memory import tokenizer_name
 from pipeline.config.rules import has_weights
 from pipeline.datasets.containers import CONTAINERS
 from pipeline.objectives import OBJECTIVES
-from pipeline.objectives.base import AnyObjective
+from pipeline.objectives.base import Objective
 from pipeline.planning import fingerprints
 from pipeline.planning.destination import Destination
 from pipeline.planning.estimate import Estimate, estimate_job
@@ -36,7 +36,7 @@ class Plan:
 
     corpus: Corpus
     tokenizer: PreparedTokenizer
-    objective: AnyObjective
+    objective: Objective
     destination: Destination
     sample: Sample
     estimate: Estimate
@@ -92,7 +92,7 @@ def with_streams_copied(plan: Plan, folder: str, documents: Iterable[Any] = (), 
 
 def _objective_and_sample(
     config: Config, sizes: Sizes, corpus: Corpus, tokenizer: PreparedTokenizer, problems: Problems
-) -> tuple[AnyObjective, Sample]:
+) -> tuple[Objective, Sample]:
     """Builds the objective, with the field types that the corpus shows, and runs it on a sample."""
     objective = OBJECTIVES[config.objective](config, tokenizer.info, tokenizer.tokenizer, sizes)
     objective = with_types(objective, corpus)
@@ -103,7 +103,7 @@ def _objective_and_sample(
 def plan_from_sample(
     corpus: Corpus,
     tokenizer: PreparedTokenizer,
-    objective: AnyObjective,
+    objective: Objective,
     destination: Destination,
     sample: Sample,
     stages: list[AnyStage] | None = None,

@@ -8,7 +8,7 @@ from pipeline.common.errors import DatasetWarning, Problems, did_you_mean, plura
 from pipeline.common.values import listing
 from pipeline.config.sources import Source
 from pipeline.config.steps import StepSpec
-from pipeline.objectives.base import AnyObjective
+from pipeline.objectives.base import Objective
 from pipeline.readers.fields import Fields, field_paths
 from pipeline.readers.records import InputRecords
 from pipeline.steps import WHERE
@@ -39,7 +39,7 @@ class InputFindings:
 
 
 def check_sample(
-    findings: Sequence[InputFindings], texts: list[str], objective: AnyObjective, is_whole: bool, problems: Problems
+    findings: Sequence[InputFindings], texts: list[str], objective: Objective, is_whole: bool, problems: Problems
 ) -> None:
     """Reports the mistakes. `is_whole` says that the corpus has no streams that are still unread."""
     for found in findings:
@@ -104,7 +104,7 @@ def _check_stop_words(found: InputFindings, problems: Problems) -> None:
             )
 
 
-def _check_separator_lines(objective: AnyObjective, texts: list[str], problems: Problems) -> None:
+def _check_separator_lines(objective: Objective, texts: list[str], problems: Problems) -> None:
     """Reports a text in which the separator ends several lines, which is how many corpora divide documents."""
     if objective.config.on_special_token or not objective.takes("document_delimiter"):
         return
@@ -118,7 +118,7 @@ def _check_separator_lines(objective: AnyObjective, texts: list[str], problems: 
             )
 
 
-def warnings_about_settings(objective: AnyObjective) -> Iterator[DatasetWarning]:
+def warnings_about_settings(objective: Objective) -> Iterator[DatasetWarning]:
     """The warnings that follow from the settings and the tokenizer alone."""
     info = objective.info
     own_tokens = {*info.special_tokens.values(), *info.added.values()}
@@ -131,7 +131,7 @@ def warnings_about_settings(objective: AnyObjective) -> Iterator[DatasetWarning]
     yield from objective.settings_warnings()
 
 
-def tokenizer_loss_warnings(objective: AnyObjective, texts: list[str]) -> Iterator[DatasetWarning]:
+def tokenizer_loss_warnings(objective: Objective, texts: list[str]) -> Iterator[DatasetWarning]:
     """The warnings about characters that the tokenizer loses. The check is too slow for more than a sample."""
     tokenizer = objective.tokenizer
     has_line_breaks = any("\n" in text.strip() for text in texts)
@@ -145,7 +145,7 @@ def tokenizer_loss_warnings(objective: AnyObjective, texts: list[str]) -> Iterat
         )
 
 
-def _lost_characters(objective: AnyObjective, texts: list[str]) -> list[str]:
+def _lost_characters(objective: Objective, texts: list[str]) -> list[str]:
     characters = [character for character in sorted(set("".join(texts))) if not character.isspace()]
     between_letters = objective.tokenizer.encode([f"a{character}a" for character in characters])
     without = objective.tokenizer.encode(["aa", "a a"])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from pipeline.common.counters import Counters
 from pipeline.common.errors import DatasetWarning, Problems
 from pipeline.common.texts import LongText, StructuredDocument, joined_text
-from pipeline.objectives.base import AnyObjective
+from pipeline.objectives.base import Objective
 from pipeline.planning.inputs import Corpus, FoundInput
 from pipeline.planning.sample_checks import InputFindings, check_sample
 from pipeline.readers.input_splits import InputSplit
@@ -63,7 +63,7 @@ class Sample:
     reader_warnings: dict[str, DatasetWarning] = field(default_factory=dict)  # by kind
 
 
-def sample_corpus(corpus: Corpus, objective: AnyObjective, problems: Problems) -> Sample:
+def sample_corpus(corpus: Corpus, objective: Objective, problems: Problems) -> Sample:
     """Samples every input. Of very many it samples some, and takes each other to be like the last of those."""
     sample = Sample(TextStatistics(objective), TokenFrequencies(objective))
     readable = [number for number, found in enumerate(corpus.inputs) if found.splits]
@@ -93,7 +93,7 @@ class _InputSampler:
     """Reads the start of a few of one input's splits, and tokenizes the start of that."""
 
     def __init__(
-        self, found: FoundInput, steps: list[Step], objective: AnyObjective, effort: _Effort, sample: Sample
+        self, found: FoundInput, steps: list[Step], objective: Objective, effort: _Effort, sample: Sample
     ) -> None:
         self.counters = Counters()
         self.findings = InputFindings(found.source)

@@ -12,7 +12,7 @@ from pipeline.config import Config
 from pipeline.config.sources import Source
 from pipeline.datasets.manifest import EvaluationFile
 from pipeline.objectives import OBJECTIVES
-from pipeline.objectives.base import AnyObjective
+from pipeline.objectives.base import Objective
 from pipeline.objectives.layouts import FieldTypes
 from pipeline.readers.selection import UnreadFiles
 from pipeline.runtime.work_folder import TOKENS_FOLDER, WorkFolder
@@ -88,7 +88,7 @@ class TaskContext(NamedTuple):
     """What a stage plans, runs and finishes with."""
 
     job: Job
-    objective: AnyObjective
+    objective: Objective
     threads: int = 1  # that one task may use
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pipeline.common.documents import BANDS
 from pipeline.config.rules import has_weights
 from pipeline.config.sources import Source, wants_provenance
-from pipeline.objectives.base import AnyObjective
+from pipeline.objectives.base import Objective
 from pipeline.runtime.external_sort import scatters_needed
 from pipeline.runtime.stage import AnyStage
 from pipeline.stages.clean_up import CleanUp
@@ -41,7 +41,7 @@ class ExpectedSize(NamedTuple):
     shard_bytes: float
 
 
-def stages_of(objective: AnyObjective, sources: list[Source], expected: ExpectedSize) -> list[AnyStage]:
+def stages_of(objective: Objective, sources: list[Source], expected: ExpectedSize) -> list[AnyStage]:
     """The stages that a job with these settings needs."""
     config = objective.config
     sizes = objective.sizes

@@ -11,7 +11,7 @@ from pipeline.common.counters import Counters
 from pipeline.common.errors import DatasetWarning, Problems, plural
 from pipeline.common.values import listing
 from pipeline.config.sources import SPLITS, splits_of
-from pipeline.objectives.base import AnyObjective
+from pipeline.objectives.base import Objective
 from pipeline.objectives.labelled.labels import (
     DASH,
     MAX_LISTABLE,
@@ -130,7 +130,7 @@ def _classes(types: FieldTypes, names_read: Counter[str], found: list[LabelCount
     return {code: names[code] for counts in found for code in sorted(counts.by_code, key=names.__getitem__)}
 
 
-def _check_found_classes(objective: AnyObjective, labels: Labels, found: list[LabelCounts], counters: Counters) -> None:
+def _check_found_classes(objective: Objective, labels: Labels, found: list[LabelCounts], counters: Counters) -> None:
     """Refuses classes that come from the data and are probably not what was meant."""
     problems = Problems()
     label_type = objective.field_types.label

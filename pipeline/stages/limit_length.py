@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pipeline.common.counters import Counters
 from pipeline.common.errors import DataError, DatasetWarning
 from pipeline.config.sources import wants_provenance
-from pipeline.objectives.base import AnyObjective
+from pipeline.objectives.base import Objective
 from pipeline.runtime import accounting
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.stage import SliceTask, StagePerSlice
@@ -55,7 +55,7 @@ class LimitLength(StagePerSlice[Selection]):
         return with_selections(state, results)
 
 
-def _check_most_fit(objective: AnyObjective, counters: Counters) -> None:
+def _check_most_fit(objective: Objective, counters: Counters) -> None:
     """Refuses to skip nearly all of the examples, unless --on_too_long asks for that."""
     too_long = counters["skipped"]["too_long"]
     documents = counters["documents"]["tokenized"]
@@ -68,7 +68,7 @@ def _check_most_fit(objective: AnyObjective, counters: Counters) -> None:
         )
 
 
-def length_warnings(objective: AnyObjective, counters: Counters) -> Iterator[DatasetWarning]:
+def length_warnings(objective: Objective, counters: Counters) -> Iterator[DatasetWarning]:
     share = counters["skipped"]["too_long"] / max(1, counters["documents"]["read"])
     if share > _MAX_SHARE_SKIPPED_UNWARNED:
         shortening = "split" if objective.can_split else "truncate"

@@ -14,7 +14,7 @@ from pipeline.common.hashing import HashRng
 from pipeline.common.ragged import Array, Ragged
 from pipeline.config.sources import TRAIN, VALIDATION
 from pipeline.datasets.containers import container_for
-from pipeline.objectives.base import AnyObjective
+from pipeline.objectives.base import Objective
 from pipeline.runtime.external_sort import (
     PartitionPass,
     SortPass,
@@ -183,7 +183,7 @@ def shuffled_numbers(seed: int, numbers: Array, records: int) -> Array:
     return shuffled.astype(np.int64)
 
 
-def _expected_bytes(objective: AnyObjective, slices: Sequence[TokenSlice]) -> Array:
+def _expected_bytes(objective: Objective, slices: Sequence[TokenSlice]) -> Array:
     """About how large each slice's records are when serialised."""
     features = objective.record_features.values()
     fixed_values = sum(feature.length or 0 for feature in features)

@@ -17,7 +17,7 @@ import numpy as np
 from pipeline.common.counters import Counters
 from pipeline.common.documents import Documents
 from pipeline.common.ragged import Array, Ragged
-from pipeline.objectives.base import AnyObjective
+from pipeline.objectives.base import Objective
 from pipeline.runtime.state import StageOutput, State
 from pipeline.tokenization.tokenizer import TokenizerInfo
 
@@ -59,7 +59,7 @@ class TextCounts:
 class TextStatistics:
     """Looks at one task's tokenized documents. It fills `text`, and `counters` for the accounting."""
 
-    def __init__(self, objective: AnyObjective) -> None:
+    def __init__(self, objective: Objective) -> None:
         info = objective.info
         self.counters = Counters()
         self.text = TextCounts()
@@ -136,7 +136,7 @@ def with_written_tokens(state: State, added: Iterable[WrittenTokens]) -> State:
 class TokenFrequencies:
     """How often each token occurs in some documents. Past the first tokens, the commonest ones are estimated."""
 
-    def __init__(self, objective: AnyObjective) -> None:
+    def __init__(self, objective: Objective) -> None:
         self._counted_exactly = objective.sizes.exactly_counted_tokens
         self._frequencies = np.zeros(objective.info.vocab_size, np.int64)
         self._unknown = _unknown_id(objective.info)

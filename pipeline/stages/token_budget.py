@@ -15,7 +15,7 @@ from pipeline.common.ragged import offsets_of
 from pipeline.config.rules import has_weights
 from pipeline.config.sources import TRAIN, splits_of, wants_provenance
 from pipeline.datasets.manifest import reason_text
-from pipeline.objectives.base import AnyObjective
+from pipeline.objectives.base import Objective
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.stage import SliceTask, StagePerSlice, StageWithoutTasks
 from pipeline.runtime.state import StageOutput, State
@@ -89,7 +89,7 @@ class CountLengths(StagePerSlice[Lengths]):
         return state.with_output(Lengths(dict(bins)))
 
 
-def check_budget(objective: AnyObjective, problems: Problems) -> None:
+def check_budget(objective: Objective, problems: Problems) -> None:
     """Reports a budget that is too small for any corpus."""
     config = objective.config
     if config.max_tokens and objective.drops_remainder and config.max_tokens < (objective.window or 0):
@@ -142,7 +142,7 @@ def _first_tokens(context: TaskContext, slices: TokenSlices, limit: int) -> Toke
     return TokenSlices.of(before, [slices[whole].holding(rows, schema)] if len(rows) else [])
 
 
-def _too_small(objective: AnyObjective, state: State) -> DataError:
+def _too_small(objective: Objective, state: State) -> DataError:
     """The error for a training split without a record. `state` has the slices as they were before the cut."""
     counters = state.totals()
     available = _tokens(state.slices_of(TRAIN))
@@ -183,7 +183,7 @@ def _too_small(objective: AnyObjective, state: State) -> DataError:
     return DataError(f"the corpus is too small for one record: no document is left to train on ({read})", fix)
 
 
-def budget_warnings(objective: AnyObjective, state: State) -> Iterator[DatasetWarning]:
+def budget_warnings(objective: Objective, state: State) -> Iterator[DatasetWarning]:
     """The warnings about --max_tokens. A weighted mixture has its own."""
     config = objective.config
     budget = config.max_tokens

@@ -24,7 +24,7 @@ from pipeline.datasets.containers import container_for
 from pipeline.datasets.containers.base import Block, Writable
 from pipeline.datasets.manifest import Shard, Split
 from pipeline.datasets.trainers import shard_names_for
-from pipeline.objectives.base import AnyObjective, RecordKey
+from pipeline.objectives.base import Objective, RecordKey
 from pipeline.runtime.checkpoints import load_checkpoint, save_checkpoint
 from pipeline.runtime.job import Job, TaskContext
 from pipeline.runtime.stage import Stage
@@ -53,7 +53,7 @@ class RecordRange:
     cost: int
     labels_checkpoint: str  # empty without classes; their names are too many for every task to carry
 
-    def objective(self, context: TaskContext) -> AnyObjective:
+    def objective(self, context: TaskContext) -> Objective:
         """The job's objective, which knows the dataset's classes."""
         if not self.labels_checkpoint:
             return context.objective
@@ -155,7 +155,7 @@ def plan_reads(context: TaskContext, task: RecordRange) -> Iterator[PendingRead]
     return _plan_whole_segments(context, task, batch_tokens)
 
 
-def spans_of_records(objective: AnyObjective, tokens: Array, batch_tokens: int) -> Iterator[tuple[int, int]]:
+def spans_of_records(objective: Objective, tokens: Array, batch_tokens: int) -> Iterator[tuple[int, int]]:
     """Cuts records of so many `tokens` each into runs of about `batch_tokens`, their padding included."""
     padded = sum(feature.length or 0 for feature in objective.features.values() if feature.counted)
     longest = max(feature.length or 0 for feature in objective.features.values())  # such as a 0 or 1 for each class
@@ -391,7 +391,7 @@ class _Sha256File:
         self.size += len(data)
 
 
-def shard_warnings(objective: AnyObjective, splits: Mapping[str, Split]) -> Iterator[DatasetWarning]:
+def shard_warnings(objective: Objective, splits: Mapping[str, Split]) -> Iterator[DatasetWarning]:
     """The warnings about splits that are smaller than was asked for."""
     wanted = objective.config.num_shards
     for name, split in splits.items():

@@ -24,7 +24,7 @@ from pipeline.datasets.manifest import (
 )
 from pipeline.datasets.paths import tokenizer_folder
 from pipeline.datasets.trainers import trainer_warnings
-from pipeline.objectives.base import AnyObjective
+from pipeline.objectives.base import Objective
 from pipeline.runtime import accounting
 from pipeline.runtime.job import Job, TaskContext
 from pipeline.runtime.state import State
@@ -81,7 +81,7 @@ def build_manifest(context: TaskContext, state: State, splits: dict[str, Split],
     )
 
 
-def dataset_settings(config: Config, objective: AnyObjective) -> dict[str, Any]:
+def dataset_settings(config: Config, objective: Objective) -> dict[str, Any]:
     """The settings that shape the dataset and apply to its objective. Beam's options are never among them."""
     settings = {
         name: getattr(config, name)

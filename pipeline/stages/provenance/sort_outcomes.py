@@ -14,7 +14,7 @@ from pipeline.common.documents import Documents, Schema
 from pipeline.common.ragged import Array, Ragged, offsets_of, spans_of
 from pipeline.config.sources import SPLITS, TRAIN, splits_of
 from pipeline.datasets.manifest import TableFile
-from pipeline.objectives.base import AnyObjective
+from pipeline.objectives.base import Objective
 from pipeline.runtime.external_sort import PartitionPass, SortedFile, SortPass, SortResult, SortTask
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.state import State
@@ -163,7 +163,7 @@ def _numbering_path(context: TaskContext) -> str:
     return context.job.work.path(f"{context.job.folder}/numbering.npy")
 
 
-def feature_names(objective: AnyObjective) -> list[str]:
+def feature_names(objective: Objective) -> list[str]:
     """By token column, the feature in which `start` and `stop` count; or the column's name, if it feeds several."""
     columns = [column.name for column in objective.schema.per_token if column.holds_tokens]
     features = [name for name, feature in objective.features.items() if feature.counted]
@@ -269,7 +269,7 @@ def _in_windows(rows: Array, offsets: Array, window: int) -> Array:
     return outcomes
 
 
-def _side_by_side(objective: AnyObjective, rows: Array, records: Array) -> Array:
+def _side_by_side(objective: Objective, rows: Array, records: Array) -> Array:
     """Lays whole segments out in their records, whose numbers ascend."""
     first_in_record = np.searchsorted(records, records)
     lead = objective.tokens_before_segment

@@ -11,7 +11,7 @@ from pipeline.common.documents import TEXT_COLUMN, Documents, Schema
 from pipeline.common.hashing import HashRng, content_digest
 from pipeline.common.ragged import Array, Ragged, offsets_of
 from pipeline.common.texts import Part, StructuredDocument, joined_text
-from pipeline.objectives.base import AnyObjective, Tokenized
+from pipeline.objectives.base import Objective, Tokenized
 from pipeline.objectives.kept_fields import KEPT_COLUMN
 from pipeline.stages.statistics import TextStatistics
 from pipeline.stages.tokenize.minhash import MinHash
@@ -23,7 +23,7 @@ _OPERATOR = re.compile(r"[+<>=^×÷≤≥≠]|[-*/](?= ?\d)")
 
 
 def kept_documents(
-    objective: AnyObjective, batch: TextBatch, tokenized: Tokenized, statistics: TextStatistics
+    objective: Objective, batch: TextBatch, tokenized: Tokenized, statistics: TextStatistics
 ) -> Documents:
     """A tokenized batch as `Documents`. It drops those that are too short or have no tokens."""
     # Digests are always made, so that turning --dedupe or --validation_fraction on can reuse the tokens.
@@ -58,7 +58,7 @@ def kept_documents(
     return documents
 
 
-def _label_keys(objective: AnyObjective, tokenized: Tokenized) -> list[bytes]:
+def _label_keys(objective: Objective, tokenized: Tokenized) -> list[bytes]:
     """Each document's labels as bytes, which are the same however its file spelled them."""
     count = len(tokenized.text_lengths)
     if not objective.has_labels:

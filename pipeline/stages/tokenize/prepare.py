@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pipeline.common.errors import BadRecord, EngineMismatch, quote
 from pipeline.common.texts import Document, LongText, joined_text
 from pipeline.config.sources import Source
-from pipeline.objectives.base import AnyObjective, Tokenized
+from pipeline.objectives.base import Objective, Tokenized
 from pipeline.objectives.kept_fields import pack_kept
 from pipeline.readers.fields import Fields
 from pipeline.readers.input_splits import InputSplit
@@ -25,7 +25,7 @@ SPLIT_KEY = "split_key"  # with --split_key
 KEPT_FIELDS = "kept_fields"  # with --keep_fields, packed
 
 
-def runner_for(input_split: InputSplit, source: Source, steps: Sequence[Step], objective: AnyObjective) -> StepRunner:
+def runner_for(input_split: InputSplit, source: Source, steps: Sequence[Step], objective: Objective) -> StepRunner:
     """A runner of an input's steps, followed by `Prepare`."""
     runner = StepRunner(input_split, source, steps, objective.config, objective.sizes)
     runner.steps.append(Prepare(objective, runner.fields.with_types(objective.field_types)))
@@ -41,7 +41,7 @@ class Prepare(Step):
 
     streams = True
 
-    def __init__(self, objective: AnyObjective, fields: Fields) -> None:
+    def __init__(self, objective: Objective, fields: Fields) -> None:
         config = objective.config
         self.name = "prepare"
         self._objective = objective
@@ -163,7 +163,7 @@ def _cut_at_long_texts(batch: TextBatch) -> Iterator[TextBatch]:
     return (batch.slice(start, stop) for start, stop in itertools.pairwise(sorted(cuts)))
 
 
-def tokenize_batch(objective: AnyObjective, batch: TextBatch) -> Tokenized:
+def tokenize_batch(objective: Objective, batch: TextBatch) -> Tokenized:
     """The columns of a batch that holds no long text. If --tokenizer_engine goes wrong, this finds the document."""
     try:
         return objective.tokenize(batch.columns[PREPARED])

@@ -9,7 +9,7 @@ from pipeline.common.counters import Counters
 from pipeline.common.errors import DatasetWarning, plural, printable, quote
 from pipeline.config.sources import Source
 from pipeline.datasets.manifest import DroppedSample
-from pipeline.objectives.base import AnyObjective
+from pipeline.objectives.base import Objective
 from pipeline.readers.selection import UnreadFiles
 from pipeline.runtime.state import StageOutput
 from pipeline.runtime.token_files import TokenSlice
@@ -74,7 +74,7 @@ class TokenizedCorpus(StageOutput, frozen=True):
 
 
 def text_warnings(
-    objective: AnyObjective, text: TextCounts, written: WrittenTokens, counters: Counters
+    objective: Objective, text: TextCounts, written: WrittenTokens, counters: Counters
 ) -> Iterator[DatasetWarning]:
     """The warnings that follow from what was counted of the text and its tokens, and the objective's own."""
     if written.unknown > _MAX_UNKNOWN_SHARE * written.total:
@@ -98,7 +98,7 @@ def text_warnings(
     yield from objective.data_warnings(counters)
 
 
-def _about_literal_separators(objective: AnyObjective, text: TextCounts) -> Iterator[DatasetWarning]:
+def _about_literal_separators(objective: Objective, text: TextCounts) -> Iterator[DatasetWarning]:
     info = objective.info
     if objective.config.on_special_token is not None or not objective.takes("document_delimiter"):
         return
