@@ -27,7 +27,7 @@ INPUT_FORMATS = {
     "tsv_unquoted": InputFormat("delimited:read_unquoted_tsv"),
     "parquet": InputFormat("columnar:read_parquet", ("parquet",), (b"PAR1\x15",)),
     "arrow": InputFormat("columnar:read_arrow", ("arrow", "feather"), (b"ARROW1\0\0",)),
-    "tfrecord": InputFormat("tfrecord:read"),  # its names go on after the extension: see `selection.kind_of`
+    "tfrecord": InputFormat("tfrecord:read"),  # its names go on after the extension: see `selection.format_by_name`
     "array_record": InputFormat(
         "tfrecord:read_array_record", (), (b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f",)
     ),  # named alike

@@ -18,7 +18,7 @@ from pipeline.datasets.paths import SUFFIX
 from pipeline.readers import selection
 from pipeline.readers.blocks import HEAD_BYTES, as_stream, blocks_of
 from pipeline.readers.compression import compression_of, decompress
-from pipeline.readers.listing import Found, list_local, list_remote, natural_key, stat_file
+from pipeline.readers.listing import ListedFile, list_local, list_remote, natural_key, stat_file
 
 GET_AGAIN = "Restore what is damaged from a copy, or write it again."
 
@@ -93,7 +93,7 @@ def _files_at(path: str) -> list[storage.FileInfo]:
     return [file for _, file in sorted(found, key=lambda match: natural_key(match[0]))]
 
 
-def _matches(pattern: str) -> tuple[str, Sequence[Found]]:
+def _matches(pattern: str) -> tuple[str, Sequence[ListedFile]]:
     try:
         return list_remote(pattern) if storage.is_url(pattern) else list_local(Input(pattern), selection.UnreadFiles())
     except DataError as error:  # whose advice is for a corpus
@@ -103,11 +103,11 @@ def _matches(pattern: str) -> tuple[str, Sequence[Found]]:
 def _is_something_else(path: str) -> bool:
     """Whether a file's name shows that it is no TFRecord file."""
     name = path.rpartition("/")[2]
-    kind = selection.kind_of(name)
+    kind = selection.format_by_name(name)
     if kind == "tfrecord":
         return False
     is_sidecar = name.endswith(_SIDECAR_SUFFIXES) or bool(selection.why_unwanted("/".join(path.split("/")[-2:])))
-    return is_sidecar or kind not in (None, "unnamed") or selection.is_about_the_data(name)
+    return is_sidecar or kind not in (None, "unnamed") or selection.is_metadata_name(name)
 
 
 def _may_be_tfrecord(file: storage.FileInfo) -> bool:

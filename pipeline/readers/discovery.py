@@ -12,15 +12,20 @@ from typing import IO
 
 from pipeline import storage
 from pipeline.common.compressed_list import CompressedList
-from pipeline.common.errors import DatasetWarning, SettingsError, printable, size_text
+from pipeline.common.errors import DataError, DatasetWarning, SettingsError, printable, size_text
 from pipeline.common.hashing import content_digest
 from pipeline.config import Input
 from pipeline.config.input_formats import ARCHIVES
+from pipeline.datasets.containers.array_record import payloads_in
+from pipeline.datasets.containers.example import parse_lists
+from pipeline.datasets.containers.framing import frames_of
 from pipeline.datasets.paths import SUFFIX
 from pipeline.readers import selection
-from pipeline.readers.listing import Found, Listing, list_local, list_remote, natural_key, stat_file
+from pipeline.readers.blocks import HEAD_BYTES, as_stream, blocks_of
+from pipeline.readers.compression import decompressed
+from pipeline.readers.listing import ListedFile, Listing, list_local, list_remote, natural_key, stat_file
 from pipeline.readers.selection import UnreadFiles
-from pipeline.readers.tokenized_files import tokenized_among
+from pipeline.readers.sniffing import unsupported_by_name
 
 _SPLIT_NAME = re.compile(r"(?<![a-z])((?P<train>train(ing)?)|val|valid|validation|dev|test[ab]?|eval)(?![a-z])")
 CONTENT_VERSION = "content "  # starts the version of our own copy of a stream, before the hash of its content
@@ -92,7 +97,8 @@ def discover(settings: Input, claimed: PathSet, own_files: set[str]) -> Discover
     if storage.is_url(path) and not (storage.is_remote(path) or storage.is_hub(path)):
         fix = "Use gs://, s3://, hf://datasets/ or https://."
         raise SettingsError(f"input {storage.without_secrets(path)}: that kind of address is not supported", fix)
-    if info := stat_file(path):
+    info = stat_file(path)
+    if info:
         root = path[: path.rfind("/") + 1]
         wanted = _named_file(settings, info, result.unread_files)
         if not wanted:
@@ -101,7 +107,7 @@ def discover(settings: Input, claimed: PathSet, own_files: set[str]) -> Discover
     else:
         root, found = list_remote(path) if storage.is_url(path) else list_local(settings, result.unread_files)
         found = Listing.sorted(found, key=lambda file: natural_key(file[0]))
-        wanted = Listing.if_long(_select(settings, root, found, own_files, result))
+        wanted = Listing.if_long(_select(settings, root, found, own_files, result.unread_files))
         del found
         _check_usable(settings, wanted, result.unread_files)
         result.mixed_splits = _mixed_splits(relative for relative, info in wanted if info.path not in claimed)
@@ -122,7 +128,9 @@ def check_one_split(settings: Input, found: Discovery, advises_validation: bool 
     fix += ", or give them as --validation_input." if advises_validation else "."
     if not settings.include:
         pattern = f"*{os.path.splitext(train)[1]}"
-        raise SettingsError(what, f"{fix} To use all of them, name them, as in --include '{pattern}'.")
+        raise SettingsError(
+            what, f"{fix} To use all of them, name them, as in --include '{pattern}'.", names_input_flags=True
+        )
     found.warnings.append(DatasetWarning(f"{what}. {fix}"))
 
 
@@ -137,13 +145,13 @@ def check_mostly_read(what: str, files: int, size: int, unread_files: UnreadFile
     """
     example = unread_files.suspect
     name = example.rpartition("/")[2]
-    pattern = name if selection.kind_of(name) else f"*{os.path.splitext(name)[1]}"
+    pattern = name if selection.format_by_name(name) else f"*{os.path.splitext(name)[1]}"
     fix = f"Name the files to read, as in --include '{pattern}'. Unknown kinds are text, unless --input_format is set."
     names_input_flags = True
-    known = selection.unsupported_by_name(example)
+    known = unsupported_by_name(example)
     if known:
         fix = f"{name} is {known.description}, not plain text. {known.fix}"
-        names_input_flags = known is selection.WEB_ARCHIVE
+        names_input_flags = known.names_input_flags
     if not example and selection.TOKENIZED in unread_files.counts:
         fix = selection.GIVE_THE_TEXT
         names_input_flags = False
@@ -164,12 +172,12 @@ def check_mostly_read(what: str, files: int, size: int, unread_files: UnreadFile
         )
 
 
-def _named_file(settings: Input, info: storage.FileInfo, unread_files: UnreadFiles) -> Sequence[Found]:
+def _named_file(settings: Input, info: storage.FileInfo, unread_files: UnreadFiles) -> Sequence[ListedFile]:
     """The one file that an input names outright, unless --include or --exclude leaves it out."""
     name = info.path.rpartition("/")[2]
     if selection.matches(name, settings.exclude):
-        unread_files.note("matching --exclude", info.path)
-    elif not (selection.matches(name, settings.include or ["*"]) or selection.kind_of(name) in ARCHIVES):
+        unread_files.note(selection.EXCLUDED, info.path)
+    elif not (selection.matches(name, settings.include or ["*"]) or selection.format_by_name(name) in ARCHIVES):
         unread_files.note(selection.NOT_INCLUDED, info.path)
     else:
         return [(name, info if storage.is_url(info.path) else info._replace(path=os.path.realpath(info.path)))]
@@ -177,27 +185,29 @@ def _named_file(settings: Input, info: storage.FileInfo, unread_files: UnreadFil
 
 
 def _select(
-    settings: Input, root: str, found: Sequence[Found], own_files: set[str], result: Discovery
-) -> Iterator[Found]:
-    """The files to read. The others are noted in `result`, with the reason."""
+    settings: Input, root: str, found: Sequence[ListedFile], own_files: set[str], unread_files: UnreadFiles
+) -> Iterator[ListedFile]:
+    """The files to read. The others are noted in `unread_files`, with the reason."""
     manifests = own_files | {info.path for _, info in found if info.path.endswith(SUFFIX)}
     own_files = own_files | selection.own_shards((info.path for _, info in found), manifests)
     reasons = [
-        "our own output" if info.path in own_files else selection.why_unread(relative, settings)
+        selection.OWN_OUTPUT if info.path in own_files else selection.why_unread(relative, settings)
         for relative, info in found
     ]
     reasons = _with_tfrecord_reasons(settings, found, reasons)
     # With no data beside it, a README is the data.
     has_data = not {None, selection.UNKNOWN_KIND, selection.TOKENIZED}.isdisjoint(reasons)
     for (relative, info), reason in zip(found, reasons, strict=True):
-        is_readme_to_read = not has_data and reason == selection.METADATA and selection.kind_of(relative) == "text"
+        is_readme_to_read = (
+            not has_data and reason == selection.METADATA and selection.format_by_name(relative) == "text"
+        )
         if reason is None or is_readme_to_read:
             yield relative, info
         else:
-            result.unread_files.note(reason, root + relative, info.size)
+            unread_files.note(reason, root + relative, info.size)
 
 
-def _with_tfrecord_reasons(settings: Input, found: Sequence[Found], reasons: list[str | None]) -> list[str | None]:
+def _with_tfrecord_reasons(settings: Input, found: Sequence[ListedFile], reasons: list[str | None]) -> list[str | None]:
     """Adds the reasons to leave out TFRecords that hold no text, and the files that TFDS keeps beside its shards."""
     tfrecords = [
         info
@@ -206,7 +216,7 @@ def _with_tfrecord_reasons(settings: Input, found: Sequence[Found], reasons: lis
     ]
     if not tfrecords:
         return reasons
-    tokenized = tokenized_among(tfrecords)
+    tokenized = _tokenized_among(tfrecords)
     sidecars = selection.tfds_sidecars([relative for relative, _ in found])
     completed = []
     for (relative, info), reason in zip(found, reasons, strict=True):
@@ -218,14 +228,53 @@ def _with_tfrecord_reasons(settings: Input, found: Sequence[Found], reasons: lis
     return completed
 
 
-def _check_usable(settings: Input, wanted: Sequence[Found], unread_files: UnreadFiles) -> None:
+def _tokenized_among(files: Iterable[storage.FileInfo]) -> set[str]:
+    """The paths of the files that hold token ids and no text, such as another tool's training shards.
+
+    Of a numbered series that does hold text, only one file is opened.
+    """
+    tokenized = set()
+    series_with_text = set()
+    for file in files:
+        series = re.sub(r"\d+", "0", file.path)
+        if series in series_with_text:
+            continue
+        if _is_tokenized(file):
+            tokenized.add(file.path)
+        else:
+            series_with_text.add(series)
+    return tokenized
+
+
+def _is_tokenized(file: storage.FileInfo) -> bool:
+    """Whether the first record has features, and all of them are numbers."""
+    try:
+        features = parse_lists(_first_payload(file))
+    except (DataError, RuntimeError, ValueError):
+        return False  # its reader will say what is wrong
+    return bool(features) and all(stored and stored.dtype is not object for stored in features.values())
+
+
+def _first_payload(file: storage.FileInfo) -> bytes:
+    if selection.format_by_name(file.path) == "array_record":
+        # A remote one would have to be downloaded whole, so it is left to its reader.
+        return b"" if storage.is_url(file.path) else next(payloads_in(file.path), b"")
+    name = printable(file.path)
+    with storage.open_pinned(file, name) as stream:
+        storage.limit_read_ahead(stream, HEAD_BYTES)
+        _, blocks, _ = decompressed(name, blocks_of(stream, HEAD_BYTES))
+        first = next(frames_of(as_stream(blocks)), None)
+        return first.payload() if first else b""
+
+
+def _check_usable(settings: Input, wanted: Sequence[ListedFile], unread_files: UnreadFiles) -> None:
     if not wanted and not unread_files.counts:
         raise SettingsError(f"input {settings.path} is empty", "Give a folder that holds your corpus.")
     check_mostly_read(f"input {settings.path}", len(wanted), sum(info.size for _, info in wanted), unread_files)
 
 
 def _claim(
-    settings: Input, root: str, wanted: Sequence[Found], claimed: PathSet, unread_files: UnreadFiles
+    settings: Input, root: str, wanted: Sequence[ListedFile], claimed: PathSet, unread_files: UnreadFiles
 ) -> Iterator[CorpusFile]:
     """The files that no other input has claimed. Claims them."""
     for relative, info in wanted:

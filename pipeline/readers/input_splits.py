@@ -96,7 +96,7 @@ def _group_bytes(index: int) -> int:
 def _cut_file(file: CorpusFile, settings: Input, sizes: Sizes) -> list[InputSplit]:
     """The input splits of one large file. Only uncompressed JSON Lines and Parquet can be read from the middle."""
     split_bytes = min(max(file.size // _RANGES_PER_FILE, sizes.min_range_bytes), _MAX_RANGE_BYTES)
-    kind = settings.input_format or selection.kind_of(file.name)
+    kind = settings.input_format or selection.format_by_name(file.name)
     if kind in ("jsonl", "parquet") and not file.name.lower().endswith(SUFFIXES):
         with file.open() as stream:
             head = stream.read(HEAD_BYTES)

@@ -16,15 +16,15 @@ from pipeline.readers import selection
 from pipeline.readers.selection import UnreadFiles
 from pipeline.storage import hub
 
-Found = tuple[str, storage.FileInfo]  # a file's path relative to the input, and the file
+ListedFile = tuple[str, storage.FileInfo]  # a file's path relative to the input, and the file
 
 _DIGITS = re.compile(r"([0-9]+)")
 
 
-class Listing(CompressedList[Found]):
+class Listing(CompressedList[ListedFile]):
     """The files of a huge input."""
 
-    item_type = Found
+    item_type = ListedFile
 
 
 def stat_file(path: str) -> storage.FileInfo | None:
@@ -34,7 +34,7 @@ def stat_file(path: str) -> storage.FileInfo | None:
     return storage.stat(path) if storage.is_remote(path) or not os.path.isdir(path) else None
 
 
-def list_remote(path: str) -> tuple[str, Sequence[Found]]:
+def list_remote(path: str) -> tuple[str, Sequence[ListedFile]]:
     """The folder that relative paths start from, and the objects that a folder or a glob names."""
     root = path.rstrip("/") + "/"
     found = Listing.if_long((info.path[len(root) :], info) for info in _remote_files(root))
@@ -48,7 +48,7 @@ def list_remote(path: str) -> tuple[str, Sequence[Found]]:
     return root, found
 
 
-def list_local(settings: Input, unread_files: UnreadFiles) -> tuple[str, Sequence[Found]]:
+def list_local(settings: Input, unread_files: UnreadFiles) -> tuple[str, Sequence[ListedFile]]:
     """The folder that relative paths start from, and the local files that a folder or a glob names.
 
     Links are followed, and no folder is walked twice. What cannot be a data file is noted in `unread_files`.
@@ -64,7 +64,7 @@ def list_local(settings: Input, unread_files: UnreadFiles) -> tuple[str, Sequenc
         raise SettingsError(*missing_input(path))
     walked: set[str] = set()
 
-    def visit(relative: str, real: str) -> Iterator[Found]:
+    def visit(relative: str, real: str) -> Iterator[ListedFile]:
         """The files at or under a path. `real` is the same path, absolute and without links."""
         try:
             status = os.stat(real)

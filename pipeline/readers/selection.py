@@ -3,7 +3,7 @@
 import fnmatch
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from pipeline.common.errors import printable
@@ -21,6 +21,8 @@ UNKNOWN_KIND = "of unknown kind"
 NOT_INCLUDED = "not matching --include"
 METADATA = "README, licence or metadata"
 TOKENIZED = "already tokenized"
+EXCLUDED = "matching --exclude"
+OWN_OUTPUT = "our own output"
 
 STDIN_NAME = "<stdin>"
 GIVE_THE_TEXT = "Give the text that the token ids were made from."
@@ -36,7 +38,7 @@ _METADATA_NAME = re.compile(
 _LARGEST_README = 100_000
 _NAMES_KEPT = 5
 _OWN_SUFFIXES = (SUFFIX, ".rejected.jsonl", ".report.html", *SIDECAR_SUFFIXES)
-_OWN_OUTPUT = re.compile(f".+({'|'.join(map(re.escape, _OWN_SUFFIXES))})")
+_OWN_FILE = re.compile(f".+({'|'.join(map(re.escape, _OWN_SUFFIXES))})")
 _OWN_TABLE = re.compile(r"\.documents/(provenance-\d+\.parquet|_index-[a-z]+-\d+)$")
 _TFRECORD = re.compile(r".*\.(tfrecords?|tfrec|tf_record)((\.gz)?-\d+(-of-\d+)?)?(\.(zlib|zz|z))?", re.DOTALL)
 _ARRAY_RECORD = re.compile(r".*\.array_?records?(-\d+(-of-\d+)?)?", re.DOTALL)
@@ -84,7 +86,52 @@ class UnreadFiles:
                 self.names[reason] = (self.names.get(reason, []) + names)[:_NAMES_KEPT]
 
 
-def kind_of(name: str) -> str | None:
+def why_unread(relative: str, settings: Input, selected: bool = False, in_archive: bool = False) -> str | None:
+    """The reason to leave a file in a folder or an archive unread, or None if it is to be read.
+
+    Args:
+        relative: Its path, relative to the input or the archive.
+        settings: The input.
+        selected: Whether --include matched its archive, so that it need not match the file.
+        in_archive: Whether it is a member of an archive.
+    """
+    name = relative.rpartition("/")[2].lower()
+    reason = why_unwanted(relative)
+    if reason:
+        return reason
+    if matches(relative, settings.exclude):
+        return EXCLUDED
+    included = matches(relative, settings.include)
+    if settings.include and not (included or selected):
+        return NOT_INCLUDED
+    if is_metadata_name(name) and name not in (pattern.lower() for pattern in settings.include or ()):
+        return METADATA
+    # lm_dataformat's archives hold a document in each member, whose name may have no extension.
+    is_readable = format_by_name(name) or included or settings.input_format or (in_archive and "." not in name)
+    return None if is_readable else UNKNOWN_KIND
+
+
+def why_unwanted(relative: str) -> str | None:
+    """The reason to leave a file or folder unread whatever the settings are, or None."""
+    for name in relative.split("/"):
+        if name == "__MACOSX" or (name.startswith(".") and name not in (".", "..")):
+            return "hidden"
+        if name.endswith(".tokenizer") or _OWN_FILE.fullmatch(name):
+            return OWN_OUTPUT
+    return OWN_OUTPUT if _OWN_TABLE.search(relative) else None
+
+
+def matches(relative: str, patterns: Sequence[str] | None) -> bool:
+    """Whether some pattern matches the whole relative path, its end, or a folder on the way."""
+    for pattern in patterns or ():
+        pattern = pattern.removeprefix("./").replace("**/", "*").rstrip("/")
+        literal = pattern.replace("[", "[[]")  # brackets may be part of a name
+        if any(fnmatch.fnmatchcase(f"/{relative}/", f"*/{form}/*") for form in (pattern, literal)):
+            return True
+    return False
+
+
+def format_by_name(name: str) -> str | None:
     """The format that a name promises. "unnamed" is a compressed file whose content must tell."""
     if name == STDIN_NAME:
         return "text"  # unless planning has set --input_format, as it does without --document_delimiter
@@ -106,34 +153,25 @@ def kind_of(name: str) -> str | None:
 
 
 def is_tfrecord_name(name: str) -> bool:
-    return ".tf" in name.lower() and kind_of(name) == "tfrecord"  # the first test is for speed
+    return ".tf" in name.lower() and format_by_name(name) == "tfrecord"  # the first test is for speed
 
 
 def holds_examples(name: str) -> bool:
     """Whether a name is that of a TFRecord or an ArrayRecord file."""
-    return is_tfrecord_name(name) or (".array" in name.lower() and kind_of(name) == "array_record")
+    return is_tfrecord_name(name) or (".array" in name.lower() and format_by_name(name) == "array_record")
 
 
-def is_about_the_data(name: str) -> bool:
+def is_metadata_name(name: str) -> bool:
     """Whether a file's name is that of a README, a licence or metadata."""
     return _METADATA_NAME.fullmatch(name.lower()) is not None
-
-
-def matches(relative: str, patterns: Sequence[str] | None) -> bool:
-    """Whether some pattern matches the whole relative path, its end, or a folder on the way."""
-    for pattern in patterns or ():
-        pattern = pattern.removeprefix("./").replace("**/", "*").rstrip("/")
-        literal = pattern.replace("[", "[[]")  # brackets may be part of a name
-        if any(fnmatch.fnmatchcase(f"/{relative}/", f"*/{form}/*") for form in (pattern, literal)):
-            return True
-    return False
 
 
 def own_shards(paths: Iterable[str], manifests: set[str]) -> set[str]:
     """The shards among `paths` that this tool wrote: their dataset's manifest is one of `manifests`."""
     shards = set()
     for path in paths:
-        if _SHARD_EXTENSION.search(path) and (shard := _SHARD.fullmatch(path)):
+        shard = _SHARD.fullmatch(path) if _SHARD_EXTENSION.search(path) else None
+        if shard:
             outer = shard["folder"].removesuffix("validation/").removesuffix(f"{shard['dataset']}.index/")
             folders = (shard["folder"], outer)
             if any(folder + shard["dataset"] + SUFFIX in manifests for folder in folders):
@@ -145,75 +183,3 @@ def tfds_sidecars(paths: Sequence[str]) -> set[str]:
     """The files that TFDS keeps beside its shards, such as the names of the labels, which would pass for text."""
     folders = {path.rpartition("/")[0] for path in paths if holds_examples(path)}
     return {path for path in paths if path.rpartition("/")[0] in folders and _TFDS_SIDECAR.fullmatch(path)}
-
-
-def why_unwanted(relative: str) -> str | None:
-    """The reason to leave a file or folder unread whatever the settings are, or None."""
-    for name in relative.split("/"):
-        if name == "__MACOSX" or (name.startswith(".") and name not in (".", "..")):
-            return "hidden"
-        if name.endswith(".tokenizer") or _OWN_OUTPUT.fullmatch(name):
-            return "our own output"
-    return "our own output" if _OWN_TABLE.search(relative) else None
-
-
-def why_unread(relative: str, settings: Input, selected: bool = False, in_archive: bool = False) -> str | None:
-    """The reason to leave a file in a folder or an archive unread, or None if it is to be read.
-
-    Args:
-        relative: Its path, relative to the input or the archive.
-        settings: The input.
-        selected: Whether --include matched its archive, so that it need not match the file.
-        in_archive: Whether it is a member of an archive.
-    """
-    name = relative.rpartition("/")[2].lower()
-    reason = why_unwanted(relative)
-    if reason:
-        return reason
-    if matches(relative, settings.exclude):
-        return "matching --exclude"
-    included = matches(relative, settings.include)
-    if settings.include and not (included or selected):
-        return NOT_INCLUDED
-    if is_about_the_data(name) and name not in (pattern.lower() for pattern in settings.include or ()):
-        return METADATA
-    # lm_dataformat's archives hold a document in each member, whose name may have no extension.
-    is_readable = kind_of(name) or included or settings.input_format or (in_archive and "." not in name)
-    return None if is_readable else UNKNOWN_KIND
-
-
-@dataclass(frozen=True)
-class UnsupportedFormat:
-    """A format that has no reader."""
-
-    description: str
-    fix: str
-    name_pattern: str
-    has_magic_number: Callable[[bytes], object]
-
-
-WEB_ARCHIVE = UnsupportedFormat(
-    "a web archive (WARC)",
-    "Of web archives only WET files are read (--input_format wet). Give the crawl's WET files, or extract the pages' "
-    "text to JSON Lines first, for example with the trafilatura package.",
-    r"\.(warc|wat)(\.(?!wet$)\w+)?$",
-    re.compile(rb"WARC/\d\.\d+\r?\n[\w-]+:").match,
-)
-WIKI_DUMP = UnsupportedFormat(
-    "a MediaWiki dump",
-    "Extract the articles' text to JSON Lines first, or download a dump that is already extracted.",
-    r"-pages-(articles|meta)[\w-]*\.xml",
-    re.compile(rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<mediawiki[\s>]").match,
-)
-_UNSUPPORTED = (WEB_ARCHIVE, WIKI_DUMP)
-
-
-def unsupported_by_name(path: str) -> UnsupportedFormat | None:
-    """The unsupported format that a file's name suggests, if any."""
-    name = path.rpartition("/")[2].lower()
-    return next((known for known in _UNSUPPORTED if re.search(known.name_pattern, name)), None)
-
-
-def unsupported_by_content(head: bytes) -> UnsupportedFormat | None:
-    """The unsupported format that a file's first bytes show, if any."""
-    return next((known for known in _UNSUPPORTED if known.has_magic_number(head)), None)

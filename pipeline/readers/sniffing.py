@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from pipeline.common.errors import DataError, DatasetWarning, lfs_pointer, quote
@@ -19,6 +21,34 @@ _SHOWN_CHARACTERS = 80
 _LINES_CHECKED = 10
 _JSON_START = re.compile(r'(\[\s*)?\{\s*"')
 _MARKUP_START = re.compile(r"<(\?xml|!doctype|html|doc id=)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class UnsupportedFormat:
+    """A format that has no reader."""
+
+    description: str
+    fix: str
+    name_pattern: str
+    has_magic_number: Callable[[bytes], object]
+    names_input_flags: bool = False  # whether `fix` does
+
+
+WEB_ARCHIVE = UnsupportedFormat(
+    "a web archive (WARC)",
+    "Of web archives only WET files are read (--input_format wet). Give the crawl's WET files, or extract the pages' "
+    "text to JSON Lines first, for example with the trafilatura package.",
+    r"\.(warc|wat)(\.(?!wet$)\w+)?$",
+    re.compile(rb"WARC/\d\.\d+\r?\n[\w-]+:").match,
+    names_input_flags=True,
+)
+_WIKI_DUMP = UnsupportedFormat(
+    "a MediaWiki dump",
+    "Extract the articles' text to JSON Lines first, or download a dump that is already extracted.",
+    r"-pages-(articles|meta)[\w-]*\.xml",
+    re.compile(rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<mediawiki[\s>]").match,
+)
+_UNSUPPORTED = (WEB_ARCHIVE, _WIKI_DUMP)
 
 
 class _Disguised(NamedTuple):
@@ -41,7 +71,7 @@ def format_of(name: str, head: bytes, settings: Input) -> str:
     problem = lfs_pointer(name, head)
     if problem:
         raise DataError(*problem)
-    by_name = selection.kind_of(name)
+    by_name = selection.format_by_name(name)
     if by_name in ARCHIVES:
         return by_name
     if settings.records_field and (settings.input_format or by_name) == "jsonl":
@@ -71,8 +101,9 @@ def checked_format(name: str, head: bytes, context: ReadContext) -> str:
     file_format = format_of(name, head, settings)
     if file_format == "wet" or (file_format == "text" and settings.input_format):
         return file_format
-    is_assumed = file_format == "text" and selection.kind_of(name) != "text"
-    found: selection.UnsupportedFormat | _Disguised | None = selection.unsupported_by_content(head)
+    is_assumed = file_format == "text" and selection.format_by_name(name) != "text"
+    found: UnsupportedFormat | _Disguised | None
+    found = next((known for known in _UNSUPPORTED if known.has_magic_number(head)), None)
     if not found and file_format == "text":
         start = _as_text(head[:HEAD_BYTES], settings)
         found = _json_in(start, context.fields)
@@ -93,6 +124,12 @@ def checked_format(name: str, head: bytes, context: ReadContext) -> str:
             example=f"its first line is {_first_line(head, settings)}",
         )
     return file_format
+
+
+def unsupported_by_name(path: str) -> UnsupportedFormat | None:
+    """The unsupported format that a file's name suggests, if any."""
+    name = path.rpartition("/")[2].lower()
+    return next((known for known in _UNSUPPORTED if re.search(known.name_pattern, name)), None)
 
 
 def _json_in(start: str, fields: Fields) -> _Disguised | None:

@@ -53,7 +53,7 @@ def _read_members(
     bytes_read = 0
     for member in members:
         name = printable(f"{file.name}/{member.name.removeprefix('./')}")
-        is_archive = selection.kind_of(member.name) in ARCHIVES
+        is_archive = selection.format_by_name(member.name) in ARCHIVES
         reason = selection.why_unread(member.name, context.settings, file.selected or is_archive, in_archive=True)
         if reason or not member.open:
             unread_files.note(reason or "not a regular file", name, member.size)

@@ -214,7 +214,8 @@ def json_parser(field: Any, parse: Parser = json.loads) -> Parser | None:
     if extension in ("arrow.json", b"arrow.json"):
         return lambda text: None if text is None else parse(text)
     children = map(kind.field, range(kind.num_fields))
-    parsers = {child.name: parser for child in children if (parser := json_parser(child, parse))}
+    by_child = ((child.name, json_parser(child, parse)) for child in children)
+    parsers = {name: parser for name, parser in by_child if parser}
     if not parsers:
         return None
     if hasattr(kind, "item_field"):  # a map, which Python gets as a list of pairs

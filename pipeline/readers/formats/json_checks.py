@@ -137,9 +137,9 @@ def _outside_strings(text: str | bytes, start: int) -> Iterator[bytes]:
         data = open_escape + (chunk.encode() if isinstance(chunk, str) else chunk)
         data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
         open_escape = b"\\" if data.endswith(b"\\") else b""
-        parts = data.split(b'"')
-        yield b"".join(parts[in_string::2])
-        in_string ^= len(parts) % 2 == 0
+        pieces = data.split(b'"')
+        yield b"".join(pieces[in_string::2])
+        in_string ^= len(pieces) % 2 == 0
 
 
 def too_many_values(context: ReadContext) -> BadRecord:
@@ -170,4 +170,5 @@ def syntax_error(error: json.JSONDecodeError, where: str) -> BadRecord:
         f"not valid JSON: {error.msg.removesuffix(' at')} at {where}",
         "Fix the line (for plain text: --input_format text)",
         found=quote(error.doc[max(0, error.pos - 20) : error.pos + 20]),
+        names_input_flags=True,
     )

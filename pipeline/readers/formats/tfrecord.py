@@ -16,7 +16,7 @@ from pipeline.datasets.containers.array_record import payloads_in
 from pipeline.datasets.containers.example import MalformedRecord, ValueList, parse_lists
 from pipeline.datasets.containers.framing import CorruptRecord, Frame, frames_of
 from pipeline.readers.blocks import as_stream
-from pipeline.readers.records import InputRecords, ReadableFile, ReadContext, batched
+from pipeline.readers.records import InputRecords, Item, ReadableFile, ReadContext, batched
 from pipeline.readers.selection import GIVE_THE_TEXT
 
 # How much of a file is looked at, to tell which features are lists.
@@ -43,7 +43,7 @@ def read_array_record(file: ReadableFile, context: ReadContext) -> Iterator[Inpu
     return batched(file.name, "item", _items(file.name, _array_record_examples(file, context), context))
 
 
-def _items(file_name: str, examples: Iterator[_Example], context: ReadContext) -> Iterator[tuple[int, object, int]]:
+def _items(file_name: str, examples: Iterator[_Example], context: ReadContext) -> Iterator[Item]:
     first = list(_first_of(examples))
     valid = [features for features, _ in first if isinstance(features, dict)]
     wanted = context.fields.names

@@ -10,7 +10,7 @@ from typing import IO, Any
 from pipeline.common.errors import FETCH_AGAIN, BadRecord, DataError, SettingsError, UnplacedError, invalid_byte, quote
 from pipeline.readers.blocks import BLOCK_BYTES, as_stream
 from pipeline.readers.records import InputRecords, Item, ReadableFile, ReadContext, batched
-from pipeline.readers.selection import WEB_ARCHIVE
+from pipeline.readers.sniffing import WEB_ARCHIVE
 
 _HEADERS_BY_FIELD = {
     "url": "WARC-Target-URI",

@@ -13,7 +13,7 @@ from pipeline.readers.discovery import PathSet, discover
 from pipeline.readers.fields import Fields
 from pipeline.readers.input_splits import InputSplit, InputSplitReader
 from pipeline.readers.records import InputRecords, ReadContext, place
-from pipeline.readers.selection import kind_of
+from pipeline.readers.selection import format_by_name
 from pipeline.steps.cleaning import cleaned
 from pipeline.steps.decontaminate.index import IndexBuilder
 from pipeline.steps.decontaminate.items import items_of_record, items_of_table
@@ -61,7 +61,7 @@ def _add_records(builder: IndexBuilder, file: str, records: InputRecords) -> Non
             raise DataError(f"{where}: {bad}", "Fix the record, or save the file as UTF-8.") from bad
         if not isinstance(content, str):
             builder.add_items(file, items_of_record(content))
-        elif kind_of(records.name) in ("csv", "tsv") or _has_columns(content):
+        elif format_by_name(records.name) in ("csv", "tsv") or _has_columns(content):
             builder.add_items(file, items_of_table(content))
         else:
             builder.add_plain_text(file, content)
