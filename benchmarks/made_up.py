@@ -26,6 +26,7 @@ from pipeline.stages.select import Select
 from pipeline.stages.selection import Selection
 from pipeline.stages.shuffle import Shuffle
 from pipeline.stages.statistics import TextCounts, WrittenTokens
+from pipeline.stages.token_budget import CountLengths, Lengths
 from pipeline.stages.tokenize.results import TokenizeResult
 from pipeline.stages.tokenize.stage import Tokenize
 from pipeline.stages.write import Write, WrittenShard
@@ -88,8 +89,12 @@ def _tokenized(context, stage, task, output):
     tokens = int(task.cost * TOKENS_PER_BYTE)
     count = math.ceil(tokens * 2 / context.job.sizes.token_file_bytes)
     slices = [output.token_slice(_about(tokens // count)) for _ in range(count)]
-    text = TextCounts(task.cost, lengths={1 << power: _about(900) for power in range(20)})
+    text = TextCounts(task.cost, lengths=_length_bins())
     return TokenizeResult(slices, tokens // TOKENS_PER_DOCUMENT, text)
+
+
+def _length_bins():
+    return {1 << power: _about(900) for power in range(20)}
 
 
 def _resolved(context, stage, task, output):
@@ -151,6 +156,11 @@ def _partitions(stage, task, rows, tokens, chunks):
     return np.concatenate(partitions)
 
 
+def _counted_lengths(context, stage, task, output):
+    output.requests["read"] += 1
+    return Lengths(_length_bins())
+
+
 def _cleaned_up(context, stage, task, output):
     output.requests["write"] += 1  # a listing costs what a write does
 
@@ -165,4 +175,11 @@ def _written(context, stage, task, output):
     return WrittenShard("train", Shard(task.path, task.records, size, os.urandom(32).hex()), counted)
 
 
-_RESULTS = {Tokenize: _tokenized, ResolveClusters: _resolved, Select: _selected, CleanUp: _cleaned_up, Write: _written}
+_RESULTS = {
+    Tokenize: _tokenized,
+    ResolveClusters: _resolved,
+    Select: _selected,
+    CountLengths: _counted_lengths,
+    CleanUp: _cleaned_up,
+    Write: _written,
+}

@@ -166,7 +166,11 @@ class SortPass(PartitionPass[SortTask, SortResultT]):
 
     def count_buckets(self, context: TaskContext, state: State) -> int:
         schema = self.schema(context)
-        return sum(one.stored_bytes(schema) for one in self.unsorted(state)) // context.job.sizes.bucket_bytes + 1
+        return (
+            sum(token_slice.stored_bytes(schema) for token_slice in self.unsorted(state))
+            // context.job.sizes.bucket_bytes
+            + 1
+        )
 
     def plan(self, context: TaskContext, state: State) -> Iterator[SortTask]:
         return self._plan_later_pass(context, state) if self.number else self._plan_first_pass(context, state)
@@ -190,7 +194,7 @@ class SortPass(PartitionPass[SortTask, SortResultT]):
 
     def _offsets(self, context: TaskContext, slices: Sequence[TokenSlice]) -> Array:
         schema = self.schema(context)
-        return offsets_of([one.stored_bytes(schema) for one in slices])
+        return offsets_of([token_slice.stored_bytes(schema) for token_slice in slices])
 
     def _spans(self, offsets: Array, bucket_starts: Array | list[int], max_bytes: int) -> Iterator[tuple[int, int]]:
         """Cuts slices into runs of about `max_bytes`. The last pass must keep each bucket in one."""
@@ -308,5 +312,5 @@ def bucket_of_hash(hashes: Array, buckets: int) -> Array:
 
 
 def _task_bytes(total: int, sizes: Sizes) -> int:
-    """How much of a pass each task takes: one chunk, or in a large sort as many as keep the tasks few."""
+    """The bytes that each task of a pass takes: one chunk, or in a large sort enough chunks to keep tasks few."""
     return sizes.sort_task_bytes * (1 + total // (sizes.sort_task_bytes * sizes.many_tasks))

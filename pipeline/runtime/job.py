@@ -68,7 +68,7 @@ class Job:
         return self.work.path(f"{self.folder}/tokenizer_model")
 
     def may_delete(self, folder: str) -> bool:
-        """Whether a folder that this job no longer needs is not wanted by another either."""
+        """Whether an outdated folder may be deleted. The tokens stay for --keep_work_dir, or for another job."""
         return folder != TOKENS_FOLDER or not (self.config.keep_work_dir or self.work.is_shared())
 
     def results_folder(self, stage_name: str) -> str:

@@ -122,7 +122,7 @@ class TokenFileWriter:
 
 
 def write_selection(output: TaskOutput, whole: TokenSlice, rows: Array, schema: Schema) -> list[TokenSlice]:
-    """The slice that holds only these rows of `whole`, or none if there are no rows. No token is copied."""
+    """Writes some rows of `whole` as a selection, and gives its slice, or none if there are no rows."""
     if not len(rows):
         return []
     path = output.new_path(".selection")

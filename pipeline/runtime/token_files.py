@@ -129,14 +129,14 @@ class TokenFileReader:
 
     def expanded(self, slices: Sequence[TokenSlice]) -> Sequence[TokenSlice]:
         """The slices, with each slice of an index replaced by the slices that it lists."""
-        if not any(one.is_index for one in slices):
+        if not any(token_slice.is_index for token_slice in slices):
             return slices
 
-        def listed(one: TokenSlice) -> Any:
-            if not one.is_index:
-                return [one]
-            content = np.empty(one.rows_at - one.start, np.uint8)
-            self._read_into(content, one.path, one.start)
+        def listed(token_slice: TokenSlice) -> Any:
+            if not token_slice.is_index:
+                return [token_slice]
+            content = np.empty(token_slice.rows_at - token_slice.start, np.uint8)
+            self._read_into(content, token_slice.path, token_slice.start)
             return from_json(content.tobytes(), list[TokenSlice])
 
         return list(itertools.chain.from_iterable(in_parallel(listed, slices)))
@@ -144,15 +144,15 @@ class TokenFileReader:
     def rows(self, slices: Sequence[TokenSlice]) -> Array:
         """The rows of the slices, end to end."""
         slices = self.expanded(slices)
-        offsets = offsets_of([one.documents for one in slices])
+        offsets = offsets_of([token_slice.documents for token_slice in slices])
         rows = np.empty(offsets[-1], self.schema.row)
 
         def load(position: int) -> None:
-            one = slices[position]
+            token_slice = slices[position]
             own = rows[offsets[position] : offsets[position + 1]]
-            self._read_into(own.view(np.uint8), one.selection or one.path, one.rows_at)
-            if one.origin:
-                own["input"], own["input_split"] = one.origin
+            self._read_into(own.view(np.uint8), token_slice.selection or token_slice.path, token_slice.rows_at)
+            if token_slice.origin:
+                own["input"], own["input_split"] = token_slice.origin
 
         self._for_each(load, len(slices))
         return rows
@@ -161,8 +161,8 @@ class TokenFileReader:
         """The documents of the slices, end to end."""
         slices = self.expanded(slices)
         rows = self.rows(slices)
-        ends = np.cumsum([one.documents for one in slices])
-        return self.chosen_documents([one.path for one in slices], np.split(rows, ends[:-1]))
+        ends = np.cumsum([token_slice.documents for token_slice in slices])
+        return self.chosen_documents([token_slice.path for token_slice in slices], np.split(rows, ends[:-1]))
 
     def chosen_documents(self, paths: Sequence[str], rows: Sequence[Array]) -> Documents:
         """The documents that the rows of each token file describe, truncated where a row says so."""
@@ -191,7 +191,8 @@ class TokenFileReader:
         for path, (starts, stops) in zip(paths, ranges, strict=True):
             far_apart = np.flatnonzero(starts[1:] - stops[:-1] > self._max_gap) + 1
             for own_starts, own_stops in zip(np.split(starts, far_apart), np.split(stops, far_apart), strict=True):
-                if size := int((own_stops - own_starts).sum()):
+                size = int((own_stops - own_starts).sum())
+                if size:
                     requests.append(_Request(path, own_starts, own_stops, data[filled : filled + size]))
                     filled += size
         self._for_each(lambda position: self._fetch(requests[position]), len(requests))

@@ -55,7 +55,7 @@ class ChecksummedFile:
         self.content.update(data)
         self.size += len(data)
         if self._flushes_early and self.size % _FLUSH_BYTES < len(data):
-            # Starts the disk on it now, so that the sync at the end has little to wait for.
+            # Starts writing to the disk early, so that the sync at the end has little to wait for.
             os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
@@ -102,7 +102,7 @@ def look_up(paths: Sequence[str]) -> list[storage.FileInfo | None]:
 
 
 def name_prefixes(digits: int) -> list[str]:
-    """All the ways in which the name of a task's file can start, since it is a hash."""
+    """All hexadecimal strings of this length. The name of any task's file starts with one, since it is a hash."""
     return list(map("".join, itertools.product("0123456789abcdef", repeat=digits)))
 
 

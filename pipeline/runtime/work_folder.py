@@ -24,7 +24,7 @@ REJECTED_FOLDER = "rejected"  # apart from the tokens, which are deleted sooner
 
 
 def is_staged(path: str) -> bool:
-    """Whether a task's file is staged in the output folder. Those are known by their whole paths, and no others are."""
+    """Whether a task's file is staged in the output folder. Only those have absolute paths or URLs."""
     return path.startswith("/") or storage.is_url(path)
 
 
@@ -105,7 +105,7 @@ class Staging:
 
     @contextmanager
     def full_disk_explained(self) -> Iterator[None]:
-        """Says that it is the output's disk that is full, since another --work_dir would not help."""
+        """Turns a full disk into an error that names the output folder, since another --work_dir would not help."""
         try:
             yield
         except OSError as error:

@@ -64,7 +64,7 @@ class LabelCounts:
 
 
 class CountLabels(StagePerSlice[LabelCounts]):
-    """Comes after all that selects or truncates, so that it counts exactly what is written."""
+    """Counts the labels after every stage that selects or truncates, so that they are exactly those written."""
 
     progress_label = "count labels"
     result_type = LabelCounts

@@ -90,7 +90,7 @@ class FindDuplicates(SortPass[DuplicatesResult]):
 
     def unsorted(self, state: State) -> Sequence[TokenSlice]:
         # Only their rows are read.
-        return TokenSlices.of(msgspec.structs.replace(one, size=0) for one in state.slices)
+        return TokenSlices.of(msgspec.structs.replace(token_slice, size=0) for token_slice in state.slices)
 
     def sort(self, context: TaskContext, task: SortTask, output: TaskOutput, result: DuplicatesResult) -> None:
         if not self.is_scatter:
@@ -115,9 +115,11 @@ class FindDuplicates(SortPass[DuplicatesResult]):
 def _digest_keys(context: TaskContext, task: SortTask) -> Array:
     """The keys of the documents in a first pass's slices."""
     keys = []
-    for position, one in enumerate(task.slices, task.first_slice):
-        rows = TokenFileReader(context).rows([one])
-        own = DIGEST_KEYS.of(split=one.split, slice=position, input_split=rows["input_split"], index=rows["index"])
+    for position, token_slice in enumerate(task.slices, task.first_slice):
+        rows = TokenFileReader(context).rows([token_slice])
+        own = DIGEST_KEYS.of(
+            split=token_slice.split, slice=position, input_split=rows["input_split"], index=rows["index"]
+        )
         own["digest"] = rows["digest"]
         keys.append(own)
     return np.concatenate(keys)
@@ -126,7 +128,7 @@ def _digest_keys(context: TaskContext, task: SortTask) -> Array:
 def _list_copies(context: TaskContext, task: SortTask, output: TaskOutput, result: DuplicatesResult) -> None:
     """Writes the drop keys of a last pass. It reads a span at a time, since one text's copies can swell a bucket."""
     distinct = DIGEST_KEYS.new_rows(0)
-    offsets = offsets_of([one.stored_bytes(DIGEST_KEYS) for one in task.slices])
+    offsets = offsets_of([token_slice.stored_bytes(DIGEST_KEYS) for token_slice in task.slices])
     for start, stop in spans_of(offsets, context.job.sizes.bucket_bytes):
         keys = np.concatenate([distinct, TokenFileReader(context, DIGEST_KEYS).rows(task.slices[start:stop])])
         positions = np.arange(len(keys))

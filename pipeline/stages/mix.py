@@ -148,8 +148,8 @@ class ListCandidates(Stage[ScanTask, Candidates]):
 
     def run(self, context: TaskContext, task: ScanTask, output: TaskOutput) -> Candidates:
         candidates = []
-        for position, one in enumerate(task.slices, task.first_slice):
-            rows = TokenFileReader(context).rows([one])
+        for position, token_slice in enumerate(task.slices, task.first_slice):
+            rows = TokenFileReader(context).rows([token_slice])
             keys = _random_keys(context, rows, task.quota)
             tokens = context.objective.schema.tokens(rows)
             documents = _CANDIDATES.of(key=keys, tokens=tokens, slice=position, position=np.arange(len(rows)))
@@ -197,12 +197,12 @@ class Mix(Stage[MixTask, Selection]):
 
         slices = state.slices_of(TRAIN)
         for copy in range(max(quota.copies for quota in quotas) + 1):
-            for position, one in enumerate(slices):
-                quota = quotas[one.input]
+            for position, token_slice in enumerate(slices):
+                quota = quotas[token_slice.input]
                 if copy < max(1, quota.copies + bool(quota.sampled)):
                     own = chosen[position] if copy == quota.copies else []
-                    cost = one.documents * context.objective.schema.row.itemsize
-                    yield MixTask(one, copy, quota, whole_bins[one.input], own, cost)
+                    cost = token_slice.documents * context.objective.schema.row.itemsize
+                    yield MixTask(token_slice, copy, quota, whole_bins[token_slice.input], own, cost)
 
     def run(self, context: TaskContext, task: MixTask, output: TaskOutput) -> Selection:
         schema = context.objective.schema
@@ -236,8 +236,8 @@ def _quotas_of(context: TaskContext, state: State) -> list[Quota]:
     sources = [source for source in context.job.sources if source.weight]
     weights = [source.weight for source in sources if source.weight]
     available = [0] * len(sources)
-    for one in state.slices_of(TRAIN):
-        available[one.input] += one.tokens
+    for token_slice in state.slices_of(TRAIN):
+        available[token_slice.input] += token_slice.tokens
     paths = [printable(source.settings.path) for source in sources]
     if 0 in available:
         raise DataError(
@@ -284,9 +284,9 @@ def _bins_of(keys: Array) -> Array:
 def _scan_tasks(context: TaskContext, state: State) -> Iterator[ScanTask]:
     quotas = _quotas_of(context, state)
     first_slice = 0
-    for number, group in itertools.groupby(state.slices_of(TRAIN), lambda one: one.input):
+    for number, group in itertools.groupby(state.slices_of(TRAIN), lambda token_slice: token_slice.input):
         slices = TokenSlices.of(group)
-        offsets = offsets_of([one.documents for one in slices]) * context.objective.schema.row.itemsize
+        offsets = offsets_of([token_slice.documents for token_slice in slices]) * context.objective.schema.row.itemsize
         if quotas[number].sampled:
             for start, stop in spans_of(offsets, context.job.sizes.sort_task_bytes):
                 cost = int(offsets[stop] - offsets[start])

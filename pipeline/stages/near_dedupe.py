@@ -81,7 +81,9 @@ class FindLinks(SortPass[LinksResult]):
     def unsorted(self, state: State) -> Sequence[TokenSlice]:
         # No token is read. The size counts the memory that the documents' bands take.
         size = BANDS * BAND_KEYS.row.itemsize
-        return TokenSlices.of(msgspec.structs.replace(one, size=one.documents * size) for one in state.slices)
+        return TokenSlices.of(
+            msgspec.structs.replace(token_slice, size=token_slice.documents * size) for token_slice in state.slices
+        )
 
     def sort(self, context: TaskContext, task: SortTask, output: TaskOutput, result: LinksResult) -> None:
         if self.number:
@@ -106,8 +108,8 @@ class FindLinks(SortPass[LinksResult]):
 
 def _band_keys(context: TaskContext, task: SortTask) -> Iterator[Array]:
     """A key for each band of each document in a first pass's slices."""
-    for position, one in enumerate(task.slices, task.first_slice):
-        rows = TokenFileReader(context).rows([one])
+    for position, token_slice in enumerate(task.slices, task.first_slice):
+        rows = TokenFileReader(context).rows([token_slice])
         labels = _labels_of(np.array(position), rows["index"])
         yield BAND_KEYS.of(band=rows["bands"].ravel(), label=np.repeat(labels, BANDS))
 
@@ -177,9 +179,9 @@ class ResolveClusters(Stage[ClusterTask, ClusterResult]):
     def plan(self, context: TaskContext, state: State) -> Iterator[ClusterTask]:
         links = state.get(Links).links
         if links:
-            offsets = offsets_of([one.documents for one in state.slices])
+            offsets = offsets_of([token_slice.documents for token_slice in state.slices])
             block_starts = [start for start, _ in spans_of(offsets, _links_at_once(context.job.sizes))]
-            input_splits = [one.origin.input_split for one in state.slices if one.origin]
+            input_splits = [token_slice.origin.input_split for token_slice in state.slices if token_slice.origin]
             assert len(input_splits) == len(state.slices)
             yield ClusterTask(list(links), block_starts, input_splits)
 
@@ -241,7 +243,7 @@ class _Queues:
 def _read(context: TaskContext, slices: list[KeySlice]) -> Iterator[Array]:
     """Some slices' links, in batches that can be flattened."""
     most = _links_at_once(context.job.sizes)
-    for start, stop in spans_of(offsets_of([one.documents for one in slices]), most):
+    for start, stop in spans_of(offsets_of([token_slice.documents for token_slice in slices]), most):
         links = TokenFileReader(context, LINKS).rows(slices[start:stop])
         yield from np.split(links, range(most, len(links), most))
 

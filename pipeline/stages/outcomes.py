@@ -125,11 +125,11 @@ def save_outcomes(output: TaskOutput, status: str, outcomes: Array) -> list[Outc
 
 def dropped_tokens(reason: str, slices: Sequence[TokenSlice], kept: int) -> list[DroppedTokens]:
     """The ranges of the slices that come after their first `kept` tokens."""
-    offsets = offsets_of([one.tokens for one in slices]).tolist()
+    offsets = offsets_of([token_slice.tokens for token_slice in slices]).tolist()
     return [
-        DroppedTokens(reason, one, max(0, kept - before), one.tokens)
-        for one, before in zip(slices, offsets, strict=False)
-        if before + one.tokens > kept
+        DroppedTokens(reason, token_slice, max(0, kept - before), token_slice.tokens)
+        for token_slice, before in zip(slices, offsets, strict=False)
+        if before + token_slice.tokens > kept
     ]
 
 

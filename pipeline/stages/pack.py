@@ -22,8 +22,8 @@ from pipeline.runtime.task_output import TaskOutput, TokenFileWriter
 from pipeline.runtime.token_files import PackedRecords, TokenFileReader, TokenSlice, TokenSlices
 
 # These decide output bytes. Packing wastes about half a record in each group.
-RECORDS_PER_GROUP = 4096
-MIN_GROUP_TOKENS = 1 << 17
+_RECORDS_PER_GROUP = 4096
+_MIN_GROUP_TOKENS = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -54,14 +54,14 @@ class Pack(Stage[PackTask, PackResult]):
     def plan(self, context: TaskContext, state: State) -> Iterator[PackTask]:
         objective = context.objective
         group_tokens = min(
-            max(objective.chunk_size * RECORDS_PER_GROUP, MIN_GROUP_TOKENS), objective.sizes.max_group_tokens
+            max(objective.chunk_size * _RECORDS_PER_GROUP, _MIN_GROUP_TOKENS), objective.sizes.max_group_tokens
         )
         token_bytes = np.dtype(objective.token_dtype).itemsize
         for split in splits_of(context.job.config):
             slices = state.slices_of(split)
             if not slices:
                 continue
-            offsets = offsets_of([one.tokens for one in slices]).tolist()
+            offsets = offsets_of([token_slice.tokens for token_slice in slices]).tolist()
             groups = max(1, offsets[-1] // group_tokens)
             cuts = (offsets[-1] * group // groups for group in range(groups + 1))
             for group, (start, stop) in enumerate(itertools.pairwise(cuts)):
@@ -90,8 +90,10 @@ class Pack(Stage[PackTask, PackResult]):
                 output.progress(tokens / group_tokens)
         bounds = itertools.pairwise([0, *records_by_file.values()])
         slices = [
-            msgspec.structs.replace(one, split=task.key.split, packed=PackedRecords(task.key.group, first, end - first))
-            for one, (first, end) in zip(writer.slices, bounds, strict=True)
+            msgspec.structs.replace(
+                token_slice, split=task.key.split, packed=PackedRecords(task.key.group, first, end - first)
+            )
+            for token_slice, (first, end) in zip(writer.slices, bounds, strict=True)
         ]
         return PackResult(slices)
 
@@ -103,9 +105,9 @@ def _read_group(context: TaskContext, task: PackTask) -> Documents:
     reader = TokenFileReader(context)
     chosen = []
     before = 0
-    for one in task.slices:
-        rows = reader.rows([one])
+    for token_slice in task.slices:
+        rows = reader.rows([token_slice])
         starts = before + offsets_of(reader.schema.tokens(rows))[:-1]
         chosen.append(rows[(task.start <= starts) & (starts < task.stop)])
-        before += one.tokens
-    return reader.chosen_documents([one.path for one in task.slices], chosen)
+        before += token_slice.tokens
+    return reader.chosen_documents([token_slice.path for token_slice in task.slices], chosen)

@@ -90,9 +90,9 @@ class Select(Stage[SelectTask, Selection]):
 
 def _first_numbers(slices: TokenSlices) -> list[int]:
     """The number of each slice's first document. The training documents are numbered first."""
-    order = np.argsort([one.split for one in slices], kind="stable")
+    order = np.argsort([token_slice.split for token_slice in slices], kind="stable")
     numbers = np.empty(len(order), np.int64)
-    numbers[order] = offsets_of(np.array([one.documents for one in slices], np.int64)[order])[:-1]
+    numbers[order] = offsets_of(np.array([token_slice.documents for token_slice in slices], np.int64)[order])[:-1]
     return list(map(int, numbers))
 
 

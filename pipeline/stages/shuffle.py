@@ -29,8 +29,8 @@ from pipeline.runtime.state import State
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.token_files import TokenFileReader, TokenSlice, TokenSlices
 from pipeline.stages.count_labels import Labels
+from pipeline.stages.records import SERIALISED, RecordRange, count_records, encoded_blocks, record_ranges
 from pipeline.stages.statistics import TokenFrequencies, WrittenTokens, with_written_tokens
-from pipeline.stages.write import SERIALISED, RecordRange, count_records, encoded_blocks, record_ranges
 
 _FEISTEL_ROUNDS = 12  # decides output bytes
 # Generous guesses of a serialised record's size, for cutting the work.
@@ -189,8 +189,10 @@ def _expected_bytes(objective: Objective, slices: Sequence[TokenSlice]) -> Array
     fixed_values = sum(feature.length or 0 for feature in features)
     per_record = SERIALISED.row.itemsize + _BYTES_PER_FEATURE * len(features) + _BYTES_PER_VALUE * fixed_values
     per_token = _BYTES_PER_VALUE * sum(not feature.length for feature in features)
-    records = np.array([one.tokens / objective.window if objective.window else one.records for one in slices])
-    expected: Array = records * per_record + np.array([one.tokens for one in slices]) * per_token
+    records = np.array(
+        [token_slice.tokens / objective.window if objective.window else token_slice.records for token_slice in slices]
+    )
+    expected: Array = records * per_record + np.array([token_slice.tokens for token_slice in slices]) * per_token
     return expected
 
 

@@ -22,7 +22,7 @@ from pipeline.runtime.state import StageOutput, State
 from pipeline.tokenization.tokenizer import TokenizerInfo
 
 _COMMONEST_KEPT = 64
-# Counting every token would cost a fifteenth of what tokenizing does. A prime stride is seldom in step with a text.
+# Counting every token would cost a fifteenth of what tokenizing does. A prime stride seldom matches a text's period.
 _STRIDE = 31
 
 
@@ -93,7 +93,7 @@ class TextStatistics:
         self._find_unknown_character(tokens, texts)
 
     def _find_unknown_character(self, tokens: Ragged, texts: list[bytes]) -> None:
-        """Notes the first character that has no token. A whole word might give away a document that is dropped."""
+        """Notes the first character that has no token. It keeps no word, which could reveal a dropped document."""
         if self._unknown is None or self.text.unknown_character is not None:
             return
         is_unknown = tokens.values == self._unknown

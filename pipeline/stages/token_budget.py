@@ -45,7 +45,7 @@ class TokenBudget(StageWithoutTasks):
 
     def finish(self, context: TaskContext, state: State, results: Sequence[None]) -> State:
         counters = Counters()
-        counters["documents"]["selected"] = sum(one.documents for one in state.slices)
+        counters["documents"]["selected"] = sum(token_slice.documents for token_slice in state.slices)
         final = []
         by_split = {}
         dropped: list[DroppedTokens] = []
@@ -54,8 +54,8 @@ class TokenBudget(StageWithoutTasks):
             if split == TRAIN and not slices:
                 raise _too_small(context.objective, state.with_counters(counters))
             by_input: Counter[int] = Counter()
-            for one in slices:
-                by_input.update(one.tokens_by_input or {})
+            for token_slice in slices:
+                by_input.update(token_slice.tokens_by_input or {})
             by_split[split] = dict(by_input)
             final.append(slices)
         state = state.with_counters(counters).with_output(FinalTokens(by_split))
@@ -70,7 +70,7 @@ class Lengths(StageOutput, frozen=True):
 
 
 class CountLengths(StagePerSlice[Lengths]):
-    """Runs in a job that drops, repeats or cuts tokenized documents. In any other, the tokenize stage's bins hold."""
+    """Counts the final documents by length. A job that changes none after tokenizing uses that stage's counts."""
 
     progress_label = "count lengths"
     result_type = Lengths
@@ -100,7 +100,7 @@ def check_budget(objective: Objective, problems: Problems) -> None:
 
 
 def _tokens(slices: TokenSlices) -> int:
-    return sum(one.tokens for one in slices)
+    return sum(token_slice.tokens for token_slice in slices)
 
 
 def _cut_to_length(
@@ -125,7 +125,7 @@ def _cut_to_length(
 
 def _first_tokens(context: TaskContext, slices: TokenSlices, limit: int) -> TokenSlices:
     """The slices that hold the first `limit` tokens. Windows may end inside a document; other records may not."""
-    offsets = offsets_of([one.tokens for one in slices]).tolist()
+    offsets = offsets_of([token_slice.tokens for token_slice in slices]).tolist()
     whole = bisect.bisect_right(offsets, limit) - 1
     wanted = limit - offsets[whole]
     before = itertools.islice(slices, whole)

@@ -25,9 +25,9 @@ class Scheduled(NamedTuple):
 
 
 def schedule(costs: Sequence[int], cores: int) -> list[Scheduled]:
-    """Largest first, so that the last to end is small.
+    """Orders tasks by cost, largest first so that the last to end is small, and gives each its threads.
 
-    A task that is several cores' share gets as many threads. So do the tasks of a last round that leaves cores idle.
+    A task with several cores' share of the cost gets that many threads. The tasks of a last round share the idle cores.
     """
     total = max(1, sum(costs))
     order = sorted(range(len(costs)), key=lambda number: -costs[number])
@@ -81,11 +81,11 @@ class LocalExecutor:
             return self._done_ahead.pop(stage.name)[1]
         events.emit(events.Started(stage.name, sum(self._costs), progress_title(stage, self._stages)))
         queue = schedule(self._costs, self._cores) if self._pool else []
-        threads = sum(one.threads for one in queue) or self._cores
+        threads = sum(task.threads for task in queue) or self._cores
         events.debug(f"{stage.name}: scheduled {plural(len(bundle), 'task')} on {plural(threads, 'thread')}")
         if self._pool:
             return self._pool.map(
-                _run_on_worker, [(self._handle, stage, bundle[one.number], one.threads) for one in queue]
+                _run_on_worker, [(self._handle, stage, bundle[task.number], task.threads) for task in queue]
             )
         context = self._context._replace(threads=min(self._cores, MAX_THREADS))
         return [run_task(context, stage, task) for task in bundle]

@@ -46,59 +46,6 @@ _SPARE_DESCRIPTORS = 128  # for the launcher's own files and connections
 WORKER_BYTES = 600_000_000
 
 
-class _Worker:
-    """One worker process."""
-
-    def __init__(self, number: int, preload: Sequence[str]) -> None:
-        self.name = f"worker {number}"
-        self.connection, theirs = multiprocessing.Pipe()
-        with theirs:
-            arguments = [str(theirs.fileno()), " ".join(preload), *map(os.path.abspath, sys.path)]
-            self.process = subprocess.Popen(
-                [sys.executable, "-u", "-c", _BOOTSTRAP, *arguments],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                bufsize=0,
-                pass_fds=[theirs.fileno()],
-                env=_ENVIRONMENT | dict(os.environ),
-            )
-        assert self.process.stdout
-        self.printed = self.process.stdout
-        os.set_blocking(self.printed.fileno(), False)
-        self._partial_line = b""
-
-    def relay_printed(self, has_ended: bool = False) -> None:
-        """Logs the whole lines that it has printed, and once it has ended the rest too."""
-        *lines, self._partial_line = (self._partial_line + (self.printed.read() or b"")).split(b"\n")
-        if has_ended and self._partial_line:
-            lines.append(self._partial_line)
-            self._partial_line = b""
-        for line in lines:
-            events.emit(events.Log(logging.WARNING, line.decode("utf-8", "replace"), self.process.pid, self.name))
-
-    def receive(self) -> Success | None:
-        """Takes its next message, and returns it if it is a result. Raises the error if it has failed or died."""
-        try:
-            message = self.connection.recv()
-        except (EOFError, OSError):
-            status = self.process.wait()
-            self.relay_printed(has_ended=True)
-            raise self._death(status) from None
-        if isinstance(message, Success):
-            return message
-        if isinstance(message, Failure):
-            self.relay_printed()
-            raise from_wire(message.error) or RuntimeError(f"in {self.name}:\n{message.error}")
-        events.emit(replace(message, sender=self.name) if isinstance(message, events.Log) else message)
-        return None
-
-    def _death(self, status: int) -> PipelineError:
-        how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
-        memory = " If memory ran out, lower --processes." if status == -signal.SIGKILL else ""
-        return PipelineError(f"{self.name} (process {self.process.pid}) {how}", RUN_AGAIN + memory)
-
-
 class ProcessPool:
     """Runs calls on worker processes, which reach object stores with `storage_flags`. Leaving it ends them.
 
@@ -153,14 +100,69 @@ class ProcessPool:
                     worker = key.data
                     if key.fileobj is worker.printed:
                         worker.relay_printed()
-                    elif success := worker.receive():
+                        continue
+                    success = worker.receive()
+                    if success:
                         results[running.pop(worker)] = success.value
                         start_next(worker)
         return [results[number] for number in range(len(calls))]
 
 
+class _Worker:
+    """One worker process."""
+
+    def __init__(self, number: int, preload: Sequence[str]) -> None:
+        self.name = f"worker {number}"
+        self.connection, theirs = multiprocessing.Pipe()
+        with theirs:
+            arguments = [str(theirs.fileno()), " ".join(preload), *map(os.path.abspath, sys.path)]
+            self.process = subprocess.Popen(
+                [sys.executable, "-u", "-c", _BOOTSTRAP, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                bufsize=0,
+                pass_fds=[theirs.fileno()],
+                env=_ENVIRONMENT | dict(os.environ),
+            )
+        assert self.process.stdout
+        self.printed = self.process.stdout
+        os.set_blocking(self.printed.fileno(), False)
+        self._partial_line = b""
+
+    def relay_printed(self, has_ended: bool = False) -> None:
+        """Logs the whole lines that it has printed, and once it has ended the rest too."""
+        *lines, self._partial_line = (self._partial_line + (self.printed.read() or b"")).split(b"\n")
+        if has_ended and self._partial_line:
+            lines.append(self._partial_line)
+            self._partial_line = b""
+        for line in lines:
+            events.emit(events.Log(logging.WARNING, line.decode("utf-8", "replace"), self.process.pid, self.name))
+
+    def receive(self) -> Success | None:
+        """Takes its next message, and returns it if it is a result. Raises the error if it has failed or died."""
+        try:
+            message = self.connection.recv()
+        except (EOFError, OSError):
+            status = self.process.wait()
+            self.relay_printed(has_ended=True)
+            raise self._death(status) from None
+        if isinstance(message, Success):
+            return message
+        if isinstance(message, Failure):
+            self.relay_printed()
+            raise from_wire(message.error) or RuntimeError(f"in {self.name}:\n{message.error}")
+        events.emit(replace(message, sender=self.name) if isinstance(message, events.Log) else message)
+        return None
+
+    def _death(self, status: int) -> PipelineError:
+        how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
+        memory = " If memory ran out, lower --processes." if status == -signal.SIGKILL else ""
+        return PipelineError(f"{self.name} (process {self.process.pid}) {how}", RUN_AGAIN + memory)
+
+
 def _allow_descriptors(workers: int) -> None:
-    """Raises this process's limit on open files, if so many workers need that."""
+    """Raises this process's limit on open files, if the workers need more."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     in_use = len(os.listdir("/dev/fd"))
     needed = in_use + _SPARE_DESCRIPTORS + workers * _DESCRIPTORS_PER_WORKER
@@ -174,20 +176,8 @@ def _allow_descriptors(workers: int) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
 
 
-def _limits(root: Path, membership: Path, *names: str) -> Iterator[list[str]]:
-    """The content of each such file in our control group and those above it."""
-    folders = {root}
-    with suppress(OSError):
-        for line in membership.read_text().splitlines():
-            _, controllers, group = line.split(":", 2)
-            own = root / controllers / group.lstrip("/")
-            folders |= {folder for folder in (own, *own.parents) if folder.is_relative_to(root)}
-    for folder in folders:
-        with suppress(OSError):
-            yield [word for name in names for word in (folder / name).read_text().split()]
-
-
 def cores(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
+    """The number of cores that this process may use, within any container's quota."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quotas = [
         *_limits(root, membership, "cpu.max"),
@@ -197,11 +187,25 @@ def cores(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/se
 
 
 def memory(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
+    """The bytes of memory that this process may use, within any container's limit."""
     limits = [*_limits(root, membership, "memory.max"), *_limits(root, membership, "memory.limit_in_bytes")]
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return min([installed, *(int(limit) for (limit,) in limits if limit.isdigit())])
 
 
 def worker_limit() -> int:
-    """One worker's worth of memory is left for the launcher and the runner."""
+    """The most workers that the cores and the memory allow. One worker's worth of memory is left for the launcher."""
     return max(1, min(cores(), memory() // WORKER_BYTES - 1))
+
+
+def _limits(root: Path, membership: Path, *names: str) -> Iterator[list[str]]:
+    """The words in the files `names`, for our control group and for each one above it that has them."""
+    folders = {root}
+    with suppress(OSError):
+        for line in membership.read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            own = root / controllers / group.lstrip("/")
+            folders |= {folder for folder in (own, *own.parents) if folder.is_relative_to(root)}
+    for folder in folders:
+        with suppress(OSError):
+            yield [word for name in names for word in (folder / name).read_text().split()]

@@ -20,7 +20,7 @@ from pipeline.stages.commit.manifest import build_manifest
 from pipeline.stages.commit.transaction import (
     Journal,
     Transaction,
-    as_they_are,
+    current_versions,
     existing_files,
     in_the_way,
     is_behind_link,
@@ -45,7 +45,7 @@ class Commit(StageWithoutTasks):
         transaction.commit(_prepare(context, state, transaction))
 
     def recover(self, handle: JobHandle) -> bool:
-        """Another attempt may have moved or cleared what this one was about to use. This one then finishes for it."""
+        """Finishes the commit of another attempt, which has moved or deleted the files that this one needed."""
         transaction = Transaction(handle.work, handle.name)
         journal = transaction.read_journal()
         if journal and journal.run_key == handle.run_key and transaction.finish_interrupted():
@@ -95,7 +95,7 @@ class CommitInTasks(Stage[MoveTask, None]):
 
 
 def _prepare(context: TaskContext, state: State, transaction: Transaction) -> Journal:
-    """Stages all that the write stage has not, and checks that nothing of the user's is in the way."""
+    """Stages the manifest and the other small files, and checks that no file of the user's is in the way."""
     context = context._replace(objective=context.objective.with_labels(state.get(Labels).names))
     job = context.job
     name = job.config.name
@@ -110,7 +110,7 @@ def _prepare(context: TaskContext, state: State, transaction: Transaction) -> Jo
     table_files = [file.path for file in state.get(TableFiles).files]
     files = [replace(written[staging.path(job.run_key, path)], path=path) for path in (*shard_files, *table_files)]
 
-    def stage(target: str, content: Iterable[bytes]) -> WorkFile:
+    def stage_file(target: str, content: Iterable[bytes]) -> WorkFile:
         staged: list[WorkFile] = []
         path = staging.path(job.run_key, target)
         with staging.full_disk_explained(), create_work_file(job.work, path, staged, durable=True) as file:
@@ -118,9 +118,9 @@ def _prepare(context: TaskContext, state: State, transaction: Transaction) -> Jo
                 file.write(block)
         return replace(staged[0], path=target)
 
-    others = [stage(target, content) for target, content in _other_files(context, state, splits)]
+    others = [stage_file(target, content) for target, content in _other_files(context, state, splits)]
     manifest = build_manifest(context, state, splits, [*(file.path for file in others), *table_files])
-    files += [*others, stage(name + SUFFIX, [manifest.as_bytes()])]
+    files += [*others, stage_file(name + SUFFIX, [manifest.as_bytes()])]
 
     # In this order, whatever another attempt moves in meanwhile is known to be ours by the time that we ask.
     present = occupied_paths(job.output, [file.path for file in files])
@@ -128,10 +128,12 @@ def _prepare(context: TaskContext, state: State, transaction: Transaction) -> Jo
     _, old_manifest = transaction.read_manifest()
     existing = existing_dataset(job.output, name)
     old_files = transaction.own_files(existing)
-    if foreign := present - old_files:
+    foreign = present - old_files
+    if foreign:
         raise in_the_way(job.output, foreign)
     outdated = present - {file.path for file in files}
-    if linked := [path for path in outdated if is_behind_link(job.output, path)]:
+    linked = [path for path in outdated if is_behind_link(job.output, path)]
+    if linked:
         raise SettingsError(
             f"the old dataset has {plural(len(linked), 'shard')} behind a symbolic link, such as "
             f"{printable(storage.join(job.output, min(linked)))}, and we delete nothing outside the output folder",
@@ -143,7 +145,7 @@ def _prepare(context: TaskContext, state: State, transaction: Transaction) -> Jo
         )
     if old_manifest != files[-1].checksum:
         old_files.update(own_report(job.output, name))
-    return Journal(job.run_key, files, old_manifest, as_they_are(job.output, old_files), job.config.keep_work_dir)
+    return Journal(job.run_key, files, old_manifest, current_versions(job.output, old_files), job.config.keep_work_dir)
 
 
 def _other_files(context: TaskContext, state: State, splits: dict[str, Split]) -> Iterator[tuple[str, Iterable[bytes]]]:

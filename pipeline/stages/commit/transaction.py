@@ -4,7 +4,7 @@ All of the new dataset is staged on the output's disk first, and listed in a jou
 
     delete the old manifest ─▶ delete the outdated files ─▶ move the new files in ─▶ move the new manifest in
 
-From the journal on, anyone can finish the commit. Each step may be done twice, and by two attempts at once.
+From the journal on, anyone can finish the commit. Each action may be done twice, and by two attempts at once.
 """
 
 import fnmatch
@@ -26,62 +26,6 @@ from pipeline.runtime.checkpoints import read_checked, with_checksum
 from pipeline.runtime.work_files import WorkFile, holds, look_up
 from pipeline.runtime.work_folder import Staging, WorkFolder
 from pipeline.storage import lock
-
-
-def existing_files(output: str, patterns: Iterable[str]) -> set[str]:
-    """The files in `output` that match patterns such as `validation/NAME_*`, as relative paths."""
-    found = set()
-    for pattern in patterns:
-        folder, name_pattern = posixpath.split(pattern)
-        prefix = name_pattern.partition("*")[0]
-        for file in storage.list_files(storage.join(output, folder).rstrip("/") or "/", prefix):
-            if fnmatch.fnmatchcase(name := posixpath.basename(file.path), name_pattern):
-                found.add(posixpath.join(folder, name))
-    return found
-
-
-def occupied_paths(output: str, targets: Collection[str]) -> set[str]:
-    """Those of the paths that we would write at which something is already, and anything where a folder must be."""
-    paths = [storage.join(output, target) for target in targets]
-    if storage.is_remote(output):
-        return {target for target, found in zip(targets, look_up(paths), strict=True) if found}
-    folders = {str(folder) for target in targets for folder in PurePosixPath(target).parents[:-1]}
-    blocked = {folder for folder in folders if not os.path.isdir(storage.join(output, folder))}
-    return {path for path in (*targets, *blocked) if os.path.lexists(storage.join(output, path))}
-
-
-def is_behind_link(output: str, file: str) -> bool:
-    """Whether a symbolic link takes a relative path out of the output folder. We delete nothing there."""
-    if storage.is_remote(output):
-        return False
-    folder = Path(output, file).parent.resolve()
-    return not folder.is_relative_to(Path(output).resolve())
-
-
-def as_they_are(output: str, files: Collection[str]) -> list[storage.FileInfo]:
-    """The size and the version of each of these files that exists, under its relative path."""
-    paths = sorted(files)
-    found = look_up([storage.join(output, path) for path in paths])
-    return [storage.FileInfo(path, one.size, one.version) for path, one in zip(paths, found, strict=True) if one]
-
-
-def own_report(output: str, name: str) -> list[str]:
-    """The report beside a dataset, if it is one that we wrote."""
-    path = storage.join(output, report_name(name))
-    try:
-        is_ours = storage.is_file(path) and is_report(storage.read_range(path, 0, REPORT_HEAD_BYTES))
-    except FileNotFoundError:
-        return []
-    return [report_name(name)] if is_ours else []
-
-
-def in_the_way(output: str, files: Collection[str]) -> SettingsError:
-    """The error for files that no manifest of ours lists, and that the dataset would replace or be mixed with."""
-    return SettingsError(
-        f"{printable(output)} holds {plural(len(files), 'file')} that this dataset would replace or be mixed with, "
-        f"such as {printable(min(files))}",
-        "Choose another --name or --output_dir, or move them away. --overwrite replaces only what a manifest lists.",
-    )
 
 
 @dataclass(frozen=True)
@@ -129,20 +73,20 @@ class Transaction:
             return set()
         # The old files are looked up first: one that is replaced meanwhile is then found to be new.
         old_paths = self._without_changed_files(journal).old_paths
-        placed = look_up([storage.join(self._output, file.path) for file in journal.files])
+        placed = self._look_up_placed(journal.files)
         is_ours = in_parallel(lambda pair: not pair[0] or holds(*pair), zip(placed, journal.files, strict=True))
         return old_paths | {file.path for file in itertools.compress(journal.files, is_ours)}
 
     def _without_changed_files(self, journal: Journal) -> Journal:
-        """The journal, less the old files in whose place something else has been put since."""
-        found = look_up([storage.join(self._output, file.path) for file in journal.old_files])
+        """The journal, without the old files that someone has replaced since it was written."""
+        found = self._look_up_placed(journal.old_files)
         unchanged = [
             file for file, now in zip(journal.old_files, found, strict=True) if now is None or now.has_content_of(file)
         ]
         return replace(journal, old_files=unchanged)
 
     def is_left_to_clear(self) -> bool:
-        """Whether the dataset in place is that of a commit which stopped before it had cleared its work away."""
+        """Whether a commit has put its dataset in place, and stopped before it deleted its work files."""
         journal = self.read_journal()
         return journal is not None and journal.files[-1].checksum == self.read_manifest()[1]
 
@@ -169,14 +113,13 @@ class Transaction:
         if not journal or journal.run_key != run_key or not self._may_replace(journal, self.read_manifest()[1]):
             raise PipelineError(f"another run has taken over the commit of {self._manifest}", RUN_AGAIN)
         files = journal.files[:-1]
-        for file, found in zip(files, look_up([storage.join(self._output, file.path) for file in files]), strict=True):
+        for file, found in zip(files, self._look_up_placed(files), strict=True):
             if not found or found.size != file.size:
                 raise PipelineError(f"the new {storage.join(self._output, file.path)} is not in place", RUN_AGAIN)
         self._conclude(journal)
 
     def _write_journal(self, journal: Journal) -> None:
-        staged = look_up([self._staging.path(journal.run_key, file.path) for file in journal.files])
-        if not all(staged):
+        if not all(self._look_up_staged(journal)):
             raise PipelineError(f"another run has moved or removed the files in {self._staging.folder}", RUN_AGAIN)
         storage.sync_folder(self._staging.job_folder(journal.run_key))
         lock.check_still_held()
@@ -193,24 +136,31 @@ class Transaction:
         outdated = journal.old_paths - {file.path for file in journal.files}
         journal = self._without_changed_files(journal)
         # The staged files are looked up first: one that is moved meanwhile is then found in place.
-        staged = look_up([self._staging.path(journal.run_key, file.path) for file in journal.files])
+        staged = self._look_up_staged(journal)
         is_staged = in_parallel(lambda pair: holds(*pair), zip(staged, journal.files, strict=True))
-        placed = look_up([storage.join(self._output, file.path) for file in journal.files])
+        placed = self._look_up_placed(journal.files)
         is_placed = in_parallel(lambda pair: holds(*pair), zip(placed, journal.files, strict=True))
-        if not all(map(max, is_staged, is_placed)):
+        if not all(in_staging or in_place for in_staging, in_place in zip(is_staged, is_placed, strict=True)):
             return False
         taken = {
             file.path
             for file, found, is_new in zip(journal.files, placed, is_placed, strict=True)
             if found and not is_new
         }
-        if foreign := (taken | outdated) - journal.old_paths:
+        foreign = (taken | outdated) - journal.old_paths
+        if foreign:
             raise in_the_way(self._output, foreign)
         for found, is_intact in zip(staged, is_staged, strict=True):
             if found and not is_intact:  # it must not replace the good one that is in place
                 storage.delete(found.path)
         self._apply(journal)
         return True
+
+    def _look_up_staged(self, journal: Journal) -> list[storage.FileInfo | None]:
+        return look_up([self._staging.path(journal.run_key, file.path) for file in journal.files])
+
+    def _look_up_placed(self, files: Iterable[WorkFile | storage.FileInfo]) -> list[storage.FileInfo | None]:
+        return look_up([storage.join(self._output, file.path) for file in files])
 
     @staticmethod
     def _may_replace(journal: Journal, manifest_checksum: str | None) -> bool:
@@ -239,7 +189,7 @@ class Transaction:
         in_parallel(lambda file: self._move_one_in(run_key, file), files)
 
     def _conclude(self, journal: Journal) -> None:
-        """Moves the manifest in, now that all else is, and clears the work away."""
+        """Moves the manifest in, after all the other files, and deletes the work files."""
         lock.check_still_held()
         *files, manifest = journal.files
         for folder in {folder for file in files for folder in _folders_above(file.path)}:
@@ -269,6 +219,63 @@ class Transaction:
                 storage.delete(storage.join(self._output, file))
                 for folder in filter(None, _folders_above(file)):
                     storage.delete_if_empty(storage.join(self._output, folder))
+
+
+def existing_files(output: str, patterns: Iterable[str]) -> set[str]:
+    """The files in `output` that match patterns such as `validation/NAME_*`, as relative paths."""
+    found = set()
+    for pattern in patterns:
+        folder, name_pattern = posixpath.split(pattern)
+        prefix = name_pattern.partition("*")[0]
+        for file in storage.list_files(storage.join(output, folder).rstrip("/") or "/", prefix):
+            name = posixpath.basename(file.path)
+            if fnmatch.fnmatchcase(name, name_pattern):
+                found.add(posixpath.join(folder, name))
+    return found
+
+
+def occupied_paths(output: str, targets: Collection[str]) -> set[str]:
+    """The `targets` that exist already, and any of their folders that exists as something other than a folder."""
+    paths = [storage.join(output, target) for target in targets]
+    if storage.is_remote(output):
+        return {target for target, found in zip(targets, look_up(paths), strict=True) if found}
+    folders = {str(folder) for target in targets for folder in PurePosixPath(target).parents[:-1]}
+    blocked = {folder for folder in folders if not os.path.isdir(storage.join(output, folder))}
+    return {path for path in (*targets, *blocked) if os.path.lexists(storage.join(output, path))}
+
+
+def is_behind_link(output: str, file: str) -> bool:
+    """Whether a symbolic link takes a relative path out of the output folder. We delete nothing there."""
+    if storage.is_remote(output):
+        return False
+    folder = Path(output, file).parent.resolve()
+    return not folder.is_relative_to(Path(output).resolve())
+
+
+def current_versions(output: str, files: Collection[str]) -> list[storage.FileInfo]:
+    """The size and the version of each of these files that exists, under its relative path."""
+    paths = sorted(files)
+    found = look_up([storage.join(output, path) for path in paths])
+    return [storage.FileInfo(path, info.size, info.version) for path, info in zip(paths, found, strict=True) if info]
+
+
+def own_report(output: str, name: str) -> list[str]:
+    """The report beside a dataset, if it is one that we wrote."""
+    path = storage.join(output, report_name(name))
+    try:
+        is_ours = storage.is_file(path) and is_report(storage.read_range(path, 0, REPORT_HEAD_BYTES))
+    except FileNotFoundError:
+        return []
+    return [report_name(name)] if is_ours else []
+
+
+def in_the_way(output: str, files: Collection[str]) -> SettingsError:
+    """The error for files that no manifest of ours lists, and that the dataset would replace or be mixed with."""
+    return SettingsError(
+        f"{printable(output)} holds {plural(len(files), 'file')} that this dataset would replace or be mixed with, "
+        f"such as {printable(min(files))}",
+        "Choose another --name or --output_dir, or move them away. --overwrite replaces only what a manifest lists.",
+    )
 
 
 def _folders_above(relative: str) -> list[str]:

@@ -22,10 +22,10 @@ from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.token_files import KeySlice, TokenFileReader, TokenSlice
 from pipeline.stages.outcomes import KEPT, OUTCOMES, PlaceList, Provenance, outcomes_for, statuses
 from pipeline.stages.provenance.table_files import stage_index, with_table_files
+from pipeline.stages.records import count_records
 from pipeline.stages.shuffle import shuffled_numbers
 from pipeline.stages.token_budget import FinalTokens
 from pipeline.stages.tokenize.results import TokenizedCorpus
-from pipeline.stages.write import count_records
 
 
 class LocatedSlice(NamedTuple):
@@ -164,7 +164,7 @@ def _numbering_path(context: TaskContext) -> str:
 
 
 def feature_names(objective: Objective) -> list[str]:
-    """By token column, the feature in which `start` and `stop` count; or the column's name, if it feeds several."""
+    """The feature that each token column becomes. If they do not match one to one, the columns' own names."""
     columns = [column.name for column in objective.schema.per_token if column.holds_tokens]
     features = [name for name, feature in objective.features.items() if feature.counted]
     return features if len(features) == len(columns) else columns
@@ -240,21 +240,26 @@ def _outcomes(context: TaskContext, located: LocatedSlice) -> Array:
     return outcomes
 
 
-def _placements(context: TaskContext, one: TokenSlice, before: int) -> Array:
+def _placements(context: TaskContext, token_slice: TokenSlice, before: int) -> Array:
     """An outcome for each segment and token column. `before` counts tokens for windows, and otherwise records."""
     reader = TokenFileReader(context)
-    rows = reader.rows([one])
-    if window := context.objective.window:
+    rows = reader.rows([token_slice])
+    window = context.objective.window
+    if window:
         # The budget may end the slice inside its last document.
-        offsets = before + np.minimum(offsets_of(reader.schema.tokens(rows)), one.tokens)
+        offsets = before + np.minimum(offsets_of(reader.schema.tokens(rows)), token_slice.tokens)
         outcomes = _in_windows(rows, offsets, window)
     else:
         is_truncated = rows["truncated"] > 0
         if is_truncated.any():  # only the objective knows which columns lose the tokens
-            rows["lengths"][is_truncated] = reader.chosen_documents([one.path], [rows[is_truncated]]).rows["lengths"]
-        records = rows["record"].astype(np.int64) - one.packed.first if one.packed else np.arange(len(rows))
+            rows["lengths"][is_truncated] = reader.chosen_documents([token_slice.path], [rows[is_truncated]]).rows[
+                "lengths"
+            ]
+        records = (
+            rows["record"].astype(np.int64) - token_slice.packed.first if token_slice.packed else np.arange(len(rows))
+        )
         outcomes = _side_by_side(context.objective, rows, before + records)
-    outcomes["split"] = one.split
+    outcomes["split"] = token_slice.split
     return outcomes
 
 
