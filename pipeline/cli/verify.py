@@ -40,5 +40,5 @@ def main(prog: str, arguments: Sequence[str]) -> int:
     with inspecting_any(flags) as (console, found):
         workers = Workers(flags.processes, storage_flags(flags))
         lines, warnings = verify(found, flags.model_vocab_size, workers, model_tokenizer(flags), flags.feature)
-        console.show_summary(lines, list(map(str, warnings)))
+        console.show_summary(lines, warnings)
     return 0

@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from typing import IO, Any, Protocol, Self
 
 from pipeline.common import events
-from pipeline.common.errors import PipelineError, SettingsError, printable
+from pipeline.common.errors import DatasetWarning, PipelineError, SettingsError, printable
 
 _STDERR_DESCRIPTOR = 2
 
@@ -115,7 +115,7 @@ class Console:
         for problem in error.problems:
             self._log(events.Log(logging.ERROR, str(problem)))
 
-    def show_summary(self, lines: list[str], warnings: list[str]) -> None:
+    def show_summary(self, lines: list[str], warnings: list[DatasetWarning]) -> None:
         """Prints the summary on stdout. Whoever sends that elsewhere still gets the warnings on stderr."""
         self._end_progress()
         try:
@@ -125,7 +125,7 @@ class Console:
         for line in lines:
             self._log(events.Log(logging.INFO, line), on_terminal=False)
         for warning in warnings:
-            self._log(events.Log(logging.WARNING, warning), on_terminal=not is_one_stream)
+            self._log(events.Log(logging.WARNING, str(warning)), on_terminal=not is_one_stream)
         try:
             print("\n".join(map(printable, [*lines, *(f"warning: {warning}" for warning in warnings)])), flush=True)
         except BrokenPipeError:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from pipeline.common.documents import Feature
-from pipeline.common.errors import plural, printable, quote, size_text
+from pipeline.common.errors import DatasetWarning, plural, printable, quote, size_text
 from pipeline.config import Config
 from pipeline.datasets.manifest import Manifest, UnreadFileGroup, reason_text
 from pipeline.datasets.paths import manifest_path
@@ -21,7 +21,7 @@ class Outcome(NamedTuple):
 
     result: dict[str, Any]
     lines: list[str]
-    warnings: list[str]  # those that were not known at the start
+    warnings: list[DatasetWarning]  # those that were not known at the start
 
 
 def opening(config: Config, files: int, size: int, tokenizer: TokenizerInfo, separator: str) -> str:
@@ -77,8 +77,7 @@ def of_dataset(
         token_rate = f"{manifest.statistics.tokenized / seconds:,.0f} tokens/s"
         lines.append(row("speed", f"{seconds:.1f} s, {text_rate}, {token_rate}"))
     lines.append(row("output", manifest_path(folder, manifest.name)))
-    warnings = [str(warning) for warning in manifest.warnings[warnings_shown:]]
-    return Outcome(manifest.as_dict(), lines, warnings)
+    return Outcome(manifest.as_dict(), lines, manifest.warnings[warnings_shown:])
 
 
 def _accounting(manifest: Manifest) -> Iterator[str]:

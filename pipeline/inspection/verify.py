@@ -269,7 +269,7 @@ def _verify_files(bare: BareFiles, vocabulary: _Vocabulary | None, workers: Work
     if vocabulary:
         _require_token_features(summary, token_features, vocabulary)
     lines = _files_summary(bare, summary, list(token_features), vocabulary)
-    return Verified(list(lines), [DatasetWarning(message) for message in _files_warnings(bare, summary)])
+    return Verified(list(lines), list(_files_warnings(bare, summary)))
 
 
 def _token_features(summary: BareFindings, vocabulary: _Vocabulary) -> dict[str, FeatureSummary]:
@@ -352,18 +352,22 @@ def _span(numbers: Range) -> str:
     return low if low == high else f"{low} to {high}"
 
 
-def _files_warnings(bare: BareFiles, summary: BareFindings) -> Iterator[str]:
+def _files_warnings(bare: BareFiles, summary: BareFindings) -> Iterator[DatasetWarning]:
     if summary.not_examples.count:
-        yield f"Only checksums were checked, since no features could be read: {summary.not_examples.first}."
+        yield DatasetWarning(
+            f"Only checksums were checked, since no features could be read: {summary.not_examples.first}."
+        )
     empty = summary.empty_files
     if empty.count:
-        yield f"There are no records in {plural(empty.count, 'file')}, such as {empty.first}."
+        yield DatasetWarning(f"There are no records in {plural(empty.count, 'file')}, such as {empty.first}.")
     if len(summary.compressions) > 1:
-        yield "The files differ in compression, and a TFRecordDataset takes only one kind."
+        yield DatasetWarning("The files differ in compression, and a TFRecordDataset takes only one kind.")
     for name, types in Counter(name for name, _ in summary.features).items():
         if types > 1:
-            yield f"The feature {quote(name)} has different types in different records, which a parser will refuse."
+            yield DatasetWarning(
+                f"The feature {quote(name)} has different types in different records, which a parser will refuse."
+            )
     shards = (_NUMBERED_SHARD.fullmatch(file.path) for file in bare.files)
     for (series, total), count in Counter((shard["series"], int(shard["total"])) for shard in shards if shard).items():
         if len(bare.files) > 1 and count < total:
-            yield f"Only {count:,} of the {total:,} shards of {series} are among these files."
+            yield DatasetWarning(f"Only {count:,} of the {total:,} shards of {series} are among these files.")

@@ -47,6 +47,20 @@ class MalformedRecord(UnplacedError):
         self.args = (reason,)
 
 
+def payloads_of(features: Features) -> list[bytes]:
+    """Each record as a serialised `tf.train.Example`."""
+    entries = [_entries(name, features[name]) for name in sorted(features)]
+    sizes = np.sum([entry.sizes for entry in entries], axis=0).tolist()
+    columns = [column for entry in entries for column in (entry.prefixes, entry.values)]
+    return list(map(b"".join, zip(map(_example_prefix, sizes), *columns, strict=True)))
+
+
+def serialise(features: Features) -> Ragged:
+    """As `payloads_of`, in one array of bytes."""
+    payloads = payloads_of(features)
+    return Ragged(np.frombuffer(b"".join(payloads), np.uint8), offsets_of(list(map(len, payloads))))
+
+
 class _Encoded(NamedTuple):
     """The values of one feature in a block of records, as protobuf stores them."""
 
@@ -61,20 +75,6 @@ class _Entries(NamedTuple):
     prefixes: list[bytes]
     values: Iterator[memoryview]
     sizes: Array  # of prefix and values together
-
-
-def payloads_of(features: Features) -> list[bytes]:
-    """Each record as a serialised `tf.train.Example`."""
-    entries = [_entries(name, features[name]) for name in sorted(features)]
-    sizes = np.sum([entry.sizes for entry in entries], axis=0).tolist()
-    columns = [column for entry in entries for column in (entry.prefixes, entry.values)]
-    return list(map(b"".join, zip(map(_example_prefix, sizes), *columns, strict=True)))
-
-
-def serialise(features: Features) -> Ragged:
-    """As `payloads_of`, in one array of bytes."""
-    payloads = payloads_of(features)
-    return Ragged(np.frombuffer(b"".join(payloads), np.uint8), offsets_of(list(map(len, payloads))))
 
 
 def _entries(name: str, rows: Rows) -> _Entries:
