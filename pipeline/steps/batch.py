@@ -62,6 +62,7 @@ class TextBatch:
 
     # The runner sets these.
     step_name: str = ""
+    bytes_read: int = 0  # of the input split, by the end of this batch
     counters: Counters = field(default_factory=Counters)
     read_document: Callable[[object], Document] = str  # takes a record's document out, and cleans it
     lines_before: Callable[[], int] = int  # the input split, in its file; this reads the file again
@@ -209,6 +210,7 @@ class TextBatch:
         self.records += later.records
         self.documents += later.documents
         self.places += later.places
+        self.bytes_read = later.bytes_read
         for name, values in self.columns.items():
             values += later.columns[name]
 

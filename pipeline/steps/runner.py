@@ -73,6 +73,7 @@ class StepRunner:
             records=list(records.values),
             documents=[None] * count,
             places=[Places(first_index, records.name, records.unit, records.numbers)],
+            bytes_read=self.reader.bytes_read,
             counters=self.counters,
             read_document=self._cleaned_document,
             lines_before=functools.partial(lines_before, self._input_split),

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -90,7 +90,7 @@ class Tokenize(Stage[TokenizeTask, TokenizeResult]):
                 regrouped(curated_batches(), job.sizes.batch_characters), is_long
             ):
                 if not are_long:
-                    slices += _tokenize_short(context, batches, output, skipped, statistics, report)
+                    slices += _tokenize_short(context, batches, output, skipped, statistics, task.cost)
                     continue
                 for batch in batches:
                     slices += tokenize_long(context, batch, output, statistics, report)
@@ -135,7 +135,7 @@ def _tokenize_short(
     output: TaskOutput,
     skipped: SkipLog,
     statistics: TextStatistics,
-    report: Callable[[int], None],
+    input_bytes: int,
 ) -> list[TokenSlice]:
     """Tokenizes batches on the task's threads, and writes them to token files in order."""
     objective = context.objective
@@ -145,7 +145,7 @@ def _tokenize_short(
             documents = kept_documents(objective, batch, columns, statistics)
             skipped.add(batch)
             writer.add(documents)
-            report(int(documents.tokens.sum()))
+            output.progress(batch.bytes_read / max(1, input_bytes), int(documents.tokens.sum()))
     return writer.slices
 
 
