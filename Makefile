@@ -74,7 +74,7 @@ $(OLD)/installed: constraints.txt
 	grep -vE '^(tokenizers|protobuf)=' constraints.txt > $(OLD)/constraints.txt
 	$(OLD)/bin/python -m pip install -q -c $(OLD)/constraints.txt transformers==5.27.1 tokenizers==0.23.3 \
 		mistral-common==1.9.1 tiktoken==0.14.0 protobuf==7.37.1 \
-		gigatoken jinja2 msgspec orjson psutil pytest sentencepiece xxhash
+		gigatoken google-crc32c jinja2 msgspec orjson psutil pytest sentencepiece xxhash
 	$(OLD)/bin/python -m pip install -q --no-deps trl==1.20.0  # only for its chat templates
 	touch $@
 
