@@ -277,9 +277,9 @@ def test_the_pipelines_options_reach_the_object_store(s3, config, make, tmp_path
 def test_read_cuts_shards_and_gives_tensorflows_records(make, monkeypatch, settings):
     made = make(DOCUMENTS, packing="best_fit", validation_fraction=0.3, **settings)
     ranges = []
-    read_range = read_dataset.shards.read_range
+    read_range = read_dataset.random_access.read_range
     monkeypatch.setattr(read_dataset, "MIN_PART_BYTES", 1000)
-    monkeypatch.setattr(read_dataset.shards, "read_range", lambda *given: ranges.append(given[1]) or read_range(*given))
+    monkeypatch.setattr(read_dataset.random_access, "read_range", lambda *given: ranges.append(given[1]) or read_range(*given))
     with new_pipeline() as p:
         for split in ("train", "validation"):
             records = p | pipeline.ReadDataset(made.folder, split=split) | f"{split} lists" >> beam.Map(as_lists)
