@@ -11,11 +11,12 @@ LOWEST_BEAM := $(shell sed -n 's/.*"apache-beam>=\([0-9.]*\),.*/\1/p' pyproject.
 TORCH := .venv-torch
 TORCH_VERSION := 2.14.1
 
-QUICK_TESTS := tests/common tests/config tests/planning tests/objectives tests/steps tests/readers tests/test_main_job.py \
-	--ignore-glob='*_like_transformers.py' --ignore-glob='*memory*' --ignore-glob='*test_hub.py' \
-	--ignore-glob='*test_cleaning.py' --ignore-glob='*test_user_function.py' --ignore-glob='*test_python_documents.py'
+SLOW_UNIT_TESTS := labelled labelled_like_transformers memory_limits columnar_memory hub cleaning user_function runs \
+	toml_values types preference
+QUICK_TESTS := $(addprefix tests/,common config planning objectives steps readers) \
+	$(foreach name,$(SLOW_UNIT_TESTS),--ignore-glob='*/test_$(name).py')
 
-.PHONY: demo quick test test-lowest-beam test-torch lint generated sample-tokenizer
+.PHONY: demo quick test test-main test-with-transformers test-lowest-beam test-torch lint generated sample-tokenizer
 
 demo: .venv/installed
 	$(BIN)/python -m pipeline.create_tfrecords --input_dir examples/corpus --encoder_path sample \
@@ -25,9 +26,15 @@ demo: .venv/installed
 quick: lint
 	$(BIN)/python -m pytest -q -n 2 $(QUICK_TESTS)
 
+# Side by side, and with a third worker, since many tests wait for a process or a server.
 test: .venv/installed-dev $(OLD)/installed
+	$(MAKE) -j 2 --no-print-directory test-main test-with-transformers
+
+test-main:
+	$(BIN)/python -m pytest -q -n 3 --dist worksteal
+
+test-with-transformers:
 	$(OLD)/bin/python -m pytest -q tests/tokenization tests/objectives/test_real_chat_templates.py
-	$(BIN)/python -m pytest -q -n 3 --dist worksteal  # a third worker, since many tests wait
 
 test-lowest-beam: $(LOWEST)/installed
 	$(LOWEST)/bin/python -m pytest -q tests/golden tests/transforms/test_transforms.py -k 'not object_store and not bucket'

@@ -85,7 +85,7 @@ def result(context, stage, task, requests):
 
 
 def _tokenized(context, stage, task, output):
-    output.requests["read"] += len(task.split.files)
+    output.requests["read"] += len(task.input_split.files)
     tokens = int(task.cost * TOKENS_PER_BYTE)
     count = math.ceil(tokens * 2 / context.job.sizes.token_file_bytes)
     slices = [output.token_slice(_about(tokens // count)) for _ in range(count)]

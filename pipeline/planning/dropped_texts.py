@@ -63,9 +63,9 @@ def _reading_settings(manifest: Manifest) -> Config:
 
 def _records(found: FoundInput, config: Config) -> Iterator[object]:
     settings = found.source.settings
-    for split in found.splits:
+    for input_split in found.input_splits:
         fields = Fields(config, settings, step_fields=None)
-        for records in InputSplitReader(split, ReadContext(settings, fields, config.max_record_bytes)):
+        for records in InputSplitReader(input_split, ReadContext(settings, fields, config.max_record_bytes)):
             yield from records.values
 
 

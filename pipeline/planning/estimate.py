@@ -68,7 +68,9 @@ def estimate_job(corpus: Corpus, sample: Sample, objective: Objective) -> Estima
         work_bytes = max(work_bytes, tokenized_bytes + 2 * documents * BANDS * BAND_KEYS.row.itemsize)
     peak_bytes = max(work_bytes, kept_bytes + generations[-1] + shard_bytes)
 
-    token_files = sum(len(found.splits) for found in corpus.inputs) + tokenized_bytes / objective.sizes.token_file_bytes
+    token_files = (
+        sum(len(found.input_splits) for found in corpus.inputs) + tokenized_bytes / objective.sizes.token_file_bytes
+    )
     tokenized = ExpectedSize(documents, token_files, repeated_bytes, repeated_documents + records, shard_bytes)
     return Estimate(written_tokens, records, tokenized, shard_bytes, work_bytes, peak_bytes)
 

@@ -50,7 +50,11 @@ def forget_kept_tokens(plan: Plan) -> None:
     is_repeat = existing is not None and existing.manifest.fingerprint == job.fingerprint
     if not is_repeat or storage.stat(job.work.job_path(job.run_key)):
         return
-    tasks = (TokenizeTask(number, split) for number, found in enumerate(plan.corpus.inputs) for split in found.splits)
+    tasks = (
+        TokenizeTask(number, input_split)
+        for number, found in enumerate(plan.corpus.inputs)
+        for input_split in found.input_splits
+    )
     prefixes = (Tokenize().task_prefix(job, task) for task in tasks)
     in_parallel(storage.delete, [job.work.path(f"{prefix}.checkpoint") for prefix in prefixes])
 

@@ -92,7 +92,7 @@ def _kept_records(objective: Objective, corpus: Corpus) -> Iterator[tuple[ReadCo
     dropped = 0
     for found in corpus.inputs:
         steps = loader.steps_of(found.source)
-        for input_split in found.splits:
+        for input_split in found.input_splits:
             runner = StepRunner(input_split, found.source, steps, objective.config, objective.sizes)
             with suppress(PipelineError):  # the run itself reports a file that cannot be read
                 for _, batch in runner:

@@ -32,7 +32,7 @@ class FoundInput:
 
     source: Source
     files: Sequence[CorpusFile] = ()
-    splits: Sequence[InputSplit] = ()
+    input_splits: Sequence[InputSplit] = ()
     is_unread_stream: bool = False
     documents: InMemoryDocuments | None = None  # of an unread `Input(documents=...)`; `source` has none
 
@@ -43,7 +43,7 @@ class FoundInput:
 
     @functools.cached_property
     def size(self) -> int:
-        return sum(split.size for split in self.splits)
+        return sum(input_split.size for input_split in self.input_splits)
 
 
 @dataclass(frozen=True)

@@ -121,7 +121,7 @@ def plan_from_sample(
         config=config,
         sizes=objective.sizes,
         sources=sources,
-        input_sizes=[InputSize(len(found.files), found.size, len(found.splits)) for found in corpus.inputs],
+        input_sizes=[InputSize(len(found.files), found.size, len(found.input_splits)) for found in corpus.inputs],
         tokenizer_info=tokenizer.info,
         tokenizer_files=sorted(tokenizer.saved_files),
         work=destination.work,

@@ -146,7 +146,7 @@ def save_job(plan: Plan) -> None:
     storage.write_bytes(job.work.job_path(job.run_key), json_bytes(job))
     with storage.create(job.input_splits_path) as file:
         for number, found in enumerate(plan.corpus.inputs):
-            file.writelines(json_bytes(TokenizeTask(number, split)) + b"\n" for split in found.splits)
+            file.writelines(json_bytes(TokenizeTask(number, input_split)) + b"\n" for input_split in found.input_splits)
     for version, data in plan.corpus.step_data.items():
         storage.write_bytes(f"{job.step_data_folder}/{version}", data)
     for name, content in plan.tokenizer.saved_files.items():

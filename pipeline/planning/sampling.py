@@ -66,7 +66,7 @@ class Sample:
 def sample_corpus(corpus: Corpus, objective: Objective, problems: Problems) -> Sample:
     """Samples every input. Of very many it samples some, and takes each other to be like the last of those."""
     sample = Sample(TextStatistics(objective), TokenFrequencies(objective))
-    readable = [number for number, found in enumerate(corpus.inputs) if found.splits]
+    readable = [number for number, found in enumerate(corpus.inputs) if found.input_splits]
     chosen = readable[:: math.ceil(len(readable) / _MAX_INPUTS_SAMPLED) or 1]
     effort = _THOROUGH if objective.config.dry_run else _QUICK
     effort = effort._replace(input_splits=max(2, effort.input_splits // max(1, len(chosen))))
@@ -110,7 +110,7 @@ class _InputSampler:
 
     def estimate_per_byte(self, problems: Problems) -> InputEstimate:
         """Takes the sample, and gives what one byte of the input's files is expected to hold."""
-        input_splits = self._found.splits
+        input_splits = self._found.input_splits
         count = min(self._effort.input_splits, len(input_splits))
         reading_seconds = 0.0
         tokenizing_seconds = 0.0

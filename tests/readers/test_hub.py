@@ -114,7 +114,7 @@ def test_parquet_is_planned_from_its_footer_and_read_in_ranges(server):
     content = large_parquet()
     server.commit({"a.parquet": content})
     (found,) = find_corpus(Config(input_dir=ROOT), Sizes(min_range_bytes=1 << 20), Problems()).inputs
-    assert len(found.splits) == 4
+    assert len(found.input_splits) == 4
     assert sum(server.downloads) < len(content) / 20
     assert read(pin(ROOT), sizes=Sizes(min_range_bytes=1 << 20)) == TEXTS[:1] * 200
     assert sum(server.downloads) < len(content) / 5

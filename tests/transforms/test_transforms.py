@@ -279,7 +279,9 @@ def test_read_cuts_shards_and_gives_tensorflows_records(make, monkeypatch, setti
     ranges = []
     read_range = read_dataset.random_access.read_range
     monkeypatch.setattr(read_dataset, "MIN_PART_BYTES", 1000)
-    monkeypatch.setattr(read_dataset.random_access, "read_range", lambda *given: ranges.append(given[1]) or read_range(*given))
+    monkeypatch.setattr(
+        read_dataset.random_access, "read_range", lambda *given: ranges.append(given[1]) or read_range(*given)
+    )
     with new_pipeline() as p:
         for split in ("train", "validation"):
             records = p | pipeline.ReadDataset(made.folder, split=split) | f"{split} lists" >> beam.Map(as_lists)

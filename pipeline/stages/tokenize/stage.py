@@ -39,11 +39,11 @@ class TokenizeTask:
     """One input split."""
 
     input: int
-    split: InputSplit
+    input_split: InputSplit
 
     @property
     def cost(self) -> int:
-        return self.split.size
+        return self.input_split.size
 
 
 class Tokenize(Stage[TokenizeTask, TokenizeResult]):
@@ -60,13 +60,15 @@ class Tokenize(Stage[TokenizeTask, TokenizeResult]):
     def task_prefix(self, job: Job, task: TokenizeTask) -> str:
         source = job.sources[task.input]
         settings = replace(source.settings, path=".", decontaminate=None)  # the filters' versions stand for those files
-        split = replace(task.split, files=list(map(without_copy_path, task.split.files)))
-        return f"{TOKENS_FOLDER}/{fingerprint(job.tokens_key, settings, source.steps, split)}"
+        input_split = replace(task.input_split, files=list(map(without_copy_path, task.input_split.files)))
+        return f"{TOKENS_FOLDER}/{fingerprint(job.tokens_key, settings, source.steps, input_split)}"
 
     def run(self, context: TaskContext, task: TokenizeTask, output: TaskOutput) -> TokenizeResult:
         job = context.job
         source = job.sources[task.input]
-        runner = runner_for(task.split, source, _step_loader(job.step_data_folder).steps_of(source), context.objective)
+        runner = runner_for(
+            task.input_split, source, _step_loader(job.step_data_folder).steps_of(source), context.objective
+        )
         runner.counters = output.counters
         statistics = TextStatistics(context.objective)
         places = PlaceLog(context, output, source.settings) if wants_provenance(job.config) else None
@@ -102,7 +104,7 @@ class Tokenize(Stage[TokenizeTask, TokenizeResult]):
             text=replace(statistics.text, surrogates_replaced=runner.surrogates_replaced),
             skipped=dict(output.counters["skipped"]),
             lines=lines,
-            continues_file=task.split.start > 0,
+            continues_file=task.input_split.start > 0,
             samples=skipped.samples,
             rejected=skipped.rejected,
             reader_warnings=runner.context.warnings,
