@@ -86,10 +86,8 @@ def with_changed_texts(document: str | StructuredDocument, change: Callable[[str
 
 
 def is_blank(document: Document) -> bool:
-    """Whether a document has only white space. Of a long text that is not known until it is read."""
-    if isinstance(document, str):
-        return not document or document.isspace()
-    return isinstance(document, StructuredDocument) and all(map(is_blank, document.texts()))
+    """Whether a document is a text of only white space. The objective judges any other, once it has all of it."""
+    return isinstance(document, str) and (not document or document.isspace())
 
 
 def joined_text(document: str | StructuredDocument) -> str:

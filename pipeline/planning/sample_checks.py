@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from pipeline.common.errors import DatasetWarning, Problems, did_you_mean, plural, printable, quote
+from pipeline.common.texts import LongText
 from pipeline.common.values import listing
 from pipeline.config.sources import Source
 from pipeline.config.steps import StepSpec
@@ -34,7 +35,7 @@ class InputFindings:
         self.has_id = self.has_id or any(found is not None for found in fields.ids(records.values))
         if settings.where or (settings.id_field and not self.has_id):
             for record in records.values:
-                if isinstance(record, dict | str):
+                if isinstance(record, dict | str | LongText):
                     self.field_names |= dict.fromkeys(field_paths(dict(fields_of(record))))
 
 

@@ -111,7 +111,9 @@ class _InputSampler:
     def estimate_per_byte(self, problems: Problems) -> InputEstimate:
         """Takes the sample, and gives what one byte of the input's files is expected to hold."""
         input_splits = self._found.input_splits
-        count = min(self._effort.input_splits, len(input_splits))
+        # An id that only some files have must not look misspelt.
+        least = _QUICK.input_splits if self._found.source.settings.id_field else 0
+        count = min(max(least, self._effort.input_splits), len(input_splits))
         reading_seconds = 0.0
         tokenizing_seconds = 0.0
         for index in range(count):

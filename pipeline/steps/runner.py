@@ -129,12 +129,16 @@ class StepLoader:
         self._loaded: dict[StepSpec, Step] = {}
 
     def steps_of(self, source: Source) -> list[Step]:
-        for spec in source.steps:
-            # A plain function starts afresh, so that no state passes from a task to whichever its worker does next.
-            if spec not in self._loaded or (spec.kind == FUNCTION and spec.is_self_contained):
-                data = self._read_data(spec.version) if spec.has_data else b""
-                self._loaded[spec] = step_class(spec.kind)(spec, data)
-        return [self._loaded[spec] for spec in source.steps]
+        return list(map(self._load, source.steps))
+
+    def _load(self, spec: StepSpec) -> Step:
+        if spec in self._loaded:
+            return self._loaded[spec]
+        step = step_class(spec.kind)(spec, self._read_data(spec.version) if spec.has_data else b"")
+        # A plain function starts afresh, so that no state passes from a task to whichever its worker does next.
+        if not (spec.kind == FUNCTION and spec.is_self_contained):
+            self._loaded[spec] = step
+        return step
 
 
 def whole_text(document: LongText, max_bytes: int, needed_by: str) -> str:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pipeline import steps
+from pipeline import DataError, SettingsError, steps
 from pipeline.common.sizes import Sizes
 from pipeline.steps.base import Step
 from tests.support import random_documents
@@ -38,3 +38,19 @@ def test_cleaning_counts_the_documents_that_it_changes(make, tmp_path, sizes):
     for number, ending in enumerate(["cafÃ©", "café", "ﬁn"]):
         (tmp_path / "in" / f"{number}.txt").write_text("\n".join([*TEXTS, ending]), "utf-8")
     assert make(tmp_path / "in", sizes, ftfy=True).manifest["documents"]["changed"] == {"ftfy": 2}
+
+
+def test_a_conversation_of_blank_messages_is_a_bad_record_whatever_the_steps(make):
+    blank, good = (
+        {"messages": [{"role": "user", "content": text}, {"role": "assistant", "content": text}]}
+        for text in (" ", "hi")
+    )
+    for filters in ([], ["gopher_repetition:top_2_gram=0,top_3_gram=0,top_4_gram=0"]):
+        with pytest.raises(DataError, match="line 2: nothing to learn"):
+            make([good, blank], objective="sft", filter=filters, chunk_size=64)
+
+
+def test_a_misspelt_field_is_found_in_a_long_text(make, tmp_path):
+    (tmp_path / "a.txt").write_text(" ".join(TEXTS))
+    with pytest.raises(SettingsError, match='names the field "lang"'):
+        make(tmp_path / "a.txt", Sizes(block_bytes=64, long_text_bytes=100), where="lang != 'en'")
