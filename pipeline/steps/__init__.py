@@ -10,6 +10,8 @@ CONTAMINATED = "contaminated"
 
 # Each step's module and class. A module is imported only by a run that uses it.
 NAMED_STEPS = {  # which --filter takes by name
+    "c4": "c4:C4",
+    "fineweb_quality": "fineweb_quality:FineWebQuality",
     "gopher_quality": "gopher_quality:GopherQuality",
     "gopher_repetition": "gopher_repetition:GopherRepetition",
     "language": "language:Language",

@@ -74,6 +74,11 @@ def read_thresholds(spec: StepSpec, kind: type[T]) -> T:
         return msgspec.convert(given, kind, strict=False)
     except msgspec.ValidationError as error:
         name = str(error).rpartition("$.")[2].rstrip("`")
+        if kind.__annotations__[name] is bool:
+            raise SettingsError(
+                f"--filter {spec.kind}: {name} is {quote(given[name])}, but must be true or false",
+                f"Write {name}=true or {name}=false.",
+            ) from error
         raise SettingsError(
             f"--filter {spec.kind}: {printable(name)} is {quote(given[name])}, but must be a number, 0 or more",
             "A ratio is at most 1, as in 0.25, and 0 turns a rule off.",

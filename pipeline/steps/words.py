@@ -51,6 +51,11 @@ _LEAST_OTHER_SHARE = 0.2  # of the words of a text that counts as written in ano
 
 _AT_BOTH_ENDS = "…,:;!?¿؟¡()[]{}<>_#*&。？！，、；：～·।،۔؛٪'\"”“`‘´’‚„»«「」『』（）〔〕【】《》〈〉—–"
 
+# The marks that end a sentence in the scripts of today, and those that may follow them.
+SENTENCE_ENDS = ".!?‼‽⁇⁈⁉。｡．！？﹒﹖﹗։؟۔܀܁܂߹।॥၊။።፧፨᙮។៕᠃᠉᱾᱿꓿꘎꘏꯫།༎"
+CLOSING_MARKS = "\"'”’»)）」』"
+UNPUNCTUATED_LETTER = re.compile("[\u0e01-\u0eff]")  # Thai and Lao end a sentence with only a space
+
 
 def unspaced_weight(character: str) -> int:
     """The weight of a letter of a script without spaces, or 0 for any other character."""
@@ -144,6 +149,16 @@ def _kind_of(character: str) -> int:
 _KINDS = CharacterTable(_kind_of)
 _UNSPACED_WEIGHTS = CharacterTable(unspaced_weight)
 _LOWER_CASE = CharacterTable(lambda character: ord(character.lower()[0]))
+
+
+def unspaced_words(text: str) -> float:
+    """How many words the letters of scripts without spaces stand for."""
+    return 0 if text.isascii() else int(_UNSPACED_WEIGHTS(code_points([text])[0]).sum()) / WORD
+
+
+def without_unspaced(text: str) -> str:
+    """The text with a space for each letter of a script without spaces."""
+    return text.translate({ord(letter): " " for letter in set(text) if unspaced_weight(letter)})
 
 
 def is_in_other_script(text: str) -> bool:
