@@ -17,6 +17,7 @@ class StepSpec:
     version: str = ""  # of whatever else decides its results: source code, evaluation texts, a library
     has_data: bool = False  # whether the work folder has a file for it, which is named by `version`
     fields: tuple[str, ...] | None = ()  # that it reads beside the document's own; None for all
+    fields_set: tuple[str, ...] = ()  # that it gives every document
     is_self_contained: bool = True  # False for a user's function that may read files, or imports other code
 
 

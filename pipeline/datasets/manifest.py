@@ -64,7 +64,25 @@ class DocumentCounts:
     skipped: dict[str, int]  # by reason
     truncated: int
     repeats: int
-    changed: dict[str, int] = field(default_factory=dict)  # by the filter that changed their text
+
+
+@dataclass(frozen=True)
+class Edits:
+    """What one step did to the text, in documents that were kept or were dropped later."""
+
+    documents: int  # that it changed
+    characters_removed: int  # by which some of them became shorter
+    characters_added: int  # by which the others became longer
+
+
+@dataclass(frozen=True)
+class ScoreDistribution:
+    """The scores that one step gave, to the documents that it kept and to those that it dropped."""
+
+    step: str
+    field: str
+    documents: int
+    percentiles: dict[str, float]  # rounded down
 
 
 @dataclass(frozen=True)
@@ -174,6 +192,8 @@ class Manifest:
     output_format: str = "tfrecord"
     compression: str
     documents: DocumentCounts
+    edited: dict[str, Edits] = field(default_factory=dict)  # by step
+    scores: list[ScoreDistribution] = field(default_factory=list)
     tokens: TokenCounts
     tokenizer: SavedTokenizer
     features: dict[str, Feature]
@@ -221,8 +241,8 @@ class Manifest:
         for entry in plain["inputs"]:
             if entry["weight"] is None:
                 del entry["weight"], entry["epochs"]
-        if not self.documents.changed:
-            del plain["documents"]["changed"]
+        if not self.scores:
+            del plain["scores"]
         for sample in plain["dropped_samples"]:
             sample["text"] = ""  # format versions 1 and 2 have this key
         if not self.provenance:

@@ -126,6 +126,13 @@ def _drop_rates(inputs: list[dict[str, Any]]) -> Iterator[str]:
             )
 
 
+def _percentiles(scores: list[dict[str, Any]]) -> Iterator[str]:
+    for score in scores:
+        listed = ", ".join(f"{percentile}%: {value:g}" for percentile, value in score["percentiles"].items())
+        yield row("score", f"{printable(score['field'])}, percentiles of {plural(score['documents'], 'document')}:")
+        yield row("", listed)
+
+
 def _mixture(manifest: Manifest) -> Iterator[str]:
     weighted = [entry for entry in manifest.inputs if entry.epochs is not None]
     for entry in weighted[:_MAX_INPUTS_LISTED]:
@@ -161,8 +168,10 @@ def _notes(manifest: Manifest, folder: str) -> Iterator[str]:
     statistics = manifest.statistics
     if manifest.documents.skipped.get("bad_record"):
         yield row("bad records", f"listed in {folder.rstrip('/')}/{manifest.name}.rejected.jsonl")
-    for reason, count in manifest.documents.changed.items():
-        yield row("changed", f"{plural(count, 'document')}, by {printable(reason)}")
+    for step, edits in manifest.edited.items():
+        added = f", {edits.characters_added:,} added" if edits.characters_added else ""
+        removed = f"{plural(edits.characters_removed, 'character')} removed{added}"
+        yield row("edited", f"{plural(edits.documents, 'document')} by {reason_text(step)}: {removed}")
     if statistics.surrogates_replaced:
         yield row("replaced", f"{plural(statistics.surrogates_replaced, 'lone surrogate')}, by U+FFFD")
     if statistics.special_token_literals:
@@ -200,6 +209,7 @@ def of_estimate(estimate: Mapping[str, Any]) -> list[str]:
         "Dry run: the checks passed, and nothing was written. Estimates from a sample:",
         *inputs,
         *_drop_rates(estimate["inputs"]),
+        *_percentiles(estimate["scores"]),
         *_unread_files(msgspec.convert(estimate["passed_over"], dict[str, UnreadFileGroup])),
         row("records", f"about {estimate['records']:,}, from {plural(estimate['tokens'], 'token')}"),
         row("disk", f"about {shard_size} of shards; {peak_size} at the peak"),

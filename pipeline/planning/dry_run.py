@@ -1,11 +1,13 @@
 """The estimates and the warnings of --dry_run."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Any
 
 from pipeline.config.sources import Source
 from pipeline.planning.plan import Plan
 from pipeline.stages.tokenize.results import filter_warnings, text_warnings
+from pipeline.steps.scores import score_distributions
 
 _START_SECONDS = 3
 _WRITTEN_BYTES_PER_SECOND = 150e6  # for each core, through the stages after tokenizing
@@ -45,6 +47,7 @@ def dry_run_report(plan: Plan, cores: int) -> dict[str, Any]:
     return {
         "dry_run": True,
         "inputs": inputs,
+        "scores": list(map(asdict, score_distributions(plan.sample.statistics.counters))),
         "passed_over": job.unread_files.by_reason(),
         "tokens": round(estimate.tokens),
         "records": round(estimate.records),

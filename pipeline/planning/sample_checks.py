@@ -14,6 +14,7 @@ from pipeline.readers.fields import Fields, field_paths
 from pipeline.readers.records import InputRecords
 from pipeline.steps import WHERE
 from pipeline.steps.batch import Dropped, fields_of
+from pipeline.steps.language import language_codes
 from pipeline.steps.where import Where
 
 _FIELD_DEPTH = 3  # to which `field_paths` goes
@@ -88,8 +89,7 @@ def _check_id_fields(findings: Sequence[InputFindings], problems: Problems) -> N
 def _check_stop_words(found: InputFindings, problems: Problems) -> None:
     """Refuses to judge another language by English stop words."""
     steps = found.source.steps
-    named = " ".join(spec.argument for spec in steps if spec.kind == "language")
-    languages = set(named.lower().replace(",", " ").split())
+    languages = {code for spec in steps if spec.kind == "language" for code in language_codes(spec.argument)}
     for spec in steps:
         if spec.kind != "gopher_quality" or "stop_words" in spec.argument or languages == {"en"}:
             continue

@@ -11,7 +11,7 @@ import numpy as np
 from pipeline.common.counters import Counters
 from pipeline.common.documents import Schema
 from pipeline.common.ragged import Array
-from pipeline.datasets.manifest import DocumentCounts, DroppedSample, TokenCounts
+from pipeline.datasets.manifest import DocumentCounts, DroppedSample, Edits, TokenCounts
 
 _REASONS_BEFORE_FILTERS = ("repeated_header", "bad_record", "empty")
 _REASONS_AFTER_FILTERS = ("too_short", "no_tokens", "too_long", "duplicate", "near_duplicate", "not_sampled")
@@ -71,7 +71,6 @@ def final_totals(counters: Counters, skipped_in_inputs: int) -> tuple[DocumentCo
         skipped={"empty": 0, **_by_reason(counters["skipped"])},
         truncated=truncated_documents,
         repeats=counters["documents"]["repeated"],
-        changed=_by_reason(counters["changed"]),
     )
     tokens = TokenCounts(
         encoded=running["tokens_encoded"],
@@ -92,6 +91,16 @@ def final_totals(counters: Counters, skipped_in_inputs: int) -> tuple[DocumentCo
     if not balances:
         raise AssertionError(f"the accounting does not balance, so nothing is committed: {documents} {tokens}")
     return documents, tokens
+
+
+def edits_by_step(counters: Counters, steps: Iterable[str]) -> dict[str, Edits]:
+    """The manifest's `edited`. The names in `steps` come first, in their order."""
+    edited = _by_reason(counters["edited"])
+    return {
+        name: Edits(edited[name], counters["characters_removed"][name], counters["characters_added"][name])
+        for name in (*steps, *edited)
+        if name in edited
+    }
 
 
 def _by_reason(counts: Mapping[str, int]) -> dict[str, int]:

@@ -15,6 +15,7 @@ NAMED_STEPS = {  # which --filter takes by name
     "gopher_quality": "gopher_quality:GopherQuality",
     "gopher_repetition": "gopher_repetition:GopherRepetition",
     "language": "language:Language",
+    "pii": "pii:Pii",
 }
 _OTHER_STEPS = {
     WHERE: "where:Where",

@@ -41,6 +41,7 @@ class Step(ABC):
     title: ClassVar[str] = "a filter"  # what messages call it
     made_for_prose: ClassVar[bool] = False  # whether to say so when it drops most of an input
     libraries: ClassVar[tuple[str, ...]] = ()  # whose versions may change its results
+    fields_set: tuple[str, ...] = ()  # the fields that it gives every document
 
     def __init__(self, spec: StepSpec, data: bytes) -> None:
         """Loads the step. A subclass raises `SettingsError` if `spec.argument` is wrong."""
@@ -50,7 +51,7 @@ class Step(ABC):
     def prepare(cls, kind: str, argument: Any, config: Config, sizes: Sizes) -> PreparedStep:
         """Checks the step once, in the launcher, and gathers whatever workers cannot find for themselves."""
         spec = StepSpec(kind, argument, kind)
-        cls(spec, b"")
+        spec = replace(spec, fields_set=cls(spec, b"").fields_set)
         return PreparedStep(replace(spec, version=" ".join(map(importlib.metadata.version, cls.libraries))))
 
     @abstractmethod

@@ -1,6 +1,7 @@
 """`TextBatch`: the documents that steps work on, from reading to tokenizing."""
 
 import bisect
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,7 @@ from pipeline.common.errors import BadRecord, UnplacedError
 from pipeline.common.hashing import ContentHash
 from pipeline.common.texts import Document, LongText, is_blank, joined_text, parts_of, with_changed_texts
 from pipeline.readers.records import place
+from pipeline.steps.scores import DECIMALS, count_scores
 
 HITS_GROUP = "hits_by_evaluation_file"  # of a batch's counters; the tokenize stage moves it into its result
 
@@ -109,19 +111,25 @@ class TextBatch:
         self, change: Callable[[str], str], change_pieces: Callable[[Iterator[str]], Iterator[str]] | None = None
     ) -> None:
         """Changes every text of every document. A step that `streams` also gives a function for pieces."""
-        changed = self.counters["changed"]
         for position, document in enumerate(self.documents):
             if isinstance(document, LongText):
                 assert change_pieces
-                self.documents[position] = LongText(_counting(change_pieces, document.pieces, changed, self.step_name))
+                count_edit = functools.partial(_count_edit, self.counters, self.step_name)
+                self.documents[position] = LongText(_counting(change_pieces, document.pieces, count_edit))
             else:
-                self.documents[position] = with_changed_texts(document, change)
-                changed[self.step_name] += self.documents[position] != document
+                self._edit(position, with_changed_texts(document, change))
         self.drop_blank()
 
     def set_field(self, name: str, values: Iterable[object]) -> None:
         """Gives each document a field, which later steps and --keep_fields can read."""
         self.records = [{**fields, name: value} for fields, value in zip(self.fields, values, strict=True)]
+
+    def set_score(self, name: str, scores: Iterable[float]) -> list[float]:
+        """Sets a field to a number from 0 to 1, and counts it for the percentiles. Returns the rounded numbers."""
+        rounded = [round(score, DECIMALS) for score in scores]
+        self.set_field(name, rounded)
+        count_scores(self.counters, self.step_name, name, rounded)
+        return rounded
 
     def replace_records(self, records: Mapping[int, object]) -> None:
         """Puts other records at these positions, and takes their documents out."""
@@ -133,8 +141,7 @@ class TextBatch:
             except BadRecord as error:
                 errors[position] = error
                 continue
-            self.counters["changed"][self.step_name] += document != self.documents[position]
-            self.documents[position] = document
+            self._edit(position, document)
         self.reject(errors)
         self.drop_blank()
 
@@ -169,6 +176,13 @@ class TextBatch:
     def drop_blank(self) -> None:
         """Drops the documents that have only white space."""
         self.drop({position: "" for position, document in enumerate(self.documents) if is_blank(document)}, "empty")
+
+    def _edit(self, position: int, document: Any) -> None:
+        """Puts a document in another's place, and counts that if they differ."""
+        before = self.documents[position]
+        if document != before:
+            _count_edit(self.counters, self.step_name, len(joined_text(document)) - len(joined_text(before or "")))
+            self.documents[position] = document
 
     def _remove(self, positions: Mapping[int, object]) -> None:
         if not positions:
@@ -219,17 +233,26 @@ def fields_of(record: object) -> Mapping[str, Any]:
     return record if isinstance(record, dict) else {"text": record}
 
 
+def _count_edit(counters: Counters, step_name: str, growth: int) -> None:
+    """Counts one changed document, which has become so many characters longer."""
+    counters["edited"][step_name] += 1
+    counters["characters_added" if growth > 0 else "characters_removed"][step_name] += abs(growth)
+
+
 def _counting(
-    change: Callable[[Iterator[str]], Iterator[str]], pieces: Iterator[str], changed: dict[str, int], name: str
+    change: Callable[[Iterator[str]], Iterator[str]], pieces: Iterator[str], count_edit: Callable[[int], None]
 ) -> Iterator[str]:
-    """A long text's changed pieces. At their end it counts the text in `changed`, if it differs from the original."""
+    """A long text's changed pieces. At their end it calls `count_edit`, if the text differs from the original."""
     before = ContentHash()
     after = ContentHash()
+    characters = {before: 0, after: 0}
 
-    def hashed(texts: Iterator[str], content: ContentHash) -> Iterator[str]:
+    def measured(texts: Iterator[str], content: ContentHash) -> Iterator[str]:
         for text in texts:
             content.update(text.encode())
+            characters[content] += len(text)
             yield text
 
-    yield from hashed(change(hashed(pieces, before)), after)
-    changed[name] += before.digest() != after.digest()
+    yield from measured(change(measured(pieces, before)), after)
+    if before.digest() != after.digest():
+        count_edit(characters[after] - characters[before])

@@ -2,11 +2,14 @@
 
 import functools
 import math
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import msgspec
 
 from pipeline.common.errors import SettingsError, quote
 from pipeline.config.steps import StepSpec
-from pipeline.steps.base import Step
+from pipeline.steps.base import Ratio, Step, read_thresholds
 from pipeline.steps.batch import TextBatch
 from pipeline.steps.words import with_plain_line_ends
 
@@ -28,39 +31,63 @@ _VARIETIES = {
 _CLOSE_CALL = 0.7  # the likeliest language is at most twice as likely: e ** 0.7
 
 
+class _Thresholds(msgspec.Struct):
+    min_score: Ratio = 0
+
+
+class _Guess(NamedTuple):
+    """What the detector makes of one text."""
+
+    code: str  # the likeliest of the wanted languages
+    score: float  # its probability, with its varieties
+    objection: str  # why the text is dropped, or ""
+
+
+def language_codes(argument: str) -> list[str]:
+    """The languages that an argument such as `en,de,min_score=0.65` names."""
+    return " ".join(item for item in argument.lower().split(",") if "=" not in item).split()
+
+
 class Language(Step):
     """`language:en,de` keeps the documents whose likeliest language is one of those, or nearly so."""
 
     libraries = ("py3langid",)
+    fields_set = ("language", "language_score")
 
     def __init__(self, spec: StepSpec, data: bytes) -> None:
         super().__init__(spec, data)
-        self._wanted = set(spec.argument.lower().replace(",", " ").split())
-        if not self._wanted:
+        codes = language_codes(spec.argument)
+        options = ",".join(item for item in spec.argument.split(",") if "=" in item)
+        self._min_score = read_thresholds(replace(spec, argument=options), _Thresholds).min_score
+        if not codes:
             raise SettingsError("--filter language names no language", "Add their codes, as in language:en,de.")
         known = sorted({*_detector().labels, *_VARIETIES})
-        if unknown := sorted(self._wanted.difference(known)):
+        if unknown := sorted(set(codes).difference(known)):
             raise SettingsError(
                 f"--filter language does not know {quote(unknown[0])}", f"Its codes are {' '.join(known)}."
             )
-        self._wanted |= {variety for code in self._wanted for variety in _VARIETIES.get(code, ())}
+        self._labels = {code: (code, *_VARIETIES.get(code, ())) for code in sorted(codes)}
 
     def __call__(self, batch: TextBatch) -> None:
-        samples = (_in_usual_case(_passages(with_plain_line_ends(text))) for text in batch.texts)
-        languages = map(self._unwanted_language, samples)
-        batch.drop({position: f"detected {language}" for position, language in enumerate(languages) if language})
+        guesses = [self._guess(_in_usual_case(_passages(with_plain_line_ends(text)))) for text in batch.texts]
+        batch.set_field("language", [guess.code for guess in guesses])
+        batch.set_score("language_score", [guess.score for guess in guesses])
+        batch.drop({position: guess.objection for position, guess in enumerate(guesses) if guess.objection})
 
-    def _unwanted_language(self, text: str) -> str | None:
-        """The text's language, unless it is wanted. "none" stands for no language at all."""
+    def _guess(self, text: str) -> _Guess:
         ranked = _detector().rank(text)
         likeliest, best = ranked[0]
-        own = max((score for language, score in ranked if language in self._wanted), default=-math.inf)
-        has_evidence = best > ranked[-1][1]
+        if best <= ranked[-1][1]:
+            return _Guess("", 0.0, "detected none")
         # py3langid turns its scores into probabilities with this divisor.
-        is_close = (best - own) / math.sqrt(len(text.encode(errors="replace")) or 1) <= _CLOSE_CALL
-        if not has_evidence:
-            return "none"
-        return None if is_close else str(likeliest)
+        divisor = math.sqrt(len(text.encode(errors="replace")) or 1)
+        odds = {label: math.exp((score - best) / divisor) for label, score in ranked}  # against the likeliest
+        wanted = {code: [odds.get(label, 0.0) for label in labels] for code, labels in self._labels.items()}
+        code = max(wanted, key=lambda code: (max(wanted[code]), wanted[code][0]))
+        score = round(sum(wanted[code]) / sum(odds.values()), 4)
+        if max(wanted[code]) < math.exp(-_CLOSE_CALL):
+            return _Guess(code, score, f"detected {likeliest}")
+        return _Guess(code, score, "min_score" if score < self._min_score else "")
 
 
 def _in_usual_case(text: str) -> str:

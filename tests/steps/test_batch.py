@@ -29,7 +29,9 @@ def test_a_step_drops_rewrites_and_sets_a_field(make, shout):
     wanted = [{"text": text.upper(), "length": len(text)} for text in TEXTS[2::2]]
     assert made.shards() == make(wanted, **settings).shards()
     assert made.manifest["documents"]["skipped"] == {"empty": 1, "shout": 10}
-    assert made.manifest["documents"]["changed"] == {"shout": 10}
+    assert made.manifest["edited"] == {
+        "shout": {"documents": 10, "characters_removed": len(TEXTS[0]), "characters_added": 0}
+    }
 
 
 @pytest.mark.parametrize("sizes", [None, Sizes(block_bytes=64, long_text_bytes=100)], ids=["whole", "in pieces"])
@@ -37,7 +39,8 @@ def test_cleaning_counts_the_documents_that_it_changes(make, tmp_path, sizes):
     (tmp_path / "in").mkdir()
     for number, ending in enumerate(["cafÃ©", "café", "ﬁn"]):
         (tmp_path / "in" / f"{number}.txt").write_text("\n".join([*TEXTS, ending]), "utf-8")
-    assert make(tmp_path / "in", sizes, ftfy=True).manifest["documents"]["changed"] == {"ftfy": 2}
+    edited = make(tmp_path / "in", sizes, ftfy=True).manifest["edited"]
+    assert edited == {"ftfy": {"documents": 2, "characters_removed": 1, "characters_added": 1}}
 
 
 def test_a_conversation_of_blank_messages_is_a_bad_record_whatever_the_steps(make):

@@ -22,7 +22,7 @@ def test_a_returned_mapping_takes_the_records_place(make):
     settings = {"packing": "none", "keep_fields": ["id"]}
     made = make(RECORDS, filter=[mask, lambda record: not record["text"].startswith("X")], **settings)
     assert made.shards() == make([record for record in masked if record["text"][0] != "X"], **settings).shards()
-    assert list(made.manifest["documents"]["changed"].values()) == [sum("5" in text for text in TEXTS)]
+    assert [edits["documents"] for edits in made.manifest["edited"].values()] == [sum("5" in text for text in TEXTS)]
 
 
 def test_a_function_can_make_a_document_of_a_record_that_holds_none(make, tmp_path):

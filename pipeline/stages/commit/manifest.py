@@ -39,6 +39,7 @@ from pipeline.stages.statistics import WrittenTokens
 from pipeline.stages.token_budget import FinalTokens, Lengths, budget_warnings
 from pipeline.stages.tokenize.results import TokenizedCorpus, filter_warnings, text_warnings
 from pipeline.stages.write import shard_warnings
+from pipeline.steps.scores import score_distributions
 
 MAX_INPUTS_LISTED = 100
 _COMMONEST_LISTED = 30
@@ -54,12 +55,15 @@ def build_manifest(context: TaskContext, state: State, splits: dict[str, Split],
     unread_files = copy.deepcopy(job.unread_files)
     unread_files.add(corpus.unread_files)
     warnings = _warnings(context, state, skipped, splits)
+    steps = [spec for source in job.sources for spec in source.steps]
     return Manifest(
         name=job.config.name,
         fingerprint=job.fingerprint,
         output_format=job.config.output_format,
         compression=job.config.compression,
         documents=documents,
+        edited=accounting.edits_by_step(state.totals(), (spec.reason for spec in steps)),
+        scores=score_distributions(state.totals()),
         tokens=tokens,
         tokenizer=_saved_tokenizer(job, corpus.text.matches),
         features=objective.record_features,

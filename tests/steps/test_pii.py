@@ -1,0 +1,54 @@
+"""`pii`, and how the edits of a step are counted and shown."""
+
+import pytest
+
+from pipeline.datasets.manifest import find_dataset
+from pipeline.inspection import summary
+from pipeline.inspection.report import render_report
+from pipeline.steps.pii import masked
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        ("Write to help.desk+news@mail.shop.example.", "Write to email@example.com."),
+        ("<büro@laden.example>, 'INFO@SHOP.EXAMPLE'", "<email@example.com>, 'email@example.com'"),
+        (
+            "请联系info@shop.example谢谢\nmailto:a@b.example?x",
+            "请联系email@example.com谢谢\nmailto:email@example.com?x",
+        ),
+        ("Ask 8.8.8.8, or http://93.184.216.34:80/a.", "Ask 192.0.2.1, or http://192.0.2.1:80/a."),
+        ("From 11.0.0.1-11.0.0.9. 地址1.1.1.1。", "From 192.0.2.1-192.0.2.1. 地址192.0.2.1。"),
+        ("At [2606:4700::1111]:53 or 2A00:1:2:3:4:5:6:7.", "At [2001:db8::1]:53 or 2001:db8::1."),
+        ("Host 2606:4700::1111: down", "Host 2001:db8::1: down"),
+    ],
+)
+def test_addresses_are_replaced(text, wanted):
+    assert masked(text) == wanted
+    assert masked(wanted) == wanted
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "10.0.0.1 192.168.1.1 172.16.0.9 127.0.0.1 0.0.0.0 169.254.0.7 255.255.255.0 224.0.0.1 fe80::1 ::1",
+        "Version 1.2.3.4, v1.2.3.4, tool-1.2.3.4, tool==1.2.3.4, Browser/120.0.0.0, 1.2.3.4-beta, section 3.1.2.4",
+        "1.2.3 1.2.3.4.5 10.0.19041.1 1.2.3.400 2024:10:05 12:30:45 items[20::2]",
+        "@handle, tool@18.2.0, logo@2x.png, a @ b.c, root@localhost",
+        "a." * 50_000 + "@" + "b" * 100_000,
+    ],
+    ids=["private", "versions", "numbers", "at signs", "long"],
+)
+def test_other_text_stays(text):
+    assert masked(text) == text
+
+
+def test_edits_are_counted_and_shown(make):
+    texts = ["Ask at the.front.desk@shop.example today.", "The server is 8.8.8.8 now.", "Nothing is here."]
+    made = make(texts, filter="pii")
+    assert made.shards() == make(["Ask at email@example.com today.", "The server is 192.0.2.1 now.", texts[2]]).shards()
+    assert made.manifest["edited"] == {"pii": {"documents": 2, "characters_removed": 10, "characters_added": 2}}
+    dataset = find_dataset(str(made.folder))
+    lines = summary.of_dataset(dataset.manifest, "out", None).lines
+    assert "  edited      2 documents by pii: 10 characters removed, 2 added" in lines
+    assert "<th>pii</th><td>2</td><td>10</td><td>2</td>" in render_report(dataset, False, {})
