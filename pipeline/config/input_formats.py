@@ -32,7 +32,9 @@ INPUT_FORMATS = {
         "tfrecord:read_array_record", (), (b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f",)
     ),  # named alike
     "dat": InputFormat("dat:read", ("dat",), is_always_compressed=True),
-    "wet": InputFormat("wet:read", ("wet",), (b"WARC/1.0\r\n", b"WARC/1.1\r\n")),
+    "warc": InputFormat("warc:read", ("warc",), (b"WARC/1.0\r\n", b"WARC/1.1\r\n")),
+    "wet": InputFormat("warc:read", ("wet",)),
+    "html": InputFormat("html:read", ("html", "htm", "xhtml")),
     "conll": InputFormat("conll:read", ("conll", "conllu")),
     "tar": InputFormat("archives:read_tar", ("tar", "tgz", "txz", "tbz2", "tzst"), is_archive=True),
     "zip": InputFormat("archives:read_zip", ("zip",), (b"PK\x03\x04", b"PK\x05\x06"), is_archive=True),

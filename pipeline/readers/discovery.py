@@ -151,7 +151,7 @@ def check_mostly_read(what: str, files: int, size: int, unread_files: UnreadFile
     known = unsupported_by_name(example)
     if known:
         fix = f"{name} is {known.description}, not plain text. {known.fix}"
-        names_input_flags = known.names_input_flags
+        names_input_flags = False
     if not example and selection.TOKENIZED in unread_files.counts:
         fix = selection.GIVE_THE_TEXT
         names_input_flags = False

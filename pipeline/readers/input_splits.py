@@ -20,7 +20,7 @@ from pipeline.common.sizes import Sizes
 from pipeline.common.threads import in_parallel
 from pipeline.config import Input
 from pipeline.config.input_formats import INPUT_FORMATS
-from pipeline.readers import selection
+from pipeline.readers import pages, selection
 from pipeline.readers.blocks import HEAD_BYTES, blocks_of, encoding_of
 from pipeline.readers.compression import SUFFIXES, compression_of, decompressed
 from pipeline.readers.discovery import CorpusFile
@@ -124,9 +124,13 @@ def _cut_by_row_groups(file: CorpusFile, footer: columnar.Footer, split_bytes: i
 
 
 class InputSplitReader:
-    """Iterates over an input split's records. `bytes_read` says how far it has come, in bytes on disk."""
+    """Iterates over an input split's records. `bytes_read` says how far it has come, in bytes on disk.
 
-    def __init__(self, input_split: InputSplit, context: ReadContext) -> None:
+    Without `extracts_pages`, the caller applies `pages.with_text` to the web pages that it wants.
+    """
+
+    def __init__(self, input_split: InputSplit, context: ReadContext, extracts_pages: bool = True) -> None:
+        self._extracts_pages = extracts_pages
         self._input_split = input_split
         self._context = context
         self._bytes_of_finished_files = 0
@@ -162,6 +166,8 @@ class InputSplitReader:
             if records.fraction_read is not None and opened.raw and records.name == file.name:
                 estimate = records.fraction_read * min(file.size, input_split.size)
                 self._bytes_of_open_file = functools.partial(int, estimate)
+            if records.holds_pages and self._extracts_pages:
+                records = records._replace(values=list(map(pages.with_text, records.values)), holds_pages=False)
             yield records
 
 

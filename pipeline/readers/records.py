@@ -84,6 +84,7 @@ class InputRecords(NamedTuple):
     may_hold_surrogates: bool = False
     fraction_read: float | None = None  # for progress, where the position in the file does not show it
     last_line: int = 0  # the lines read so far, blank ones too: the next byte range's numbers go on from there
+    holds_pages: bool = False  # whether a record's text may still be a `pages.Page`
 
 
 def place(name: str, unit: str, number: int) -> str:

@@ -31,13 +31,13 @@ GIVE_THE_TEXT = "Give the text that the token ids were made from."
 _LARGE_METADATA = r"(tokenizer|vocab)\.json|(vocab|merges)\.txt|cache-[0-9a-f]{16}\w*\.arrow|_(common_)?metadata"
 _METADATA_NAME = re.compile(
     r"((readme|licen[cs]e)([-_][a-z]{2,7}(-[\d.]+)?|\.[a-z]{2}(-[a-z]{2})?(?=\.))?"
-    r"|copying|notice|changelog|citation|authors|(md5|sha\d+)sums?|checksums?)(\.(md|txt|rst|cff))?"
+    r"|copying|notice|changelog|citation|authors|(md5|sha\d+)sums?|checksums?)(\.(md|txt|rst|cff|html?))?"
     r"|(dataset_infos?|dataset_dict|dataset-metadata|state|meta|metadata|features|croissant|config"
     rf"|tokenizer_config|special_tokens_map|added_tokens)\.json|_success|{_LARGE_METADATA}"
 )
 _LARGEST_README = 100_000
 _NAMES_KEPT = 5
-_OWN_SUFFIXES = (SUFFIX, ".rejected.jsonl", ".report.html", *SIDECAR_SUFFIXES)
+_OWN_SUFFIXES = (SUFFIX, ".rejected.jsonl", ".report.html", ".dropped.html", *SIDECAR_SUFFIXES)
 _OWN_FILE = re.compile(f".+({'|'.join(map(re.escape, _OWN_SUFFIXES))})")
 _OWN_TABLE = re.compile(r"\.documents/(provenance-\d+\.parquet|_index-[a-z]+-\d+)$")
 _TFRECORD = re.compile(r".*\.(tfrecords?|tfrec|tf_record)((\.gz)?-\d+(-of-\d+)?)?(\.(zlib|zz|z))?", re.DOTALL)

@@ -19,6 +19,7 @@ _MAGIC_NUMBERS = {magic: name for name, known in INPUT_FORMATS.items() for magic
 _ANY_MAGIC_NUMBER = tuple(_MAGIC_NUMBERS)
 _SHOWN_CHARACTERS = 80
 _LINES_CHECKED = 10
+_OTHER_WEB_ARCHIVE = re.compile(rb"WARC/\d\.\d+\r?\n[\w-]+:")  # of an early version, or with other line ends
 _JSON_START = re.compile(r'(\[\s*)?\{\s*"')
 _MARKUP_START = re.compile(r"<(\?xml|!doctype|html|doc id=)", re.IGNORECASE)
 
@@ -31,16 +32,13 @@ class UnsupportedFormat:
     fix: str
     name_pattern: str
     has_magic_number: Callable[[bytes], object]
-    names_input_flags: bool = False  # whether `fix` does
 
 
-WEB_ARCHIVE = UnsupportedFormat(
-    "a web archive (WARC)",
-    "Of web archives only WET files are read (--input_format wet). Give the crawl's WET files, or extract the pages' "
-    "text to JSON Lines first, for example with the trafilatura package.",
-    r"\.(warc|wat)(\.(?!wet$)\w+)?$",
-    re.compile(rb"WARC/\d\.\d+\r?\n[\w-]+:").match,
-    names_input_flags=True,
+CRAWL_METADATA = UnsupportedFormat(
+    "a web archive of metadata (WAT)",
+    "Give the crawl's WARC or WET files.",
+    r"\.wat(\.\w+)?$",
+    lambda head: False,  # it starts as any web archive does, so its reader refuses it
 )
 _WIKI_DUMP = UnsupportedFormat(
     "a MediaWiki dump",
@@ -48,7 +46,7 @@ _WIKI_DUMP = UnsupportedFormat(
     r"-pages-(articles|meta)[\w-]*\.xml",
     re.compile(rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<mediawiki[\s>]").match,
 )
-_UNSUPPORTED = (WEB_ARCHIVE, _WIKI_DUMP)
+_UNSUPPORTED = (CRAWL_METADATA, _WIKI_DUMP)
 
 
 class _Disguised(NamedTuple):
@@ -67,7 +65,9 @@ def format_of(name: str, head: bytes, settings: Input) -> str:
         return "tar"
     if head.startswith(_ANY_MAGIC_NUMBER):
         kind = next(kind for magic, kind in _MAGIC_NUMBERS.items() if head.startswith(magic))
-        return "text" if kind == "wet" and settings.input_format == "text" else kind  # a WET file is also valid text
+        return "text" if kind == "warc" and settings.input_format == "text" else kind  # it may be valid text too
+    if _OTHER_WEB_ARCHIVE.match(head) and settings.input_format != "text":
+        return "warc"
     problem = lfs_pointer(name, head)
     if problem:
         raise DataError(*problem)
@@ -99,7 +99,7 @@ def checked_format(name: str, head: bytes, context: ReadContext) -> str:
     """
     settings = context.settings
     file_format = format_of(name, head, settings)
-    if file_format == "wet" or (file_format == "text" and settings.input_format):
+    if file_format == "text" and settings.input_format:
         return file_format
     is_assumed = file_format == "text" and selection.format_by_name(name) != "text"
     found: UnsupportedFormat | _Disguised | None
@@ -147,7 +147,8 @@ def _json_in(start: str, fields: Fields) -> _Disguised | None:
 
 
 def _markup_in(start: str) -> _Disguised | None:
-    return _Disguised("XML or HTML", "Extract its text to JSON Lines first.") if _MARKUP_START.match(start) else None
+    fix = "For a web page, pass --input_format html. Otherwise extract its text to JSON Lines first."
+    return _Disguised("XML or HTML", fix) if _MARKUP_START.match(start) else None
 
 
 def _table_in(start: str, fields: Fields) -> _Disguised | None:

@@ -13,7 +13,8 @@ from pipeline.common.documents import Schema
 from pipeline.common.ragged import Array
 from pipeline.datasets.manifest import DocumentCounts, DroppedSample, Edits, TokenCounts
 
-_REASONS_BEFORE_FILTERS = ("repeated_header", "bad_record", "empty")
+_REASONS_OF_PAGES = ("http_error", "not_html", "undecodable", "page_too_large", "page_too_complex", "no_text")
+REASONS_BEFORE_FILTERS = ("repeated_header", *_REASONS_OF_PAGES, "bad_record", "empty")
 _REASONS_AFTER_FILTERS = ("too_short", "no_tokens", "too_long", "duplicate", "near_duplicate", "not_sampled")
 
 SAMPLES_PER_REASON = 3
@@ -31,7 +32,7 @@ def count_left_out(counters: Counters, reason: str, rows: Array, schema: Schema)
 
 def in_order_of_steps(skipped: Mapping[str, int], filters: Sequence[str]) -> dict[str, int]:
     """Counts by reason, in the order in which a document meets the reasons. `filters` has the filters' own."""
-    order = [*_REASONS_BEFORE_FILTERS, *filters, *_REASONS_AFTER_FILTERS]
+    order = [*REASONS_BEFORE_FILTERS, *filters, *_REASONS_AFTER_FILTERS]
     return {reason: skipped[reason] for reason in dict.fromkeys([*order, *skipped]) if reason in skipped}
 
 

@@ -12,6 +12,7 @@ CONTAMINATED = "contaminated"
 NAMED_STEPS = {  # which --filter takes by name
     "c4": "c4:C4",
     "fineweb_quality": "fineweb_quality:FineWebQuality",
+    "extract_html": "extract_html:ExtractHtml",
     "gopher_quality": "gopher_quality:GopherQuality",
     "gopher_repetition": "gopher_repetition:GopherRepetition",
     "language": "language:Language",

@@ -12,6 +12,7 @@ from pipeline.common.texts import Document, LongText, StructuredDocument, with_c
 from pipeline.config import Config
 from pipeline.config.sources import Source
 from pipeline.config.steps import StepSpec, fields_read_by
+from pipeline.readers import pages
 from pipeline.readers.fields import Fields
 from pipeline.readers.input_splits import InputSplit, InputSplitReader, lines_before
 from pipeline.readers.records import InputRecords, ReadContext, SkippedRecord
@@ -32,6 +33,8 @@ class StepRunner:
     2. the objective's layouts, which take the document out of each record;
     3. the other steps.
 
+    Web pages are extracted as late as can be: before the first step that needs text, or that reads the field "text".
+
     A long text's pieces must be read before the next batch is asked for.
     """
 
@@ -40,19 +43,25 @@ class StepRunner:
     ) -> None:
         self.fields = Fields(config, source.settings, step_fields=fields_read_by(source.steps))
         self.context = ReadContext(source.settings, self.fields, config.max_record_bytes, sizes)
-        self.reader = InputSplitReader(input_split, self.context)
+        self.reader = InputSplitReader(input_split, self.context, extracts_pages=False)
         self.steps = list(steps)
         self.counters = Counters()
         self.surrogates_replaced = 0
         self.passed: Counter[str] = Counter()  # the documents that each step has kept, by its name
         self._input_split = input_split
         self._config = config
+        self._specs = source.steps
 
     def __iter__(self) -> Iterator[tuple[InputRecords, TextBatch]]:
         head = next((position for position, step in enumerate(self.steps) if step.needs_text), len(self.steps))
+        blind = next((position for position, spec in enumerate(self._specs[:head]) if _reads_text(spec)), head)
         for records in self.reader:
             batch = self._new_batch(records)
-            self._run(self.steps[:head], batch)
+            self._run(self.steps[:blind], batch)
+            if records.holds_pages:
+                batch.records = list(map(pages.with_text, batch.records))
+                _drop_skipped(batch)
+            self._run(self.steps[blind:head], batch)
             self._take_documents(batch, records.may_hold_surrogates)
             self._run(self.steps[head:], batch)
             yield records, batch
@@ -80,9 +89,7 @@ class StepRunner:
         )
         if not set(map(type, batch.records)) <= {dict, str}:
             batch.records = batch.map(self._checked_record, batch.records)
-            for reason in {record.reason for record in batch.records if isinstance(record, SkippedRecord)}:
-                skipped = SkippedRecord(reason)
-                batch.drop({position: "" for position, record in enumerate(batch.records) if record == skipped}, reason)
+            _drop_skipped(batch)
         return batch
 
     def _checked_record(self, record: object) -> object:
@@ -119,6 +126,17 @@ class StepRunner:
         document = self._document(record, may_hold_surrogates=True)
         assert not isinstance(document, LongText)
         return cleaned(document, self._config)
+
+
+def _reads_text(spec: StepSpec) -> bool:
+    """Whether a step may read a record's field "text". In --where, "this" is the whole record."""
+    return spec.fields is None or any(name.partition(".")[0] in ("text", "this") for name in spec.fields)
+
+
+def _drop_skipped(batch: TextBatch) -> None:
+    """Drops each `SkippedRecord` under its reason."""
+    for skipped in {record for record in batch.records if isinstance(record, SkippedRecord)}:
+        batch.drop({position: "" for position, record in enumerate(batch.records) if record == skipped}, skipped.reason)
 
 
 class StepLoader:

@@ -52,8 +52,8 @@ def test_a_readme_alone_or_named_is_read(tmp_path):
 
 
 def test_mostly_unknown_files_stop_the_run(tmp_path):
-    with pytest.raises(SettingsError, match=r"(?s)most of input .* --include '\*.html'"):
-        read(named_files(tmp_path, "a.txt", "a-long-page.html"))
+    with pytest.raises(SettingsError, match=r"(?s)most of input .* --include '\*.css'"):
+        read(named_files(tmp_path, "a.txt", "a-long-style.css"))
 
 
 @pytest.mark.parametrize(("names", "message"), [((), "is empty"), (("a.png", ".hidden"), "no usable file")])

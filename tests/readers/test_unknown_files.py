@@ -63,7 +63,8 @@ def test_other_formats_are_read_as_text_only_when_told(tmp_path, name, content, 
     ("name", "content", "settings"),
     [
         ("a.md", '{"text": "a"}\nis what a record looks like.', {}),
-        ("a.html", "<html>Owls fly.</html>", {"include": "*.html"}),
+        ("a.vue", "<html>Owls fly.</html>", {"include": "*.vue"}),
+        ("a.html", "<html>Owls fly.</html>", {"input_format": "text"}),
         ("story", "\tOwls fly,\n\telk walk,\n\tand cod swim.\n", {}),
     ],
 )
@@ -82,7 +83,7 @@ def test_json_lines_on_stdin_are_not_cut_as_text(tokenizers, tmp_path):
 @pytest.mark.parametrize(
     ("name", "description"),
     [
-        ("CC-MAIN-00000.warc.gz", "a web archive"),
+        ("CC-MAIN-00000.warc.wat.gz", "a web archive"),
         ("enwiki-20240101-pages-articles-multistream.xml.bz2", "a MediaWiki dump"),
     ],
 )

@@ -98,11 +98,15 @@ def test_bad_pages_can_be_skipped(make, tmp_path):
     assert [record["item"] for record in rejected] == [1, 2, 3]
 
 
-@pytest.mark.parametrize("record_type", ["request", "response", "metadata"])
-def test_raw_pages_and_metadata_are_refused(make, tmp_path, record_type):
-    content = wet([]) + warc_record(record_type, b"HTTP/1.1 200 OK\r\n\r\n<p>Owls fly.</p>")
-    with pytest.raises(DataError, match=f'(?s)web archive .* "{record_type}" records.*WET files.*trafilatura'):
-        make(save(tmp_path, "a.warc.gz", gzip.compress(content)), on_bad_record="skip")
+def test_a_file_of_metadata_is_refused(make, tmp_path):
+    content = wet([]) + warc_record("metadata", b"{}", **{"Content-Type": "application/json"})
+    with pytest.raises(DataError, match=r"(?s)web archive of metadata.*WARC or WET files"):
+        make(save(tmp_path, "a.warc.wat.gz", gzip.compress(content)), on_bad_record="skip")
+
+
+def test_other_line_ends_and_a_long_header(tmp_path):
+    content = warc_record("conversion", b"Owls fly.", Padding="x" * 100_000).replace(b"\r", b"")
+    assert read(save(tmp_path, "download", content)) == ["Owls fly."]
 
 
 def test_it_can_still_be_read_as_text(tmp_path):
@@ -110,7 +114,7 @@ def test_it_can_still_be_read_as_text(tmp_path):
     assert read(path, input_format="text") == [path.read_text()]
 
 
-def test_without_warcio_the_error_names_the_extra(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "warcio.recordloader", None)
+def test_without_fastwarc_the_error_names_the_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "fastwarc", None)
     with pytest.raises(SettingsError, match=r'pip install "\.\[wet\]"'):
         read(save(tmp_path, "a.wet", wet(PAGES)))

@@ -249,7 +249,7 @@ def test_both_sides_are_cleaned_alike(setting, raw, clean):
     ("name", "content", "fix"),
     [
         ("folder/a.xyz", b"words", "Name files of a kind"),
-        ("folder/a.warc", b"words", "Name files of a kind"),
+        ("folder/a.png", b"words", "Name files of a kind"),
         ("a.txt", b"a\0" * 50, "Name files of a kind"),
         ("a.txt", b'{"q": 1}\n{"q": 2}\n', "Name files of a kind"),
         ("a.json", b'[{"q": "\xff"}]', "Name files of a kind"),

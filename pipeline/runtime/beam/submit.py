@@ -177,8 +177,8 @@ def _worker_requirements() -> list[str]:
     requirements += ["numpy>=2.0", "protobuf", "pyarrow>=18", "backports.zstd; python_version < '3.14'"]
     if importlib.util.find_spec("boto3"):  # Beam's image promises only the gcp extra
         requirements.append("boto3>=1.36")
-    if importlib.util.find_spec("warcio"):
-        requirements.append("warcio>=1.7.5,<2")
+    for library in filter(importlib.util.find_spec, ("fastwarc", "resiliparse")):
+        requirements.append(f"{library}=={importlib.metadata.version(library)}")
     if importlib.util.find_spec("gigatoken"):
         requirements += [f"gigatoken=={importlib.metadata.version('gigatoken')}", "psutil>=5.9"]
     if importlib.util.find_spec("array_record"):

@@ -11,6 +11,7 @@ from pipeline.config.sources import Source
 from pipeline.datasets.manifest import DroppedSample
 from pipeline.objectives.base import Objective
 from pipeline.readers.selection import UnreadFiles
+from pipeline.runtime.accounting import REASONS_BEFORE_FILTERS
 from pipeline.runtime.state import StageOutput
 from pipeline.runtime.token_files import TokenSlice
 from pipeline.stages.outcomes import InputSplitNotes
@@ -123,7 +124,7 @@ def filter_warnings(sources: Sequence[Source], counts: Sequence[tuple[int, Mappi
 
 def _about_input(source: Source, read: int, skipped: Mapping[str, int]) -> Iterator[DatasetWarning]:
     path = printable(source.settings.path)
-    judged = read - skipped.get("empty", 0) - skipped.get("bad_record", 0)
+    judged = read - sum(skipped.get(reason, 0) for reason in REASONS_BEFORE_FILTERS)
     for spec in source.filters:
         dropped = skipped.get(spec.reason, 0)
         if dropped and dropped > judged / 2 and step_class(spec.kind).made_for_prose:

@@ -1,0 +1,17 @@
+"""HTML files: one page a file."""
+
+from collections.abc import Iterator
+
+from pipeline.readers import pages
+from pipeline.readers.blocks import peek
+from pipeline.readers.records import InputRecords, ReadableFile, ReadContext
+
+
+def read(file: ReadableFile, context: ReadContext) -> Iterator[InputRecords]:
+    """The file's page. It has the fields of a page in a web archive, so that one job can read both."""
+    pages.check_installed(f"{file.name} is a web page, and reading it")
+    content, _ = peek(file.blocks, pages.MAX_PAGE_BYTES + 1)
+    page = pages.Page(content, context.settings.input_encoding)
+    record = {"text": page, "url": None, "date": None, "id": None}
+    value = pages.TOO_LARGE if len(content) > pages.MAX_PAGE_BYTES else record
+    yield InputRecords(file.name, "item", [1], [value], holds_pages=True)
