@@ -207,6 +207,9 @@ class Config:
     shuffle_records: bool = setting(False, ORDER, v.switch, "Shuffle the finished training records, over all shards.")
     seed: int = setting(0, ORDER, v.whole(0), "For shuffling, sampling and masking.")
     dedupe: bool = setting(False, ORDER, v.switch, "Keep only the first of documents with the same text and label.")
+    dedupe_lines: int = setting(
+        0, ORDER, v.whole(0), "Remove each line of at least this many characters that an earlier document has.",
+        invalidates="tokens")
     near_dedupe: bool = setting(
         False, ORDER, v.switch, "Keep only the first of documents with nearly the same words.", invalidates="tokens")
     near_dedupe_threshold: float = setting(

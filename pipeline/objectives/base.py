@@ -21,7 +21,7 @@ from pipeline.objectives.layouts import FieldTypes, RecordLayout, plain_text
 from pipeline.tokenization.tokenizer import Tokenizer, TokenizerInfo, TokenizerNeeds
 
 DEFAULT_CHUNK_SIZE = 2048
-TEXT_SETTINGS = ("text_field", "document_delimiter")  # taken by the objectives that read plain text
+TEXT_SETTINGS = ("text_field", "document_delimiter", "dedupe_lines")  # of the objectives that read plain text
 
 
 class ShownFeature(NamedTuple):

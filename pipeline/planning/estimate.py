@@ -10,6 +10,8 @@ from pipeline.objectives.base import Objective
 from pipeline.planning.inputs import Corpus
 from pipeline.planning.sampling import Sample
 from pipeline.stages import ExpectedSize
+from pipeline.stages.dedupe_lines.repeats import compared_lines
+from pipeline.stages.dedupe_lines.texts import LINE_KEYS, text_schema
 from pipeline.stages.mix import mixture_size
 from pipeline.stages.near_dedupe import BAND_KEYS
 
@@ -35,6 +37,7 @@ def estimate_job(corpus: Corpus, sample: Sample, objective: Objective) -> Estima
     repeats = _repeats(corpus, sample, config.max_tokens)
     documents = sum(size.documents for size in sample.estimates)
     tokens = sum(size.tokens for size in sample.estimates)
+    text_bytes = sum(size.text_bytes for size in sample.estimates)
     repeated = list(zip(sample.estimates, repeats, strict=True))
     repeated_documents = sum(size.documents * repeat for size, repeat in repeated)
     repeated_tokens = sum(size.tokens * repeat for size, repeat in repeated)
@@ -63,16 +66,30 @@ def estimate_job(corpus: Corpus, sample: Sample, objective: Objective) -> Estima
     generations += [repeated_bytes * written_share + records * row_bytes] if objective.packs else []
     generations += [shard_bytes + records * row_bytes] * 2 if config.shuffle_records else []
     kept_bytes = tokenized_bytes if config.keep_work_dir and len(generations) > 1 else 0
+    text_file_bytes = text_bytes + documents * text_schema(config).row.itemsize
+    if config.keep_work_dir and config.dedupe_lines:  # the text is kept in place of the tokens
+        kept_bytes = text_file_bytes
     work_bytes = kept_bytes + max(map(sum, itertools.pairwise([*generations, 0])))
     if config.near_dedupe:  # two passes' keys, beside the tokens
         work_bytes = max(work_bytes, tokenized_bytes + 2 * documents * BANDS * BAND_KEYS.row.itemsize)
+    if config.dedupe_lines:  # two passes' keys, and then the tokens, beside the text
+        key_bytes = text_bytes * _lines_per_byte(sample, config.dedupe_lines) * LINE_KEYS.row.itemsize
+        work_bytes = max(work_bytes, text_file_bytes + max(2 * key_bytes, tokenized_bytes))
     peak_bytes = max(work_bytes, kept_bytes + generations[-1] + shard_bytes)
 
     token_files = (
         sum(len(found.input_splits) for found in corpus.inputs) + tokenized_bytes / objective.sizes.token_file_bytes
     )
-    tokenized = ExpectedSize(documents, token_files, repeated_bytes, repeated_documents + records, shard_bytes)
+    tokenized = ExpectedSize(
+        documents, token_files, repeated_bytes, repeated_documents + records, shard_bytes, text_bytes
+    )
     return Estimate(written_tokens, records, tokenized, shard_bytes, work_bytes, peak_bytes)
+
+
+def _lines_per_byte(sample: Sample, least: int) -> float:
+    """How many lines --dedupe_lines is expected to compare for each byte of text."""
+    lines = sum(len(compared_lines(text, least)) for text in sample.texts)
+    return lines / max(1, sum(len(text.encode()) for text in sample.texts))
 
 
 def _repeats(corpus: Corpus, sample: Sample, budget: int | None) -> list[float]:

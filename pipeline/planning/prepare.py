@@ -32,7 +32,9 @@ from pipeline.tokenization.load import load_tokenizer
 from pipeline.tokenization.prepare import PreparedTokenizer
 
 # With this size each sort scatters twice, which costs a small corpus little and keeps a terabyte's fan-out under 200.
-_ASSUMED_SIZE = ExpectedSize(documents=2e8, token_files=1000, repeated_bytes=5e10, segments=2e8, shard_bytes=5e10)
+_ASSUMED_SIZE = ExpectedSize(
+    documents=2e8, token_files=1000, repeated_bytes=5e10, segments=2e8, shard_bytes=5e10, text_bytes=1e11
+)
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,7 @@ class InputEstimate(NamedTuple):
     documents: float = 0
     tokens: float = 0
     seconds: float = 0  # to read and tokenize it on one core
+    text_bytes: float = 0  # after the steps
 
     def times(self, factor: float) -> "InputEstimate":
         return InputEstimate(*(figure * factor for figure in self))
@@ -127,7 +128,8 @@ class _InputSampler:
                     tokenizing_seconds += time.perf_counter() - read_at
                     self._compare_engines(batch)
         scale = self._text_bytes / max(1, self._tokenized_bytes)
-        estimate = InputEstimate(self._documents, self._tokens * scale, reading_seconds + tokenizing_seconds * scale)
+        seconds = reading_seconds + tokenizing_seconds * scale
+        estimate = InputEstimate(self._documents, self._tokens * scale, seconds, self._text_bytes)
         return estimate.times(1 / max(1, self._file_bytes))
 
     def _read(self, input_split: InputSplit) -> TextBatch | None:

@@ -15,7 +15,8 @@ from pipeline.datasets.manifest import DocumentCounts, DroppedSample, Edits, Tok
 
 _REASONS_OF_PAGES = ("http_error", "not_html", "undecodable", "page_too_large", "page_too_complex", "no_text")
 REASONS_BEFORE_FILTERS = ("repeated_header", *_REASONS_OF_PAGES, "bad_record", "empty")
-_REASONS_AFTER_FILTERS = ("too_short", "no_tokens", "too_long", "duplicate", "near_duplicate", "not_sampled")
+_REASONS_OF_TOKENS = ("too_short", "no_tokens", "too_long")
+_REASONS_AFTER_FILTERS = ("dedupe_lines", *_REASONS_OF_TOKENS, "duplicate", "near_duplicate", "not_sampled")
 
 SAMPLES_PER_REASON = 3
 _MAX_INPUTS_SAMPLED = 20

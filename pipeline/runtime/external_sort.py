@@ -164,13 +164,13 @@ class SortPass(PartitionPass[SortTask, SortResultT]):
     def sort(self, context: TaskContext, task: SortTask, output: TaskOutput, result: SortResultT) -> None:
         """Does one chunk of a task, and adds what it writes to `result`."""
 
+    def bytes_held(self, context: TaskContext, token_slice: TokenSlice) -> int:
+        """The size of what a task sorts for one slice that it reads."""
+        return token_slice.stored_bytes(self.schema(context))
+
     def count_buckets(self, context: TaskContext, state: State) -> int:
-        schema = self.schema(context)
-        return (
-            sum(token_slice.stored_bytes(schema) for token_slice in self.unsorted(state))
-            // context.job.sizes.bucket_bytes
-            + 1
-        )
+        total = sum(self.bytes_held(context, token_slice) for token_slice in self.unsorted(state))
+        return total // context.job.sizes.bucket_bytes + 1
 
     def plan(self, context: TaskContext, state: State) -> Iterator[SortTask]:
         return self._plan_later_pass(context, state) if self.number else self._plan_first_pass(context, state)
@@ -193,8 +193,7 @@ class SortPass(PartitionPass[SortTask, SortResultT]):
             yield SortTask(slices, earlier.buckets, int(offsets[stop] - offsets[start]), bucket_starts=bucket_starts)
 
     def _offsets(self, context: TaskContext, slices: Sequence[TokenSlice]) -> Array:
-        schema = self.schema(context)
-        return offsets_of([token_slice.stored_bytes(schema) for token_slice in slices])
+        return offsets_of([self.bytes_held(context, token_slice) for token_slice in slices])
 
     def _spans(self, offsets: Array, bucket_starts: Array | list[int], max_bytes: int) -> Iterator[tuple[int, int]]:
         """Cuts slices into runs of about `max_bytes`. The last pass must keep each bucket in one."""

@@ -2,6 +2,8 @@
 
 tokenize ─▶ [limit length] ─▶ [near dedupe] ─▶ [dedupe] ─▶ [select] ─▶ [mix] ─▶ [shuffle] ─▶ token budget
          ─▶ [count lengths] ─▶ [count labels] ─▶ [pack] ─▶ [provenance] ─▶ [shuffle records] ─▶ write ─▶ commit
+
+With --dedupe_lines, the stages of `dedupe_lines/` take the place of the first.
 """
 
 from collections.abc import Iterator
@@ -17,6 +19,9 @@ from pipeline.stages.clean_up import CleanUp
 from pipeline.stages.commit.stage import Commit, CommitInTasks
 from pipeline.stages.count_labels import CountLabels
 from pipeline.stages.dedupe import DIGEST_KEYS, FindDuplicates, RouteDuplicates
+from pipeline.stages.dedupe_lines.repeats import FindRepeatedLines, RouteRepeatedLines
+from pipeline.stages.dedupe_lines.texts import ReadTexts, most_key_bytes
+from pipeline.stages.dedupe_lines.tokenize import TokenizeTexts
 from pipeline.stages.limit_length import LimitLength
 from pipeline.stages.mix import CountBins, ListCandidates, Mix
 from pipeline.stages.near_dedupe import BAND_KEYS, FindLinks, MergeLinks, ResolveClusters
@@ -39,13 +44,15 @@ class ExpectedSize(NamedTuple):
     repeated_bytes: float  # of the token files, with all repeats
     segments: float  # in all records
     shard_bytes: float
+    text_bytes: float  # after the steps
 
 
 def stages_of(objective: Objective, sources: list[Source], expected: ExpectedSize) -> list[AnyStage]:
     """The stages that a job with these settings needs."""
     config = objective.config
     sizes = objective.sizes
-    stages: list[AnyStage] = [Tokenize()]
+    tokenizing: list[AnyStage] = _with_lines_removed(objective, expected) if config.dedupe_lines else [Tokenize()]
+    stages = list(tokenizing)
     if objective.has_length_limit:
         stages.append(LimitLength())
     if config.near_dedupe:
@@ -70,7 +77,7 @@ def stages_of(objective: Objective, sources: list[Source], expected: ExpectedSiz
     if config.shuffle:
         scatters = scatters_needed(expected.repeated_bytes / sizes.bucket_bytes, sizes)
         stages += [Shuffle(number, scatters) for number in range(scatters + 1)]
-    changes_selection = len(stages) > 1 or config.max_tokens
+    changes_selection = len(stages) > len(tokenizing) or config.max_tokens
     stages.append(TokenBudget())
     if changes_selection:
         stages.append(CountLengths())
@@ -91,9 +98,22 @@ def stages_of(objective: Objective, sources: list[Source], expected: ExpectedSiz
     return [*stages, Commit()]
 
 
+def _with_lines_removed(objective: Objective, expected: ExpectedSize) -> list[AnyStage]:
+    """The stages that read and tokenize in a job with --dedupe_lines."""
+    sizes = objective.sizes
+    buckets = most_key_bytes(objective.config, expected.text_bytes) / sizes.bucket_bytes
+    scatters = scatters_needed(buckets, sizes)
+    stages: list[AnyStage] = [ReadTexts(), *(FindRepeatedLines(number, scatters) for number in range(scatters + 1))]
+    scatters = scatters_needed(max(expected.token_files, buckets), sizes)  # about as many as there are text files
+    return [*stages, *(RouteRepeatedLines(number, scatters) for number in range(scatters)), TokenizeTexts()]
+
+
 def _with_clean_ups(stages: list[AnyStage]) -> Iterator[AnyStage]:
-    """The stages, with a clean-up after each one that leaves a copy of the tokens or bands behind."""
+    """The stages, with a clean-up after each one that leaves a copy of the text, tokens or keys behind."""
     for stage in stages:
         yield stage
-        if isinstance(stage, FindLinks | Shuffle | Pack | BuildRecords | ShuffleRecords | Write):
+        if isinstance(
+            stage,
+            FindRepeatedLines | TokenizeTexts | FindLinks | Shuffle | Pack | BuildRecords | ShuffleRecords | Write,
+        ):
             yield CleanUp(stage.name)

@@ -132,8 +132,8 @@ def _list_copies(context: TaskContext, task: SortTask, output: TaskOutput, resul
     for start, stop in spans_of(offsets, context.job.sizes.bucket_bytes):
         keys = np.concatenate([distinct, TokenFileReader(context, DIGEST_KEYS).rows(task.slices[start:stop])])
         positions = np.arange(len(keys))
-        same_digest = _first_with_same(keys["digest"])
-        same_prompt = _first_with_same(keys["digest"][:, 1:])
+        same_digest = first_with_same(keys["digest"])
+        same_prompt = first_with_same(keys["digest"][:, 1:])
         is_leaked = (keys["split"] == TRAIN) & (keys["split"][same_prompt] == VALIDATION)
         is_copy = is_leaked | ((same_digest != positions) & context.job.config.dedupe)
         originals = np.where(is_leaked, same_prompt, same_digest)[is_copy]
@@ -152,7 +152,7 @@ def _list_copies(context: TaskContext, task: SortTask, output: TaskOutput, resul
         result.labelled_differently += int(np.count_nonzero(labels_per_text > 1))
 
 
-def _first_with_same(rows: Array) -> Array:
+def first_with_same(rows: Array) -> Array:
     """For each row of a table, the position of the first that equals it."""
     order = np.lexsort(rows.T)
     is_first = np.append(True, (rows[order[1:]] != rows[order[:-1]]).any(axis=1))
@@ -177,7 +177,7 @@ class RouteDuplicates(SortPass[SortResult]):
         return len(state.slices)
 
     def sort(self, context: TaskContext, task: SortTask, output: TaskOutput, result: SortResult) -> None:
-        keys = TokenFileReader(context, KEYS).rows(task.slices)
+        keys = TokenFileReader(context, self.schema(context)).rows(task.slices)
         keys = keys.take(np.argsort(keys["slice"], kind="stable"))
         result.sorted_files.append(self.scatter_rows(keys, keys["slice"].astype(np.int64), task.buckets, output))
 

@@ -20,7 +20,7 @@ from pipeline.stages.outcomes import Outcomes, outcomes_for, save_outcomes, with
 
 
 class LeftOut(StageOutput, frozen=True):
-    """The documents that were tokenized, and then skipped."""
+    """The documents that were skipped after the first stage."""
 
     by_input: dict[int, dict[str, int]] = msgspec.field(default_factory=dict)
     samples: list[DroppedSample] = msgspec.field(default_factory=list)
@@ -40,6 +40,12 @@ class Selection:
     ) -> None:
         """Counts and notes skipped documents. For duplicates, `drop_keys` name the documents that are kept instead."""
         accounting.count_left_out(output.counters, reason, rows, context.objective.schema)
+        self.note(context, output, reason, rows, drop_keys)
+
+    def note(
+        self, context: TaskContext, output: TaskOutput, reason: str, rows: Array, drop_keys: Array | None = None
+    ) -> None:
+        """Notes skipped documents for their inputs' figures and for provenance, but not in the counters."""
         for number, count in zip(*np.unique(rows["input"], return_counts=True), strict=True):
             self.left_out.append((int(number), reason, int(count)))
         if not wants_provenance(context.job.config):

@@ -117,8 +117,15 @@ class TextBatch:
                 count_edit = functools.partial(_count_edit, self.counters, self.step_name)
                 self.documents[position] = LongText(_counting(change_pieces, document.pieces, count_edit))
             else:
-                self._edit(position, with_changed_texts(document, change))
+                self.edit(position, with_changed_texts(document, change))
         self.drop_blank()
+
+    def edit(self, position: int, document: Any) -> None:
+        """Puts a document in another's place, and counts that if they differ."""
+        before = self.documents[position]
+        if document != before:
+            _count_edit(self.counters, self.step_name, len(joined_text(document)) - len(joined_text(before or "")))
+            self.documents[position] = document
 
     def set_field(self, name: str, values: Iterable[object]) -> None:
         """Gives each document a field, which later steps and --keep_fields can read."""
@@ -141,7 +148,7 @@ class TextBatch:
             except BadRecord as error:
                 errors[position] = error
                 continue
-            self._edit(position, document)
+            self.edit(position, document)
         self.reject(errors)
         self.drop_blank()
 
@@ -176,13 +183,6 @@ class TextBatch:
     def drop_blank(self) -> None:
         """Drops the documents that have only white space."""
         self.drop({position: "" for position, document in enumerate(self.documents) if is_blank(document)}, "empty")
-
-    def _edit(self, position: int, document: Any) -> None:
-        """Puts a document in another's place, and counts that if they differ."""
-        before = self.documents[position]
-        if document != before:
-            _count_edit(self.counters, self.step_name, len(joined_text(document)) - len(joined_text(before or "")))
-            self.documents[position] = document
 
     def _remove(self, positions: Mapping[int, object]) -> None:
         if not positions:

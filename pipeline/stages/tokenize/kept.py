@@ -39,9 +39,9 @@ def kept_documents(
         rows["bands"] = _bands(MinHash(objective.config.near_dedupe_threshold), batch.documents, labels)
     columns = dict(tokenized.columns)
     if objective.config.keep_fields:
-        columns[KEPT_COLUMN.name] = _as_column(batch.columns[KEPT_FIELDS])
+        columns[KEPT_COLUMN.name] = as_column(batch.columns[KEPT_FIELDS])
     if objective.carries_text:
-        columns[TEXT_COLUMN.name] = _as_column(texts)
+        columns[TEXT_COLUMN.name] = as_column(texts)
     documents = Documents.of(objective.schema, columns, rows)
     for column in objective.schema.per_token:
         if column.holds_tokens and objective.info.id_limit is not None:
@@ -103,7 +103,7 @@ def _compared_parts(document: StructuredDocument) -> list[Part]:
     return compared
 
 
-def _as_column(values: list[bytes]) -> Ragged:
+def as_column(values: list[bytes]) -> Ragged:
     return Ragged(np.frombuffer(b"".join(values), np.uint8), offsets_of(list(map(len, values))))
 
 

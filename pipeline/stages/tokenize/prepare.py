@@ -36,7 +36,7 @@ class Prepare(Step):
     """Does all that can reject a single document, and leaves what the tokenizer needs in the batch's columns.
 
     After it, a document is a `LongText` exactly if it is to be tokenized in pieces. That depends on its length alone,
-    and not on the format that held it.
+    and not on the format that held it. With --dedupe_lines it is whole, since its length is not final.
     """
 
     streams = True
@@ -46,8 +46,8 @@ class Prepare(Step):
         self.name = "prepare"
         self._objective = objective
         self._fields = fields
-        factor = 1 if cuts_exactly(objective.info) else _INEXACT_CUT_FACTOR
-        self._longest = min(objective.sizes.long_document_characters * factor, config.max_record_bytes)
+        self._longest = _longest_whole(objective)
+        self._takes_pieces = objective.is_plain_text and not config.dedupe_lines
         literals = objective.info.special_tokens if config.on_special_token == "fail" else {}
         self._forbidden = re.compile("|".join(map(re.escape, literals))) if literals else None
         self._longest_literal = max(map(len, literals), default=0)
@@ -59,7 +59,7 @@ class Prepare(Step):
             batch.drop_blank()
         if objective.config.split_key:
             batch.columns[SPLIT_KEY] = batch.map(self._fields.split_key, batch.records)
-        if objective.is_plain_text:
+        if self._takes_pieces:
             batch.columns[PREPARED] = list(batch.documents)
             return
         prepared = batch.map(lambda document: objective.prepare(document, batch.counters), batch.documents)
@@ -70,14 +70,14 @@ class Prepare(Step):
 
     def _needs_no_check(self, documents: list[Document]) -> bool:
         """Whether all are short plain texts. That is the usual case, and is told with no Python for each."""
-        if self._forbidden or not self._objective.is_plain_text or set(map(type, documents)) != {str}:
+        if self._forbidden or not self._takes_pieces or set(map(type, documents)) != {str}:
             return False
         return max(map(len, documents)) <= self._longest  # type: ignore[arg-type]
 
     def _checked(self, document: Document) -> Document:
         config = self._objective.config
-        if not self._objective.is_plain_text:
-            needed_by = f"--objective {config.objective}"
+        if not self._takes_pieces:
+            needed_by = "--dedupe_lines" if config.dedupe_lines else f"--objective {config.objective}"
             if isinstance(document, LongText):
                 document = whole_text(document, config.max_record_bytes, needed_by)
             text = joined_text(document)
@@ -88,7 +88,7 @@ class Prepare(Step):
             return self._whole_if_short(self._checked_pieces(document.pieces))
         assert isinstance(document, str)
         self._check_literals(document)
-        return LongText(iter([document]), pieces_held=1) if len(document) > self._longest else document
+        return in_pieces_if_long(self._objective, document)
 
     def _whole_if_short(self, pieces: Iterator[str]) -> str | LongText:
         held = []
@@ -118,6 +118,18 @@ class Prepare(Step):
 
     def _packed_fields(self, record: object) -> bytes:
         return pack_kept(self._objective.field_types.kept, self._fields.kept_values(record))
+
+
+def in_pieces_if_long(objective: Objective, text: str) -> str | LongText:
+    """A text in the form in which it is to be tokenized."""
+    is_too_long = objective.is_plain_text and len(text) > _longest_whole(objective)
+    return LongText(iter([text]), pieces_held=1) if is_too_long else text
+
+
+def _longest_whole(objective: Objective) -> int:
+    """The most characters of plain text that are tokenized in one call."""
+    factor = 1 if cuts_exactly(objective.info) else _INEXACT_CUT_FACTOR
+    return min(objective.sizes.long_document_characters * factor, objective.config.max_record_bytes)
 
 
 def is_long(batch: TextBatch) -> bool:

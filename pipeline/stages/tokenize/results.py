@@ -70,6 +70,14 @@ class TokenizedCorpus(StageOutput, frozen=True):
     unread_files: UnreadFiles = msgspec.field(default_factory=UnreadFiles)
     hits: dict[str, int] = msgspec.field(default_factory=dict)
 
+    def count_tokenized(self, number: int, slices: Sequence[TokenSlice], text: TextCounts) -> None:
+        """Adds what one task has tokenized of the input of this number."""
+        counts = self.inputs[number]
+        counts.documents += sum(token_slice.documents for token_slice in slices)
+        counts.tokens += sum(token_slice.tokens for token_slice in slices)
+        counts.text_bytes += text.bytes
+        self.text.add(text)
+
     def work_paths(self) -> Iterable[str]:
         return (rejected.path for rejected in self.rejected)
 

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -46,6 +46,15 @@ class TokenizeTask:
         return self.input_split.size
 
 
+class Reading(NamedTuple):
+    """The documents that a task is reading."""
+
+    batches: Iterable[TextBatch]  # as `Prepare` leaves them
+    count_skipped: Callable[[TextBatch], None]  # takes what a batch has dropped since
+    bytes_read: Callable[[], int]
+    total_bytes: int
+
+
 class Tokenize(Stage[TokenizeTask, TokenizeResult]):
     """The first stage. A task knows nothing of its place in the dataset, so other jobs can reuse its tokens."""
 
@@ -83,20 +92,9 @@ class Tokenize(Stage[TokenizeTask, TokenizeResult]):
                 skipped.add(batch)
                 yield batch
 
-        def report(tokens: int) -> None:
-            output.progress(runner.reader.bytes_read / max(1, task.cost), tokens)
-
-        slices = []
         with SkipLog(job.config, output, places) as skipped:
-            for are_long, batches in itertools.groupby(
-                regrouped(curated_batches(), job.sizes.batch_characters), is_long
-            ):
-                if not are_long:
-                    slices += _tokenize_short(context, batches, output, skipped, statistics, task.cost)
-                    continue
-                for batch in batches:
-                    slices += tokenize_long(context, batch, output, statistics, report)
-                    skipped.add(batch)
+            reading = Reading(curated_batches(), skipped.add, lambda: runner.reader.bytes_read, task.cost)
+            slices = self.write(context, reading, output, statistics)
         output.counters.add(statistics.counters)
         return TokenizeResult(
             slices=slices,
@@ -112,6 +110,12 @@ class Tokenize(Stage[TokenizeTask, TokenizeResult]):
             hits=dict(output.counters.pop(HITS_GROUP, {})),
             provenance=places.finish() if places else None,
         )
+
+    def write(
+        self, context: TaskContext, reading: Reading, output: TaskOutput, statistics: TextStatistics
+    ) -> list[TokenSlice]:
+        """Writes the documents that the steps have kept."""
+        return write_tokens(context, reading, output, statistics)
 
     def finish(self, context: TaskContext, state: State, results: Sequence[TokenizeResult]) -> State:
         job = context.job
@@ -131,23 +135,37 @@ def _step_loader(folder: str) -> StepLoader:
     return StepLoader(lambda version: storage.read_bytes(f"{folder}/{version}"))
 
 
+def write_tokens(
+    context: TaskContext, reading: Reading, output: TaskOutput, statistics: TextStatistics
+) -> list[TokenSlice]:
+    """Tokenizes documents, and writes them to token files in order."""
+
+    def report(tokens: int) -> None:
+        output.progress(reading.bytes_read() / max(1, reading.total_bytes), tokens)
+
+    slices = []
+    for are_long, batches in itertools.groupby(regrouped(reading.batches, context.job.sizes.batch_characters), is_long):
+        if not are_long:
+            slices += _tokenize_short(context, reading._replace(batches=batches), output, statistics)
+            continue
+        for batch in batches:
+            slices += tokenize_long(context, batch, output, statistics, report)
+            reading.count_skipped(batch)
+    return slices
+
+
 def _tokenize_short(
-    context: TaskContext,
-    batches: Iterable[TextBatch],
-    output: TaskOutput,
-    skipped: SkipLog,
-    statistics: TextStatistics,
-    input_bytes: int,
+    context: TaskContext, reading: Reading, output: TaskOutput, statistics: TextStatistics
 ) -> list[TokenSlice]:
     """Tokenizes batches on the task's threads, and writes them to token files in order."""
     objective = context.objective
-    tokenized = ordered_map(lambda batch: (batch, tokenize_batch(objective, batch)), batches, context.threads)
+    tokenized = ordered_map(lambda batch: (batch, tokenize_batch(objective, batch)), reading.batches, context.threads)
     with TokenFileWriter(output, objective.schema, context.job.sizes.token_file_bytes) as writer:
         for batch, columns in tokenized:
             documents = kept_documents(objective, batch, columns, statistics)
-            skipped.add(batch)
+            reading.count_skipped(batch)
             writer.add(documents)
-            output.progress(batch.bytes_read / max(1, input_bytes), int(documents.tokens.sum()))
+            output.progress(batch.bytes_read / max(1, reading.total_bytes), int(documents.tokens.sum()))
     return writer.slices
 
 
@@ -191,11 +209,8 @@ def _joined(job: Job, results: Iterable[TokenizeResult]) -> TokenizedCorpus:
         counts = corpus.inputs[start.origin.input]
         counts.read += result.read
         add_counts(counts.skipped, result.skipped)
-        counts.documents += sum(token_slice.documents for token_slice in result.slices)
-        counts.tokens += sum(token_slice.tokens for token_slice in result.slices)
-        counts.text_bytes += result.text.bytes
+        corpus.count_tokenized(start.origin.input, result.slices, result.text)
 
-        corpus.text.add(result.text)
         add_counts(corpus.hits, result.hits)
         corpus.unread_files.add(result.unread_files)
         corpus.rejected.extend(replace(rejected, lines_before=start.lines_before) for rejected in result.rejected)
