@@ -49,7 +49,7 @@ def test_a_conversation_of_blank_messages_is_a_bad_record_whatever_the_steps(mak
         for text in (" ", "hi")
     )
     for filters in ([], ["gopher_repetition:top_2_gram=0,top_3_gram=0,top_4_gram=0"]):
-        with pytest.raises(DataError, match="line 2: nothing to learn"):
+        with pytest.raises(DataError, match="line 2: the record has nothing to learn"):
             make([good, blank], objective="sft", filter=filters, chunk_size=64)
 
 
