@@ -155,8 +155,8 @@ class Config:
         None, FILTERS, v.text, """Keep the records for which this is true: 'language == "en" and meta.score >= 3'.""",
         metavar="EXPR")
     filter: Parsed[Sequence[Any], OneOrMany[FilterEntry]] = setting(
-        (), FILTERS, filter_entry, "In order: gopher_quality, gopher_repetition, language:en,de, or your own "
-        "MODULE:FUNCTION.", many=True, metavar="NAME")
+        (), FILTERS, filter_entry, "In order: fineweb, c4, fineweb_quality, gopher_quality, gopher_repetition, "
+        "language:en,de, pii, or your own MODULE:FUNCTION.", many=True, metavar="NAME")
     decontaminate: Paths = setting(
         (), FILTERS, v.stored_or_hub_path,
         "Drop training documents that share a run of words with any text in these files.", many=True, metavar="PATH")

@@ -13,7 +13,7 @@ from pipeline.config import Config, Input
 from pipeline.config.sources import TRAIN, Source
 from pipeline.config.steps import CLEANING_STEPS, StepSpec, entry_name
 from pipeline.planning.inputs import Corpus
-from pipeline.steps import CONTAMINATED, FUNCTION, NAMED_STEPS, WHERE, step_class
+from pipeline.steps import CONTAMINATED, FUNCTION, NAMED_STEPS, RECIPES, WHERE, step_class
 
 
 def with_steps(corpus: Corpus, config: Config, sizes: Sizes, problems: Problems) -> Corpus:
@@ -46,10 +46,27 @@ def _wanted_steps(source: Source, config: Config, problems: Problems) -> list[tu
     steps += [(kind, "") for kind in CLEANING_STEPS if getattr(config, kind)]
     for entry in settings.filter or ():
         with problems.gathering():
-            steps.append(_step_of_entry(entry))
+            steps += map(_step_of_entry, _spelled_out(entry))
     if settings.decontaminate and source.split == TRAIN:
         steps.append((CONTAMINATED, settings.decontaminate))
     return steps
+
+
+def _spelled_out(entry: Any) -> tuple[Any, ...]:
+    """The entries of --filter that one stands for, which are several if it names a recipe."""
+    if callable(entry):
+        return (entry,)
+    name, _, argument = entry.partition(":")
+    if name in RECIPES and argument and not _is_function_name(argument):
+        raise SettingsError(
+            f"--filter {name} stands for several steps, and takes no thresholds",
+            f"Name its steps instead, and change those: --filter {' '.join(RECIPES[name])}",
+        )
+    return RECIPES.get(entry, (entry,))
+
+
+def _is_function_name(text: str) -> bool:
+    return text.replace(".", "_").isidentifier()
 
 
 def _step_of_entry(entry: Any) -> tuple[str, Any]:
@@ -59,10 +76,11 @@ def _step_of_entry(entry: Any) -> tuple[str, Any]:
     name, colon, argument = entry.partition(":")
     if name in NAMED_STEPS:
         return name, argument
-    if not colon or not argument.replace(".", "_").isidentifier():
+    if not colon or not _is_function_name(argument):
+        known = [*RECIPES, *NAMED_STEPS]
         raise SettingsError(
             f"--filter {quote(storage.without_secrets(entry))} is not a filter",
-            f"{did_you_mean(name, NAMED_STEPS)}Name {', '.join(NAMED_STEPS)}, or your own as MODULE:FUNCTION.",
+            f"{did_you_mean(name, known)}Name {', '.join(known)}, or your own as MODULE:FUNCTION.",
         )
     # A function of the main script is pickled, since running that file again would start another job.
     in_script = getattr(sys.modules[name], argument, None) if name == "__main__" else None

@@ -18,6 +18,9 @@ NAMED_STEPS = {  # which --filter takes by name
     "language": "language:Language",
     "pii": "pii:Pii",
 }
+RECIPES = {  # names for several entries of --filter
+    "fineweb": ("language:en,min_score=0.65", "gopher_repetition", "gopher_quality", "c4", "fineweb_quality", "pii"),
+}
 _OTHER_STEPS = {
     WHERE: "where:Where",
     "ftfy": "cleaning:Ftfy",

@@ -13,6 +13,7 @@ from pipeline.common.hashing import ContentHash
 from pipeline.common.texts import Document, LongText, is_blank, joined_text, parts_of, with_changed_texts
 from pipeline.readers.records import place
 from pipeline.steps.scores import DECIMALS, count_scores
+from pipeline.steps.words import SharedWords
 
 HITS_GROUP = "hits_by_evaluation_file"  # of a batch's counters; the tokenize stage moves it into its result
 
@@ -61,6 +62,7 @@ class TextBatch:
     places: list[Places] = field(default_factory=list)
     columns: dict[str, list[Any]] = field(default_factory=dict)  # values that a step leaves for the tokenizer
     dropped: list[Dropped] = field(default_factory=list)
+    shared: SharedWords = field(default_factory=SharedWords, init=False, compare=False)  # a slice starts without it
 
     # The runner sets these.
     step_name: str = ""

@@ -19,9 +19,9 @@ from pipeline.steps.words import (
     SpanHashes,
     Words,
     code_points,
-    is_in_other_script,
     is_other_script,
     unspaced_weight,
+    with_plain_line_ends,
 )
 
 # In another script, words may be so many times shorter or longer: Korean's have three letters, and Tamil's ten.
@@ -75,11 +75,12 @@ class GopherQuality(Step):
 
     def __call__(self, batch: TextBatch) -> None:
         texts = [text[:JUDGED_CHARACTERS] for text in batch.texts]
-        scripts = list(map(is_in_other_script, texts))
+        plain_texts = list(map(with_plain_line_ends, texts))  # the same words, in the form that other steps ask for
+        scripts = list(map(batch.shared.is_in_other_script, plain_texts))
         rules: dict[int, str | None] = {}
         for is_other in set(scripts):
             positions = [position for position, script in enumerate(scripts) if script == is_other]
-            words = Words([texts[position] for position in positions], by_letter=is_other)
+            words = batch.shared.words([plain_texts[position] for position in positions], by_letter=is_other)
             for position, counts in zip(positions, self._count(words), strict=True):
                 rules[position] = self._broken_rule(texts[position], counts, is_other)
         batch.drop({position: rule for position, rule in rules.items() if rule})

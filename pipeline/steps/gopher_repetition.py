@@ -13,7 +13,7 @@ from pipeline.common.ragged import Array
 from pipeline.config.steps import StepSpec
 from pipeline.steps.base import JUDGED_CHARACTERS, Ratio, Step, read_thresholds
 from pipeline.steps.batch import TextBatch
-from pipeline.steps.words import LETTER, WORD, Words, is_in_other_script, with_plain_line_ends
+from pipeline.steps.words import LETTER, WORD, SharedWords, Words, with_plain_line_ends
 
 _PARAGRAPH_BREAK = re.compile("\n\n+")
 _LINE_BREAK = re.compile("\n\n*")
@@ -55,21 +55,21 @@ class GopherRepetition(Step):
         self._limits: dict[str, float] = {rule: limit or np.inf for rule, limit in thresholds.items()}
 
     def __call__(self, batch: TextBatch) -> None:
-        rules = self._broken_rules(batch.texts, are_parts=False)
+        rules = self._broken_rules(batch.texts, batch.shared, are_parts=False)
         for position, parts in enumerate(batch.parts):
             # An answer may quote its question, and two replies may be alike, so a part must repeat itself.
             is_doubtful = rules[position] and len(parts) > 1
-            if is_doubtful and not any(self._broken_rules([part for part in parts if part], are_parts=True)):
+            if is_doubtful and not any(self._broken_rules(list(filter(None, parts)), SharedWords(), are_parts=True)):
                 rules[position] = None
         batch.drop({position: rule for position, rule in enumerate(rules) if rule})
 
-    def _broken_rules(self, texts: list[str], are_parts: bool) -> list[str | None]:
+    def _broken_rules(self, texts: list[str], shared: SharedWords, are_parts: bool) -> list[str | None]:
         texts = [with_plain_line_ends(text[:JUDGED_CHARACTERS]) for text in texts]
         rules = list(map(self._broken_line_rule, texts))
         undecided = defaultdict(list)
         for position, text in enumerate(texts):
             if not rules[position]:
-                is_other = is_in_other_script(text)
+                is_other = shared.is_in_other_script(text)
                 undecided[is_other, _letters_in_a_word(text) if is_other else 1].append(position)
         for (is_other, scale), positions in undecided.items():
             for start in range(0, len(positions), 1 << _TEXT_BITS):
@@ -77,7 +77,7 @@ class GopherRepetition(Step):
                 chosen = [texts[position] for position in group]
                 # Gopher counts the commonest n-gram even if it stands once, which drops any very short English text.
                 ngrams = _Ngrams(
-                    Words(chosen, by_letter=is_other), scale, least_copies=2 if is_other or are_parts else 1
+                    shared.words(chosen, by_letter=is_other), scale, least_copies=2 if is_other or are_parts else 1
                 )
                 for number, rule in self._broken_word_rules(ngrams, np.array(list(map(len, chosen)))).items():
                     rules[group[number]] = rule

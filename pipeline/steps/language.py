@@ -1,9 +1,8 @@
 """Keeps documents by their language, as py3langid detects it."""
 
-import functools
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -11,6 +10,7 @@ from pipeline.common.errors import SettingsError, quote
 from pipeline.config.steps import StepSpec
 from pipeline.steps.base import Ratio, Step, read_thresholds
 from pipeline.steps.batch import TextBatch
+from pipeline.steps.language_model import language_model
 from pipeline.steps.words import with_plain_line_ends
 
 _PASSAGES = 4
@@ -61,7 +61,7 @@ class Language(Step):
         self._min_score = read_thresholds(replace(spec, argument=options), _Thresholds).min_score
         if not codes:
             raise SettingsError("--filter language names no language", "Add their codes, as in language:en,de.")
-        known = sorted({*_detector().labels, *_VARIETIES})
+        known = sorted({*language_model().labels, *_VARIETIES})
         if unknown := sorted(set(codes).difference(known)):
             raise SettingsError(
                 f"--filter language does not know {quote(unknown[0])}", f"Its codes are {' '.join(known)}."
@@ -75,7 +75,7 @@ class Language(Step):
         batch.drop({position: guess.objection for position, guess in enumerate(guesses) if guess.objection})
 
     def _guess(self, text: str) -> _Guess:
-        ranked = _detector().rank(text)
+        ranked = language_model().rank(text)
         likeliest, best = ranked[0]
         if best <= ranked[-1][1]:
             return _Guess("", 0.0, "detected none")
@@ -96,17 +96,6 @@ def _in_usual_case(text: str) -> str:
     if sum(map(str.isupper, initials)) <= 2 * sum(map(str.islower, initials)):
         return text
     return text.replace("İ", "i").lower()
-
-
-@functools.cache
-def _detector() -> Any:
-    try:
-        from py3langid.langid import MODEL_FILE, LanguageIdentifier
-    except ImportError as error:
-        raise SettingsError(
-            "--filter language needs py3langid, which is not installed", "Run: pip install 'py3langid>=0.4'"
-        ) from error
-    return LanguageIdentifier.from_model_file(MODEL_FILE)
 
 
 def _passages(text: str) -> str:

@@ -7,6 +7,7 @@ Text in another script is split by the same rules. Where that script has no spac
 fraction of a word.
 """
 
+import copy
 import functools
 import re
 import unicodedata
@@ -14,7 +15,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from pipeline.common.ragged import Array
+from pipeline.common.ragged import Array, offsets_of
 
 _UNKNOWN = np.iinfo(np.uint32).max
 _BASE = 0x9E3779B97F4A7C15  # odd, so that it has an inverse modulo 2**64
@@ -197,6 +198,22 @@ class Words:
         self.firsts = np.searchsorted(np.flatnonzero(starts_word), text_starts)
         self.owners = np.repeat(np.arange(len(texts)), np.diff(self.firsts))  # each word's text
 
+    def of_texts(self, numbers: Sequence[int]) -> "Words":
+        """The words of only some of the texts, whose numbers must rise."""
+        is_chosen = np.zeros(len(self.firsts) - 1, bool)
+        is_chosen[numbers] = True
+        if is_chosen.all():
+            return self
+        has_character = np.repeat(is_chosen, np.diff(self.offsets[self.firsts]))
+        counts = np.diff(self.firsts)[is_chosen]
+        chosen = copy.copy(self)
+        chosen._codes = self._codes[has_character]
+        chosen._kinds = self._kinds[has_character]
+        chosen.offsets = offsets_of(np.diff(self.offsets)[is_chosen[self.owners]])
+        chosen.firsts = offsets_of(counts)
+        chosen.owners = np.repeat(np.arange(len(counts)), counts)
+        return chosen
+
     def have(self, kind: int) -> Array:
         """Whether each word has a character of this kind."""
         has: Array = np.bitwise_or.reduceat(self._kinds, self.offsets[:-1]) & kind != 0
@@ -221,6 +238,31 @@ class Words:
     def hashes(self, in_lower_case: bool = False) -> SpanHashes:
         """The hashes of spans between `offsets`."""
         return SpanHashes(_LOWER_CASE(self._codes) if in_lower_case else self._codes)
+
+
+class SharedWords:
+    """What the steps of one batch have found out about its texts, so that a later step need not do it again."""
+
+    def __init__(self) -> None:
+        self._is_other: dict[str, bool] = {}
+        self._latest: dict[bool, tuple[Sequence[str], Words]] = {}  # by `by_letter`
+
+    def is_in_other_script(self, text: str) -> bool:
+        if text not in self._is_other:
+            self._is_other[text] = is_in_other_script(text)
+        return self._is_other[text]
+
+    def words(self, texts: Sequence[str], by_letter: bool) -> Words:
+        """The words of some texts. They are not split again if the latest that were split include them, in order."""
+        if by_letter in self._latest:
+            known_texts, known = self._latest[by_letter]
+            remaining = enumerate(known_texts)
+            numbers = [next((number for number, other in remaining if other == text), -1) for text in texts]
+            if -1 not in numbers:
+                return known.of_texts(numbers)
+        words = Words(texts, by_letter)
+        self._latest[by_letter] = (texts, words)
+        return words
 
 
 def _word_starts(codes: Array, kinds: Array, is_visible: Array) -> Array:

@@ -3,6 +3,8 @@
 import pytest
 
 from pipeline import SettingsError
+from pipeline.steps.language_model import language_model
+from pipeline.steps.words import LETTER, SharedWords, Words
 from tests.steps.support import batch_of, details, load_step
 
 LINES = [
@@ -98,3 +100,45 @@ def test_a_menu_in_another_script_still_goes():
 def test_a_switch_is_true_or_false():
     with pytest.raises(SettingsError, match=r"filter_policy is .*, but must be true or false"):
         load_step("c4", "filter_policy=2")
+
+
+def test_the_recipe_is_its_steps(make):
+    pytest.importorskip("py3langid")
+    german = "Die Fähre verlässt den Hafen im Morgengrauen und erreicht die Insel nach vierzig Minuten."
+    raw = f"Menu\n{PAGE}\nWrite to ferry@harbour.test for the timetable."
+    dropped = [
+        german,
+        f"{PAGE}\n{PAGE}",
+        LINES[0] + " " + LINES[1],
+        f"{PAGE}\nThen type {{ here.",
+        PAGE.replace(".", ""),
+    ]
+    made = make([raw, *dropped], filter=["fineweb"], chunk_size=8)
+    skipped = {reason: count for reason, count in made.manifest["documents"]["skipped"].items() if count}
+    assert skipped == dict.fromkeys(["language", "gopher_repetition", "gopher_quality", "c4", "fineweb_quality"], 1)
+    assert made.shards() == make([f"{PAGE}\nWrite to email@example.com for the timetable."], chunk_size=8).shards()
+    with pytest.raises(SettingsError, match="takes no thresholds"):
+        make([raw], filter=["fineweb:min_score=0.5"])
+
+
+def test_the_language_model_gives_the_librarys_scores():
+    langid = pytest.importorskip("py3langid.langid")
+    library = langid.LanguageIdentifier.from_model_file(langid.MODEL_FILE)
+    for text in [PAGE, PAGE.upper(), *OTHER_SCRIPTS, "Brod polazi u zoru, cafe\u0301 \ud800", "Брод полази у зору"]:
+        assert language_model().rank(text) == library.rank(text)
+    assert len({score for _, score in language_model().rank("")}) == 1
+
+
+@pytest.mark.parametrize("by_letter", [False, True])
+def test_shared_words_are_those_of_the_texts_alone(by_letter):
+    texts = [LINES[0], "", OTHER_SCRIPTS[0], LINES[0], "J. said: it's 1-2...", LINES[1]]
+    for numbers in ([0, 1, 2, 3, 4, 5], [1, 2, 5], [0, 3, 4], [4], [5, 0], [2, 2]):
+        shared = SharedWords()
+        shared.words(texts, by_letter)
+        chosen = [texts[number] for number in numbers]
+        assert described(shared.words(chosen, by_letter)) == described(Words(chosen, by_letter))
+
+
+def described(words):
+    hashes = words.hashes()(words.offsets[:-1], words.offsets[1:])
+    return [array.tolist() for array in (hashes, words.firsts, words.owners, words.weights(), words.have(LETTER))]
