@@ -27,15 +27,16 @@ _MAX_TAGS = 100_000
 _MAX_OPTIONS = 20_000
 _MAX_ATTRIBUTES = 5_000  # of one tag
 _MAX_DEPTH = 512
+_MAX_DEPTH_TIMES_LENGTH = 500_000_000  # extraction reads a text again for each element around it
 _MAX_COPIED_BYTES = 150_000_000
-_ELEMENT_BYTES = 400  # in the parser's tree
+_NODE_BYTES = 250  # of an element or an attribute in the parser's tree
 
-_TOO_DEEP = ">".join("*" * (_MAX_DEPTH + 1))  # a CSS selector
 _DECLARATION = re.compile(rb"""<(?:meta\s[^<>]*?charset|\?xml\s[^<>]*?encoding)\s*=[\s"']*([\w-]+)""", re.IGNORECASE)
-_FORMATTING_TAG = re.compile(
-    r"<(/?)(b|big|code|em|font|i|nobr|s|small|strike|strong|tt|u)(?:[\s/][^<>]*)?>", re.IGNORECASE | re.ASCII
-)
-_TAG_START = re.compile("<[a-zA-Z]")
+_FORMATTING_NAMES = ("a", "b", "big", "code", "em", "font", "i", "nobr", "s", "small", "strike", "strong", "tt", "u")
+_IN_ANY_CASE = "|".join("".join(f"[{letter}{letter.upper()}]" for letter in name) for name in _FORMATTING_NAMES)
+# Links do not pile up, so only a long one matters. re.IGNORECASE would make this much slower.
+_FORMATTING_TAG = re.compile(rf"<(/?+)({_IN_ANY_CASE})(?=[\s/>])(?:(?<!<[aA])|(?=[^<>]{{500}}))[^<>]*+>")
+_START_TAG = re.compile("<[a-zA-Z][^<>]*")
 _QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
 
 
@@ -68,12 +69,17 @@ def main_content(html: str) -> str | SkippedRecord:
 
     if len(html) > MAX_PAGE_BYTES:
         return TOO_LARGE
-    if _is_costly_to_parse(html):
+    tags = html.count("<")
+    if tags > _MAX_TAGS or _is_costly_to_parse(html, tags):
         return TOO_COMPLEX
     tree = HTMLTree.parse(html)
-    if tree.document and tree.document.query_selector(_TOO_DEEP):  # extraction takes the square of the depth
-        return TOO_COMPLEX
+    if tags * len(html) > _MAX_DEPTH_TIMES_LENGTH:  # otherwise no depth can cost much
+        depth = min(_MAX_DEPTH, _MAX_DEPTH_TIMES_LENGTH // len(html))
+        if tree.document and tree.document.query_selector("*" + ">*" * depth):
+            return TOO_COMPLEX
     text = extract_plain_text(tree, main_content=True, list_bullets=False, alt_texts=False, comments=False)
+    if len(text) > MAX_PAGE_BYTES:  # the indentation of lists can make it longer than its page
+        return TOO_LARGE
     return text if text.strip() else NO_TEXT
 
 
@@ -107,21 +113,18 @@ def _encoding(page: Page) -> str:
     return detect_encoding(page.content) or "utf-8"
 
 
-def _is_costly_to_parse(html: str) -> bool:
+def _is_costly_to_parse(html: str, tags: int) -> bool:
     """Whether a page has so much of something that the parser, whose work grows with its square, would stall."""
-    pieces = html.split(">", _MAX_TAGS + 1)
-    return (
-        len(pieces) > _MAX_TAGS + 1
-        or (len(pieces) > _MAX_OPTIONS and html.lower().count("<option") > _MAX_OPTIONS)
-        or any(_attributes_in(piece) > _MAX_ATTRIBUTES for piece in pieces if len(piece) > 2 * _MAX_ATTRIBUTES)
-        or _copies_too_much(html)
-    )
+    has_many_options = tags > _MAX_OPTIONS and html.lower().count("<option") > _MAX_OPTIONS
+    return has_many_options or _has_many_attributes(html) or _copies_too_much(html)
 
 
-def _attributes_in(piece: str) -> int:
-    """About how many attributes the tag has that a piece of HTML ends with."""
-    start = _TAG_START.search(piece)
-    return len(_QUOTED.sub(" ", piece[start.end() :]).split()) if start else 0
+def _has_many_attributes(html: str) -> bool:
+    """Whether a tag has too many attributes. Such a tag is long, so it is enough to look at intervals."""
+    interval = 2 * _MAX_ATTRIBUTES
+    starts = {html.rfind("<", 0, position) for position in range(interval, len(html), interval)}
+    tags = filter(None, (_START_TAG.match(html, start) for start in starts))
+    return any(len(_QUOTED.sub(" ", tag[0]).split()) > _MAX_ATTRIBUTES for tag in tags)
 
 
 def _copies_too_much(html: str) -> bool:
@@ -143,7 +146,11 @@ def _copies_too_much(html: str) -> bool:
         same_name = unclosed[tag[2].lower()]
         if not tag[1] and same_name.count(tag[0]) < 3:
             same_name.append(tag[0])
-            unclosed_bytes += _ELEMENT_BYTES + len(tag[0])
+            unclosed_bytes += _tree_bytes(tag[0])
         elif tag[1] and same_name:
-            unclosed_bytes -= _ELEMENT_BYTES + len(same_name.pop())
+            unclosed_bytes -= _tree_bytes(same_name.pop())
     return copied_bytes + unclosed_bytes * html.count("<", position) > _MAX_COPIED_BYTES
+
+
+def _tree_bytes(tag: str) -> int:
+    return _NODE_BYTES * len(tag.split()) + len(tag)

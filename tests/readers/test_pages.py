@@ -102,7 +102,7 @@ def test_every_response_is_read_and_each_skip_has_its_reason(make, tmp_path):
         ],
         "undecodable": [response(b"\x01\x02 damaged data", "Content-Encoding: gzip")],
         "page_too_large": [response(huge), response(gzip.compress(huge.encode()), "Content-Encoding: gzip")],
-        "page_too_complex": [response("<div>" * 600 + "Deep.")],
+        "page_too_complex": [response("<div>" * 20_000 + "Deep.")],
         "no_text": [response(html("")), response("")],
     }
     content = b"".join(b"".join(own) for own in responses.values()) + response(page, media_type=None)
@@ -147,7 +147,7 @@ def test_the_encodings_of_http_are_undone_if_the_crawler_has_not(tmp_path, encod
         ("Café", "utf-8-sig", "iso-8859-1", ""),
         ("Café", "utf-16", "utf-8", ""),
         ("Cafe", "ascii", "", '<meta charset="utf-16">'),
-        ("Сова летает ночью и ловит мышей в поле у реки.", "cp1251", "", ""),
+        ("梟は夜に飛んで、ねずみを捕まえます。", "shift_jis", "", ""),
     ],
 )
 def test_a_page_is_read_in_its_encoding(tmp_path, text, encoding, charset, head):
@@ -170,7 +170,9 @@ def test_every_cut_inside_a_record_is_an_error_that_names_the_file(tmp_path):
 
 
 MONSTERS = {
-    "deep": lambda size: "<div>" * (size // 10),
+    "deep": lambda size: "<div>" * (size * 2),
+    "deep and long": lambda size: "<div>" * (size // 15) + "word " * (size * 50),
+    "link": lambda size: f"<p><a href={'a' * size * 50}>" + "<p>a" * (size // 6) + "</a>",
     "tags": lambda size: "<br>" * (size * 20),
     "options": lambda size: "<select>" + "<option>a" * (size * 4) + "</select>",
     "attributes": lambda size: "<p " + " ".join(f"a{number}='b c'" for number in range(size)) + ">",
@@ -203,7 +205,11 @@ def is_about_owls(record):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"where": 'text.startswith("Owls")'}, {"where": '"Owls" in this.get("text")'}, {"filter": [is_about_owls]}],
+    [
+        {"where": 'text.startswith("Owls")'},
+        {"where": '"Owls" in (this|default(none)).text'},
+        {"filter": [is_about_owls]},
+    ],
 )
 def test_whatever_reads_the_text_sees_the_main_content(make, tmp_path, settings):
     made = make(save(tmp_path, "a.warc", crawl(TEXTS)), **settings, **SETTINGS)
@@ -211,9 +217,10 @@ def test_whatever_reads_the_text_sees_the_main_content(make, tmp_path, settings)
 
 
 def test_the_step_skips_pages_as_the_readers_do(make):
-    made = make([html(""), "<div>" * 600 + "Deep.", html("Owls fly.")], filter=["extract_html"], **SETTINGS)
+    made = make([html(""), "<div>" * 20_000 + "Deep.", html("Owls fly.")], filter=["extract_html"], **SETTINGS)
     assert skipped(made) == {"no_text": 1, "page_too_complex": 1}
-    assert made.manifest["documents"]["changed"] == {"extract_html": 1}
+    assert made.manifest["documents"]["kept"] == 1
+    assert made.manifest["edited"]["extract_html"]["documents"] == 1
 
 
 def test_without_resiliparse_the_error_names_the_extra(make, tmp_path, monkeypatch):
