@@ -112,7 +112,8 @@ class Launcher:
     def _start_workers(self, corpus: Corpus) -> None:
         """Starts the pool if the run wants one. Its workers import their code while the plan is still being made."""
         config = self._config
-        workers = config.processes or (worker_limit() if corpus.size > SMALL_INPUT_BYTES else 1)
+        model_bytes = sum(corpus.models.values())
+        workers = config.processes or (worker_limit(model_bytes) if corpus.size > SMALL_INPUT_BYTES else 1)
         # A function must not see this process's modules with one worker, and fresh ones with two.
         uses_modules = any(not spec.is_self_contained for found in corpus.inputs for spec in found.source.filters)
         needs_pool = workers > 1 or (uses_modules and not self._owns_process)

@@ -156,7 +156,8 @@ class Config:
         metavar="EXPR")
     filter: Parsed[Sequence[Any], OneOrMany[FilterEntry]] = setting(
         (), FILTERS, filter_entry, "In order: fineweb, c4, fineweb_quality, gopher_quality, gopher_repetition, "
-        "language:en,de, pii, or your own MODULE:FUNCTION.", many=True, metavar="NAME")
+        "language:en,de, pii, url_blocklist:FILE, fasttext:MODEL, where:EXPR, extract_html, or your own "
+        "MODULE:FUNCTION.", many=True, metavar="NAME")
     decontaminate: Paths = setting(
         (), FILTERS, v.stored_or_hub_path,
         "Drop training documents that share a run of words with any text in these files.", many=True, metavar="PATH")

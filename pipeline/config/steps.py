@@ -16,6 +16,7 @@ class StepSpec:
     reason: str  # the name that its drops and changes are counted under
     version: str = ""  # of whatever else decides its results: source code, evaluation texts, a library
     has_data: bool = False  # whether the work folder has a file for it, which is named by `version`
+    file_bytes: int = 0  # if that file is a model, which is too large to pass around: the step's data is then its path
     fields: tuple[str, ...] | None = ()  # that it reads beside the document's own; None for all
     fields_set: tuple[str, ...] = ()  # that it gives every document
     is_self_contained: bool = True  # False for a user's function that may read files, or imports other code

@@ -87,7 +87,7 @@ def _multi_hot_names(length: int, names: tuple[str, ...]) -> tuple[str, ...]:
 
 def _kept_records(objective: Objective, corpus: Corpus) -> Iterator[tuple[ReadContext, object]]:
     """The records that the steps keep, in order. Once some are found, a long run of dropped ones ends the search."""
-    loader = StepLoader(corpus.step_data.__getitem__)
+    loader = StepLoader(corpus.data_of)
     kept = 0
     dropped = 0
     for found in corpus.inputs:

@@ -14,7 +14,7 @@ from pipeline.common.sizes import Sizes
 from pipeline.config import Config, Input
 from pipeline.config.in_memory import InMemoryDocuments, is_documents_name
 from pipeline.config.sources import Source, sources_of
-from pipeline.config.steps import fields_read_by
+from pipeline.config.steps import StepSpec, fields_read_by
 from pipeline.datasets.manifest import EvaluationFile
 from pipeline.datasets.paths import manifest_path
 from pipeline.readers import streams
@@ -59,6 +59,16 @@ class Corpus:
     @property
     def size(self) -> int:
         return sum(found.size for found in self.inputs)
+
+    @property
+    def models(self) -> dict[str, int]:
+        """The size of each model that a step loads, by its version."""
+        return {
+            spec.version: spec.file_bytes for found in self.inputs for spec in found.source.steps if spec.file_bytes
+        }
+
+    def data_of(self, spec: StepSpec) -> bytes:
+        return self.step_data[spec.version]
 
     @property
     def has_unread_streams(self) -> bool:

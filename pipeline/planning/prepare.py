@@ -28,6 +28,7 @@ from pipeline.runtime.work_folder import Staging
 from pipeline.stages import ExpectedSize, stages_of
 from pipeline.stages.commit.transaction import Transaction
 from pipeline.stages.tokenize.stage import TokenizeTask
+from pipeline.steps.files import copy_file
 from pipeline.tokenization.load import load_tokenizer
 from pipeline.tokenization.prepare import PreparedTokenizer
 
@@ -150,10 +151,22 @@ def save_job(plan: Plan) -> None:
         for number, found in enumerate(plan.corpus.inputs):
             file.writelines(json_bytes(TokenizeTask(number, input_split)) + b"\n" for input_split in found.input_splits)
     for version, data in plan.corpus.step_data.items():
-        storage.write_bytes(f"{job.step_data_folder}/{version}", data)
+        if version not in plan.corpus.models:
+            storage.write_bytes(f"{job.step_data_folder}/{version}", data)
+    _save_models(plan)
     for name, content in plan.tokenizer.saved_files.items():
         storage.write_bytes(job.tokenizer_file_path(name), content)
     storage.write_bytes(job.tokenizer_model_path, plan.tokenizer.model)
+
+
+def _save_models(plan: Plan) -> dict[str, bytes]:
+    """Copies the steps' models to the work folder, and gives the steps' data that names the copies."""
+    copies = {}
+    for version in plan.corpus.models:
+        target = f"{plan.job.step_data_folder}/{version}"
+        copy_file(os.fsdecode(plan.corpus.step_data[version]), version, target)
+        copies[version] = os.fsencode(target)
+    return copies
 
 
 @contextmanager
@@ -199,7 +212,7 @@ def _save_pending_plan(plan: Plan) -> str:
         job=plan.job,
         other_files=[list(found.files) for found in corpus.inputs[1:]],
         corpus_warnings=corpus.warnings,
-        step_data=corpus.step_data,
+        step_data=corpus.step_data | _save_models(plan),
         tokens=plan.tokenizer.tokens,
         tokenizer_model=plan.tokenizer.model,
         tokenizer_files=plan.tokenizer.saved_files,

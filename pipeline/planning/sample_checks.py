@@ -1,5 +1,6 @@
 """The mistakes that a sample of the corpus shows, and that would otherwise spoil a dataset in silence."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,8 +13,8 @@ from pipeline.config.steps import StepSpec
 from pipeline.objectives.base import Objective
 from pipeline.readers.fields import Fields, field_paths
 from pipeline.readers.records import InputRecords
-from pipeline.steps import WHERE
-from pipeline.steps.batch import Dropped, fields_of
+from pipeline.steps import FUNCTION, URL_BLOCKLIST, WHERE
+from pipeline.steps.batch import Dropped, TextBatch, fields_of
 from pipeline.steps.language import language_codes
 from pipeline.steps.where import Where
 
@@ -26,18 +27,33 @@ class InputFindings:
 
     source: Source
     field_names: dict[str, None] = field(default_factory=dict)  # with dots, in order; only where a check needs them
+    later_field_names: dict[str, None] = field(default_factory=dict)  # the same, after the steps
     has_id: bool = False  # whether any record has a value in --id_field
     dropped: Counter[tuple[str, str]] = field(default_factory=Counter)  # by reason and detail
     passed: Counter[str] = field(default_factory=Counter)  # the documents that each step kept
 
-    def see(self, records: InputRecords, dropped: Sequence[Dropped], fields: Fields) -> None:
+    def see(self, records: InputRecords, batch: TextBatch, dropped: Sequence[Dropped], fields: Fields) -> None:
         settings = self.source.settings
         self.dropped.update((entry.reason, entry.detail) for entry in dropped)
         self.has_id = self.has_id or any(found is not None for found in fields.ids(records.values))
-        if settings.where or (settings.id_field and not self.has_id):
-            for record in records.values:
-                if isinstance(record, dict | str | LongText):
-                    self.field_names |= dict.fromkeys(field_paths(dict(fields_of(record))))
+        reads_fields = any(spec.fields for spec in self.source.steps)
+        if reads_fields or (settings.id_field and not self.has_id):
+            self.field_names |= _field_names(records.values)
+        if reads_fields and any(spec.kind == FUNCTION for spec in self.source.steps):
+            self.later_field_names |= _field_names([*batch.records, *(entry.record for entry in dropped)])
+
+    def fields_before(self, position: int) -> dict[str, None]:
+        """The fields that a step can find: those that were read, and those that earlier steps set. Empty if unknown."""
+        earlier = self.source.steps[:position]
+        names = self.field_names
+        if any(spec.kind == FUNCTION for spec in earlier):  # only the records that have passed it show what it sets
+            names = names | self.later_field_names if self.passed[earlier[-1].reason] else {}
+        return names and names | {name: None for spec in earlier for name in spec.fields_set}
+
+
+def _field_names(records: Sequence[object]) -> dict[str, None]:
+    readable = (record for record in records if isinstance(record, dict | str | LongText))
+    return dict.fromkeys(itertools.chain.from_iterable(field_paths(dict(fields_of(record))) for record in readable))
 
 
 def check_sample(
@@ -46,31 +62,36 @@ def check_sample(
     """Reports the mistakes. `is_whole` says that the corpus has no streams that are still unread."""
     for found in findings:
         _check_stop_words(found, problems)
-    _check_where_fields(findings, problems)
+    _check_step_fields(findings, problems)
     _check_separator_lines(objective, texts, problems)
     if is_whole and not problems:
         _check_id_fields(findings, problems)
 
 
-def _check_where_fields(findings: Sequence[InputFindings], problems: Problems) -> None:
-    """Reports a field of --where that no record has in any input with that expression. It would drop everything."""
+def _check_step_fields(findings: Sequence[InputFindings], problems: Problems) -> None:
+    """Reports a field that a step reads, and that no record has in any input with that step."""
     seen_by_step: dict[StepSpec, dict[str, None]] = defaultdict(dict)
+    setters = {name: spec.kind for found in findings for spec in found.source.steps for name in spec.fields_set}
     for found in findings:
-        for spec in found.source.steps:
-            if spec.kind == WHERE:
-                seen_by_step[spec] |= found.field_names
+        for position, spec in enumerate(found.source.steps):
+            if spec.kind in (WHERE, URL_BLOCKLIST):
+                seen_by_step[spec] |= found.fields_before(position)
     for spec, seen in seen_by_step.items():
-        for name in Where(spec, b"").required_fields:
+        for name in Where(spec, b"").required_fields if spec.kind == WHERE else spec.fields or ():
             if not seen or name in seen or ".".join(name.split(".")[:_FIELD_DEPTH]) in seen:
                 continue
             nested = [path for path in seen if path.endswith(f".{name}")]
             guess = printable(f"Did you mean {nested[0]}? " if nested else did_you_mean(name, seen))
-            problems.add(
-                f"--where names the field {quote(name)}, which no sampled record has; "
-                f"their fields are {listing(list(seen))}",
-                f"{guess}Text goes in quotes. If only a few records have the field, "
-                f"write {printable(name)}|default(none).",
-            )
+            what = f"the field {quote(name)}, which no sampled record has; their fields are {listing(list(seen))}"
+            if spec.kind == URL_BLOCKLIST:
+                fix = f"{guess}Name the field that holds the URL, as in url_blocklist:FILE,field=NAME."
+                problems.add(f"--filter url_blocklist reads {what}", fix)
+            elif name in setters:
+                fix = f"Give the expression to --filter as 'where:EXPR', after {setters[name]}, which sets that field."
+                problems.add(f"--where names {what}", fix)
+            else:
+                fix = f"If only a few records have the field, write {printable(name)}|default(none)."
+                problems.add(f"--where names {what}", f"{guess}Text goes in quotes. {fix}")
 
 
 def _check_id_fields(findings: Sequence[InputFindings], problems: Problems) -> None:

@@ -71,7 +71,7 @@ def sample_corpus(corpus: Corpus, objective: Objective, problems: Problems) -> S
     chosen = readable[:: math.ceil(len(readable) / _MAX_INPUTS_SAMPLED) or 1]
     effort = _THOROUGH if objective.config.dry_run else _QUICK
     effort = effort._replace(input_splits=max(2, effort.input_splits // max(1, len(chosen))))
-    loader = StepLoader(corpus.step_data.__getitem__)
+    loader = StepLoader(corpus.data_of)
     per_byte = InputEstimate()
     findings = []
     for number, found in enumerate(corpus.inputs):
@@ -142,7 +142,7 @@ class _InputSampler:
         batches = iter(runner)  # held, because the reader forgets its position once this is closed
         for records, batch in batches:
             dropped = count_dropped(batch, self._objective.config)
-            self.findings.see(records, dropped, runner.fields)
+            self.findings.see(records, batch, dropped, runner.fields)
             has_long_text = self._cut_long_texts(batch)
             sizes = [len(text.encode()) for text in batch.texts]
             self._documents += len(batch)

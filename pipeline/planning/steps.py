@@ -43,10 +43,12 @@ def _wanted_steps(source: Source, config: Config, problems: Problems) -> list[tu
     """The kind and the argument of each of an input's steps, in the order in which they run."""
     settings = source.settings
     steps: list[tuple[str, Any]] = [(WHERE, settings.where)] if settings.where else []
-    steps += [(kind, "") for kind in CLEANING_STEPS if getattr(config, kind)]
     for entry in settings.filter or ():
         with problems.gathering():
             steps += map(_step_of_entry, _spelled_out(entry))
+    # Cleaning needs text, so it waits for the leading steps that need none.
+    head = next((position for position, (kind, _) in enumerate(steps) if step_class(kind).needs_text), len(steps))
+    steps[head:head] = [(kind, "") for kind in CLEANING_STEPS if getattr(config, kind)]
     if settings.decontaminate and source.split == TRAIN:
         steps.append((CONTAMINATED, settings.decontaminate))
     return steps

@@ -59,7 +59,7 @@ def _passages(text: str) -> Iterator[str]:
 def _texts(corpus: Corpus, config: Config) -> Iterator[str]:
     """The texts that the steps make of all input splits, which come in a seeded order."""
     input_splits = [(input_split, found.source) for found in corpus.inputs for input_split in found.input_splits]
-    loader = StepLoader(corpus.step_data.__getitem__)
+    loader = StepLoader(corpus.data_of)
     counters = Counters()
     warned: set[str] = set()
     events.emit(events.Started(_TITLE, corpus.size))

@@ -13,7 +13,8 @@ def select_columns(fields: Fields, file_name: str, columns: Sequence[str]) -> di
     if not fields.reads_all and not fits_a_layout(fields, columns):
         raise missing_column(fields, file_name, columns)
     header = _Header(columns)
-    if fields.split_key_field and not header.has(fields.split_key_field):
+    may_be_set = fields.reads_all or fields.split_key_field in fields.set_by_steps  # a user's function may set any
+    if fields.split_key_field and not (may_be_set or header.has(fields.split_key_field)):
         raise DataError(
             f"{file_name} has no column {quote(fields.split_key_field)}; its columns are {listing(columns)}",
             "Name the right one with --split_key.",

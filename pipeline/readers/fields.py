@@ -44,6 +44,7 @@ class Fields:
         self.kept = tuple(dict.fromkeys(config.keep_fields))
         self.label_field = self.layouts[0].fields.get("label")
         self.split_key_field = config.split_key
+        self.set_by_steps: set[str] = set()  # fields that a table need not have
         self.lists = {name for layout in self.layouts for name in layout.lists}  # the fields known to hold lists
         self.joiner = None if settings.join_lists_with is None else unescaped(settings.join_lists_with)
         self._step_fields = step_fields or ()
@@ -116,8 +117,7 @@ class Fields:
 
     def value(self, record: object, name: str) -> object:
         """The value of a field, or None if the record lacks it."""
-        value = _lookup(record, name) if isinstance(record, dict) else None
-        return None if value is _MISSING else value
+        return value_of(record, name)
 
     def label(self, record: object) -> object:
         return self.value(record, self.label_field) if self.label_field else None
@@ -233,6 +233,12 @@ class Fields:
         if absent.startswith(f"{path}."):
             advice += f", and call the field {quote(absent.removeprefix(f'{path}.'))}"
         return f"{advice}. "
+
+
+def value_of(record: object, name: str) -> object:
+    """The value of a dotted field, or None if the record lacks it."""
+    value = _lookup(record, name) if isinstance(record, dict) else None
+    return None if value is _MISSING else value
 
 
 def keys_of(name: str) -> list[str]:

@@ -5,6 +5,7 @@ import pkgutil
 from pipeline.steps.base import Step
 
 WHERE = "where"
+URL_BLOCKLIST = "url_blocklist"
 FUNCTION = "function"
 CONTAMINATED = "contaminated"
 
@@ -17,12 +18,14 @@ NAMED_STEPS = {  # which --filter takes by name
     "gopher_repetition": "gopher_repetition:GopherRepetition",
     "language": "language:Language",
     "pii": "pii:Pii",
+    URL_BLOCKLIST: "url_blocklist:UrlBlocklist",
+    "fasttext": "fasttext:FastText",
+    WHERE: "where:Where",
 }
 RECIPES = {  # names for several entries of --filter
     "fineweb": ("language:en,min_score=0.65", "gopher_repetition", "gopher_quality", "c4", "fineweb_quality", "pii"),
 }
 _OTHER_STEPS = {
-    WHERE: "where:Where",
     "ftfy": "cleaning:Ftfy",
     "wikitext_detokenize": "cleaning:WikitextDetokenize",
     FUNCTION: "user_function:UserFunction",

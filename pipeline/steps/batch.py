@@ -10,7 +10,16 @@ from typing import Any, NamedTuple, TypeVar
 from pipeline.common.counters import Counters
 from pipeline.common.errors import BadRecord, UnplacedError
 from pipeline.common.hashing import ContentHash
-from pipeline.common.texts import Document, LongText, is_blank, joined_text, parts_of, with_changed_texts
+from pipeline.common.texts import (
+    Document,
+    LongText,
+    StructuredDocument,
+    is_blank,
+    joined_text,
+    parts_of,
+    with_changed_texts,
+)
+from pipeline.config.steps import CLEANING_STEPS
 from pipeline.readers.records import place
 from pipeline.steps.scores import DECIMALS, count_scores
 from pipeline.steps.words import SharedWords
@@ -57,18 +66,20 @@ class TextBatch:
     """
 
     indices: list[int]  # among the input split's records
-    records: list[Any]  # as they were read: a dictionary, or plain text
+    records: list[Any]  # a dictionary, or plain text; with the edits of filters, but not of cleaning
     documents: list[Any]  # each a `Document`; None before the first step that needs text
     places: list[Places] = field(default_factory=list)
     columns: dict[str, list[Any]] = field(default_factory=dict)  # values that a step leaves for the tokenizer
     dropped: list[Dropped] = field(default_factory=list)
     shared: SharedWords = field(default_factory=SharedWords, init=False, compare=False)  # a slice starts without it
+    rewritten_by: str = ""  # the last filter that has rewritten the documents
 
     # The runner sets these.
     step_name: str = ""
     bytes_read: int = 0  # of the input split, by the end of this batch
     counters: Counters = field(default_factory=Counters)
     read_document: Callable[[object], Document] = str  # takes a record's document out, and cleans it
+    edited_record: Callable[[Any, Any, Callable[[str], str]], object] | None = None  # see `write_back.py`
     lines_before: Callable[[], int] = int  # the input split, in its file; this reads the file again
 
     def __len__(self) -> int:
@@ -121,6 +132,9 @@ class TextBatch:
             else:
                 self.edit(position, with_changed_texts(document, change))
         self.drop_blank()
+        if self.edited_record and self.step_name not in CLEANING_STEPS:
+            self.records = list(map(self.edited_record, self.records, self.documents, itertools.repeat(change)))
+            self.rewritten_by = self.step_name
 
     def edit(self, position: int, document: Any) -> None:
         """Puts a document in another's place, and counts that if they differ."""
@@ -144,13 +158,11 @@ class TextBatch:
         """Puts other records at these positions, and takes their documents out."""
         errors = {}
         for position, record in records.items():
-            self.records[position] = record
             try:
-                document = self.read_document(record)
+                self.edit(position, self._document_after(position, self.read_document(record)))
             except BadRecord as error:
                 errors[position] = error
-                continue
-            self.edit(position, document)
+            self.records[position] = record
         self.reject(errors)
         self.drop_blank()
 
@@ -185,6 +197,27 @@ class TextBatch:
     def drop_blank(self) -> None:
         """Drops the documents that have only white space."""
         self.drop({position: "" for position, document in enumerate(self.documents) if is_blank(document)}, "empty")
+
+    def _document_after(self, position: int, returned: Document) -> Document:
+        """The document at a position, once a function has returned a record that holds `returned`.
+
+        A record may not spell its rewritten document exactly, and reading it again must not undo the rewriting.
+        """
+        current: Document | None = self.documents[position]
+        if not self.rewritten_by or current is None:
+            return returned
+        try:
+            given = self.read_document(self.records[position])
+        except BadRecord:
+            return returned
+        if returned == given:
+            return current
+        if isinstance(current, StructuredDocument) and given != current:
+            raise UnplacedError(
+                f"--filter {self.step_name} changed a record that cannot hold the edits of {self.rewritten_by}",
+                f"Put the function before {self.rewritten_by}.",
+            ).at(self.describe_place(self.indices[position]))
+        return returned
 
     def _remove(self, positions: Mapping[int, object]) -> None:
         if not positions:

@@ -20,6 +20,7 @@ from pipeline.steps import FUNCTION, step_class
 from pipeline.steps.base import Step
 from pipeline.steps.batch import Places, TextBatch
 from pipeline.steps.cleaning import cleaned
+from pipeline.steps.write_back import edited_record
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -42,6 +43,7 @@ class StepRunner:
         self, input_split: InputSplit, source: Source, steps: Sequence[Step], config: Config, sizes: Sizes
     ) -> None:
         self.fields = Fields(config, source.settings, step_fields=fields_read_by(source.steps))
+        self.fields.set_by_steps = {name for spec in source.steps for name in spec.fields_set}
         self.context = ReadContext(source.settings, self.fields, config.max_record_bytes, sizes)
         self.reader = InputSplitReader(input_split, self.context, extracts_pages=False)
         self.steps = list(steps)
@@ -85,6 +87,7 @@ class StepRunner:
             bytes_read=self.reader.bytes_read,
             counters=self.counters,
             read_document=self._cleaned_document,
+            edited_record=functools.partial(edited_record, self.fields),
             lines_before=functools.partial(lines_before, self._input_split),
         )
         if not set(map(type, batch.records)) <= {dict, str}:
@@ -140,9 +143,9 @@ def _drop_skipped(batch: TextBatch) -> None:
 
 
 class StepLoader:
-    """Loads steps, each only once, since its data may be large. `read_data` gives a step's data by its version."""
+    """Loads steps, each only once, since its data may be large. `read_data` gives a step's data."""
 
-    def __init__(self, read_data: Callable[[str], bytes]) -> None:
+    def __init__(self, read_data: Callable[[StepSpec], bytes]) -> None:
         self._read_data = read_data
         self._loaded: dict[StepSpec, Step] = {}
 
@@ -152,7 +155,7 @@ class StepLoader:
     def _load(self, spec: StepSpec) -> Step:
         if spec in self._loaded:
             return self._loaded[spec]
-        step = step_class(spec.kind)(spec, self._read_data(spec.version) if spec.has_data else b"")
+        step = step_class(spec.kind)(spec, self._read_data(spec) if spec.has_data else b"")
         # A plain function starts afresh, so that no state passes from a task to whichever its worker does next.
         if not (spec.kind == FUNCTION and spec.is_self_contained):
             self._loaded[spec] = step

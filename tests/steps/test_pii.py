@@ -1,7 +1,10 @@
 """`pii`, and how the edits of a step are counted and shown."""
 
+import json
+
 import pytest
 
+from pipeline import SettingsError
 from pipeline.datasets.manifest import find_dataset
 from pipeline.inspection import summary
 from pipeline.inspection.report import render_report
@@ -52,3 +55,35 @@ def test_edits_are_counted_and_shown(make):
     lines = summary.of_dataset(dataset.manifest, "out", None).lines
     assert "  edited      2 documents by pii: 10 characters removed, 2 added" in lines
     assert "<th>pii</th><td>2</td><td>10</td><td>2</td>" in render_report(dataset, False, {})
+
+
+def holding(text):
+    """Records that hold a text in different ways, each with the settings that read it."""
+    messages = [{"role": "user", "content": text}, {"role": "assistant", "content": "Noted."}]
+    return [
+        ({"body": text}, {"text_field": "body", "packing": "none", "keep_fields": "body"}),
+        ({"page": {"texts": [text]}}, {"text_field": "page.texts.0"}),
+        ({"title": text, "body": ["One line.", text]}, {"text_field": ["title", "body"]}),
+        ({"inputs": text, "targets": "Noted."}, {"objective": "seq2seq", "chunk_size": 64, "target_length": 64}),
+        ({"messages": messages}, {"objective": "sft", "chunk_size": 128}),
+    ]
+
+
+@pytest.mark.parametrize("number", range(5))
+def test_later_filters_see_the_edits_and_do_not_undo_them(make, number):
+    def edit(record):
+        assert "desk@" not in json.dumps(record)
+        return json.loads(json.dumps(record).replace("Ask", "Try"))
+
+    record, settings = holding("Ask desk@shop.example now.")[number]
+    wanted, _ = holding("Try email@example.com now.")[number]
+    made = make([record] * 3, filter=["pii", "where:true", edit], **settings)
+    assert made.shards() == make([wanted] * 3, **settings).shards()
+
+
+def test_where_can_use_a_field_that_a_function_sets(make):
+    texts = ["A text that is long enough to fill one record.", "Short."]
+    filters = [lambda record: record | {"size": len(record["text"])}]
+    assert make(texts, filter=[*filters, "where:size > 9"]).shards() == make(texts[:1]).shards()
+    with pytest.raises(SettingsError, match="Did you mean size"):
+        make(texts, filter=[*filters, "where:sise > 9"])

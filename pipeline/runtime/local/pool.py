@@ -193,9 +193,9 @@ def memory(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/s
     return min([installed, *(int(limit) for (limit,) in limits if limit.isdigit())])
 
 
-def worker_limit() -> int:
-    """The most workers that the cores and the memory allow. One worker's worth of memory is left for the launcher."""
-    return max(1, min(cores(), memory() // WORKER_BYTES - 1))
+def worker_limit(model_bytes: int = 0) -> int:
+    """The most workers that the cores and the memory allow, if each holds models of this size. So does the launcher."""
+    return max(1, min(cores(), memory() // (WORKER_BYTES + model_bytes) - 1))
 
 
 def _limits(root: Path, membership: Path, *names: str) -> Iterator[list[str]]:

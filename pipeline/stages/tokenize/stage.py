@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from pipeline import storage
 from pipeline.common.hashing import fingerprint, from_json
 from pipeline.common.threads import ordered_map
 from pipeline.config.sources import TRAIN, VALIDATION, wants_provenance
+from pipeline.config.steps import StepSpec
 from pipeline.datasets.manifest import DroppedSample
 from pipeline.readers.input_splits import InputSplit
 from pipeline.readers.streams import without_copy_path
@@ -132,7 +134,11 @@ class Tokenize(Stage[TokenizeTask, TokenizeResult]):
 
 @functools.lru_cache(4)  # the jobs of one Beam pipeline take turns on a worker
 def _step_loader(folder: str) -> StepLoader:
-    return StepLoader(lambda version: storage.read_bytes(f"{folder}/{version}"))
+    def read_data(spec: StepSpec) -> bytes:
+        path = f"{folder}/{spec.version}"
+        return os.fsencode(path) if spec.file_bytes else storage.read_bytes(path)
+
+    return StepLoader(read_data)
 
 
 def write_tokens(
