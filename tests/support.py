@@ -87,6 +87,19 @@ def read_as_megatron_does(path):
     return [{"text": list(struct.unpack_from(f"<{length}{letter}", data, start))} for length, start in places]
 
 
+def read_json_lines(path):
+    import pyarrow as pa
+
+    with pa.input_stream(path) as file:  # which decompresses by the extension
+        return [json.loads(line) for line in file.read().splitlines()]
+
+
+def read_with_arrow(path):
+    import pyarrow.parquet as pq
+
+    return pq.read_table(path).to_pylist()
+
+
 def parse_with_tensorflow(payloads):
     import tensorflow as tf
 
@@ -113,6 +126,8 @@ class Made:
             "tfrecord": lambda path: read_with_tensorflow(path, compression),
             "array_record": read_with_grain,
             "megatron": read_as_megatron_does,
+            "jsonl": read_json_lines,
+            "parquet": read_with_arrow,
         }[self.manifest.get("output_format", "tfrecord")]
         return [record for path in self.shard_paths(split) for record in read(path)]
 

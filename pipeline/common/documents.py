@@ -16,7 +16,7 @@ from pipeline.common.ragged import Array, Ragged, offsets_of
 LEAST_COST = 32  # tokens that a record or a segment counts as at least, so that a batch of tiny ones stays small
 BANDS = 32  # in the per-document column "bands", which --near_dedupe adds
 
-_DTYPE_BY_KIND = {"i": "int64", "f": "float32", "O": "bytes"}
+_DTYPE_BY_KIND = {"i": "int64", "f": "float32", "O": "bytes", "b": "bool"}
 
 # The per-document columns that every document has. The first two are its id, which leads back to a file and a line.
 _STANDARD_COLUMNS = [
@@ -202,7 +202,7 @@ class Feature:
     """How the manifest describes one feature."""
 
     length: int | None  # None: it varies
-    dtype: str = "int64"  # or "float32" or "bytes"
+    dtype: str = "int64"  # or "float32" or "bytes"; beside text, "float64" or "bool" too
     max_length: int | None = None
     token_ids: bool = False  # whether every value is an id of the tokenizer
     counted: bool = False  # whether its positions are the accounting's `written` and `padding`
@@ -211,7 +211,7 @@ class Feature:
 
 def dtype_of(values: Array) -> str:
     """The `Feature.dtype` of values that were read from a record."""
-    return _DTYPE_BY_KIND[values.dtype.kind]
+    return "float64" if values.dtype == np.float64 else _DTYPE_BY_KIND[values.dtype.kind]
 
 
 def aligned_with(name: str, features: Mapping[str, Feature]) -> str | None:

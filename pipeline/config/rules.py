@@ -65,6 +65,11 @@ def has_weights(config: Config) -> bool:
     return bool(config.weights) or _any_has("weight", config.input_dir)
 
 
+def counts_tokens(config: Config) -> bool:
+    """Whether a setting chooses documents by their tokens."""
+    return bool(config.max_tokens or config.minimum_size) or has_weights(config)
+
+
 def _objectives() -> dict[str, type[Objective]]:
     from pipeline.objectives import OBJECTIVES
 
@@ -174,7 +179,15 @@ def _check_output_format(config: Config, problems: Problems) -> None:
     from pipeline.datasets.containers import CONTAINERS
     from pipeline.datasets.trainers import requested_trainers
 
-    refusals = list(CONTAINERS[config.output_format].refusals(config))
+    container = CONTAINERS[config.output_format]
+    if _objectives()[config.objective].writes_text and not container.holds_text:
+        names = " or ".join(name for name, other in CONTAINERS.items() if other.holds_text)
+        problems.add(
+            f"--objective {config.objective} writes no tokens, and --output_format {container.name} is for tokens",
+            f"Pass --output_format {names}.",
+        )
+        return
+    refusals = list(container.refusals(config))
     for trainer in requested_trainers(config):
         refusals += trainer.container_refusals()
     for setting, why in refusals:

@@ -191,7 +191,8 @@ class Config:
         "compared with those of the tokenizer's own library.", invalidates="nothing")
 
     objective: str = setting(
-        "lm", RECORDS, v.Choices(rules.objective_names), "What the records train.", invalidates="tokens")
+        "lm", RECORDS, v.Choices(rules.objective_names), "What the records train. text writes the curated documents "
+        "themselves.", invalidates="tokens")
     packing: str | None = setting(
         None, RECORDS, ("concat", "best_fit", "none"), "By default concat for lm, best_fit for sft, else none.")
     remainder: str = setting(
@@ -236,7 +237,7 @@ class Config:
 
     output_format: str = setting(
         "tfrecord", OUTPUT, v.Choices(rules.container_names), "array_record is for Grain, and megatron is "
-        ".bin and .idx files with one lm document a sequence.")
+        ".bin and .idx files with one lm document a sequence. jsonl and parquet are for --objective text.")
     files_per: int = setting(100_000, OUTPUT, v.whole(1), "Records per shard.")
     num_shards: int | None = setting(None, OUTPUT, v.whole(1), "Or this many near-equal shards in each split.")
     trainer: str | None = setting(
@@ -247,7 +248,8 @@ class Config:
     id_field: str | None = setting(
         None, OUTPUT, v.text, "The field that names a document in NAME.documents/. Implies --provenance.",
         metavar="FIELD")
-    compression: str = setting("none", OUTPUT, ("none", "gzip"), "Of the shards.")
+    compression: str = setting(
+        "none", OUTPUT, ("none", "gzip", "zstd"), "Of the shards. zstd is for jsonl and parquet.")
     overwrite: bool = setting(
         False, OUTPUT, v.switch, "Replace a dataset of this name, once the new one is ready.", invalidates="nothing")
 

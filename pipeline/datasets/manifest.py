@@ -13,7 +13,8 @@ from pipeline.common.documents import Feature
 from pipeline.common.errors import DataError, DatasetWarning, SettingsError, printable
 from pipeline.datasets.paths import SUFFIX, is_inside_folder, manifest_path
 
-FORMAT_VERSION = 2  # what this release writes, and the highest that it reads
+FORMAT_VERSION = 3  # the highest that this release reads, which it writes for text
+TOKENS_FORMAT_VERSION = 2  # what it writes for tokens, so that earlier releases can read them
 RESTORE = "Restore what is damaged from a copy, or make the dataset again with --overwrite."
 _MAX_DEPTH = 16  # of a manifest's lists and objects; ours reach 6
 
@@ -186,7 +187,7 @@ class CorpusStatistics:
 class Manifest:
     """The content of NAME.manifest.json. The fields are its keys, in order; reading ignores any others."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = TOKENS_FORMAT_VERSION
     name: str
     fingerprint: str
     output_format: str = "tfrecord"
@@ -195,7 +196,7 @@ class Manifest:
     edited: dict[str, Edits] = field(default_factory=dict)  # by step
     scores: list[ScoreDistribution] = field(default_factory=list)
     tokens: TokenCounts
-    tokenizer: SavedTokenizer
+    tokenizer: SavedTokenizer | None  # None for text that was made without one: every count of tokens is then of bytes
     features: dict[str, Feature]
     labels: list[str] = field(default_factory=list)  # the names of the classes, by id
     label_counts: dict[str, dict[str, int]] = field(default_factory=dict)  # by split, then by name
@@ -215,6 +216,24 @@ class Manifest:
     @property
     def objective(self) -> str:
         return str(self.settings.get("objective", "lm"))
+
+    @property
+    def holds_text(self) -> bool:
+        return self.objective == "text"
+
+    @property
+    def unit(self) -> str:
+        """What the counts of tokens count."""
+        return "token" if self.tokenizer else "byte"
+
+    @property
+    def saved_tokenizer(self) -> SavedTokenizer:
+        """The tokenizer, for a caller that cannot do without it."""
+        if self.tokenizer is None:
+            raise SettingsError(
+                f'dataset "{self.name}" holds text, and was made with no tokenizer', "Leave --encoder_path out."
+            )
+        return self.tokenizer
 
     @property
     def kept_fields(self) -> list[str]:
@@ -346,14 +365,20 @@ def _flaws(manifest: Manifest) -> Iterator[str]:
     """The values that have the right type and that no run can have written. Wrong sums are left for `verify`."""
     yield from _impossible_values(manifest, ("$",))
     msgspec.convert(manifest.settings, _ReadSettings)
-    if manifest.compression not in ("none", "gzip"):
+    if manifest.compression not in ("none", "gzip", "zstd"):
         yield "its compression is unknown"
     if manifest.splits.keys() - {"validation"} != {"train"}:
         yield "its splits are not train and any validation"
-    if not any(feature.counted for feature in manifest.features.values()):
+    dtypes = ("int64", "float64", "bool", "bytes") if manifest.holds_text else ("int64", "float32", "bytes")
+    if manifest.holds_text:
+        if manifest.features.get("text") != Feature(1, "bytes"):
+            yield "it has no feature of text"
+    elif not any(feature.counted for feature in manifest.features.values()):
         yield "no feature is counted"
+    elif manifest.tokenizer is None:
+        yield "it has no tokenizer"
     for name, feature in manifest.features.items():
-        if feature.dtype not in (("int64",) if feature.counted or feature.token_ids else ("int64", "float32", "bytes")):
+        if feature.dtype not in (("int64",) if feature.counted or feature.token_ids else dtypes):
             yield f"feature {name} cannot have its dtype"
         if feature.length == 0:
             yield f"feature {name} has no length"

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, SupportsIndex, overload
 
 from pipeline.common.errors import PipelineError, SettingsError, plural, quote
-from pipeline.datasets.containers import reader_of
+from pipeline.datasets.containers import container_of, reader_of
 from pipeline.datasets.containers.shard_reader import Record, ShardReader, StoredRecord
 from pipeline.datasets.manifest import Dataset, Shard, Split, find_dataset
 
@@ -23,13 +23,14 @@ def open_dataset(path: str | os.PathLike[str], split: str = "train") -> Sequence
     """A split as a picklable sequence of records, each a dictionary of NumPy arrays.
 
     `path` is a dataset's folder or manifest. It suits PyTorch's `DataLoader` and Grain. Raises `SettingsError`
-    for a gzip dataset, and `DataError` on reading a damaged record.
+    for shards that are compressed whole, and `DataError` on reading a damaged record.
     """
     with explained():
         dataset = find_dataset(os.fspath(path))
-    if dataset.manifest.compression != "none":
+    compression = dataset.manifest.compression
+    if compression != "none" and not container_of(dataset).compresses_inside:
         raise SettingsError(
-            f"{dataset.folder} is compressed with gzip, so its records can only be read in order",
+            f"{dataset.folder} is compressed with {compression}, so its records can only be read in order",
             "Use pipeline.tf_dataset, or make the dataset again with --compression none.",
         )
     return Records(dataset, split)

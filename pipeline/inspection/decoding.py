@@ -10,6 +10,7 @@ from pipeline.common.errors import DataError, quote
 from pipeline.common.ragged import Array
 from pipeline.datasets import random_access
 from pipeline.datasets.containers.shard_reader import StoredRecord
+from pipeline.datasets.containers.text_rows import is_list
 from pipeline.datasets.manifest import RESTORE, Dataset, Manifest
 from pipeline.inspection.model_tokenizer import open_tokenizer
 from pipeline.inspection.trace import Provenance, Traced
@@ -35,7 +36,7 @@ class Piece:
 
 
 class Passage(NamedTuple):
-    """One feature of token ids."""
+    """One feature of token ids; or a row's text as one piece, in which characters count as tokens."""
 
     tokens: int  # without the padding
     padding: int
@@ -54,12 +55,14 @@ class Decoded(NamedTuple):
 
 
 class RecordDecoder:
-    """Decodes a dataset's records with its saved tokenizer."""
+    """Decodes a dataset's records with its saved tokenizer. Rows of text need none."""
 
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
         self._table = Provenance(dataset) if dataset.manifest.provenance else None
         self.display = display_of(dataset.manifest)
+        if dataset.manifest.tokenizer is None:
+            return
         tokenizer = open_tokenizer(dataset)
         info = tokenizer.info
         self._decode = tokenizer.tokenizer.decode
@@ -80,6 +83,8 @@ class RecordDecoder:
                 counted = (name for name, feature in dataset.manifest.features.items() if feature.counted)
                 try:
                     passages = {name: self._passage(name, features, limit) for name in counted}
+                    if dataset.manifest.holds_text:
+                        passages["text"] = _text_passage(features["text"][0].decode(), limit)
                     note = self._note(features)
                 except KeyError as error:  # a display asks for its objective's features by name
                     objective = quote(dataset.manifest.objective)
@@ -97,7 +102,9 @@ class RecordDecoder:
         for name in manifest.kept_fields:
             items = ", ".join(map(_item_text, features[name][:_KEPT_ITEMS_SHOWN]))
             more = ", …" if len(features[name]) > _KEPT_ITEMS_SHOWN else ""
-            notes.append(f"{name}: {items}" if manifest.features[name].length else f"{name}: [{items}{more}]")
+            notes.append(
+                f"{name}: [{items}{more}]" if is_list(manifest.features[name]) else f"{name}: {items or 'null'}"
+            )
         return "; ".join(filter(None, notes)) or None
 
     def token_text(self, token_id: int) -> str:
@@ -122,7 +129,7 @@ class RecordDecoder:
         ids: list[int] = features[name].tolist()
         length = int(np.count_nonzero(features[padding_mask])) if padding_mask else len(ids)
         segment_ids = features[padding_mask] if padding_mask else None
-        around = (manifest.tokenizer.separator, manifest.settings, manifest.labels)
+        around = (manifest.saved_tokenizer.separator, manifest.settings, manifest.labels)
         marks = self.display.marks(ShownFeature(name, features[name][:length], features, segment_ids, *around))
         ends = marks.document_ends
         originals = marks.originals
@@ -168,6 +175,10 @@ class RecordDecoder:
             if stop in ends:
                 before = []
             start = stop
+
+
+def _text_passage(text: str, limit: int | None) -> Passage:
+    return Passage(len(text), 0, [Piece(0, [], text[:limit], "text")])
 
 
 def _item_text(item: object) -> str:

@@ -180,7 +180,7 @@ class ShardCheck(FileCheck[ShardFindings]):
             if feature.token_ids and len(values):
                 low = int(values.min())
                 high = int(values.max())
-                size = manifest.tokenizer.vocab_size
+                size = manifest.saved_tokenizer.vocab_size
                 if low < 0 or high >= size:
                     outside = low if low < 0 else high
                     raise MalformedRecord(f"feature {name} has id {outside}, and the tokenizer's are 0 to {size - 1}")
@@ -190,6 +190,8 @@ class ShardCheck(FileCheck[ShardFindings]):
                 written = int(np.count_nonzero(stored.features[mask])) if mask else len(values)
                 found.written += written
                 found.padding += len(values) - written
+        if manifest.tokenizer is None:
+            found.written += len(stored.features["text"][0])
         if manifest.labels:
             _check_labels(stored.features, len(manifest.labels))
         found.highest_id = max(found.highest_id, highest)

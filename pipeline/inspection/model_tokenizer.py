@@ -35,7 +35,7 @@ def tokenizer_files(dataset: Dataset) -> list[str]:
 
 def open_tokenizer(dataset: Dataset) -> PreparedTokenizer:
     """Loads the saved tokenizer, and checks that it has the manifest's number of ids."""
-    saved = dataset.manifest.tokenizer
+    saved = dataset.manifest.saved_tokenizer
     folder = dataset.path(tokenizer_folder(dataset.manifest.name))
     # Checked here, so that a missing folder is never taken for the name of a model on the Hub.
     for path in list(map(dataset.path, tokenizer_files(dataset))) or [folder]:
@@ -73,7 +73,7 @@ def match_tokenizer(dataset: Dataset, model: PreparedTokenizer) -> Match:
     is_identical = saved.info.digest == model.info.digest
     difference = None if is_identical else _vocabulary_difference(saved, model) or _id_difference(saved, model)
     if difference:
-        own = dataset.path(dataset.manifest.tokenizer.path)
+        own = dataset.path(dataset.manifest.saved_tokenizer.path)
         raise DataError(
             f'dataset "{dataset.manifest.name}" was not made with the tokenizer of {name}: {difference}',
             f"Make the dataset again with that --encoder_path, or train with {own}.",
@@ -129,7 +129,7 @@ def _test_texts(saved: PreparedTokenizer, model: PreparedTokenizer) -> Iterator[
 def _warnings(dataset: Dataset, saved: PreparedTokenizer, model: PreparedTokenizer) -> Iterator[DatasetWarning]:
     """The differences that change no token, and may still matter, as between a base model and its chat model."""
     name = model.info.name
-    ours = dataset.manifest.tokenizer.roles.get("eos")
+    ours = dataset.manifest.saved_tokenizer.roles.get("eos")
     theirs = model.info.roles.get("eos")
     if ours is not None and theirs is not None and ours != theirs:
         in_model = quote(model.tokens[theirs])

@@ -65,8 +65,9 @@ def shown(
     first = record_number(target, split, first)
     total = split_of(target, split).records
     decoder = RecordDecoder(target)
+    unit = "character" if target.manifest.holds_text else "token"
     for decoded in decoder.records(split, first, count):
-        yield _json(decoded) if as_json else "\n".join(_lines(decoded, total, decoder.display.loss_covers))
+        yield _json(decoded) if as_json else "\n".join(_lines(decoded, total, decoder.display.loss_covers, unit))
 
 
 def _json(record: Decoded) -> str:
@@ -113,7 +114,7 @@ def _json_value(value: object) -> object:
     return value
 
 
-def _lines(record: Decoded, total: int, loss_covers: str) -> Iterator[str]:
+def _lines(record: Decoded, total: int, loss_covers: str, unit: str) -> Iterator[str]:
     stored = record.stored
     byte = "" if stored.offset is None else f", byte {stored.offset}"
     yield printable(
@@ -121,14 +122,15 @@ def _lines(record: Decoded, total: int, loss_covers: str) -> Iterator[str]:
     )
     for name, passage in record.passages.items():
         padding = f" and {passage.padding:,} of padding" if passage.padding else ""
-        yield printable(f"{name}: {plural(passage.tokens, 'token')}{padding}")
+        yield printable(f"{name}: {plural(passage.tokens, unit)}{padding}")
         yield from _indented(_marked(passage).removesuffix("\n"))
     if record.documents:
         yield "sources:"
         yield from (f"  {traced.positions}: {traced.document}" for traced in record.documents)
     if record.note:
         yield printable(record.note)
-    yield f"loss: {loss_covers}"
+    if loss_covers:
+        yield f"loss: {loss_covers}"
     yield ""
 
 

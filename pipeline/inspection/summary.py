@@ -28,11 +28,13 @@ def opening(config: Config, files: int, size: int, tokenizer: TokenizerInfo, sep
     """The line that says what a run is about to read, and how."""
     cleaning = [name for name in ("ftfy", "wikitext_detokenize") if getattr(config, name)]
     ids = " ".join(map(str, tokenizer.separator))
-    return (
-        f"Reading {plural(files, 'file')} ({size_text(size)}); "
+    encoding = (
         f"tokenizer {tokenizer.name} ({tokenizer.kind}, {tokenizer.vocab_size:,} ids); "
-        f"separator {f'{quote(separator)} ({ids})' if ids else 'none'}; cleaning: {', '.join(cleaning) or 'none'}"
+        f"separator {f'{quote(separator)} ({ids})' if ids else 'none'}"
     )
+    if tokenizer.is_stand_in:
+        encoding = "no tokenizer is needed"
+    return f"Reading {plural(files, 'file')} ({size_text(size)}); {encoding}; cleaning: {', '.join(cleaning) or 'none'}"
 
 
 def row(label: str, text: str) -> str:
@@ -74,8 +76,8 @@ def of_dataset(
     ]
     if seconds:
         text_rate = f"{manifest.statistics.text_bytes / seconds / 1e6:.1f} MB/s of text"
-        token_rate = f"{manifest.statistics.tokenized / seconds:,.0f} tokens/s"
-        lines.append(row("speed", f"{seconds:.1f} s, {text_rate}, {token_rate}"))
+        token_rate = f", {manifest.statistics.tokenized / seconds:,.0f} tokens/s" if manifest.tokenizer else ""
+        lines.append(row("speed", f"{seconds:.1f} s, {text_rate}{token_rate}"))
     lines.append(row("output", manifest_path(folder, manifest.name)))
     return Outcome(manifest.as_dict(), lines, manifest.warnings[warnings_shown:])
 
@@ -90,7 +92,10 @@ def _accounting(manifest: Manifest) -> Iterator[str]:
     added = f" + {tokens.added:,} added" if tokens.added else ""
     dropped = f"{tokens.dropped:,} dropped{_reasons(tokens.dropped_by_reason)}"
     padding = f"; {tokens.padding:,} padding" if tokens.padding else ""
-    yield row("tokens", f"{tokens.encoded:,} encoded{added} = {tokens.written:,} written + {dropped}{padding}")
+    if manifest.tokenizer:
+        yield row("tokens", f"{tokens.encoded:,} encoded{added} = {tokens.written:,} written + {dropped}{padding}")
+    else:
+        yield row("text", f"{plural(tokens.written, 'byte')} written")
     if tokens.with_loss:
         yield row(
             "loss", f"{plural(tokens.with_loss, 'token')}, {tokens.with_loss / tokens.written:.1%} of those written"
@@ -146,7 +151,8 @@ def _splits(manifest: Manifest) -> Iterator[str]:
     for name, split in manifest.splits.items():
         records = plural(split.records, "record")
         shards = plural(len(split.shards), "shard")
-        yield row(name, f"{records} of {lengths} tokens in {shards}, {size_text(split.bytes)}")
+        content = "text" if manifest.holds_text else f"{lengths} tokens"
+        yield row(name, f"{records} of {content} in {shards}, {size_text(split.bytes)}")
 
 
 def _labels(manifest: Manifest) -> Iterator[str]:
@@ -178,7 +184,7 @@ def _notes(manifest: Manifest, folder: str) -> Iterator[str]:
         is_parsed = manifest.settings.get("on_special_token") == "parse"
         how = "parsed as special tokens" if is_parsed else "kept as plain text"
         yield row("literals", f"{_commonest(statistics.special_token_literals)}: {how}")
-    if manifest.tokenizer.added_token_matches:
+    if manifest.tokenizer and manifest.tokenizer.added_token_matches:
         yield row("added", f"matched {_commonest(manifest.tokenizer.added_token_matches)}")
 
 
@@ -192,11 +198,12 @@ def _commonest(counts: Mapping[str, int]) -> str:
 
 def of_estimate(estimate: Mapping[str, Any]) -> list[str]:
     """The summary of a dry run."""
+    unit = estimate.get("unit", "token")
     inputs = [
         row(
             "input",
             f"{entry['path']}: {plural(entry['files'], 'file')}, {size_text(entry['bytes'])}, "
-            f"about {plural(entry['documents'], 'document')} and {plural(entry['tokens'], 'token')}",
+            f"about {plural(entry['documents'], 'document')} and {plural(entry['tokens'], unit)}",
         )
         for entry in estimate["inputs"][:_MAX_INPUTS_LISTED]
     ]
@@ -211,7 +218,7 @@ def of_estimate(estimate: Mapping[str, Any]) -> list[str]:
         *_drop_rates(estimate["inputs"]),
         *_percentiles(estimate["scores"]),
         *_unread_files(msgspec.convert(estimate["passed_over"], dict[str, UnreadFileGroup])),
-        row("records", f"about {estimate['records']:,}, from {plural(estimate['tokens'], 'token')}"),
+        row("records", f"about {estimate['records']:,}, from {plural(estimate['tokens'], unit)}"),
         row("disk", f"about {shard_size} of shards; {peak_size} at the peak"),
         row("time", f"about {_duration(estimate['seconds'])} on {plural(estimate['cores'], 'core')}"),
     ]

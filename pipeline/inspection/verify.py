@@ -130,6 +130,8 @@ def _sums(dataset: Dataset) -> Iterator[str]:
 
 def _recount(dataset: Dataset, findings: list[ShardFindings]) -> Iterator[str]:
     """The token counts in the manifest that are not what the shards hold."""
+    if dataset.manifest.holds_text and dataset.manifest.tokenizer:
+        return  # its tokens were counted, and not written
     for name in ("written", "padding"):
         stated = getattr(dataset.manifest.tokens, name)
         counted = sum(getattr(found, name) for found in findings)
@@ -141,7 +143,7 @@ def _other_files(dataset: Dataset) -> Iterator[str]:
     """What is wrong with the tokenizer and the sidecars."""
     missing = [name for name in dataset.manifest.files if not storage.is_file(dataset.path(name))]
     yield from (f"{dataset.path(name)} is missing" for name in missing)
-    if set(missing).isdisjoint(tokenizer_files(dataset)):
+    if dataset.manifest.tokenizer and set(missing).isdisjoint(tokenizer_files(dataset)):
         try:
             open_tokenizer(dataset)
         except PipelineError as error:
@@ -225,10 +227,14 @@ def _dataset_summary(dataset: Dataset, findings: list[ShardFindings], model_voca
     for name, split in manifest.splits.items():
         shards = plural(len(split.shards), "shard")
         yield row(name, f"{plural(split.records, 'record')} in {shards}, {size_text(split.bytes)}")
-    yield row("tokens", f"{manifest.tokens.written:,} written and {manifest.tokens.padding:,} padding, counted again")
-    highest = max((found.highest_id for found in findings), default=-1)
-    fit = f"; all fit a model of {model_vocab_size:,}" if model_vocab_size else ""
-    yield row("ids", f"the highest is {highest}; the tokenizer has {manifest.tokenizer.vocab_size:,}{fit}")
+    tokens = manifest.tokens
+    if manifest.tokenizer is None:
+        yield row("text", f"{plural(tokens.written, 'byte')}, counted again")
+    elif not manifest.holds_text:
+        yield row("tokens", f"{tokens.written:,} written and {tokens.padding:,} padding, counted again")
+        highest = max((found.highest_id for found in findings), default=-1)
+        fit = f"; all fit a model of {model_vocab_size:,}" if model_vocab_size else ""
+        yield row("ids", f"the highest is {highest}; the tokenizer has {manifest.tokenizer.vocab_size:,}{fit}")
     if manifest.provenance:
         yield row("provenance", f"a row for each of the {plural(manifest.documents.read, 'document')} read")
     yield row("checked", container_of(dataset).reader.checks)

@@ -9,6 +9,7 @@ from pipeline.objectives import (
     seq2seq,
     sft,
     span_corruption,
+    text,
     token_classification,
 )
 from pipeline.objectives.base import Objective
@@ -23,4 +24,5 @@ OBJECTIVES: dict[str, type[Objective]] = {
     "classification": classification.Classification,
     "token_classification": token_classification.TokenClassification,
     "sentence_classification": sentence_classification.SentenceClassification,
+    "text": text.Text,
 }

@@ -123,6 +123,7 @@ class Objective(ABC):
     usual_on_too_long: ClassVar[str] = "skip"  # the default of that flag
     has_labels: ClassVar[bool] = False  # whether its layout has the role "label", and it writes `written_labels`
     has_tags: ClassVar[bool] = False  # whether that is a list, with a label for each word or sentence
+    writes_text: ClassVar[bool] = False  # whether its records hold text and exact kept fields, and no tokens
 
     window: int | None = None  # the tokens that each record takes from the stream of documents, if that is fixed
     has_length_limit = False  # whether a document must fit one record, and so `truncate` is needed

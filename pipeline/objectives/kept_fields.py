@@ -1,6 +1,11 @@
-"""--keep_fields: copies a record's fields into features. Between the stages they travel as MessagePack."""
+"""--keep_fields: copies a record's fields into features. Between the stages they travel as MessagePack.
+
+Beside tokens, a field takes a type of `tf.train.Example`. Beside text it is *exact*: it keeps its 64-bit floats, its
+booleans and its nulls.
+"""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,12 +15,13 @@ import numpy as np
 
 from pipeline.common.documents import Column, Feature
 from pipeline.common.errors import BadRecord, quote
-from pipeline.common.ragged import Ragged, offsets_of
-from pipeline.common.values import Cell, as_list, as_scalar, describe
+from pipeline.common.ragged import Array, Ragged, offsets_of
+from pipeline.common.values import Cell, as_json_scalar, as_list, as_scalar, describe, text_of
 from pipeline.objectives.layouts import FieldType, ItemType
 
 KEPT_COLUMN = Column("kept_fields", "u1")
 _DTYPES = {"text": "bytes", "integer": "int64", "float": "float32"}
+_EXACT_DTYPES = _DTYPES | {"float": "float64", "boolean": "bool"}
 _ARRAY_TYPES = {"text": object, "integer": np.int64, "float": np.float32}
 _INT64 = range(-(2**63), 2**63)
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
@@ -40,6 +46,36 @@ def build_kept_features(types: Mapping[str, FieldType], packed: Ragged) -> dict[
         values = np.array(items, _ARRAY_TYPES[field_type.item])
         features[name] = Ragged(values, offsets_of(list(map(len, by_record))))
     return features
+
+
+def pack_exact(types: Mapping[str, FieldType], values: Sequence[object]) -> bytes:
+    """As `pack_kept`, for exact fields."""
+    return msgspec.msgpack.encode([_exact(*field, value) for field, value in zip(types.items(), values, strict=True)])
+
+
+def exact_features(types: Mapping[str, FieldType]) -> dict[str, Feature]:
+    """As `kept_features`. A single value may be null, so it has at most one item."""
+    return {
+        name: Feature(None, _EXACT_DTYPES[kept.item], max_length=None if kept.is_list else 1)
+        for name, kept in types.items()
+    }
+
+
+def unpack_exact(types: Mapping[str, FieldType], packed: Ragged) -> dict[str, Array]:
+    """Each field's values in some records, from what `pack_exact` gave for each."""
+    records = [msgspec.msgpack.decode(packed[index].data) for index in range(len(packed))]
+    return {name: np.fromiter(values, object) for name, values in zip(types, zip(*records, strict=True), strict=True)}
+
+
+def infer_exact_type(values: Sequence[object]) -> FieldType | None:
+    """As `infer_kept_type`, for an exact field."""
+    values = [as_json_scalar(value) for value in values if value is not None and value == value]
+    found = infer_kept_type(values)
+    typed = [_parsed(value) if isinstance(value, Cell) else value for value in values]
+    items = [item for value in typed for item in (value if isinstance(value, list) else [value])]
+    if found and found.item == "integer" and any(isinstance(item, bool) for item in items):
+        return FieldType("boolean", found.is_list)
+    return found
 
 
 def infer_kept_type(values: Sequence[object]) -> FieldType | None:
@@ -99,6 +135,37 @@ def _item(item: Any, field_type: FieldType, what: str) -> object:
         return float(item)
     fix = "Store the field as integers or as text" if field_type.item == "float" else "Store it as text"
     raise BadRecord(f"{what} does not fit {_DTYPES[field_type.item]}", fix, found=describe(item))
+
+
+def _exact(name: str, field_type: FieldType, value: object) -> object:
+    if isinstance(value, Cell) and field_type != FieldType("text"):
+        value = _parsed(value)
+    what = f"field {quote(name)}"
+    if value is None or value != value:  # JSON has no NaN, and --where takes it for null
+        return None
+    if not field_type.is_list:
+        return _exact_item(value, field_type, what)
+    if not isinstance(value, list):
+        raise _other_type(value, field_type, what)
+    return [_exact_item(item, field_type, f"item {number} of {what}") for number, item in enumerate(value, 1)]
+
+
+def _exact_item(given: object, field_type: FieldType, what: str) -> object:
+    item: Any = as_json_scalar(given)
+    found = "boolean" if isinstance(item, bool) else _item_type(item)
+    if found != field_type.item and (found, field_type.item) != ("integer", "float"):
+        raise _other_type(item, field_type, what)
+    if found == "text":
+        return text_of(item, what).encode("utf-8", "replace").decode()
+    if found == "boolean":
+        return item
+    fits = math.isfinite(item) if found == "float" else int(item) in _INT64
+    if fits and field_type.item == "integer":
+        return int(item)
+    if fits and float(item) == item:
+        return float(item)
+    what += " is infinite, or" if found == "float" else ""
+    raise BadRecord(f"{what} does not fit {_EXACT_DTYPES[field_type.item]}", "Store it as text", found=describe(item))
 
 
 def _fits_float32(number: float) -> bool:

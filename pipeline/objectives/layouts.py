@@ -10,7 +10,7 @@ from pipeline.common.values import text_of
 
 Values = Mapping[str, Any]
 
-ItemType = Literal["text", "integer", "float"]
+ItemType = Literal["text", "integer", "float", "boolean"]  # only --objective text tells booleans from integers
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class FieldType:
     is_list: bool = False
 
     def __str__(self) -> str:
-        items = {"text": "text", "integer": "integers", "float": "floats"}[self.item]
+        items = {"text": "text", "integer": "integers", "float": "floats", "boolean": "booleans"}[self.item]
         return f"lists of {items}" if self.is_list else items
 
 

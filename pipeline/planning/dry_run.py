@@ -50,6 +50,7 @@ def dry_run_report(plan: Plan, cores: int) -> dict[str, Any]:
         "scores": list(map(asdict, score_distributions(plan.sample.statistics.counters))),
         "passed_over": job.unread_files.by_reason(),
         "tokens": round(estimate.tokens),
+        **({"unit": "byte"} if job.tokenizer_info.is_stand_in else {}),
         "records": round(estimate.records),
         "shard_bytes": round(estimate.shard_bytes),
         "peak_disk_bytes": round(estimate.peak_bytes),

@@ -54,6 +54,7 @@ def estimate_job(corpus: Corpus, sample: Sample, objective: Objective) -> Estima
     shard_bytes = max(shard_bytes, shards * container.least_shard_bytes)
 
     token_bytes = schema.widths.sum() / sum(column.holds_tokens for column in schema.per_token)
+    token_bytes += text_bytes / max(1, tokens) if objective.carries_text else 0
     row_bytes = schema.row.itemsize
     tokenized_bytes = tokens * token_bytes + documents * row_bytes
     repeated_bytes = repeated_tokens * token_bytes + repeated_documents * row_bytes

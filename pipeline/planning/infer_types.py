@@ -11,7 +11,7 @@ from pipeline.common.errors import PipelineError, SettingsError, plural, quote
 from pipeline.config import Config
 from pipeline.config.paths import listed
 from pipeline.objectives.base import Objective
-from pipeline.objectives.kept_fields import infer_kept_type
+from pipeline.objectives.kept_fields import infer_exact_type, infer_kept_type
 from pipeline.objectives.labelled.labels import check_class_count, infer_label_type, multi_hot_length
 from pipeline.objectives.layouts import FieldType, FieldTypes
 from pipeline.planning.inputs import Corpus
@@ -39,6 +39,7 @@ def _infer_types(objective: Objective, corpus: Corpus) -> FieldTypes:
         label = FieldType("float")
     hot_length = None
     kept: dict[str, FieldType | None] = dict.fromkeys(config.keep_fields)
+    infer_type = infer_exact_type if objective.writes_text else infer_kept_type
     records = _kept_records(objective, corpus)
     for _ in range(_MAX_ROUNDS):
         if label and all(kept.values()):
@@ -53,7 +54,7 @@ def _infer_types(objective: Objective, corpus: Corpus) -> FieldTypes:
         if not label:
             label = infer_label_type(labels, objective.has_tags)
             hot_length = multi_hot_length(labels) if label and label.is_list and not objective.has_tags else None
-        kept = {name: known or infer_kept_type(values[name]) for name, known in kept.items()}
+        kept = {name: known or infer_type(values[name]) for name, known in kept.items()}
     hot_names = _multi_hot_names(hot_length, names) if hot_length else ()
     names = names or hot_names
     is_list = label.is_list if label else objective.has_tags

@@ -155,6 +155,8 @@ def warnings_about_settings(objective: Objective) -> Iterator[DatasetWarning]:
 
 def tokenizer_loss_warnings(objective: Objective, texts: list[str]) -> Iterator[DatasetWarning]:
     """The warnings about characters that the tokenizer loses. The check is too slow for more than a sample."""
+    if objective.writes_text:
+        return
     tokenizer = objective.tokenizer
     has_line_breaks = any("\n" in text.strip() for text in texts)
     if has_line_breaks and "\n" not in tokenizer.decode(tokenizer.encode(["a\nb"])[0].tolist()):

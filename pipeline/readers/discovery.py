@@ -195,6 +195,7 @@ def _select(
         for relative, info in found
     ]
     reasons = _with_tfrecord_reasons(settings, found, reasons)
+    reasons = _with_text_shard_reasons(settings, found, reasons, manifests, own_files)
     # With no data beside it, a README is the data.
     has_data = not {None, selection.UNKNOWN_KIND, selection.TOKENIZED}.isdisjoint(reasons)
     for (relative, info), reason in zip(found, reasons, strict=True):
@@ -205,6 +206,37 @@ def _select(
             yield relative, info
         else:
             unread_files.note(reason, root + relative, info.size)
+
+
+def _with_text_shard_reasons(
+    settings: Input, found: Sequence[ListedFile], reasons: list[str | None], manifests: set[str], own_files: set[str]
+) -> list[str | None]:
+    """Adds the reasons to leave out shards of --objective text: they are this run's own, or they are held out.
+
+    Other such shards are data. They are refused beside other data, from which they may have been made.
+    """
+    shards = selection.text_shards((info.path for _, info in found), manifests)
+    if not shards:
+        return reasons
+    completed = []
+    first_read: dict[bool, str] = {}  # by whether it is a shard
+    for (relative, info), reason in zip(found, reasons, strict=True):
+        manifest, is_held_out = shards.get(info.path, ("", False))
+        if manifest in own_files:
+            reason = selection.OWN_OUTPUT
+        elif is_held_out:
+            reason = selection.HELD_OUT
+        elif reason is None:
+            first_read.setdefault(bool(manifest), printable(relative))
+        completed.append(reason)
+    if len(first_read) > 1 and not settings.include:
+        raise SettingsError(
+            f"input {settings.path} has both text that this tool wrote ({first_read[True]}) and other data "
+            f"({first_read[False]}), so the same documents may be read twice",
+            "Leave one of the two out with --exclude. To read both, name them with --include.",
+            names_input_flags=True,
+        )
+    return completed
 
 
 def _with_tfrecord_reasons(settings: Input, found: Sequence[ListedFile], reasons: list[str | None]) -> list[str | None]:

@@ -23,6 +23,7 @@ METADATA = "README, licence or metadata"
 TOKENIZED = "already tokenized"
 EXCLUDED = "matching --exclude"
 OWN_OUTPUT = "our own output"
+HELD_OUT = "in a dataset's validation split"
 
 STDIN_NAME = "<stdin>"
 GIVE_THE_TEXT = "Give the text that the token ids were made from."
@@ -46,10 +47,18 @@ _TFDS_SIDECAR = re.compile(r".+\.(labels\.txt|image\.json|text\.(subwords|tokens
 _SHARD_EXTENSIONS = [
     extension
     for container in CONTAINERS.values()
+    if not container.holds_text
     for extension in (container.name, container.extension, *container.other_extensions)
 ]
 # Much quicker to rule out than a whole name.
 _SHARD_EXTENSION = re.compile(rf"\.({'|'.join(map(re.escape, _SHARD_EXTENSIONS))})")
+_TEXT_EXTENSIONS = "|".join(
+    re.escape(extension)
+    for container in CONTAINERS.values()
+    if container.holds_text
+    for extension in (container.extension, *container.other_extensions)
+)
+_TEXT_SHARD_ENDING = re.compile(rf"_\d{{5,}}_\d+\.({_TEXT_EXTENSIONS})$")
 # Other tools name their shards in the same ways.
 _SHARD = re.compile(rf"(?P<folder>.*/)(?P<dataset>[^/]+)({shard_ending_pattern()})(\.idx)?", re.DOTALL)
 
@@ -167,7 +176,7 @@ def is_metadata_name(name: str) -> bool:
 
 
 def own_shards(paths: Iterable[str], manifests: set[str]) -> set[str]:
-    """The shards among `paths` that this tool wrote: their dataset's manifest is one of `manifests`."""
+    """The shards of tokens among `paths` that this tool wrote: their dataset's manifest is one of `manifests`."""
     shards = set()
     for path in paths:
         shard = _SHARD.fullmatch(path) if _SHARD_EXTENSION.search(path) else None
@@ -176,6 +185,23 @@ def own_shards(paths: Iterable[str], manifests: set[str]) -> set[str]:
             folders = (shard["folder"], outer)
             if any(folder + shard["dataset"] + SUFFIX in manifests for folder in folders):
                 shards.add(path)
+    return shards
+
+
+def text_shards(paths: Iterable[str], manifests: set[str]) -> dict[str, tuple[str, bool]]:
+    """The shards of --objective text among `paths`, each with its manifest's path and whether it is held out."""
+    shards = {}
+    for path in paths:
+        ending = _TEXT_SHARD_ENDING.search(path)
+        if not ending:
+            continue
+        beside = path[: ending.start()] + SUFFIX
+        folder, _, name = beside.rpartition("/")
+        above = f"{folder.removesuffix('/validation')}/{name}"
+        if beside in manifests:
+            shards[path] = (beside, False)
+        elif above in manifests:
+            shards[path] = (above, True)
     return shards
 
 

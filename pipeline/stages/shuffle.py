@@ -185,6 +185,8 @@ def shuffled_numbers(seed: int, numbers: Array, records: int) -> Array:
 
 def _expected_bytes(objective: Objective, slices: Sequence[TokenSlice]) -> Array:
     """About how large each slice's records are when serialised."""
+    if objective.writes_text:
+        return np.array([token_slice.stored_bytes(objective.schema) for token_slice in slices])
     features = objective.record_features.values()
     fixed_values = sum(feature.length or 0 for feature in features)
     per_record = SERIALISED.row.itemsize + _BYTES_PER_FEATURE * len(features) + _BYTES_PER_VALUE * fixed_values

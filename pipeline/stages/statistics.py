@@ -137,6 +137,7 @@ class TokenFrequencies:
     """How often each token occurs in some documents. Past the first tokens, the commonest ones are estimated."""
 
     def __init__(self, objective: Objective) -> None:
+        self._has_tokens = not objective.info.is_stand_in
         self._counted_exactly = objective.sizes.exactly_counted_tokens
         self._frequencies = np.zeros(objective.info.vocab_size, np.int64)
         self._unknown = _unknown_id(objective.info)
@@ -145,7 +146,7 @@ class TokenFrequencies:
 
     def see_documents(self, documents: Documents) -> None:
         for column in documents.schema.per_token:
-            if column.holds_tokens:
+            if column.holds_tokens and self._has_tokens:
                 self._see_ids(documents.column(column.name).values)
 
     def _see_ids(self, ids: Array) -> None:

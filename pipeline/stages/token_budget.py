@@ -177,7 +177,8 @@ def _too_small(objective: Objective, state: State) -> DataError:
     fix = next((hints[reason] for reason, _ in skipped.most_common() if reason in hints), otherwise)
     if config.validation_fraction and counters["documents"]["selected"]:
         fix = "All that was kept went to validation: hold out less, or add text."
-        fix += "" if objective.is_plain_text else " Examples that share a prompt stay together; see --split_key."
+        if not (objective.is_plain_text or objective.writes_text):
+            fix += " Examples that share a prompt stay together; see --split_key."
     if state.get(Overlaps).also_in_validation:
         fix = "Documents that are also in --validation_input are never trained on. Give each split its own text."
     return DataError(f"the corpus is too small for one record: no document is left to train on ({read})", fix)

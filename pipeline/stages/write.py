@@ -66,7 +66,7 @@ class Write(Stage[ShardTask, WrittenShard]):
 
     def run(self, context: TaskContext, task: ShardTask, output: TaskOutput) -> WrittenShard:
         job = context.job
-        container = container_for(job.config, job.tokenizer_info.vocab_size)
+        container = container_for(job.config, job.tokenizer_info.vocab_size, context.objective.record_features)
         staging = Staging(job.output, job.config.name)
         index_path = container.index_path(task.path)
         # On a local disk, what a crash leaves in the staging folder is cleared with it.
@@ -105,7 +105,8 @@ def shard_warnings(objective: Objective, splits: Mapping[str, Split]) -> Iterato
     for name, split in splits.items():
         shards = len(split.shards)
         if not split.records:
-            shared = "" if objective.is_plain_text else " Examples that share a prompt stay together; see --split_key."
+            has_prompts = not (objective.is_plain_text or objective.writes_text)
+            shared = " Examples that share a prompt stay together; see --split_key." if has_prompts else ""
             yield DatasetWarning(
                 f"The {name} split is empty: it got no documents, or too few tokens for one record.{shared}"
             )

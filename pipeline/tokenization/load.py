@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 from pipeline.tokenization import huggingface, sentence_piece
 from pipeline.tokenization.engine import CheckedGigatoken
+from pipeline.tokenization.no_tokenizer import Utf8Bytes
 from pipeline.tokenization.tokenizer import Tokenizer, TokenizerInfo
 
 # The first that recognises a file opens it.
@@ -21,6 +22,8 @@ _saved_limits = ExitStack()
 
 def load_tokenizer(model: bytes, info: TokenizerInfo, parses: bool) -> Tokenizer:
     """The tokenizer of `PreparedTokenizer.model`. If it `parses`, a special token's literal in text gives its id."""
+    if info.is_stand_in:
+        return Utf8Bytes()
     tokenizer = BACKENDS[info.library].load(model, info, parses)
     return CheckedGigatoken(tokenizer, model, info) if info.engine else tokenizer
 

@@ -108,7 +108,7 @@ def max_uncut_bytes(max_record_bytes: int, kind: str) -> int:
 
 def _cost_of_tokenizing(kind: str) -> int:
     """About how many times more memory a text takes to tokenize than to read."""
-    return 4 if kind in ("WordPiece", "WordLevel") else 16
+    return {"bytes": 1, "WordPiece": 4, "WordLevel": 4}.get(kind, 16)
 
 
 def _how_to_raise(max_record_bytes: int, kind: str) -> str:

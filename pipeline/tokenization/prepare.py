@@ -22,6 +22,7 @@ from pipeline.tokenization.backend import OpenedTokenizer, OpenRequest
 from pipeline.tokenization.engine import CheckedGigatoken, check_on_probes
 from pipeline.tokenization.load import BACKENDS, load_tokenizer
 from pipeline.tokenization.locate import locate
+from pipeline.tokenization.no_tokenizer import NO_TOKENIZER, Utf8Bytes
 from pipeline.tokenization.tokenizer import Tokenizer, TokenizerInfo, TokenizerNeeds
 from pipeline.tokenization.tokenizer_files import KINDS_OF_FILE, TokenizerFiles, class_settings
 
@@ -55,6 +56,8 @@ class PreparedTokenizer:
 def prepare_tokenizer(config: Config, needs: TokenizerNeeds | None = None) -> PreparedTokenizer:
     """Finds and opens the tokenizer, and checks the token settings and the objective's `needs` against it."""
     needs = needs or TokenizerNeeds()
+    if not needs.tokens:
+        return PreparedTokenizer(NO_TOKENIZER, Utf8Bytes(), tokens={}, model=b"", saved_files={}, warnings=[])
     files = _read_files(config.encoder_path)
     templates = special_tokens.find_templates(files, config.chat_template, needs.chat_template)
     rendered = "\n".join(filter(None, templates)) if needs.chat_template else ""

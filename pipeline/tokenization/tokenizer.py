@@ -69,6 +69,7 @@ class Template:
 class TokenizerNeeds:
     """What an objective asks of the tokenizer. The defaults suit plain language modelling."""
 
+    tokens: bool = True  # without this, no tokenizer is opened
     separator: bool = True  # a token ends each document
     sentinels: bool = False  # it writes T5's <extra_id_N>
     chat_template: bool = False  # it may render conversations
@@ -106,6 +107,11 @@ class TokenizerInfo:
     hub_commit: str | None = None  # if it came from the Hugging Face Hub
     template: Template = field(default_factory=Template)  # if the objective needs it
     engine: str | None = None  # the library that encodes in place of `library`, for --tokenizer_engine
+
+    @property
+    def is_stand_in(self) -> bool:
+        """Whether the job has no tokenizer, and counts bytes in the place of tokens."""
+        return not self.library
 
 
 class Tokenizer(Protocol):

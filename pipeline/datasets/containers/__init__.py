@@ -4,8 +4,10 @@ A training machine imports this package, so nothing in it may import the setting
 """
 
 import pkgutil
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from pipeline.common.documents import Feature
 from pipeline.common.errors import DataError, quote
 from pipeline.datasets.containers.base import Container
 from pipeline.datasets.containers.shard_reader import ShardReader
@@ -18,6 +20,8 @@ _CLASSES = (
     "tfrecord:TFRecordContainer",
     "array_record:ArrayRecordContainer",
     "megatron:MegatronContainer",
+    "json_lines:JsonLinesContainer",
+    "parquet:ParquetContainer",
 )
 
 CONTAINERS: dict[str, type[Container[Any]]] = {
@@ -25,9 +29,9 @@ CONTAINERS: dict[str, type[Container[Any]]] = {
 }
 
 
-def container_for(config: "Config", vocab_size: int) -> Container[Any]:
+def container_for(config: "Config", vocab_size: int, features: Mapping[str, Feature] | None = None) -> Container[Any]:
     """The container that a run with these settings writes."""
-    return CONTAINERS[config.output_format](config, vocab_size)
+    return CONTAINERS[config.output_format](config, vocab_size, features)
 
 
 def container_of(dataset: Dataset) -> type[Container[Any]]:

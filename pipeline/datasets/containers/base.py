@@ -1,12 +1,12 @@
 """What a container implements: what it can hold, and how batches of features become a shard."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import TYPE_CHECKING, ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
 
-from pipeline.common.documents import Features, Positions, Rows
+from pipeline.common.documents import Feature, Features, Positions, Rows
 from pipeline.common.ragged import Array, Ragged, offsets_of
 from pipeline.datasets.containers import example
 from pipeline.datasets.containers.shard_reader import Columns, ShardReader, stacked
@@ -35,7 +35,10 @@ class Container(ABC, Generic[Block]):
     # Why it refuses --compression and --write_index, or None if `write_shard` acts on the flag.
     why_no_compression: ClassVar[str | None] = "it has no compressed form"
     why_no_write_index: ClassVar[str | None] = "it has no index"
+    compressions: ClassVar[tuple[str, ...]] = ("gzip",)  # if it takes that flag
+    compresses_inside: ClassVar[bool] = False  # so a shard keeps its name, and can still be read in any order
 
+    holds_text: ClassVar[bool] = False  # the rows of --objective text, and nothing else
     holds_whole_documents: ClassVar[bool] = False  # its trainers cut documents into samples, so we do not pack them
     is_read_by_record: ClassVar[bool] = False  # several readers can share one shard
     is_read_by_tensorflow: ClassVar[bool] = False  # with `tf.data.TFRecordDataset`
@@ -44,15 +47,18 @@ class Container(ABC, Generic[Block]):
     framing_bytes: ClassVar[int] = 0  # about what it adds to each record
     least_shard_bytes: ClassVar[int] = 0
 
-    def __init__(self, config: "Config", vocab_size: int) -> None:
+    def __init__(self, config: "Config", vocab_size: int, features: Mapping[str, Feature] | None = None) -> None:
         self.config = config
         self.vocab_size = vocab_size
+        self.features = features or {}  # as the manifest describes them; `write_shard` can rely on them
 
     @classmethod
     def refusals(cls, config: "Config") -> Iterator[tuple[str, str]]:
         """Each setting that it cannot hold, as it is typed, and why."""
         if config.compression != "none" and cls.why_no_compression:
             yield f"--compression {config.compression}", cls.why_no_compression
+        elif config.compression not in ("none", *cls.compressions):
+            yield f"--compression {config.compression}", f"its readers know only {' and '.join(cls.compressions)}"
         if config.write_index and cls.why_no_write_index:
             yield "--write_index", cls.why_no_write_index
 

@@ -44,7 +44,7 @@ class MegatronReader(RecordBytesReader):
 
     @property
     def _dtype(self) -> np.dtype[Any]:
-        return _id_dtype(self.dataset.manifest.tokenizer.vocab_size)
+        return _id_dtype(self.dataset.manifest.saved_tokenizer.vocab_size)
 
     def prepare(self) -> None:
         self.require_intact()

@@ -14,7 +14,7 @@ from pipeline.datasets.manifest import RESTORE, Dataset, Shard
 
 _BATCH_RECORDS = 256
 
-Record = dict[str, Array]  # by feature: an array of int64, float32 or `bytes` objects
+Record = dict[str, Array]  # by feature: an array of its `Feature.dtype`
 Columns = dict[str, Ragged]  # a batch of records, by feature
 
 

@@ -14,6 +14,8 @@ from pipeline.datasets.containers.base import Container
 from pipeline.datasets.manifest import Split
 from pipeline.tokenization.tokenizer import TokenizerInfo
 
+_SUFFIXES = {"none": "", "gzip": ".gz", "zstd": ".zst"}
+
 
 @dataclass(frozen=True)
 class ShardNames:
@@ -51,7 +53,7 @@ class ShardNames:
 
     def _path(self, split: str, numbers: str) -> str:
         folder = "" if split == "train" else f"{split}/"
-        suffix = ".gz" if self.compression == "gzip" else ""
+        suffix = "" if self.container.compresses_inside else _SUFFIXES[self.compression]
         return f"{folder}{self.dataset_name}_{numbers}.{self.container.extension}{suffix}"
 
 

@@ -15,6 +15,8 @@ from pipeline.config import DECLARATIONS, Config
 from pipeline.config.rules import applies_to
 from pipeline.config.sources import SPLITS
 from pipeline.datasets.manifest import (
+    FORMAT_VERSION,
+    TOKENS_FORMAT_VERSION,
     CorpusStatistics,
     InputShare,
     Manifest,
@@ -57,6 +59,7 @@ def build_manifest(context: TaskContext, state: State, splits: dict[str, Split],
     warnings = _warnings(context, state, skipped, splits)
     steps = [spec for source in job.sources for spec in source.steps]
     return Manifest(
+        format_version=FORMAT_VERSION if objective.writes_text else TOKENS_FORMAT_VERSION,
         name=job.config.name,
         fingerprint=job.fingerprint,
         output_format=job.config.output_format,
@@ -138,8 +141,10 @@ def _skipped_by_input(state: State) -> list[dict[str, int]]:
     return skipped
 
 
-def _saved_tokenizer(job: Job, matches: Mapping[str, int]) -> SavedTokenizer:
+def _saved_tokenizer(job: Job, matches: Mapping[str, int]) -> SavedTokenizer | None:
     info = job.tokenizer_info
+    if info.is_stand_in:
+        return None
     return SavedTokenizer(
         path=tokenizer_folder(job.config.name),
         name=info.name,

@@ -8,7 +8,7 @@ from pipeline.common.errors import BadRecord, EngineMismatch, quote
 from pipeline.common.texts import Document, LongText, joined_text
 from pipeline.config.sources import Source
 from pipeline.objectives.base import Objective, Tokenized
-from pipeline.objectives.kept_fields import pack_kept
+from pipeline.objectives.kept_fields import pack_exact, pack_kept
 from pipeline.readers.fields import Fields
 from pipeline.readers.input_splits import InputSplit
 from pipeline.steps.base import Step
@@ -117,7 +117,8 @@ class Prepare(Step):
             )
 
     def _packed_fields(self, record: object) -> bytes:
-        return pack_kept(self._objective.field_types.kept, self._fields.kept_values(record))
+        pack = pack_exact if self._objective.writes_text else pack_kept
+        return pack(self._objective.field_types.kept, self._fields.kept_values(record))
 
 
 def in_pieces_if_long(objective: Objective, text: str) -> str | LongText:

@@ -171,7 +171,8 @@ def _tokenize_short(
             documents = kept_documents(objective, batch, columns, statistics)
             reading.count_skipped(batch)
             writer.add(documents)
-            output.progress(batch.bytes_read / max(1, reading.total_bytes), int(documents.tokens.sum()))
+            tokens = 0 if objective.info.is_stand_in else int(documents.tokens.sum())
+            output.progress(batch.bytes_read / max(1, reading.total_bytes), tokens)
     return writer.slices
 
 
