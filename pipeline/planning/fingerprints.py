@@ -1,6 +1,7 @@
 """Fingerprints: the hashes by which a rerun knows that a dataset, or its tokens, can be reused."""
 
 import importlib.metadata
+import importlib.util
 import platform
 from collections.abc import Mapping
 from dataclasses import replace
@@ -26,7 +27,8 @@ _LIBRARIES = ("apache-beam", "tokenizers", "sentencepiece", "ftfy", "jinja2", "n
 
 def versions(engine: str | None = None) -> dict[str, str]:
     """The versions that may decide a shard's bytes. `engine` is that of `TokenizerInfo`."""
-    libraries = {name: importlib.metadata.version(name) for name in (*_LIBRARIES, engine) if name}
+    extractor = "resiliparse" if importlib.util.find_spec("resiliparse") else None  # any file may hold web pages
+    libraries = {name: importlib.metadata.version(name) for name in (*_LIBRARIES, engine, extractor) if name}
     return {"tfrecord-pipeline": pipeline.__version__, "python": platform.python_version(), **libraries}
 
 

@@ -46,8 +46,9 @@ def _wanted_steps(source: Source, config: Config, problems: Problems) -> list[tu
     for entry in settings.filter or ():
         with problems.gathering():
             steps += map(_step_of_entry, _spelled_out(entry))
-    # Cleaning needs text, so it waits for the leading steps that need none.
+    # Cleaning needs text, so it waits for the leading steps that need none. It also waits for extract_html.
     head = next((position for position, (kind, _) in enumerate(steps) if step_class(kind).needs_text), len(steps))
+    head = next((position + 1 for position, (kind, _) in enumerate(steps) if kind == "extract_html"), head)
     steps[head:head] = [(kind, "") for kind in CLEANING_STEPS if getattr(config, kind)]
     if settings.decontaminate and source.split == TRAIN:
         steps.append((CONTAMINATED, settings.decontaminate))

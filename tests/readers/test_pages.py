@@ -13,7 +13,7 @@ from warcio.warcwriter import WARCWriter
 from pipeline import DataError, SettingsError
 from pipeline.readers import pages
 from tests.readers.writers import read, save, warc_record, zipped
-from tests.support import random_documents, write_jsonl
+from tests.support import ROOT, random_documents, write_jsonl
 
 TEXTS = ["Owls fly at night.", "Élans walk & graze."]
 SETTINGS = {"packing": "none"}
@@ -190,12 +190,14 @@ def test_careless_html_is_no_monster():
     assert pages.main_content("<p><font size=2><b>Owls fly.</p>" * 200).count("Owls fly.") == 200
 
 
-def test_a_page_that_is_dropped_by_its_fields_is_never_extracted(make, tmp_path, monkeypatch):
+@pytest.mark.parametrize("step", ["where", "url_blocklist"])
+def test_a_page_that_is_dropped_by_its_fields_is_never_extracted(make, tmp_path, monkeypatch, step):
+    argument = '"site1" in url' if step == "where" else save(tmp_path, "domains", "site0.example")
     extracted = []
     extract = pages.main_content
     monkeypatch.setattr(pages, "main_content", lambda page: extracted.append(page) or extract(page))
-    made = make(save(tmp_path, "a.warc", crawl(TEXTS)), where='"site1" in url', **SETTINGS)
-    assert skipped(made) == {"where": 1}
+    made = make(save(tmp_path, "a.warc", crawl(TEXTS)), filter=[f"{step}:{argument}"], ftfy=True, **SETTINGS)
+    assert skipped(made) == {step: 1}
     assert set(extracted) == {html(TEXTS[1])}
 
 
@@ -221,6 +223,24 @@ def test_the_step_skips_pages_as_the_readers_do(make):
     assert skipped(made) == {"no_text": 1, "page_too_complex": 1}
     assert made.manifest["documents"]["kept"] == 1
     assert made.manifest["edited"]["extract_html"]["documents"] == 1
+
+
+def test_a_function_after_the_step_sees_the_main_content(make):
+    made = make(list(map(html, TEXTS)), filter=["extract_html", is_about_owls], **SETTINGS)
+    assert made.shards() == make(TEXTS[:1], **SETTINGS).shards()
+
+
+def test_cleaning_waits_for_the_step(make):
+    made = make(["<p>The &#xFB01;rst &#xFF1C;b&#xFF1E; owl."], filter=["extract_html"], ftfy=True, **SETTINGS)
+    assert made.shards() == make(["The first <b> owl."], **SETTINGS).shards()
+
+
+def test_the_example_crawl_meets_every_step_of_the_recipe(make):
+    made = make(ROOT / "examples/crawl", filter=["fineweb"], near_dedupe=True, encoder_path="sample")
+    steps = ["language", "gopher_repetition", "gopher_quality", "c4", "fineweb_quality"]
+    assert skipped(made) == dict.fromkeys(["http_error", "not_html", "no_text", *steps, "near_duplicate"], 1)
+    assert made.manifest["documents"]["kept"] == 9
+    assert made.manifest["edited"].keys() == {"c4", "pii"}
 
 
 def test_without_resiliparse_the_error_names_the_extra(make, tmp_path, monkeypatch):
