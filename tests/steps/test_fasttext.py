@@ -3,15 +3,18 @@
 import math
 import struct
 
+import apache_beam as beam
 import pandas as pd
 import pytest
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-from pipeline import SettingsError
+from pipeline import Config, SettingsError, WriteDataset
 from pipeline.common.sizes import Sizes
 from pipeline.datasets.manifest import find_dataset
 from pipeline.inspection import summary
 from pipeline.inspection.report import render_report
 from pipeline.runtime.local import pool
+from tests.support import Made
 
 pytest.importorskip("fasttext")
 
@@ -57,6 +60,15 @@ def test_workers_get_the_model_and_its_content_is_in_the_fingerprint(make, model
     other = make(corpus, **settings)
     assert other.manifest["fingerprint"] != made.manifest["fingerprint"]
     assert other.shards() == make(TEXTS[:2] * 9).shards()
+
+
+def test_the_workers_of_a_users_pipeline_do_not_need_the_original_file(make, model, tokenizers, tmp_path):
+    settings = {"filter": f"fasttext:{model},label=good,min_score=0.5", "packing": "none"}
+    config = Config(encoder_path=tokenizers["bpe"], output_dir=tmp_path / "out", **settings)
+    with beam.Pipeline(FnApiRunner(), argv=[]) as graph:
+        graph | beam.Create(list(enumerate(TEXTS))) | WriteDataset(config)
+        model.unlink()
+    assert Made(tmp_path / "out").shards() == make(TEXTS[5:], packing="none").shards()
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet", "txt"])

@@ -87,3 +87,9 @@ def test_where_can_use_a_field_that_a_function_sets(make):
     assert make(texts, filter=[*filters, "where:size > 9"]).shards() == make(texts[:1]).shards()
     with pytest.raises(SettingsError, match="Did you mean size"):
         make(texts, filter=[*filters, "where:sise > 9"])
+
+
+def test_where_and_a_function_see_what_c4_has_left(make):
+    prose = "\n".join(f"This is the line with the number {number}." for number in range(6))
+    filters = ["c4", "where:'Menu' not in text", lambda record: {"text": record["text"].upper()}]
+    assert make([f"Menu\n{prose}"], filter=filters).shards() == make([prose.upper()]).shards()

@@ -5,6 +5,8 @@ import gzip
 import pytest
 
 from pipeline import SettingsError
+from pipeline.readers import pages
+from tests.readers.test_pages import crawl
 from tests.support import random_documents
 
 LIST = """\ufeff# Sites to leave out
@@ -51,6 +53,15 @@ def test_another_field_must_be_named_and_another_list_is_another_dataset(make, t
         path.write_text("".join(f"{number}.example\n" for number in range(count)))
         made = make(tmp_path / "corpus0.jsonl", keep_work_dir=True, **settings)
         assert made.manifest["documents"]["skipped"]["url_blocklist"] == count
+
+
+def test_a_blocked_page_is_never_extracted(make, tmp_path, monkeypatch):
+    extracted = []
+    monkeypatch.setattr(pages, "main_content", lambda html: extracted.append(html) or TEXTS[0])
+    (tmp_path / "a.warc").write_bytes(crawl(["Blocked.", "Wanted."]))
+    (tmp_path / "list").write_text("site0.example")
+    make(tmp_path / "a.warc", filter=f"url_blocklist:{tmp_path}/list", ftfy=True, packing="none")
+    assert {"Wanted." in html for html in extracted} == {True}
 
 
 @pytest.mark.parametrize(
