@@ -89,6 +89,16 @@ def test_the_bytes_do_not_depend_on_the_files_the_sizes_or_the_workers(make, tmp
     assert cut.manifest["documents"] == whole.manifest["documents"]
 
 
+@pytest.mark.parametrize(("output_format", "minimum_size"), [("jsonl", 0), ("parquet", 9)])
+def test_tokenizing_the_text_output_gives_the_shards_of_one_run(make, output_format, minimum_size):
+    records = [{"text": text, "page": number} for number, text in enumerate(PAGES)]
+    curation = {"dedupe_lines": LEAST, "near_dedupe": True, "shuffle": True, "minimum_size": minimum_size}
+    as_text = {"objective": "text", "output_format": output_format, "chunk_size": None, "keep_fields": ["page"]}
+    written = make(records, SMALL, **curation, **as_text)
+    assert all(row["text"] == LEFT[row["page"]] for row in written.records())
+    assert make(written.folder).shards() == make(records, **curation).shards()
+
+
 def test_what_counts_as_a_repeated_line(make, tokenizers):
     before_and_after = [
         ("twice\nshort\nabcd\ntwice", "twice\nshort\nabcd\ntwice"),
