@@ -23,7 +23,7 @@ METADATA = "README, licence or metadata"
 TOKENIZED = "already tokenized"
 EXCLUDED = "matching --exclude"
 OWN_OUTPUT = "our own output"
-HELD_OUT = "in a dataset's validation split"
+HELD_OUT = "held out from training"
 
 STDIN_NAME = "<stdin>"
 GIVE_THE_TEXT = "Give the text that the token ids were made from."

@@ -80,7 +80,7 @@ def test_tokenizing_the_folder_gives_the_shards_of_one_run(make, write, output_f
     corpus += [{"text": f"{text}\nAll rights are reserved.", "score": 1.0} for text in random_documents(3, seed=1)]
     settings = {"where": "score > 0.3", "ftfy": True, "dedupe": True, "near_dedupe": True, "shuffle": True}
     settings |= {"repeat": 1.5, "validation_fraction": 0.2, "dedupe_lines": 20 * (output_format == "jsonl")}
-    clean = write(corpus, SMALL, output_format=output_format, files_per=4, provenance=True, **settings)
+    clean = write(corpus, output_format=output_format, files_per=4, provenance=True, **settings)
     at_once = make(corpus, **settings)
     assert clean.manifest["documents"] == at_once.manifest["documents"]
     assert make(clean.folder, validation_input=clean.folder / "validation").shards() == at_once.shards()
