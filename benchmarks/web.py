@@ -127,12 +127,12 @@ def speed(folder, datatrove_python, copies=20):
         rounds = []
         for _ in range(ROUNDS):
             started = time.process_time()
-            for path in Path(small).iterdir():
-                _extracted(path)
-            alone = (time.process_time() - started) / (len(pages) * FILES)
+            _extracted(Path(large, "0.warc.gz"))
+            alone = (time.process_time() - started) / (count / FILES)
             (little, _), (whole, megabytes) = _command(small), _command(large)
             further = (whole - little) / (count - len(pages) * FILES)
             rounds.append((alone * 1000, further * 1000, whole / count * 1000, whole - further * count, megabytes))
+            print(f"alone {alone * 1000:.2f} ms, the command {further * 1000:.2f} ms", file=sys.stderr)
     alone, further, overall, start, megabytes = map(statistics.median, zip(*rounds, strict=True))
     total = sum(theirs.values())
     print(f"{count:,} pages; CPU ms a page")

@@ -35,7 +35,10 @@ _DECLARATION = re.compile(rb"""<(?:meta\s[^<>]*?charset|\?xml\s[^<>]*?encoding)\
 _FORMATTING_NAMES = ("a", "b", "big", "code", "em", "font", "i", "nobr", "s", "small", "strike", "strong", "tt", "u")
 _IN_ANY_CASE = "|".join("".join(f"[{letter}{letter.upper()}]" for letter in name) for name in _FORMATTING_NAMES)
 # Links do not pile up, so only a long one matters. re.IGNORECASE would make this much slower.
-_FORMATTING_TAG = re.compile(rf"<(/?+)({_IN_ANY_CASE})(?=[\s/>])(?:(?<!<[aA])|(?=[^<>]{{500}}))[^<>]*+>")
+_FORMATTING_TAG = re.compile(
+    r"<(/?+)(?=[abcefinstuABCEFINSTU][\s/>imotIMOT])"  # the names' first two letters rule most tags out quickly
+    rf"({_IN_ANY_CASE})(?=[\s/>])(?:(?<!<[aA])|(?=[^<>]{{500}}))[^<>]*+>"
+)
 _START_TAG = re.compile("<[a-zA-Z][^<>]*")
 _QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
 

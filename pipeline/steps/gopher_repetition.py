@@ -137,33 +137,40 @@ class _Ngrams:
         self._least_copies = least_copies
         self._words = words
         self._hashes = words.hashes()
-        self._texts = len(words.firsts) - 1
         positions = np.arange(len(words.owners))
         self._words_left = words.firsts[words.owners + 1] - positions
         in_text = (positions - words.firsts[words.owners]).astype(np.uint64)
         self._places = words.owners.astype(np.uint64) << (64 - _TEXT_BITS) | in_text
 
     def _sorted(self, size: int) -> tuple[Array, Array]:
-        """All n-grams, sorted by text and then so that equal ones are neighbours; and which are first occurrences."""
+        """The sorted keys of all n-grams, so that a text's equal ones are neighbours; and which occur first."""
         offsets = self._words.offsets
         hashes = self._hashes(offsets[:-size], offsets[size:])
         keys = self._places[: len(hashes)] | hashes >> (_TEXT_BITS + _WORD_BITS) << _WORD_BITS
         keys = np.sort(keys[self._words_left[: len(keys)] >= size])
         is_first = np.ones(len(keys), bool)
         is_first[1:] = (keys[1:] ^ keys[:-1]) >> _WORD_BITS != 0
+        return keys, is_first
+
+    def _positions(self, keys: Array) -> Array:
         text_firsts = self._words.firsts[(keys >> (64 - _TEXT_BITS)).view(np.int64)]
-        return text_firsts + (keys & (1 << _WORD_BITS) - 1).view(np.int64), is_first
+        positions: Array = text_firsts + (keys & (1 << _WORD_BITS) - 1).view(np.int64)
+        return positions
 
     def top_characters(self, size: int) -> Array:
         """For each text, the characters in all copies of its commonest n-gram, spaces included. The earliest wins."""
         spaces = size - 1 if self._scale == 1 else 0
         size *= self._scale
-        positions, is_first = self._sorted(size)
-        counts = np.diff(np.append(np.flatnonzero(is_first), len(positions)))
-        counts[counts < self._least_copies] = 0
-        positions = positions[is_first]
+        keys, is_first = self._sorted(size)
+        # Only the runs of equal keys need counting. Where there is none, a text's first n-gram wins.
+        is_first = np.append(is_first, True)
+        run_starts, run_ends = np.flatnonzero(is_first[:-1] != is_first[1:]).reshape(-1, 2).T
+        counts = run_ends - run_starts + 1
+        positions = self._positions(keys[run_starts])
         base = len(self._places) + 1
-        best = np.zeros(self._texts, np.int64)
+        firsts = self._words.firsts
+        counts_once = (np.diff(firsts) >= size) & (self._least_copies == 1)
+        best = counts_once * base + (base - 1 - firsts[:-1])
         np.maximum.at(best, self._words.owners[positions], counts * base + (base - 1 - positions))
         top = base - 1 - best % base
         offsets = self._words.offsets
@@ -173,9 +180,9 @@ class _Ngrams:
     def covered_characters(self, size: int) -> Array:
         """For each text, the characters of the words that are in any n-gram that came before."""
         size *= self._scale
-        positions, is_first = self._sorted(size)
+        keys, is_first = self._sorted(size)
         is_covered = np.zeros(len(self._places), bool)
-        repeats = positions[~is_first]
+        repeats = self._positions(keys[~is_first])
         for word in range(size):
             is_covered[repeats + word] = True
         return self._words.sums(np.diff(self._words.offsets) * is_covered)

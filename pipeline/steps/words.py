@@ -168,6 +168,8 @@ def is_in_other_script(text: str) -> bool:
         return False
     codes, _ = code_points([text])
     kinds = _KINDS(codes)
+    if not np.bitwise_or.reduce(kinds) & _OTHER_SCRIPT:
+        return False
     initials = kinds[1:][(kinds[1:] & (LETTER | _UNSPACED) == LETTER) & (kinds[:-1] & (_SPACE | MARK | _UNSPACED) != 0)]
     unspaced = _UNSPACED_WEIGHTS(codes).sum() / WORD
     others = np.count_nonzero(initials & _OTHER_SCRIPT) + unspaced
