@@ -76,6 +76,7 @@ class TextBatch:
 
     # The runner sets these.
     step_name: str = ""
+    is_filtered: bool = False  # whether a filter has seen the texts, which a record without a document has missed
     bytes_read: int = 0  # of the input split, by the end of this batch
     counters: Counters = field(default_factory=Counters)
     read_document: Callable[[object], Document] = str  # takes a record's document out, and cleans it

@@ -11,7 +11,7 @@ from pipeline.common.sizes import Sizes
 from pipeline.common.texts import Document, LongText, StructuredDocument, with_changed_texts
 from pipeline.config import Config
 from pipeline.config.sources import Source
-from pipeline.config.steps import StepSpec, fields_read_by
+from pipeline.config.steps import CLEANING_STEPS, StepSpec, fields_read_by
 from pipeline.readers import pages
 from pipeline.readers.fields import Fields
 from pipeline.readers.input_splits import InputSplit, InputSplitReader, lines_before
@@ -72,6 +72,7 @@ class StepRunner:
         for step in steps:
             batch.step_name = step.name
             step(batch)
+            batch.is_filtered |= step.needs_text and step.name not in CLEANING_STEPS
             self.passed[step.name] += len(batch)
 
     def _new_batch(self, records: InputRecords) -> TextBatch:

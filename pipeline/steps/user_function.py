@@ -86,7 +86,7 @@ class UserFunction(Step):
         )
 
     def __call__(self, batch: TextBatch) -> None:
-        mended = self._mend_bad_records(batch)
+        mended = {} if batch.is_filtered else self._mend_bad_records(batch)
         answers = batch.map(
             lambda index, fields: mended[index] if index in mended else self._checked_answer(fields),
             batch.indices,

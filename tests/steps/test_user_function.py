@@ -36,6 +36,11 @@ def test_a_function_can_make_a_document_of_a_record_that_holds_none(make, tmp_pa
         make(records, filter=[lambda record: {"text": record["haed"]}])
 
 
+def test_a_document_that_a_function_builds_cannot_bypass_an_earlier_filter(make):
+    with pytest.raises(pipeline.DataError, match='no field "text"'):
+        make([{"body": text} for text in TEXTS], filter=["pii", lambda record: {"text": record["body"]}])
+
+
 def test_a_match_keeps_and_none_drops(make):
     made = make(RECORDS, filter=[lambda record: re.match(r"\d ", record["text"])])
     assert made.shards() == make(TEXTS[:10]).shards()

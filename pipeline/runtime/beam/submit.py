@@ -28,7 +28,8 @@ from pipeline.runtime.stage import AnyStage
 from pipeline.storage.flags import without_credentials
 
 _NEEDED_BY_WORKERS = ("ftfy", "google-crc32c", "jinja2", "msgspec", "orjson", "sentencepiece", "tokenizers", "xxhash")
-_NEEDED_BY_FILTERS = ("cloudpickle", "py3langid")  # where the launcher has them
+# Workers get each of these where the launcher has it.
+_EXTRAS = ("array-record", "cloudpickle", "fasttext-predict", "fastwarc", "gigatoken", "py3langid", "resiliparse")
 
 _OUT_OF_MEMORY = re.compile("(?i:out of memory)|MemoryError|OOM|lost contact with the service")
 _OUT_OF_SPACE = re.compile("No space left on device")
@@ -177,15 +178,12 @@ def _worker_requirements() -> list[str]:
     requirements += ["numpy>=2.0", "protobuf", "pyarrow>=18", "backports.zstd; python_version < '3.14'"]
     if importlib.util.find_spec("boto3"):  # Beam's image promises only the gcp extra
         requirements.append("boto3>=1.36")
-    for library in filter(importlib.util.find_spec, ("fastwarc", "resiliparse")):
-        requirements.append(f"{library}=={importlib.metadata.version(library)}")
     if importlib.util.find_spec("gigatoken"):
-        requirements += [f"gigatoken=={importlib.metadata.version('gigatoken')}", "psutil>=5.9"]
-    if importlib.util.find_spec("array_record"):
-        requirements.append(f"array-record=={importlib.metadata.version('array-record')}")
+        requirements.append("psutil>=5.9")
     requirements.append("huggingface-hub>=1.0,<3")
-    for library in filter(importlib.util.find_spec, _NEEDED_BY_FILTERS):
-        requirements.append(f"{library}=={importlib.metadata.version(library)}")
+    for library in _EXTRAS:
+        with suppress(importlib.metadata.PackageNotFoundError):
+            requirements.append(f"{library}=={importlib.metadata.version(library)}")
     return requirements
 
 
