@@ -53,7 +53,7 @@ def dropped_texts(manifest: Manifest) -> dict[DroppedSample, str]:
 def _reading_settings(manifest: Manifest) -> Config:
     """The settings that decide which records the inputs hold."""
     names = {"input_dir", "validation_input", "objective", "max_record_bytes", "name", *Input.__dataclass_fields__}
-    names -= {"repeat"}
+    names = names - {"repeat"} | {"output_format"}  # which must go with the objective
     settings = {name: value for name, value in manifest.settings.items() if name in names}
     try:
         return msgspec.convert(settings, Config)

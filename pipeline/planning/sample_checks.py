@@ -38,7 +38,9 @@ class InputFindings:
         self.has_id = self.has_id or any(found is not None for found in fields.ids(records.values))
         reads_fields = any(spec.fields for spec in self.source.steps)
         if reads_fields or (settings.id_field and not self.has_id):
-            self.field_names |= _field_names(records.values)
+            self.field_names |= _field_names(
+                list(map(_known_fields, records.values)) if records.holds_pages else records.values
+            )
         if reads_fields and any(spec.kind == FUNCTION for spec in self.source.steps):
             self.later_field_names |= _field_names([*batch.records, *(entry.record for entry in dropped)])
 
@@ -49,6 +51,11 @@ class InputFindings:
         if any(spec.kind == FUNCTION for spec in earlier):  # only the records that have passed it show what it sets
             names = names | self.later_field_names if self.passed[earlier[-1].reason] else {}
         return names and names | {name: None for spec in earlier for name in spec.fields_set}
+
+
+def _known_fields(page: object) -> object:
+    """A page without the fields that its reader could not fill, such as the URL of an HTML file."""
+    return {name: value for name, value in page.items() if value is not None} if isinstance(page, dict) else page
 
 
 def _field_names(records: Sequence[object]) -> dict[str, None]:

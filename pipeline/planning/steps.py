@@ -46,6 +46,7 @@ def _wanted_steps(source: Source, config: Config, problems: Problems) -> list[tu
     for entry in settings.filter or ():
         with problems.gathering():
             steps += map(_step_of_entry, _spelled_out(entry))
+    _check_extraction_is_first([kind for kind, _ in steps], problems)
     # Cleaning needs text, so it waits for the leading steps that need none. It also waits for extract_html.
     head = next((position for position, (kind, _) in enumerate(steps) if step_class(kind).needs_text), len(steps))
     head = next((position + 1 for position, (kind, _) in enumerate(steps) if kind == "extract_html"), head)
@@ -53,6 +54,14 @@ def _wanted_steps(source: Source, config: Config, problems: Problems) -> list[tu
     if settings.decontaminate and source.split == TRAIN:
         steps.append((CONTAMINATED, settings.decontaminate))
     return steps
+
+
+def _check_extraction_is_first(kinds: list[str], problems: Problems) -> None:
+    """Reports a built-in filter that would judge or mask markup, and so miss what extraction brings out."""
+    before = kinds[: kinds.index("extract_html")] if "extract_html" in kinds else []
+    too_early = [kind for kind in before if kind != FUNCTION and step_class(kind).needs_text]
+    if too_early:
+        problems.add(f"--filter {too_early[0]} comes before extract_html, and would see markup", "Put it after that.")
 
 
 def _spelled_out(entry: Any) -> tuple[Any, ...]:

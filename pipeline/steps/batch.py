@@ -13,7 +13,6 @@ from pipeline.common.hashing import ContentHash
 from pipeline.common.texts import (
     Document,
     LongText,
-    StructuredDocument,
     is_blank,
     joined_text,
     parts_of,
@@ -76,6 +75,7 @@ class TextBatch:
 
     # The runner sets these.
     step_name: str = ""
+    holds_pages: bool = False  # whether the texts are the main content of web pages, as their reader extracted it
     is_filtered: bool = False  # whether a filter has seen the texts, which a record without a document has missed
     bytes_read: int = 0  # of the input split, by the end of this batch
     counters: Counters = field(default_factory=Counters)
@@ -213,7 +213,7 @@ class TextBatch:
             return returned
         if returned == given:
             return current
-        if isinstance(current, StructuredDocument) and given != current:
+        if given != current:
             raise UnplacedError(
                 f"--filter {self.step_name} changed a record that cannot hold the edits of {self.rewritten_by}",
                 f"Put the function before {self.rewritten_by}.",

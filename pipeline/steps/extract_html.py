@@ -1,5 +1,7 @@
 """`extract_html`: replaces HTML that arrives in a field by its main content, as the readers of pages do."""
 
+import functools
+
 from pipeline.common.errors import SettingsError
 from pipeline.config.steps import StepSpec
 from pipeline.readers import pages
@@ -20,9 +22,10 @@ class ExtractHtml(Step):
             raise SettingsError("--filter extract_html takes no argument", "Name the HTML's field with --text_field.")
 
     def __call__(self, batch: TextBatch) -> None:
-        contents = {html: pages.main_content(html) for parts in batch.parts for html in parts if html.strip()}
+        if batch.holds_pages:  # a second extraction would take "<script>" in their text for a tag
+            return
+        content_of = functools.cache(lambda html: pages.main_content(html) if html.strip() else html)
         for skipped in (pages.TOO_LARGE, pages.TOO_COMPLEX, pages.NO_TEXT):
-            results = [list(map(contents.get, parts)) for parts in batch.parts]
+            results = [list(map(content_of, parts)) for parts in batch.parts]
             batch.drop({position: "" for position, own in enumerate(results) if skipped in own}, skipped.reason)
-        texts = {html: text for html, text in contents.items() if not isinstance(text, SkippedRecord)}
-        batch.rewrite(lambda html: texts.get(html, html))
+        batch.rewrite(lambda html: "" if isinstance(content_of(html), SkippedRecord) else str(content_of(html)))

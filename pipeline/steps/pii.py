@@ -19,17 +19,18 @@ _EMAIL = re.compile(
     r"(?!(?:png|jpe?g|gif|svg|webp)\b)"  # logo@2x.png is a file
     r"(?:xn--[a-z0-9-]++|[A-Za-z]{2,24}+)"
 )
-_IPV4 = re.compile(r"(?<!\w)(?<!\d\.)\d{1,3}(?:\.\d{1,3}){3}(?!\w|\.\d)", re.ASCII)
+_IPV4 = re.compile(r"(?<![A-Za-z0-9])(?<!\d\.)\d{1,3}(?:\.\d{1,3}){3}(?!\w|\.\d)", re.ASCII)
 _IPV6 = re.compile(r"(?<!\w)[23][0-9a-f]{3}(?::[0-9a-f]{0,4}){1,6}:(?:[0-9a-f]{1,4}|(?<=::))(?!\w)", re.A | re.I)
 # These start with a fixed character, so they rule a text out many times faster than the patterns above.
 _IPV4_HINT = re.compile(r"\.[0-9]{1,3}\.[0-9]{1,3}\.[0-9]")
 _IPV6_HINT = re.compile(r":[0-9a-fA-F]{0,4}:")
 
 _BEFORE_VERSION = re.compile(
-    r"(?i:\b(?:v|ver|versions?|releases?|build|firmware|rev|revision|update|patch|section|clause|chapter)"
+    r"(?i:\b(?:v|ver|versions?|releases?|build|firmware|rev|revision|patch|section|clause|chapter)"
     r"""(?: is| number)?[.:="' ]{1,4}|\b(?:upgraded?|updated?) to )\Z"""
     r"|(?:[A-Za-z]-|\w[=~<>]=|§ ?|\b[A-Z][A-Za-z]*[a-z]/)\Z"  # as in tool-1.2.3.4, tool==1.2.3.4 and Browser/1.2.3.4
 )
+_BEFORE_ADDRESS = re.compile(r"\b(?:ip|host|client|server|addr|address)[-=]{1,2}\Z", re.IGNORECASE)
 _AFTER_VERSION = re.compile(r"[-.](?:alpha|beta|rc|dev|post|final|release|snapshot)(?![a-z])", re.IGNORECASE)
 _CONTEXT_CHARACTERS = 24
 
@@ -56,6 +57,8 @@ def _is_version(found: re.Match[str]) -> bool:
     """Whether the words around four dotted numbers show them to be a version, or the number of a section."""
     start = max(0, found.start() - _CONTEXT_CHARACTERS)
     text = found.string
+    if _BEFORE_ADDRESS.search(text, start, found.start()):
+        return False
     return bool(_BEFORE_VERSION.search(text, start, found.start()) or _AFTER_VERSION.match(text, found.end()))
 
 

@@ -86,6 +86,7 @@ class StepRunner:
             documents=[None] * count,
             places=[Places(first_index, records.name, records.unit, records.numbers)],
             bytes_read=self.reader.bytes_read,
+            holds_pages=records.holds_pages,
             counters=self.counters,
             read_document=self._cleaned_document,
             edited_record=functools.partial(edited_record, self.fields),

@@ -4,6 +4,8 @@ import pandas as pd
 import pytest
 
 from pipeline.common.sizes import Sizes
+from pipeline.datasets.manifest import find_dataset
+from pipeline.planning.dropped_texts import dropped_texts
 from tests.support import ROOT, command, jsonl, listing, random_documents, write_jsonl
 
 TEXTS = random_documents(80, words=(3, 6))
@@ -57,3 +59,8 @@ def test_the_text_in_a_manifest_of_release_1_1_is_never_shown(tmp_path, flags):
     page = tmp_path / "page.html"
     done = command("report", ROOT / "tests/stored/1.1/curated", "--output", page, *flags)
     assert "release 1.1 did not store" in done.stderr if flags else "PRIVATE" not in page.read_text()
+
+
+def test_the_dropped_records_of_a_text_dataset_are_read_again(make):
+    made = make(TEXTS, objective="text", output_format="jsonl", chunk_size=None, where="not text.startswith('7 ')")
+    assert list(dropped_texts(find_dataset(str(made.folder)).manifest).values()) == [f"text: {TEXTS[7]}"]

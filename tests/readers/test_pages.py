@@ -11,6 +11,8 @@ from warcio.statusandheaders import StatusAndHeaders
 from warcio.warcwriter import WARCWriter
 
 from pipeline import DataError, SettingsError
+from pipeline.datasets.manifest import find_dataset
+from pipeline.inspection.report import render_report
 from pipeline.readers import pages
 from tests.readers.writers import read, save, warc_record, zipped
 from tests.support import ROOT, random_documents, write_jsonl
@@ -250,3 +252,27 @@ def test_without_resiliparse_the_error_names_the_extra(make, tmp_path, monkeypat
             read(path)
     with pytest.raises(SettingsError, match=r'pip install "\.\[web\]"'):
         make(TEXTS, filter=["extract_html"])
+
+
+def test_a_page_is_extracted_once_and_a_report_is_no_page(make, tmp_path):
+    (tmp_path / "in").mkdir()
+    page = save(tmp_path / "in", "a.html", b"<p>Write &lt;script&gt; tags. More text follows.</p>")
+    made = make(page, packing="none")
+    (tmp_path / "in/b.html").write_text(render_report(find_dataset(str(made.folder)), True, {}), "utf-8")
+    again = make(tmp_path / "in", packing="none", filter=["extract_html"])
+    assert (again.shards(), skipped(again)) == (made.shards(), {"own_report": 1})
+
+
+def test_steps_that_could_not_work_on_pages_are_refused(make, tmp_path):
+    page = save(tmp_path, "a.html", b"<p>Owls fly.</p>")
+    with pytest.raises(SettingsError, match="pii comes before extract_html"):
+        make(page, filter=["pii", "extract_html"])
+    with pytest.raises(SettingsError, match='url_blocklist reads the field "url"'):
+        make(page, filter=[f"url_blocklist:{save(tmp_path, 'domains.txt', b'spam.example')}"])
+
+
+def test_markup_in_one_of_several_fields_does_not_come_back(make):
+    record = {"title": "Owls", "html": "<nav>Menu</nav><p>They fly at night.</p><script>junk()</script>"}
+    settings = {"text_field": ["title", "html"], "packing": "none", "keep_fields": ["html"]}
+    (written,) = make([record], filter=["extract_html"], **settings).records()
+    assert written["html"] == [b"They fly at night."]

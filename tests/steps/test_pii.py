@@ -20,6 +20,7 @@ from pipeline.steps.pii import masked
             "请联系info@shop.example谢谢\nmailto:a@b.example?x",
             "请联系email@example.com谢谢\nmailto:email@example.com?x",
         ),
+        ("IP-8.8.8.8 ip==8.8.8.8 ip_8.8.8.8", "IP-192.0.2.1 ip==192.0.2.1 ip_192.0.2.1"),
         ("Ask 8.8.8.8, or http://93.184.216.34:80/a.", "Ask 192.0.2.1, or http://192.0.2.1:80/a."),
         ("From 11.0.0.1-11.0.0.9. 地址1.1.1.1。", "From 192.0.2.1-192.0.2.1. 地址192.0.2.1。"),
         ("At [2606:4700::1111]:53 or 2A00:1:2:3:4:5:6:7.", "At [2001:db8::1]:53 or 2001:db8::1."),
