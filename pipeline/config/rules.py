@@ -47,6 +47,12 @@ def trainer_names() -> list[str]:
     return list(TRAINERS)
 
 
+def default_container(trainer: str | None) -> str:
+    from pipeline.datasets.trainers import TRAINERS
+
+    return TRAINERS[trainer].containers[0].name if trainer else "tfrecord"
+
+
 def objectives_taking(setting: str) -> list[str]:
     """The objectives that a setting is limited to. It is empty for a setting that applies to all."""
     return [name for name, objective in _objectives().items() if objective.takes(setting)]

@@ -236,8 +236,8 @@ class Config:
         invalidates="tokens")
 
     output_format: str = setting(
-        "tfrecord", OUTPUT, v.Choices(rules.container_names), "array_record is for Grain, and megatron is "
-        ".bin and .idx files with one lm document a sequence. jsonl and parquet are for --objective text.")
+        "", OUTPUT, v.Choices(rules.container_names), "By default the one that --trainer reads, else tfrecord. "
+        "array_record is for Grain. jsonl and parquet are for --objective text.")
     files_per: int = setting(100_000, OUTPUT, v.whole(1), "Records per shard.")
     num_shards: int | None = setting(None, OUTPUT, v.whole(1), "Or this many near-equal shards in each split.")
     trainer: str | None = setting(
@@ -315,6 +315,7 @@ class Config:
         parse_fields(self, DECLARATIONS, problems)
         object.__setattr__(self, "beam_options", parse_beam_options(self.beam_options, problems))
         given = {name for name, default in defaults(self).items() if getattr(self, name) != default}
+        object.__setattr__(self, "output_format", self.output_format or rules.default_container(self.trainer))
         rules.check(self, given, problems)
         problems.raise_any()
 

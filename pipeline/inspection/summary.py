@@ -8,8 +8,9 @@ import msgspec
 from pipeline.common.documents import Feature
 from pipeline.common.errors import DatasetWarning, plural, printable, quote, size_text
 from pipeline.config import Config
-from pipeline.datasets.manifest import Manifest, UnreadFileGroup, reason_text
+from pipeline.datasets.manifest import Dataset, Manifest, UnreadFileGroup, reason_text
 from pipeline.datasets.paths import manifest_path
+from pipeline.datasets.trainers import TRAINERS
 from pipeline.tokenization.tokenizer import TokenizerInfo
 
 _MAX_TOKENS_LISTED = 10
@@ -79,7 +80,15 @@ def of_dataset(
         token_rate = f", {manifest.statistics.tokenized / seconds:,.0f} tokens/s" if manifest.tokenizer else ""
         lines.append(row("speed", f"{seconds:.1f} s, {text_rate}{token_rate}"))
     lines.append(row("output", manifest_path(folder, manifest.name)))
+    lines += _loading(Dataset(folder, manifest))
     return Outcome(manifest.as_dict(), lines, manifest.warnings[warnings_shown:])
+
+
+def _loading(dataset: Dataset) -> list[str]:
+    """How the trainer loads the dataset. The lines are not indented, so that they can be pasted."""
+    trainer = TRAINERS.get(str(dataset.manifest.settings.get("trainer")))
+    lines = trainer.loading_lines(dataset) if trainer else []
+    return [f"To load it in {trainer.name}:", *lines] if trainer and lines else []
 
 
 def _accounting(manifest: Manifest) -> Iterator[str]:

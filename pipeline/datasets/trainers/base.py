@@ -11,7 +11,7 @@ from pipeline.common.errors import DatasetWarning, Problems
 from pipeline.config import Config
 from pipeline.datasets.containers import CONTAINERS
 from pipeline.datasets.containers.base import Container
-from pipeline.datasets.manifest import Split
+from pipeline.datasets.manifest import Dataset, Split
 from pipeline.tokenization.tokenizer import TokenizerInfo
 
 _SUFFIXES = {"none": "", "gzip": ".gz", "zstd": ".zst"}
@@ -72,7 +72,7 @@ class Trainer:
     """A choice of --trainer. Subclasses override what differs. The class itself stands for a run without one."""
 
     name: ClassVar[str]  # the value of --trainer
-    containers: ClassVar[tuple[type[Container[Any]], ...]]  # those that it reads
+    containers: ClassVar[tuple[type[Container[Any]], ...]]  # those that it reads; the first is the default
     shard_names: ClassVar[type[ShardNames]] = ShardNames
 
     reads_plain_text_only: ClassVar[bool] = True  # it takes the feature `text`, and ignores any mask or padding
@@ -115,6 +115,11 @@ class Trainer:
     def warnings(self, tokenizer: TokenizerInfo, splits: Mapping[str, Split]) -> Iterable[DatasetWarning]:
         """What the user must know before training on these shards."""
         return ()
+
+    @classmethod
+    def loading_lines(cls, dataset: Dataset) -> list[str]:
+        """The code or flags with which it loads a finished dataset. The summary ends with them."""
+        return []
 
 
 def json_file(value: object) -> bytes:
