@@ -172,7 +172,7 @@ def _written(context, stage, task, output):
     size = int(tokens * SHARD_BYTES_PER_TOKEN)
     output.file(size)
     counted = WrittenTokens(tokens, 0, {token_id: _about(100_000) for token_id in range(64)})
-    return WrittenShard("train", Shard(task.path, task.records, size, os.urandom(32).hex()), counted)
+    return WrittenShard(0, Shard(task.path, task.records, size, os.urandom(32).hex()), counted)
 
 
 _RESULTS = {

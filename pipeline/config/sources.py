@@ -8,8 +8,7 @@ from pipeline.config.in_memory import documents_name, is_documents_name
 from pipeline.config.settings import Config, Input
 from pipeline.config.steps import CLEANING_STEPS, StepSpec
 
-TRAIN, VALIDATION = 0, 1
-SPLITS = ("train", "validation")
+TRAIN = 0  # a split's number is its position in `split_names`; all others are for validation
 
 
 @dataclass(frozen=True)
@@ -21,6 +20,7 @@ class Source:
     repeat: float
     weight: float | None = None  # its share of the training tokens
     steps: tuple[StepSpec, ...] = ()  # which planning adds
+    validation_split: int = 1  # where those of its documents go that are held out
 
     @property
     def filters(self) -> list[StepSpec]:
@@ -28,9 +28,14 @@ class Source:
         return [spec for spec in self.steps if spec.kind not in CLEANING_STEPS]
 
 
-def splits_of(config: Config) -> list[int]:
-    """The splits that the dataset will have."""
-    return [TRAIN, VALIDATION] if config.validation_fraction or config.validation_input else [TRAIN]
+def split_names(config: Config) -> list[str]:
+    """The splits that the dataset will have: train, and then any number for validation."""
+    return ["train", "validation"] if config.validation_fraction or config.validation_input else ["train"]
+
+
+def splits_of(config: Config) -> range:
+    """The numbers of the dataset's splits."""
+    return range(len(split_names(config)))
 
 
 def wants_provenance(config: Config) -> bool:
@@ -44,7 +49,7 @@ def sources_of(config: Config) -> list[Source]:
     factors = list(config.repeat or [1.0])
     factors *= len(config.input_dir) if len(factors) == 1 else 1
     entries = list(zip(config.input_dir, [TRAIN] * len(factors), factors, _shares(config), strict=True))
-    entries += [(entry, VALIDATION, 1.0, None) for entry in config.validation_input]
+    entries += [(entry, 1, 1.0, None) for entry in config.validation_input]
     inheritable = [name for name in defaults(Input) if name not in ("path", "documents", "repeat", "weight")]
     names = map(documents_name, itertools.count(1))
     sources = []

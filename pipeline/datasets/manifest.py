@@ -2,6 +2,7 @@
 
 import json
 import posixpath
+import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, is_dataclass
 from typing import Any
@@ -11,7 +12,7 @@ import msgspec
 from pipeline import storage
 from pipeline.common.documents import Feature
 from pipeline.common.errors import DataError, DatasetWarning, SettingsError, printable
-from pipeline.datasets.paths import SUFFIX, is_inside_folder, manifest_path
+from pipeline.datasets.paths import SUFFIX, VALIDATION_SPLIT, is_inside_folder, manifest_path
 
 FORMAT_VERSION = 3  # the highest that this release reads, which it writes for text
 TOKENS_FORMAT_VERSION = 2  # what it writes for tokens, so that earlier releases can read them
@@ -33,7 +34,7 @@ class Shard:
 
 @dataclass(frozen=True)
 class Split:
-    """The shards of the training or the validation split, in order."""
+    """The shards of one split, in order."""
 
     records: int
     shards: list[Shard]
@@ -367,7 +368,7 @@ def _flaws(manifest: Manifest) -> Iterator[str]:
     msgspec.convert(manifest.settings, _ReadSettings)
     if manifest.compression not in ("none", "gzip", "zstd"):
         yield "its compression is unknown"
-    if manifest.splits.keys() - {"validation"} != {"train"}:
+    if [name for name in manifest.splits if not re.fullmatch(VALIDATION_SPLIT, name)] != ["train"]:
         yield "its splits are not train and any validation"
     dtypes = ("int64", "float64", "bool", "bytes") if manifest.holds_text else ("int64", "float32", "bytes")
     if manifest.holds_text:

@@ -6,6 +6,7 @@ from pipeline import storage
 
 SUFFIX = ".manifest.json"
 REPORT_HEAD_BYTES = 4096
+VALIDATION_SPLIT = r"validation(?:_[A-Za-z0-9_-]+)?"  # a regular expression for the name of any split but train
 DOCUMENTS = "documents"  # what a `TableFile` may hold, beside the index of a split's records
 BY_ID = "ids"
 

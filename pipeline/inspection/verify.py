@@ -153,7 +153,7 @@ def _other_files(dataset: Dataset) -> Iterator[str]:
 def _strays(dataset: Dataset) -> Iterator[Problem]:
     """The files that look like shards, and that the manifest does not list."""
     listed = set(map(dataset.path, dataset.manifest.all_files()))
-    for pattern in shard_globs(dataset.manifest.output_format, dataset.manifest.name):
+    for pattern in shard_globs(dataset.manifest.output_format, dataset.manifest.name, dataset.manifest.splits):
         folder, _, name_pattern = dataset.path(pattern).rpartition("/")
         for file in storage.list_files(folder, dataset.manifest.name):
             if file.path not in listed and fnmatch.fnmatchcase(file.path.rpartition("/")[2], name_pattern):

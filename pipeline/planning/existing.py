@@ -5,7 +5,7 @@ from typing import Any
 from pipeline import storage
 from pipeline.common.errors import Problems, plural, printable, quote
 from pipeline.common.threads import in_parallel
-from pipeline.config.sources import wants_provenance
+from pipeline.config.sources import split_names, wants_provenance
 from pipeline.datasets.manifest import Dataset, Shard, TableFile, existing_dataset, names_in
 from pipeline.datasets.paths import documents_folder, index_folder, rejected_name, tokenizer_folder
 from pipeline.datasets.trainers import shard_globs, sidecar_names
@@ -94,7 +94,7 @@ def _foreign_files(plan: Plan, own_files: set[str]) -> set[str]:
         rejected_name(name),
         *(f"{tokenizer}/{file}" for file in job.tokenizer_files),
     ]
-    patterns = shard_globs(job.config.output_format, job.config.name)
+    patterns = shard_globs(job.config.output_format, name, split_names(job.config))
     # A folder of the user's is not ours to add to: another tokenizer file in it may change how it loads.
     for folder in [tokenizer, index_folder(name)] if job.config.write_index else [tokenizer]:
         if not any(path.startswith(f"{folder}/") for path in own_files):

@@ -13,7 +13,7 @@ from pipeline.common.errors import DatasetWarning, Problems, SettingsError
 from pipeline.common.sizes import Sizes
 from pipeline.config import Config, Input
 from pipeline.config.in_memory import InMemoryDocuments, is_documents_name
-from pipeline.config.sources import Source, sources_of
+from pipeline.config.sources import TRAIN, Source, sources_of
 from pipeline.config.steps import StepSpec, fields_read_by
 from pipeline.datasets.manifest import EvaluationFile
 from pipeline.datasets.paths import manifest_path
@@ -101,7 +101,7 @@ def find_corpus(config: Config, sizes: Sizes, problems: Problems, advises_valida
     stream_paths: set[str] = set()
     own_files = _own_files(config)
     # Validation first: a file that both splits name is held out.
-    for number in sorted(range(len(corpus.inputs)), key=lambda number: -corpus.inputs[number].source.split):
+    for number in sorted(range(len(corpus.inputs)), key=lambda number: corpus.inputs[number].source.split == TRAIN):
         source = corpus.inputs[number].source
         path = source.settings.path
         if streams.is_stream(path):

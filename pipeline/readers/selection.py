@@ -10,7 +10,7 @@ from pipeline.common.errors import printable
 from pipeline.config import Input
 from pipeline.config.input_formats import INPUT_FORMATS
 from pipeline.datasets.containers import CONTAINERS
-from pipeline.datasets.paths import SUFFIX
+from pipeline.datasets.paths import SUFFIX, VALIDATION_SPLIT
 from pipeline.datasets.trainers import SIDECAR_SUFFIXES, shard_ending_pattern
 from pipeline.readers.compression import SUFFIXES as COMPRESSED
 
@@ -40,7 +40,8 @@ _LARGEST_README = 100_000
 _NAMES_KEPT = 5
 _OWN_SUFFIXES = (SUFFIX, ".rejected.jsonl", ".report.html", ".dropped.html", *SIDECAR_SUFFIXES)
 _OWN_FILE = re.compile(f".+({'|'.join(map(re.escape, _OWN_SUFFIXES))})")
-_OWN_TABLE = re.compile(r"\.documents/(provenance-\d+\.parquet|_index-[a-z]+-\d+)$")
+_OWN_TABLE = re.compile(r"\.documents/(provenance-\d+\.parquet|_index-[\w-]+-\d+)$")
+_VALIDATION_FOLDER = re.compile(rf"(?<![^/]){VALIDATION_SPLIT}/$")
 _TFRECORD = re.compile(r".*\.(tfrecords?|tfrec|tf_record)((\.gz)?-\d+(-of-\d+)?)?(\.(zlib|zz|z))?", re.DOTALL)
 _ARRAY_RECORD = re.compile(r".*\.array_?records?(-\d+(-of-\d+)?)?", re.DOTALL)
 _TFDS_SIDECAR = re.compile(r".+\.(labels\.txt|image\.json|text\.(subwords|tokens))")
@@ -181,7 +182,7 @@ def own_shards(paths: Iterable[str], manifests: set[str]) -> set[str]:
     for path in paths:
         shard = _SHARD.fullmatch(path) if _SHARD_EXTENSION.search(path) else None
         if shard:
-            outer = shard["folder"].removesuffix("validation/").removesuffix(f"{shard['dataset']}.index/")
+            outer = _VALIDATION_FOLDER.sub("", shard["folder"]).removesuffix(f"{shard['dataset']}.index/")
             folders = (shard["folder"], outer)
             if any(folder + shard["dataset"] + SUFFIX in manifests for folder in folders):
                 shards.add(path)
@@ -197,7 +198,7 @@ def text_shards(paths: Iterable[str], manifests: set[str]) -> dict[str, tuple[st
             continue
         beside = path[: ending.start()] + SUFFIX
         folder, _, name = beside.rpartition("/")
-        above = f"{folder.removesuffix('/validation')}/{name}"
+        above = _VALIDATION_FOLDER.sub("", f"{folder}/") + name
         if beside in manifests:
             shards[path] = (beside, False)
         elif above in manifests:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from pipeline.common.counters import Counters, PlainCounters
+from pipeline.config.sources import TRAIN
 from pipeline.runtime.token_files import TokenSlices, paths_of
 from pipeline.runtime.work_files import WorkFiles
 from pipeline.runtime.work_folder import folder_of
@@ -59,6 +60,10 @@ class State:
 
     def slices_of(self, split: int) -> TokenSlices:
         return TokenSlices.of(token_slice for token_slice in self.slices if token_slice.split == split)
+
+    def validation_slices(self) -> TokenSlices:
+        """The slices of all splits but the training split."""
+        return TokenSlices.of(token_slice for token_slice in self.slices if token_slice.split != TRAIN)
 
     def needed_folders(self) -> set[str]:
         """The folders of all the work files that this state refers to."""

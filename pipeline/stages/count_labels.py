@@ -10,7 +10,7 @@ import numpy as np
 from pipeline.common.counters import Counters
 from pipeline.common.errors import DatasetWarning, Problems, plural
 from pipeline.common.values import listing
-from pipeline.config.sources import SPLITS, splits_of
+from pipeline.config.sources import split_names
 from pipeline.objectives.base import Objective
 from pipeline.objectives.labelled.labels import (
     DASH,
@@ -88,10 +88,10 @@ class CountLabels(StagePerSlice[LabelCounts]):
     def finish(self, context: TaskContext, state: State, results: Sequence[LabelCounts]) -> State:
         objective = context.objective
         counters = state.totals()
-        by_split = {SPLITS[split]: LabelCounts(split) for split in splits_of(context.job.config)}
-        for result in results:
-            by_split[SPLITS[result.split]].add(result)
+        by_split = {name: LabelCounts(split) for split, name in enumerate(split_names(context.job.config))}
         found = list(by_split.values())
+        for result in results:
+            found[result.split].add(result)
 
         classes = _classes(objective.field_types, counters["label_names"], found)
         is_one_name = objective.field_types.label == FieldType("text") and not objective.label_names
@@ -166,13 +166,13 @@ def label_warnings(types: FieldTypes, state: State) -> Iterator[DatasetWarning]:
     if not labels.counts:
         return
     train = labels.counts["train"]
-    validation = labels.counts.get("validation", {})
-    unseen = [name for name, count in validation.items() if count and not train[name]]
-    if unseen:
-        yield DatasetWarning(
-            f"The validation split has {plural(len(unseen), 'label')} that the training split never has: "
-            f"{listing(unseen)}. A model cannot learn such a label."
-        )
+    for split, counts in labels.counts.items():
+        unseen = [name for name, count in counts.items() if count and not train[name]]
+        if unseen:
+            yield DatasetWarning(
+                f"The {split} split has {plural(len(unseen), 'label')} that the training split never has: "
+                f"{listing(unseen)}. A model cannot learn such a label."
+            )
     unlabelled = labels.unlabelled["train"]
     if unlabelled:
         fix = "" if types.label.item == "float" else " If -1 or a dash is a class, list all the classes with --labels."

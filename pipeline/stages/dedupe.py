@@ -15,7 +15,7 @@ import numpy as np
 from pipeline.common.documents import Column, Schema
 from pipeline.common.errors import DatasetWarning, plural
 from pipeline.common.ragged import Array, offsets_of, spans_of
-from pipeline.config.sources import TRAIN, VALIDATION
+from pipeline.config.sources import TRAIN
 from pipeline.runtime.external_sort import KeySchema, SortPass, SortResult, SortTask, bucket_of_hash, write_rows
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.state import StageOutput, State
@@ -27,7 +27,7 @@ REASONS = ("duplicate", "near_duplicate")
 DIGEST_KEYS = KeySchema(
     per_document=(
         Column("digest", "(2,)<u8"),
-        Column("split", "u1"),
+        Column("split", "<u4"),
         Column("slice", "<u4"),  # the position of the document's slice
         Column("input_split", "<u4"),
         Column("index", "<u8"),
@@ -134,7 +134,7 @@ def _list_copies(context: TaskContext, task: SortTask, output: TaskOutput, resul
         positions = np.arange(len(keys))
         same_digest = first_with_same(keys["digest"])
         same_prompt = first_with_same(keys["digest"][:, 1:])
-        is_leaked = (keys["split"] == TRAIN) & (keys["split"][same_prompt] == VALIDATION)
+        is_leaked = (keys["split"] == TRAIN) & (keys["split"][same_prompt] != TRAIN)
         is_copy = is_leaked | ((same_digest != positions) & context.job.config.dedupe)
         originals = np.where(is_leaked, same_prompt, same_digest)[is_copy]
         copies = KEYS.of(

@@ -19,7 +19,7 @@ from pipeline.common.errors import DataError, DatasetWarning, plural, printable
 from pipeline.common.hashing import HashRng
 from pipeline.common.ragged import Array, offsets_of, spans_of
 from pipeline.config.rules import has_weights
-from pipeline.config.sources import TRAIN, VALIDATION
+from pipeline.config.sources import TRAIN
 from pipeline.runtime import accounting
 from pipeline.runtime.external_sort import KeySchema, write_rows
 from pipeline.runtime.job import TaskContext
@@ -223,7 +223,7 @@ class Mix(Stage[MixTask, Selection]):
     def finish(self, context: TaskContext, state: State, results: Sequence[Selection]) -> State:
         mixture = Mixture([quota.available for quota in _quotas_of(context, state)])
         mixed = with_selections(state, results).without(SampleSearch).with_output(mixture)
-        return replace(mixed, slices=TokenSlices.of(mixed.slices, state.slices_of(VALIDATION)))
+        return replace(mixed, slices=TokenSlices.of(mixed.slices, state.validation_slices()))
 
 
 def mixture_size(weights: Sequence[float], available: Sequence[float], budget: int | None) -> float:

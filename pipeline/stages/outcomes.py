@@ -33,7 +33,7 @@ DROPS = (TRUNCATED, "over_budget", "remainder")  # `stop - start` of its tokens 
 OUTCOMES = Schema(
     per_document=(
         Column("status", "<u2"),  # a position in `statuses`
-        Column("split", "u1"),
+        Column("split", "<u4"),
         Column("token_column", "u1"),
         Column("output_record", "<i8"),  # in its split
         Column("start", "<i8"),

@@ -9,7 +9,7 @@ import numpy as np
 
 from pipeline.common.hashing import HashRng
 from pipeline.common.ragged import Array, offsets_of
-from pipeline.config.sources import TRAIN, VALIDATION
+from pipeline.config.sources import TRAIN
 from pipeline.runtime import accounting
 from pipeline.runtime.external_sort import SortedFiles
 from pipeline.runtime.job import TaskContext
@@ -73,7 +73,7 @@ class Select(Stage[SelectTask, Selection]):
         if task.copy:
             accounting.count_repeats(output.counters, chosen[TRAIN], schema)
         else:
-            chosen[VALIDATION] = rows[is_held_out]
+            chosen[context.job.sources[task.slice.input].validation_split] = rows[is_held_out]
             for code, reason in enumerate(REASONS):
                 has_reason = drop_list["reason"] == code
                 result.leave_out(context, output, reason, rows[dropped[has_reason]], drop_list[has_reason])
@@ -90,7 +90,7 @@ class Select(Stage[SelectTask, Selection]):
 
 def _first_numbers(slices: TokenSlices) -> list[int]:
     """The number of each slice's first document. The training documents are numbered first."""
-    order = np.argsort([token_slice.split for token_slice in slices], kind="stable")
+    order = np.argsort([token_slice.split != TRAIN for token_slice in slices], kind="stable")
     numbers = np.empty(len(order), np.int64)
     numbers[order] = offsets_of(np.array([token_slice.documents for token_slice in slices], np.int64)[order])[:-1]
     return list(map(int, numbers))
@@ -100,7 +100,7 @@ def _is_held_out(context: TaskContext, token_slice: TokenSlice, rows: Array) -> 
     """Whether each document is for validation. No seed is used, so it is on the same side in every dataset."""
     fraction = context.job.config.validation_fraction
     if not fraction:
-        return np.full(len(rows), token_slice.split == VALIDATION)
+        return np.full(len(rows), token_slice.split != TRAIN)
     hashes = rows["split_hash"] if context.job.config.split_key else rows["digest"][:, 1]
     is_held_out: Array = hashes < np.uint64(fraction * 2**64)
     return is_held_out

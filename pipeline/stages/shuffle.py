@@ -12,7 +12,7 @@ import numpy as np
 from pipeline.common.documents import Documents, Schema
 from pipeline.common.hashing import HashRng
 from pipeline.common.ragged import Array, Ragged
-from pipeline.config.sources import TRAIN, VALIDATION
+from pipeline.config.sources import TRAIN
 from pipeline.datasets.containers import container_for
 from pipeline.objectives.base import Objective
 from pipeline.runtime.external_sort import (
@@ -47,7 +47,7 @@ class ShuffleResult(SortResult):
 
 @dataclass(frozen=True)
 class _ShufflePass(SortPass[ShuffleResult]):
-    """A pass that sorts the training split, and leaves the validation split as it is."""
+    """A pass that sorts the training split, and leaves the others as they are."""
 
     result_type = ShuffleResult
 
@@ -56,7 +56,7 @@ class _ShufflePass(SortPass[ShuffleResult]):
 
     def finish(self, context: TaskContext, state: State, results: Sequence[ShuffleResult]) -> State:
         shuffled = (token_slice for result in results for token_slice in result.slices)
-        slices = TokenSlices.of(shuffled, state.slices_of(VALIDATION))
+        slices = TokenSlices.of(shuffled, state.validation_slices())
         return replace(super().finish(context, state, results), slices=slices)
 
 
@@ -159,7 +159,7 @@ class BuildRecords(PartitionPass[BuildTask, BuildResult]):
 
     def finish(self, context: TaskContext, state: State, results: Sequence[BuildResult]) -> State:
         state = with_written_tokens(super().finish(context, state, results), (result.tokens for result in results))
-        return replace(state, slices=state.slices_of(VALIDATION))
+        return replace(state, slices=state.validation_slices())
 
 
 def shuffled_numbers(seed: int, numbers: Array, records: int) -> Array:

@@ -12,7 +12,7 @@ from pipeline import storage
 from pipeline.common.errors import DatasetWarning, plural
 from pipeline.common.ragged import Ragged, offsets_of, spans_of
 from pipeline.config import Config
-from pipeline.config.sources import SPLITS, TRAIN, splits_of
+from pipeline.config.sources import TRAIN, split_names
 from pipeline.datasets.containers import container_for
 from pipeline.datasets.containers.base import Block, Writable
 from pipeline.datasets.manifest import Shard, Split
@@ -43,7 +43,7 @@ class ShardTask(RecordRange):
 class WrittenShard:
     """A task's result: a shard that waits to be committed."""
 
-    split: str
+    split: int
     shard: Shard
     tokens: WrittenTokens
 
@@ -86,12 +86,13 @@ class Write(Stage[ShardTask, WrittenShard]):
             container.write_shard(_counted(blocks, task, output), shard_file, index_file, scratch)
         index_sha256 = index_file.digest.hexdigest() if index_file else None
         shard = Shard(task.path, task.records, shard_file.size, shard_file.digest.hexdigest(), index_path, index_sha256)
-        return WrittenShard(SPLITS[task.key.split], shard, frequencies.summary())
+        return WrittenShard(task.key.split, shard, frequencies.summary())
 
     def finish(self, context: TaskContext, state: State, results: Sequence[WrittenShard]) -> State:
-        by_split: dict[str, list[Shard]] = {SPLITS[split]: [] for split in splits_of(context.job.config)}
+        names = split_names(context.job.config)
+        by_split: dict[str, list[Shard]] = {name: [] for name in names}
         for result in results:
-            by_split[result.split].append(result.shard)
+            by_split[names[result.split]].append(result.shard)
         state = with_written_tokens(state, (result.tokens for result in results)).with_output(Shards(by_split))
         if context.job.has_clean_up_stages and storage.is_remote(context.job.output):
             return replace(state, slices=TokenSlices())  # an object store damages no shard
@@ -125,7 +126,7 @@ def _shard_cuts(config: Config, records: int) -> list[int]:
 def _plan_shards(context: TaskContext, state: State) -> Iterator[ShardTask]:
     config = context.job.config
     shard_names = shard_names_for(config)
-    for split in splits_of(config):
+    for split, name in enumerate(split_names(config)):
         is_serialised = config.shuffle_records and split == TRAIN
         window = None if is_serialised else context.objective.window
         slices = state.slices_of(split)
@@ -134,7 +135,7 @@ def _plan_shards(context: TaskContext, state: State) -> Iterator[ShardTask]:
             pieces = (piece for whole in slices for piece in _pieces(context, whole, cuts[1] * window))
             slices = TokenSlices.of(pieces)
         for index, own in enumerate(record_ranges(context.job, window, split, replace(state, slices=slices), cuts)):
-            path = shard_names.path(SPLITS[split], index, len(cuts) - 1, own.records)
+            path = shard_names.path(name, index, len(cuts) - 1, own.records)
             yield ShardTask(**vars(own), path=path, is_serialised=is_serialised)
 
 

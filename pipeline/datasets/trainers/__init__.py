@@ -1,7 +1,8 @@
 """The choices of --trainer, one file each."""
 
 import pkgutil
-from collections.abc import Mapping
+import posixpath
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from pipeline.common.documents import Feature
@@ -43,9 +44,11 @@ def shard_names_for(config: Config) -> ShardNames:
     return trainer.shard_names(trainer.container, config.name, config.compression)
 
 
-def shard_globs(output_format: str, dataset_name: str) -> list[str]:
+def shard_globs(output_format: str, dataset_name: str, splits: Collection[str]) -> list[str]:
     """The globs by which any trainer might look for a dataset's shards."""
-    return [glob for names in _all_shard_names(CONTAINERS[output_format], dataset_name) for glob in names.globs()]
+    globs = [glob for names in _all_shard_names(CONTAINERS[output_format], dataset_name) for glob in names.globs()]
+    held_out = [posixpath.basename(glob) for glob in globs if posixpath.dirname(glob) == "validation"]
+    return globs + [f"{split}/{name}" for split in splits if split.startswith("validation_") for name in held_out]
 
 
 def shard_ending_pattern() -> str:

@@ -19,7 +19,7 @@ _SUFFIXES = {"none": "", "gzip": ".gz", "zstd": ".zst"}
 
 @dataclass(frozen=True)
 class ShardNames:
-    """How shards are named: NAME_00000_RECORDS.EXTENSION, with the validation split in a folder of its own.
+    """How shards are named: NAME_00000_RECORDS.EXTENSION, with each validation split in a folder of its own.
 
     A trainer that needs other names has a subclass. All paths are relative to the dataset's folder.
     """

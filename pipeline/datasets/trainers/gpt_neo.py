@@ -39,7 +39,7 @@ class GptNeo(Trainer):
         file = "tokenizer.json" if tokenizer.library == "tokenizers" else "tokenizer.model"
         dataset_config = {
             "path": _glob(dataset, "train"),
-            "eval_path": _glob(dataset, "validation") if _has_validation(dataset) else "",
+            "eval_path": _validation_glob(dataset),
             "n_vocab": tokenizer.vocab_size,
             "tokenizer_path": storage.join(dataset.folder, tokenizer_folder(self.config.name), file),
             "tokenizer_is_pretrained": False,
@@ -67,5 +67,9 @@ def _glob(dataset: WrittenDataset, split: str) -> str:
     return storage.join(dataset.folder, dataset.shard_names.split_glob(split))
 
 
-def _has_validation(dataset: WrittenDataset) -> bool:
-    return "validation" in dataset.splits and dataset.splits["validation"].records > 0
+def _validation_glob(dataset: WrittenDataset) -> str:
+    """gpt-neo reports one validation loss, so several splits are read as one."""
+    names = [name for name, split in dataset.splits.items() if name != "train" and split.records]
+    if not names:
+        return ""
+    return _glob(dataset, names[0] if len(names) == 1 else "validation_*")

@@ -4,22 +4,22 @@ from collections.abc import Iterator, Mapping
 
 from pipeline import storage
 from pipeline.common.errors import DatasetWarning, Problems
+from pipeline.config.sources import split_names
 from pipeline.datasets.containers.tfrecord import TFRecordContainer
 from pipeline.datasets.manifest import Split
 from pipeline.datasets.trainers.base import Trainer, WrittenDataset
 from pipeline.tokenization.tokenizer import TokenizerInfo
 
-_INDEX_SUFFIXES = {"train": ".train.index", "validation": ".val.index"}
 _USUAL_BATCH_SIZES = (32, 512, 8)  # the likeliest first: fine-tuning GPT-J, pre-training it, and a small trial
 _MAX_AVOIDABLE_LOSS = 0.01
 
 
 class MeshTransformerJax(Trainer):
-    """Writes NAME.train.index and NAME.val.index, with one shard's path a line."""
+    """Writes NAME.train.index, and NAME.val.index or each NAME.INPUT.val.index, with one shard's path a line."""
 
     name = "mesh-transformer-jax"
     containers = (TFRecordContainer,)
-    sidecar_suffixes = tuple(_INDEX_SUFFIXES.values())
+    sidecar_suffixes = (".train.index", ".val.index")
     sidecars_hold_paths = True
 
     def check_destination(self, manifest_path: str, problems: Problems) -> None:
@@ -27,11 +27,13 @@ class MeshTransformerJax(Trainer):
             problems.add('mesh-transformer-jax takes any path with "zstd" in it for compressed', "Rename the output.")
 
     def sidecar_names(self) -> list[str]:
-        has_validation = self.config.validation_input or self.config.validation_fraction
-        return [self._index_name(split) for split in _INDEX_SUFFIXES if split == "train" or has_validation]
+        return [self._index_name(split) for split in split_names(self.config)]
 
     def _index_name(self, split: str) -> str:
-        return self.config.name + _INDEX_SUFFIXES[split]
+        if split == "train":
+            return f"{self.config.name}.train.index"
+        _, _, input_name = split.partition("_")
+        return f"{self.config.name}.{input_name}.val.index" if input_name else f"{self.config.name}.val.index"
 
     def sidecars(self, dataset: WrittenDataset) -> dict[str, bytes]:
         indexes = {}

@@ -7,6 +7,7 @@ from pipeline.common.documents import Feature
 from pipeline.datasets.containers.array_record import ArrayRecordContainer
 from pipeline.datasets.containers.tfrecord import TFRecordContainer
 from pipeline.datasets.manifest import Split
+from pipeline.datasets.paths import VALIDATION_SPLIT
 from pipeline.datasets.trainers.base import ShardNames, Trainer, WrittenDataset, json_file
 
 _INFO_FILE = "dataset_info.json"
@@ -27,7 +28,7 @@ class TfdsNames(ShardNames):
         return [f"{self.dataset_name}-*.{self.container.name}-*"]
 
     def ending_pattern(self) -> str:
-        return rf"-(train|validation)\.{self.container.name}-\d+-of-\d+"
+        return rf"-(train|{VALIDATION_SPLIT})\.{self.container.name}-\d+-of-\d+"
 
     def _path(self, split: str, numbers: str) -> str:
         return f"{self.dataset_name}-{split}.{self.container.name}-{numbers}"

@@ -13,7 +13,7 @@ from pipeline.common.errors import DatasetWarning
 from pipeline.common.hashing import to_json
 from pipeline.config import DECLARATIONS, Config
 from pipeline.config.rules import applies_to
-from pipeline.config.sources import SPLITS
+from pipeline.config.sources import split_names
 from pipeline.datasets.manifest import (
     FORMAT_VERSION,
     TOKENS_FORMAT_VERSION,
@@ -182,11 +182,12 @@ def _inputs(job: Job, state: State, skipped_by_input: list[dict[str, int]]) -> l
     """The inputs' figures. A shell's glob can make thousands, so in each split the last entry stands for the rest."""
     entries: dict[tuple[int, int], dict[str, Any]] = {}
     inputs = state.get(TokenizedCorpus).inputs
-    final_tokens = {name: state.get(FinalTokens).by_input(split) for split, name in enumerate(SPLITS)}
+    splits = split_names(job.config)
+    final_tokens = {name: state.get(FinalTokens).by_input(split) for split, name in enumerate(splits)}
     for number, (source, size) in enumerate(zip(job.sources, job.input_sizes, strict=True)):
         counts = inputs[number]
         skipped = skipped_by_input[number]
-        split = SPLITS[source.split]
+        split = splits[source.split]
         figures: dict[str, Any] = {
             "read": counts.read,
             "skipped": Counter(accounting.in_order_of_steps(skipped, [spec.reason for spec in source.filters])),
@@ -218,5 +219,5 @@ def _inputs(job: Job, state: State, skipped_by_input: list[dict[str, int]]) -> l
             }
     for entry in entries.values():
         entry["skipped"] = dict(entry["skipped"])
-    totals = {split: max(1, final_tokens[split].total()) for split in SPLITS}
+    totals = {split: max(1, final_tokens[split].total()) for split in splits}
     return [InputShare(**entry, share=entry["tokens"] / totals[entry["split"]]) for entry in entries.values()]

@@ -12,7 +12,7 @@ import numpy as np
 from pipeline import storage
 from pipeline.common.documents import Documents, Schema
 from pipeline.common.ragged import Array, Ragged, offsets_of, spans_of
-from pipeline.config.sources import SPLITS, TRAIN, splits_of
+from pipeline.config.sources import TRAIN, split_names, splits_of
 from pipeline.datasets.manifest import TableFile
 from pipeline.objectives.base import Objective
 from pipeline.runtime.external_sort import PartitionPass, SortedFile, SortPass, SortResult, SortTask
@@ -101,7 +101,8 @@ class Locate(PartitionPass[LocateTask, LocateResult]):
                 records = shuffled_numbers(context.job.config.seed, records, task.split_records)
                 outcomes["output_record"][is_written] = records
             documents = outcomes["number"][is_written]
-            result.table_files.append(stage_index(context, output, SPLITS[split], task.position, records, documents))
+            name = split_names(context.job.config)[split]
+            result.table_files.append(stage_index(context, output, name, task.position, records, documents))
         result.sorted_files.append(_scatter(self, outcomes, task.buckets, output))
         return result
 

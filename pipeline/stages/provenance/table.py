@@ -10,7 +10,7 @@ from pipeline import storage
 from pipeline.common.errors import printable
 from pipeline.common.hashing import from_json, name_key
 from pipeline.common.ragged import Array, offsets_of
-from pipeline.config.sources import SPLITS
+from pipeline.config.sources import split_names
 from pipeline.datasets.manifest import TableFile, document_name
 from pipeline.datasets.paths import BY_ID, DOCUMENTS
 from pipeline.runtime.external_sort import SortedFiles
@@ -153,7 +153,7 @@ def _outcome_columns(
     )
     written = outcomes.compress(outcomes["status"] == names.index(KEPT))
     places = {
-        "split": named(written["split"], SPLITS),
+        "split": named(written["split"], split_names(context.job.config)),
         "record": integers(written["output_record"]),
         "feature": named(written["token_column"], feature_names(context.objective)),
         "start": integers(written["start"]),

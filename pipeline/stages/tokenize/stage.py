@@ -13,7 +13,7 @@ import msgspec
 from pipeline import storage
 from pipeline.common.hashing import fingerprint, from_json
 from pipeline.common.threads import ordered_map
-from pipeline.config.sources import TRAIN, VALIDATION, wants_provenance
+from pipeline.config.sources import TRAIN, wants_provenance
 from pipeline.config.steps import StepSpec
 from pipeline.datasets.manifest import DroppedSample
 from pipeline.readers.input_splits import InputSplit
@@ -129,7 +129,7 @@ class Tokenize(Stage[TokenizeTask, TokenizeResult]):
             state = state.with_output(_provenance(job, results))
         state = replace(state.with_output(corpus), slices=TokenSlices.of(_placed_slices(job, results)))
         # Of two copies the first is kept, so validation goes first.
-        return replace(state, slices=TokenSlices.of(state.slices_of(VALIDATION), state.slices_of(TRAIN)))
+        return replace(state, slices=TokenSlices.of(state.validation_slices(), state.slices_of(TRAIN)))
 
 
 @functools.lru_cache(4)  # the jobs of one Beam pipeline take turns on a worker
