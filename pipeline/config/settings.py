@@ -238,7 +238,9 @@ class Config:
     output_format: str = setting(
         "", OUTPUT, v.Choices(rules.container_names), "By default the one that --trainer reads, else tfrecord. "
         "array_record is for Grain. jsonl and parquet are for --objective text.")
-    files_per: int = setting(100_000, OUTPUT, v.whole(1), "Records per shard.")
+    files_per: int | None = setting(
+        None, OUTPUT, v.whole(1), "Records per shard. By default 100,000 for tfrecord and array_record, and otherwise "
+        "even shards of up to about 256 MB.")
     num_shards: int | None = setting(None, OUTPUT, v.whole(1), "Or this many near-equal shards in each split.")
     trainer: str | None = setting(
         None, OUTPUT, v.Choices(rules.trainer_names), "Enforce this trainer's contract and write its sidecars.")

@@ -50,7 +50,8 @@ def estimate_job(corpus: Corpus, sample: Sample, objective: Objective) -> Estima
     container = container_for(config, objective.info.vocab_size)
     record_overhead = container.framing_bytes + 24 * len(features) + _BYTES_PER_OTHER_VALUE * other_values
     shard_bytes = records * record_overhead + written_tokens * container.bytes_per_id
-    shards = config.num_shards or math.ceil(records / config.files_per)
+    files_per = container.records_per_shard(config)
+    shards = config.num_shards or (math.ceil(records / files_per) if files_per else 1)
     shard_bytes = max(shard_bytes, shards * container.least_shard_bytes)
 
     token_bytes = schema.widths.sum() / sum(column.holds_tokens for column in schema.per_token)

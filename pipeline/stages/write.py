@@ -1,22 +1,26 @@
 """The write stage: builds each shard's records, and stages the shard on the output's disk."""
 
+import bisect
 import hashlib
+import math
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import msgspec
+import numpy as np
 
 from pipeline import storage
 from pipeline.common.errors import DatasetWarning, plural
-from pipeline.common.ragged import Ragged, offsets_of, spans_of
-from pipeline.config import Config
+from pipeline.common.ragged import Array, Ragged, offsets_of, spans_of
+from pipeline.common.threads import in_parallel
 from pipeline.config.sources import TRAIN, split_names
 from pipeline.datasets.containers import container_for
 from pipeline.datasets.containers.base import Block, Writable
 from pipeline.datasets.manifest import Shard, Split
-from pipeline.datasets.trainers import shard_names_for
+from pipeline.datasets.trainers import shard_names_for, trainer_for
 from pipeline.objectives.base import Objective
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.stage import Stage
@@ -29,6 +33,7 @@ from pipeline.stages.statistics import TokenFrequencies, WrittenTokens, with_wri
 
 _MANY_SHARDS = 16  # from one slice
 _COPY_BYTES = 4 << 20
+_MAX_SHARD_RECORDS = 1 << 22  # on average, in shards of a default size; a reader may hold an offset for each
 
 
 @dataclass(frozen=True)
@@ -115,12 +120,92 @@ def shard_warnings(objective: Objective, splits: Mapping[str, Split]) -> Iterato
             yield DatasetWarning(f"The {name} split has {plural(shards, 'shard')}, not {wanted}: one for each record.")
 
 
-def _shard_cuts(config: Config, records: int) -> list[int]:
-    """The record at which each shard of a split starts, and the end."""
-    if config.num_shards:
-        shards = min(config.num_shards, records)  # none is empty
-        return [records * index // max(1, shards) for index in range(shards + 1)]
-    return [*range(0, records, config.files_per), records]
+def _shard_cuts(context: TaskContext, slices: TokenSlices, is_serialised: bool) -> list[int]:
+    """The record at which each shard of a split starts, and the end. No shard is empty."""
+    objective = context.objective
+    config = objective.config
+    container = container_for(config, objective.info.vocab_size)
+    records = count_records(None if is_serialised else objective.window, slices)
+    files_per = container.records_per_shard(config)
+    if not records or (files_per and not config.num_shards):
+        return [*range(0, records, files_per or 1), records]
+
+    sizes = _RecordSizes(context, is_serialised)
+    padded = sum(feature.length or 0 for feature in objective.features.values() if feature.counted)
+    shards = config.num_shards or 1
+    if container.shard_bytes and not config.num_shards:
+        total = records * padded * container.bytes_per_id or sum(map(sizes.of_slice, slices)) * sizes.unit_bytes
+        shards = max(math.ceil(total / container.shard_bytes), math.ceil(records / _MAX_SHARD_RECORDS))
+        shards = min(shards, trainer_for(config).max_shards or shards)
+    shards = min(shards, records)
+    if padded or objective.window or not container.shard_bytes:
+        return [records * index // shards for index in range(shards + 1)]
+    ends = sizes.even_cuts(slices, shards)
+    return _all_distinct(ends) if config.num_shards else _without_small_shards(ends)
+
+
+class _Cut(NamedTuple):
+    """A place between two records of a split, and what lies before it."""
+
+    records: int
+    size: int
+
+
+class _RecordSizes:
+    """Measures records that are whole segments: in tokens, or in bytes once they are serialised."""
+
+    def __init__(self, context: TaskContext, is_serialised: bool) -> None:
+        self._is_serialised = is_serialised
+        self._reader = TokenFileReader(context, SERIALISED if is_serialised else None)
+        container = container_for(context.job.config, context.job.tokenizer_info.vocab_size)
+        self.unit_bytes = 1 if is_serialised else container.bytes_per_id
+
+    def of_slice(self, token_slice: TokenSlice) -> int:
+        return token_slice.size if self._is_serialised else token_slice.tokens
+
+    def offsets(self, token_slice: TokenSlice) -> Array:
+        """The size that lies before each record of a slice, and that of the whole."""
+        rows = self._reader.rows([token_slice])
+        schema = self._reader.schema
+        offsets = offsets_of(schema.sizes(rows) if self._is_serialised else schema.tokens(rows))
+        if token_slice.packed:
+            numbers = token_slice.packed.first + np.arange(token_slice.records + 1)
+            offsets = offsets[np.searchsorted(rows["record"], numbers)]
+        return offsets
+
+    def even_cuts(self, slices: TokenSlices, shards: int) -> list[_Cut]:
+        """The start, the end, and the places nearest to those that would give equal shards."""
+        sizes = offsets_of(list(map(self.of_slice, slices))).tolist()
+        records = offsets_of([token_slice.records for token_slice in slices]).tolist()
+
+        def nearest(target: int) -> _Cut:
+            position = bisect.bisect_right(sizes, target) - 1
+            offsets = sizes[position] + self.offsets(slices[position])
+            number = int(np.abs(offsets - target).argmin())
+            return _Cut(records[position] + number, int(offsets[number]))
+
+        inner = in_parallel(nearest, (sizes[-1] * index // shards for index in range(1, shards)))
+        return [_Cut(0, 0), *inner, _Cut(records[-1], sizes[-1])]
+
+
+def _all_distinct(cuts: list[_Cut]) -> list[int]:
+    """Keeps the number of shards where long records make cuts fall together, by moving those apart."""
+    shards = len(cuts) - 1
+    moved = [0]
+    for index, cut in enumerate(cuts[1:], 1):
+        moved.append(min(max(cut.records, moved[-1] + 1), cuts[-1].records - (shards - index)))
+    return moved
+
+
+def _without_small_shards(cuts: list[_Cut]) -> list[int]:
+    """Joins each shard of under half the mean size, as one beside a very long record may be, to its neighbour."""
+    end = cuts[-1]
+    least = end.size / (len(cuts) - 1) / 2
+    kept = cuts[:1]
+    for cut in cuts[1:-1]:
+        if kept[-1].size + least <= cut.size <= end.size - least:
+            kept.append(cut)
+    return [cut.records for cut in (*kept, end)]
 
 
 def _plan_shards(context: TaskContext, state: State) -> Iterator[ShardTask]:
@@ -130,7 +215,7 @@ def _plan_shards(context: TaskContext, state: State) -> Iterator[ShardTask]:
         is_serialised = config.shuffle_records and split == TRAIN
         window = None if is_serialised else context.objective.window
         slices = state.slices_of(split)
-        cuts = _shard_cuts(config, count_records(window, slices))
+        cuts = _shard_cuts(context, slices, is_serialised)
         if window and len(cuts) > 1:
             pieces = (piece for whole in slices for piece in _pieces(context, whole, cuts[1] * window))
             slices = TokenSlices.of(pieces)

@@ -1,6 +1,7 @@
 import pytest
 
 from pipeline.common.sizes import Sizes
+from pipeline.datasets.containers.base import Container
 from pipeline.runtime.token_files import TokenFileReader
 from tests.support import random_documents
 
@@ -89,3 +90,32 @@ def test_every_objective_can_be_curated(make, tokenizers, name):
     skipped = curated.manifest["documents"]["skipped"]
     assert (skipped["where"], skipped["near_duplicate"]) == (20, 5)
     assert curated.shards() == make(good, **settings).shards()
+
+
+WHOLE = {"output_format": "megatron", "chunk_size": None}
+CLUSTERED = [*random_documents(400, words=(1, 3)), *random_documents(30, seed=1, words=(150, 200))]
+
+
+@pytest.mark.parametrize("settings", [{}, {"shuffle_records": True}, {"dedupe": True}, {"num_shards": 5}], ids=str)
+def test_shards_are_even_in_size_where_long_documents_cluster(make, monkeypatch, tmp_path, settings):
+    monkeypatch.setattr(Container, "shard_bytes", 8000)
+    made = make(CLUSTERED, **WHOLE | settings)
+    sizes = list(map(len, made.shards().values()))
+    assert len(sizes) == settings.get("num_shards", -(-sum(sizes) // 8000)) > 2
+    longest = 2 * max(map(len, made.texts()))
+    assert all(abs(size - sum(sizes) / len(sizes)) <= longest for size in sizes)
+    small_files = Sizes(token_file_bytes=900, batch_characters=300, min_range_bytes=2000, bucket_bytes=9000)
+    assert make(CLUSTERED, small_files, processes=2, **WHOLE | settings).shards() == made.shards()
+
+
+def test_a_very_long_document_leaves_no_tiny_shard_and_typed_flags_win(make, monkeypatch):
+    monkeypatch.setattr(Container, "shard_bytes", 1000)
+    documents = ["a", "b", *random_documents(1, words=(2000, 2000)), "c", "d"]
+
+    def records(**settings):
+        return [shard["records"] for shard in make(documents, **WHOLE | settings).manifest["splits"]["train"]["shards"]]
+
+    assert records() == [5]
+    assert records(num_shards=4) == [2, 1, 1, 1]
+    assert records(files_per=2) == [2, 2, 1]
+    assert records(files_per=100_000) == [5]

@@ -96,6 +96,7 @@ class ArrayRecordContainer(RecordBytesContainer):
     why_no_write_index = "it always has an index of its own"
     is_read_by_record = True
     framing_bytes = 64
+    shard_bytes = None
     least_shard_bytes = 128 << 10  # the library pads a file to whole blocks
     libraries = ("array-record",)
 

@@ -14,6 +14,8 @@ from pipeline.datasets.containers.shard_reader import Columns, ShardReader, stac
 if TYPE_CHECKING:
     from pipeline.config import Config
 
+_RECORDS_PER_SHARD = 100_000
+
 Block = TypeVar("Block", bound=Sized)  # a batch in a container's own form; its length is its number of records
 
 
@@ -43,6 +45,9 @@ class Container(ABC, Generic[Block]):
     is_read_by_record: ClassVar[bool] = False  # several readers can share one shard
     is_read_by_tensorflow: ClassVar[bool] = False  # with `tf.data.TFRecordDataset`
 
+    # About how large a shard is by default. Shards are then even in size, and with None in their number of records.
+    shard_bytes: ClassVar[int | None] = 256_000_000
+
     # For estimates.
     framing_bytes: ClassVar[int] = 0  # about what it adds to each record
     least_shard_bytes: ClassVar[int] = 0
@@ -66,9 +71,14 @@ class Container(ABC, Generic[Block]):
     def check_installed(cls) -> None:
         """Raises `SettingsError` if a library that it needs is missing."""
 
+    @classmethod
+    def records_per_shard(cls, config: "Config") -> int | None:
+        """--files_per or its default, or None where `shard_bytes` takes its place."""
+        return config.files_per or (None if cls.shard_bytes else _RECORDS_PER_SHARD)
+
     @property
     def bytes_per_id(self) -> float:
-        """About what one token id takes, for estimates. A varint takes a little over two bytes."""
+        """About what a token id takes, for estimates and `shard_bytes`. A varint takes a little over two bytes."""
         return 2.2
 
     def index_path(self, shard_path: str) -> str | None:

@@ -148,6 +148,7 @@ class TFRecordContainer(RecordBytesContainer):
     why_no_compression = None
     why_no_write_index = None
     is_read_by_tensorflow = True
+    shard_bytes = None
     framing_bytes = FRAMING_BYTES
 
     def index_path(self, shard_path: str) -> str | None:

@@ -74,6 +74,7 @@ class Trainer:
     name: ClassVar[str]  # the value of --trainer
     containers: ClassVar[tuple[type[Container[Any]], ...]]  # those that it reads; the first is the default
     shard_names: ClassVar[type[ShardNames]] = ShardNames
+    max_shards: ClassVar[int | None] = None  # in a split; shards of a default size grow to keep to it
 
     reads_plain_text_only: ClassVar[bool] = True  # it takes the feature `text`, and ignores any mask or padding
     default_packing: ClassVar[str] = "concat"  # of the objective lm

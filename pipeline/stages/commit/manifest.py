@@ -14,6 +14,7 @@ from pipeline.common.hashing import to_json
 from pipeline.config import DECLARATIONS, Config
 from pipeline.config.rules import applies_to
 from pipeline.config.sources import split_names
+from pipeline.datasets.containers import CONTAINERS
 from pipeline.datasets.manifest import (
     FORMAT_VERSION,
     TOKENS_FORMAT_VERSION,
@@ -100,6 +101,7 @@ def dataset_settings(config: Config, objective: Objective) -> dict[str, Any]:
     settings |= {"chunk_size": objective.chunk_size, "packing": objective.packing}
     defaults_found = {
         "on_too_long": objective.on_too_long,
+        "files_per": CONTAINERS[config.output_format].records_per_shard(config),
         "bos": bool(objective.info.begin),
         "on_special_token": config.on_special_token or "text",
     }
