@@ -100,6 +100,17 @@ def read_with_arrow(path):
     return pq.read_table(path).to_pylist()
 
 
+def read_tokens_with_arrow(path):
+    """The rows as a `tf.train.Example` would hold them: every value in a list, and text as bytes."""
+
+    def as_list(value):
+        return [
+            item.encode() if isinstance(item, str) else item for item in (value if isinstance(value, list) else [value])
+        ]
+
+    return [{name: as_list(value) for name, value in row.items()} for row in read_with_arrow(path)]
+
+
 def parse_with_tensorflow(payloads):
     import tensorflow as tf
 
@@ -127,7 +138,9 @@ class Made:
             "array_record": read_with_grain,
             "megatron": read_as_megatron_does,
             "jsonl": read_json_lines,
-            "parquet": read_with_arrow,
+            "parquet": read_with_arrow
+            if self.manifest["settings"].get("objective") == "text"
+            else read_tokens_with_arrow,
         }[self.manifest.get("output_format", "tfrecord")]
         return [record for path in self.shard_paths(split) for record in read(path)]
 

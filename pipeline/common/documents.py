@@ -6,7 +6,7 @@ objects in an array of dtype `object`, both when they are written and when they 
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,6 +15,8 @@ from pipeline.common.ragged import Array, Ragged, offsets_of
 
 LEAST_COST = 32  # tokens that a record or a segment counts as at least, so that a batch of tiny ones stays small
 BANDS = 32  # in the per-document column "bands", which --near_dedupe adds
+IGNORED = -100  # the label that transformers' losses ignore
+MASK = (0, 1)  # the `Feature.bounds` of a mask
 
 _DTYPE_BY_KIND = {"i": "int64", "f": "float32", "O": "bytes", "b": "bool"}
 
@@ -207,6 +209,9 @@ class Feature:
     token_ids: bool = False  # whether every value is an id of the tokenizer
     counted: bool = False  # whether its positions are the accounting's `written` and `padding`
     nonzero_unless_padding: str | None = None  # the feature that tells its padding
+    # Only for writing: the manifest leaves these out.
+    bounds: tuple[int, int] | None = field(default=None, compare=False)  # the lowest and highest possible integer
+    class_names: tuple[str, ...] = field(default=(), compare=False)  # by id, for a container to store
 
 
 def dtype_of(values: Array) -> str:

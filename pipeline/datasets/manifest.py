@@ -14,8 +14,8 @@ from pipeline.common.documents import Feature
 from pipeline.common.errors import DataError, DatasetWarning, SettingsError, printable
 from pipeline.datasets.paths import SUFFIX, VALIDATION_SPLIT, is_inside_folder, manifest_path
 
-FORMAT_VERSION = 3  # the highest that this release reads, which it writes for text
-TOKENS_FORMAT_VERSION = 2  # what it writes for tokens, so that earlier releases can read them
+FORMAT_VERSION = 3  # the highest that this release reads
+TOKENS_FORMAT_VERSION = 2  # what it writes where earlier releases can read the dataset
 RESTORE = "Restore what is damaged from a copy, or make the dataset again with --overwrite."
 _MAX_DEPTH = 16  # of a manifest's lists and objects; ours reach 6
 
@@ -198,7 +198,8 @@ class Manifest:
     scores: list[ScoreDistribution] = field(default_factory=list)
     tokens: TokenCounts
     tokenizer: SavedTokenizer | None  # None for text that was made without one: every count of tokens is then of bytes
-    features: dict[str, Feature]
+    features: dict[str, Feature]  # as they are stored
+    converted_from: dict[str, Feature] = field(default_factory=dict)  # the objective's, if a trainer stores others
     labels: list[str] = field(default_factory=list)  # the names of the classes, by id
     label_counts: dict[str, dict[str, int]] = field(default_factory=dict)  # by split, then by name
     unlabelled: dict[str, int] = field(default_factory=dict)  # examples, by split
@@ -242,6 +243,12 @@ class Manifest:
         kept = set(self.settings.get("keep_fields", ()))
         return [name for name in self.features if name in kept]
 
+    @property
+    def own_features(self) -> dict[str, Feature]:
+        """The objective's features, before any trainer converted them, and without the kept fields."""
+        kept = self.kept_fields
+        return self.converted_from or {name: feature for name, feature in self.features.items() if name not in kept}
+
     def all_shards(self) -> list[Shard]:
         return [shard for split in self.splits.values() for shard in split.shards]
 
@@ -261,6 +268,10 @@ class Manifest:
         for entry in plain["inputs"]:
             if entry["weight"] is None:
                 del entry["weight"], entry["epochs"]
+        for feature in (*plain["features"].values(), *plain["converted_from"].values()):
+            del feature["bounds"], feature["class_names"]
+        if not self.converted_from:
+            del plain["converted_from"]
         if not self.scores:
             del plain["scores"]
         for sample in plain["dropped_samples"]:
@@ -385,7 +396,7 @@ def _flaws(manifest: Manifest) -> Iterator[str]:
             yield f"feature {name} has no length"
         if feature.nonzero_unless_padding not in (None, *manifest.features):
             yield f"the padding of feature {name} is told by no feature"
-    if manifest.label_counts and not ("train" in manifest.label_counts and "label_ids" in manifest.features):
+    if manifest.label_counts and not ("train" in manifest.label_counts and "label_ids" in manifest.own_features):
         yield "its label counts are not those of its records"
     if any(name not in counts for counts in manifest.label_counts.values() for name in manifest.labels):
         yield "a label has no count"

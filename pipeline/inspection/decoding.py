@@ -12,6 +12,7 @@ from pipeline.datasets import random_access
 from pipeline.datasets.containers.shard_reader import StoredRecord
 from pipeline.datasets.containers.text_rows import is_list
 from pipeline.datasets.manifest import RESTORE, Dataset, Manifest
+from pipeline.datasets.trainers import conversion_of
 from pipeline.inspection.model_tokenizer import open_tokenizer
 from pipeline.inspection.trace import Provenance, Traced
 from pipeline.objectives import OBJECTIVES
@@ -60,6 +61,7 @@ class RecordDecoder:
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
         self._table = Provenance(dataset) if dataset.manifest.provenance else None
+        self._conversion = conversion_of(dataset.manifest)
         self.display = display_of(dataset.manifest)
         if dataset.manifest.tokenizer is None:
             return
@@ -76,13 +78,16 @@ class RecordDecoder:
     def records(self, split: str, start: int, count: int, limit: int | None = None) -> Iterator[Decoded]:
         """Decodes `count` records from `start` on. `limit` is the most tokens to decode of each feature."""
         dataset = self._dataset
+        conversion = self._conversion
+        counted = [name for name, feature in conversion.features.items() if feature.counted]
         number = start
         for shard_range in random_access.ranges_of(random_access.split_of(dataset, split), start, start + count):
             for stored in random_access.read_range(dataset, shard_range):
-                features = stored.features
-                counted = (name for name, feature in dataset.manifest.features.items() if feature.counted)
                 try:
-                    passages = {name: self._passage(name, features, limit) for name in counted}
+                    features = conversion.restore(stored.features)
+                    passages = {
+                        conversion.names.get(name, name): self._passage(name, features, limit) for name in counted
+                    }
                     if dataset.manifest.holds_text:
                         passages["text"] = _text_passage(features["text"][0].decode(), limit)
                     note = self._note(features)
@@ -125,7 +130,7 @@ class RecordDecoder:
 
     def _passage(self, name: str, features: dict[str, Array], limit: int | None) -> Passage:
         manifest = self._dataset.manifest
-        padding_mask = manifest.features[name].nonzero_unless_padding
+        padding_mask = self._conversion.features[name].nonzero_unless_padding
         ids: list[int] = features[name].tolist()
         length = int(np.count_nonzero(features[padding_mask])) if padding_mask else len(ids)
         segment_ids = features[padding_mask] if padding_mask else None

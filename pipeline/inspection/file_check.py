@@ -20,6 +20,7 @@ from pipeline.datasets.containers.example import MalformedRecord
 from pipeline.datasets.containers.framing import CorruptRecord, Frame
 from pipeline.datasets.containers.shard_reader import Record, StoredRecord
 from pipeline.datasets.manifest import Dataset, Shard
+from pipeline.datasets.trainers import conversion_of
 from pipeline.inspection.bare_files import BareFile, features_of, outside_vocabulary
 from pipeline.objectives.labelled.labels import IGNORED
 from pipeline.runtime.local.pool import ProcessPool, worker_limit
@@ -154,6 +155,7 @@ class ShardCheck(FileCheck[ShardFindings]):
         self._model_vocab_size = model_vocab_size
         self._shard = shard
         self._reader = reader_of(dataset, shard)
+        self._conversion = conversion_of(dataset.manifest)
 
     def _scan(self) -> Iterator[DataError]:
         with storage.open_read(self._reader.path) as file:
@@ -175,25 +177,29 @@ class ShardCheck(FileCheck[ShardFindings]):
         manifest = self._dataset.manifest
         found = self._found
         highest = -1
-        for name, feature in manifest.features.items():
-            values = stored.features[name]
+        record = self._conversion.restore(stored.features)
+        for name, feature in self._conversion.features.items():
+            if not (feature.token_ids or feature.counted):
+                continue
+            values = record[name]
             if feature.token_ids and len(values):
                 low = int(values.min())
                 high = int(values.max())
                 size = manifest.saved_tokenizer.vocab_size
                 if low < 0 or high >= size:
                     outside = low if low < 0 else high
+                    name = self._conversion.names.get(name, name)
                     raise MalformedRecord(f"feature {name} has id {outside}, and the tokenizer's are 0 to {size - 1}")
                 highest = max(highest, high)
             if feature.counted:  # not with the writer's code, whose count this is to check
                 mask = feature.nonzero_unless_padding
-                written = int(np.count_nonzero(stored.features[mask])) if mask else len(values)
+                written = int(np.count_nonzero(record[mask])) if mask else len(values)
                 found.written += written
                 found.padding += len(values) - written
         if manifest.tokenizer is None:
             found.written += len(stored.features["text"][0])
         if manifest.labels:
-            _check_labels(stored.features, len(manifest.labels))
+            _check_labels(record, len(manifest.labels))
         found.highest_id = max(found.highest_id, highest)
         if self._model_vocab_size is not None and highest >= self._model_vocab_size:
             where = self._reader.location(stored.number, stored.offset)

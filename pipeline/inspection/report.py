@@ -108,7 +108,7 @@ def _bytes_per_token(manifest: Manifest) -> float:
 
 
 def _record_length(dataset: Dataset) -> int | None:
-    counted = [feature for feature in dataset.manifest.features.values() if feature.counted]
+    counted = [feature for feature in dataset.manifest.own_features.values() if feature.counted]
     lengths = [feature.length or feature.max_length or 0 for feature in counted]
     return display_of(dataset.manifest).room(lengths) or None
 

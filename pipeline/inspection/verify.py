@@ -153,9 +153,12 @@ def _other_files(dataset: Dataset) -> Iterator[str]:
 def _strays(dataset: Dataset) -> Iterator[Problem]:
     """The files that look like shards, and that the manifest does not list."""
     listed = set(map(dataset.path, dataset.manifest.all_files()))
-    for pattern in shard_globs(dataset.manifest.output_format, dataset.manifest.name, dataset.manifest.splits):
+    manifest = dataset.manifest
+    for pattern in shard_globs(
+        manifest.output_format, manifest.name, manifest.splits, manifest.settings.get("trainer")
+    ):
         folder, _, name_pattern = dataset.path(pattern).rpartition("/")
-        for file in storage.list_files(folder, dataset.manifest.name):
+        for file in storage.list_files(folder, name_pattern.partition("*")[0]):
             if file.path not in listed and fnmatch.fnmatchcase(file.path.rpartition("/")[2], name_pattern):
                 yield Problem(
                     f"{file.path} is not in the manifest, and a trainer's glob {pattern} would pick it up",

@@ -16,6 +16,8 @@ from pipeline.common.ragged import Array, Ragged
 from pipeline.common.sizes import Sizes
 from pipeline.common.texts import StructuredDocument
 from pipeline.config import Config
+from pipeline.datasets.trainers import trainer_for
+from pipeline.datasets.trainers.base import Conversion
 from pipeline.objectives.kept_fields import KEPT_COLUMN, build_kept_features, kept_features
 from pipeline.objectives.layouts import FieldTypes, RecordLayout, plain_text
 from pipeline.tokenization.tokenizer import Tokenizer, TokenizerInfo, TokenizerNeeds
@@ -280,12 +282,17 @@ class Objective(ABC):
         """The features of a run of records. Counts the tokens that it inserts in `counters["added"]`."""
 
     @property
+    def conversion(self) -> Conversion:
+        """How --trainer stores the features."""
+        return trainer_for(self.config).conversion(self.config.objective, self.features)
+
+    @property
     def record_features(self) -> dict[str, Feature]:
-        """The objective's features, and those of --keep_fields."""
-        return self.features | kept_features(self.field_types.kept)
+        """The features as they are stored, with those of --keep_fields."""
+        return self.conversion.stored_features(self.info, self.label_names) | kept_features(self.field_types.kept)
 
     def build_records(self, records: RecordBatch, key: RecordKey, counters: Counters) -> Features:
-        """The values of `record_features` for a run of records."""
+        """The values of the features and the kept fields for a run of records, before the `conversion`."""
         features = self.build_features(records, key, counters)
         if not self.field_types.kept:
             return features

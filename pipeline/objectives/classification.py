@@ -137,7 +137,10 @@ class Classification(LabelledObjective):
     def features(self) -> dict[str, Feature]:
         label = self.field_types.label
         length = max(1, len(self.label_names)) if label.is_list else 1
-        return super().features | {"label_ids": Feature(length, "float32" if label.item == "float" else "int64")}
+        features = super().features
+        dtype = "float32" if label.item == "float" else "int64"
+        bounds = (IGNORED, 1) if label.is_list else features["label_ids"].bounds
+        return features | {"label_ids": Feature(length, dtype, bounds=bounds)}
 
     def segment_ids(self, item_lengths: Ragged) -> Array:
         examples = (item_lengths[index].tolist() for index in range(len(item_lengths)))

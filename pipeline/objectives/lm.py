@@ -48,8 +48,9 @@ class LanguageModel(Objective):
     )
 
     def set_up(self) -> None:
-        self.chunk_size = self.config.chunk_size or DEFAULT_CHUNK_SIZE
         trainer = trainer_for(self.config)
+        context = self.info.context if trainer.uses_whole_context else None
+        self.chunk_size = self.config.chunk_size or context or DEFAULT_CHUNK_SIZE
         if self.packing == "concat":
             self.window = self.chunk_size + trainer.extra_target_tokens
         self.has_length_limit = self.packing == "none" and trainer.pads_short_records
@@ -93,7 +94,8 @@ class LanguageModel(Objective):
         if self.packing == "concat" and self.config.remainder == "drop":
             return {"text": Feature(length, token_ids=True, counted=True)}
         text = Feature(length, token_ids=True, counted=True, nonzero_unless_padding="segment_ids")
-        return {"text": text, "segment_ids": Feature(length)} | ({} if self.window else {"positions": Feature(length)})
+        names = ("segment_ids",) if self.window else ("segment_ids", "positions")
+        return {"text": text} | dict.fromkeys(names, packing.numbering_feature(length))
 
     def pack(self, documents: Documents, key: RecordKey, counters: Counters) -> Iterator[RecordBatch]:
         segments = packing.cut_to_fit(documents, self.chunk_size)

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipeline.common.counters import Counters
-from pipeline.common.documents import Column, Documents, Feature, Features, RecordBatch, Schema
+from pipeline.common.documents import MASK, Column, Documents, Feature, Features, RecordBatch, Schema
 from pipeline.common.errors import DatasetWarning, SettingsError
 from pipeline.common.hashing import HashRng
 from pipeline.common.ragged import Array, Ragged, offsets_of
@@ -138,12 +138,12 @@ class MaskedLanguageModel(Objective):
     def features(self) -> dict[str, Feature]:
         return {
             "input_ids": Feature(self.chunk_size, token_ids=True, counted=True, nonzero_unless_padding="input_mask"),
-            "input_mask": Feature(self.chunk_size),
-            "segment_ids": Feature(self.chunk_size),
-            "masked_lm_positions": Feature(self._predictions),
+            "input_mask": Feature(self.chunk_size, bounds=MASK),
+            "segment_ids": Feature(self.chunk_size, bounds=MASK),
+            "masked_lm_positions": Feature(self._predictions, bounds=(0, self.chunk_size - 1)),
             "masked_lm_ids": Feature(self._predictions, token_ids=True),
             "masked_lm_weights": Feature(self._predictions, "float32"),
-            "next_sentence_labels": Feature(1),
+            "next_sentence_labels": Feature(1, bounds=MASK),
         }
 
     def build_features(self, records: RecordBatch, key: RecordKey, counters: Counters) -> Features:

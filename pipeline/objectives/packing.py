@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.common.documents import LEAST_COST, Documents, Positions, RecordBatch
+from pipeline.common.documents import LEAST_COST, Documents, Feature, Positions, RecordBatch
 from pipeline.common.ragged import Array, Ragged, offsets_of, spans_of
 from pipeline.common.sizes import Sizes
 
@@ -27,6 +27,11 @@ class Packed(NamedTuple):
     values: Array
     segment_ids: Array
     positions: Positions
+
+
+def numbering_feature(length: int) -> Feature:
+    """How the segment ids, or the positions, of records of this length are described."""
+    return Feature(length, bounds=(0, length))
 
 
 def best_fit(lengths: Array, capacity: int) -> Array:

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline.common.counters import Counters
-from pipeline.common.documents import Column, Documents, Feature, Features, RecordBatch, Schema
+from pipeline.common.documents import MASK, Column, Documents, Feature, Features, RecordBatch, Schema
 from pipeline.common.errors import BadRecord
 from pipeline.common.ragged import Ragged
 from pipeline.common.texts import StructuredDocument
@@ -100,7 +100,7 @@ class Preference(ChatObjective):
         features = {}
         for side, mask_name in _MASK_NAMES.items():
             features[side] = Feature(None, max_length=self.chunk_size, token_ids=True, counted=True)
-            features[mask_name] = Feature(None, max_length=self.chunk_size)
+            features[mask_name] = Feature(None, max_length=self.chunk_size, bounds=MASK)
         return features
 
     def build_features(self, records: RecordBatch, key: RecordKey, counters: Counters) -> Features:

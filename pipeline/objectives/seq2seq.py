@@ -79,8 +79,8 @@ class SequenceToSequence(Objective):
             else:
                 segment_ids = f"{name}_segment_ids"
                 features[name] = Feature(length, token_ids=True, counted=True, nonzero_unless_padding=segment_ids)
-                features[segment_ids] = Feature(length)
-                features[f"{name}_positions"] = Feature(length)
+                features[segment_ids] = packing.numbering_feature(length)
+                features[f"{name}_positions"] = packing.numbering_feature(length)
         return features
 
     def build_features(self, records: RecordBatch, key: RecordKey, counters: Counters) -> Features:

@@ -10,11 +10,12 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline.common.counters import Counters
-from pipeline.common.documents import Column, Documents, Feature, Features, RecordBatch, Schema
+from pipeline.common.documents import MASK, Column, Documents, Feature, Features, RecordBatch, Schema
 from pipeline.common.errors import BadRecord
 from pipeline.common.ragged import Ragged
 from pipeline.common.texts import StructuredDocument
 from pipeline.config import Config
+from pipeline.datasets.trainers import trainer_for
 from pipeline.objectives import packing
 from pipeline.objectives.base import Display, Marks, RecordKey, ShownFeature, Tokenized
 from pipeline.objectives.chat.conversation import Conversation, has_substance
@@ -49,6 +50,10 @@ class SupervisedFineTuning(ChatObjective):
     def set_up(self) -> None:
         self.train_on = self.config.train_on
         super().set_up()
+
+    @classmethod
+    def packing_of(cls, config: Config) -> str:
+        return config.packing or ("best_fit" if trainer_for(config).packs_examples else "none")
 
     @classmethod
     def layouts(cls, settings: Config) -> list[RecordLayout]:
@@ -97,9 +102,10 @@ class SupervisedFineTuning(ChatObjective):
     def features(self) -> dict[str, Feature]:
         if self.packing == "none":
             text = Feature(None, max_length=self.chunk_size, token_ids=True, counted=True)
-            return {"text": text, "loss_mask": Feature(None, max_length=self.chunk_size)}
+            return {"text": text, "loss_mask": Feature(None, max_length=self.chunk_size, bounds=MASK)}
         text = Feature(self.chunk_size, token_ids=True, counted=True, nonzero_unless_padding="segment_ids")
-        return {"text": text} | dict.fromkeys(("loss_mask", "segment_ids", "positions"), Feature(self.chunk_size))
+        numbering = dict.fromkeys(("segment_ids", "positions"), packing.numbering_feature(self.chunk_size))
+        return {"text": text, "loss_mask": Feature(self.chunk_size, bounds=MASK)} | numbering
 
     def build_features(self, records: RecordBatch, key: RecordKey, counters: Counters) -> Features:
         text = records.segments.column("text")

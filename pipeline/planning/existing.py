@@ -94,7 +94,7 @@ def _foreign_files(plan: Plan, own_files: set[str]) -> set[str]:
         rejected_name(name),
         *(f"{tokenizer}/{file}" for file in job.tokenizer_files),
     ]
-    patterns = shard_globs(job.config.output_format, name, split_names(job.config))
+    patterns = shard_globs(job.config.output_format, name, split_names(job.config), job.config.trainer)
     # A folder of the user's is not ours to add to: another tokenizer file in it may change how it loads.
     for folder in [tokenizer, index_folder(name)] if job.config.write_index else [tokenizer]:
         if not any(path.startswith(f"{folder}/") for path in own_files):

@@ -7,6 +7,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import IO
 
@@ -19,6 +20,7 @@ from pipeline.config.input_formats import ARCHIVES
 from pipeline.datasets.containers.array_record import payloads_in
 from pipeline.datasets.containers.example import parse_lists
 from pipeline.datasets.containers.framing import frames_of
+from pipeline.datasets.manifest import load_dataset
 from pipeline.datasets.paths import SUFFIX
 from pipeline.readers import selection
 from pipeline.readers.blocks import HEAD_BYTES, as_stream, blocks_of
@@ -190,6 +192,7 @@ def _select(
     """The files to read. The others are noted in `unread_files`, with the reason."""
     manifests = own_files | {info.path for _, info in found if info.path.endswith(SUFFIX)}
     own_files = own_files | selection.own_shards((info.path for _, info in found), manifests)
+    own_files |= _parquet_of_tokens(found)
     reasons = [
         selection.OWN_OUTPUT if info.path in own_files else selection.why_unread(relative, settings)
         for relative, info in found
@@ -206,6 +209,18 @@ def _select(
             yield relative, info
         else:
             unread_files.note(reason, root + relative, info.size)
+
+
+def _parquet_of_tokens(found: Sequence[ListedFile]) -> set[str]:
+    """The Parquet shards that hold tokens. Only their manifests tell them from those that hold text."""
+    shards: set[str] = set()
+    if any(info.path.endswith(".parquet") for _, info in found):
+        for path in (info.path for _, info in found if info.path.endswith(SUFFIX)):
+            with suppress(DataError):  # another program's file may have such a name
+                dataset = load_dataset(path)
+                if not dataset.manifest.holds_text:
+                    shards.update(dataset.path(shard.path) for shard in dataset.manifest.all_shards())
+    return shards
 
 
 def _with_text_shard_reasons(

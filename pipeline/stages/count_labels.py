@@ -11,6 +11,7 @@ from pipeline.common.counters import Counters
 from pipeline.common.errors import DatasetWarning, Problems, plural
 from pipeline.common.values import listing
 from pipeline.config.sources import split_names
+from pipeline.datasets.trainers import trainer_for
 from pipeline.objectives.base import Objective
 from pipeline.objectives.labelled.labels import (
     DASH,
@@ -115,6 +116,9 @@ class CountLabels(StagePerSlice[LabelCounts]):
         )
         if not objective.label_names:
             _check_found_classes(objective, labels, found, counters)
+        trainer_for(objective.config).check_labels(
+            objective.with_labels(labels.names).features, labels.unlabelled["train"]
+        )
         return state.with_output(labels)
 
 

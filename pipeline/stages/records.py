@@ -92,6 +92,8 @@ def encoded_blocks(
     """Builds the records from their segments, and counts their tokens in `counters` and `frequencies`."""
     objective = task.objective(context)
     counted = {name: feature for name, feature in objective.features.items() if feature.counted}
+    conversion = objective.conversion
+    stored = list(objective.record_features)
 
     def build(pending: _PendingRead) -> tuple[list[Block], Counters, Documents]:
         records = pending.read()
@@ -101,7 +103,8 @@ def encoded_blocks(
             key = pending.key._replace(record=pending.key.record + start)
             features = objective.build_records(records.slice(start, stop), key, own_counters)
             _count_written(features, counted, own_counters)
-            blocks.append(encode(features))
+            features = conversion.convert(features, own_counters)
+            blocks.append(encode({name: features[name] for name in stored}))
         return blocks, own_counters, records.segments
 
     reads = _plan_reads(context._replace(objective=objective), task)

@@ -141,7 +141,8 @@ class BuildRecords(PartitionPass[BuildTask, BuildResult]):
 
     def run(self, context: TaskContext, task: BuildTask, output: TaskOutput) -> BuildResult:
         frequencies = TokenFrequencies(context.objective)
-        container = container_for(context.job.config, context.job.tokenizer_info.vocab_size)
+        objective = task.records.objective(context)
+        container = container_for(objective.config, objective.info.vocab_size, objective.record_features)
         blocks = encoded_blocks(context, task.records, container.to_shuffled, output.counters, frequencies)
         files = []
         done = 0

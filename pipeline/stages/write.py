@@ -71,7 +71,7 @@ class Write(Stage[ShardTask, WrittenShard]):
 
     def run(self, context: TaskContext, task: ShardTask, output: TaskOutput) -> WrittenShard:
         job = context.job
-        container = container_for(job.config, job.tokenizer_info.vocab_size, context.objective.record_features)
+        container = container_for(job.config, job.tokenizer_info.vocab_size, task.objective(context).record_features)
         staging = Staging(job.output, job.config.name)
         index_path = container.index_path(task.path)
         # On a local disk, what a crash leaves in the staging folder is cleared with it.
@@ -131,7 +131,7 @@ def _shard_cuts(context: TaskContext, slices: TokenSlices, is_serialised: bool) 
         return [*range(0, records, files_per or 1), records]
 
     sizes = _RecordSizes(context, is_serialised)
-    padded = sum(feature.length or 0 for feature in objective.features.values() if feature.counted)
+    padded = sum(feature.length or 0 for feature in objective.record_features.values() if feature.counted)
     shards = config.num_shards or 1
     if container.shard_bytes and not config.num_shards:
         total = records * padded * container.bytes_per_id or sum(map(sizes.of_slice, slices)) * sizes.unit_bytes

@@ -132,7 +132,7 @@ def test_text_inside_the_folder_that_it_was_made_from_is_not_read_twice(make, wr
     ("settings", "message"),
     [
         ({"objective": "text"}, "Pass --output_format jsonl or parquet"),
-        ({"output_format": "parquet"}, "is for --objective text"),
+        ({"output_format": "jsonl"}, "is for --objective text"),
         ({"compression": "zstd"}, "only gzip"),
         ({"objective": "text", "output_format": "jsonl", "trainer": "tfds"}, "another format"),
     ],

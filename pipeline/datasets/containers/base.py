@@ -10,6 +10,7 @@ from pipeline.common.documents import Feature, Features, Positions, Rows
 from pipeline.common.ragged import Array, Ragged, offsets_of
 from pipeline.datasets.containers import example
 from pipeline.datasets.containers.shard_reader import Columns, ShardReader, stacked
+from pipeline.datasets.manifest import TOKENS_FORMAT_VERSION
 
 if TYPE_CHECKING:
     from pipeline.config import Config
@@ -32,6 +33,7 @@ class Container(ABC, Generic[Block]):
     extension: ClassVar[str]
     other_extensions: ClassVar[tuple[str, ...]] = ()  # of other files that are named like its shards
     reader: ClassVar[type[ShardReader]]
+    format_version: ClassVar[int] = TOKENS_FORMAT_VERSION  # of the manifest, which tells older releases to upgrade
     libraries: ClassVar[tuple[str, ...]] = ()  # whose versions may decide a shard's bytes
 
     # Why it refuses --compression and --write_index, or None if `write_shard` acts on the flag.
@@ -40,7 +42,8 @@ class Container(ABC, Generic[Block]):
     compressions: ClassVar[tuple[str, ...]] = ("gzip",)  # if it takes that flag
     compresses_inside: ClassVar[bool] = False  # so a shard keeps its name, and can still be read in any order
 
-    holds_text: ClassVar[bool] = False  # the rows of --objective text, and nothing else
+    holds_text: ClassVar[bool] = False  # the rows of --objective text
+    holds_tokens: ClassVar[bool] = True
     holds_whole_documents: ClassVar[bool] = False  # its trainers cut documents into samples, so we do not pack them
     is_read_by_record: ClassVar[bool] = False  # several readers can share one shard
     is_read_by_tensorflow: ClassVar[bool] = False  # with `tf.data.TFRecordDataset`
@@ -55,11 +58,13 @@ class Container(ABC, Generic[Block]):
     def __init__(self, config: "Config", vocab_size: int, features: Mapping[str, Feature] | None = None) -> None:
         self.config = config
         self.vocab_size = vocab_size
-        self.features = features or {}  # as the manifest describes them; `write_shard` can rely on them
+        self.features = features or {}  # as the manifest describes them; `encode` and `write_shard` can rely on them
 
     @classmethod
     def refusals(cls, config: "Config") -> Iterator[tuple[str, str]]:
         """Each setting that it cannot hold, as it is typed, and why."""
+        if config.objective != "text" and not cls.holds_tokens:
+            yield f"--objective {config.objective}", "it holds no tokens, and is for --objective text"
         if config.compression != "none" and cls.why_no_compression:
             yield f"--compression {config.compression}", cls.why_no_compression
         elif config.compression not in ("none", *cls.compressions):
@@ -122,11 +127,15 @@ def columns_of(features: Features) -> Columns:
     return {name: _column_of(features[name]) for name in sorted(features)}
 
 
-def _column_of(rows: Rows) -> Ragged:
+def ragged_of(rows: Rows) -> Ragged:
+    """A feature's values in a batch, whatever form they have, with their type unchanged."""
     if isinstance(rows, Positions):
         rows = _written_out(rows)
-    if not isinstance(rows, Ragged):
-        rows = Ragged(rows.ravel(), np.arange(len(rows) + 1) * rows.shape[1])
+    return rows if isinstance(rows, Ragged) else Ragged(rows.ravel(), np.arange(len(rows) + 1) * rows.shape[1])
+
+
+def _column_of(rows: Rows) -> Ragged:
+    rows = ragged_of(rows)
     dtype = {"O": object, "f": np.float32}.get(rows.values.dtype.kind, np.int64)
     return Ragged(rows.values.astype(dtype, copy=False), rows.offsets)
 

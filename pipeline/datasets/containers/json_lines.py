@@ -92,7 +92,8 @@ class JsonLinesContainer(TextContainer):
 
     def write_shard(self, blocks: Iterable[Ragged], shard: Writable, index: Writable | None, scratch: str) -> None:
         compressor = self._compressor()
-        for lines in groups_of(blocks):
+        for group in groups_of(blocks):
+            lines = group.values.data
             shard.write(compressor.compress(lines) if compressor else lines)
         if compressor:
             shard.write(compressor.flush())

@@ -1,7 +1,7 @@
 """What the containers of --objective text share. A row travels as a line of JSON until its shard is written."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -12,9 +12,6 @@ from pipeline.datasets.containers.base import RecordBytesContainer
 from pipeline.datasets.containers.example import MalformedRecord
 from pipeline.datasets.containers.shard_reader import Record
 
-if TYPE_CHECKING:
-    from pipeline.config import Config
-
 GROUP_BYTES = 1 << 20  # of the rows that are compressed together; it decides a shard's bytes
 _TYPES = {"bytes": (str,), "int64": (int,), "float64": (float,), "bool": (bool,)}  # of JSON, by `Feature.dtype`
 _BYTES_PER_TOKEN = 4.3
@@ -24,15 +21,11 @@ _COMPRESSED_SHARE = 0.4
 class TextContainer(RecordBytesContainer):
     """A container for rows of text and other JSON values."""
 
+    format_version = 3
     holds_text = True
+    holds_tokens = False
     why_no_compression = None
     compressions = ("gzip", "zstd")
-
-    @classmethod
-    def refusals(cls, config: "Config") -> Iterator[tuple[str, str]]:
-        yield from super().refusals(config)
-        if config.objective != "text":
-            yield f"--objective {config.objective}", "it holds no tokens, and is for --objective text"
 
     @property
     def bytes_per_id(self) -> float:
@@ -46,16 +39,21 @@ class TextContainer(RecordBytesContainer):
         return Ragged(np.frombuffer(b"".join(lines), np.uint8), offsets_of(list(map(len, lines))))
 
 
-def groups_of(blocks: Iterable[Ragged]) -> Iterator[bytes]:
-    """The lines of the blocks, in groups that end with the line that reaches `GROUP_BYTES`, however they were cut."""
-    held = bytearray()
+def groups_of(blocks: Iterable[Ragged]) -> Iterator[Ragged]:
+    """The blocks' records, in groups that end with the record that reaches `GROUP_BYTES`, however they were cut."""
+    held: list[Ragged] = []
+    room = GROUP_BYTES
     for block in blocks:
-        held += block.values.data
-        while end := held.find(b"\n", GROUP_BYTES - 1) + 1:
-            yield bytes(held[:end])
-            del held[:end]
-    if held:
-        yield bytes(held)
+        while len(block.values) >= room:
+            end = int(np.searchsorted(block.offsets, room))
+            yield Ragged.concatenate([*held, block.slice(0, end)])
+            block = block.slice(end, len(block))
+            held = []
+            room = GROUP_BYTES
+        held.append(block)
+        room -= len(block.values)
+    if room < GROUP_BYTES:
+        yield Ragged.concatenate(held)
 
 
 def is_list(feature: Feature) -> bool:

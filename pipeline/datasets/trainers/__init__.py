@@ -10,8 +10,8 @@ from pipeline.common.errors import DatasetWarning
 from pipeline.config import Config
 from pipeline.datasets.containers import CONTAINERS
 from pipeline.datasets.containers.base import Container
-from pipeline.datasets.manifest import Split
-from pipeline.datasets.trainers.base import ShardNames, Trainer, WrittenDataset
+from pipeline.datasets.manifest import Manifest, Split
+from pipeline.datasets.trainers.base import Conversion, ShardNames, Trainer, WrittenDataset
 from pipeline.tokenization.tokenizer import TokenizerInfo
 
 _CLASSES = (
@@ -19,6 +19,7 @@ _CLASSES = (
     "mesh_transformer_jax:MeshTransformerJax",
     "maxtext:MaxText",
     "tfds:Tfds",
+    "transformers:Transformers",
 )
 
 TRAINERS: dict[str, type[Trainer]] = {
@@ -30,6 +31,12 @@ SIDECAR_SUFFIXES = tuple(suffix for trainer in TRAINERS.values() for suffix in t
 def trainer_for(config: Config) -> Trainer:
     """The trainer that --trainer names, or one with the defaults."""
     return TRAINERS[config.trainer](config) if config.trainer else Trainer(config)
+
+
+def conversion_of(manifest: Manifest) -> Conversion:
+    """How a finished dataset's features were made from those of its objective."""
+    trainer = TRAINERS.get(str(manifest.settings.get("trainer")), Trainer)
+    return trainer.conversion(manifest.objective, manifest.own_features)
 
 
 def requested_trainers(config: Config) -> list[Trainer]:
@@ -44,9 +51,11 @@ def shard_names_for(config: Config) -> ShardNames:
     return trainer.shard_names(trainer.container, config.name, config.compression)
 
 
-def shard_globs(output_format: str, dataset_name: str, splits: Collection[str]) -> list[str]:
+def shard_globs(output_format: str, dataset_name: str, splits: Collection[str], trainer: str | None) -> list[str]:
     """The globs by which any trainer might look for a dataset's shards."""
-    globs = [glob for names in _all_shard_names(CONTAINERS[output_format], dataset_name) for glob in names.globs()]
+    schemes = _all_shard_names(CONTAINERS[output_format], dataset_name)
+    own = TRAINERS.get(str(trainer), Trainer).shard_names
+    globs = [glob for names in schemes if names.hold_dataset_name or type(names) is own for glob in names.globs()]
     held_out = [posixpath.basename(glob) for glob in globs if posixpath.dirname(glob) == "validation"]
     return globs + [f"{split}/{name}" for split in splits if split.startswith("validation_") for name in held_out]
 

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from pipeline.common.documents import Feature
+from pipeline.common.counters import Counters
+from pipeline.common.documents import Feature, Features
 from pipeline.common.errors import DatasetWarning, Problems
 from pipeline.config import Config
 from pipeline.datasets.containers import CONTAINERS
 from pipeline.datasets.containers.base import Container
+from pipeline.datasets.containers.shard_reader import Record
 from pipeline.datasets.manifest import Dataset, Split
 from pipeline.tokenization.tokenizer import TokenizerInfo
 
@@ -26,6 +28,7 @@ class ShardNames:
 
     title: ClassVar[str] = "their names"  # for messages
     hold_record_counts: ClassVar[bool] = True
+    hold_dataset_name: ClassVar[bool] = True  # if not, files with such names matter only to this trainer's datasets
 
     container: type[Container[Any]]
     dataset_name: str = ""
@@ -68,6 +71,30 @@ class WrittenDataset:
     shard_names: ShardNames
 
 
+class Conversion:
+    """How a trainer stores an objective's features, and how they are got back. This class stores them as they are.
+
+    The manifest's `features` and the loaders have the stored form. `verify`, `show` and `report` work on the other.
+    """
+
+    names: ClassVar[Mapping[str, str]] = {}  # of the features of token ids that are stored under another name
+
+    def __init__(self, features: Mapping[str, Feature]) -> None:
+        self.features = features  # the objective's own, without those of --keep_fields
+
+    def stored_features(self, tokenizer: TokenizerInfo, class_names: tuple[str, ...]) -> dict[str, Feature]:
+        """What is stored in place of the objective's features."""
+        return dict(self.features)
+
+    def convert(self, batch: Features, counters: Counters) -> Features:
+        """The batch, with the values of `stored_features`. Corrects the counts of any tokens that it changes."""
+        return batch
+
+    def restore(self, row: Record) -> Record:
+        """A stored record, with the objective's features too. Padding that was taken out is not put back."""
+        return row
+
+
 class Trainer:
     """A choice of --trainer. Subclasses override what differs. The class itself stands for a run without one."""
 
@@ -80,6 +107,8 @@ class Trainer:
     default_packing: ClassVar[str] = "concat"  # of the objective lm
     extra_target_tokens: ClassVar[int] = 1  # what a record holds beyond --chunk_size, for the shifted targets
     pads_short_records: ClassVar[bool] = False  # it takes records of any length up to --chunk_size
+    packs_examples: ClassVar[bool] = True  # whether sft is packed by default
+    uses_whole_context: ClassVar[bool] = False  # lm's --chunk_size is by default the model's context, however long
 
     sidecar_suffixes: ClassVar[tuple[str, ...]] = ()  # after the dataset's name; such files are never read as input
     sidecars_hold_paths: ClassVar[bool] = False  # absolute ones, which go stale when the dataset is moved
@@ -104,6 +133,14 @@ class Trainer:
 
     def check_destination(self, manifest_path: str, problems: Problems) -> None:
         """Reports a place from which it could not read the dataset."""
+
+    def check_labels(self, features: Mapping[str, Feature], unlabelled: int) -> None:
+        """Raises an error for labels that it would misread, given the number of training examples that have none."""
+
+    @classmethod
+    def conversion(cls, objective: str, features: Mapping[str, Feature]) -> Conversion:
+        """How it stores the features of an objective."""
+        return Conversion(features)
 
     def sidecar_names(self) -> list[str]:
         """Every file that `sidecars` may give, relative to the dataset's folder."""

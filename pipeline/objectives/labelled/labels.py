@@ -15,13 +15,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import xxhash
 
+from pipeline.common.documents import IGNORED as IGNORED
 from pipeline.common.errors import BadRecord, DataError, Problem, did_you_mean, plural, quote
 from pipeline.common.ragged import Array
 from pipeline.common.values import NamedClass, as_list, as_scalar, describe, listing
 from pipeline.objectives.kept_fields import commonest_type
 from pipeline.objectives.layouts import FieldType, FieldTypes
 
-IGNORED = -100  # the label that transformers' losses ignore
 UNLABELLED = -1
 MAX_CLASSES = 100_000
 DASH = "-"  # SNLI's label for an example on which its annotators did not agree

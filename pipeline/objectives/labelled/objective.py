@@ -12,7 +12,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from pipeline.common.counters import Counters
-from pipeline.common.documents import Column, Documents, Feature, Features, RecordBatch, Schema
+from pipeline.common.documents import MASK, Column, Documents, Feature, Features, RecordBatch, Schema
 from pipeline.common.errors import BadRecord, DatasetWarning, SettingsError, plural, quote
 from pipeline.common.ragged import Array, Ragged
 from pipeline.common.texts import Part, StructuredDocument
@@ -154,9 +154,12 @@ class LabelledObjective(Objective):
 
     @property
     def features(self) -> dict[str, Feature]:
+        slots = (*self.info.template.single, *self.info.template.pair)
         return {
             "input_ids": Feature(self.chunk_size, token_ids=True, counted=True, nonzero_unless_padding="input_mask"),
-            **dict.fromkeys(("input_mask", "segment_ids", "label_ids"), Feature(self.chunk_size)),
+            "input_mask": Feature(self.chunk_size, bounds=MASK),
+            "segment_ids": Feature(self.chunk_size, bounds=(0, max(1, *(slot.segment_id for slot in slots)))),
+            "label_ids": Feature(self.chunk_size, bounds=(IGNORED, len(self.label_names) - 1)),
         }
 
     def build_features(self, records: RecordBatch, key: RecordKey, counters: Counters) -> Features:

@@ -16,8 +16,6 @@ from pipeline.config.rules import applies_to
 from pipeline.config.sources import split_names
 from pipeline.datasets.containers import CONTAINERS
 from pipeline.datasets.manifest import (
-    FORMAT_VERSION,
-    TOKENS_FORMAT_VERSION,
     CorpusStatistics,
     InputShare,
     Manifest,
@@ -59,8 +57,9 @@ def build_manifest(context: TaskContext, state: State, splits: dict[str, Split],
     unread_files.add(corpus.unread_files)
     warnings = _warnings(context, state, skipped, splits)
     steps = [spec for source in job.sources for spec in source.steps]
+    features = objective.record_features
     return Manifest(
-        format_version=FORMAT_VERSION if objective.writes_text else TOKENS_FORMAT_VERSION,
+        format_version=CONTAINERS[job.config.output_format].format_version,
         name=job.config.name,
         fingerprint=job.fingerprint,
         output_format=job.config.output_format,
@@ -70,7 +69,8 @@ def build_manifest(context: TaskContext, state: State, splits: dict[str, Split],
         scores=score_distributions(state.totals()),
         tokens=tokens,
         tokenizer=_saved_tokenizer(job, corpus.text.matches),
-        features=objective.record_features,
+        features=features,
+        converted_from={} if objective.features.items() <= features.items() else objective.features,
         labels=list(labels.names),
         label_counts=labels.counts,
         unlabelled=labels.unlabelled,

@@ -124,7 +124,7 @@ def _prepare(context: TaskContext, state: State, transaction: Transaction) -> Jo
 
     # In this order, whatever another attempt moves in meanwhile is known to be ours by the time that we ask.
     present = occupied_paths(job.output, [file.path for file in files])
-    present |= existing_files(job.output, shard_globs(job.config.output_format, name, splits))
+    present |= existing_files(job.output, shard_globs(job.config.output_format, name, splits, job.config.trainer))
     _, old_manifest = transaction.read_manifest()
     existing = existing_dataset(job.output, name)
     old_files = transaction.own_files(existing)

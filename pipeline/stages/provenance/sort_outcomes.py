@@ -167,7 +167,8 @@ def _numbering_path(context: TaskContext) -> str:
 def feature_names(objective: Objective) -> list[str]:
     """The feature that each token column becomes. If they do not match one to one, the columns' own names."""
     columns = [column.name for column in objective.schema.per_token if column.holds_tokens]
-    features = [name for name, feature in objective.features.items() if feature.counted]
+    names = objective.conversion.names
+    features = [names.get(name, name) for name, feature in objective.features.items() if feature.counted]
     return features if len(features) == len(columns) else columns
 
 
