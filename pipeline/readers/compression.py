@@ -7,9 +7,10 @@ import bz2
 import lzma
 import re
 import sys
-import zlib
 from collections.abc import Callable
 from typing import Any
+
+from zlib_ng import zlib_ng  # twice as fast as zlib
 
 from pipeline.common.errors import FETCH_AGAIN, DataError, UnplacedError
 from pipeline.datasets.containers.framing import is_zlib_tfrecord, starts_as_tfrecord
@@ -33,7 +34,7 @@ class _Deflate:
     """zlib behind the interface that the other three libraries share."""
 
     def __init__(self, wbits: int) -> None:
-        self._zlib = zlib.decompressobj(wbits)
+        self._zlib = zlib_ng.decompressobj(wbits)
         self.eof = False
         self.needs_input = True
         self.unused_data = b""
@@ -97,7 +98,7 @@ def decompress(kind: str, blocks: Blocks) -> Blocks:
                 decompressor = _DECOMPRESSORS[kind]()
             try:
                 output = decompressor.decompress(data, _OUTPUT_BYTES)
-            except (OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
+            except (OSError, zlib_ng.error, lzma.LZMAError, zstd.ZstdError) as error:  # type: ignore[misc]
                 raise UnplacedError(f"the {kind} data is corrupt ({error})", FETCH_AGAIN) from error
             data = b""
             if decompressor.eof:

@@ -1,17 +1,14 @@
-"""Web pages: their encodings, their main content, and the limits that keep one page from stalling a run.
-
-Resiliparse does the work. The limits are of size and structure, so that every machine skips the same pages.
-"""
+"""Web pages: their encodings and their main content, which Resiliparse finds."""
 
 import codecs
 import importlib.util
 import re
-from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 from pipeline.common.errors import SettingsError
 from pipeline.readers.blocks import HEAD_BYTES, encoding_of
+from pipeline.readers.page_limits import Markup
 from pipeline.readers.records import SkippedRecord
 
 # Reasons to skip a page. The manifest stores them.
@@ -23,24 +20,10 @@ TOO_COMPLEX = SkippedRecord("page_too_complex")
 NO_TEXT = SkippedRecord("no_text")
 
 MAX_PAGE_BYTES = 8_000_000
-_MAX_TAGS = 100_000
-_MAX_OPTIONS = 20_000
-_MAX_ATTRIBUTES = 5_000  # of one tag
 _MAX_DEPTH = 512
 _MAX_DEPTH_TIMES_LENGTH = 500_000_000  # extraction reads a text again for each element around it
-_MAX_COPIED_BYTES = 150_000_000
-_NODE_BYTES = 250  # of an element or an attribute in the parser's tree
 
 _DECLARATION = re.compile(rb"""<(?:meta\s[^<>]*?charset|\?xml\s[^<>]*?encoding)\s*=[\s"']*([\w-]+)""", re.IGNORECASE)
-_FORMATTING_NAMES = ("a", "b", "big", "code", "em", "font", "i", "nobr", "s", "small", "strike", "strong", "tt", "u")
-_IN_ANY_CASE = "|".join("".join(f"[{letter}{letter.upper()}]" for letter in name) for name in _FORMATTING_NAMES)
-# Links do not pile up, so only a long one matters. re.IGNORECASE would make this much slower.
-_FORMATTING_TAG = re.compile(
-    r"<(/?+)(?=[abcefinstuABCEFINSTU][\s/>imotIMOT])"  # the names' first two letters rule most tags out quickly
-    rf"({_IN_ANY_CASE})(?=[\s/>])(?:(?<!<[aA])|(?=[^<>]{{500}}))[^<>]*+>"
-)
-_START_TAG = re.compile("<[a-zA-Z][^<>]*")
-_QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
 
 
 @dataclass(frozen=True)
@@ -61,22 +44,25 @@ def with_text(record: Any) -> Any:
     """A record whose page has given way to its main content, or the reason to skip it. Any other stays as it is."""
     if not isinstance(record, dict) or not isinstance(record.get("text"), Page):
         return record
-    text = main_content(_decoded(record["text"]))
+    text = main_content(*_decoded(record["text"]))
     return text if isinstance(text, SkippedRecord) else record | {"text": text}
 
 
-def main_content(html: str) -> str | SkippedRecord:
-    """A page's text without its menus, comments and the like, or the reason to skip the page."""
+def main_content(html: str, utf8: bytes | None = None) -> str | SkippedRecord:
+    """A page's text without its menus, comments and the like, or the reason to skip the page.
+
+    A caller that has the page in UTF-8 too saves time by passing that.
+    """
     from resiliparse.extract.html2text import extract_plain_text
     from resiliparse.parse.html import HTMLTree
 
     if len(html) > MAX_PAGE_BYTES:
         return TOO_LARGE
-    tags = html.count("<")
-    if tags > _MAX_TAGS or _is_costly_to_parse(html, tags):
+    markup = Markup(utf8 or html.encode(errors="replace"))
+    if markup.is_costly_to_parse():
         return TOO_COMPLEX
     tree = HTMLTree.parse(html)
-    if tags * len(html) > _MAX_DEPTH_TIMES_LENGTH:  # otherwise no depth can cost much
+    if markup.tags * len(html) > _MAX_DEPTH_TIMES_LENGTH:  # otherwise no depth can cost much
         depth = min(_MAX_DEPTH, _MAX_DEPTH_TIMES_LENGTH // len(html))
         if tree.document and tree.document.query_selector("*" + ">*" * depth):
             return TOO_COMPLEX
@@ -86,20 +72,21 @@ def main_content(html: str) -> str | SkippedRecord:
     return text if text.strip() else NO_TEXT
 
 
-def _decoded(page: Page) -> str:
-    """A page's HTML. Bytes that its encoding does not have become U+FFFD."""
+def _decoded(page: Page) -> tuple[str, bytes | None]:
+    """A page's HTML, and its bytes if they are UTF-8. Bytes that its encoding does not have become U+FFFD."""
     from resiliparse.parse.encoding import bytes_to_str
 
     encoding, mark_bytes = encoding_of(page.content, None)
     if mark_bytes:
-        return page.content[mark_bytes:].decode(encoding, "replace")
+        return page.content[mark_bytes:].decode(encoding, "replace"), None
     # Other encodings hardly ever spell valid UTF-8, but many pages in UTF-8 declare another.
     if not page.content.isascii():
         try:
-            return codecs.getincrementaldecoder("utf-8")().decode(page.content)  # a crawler may cut a character
+            html = codecs.getincrementaldecoder("utf-8")().decode(page.content)  # a crawler may cut a character
+            return html, page.content
         except UnicodeDecodeError:
             pass
-    return bytes_to_str(page.content, _encoding(page), errors="replace", fallback_encodings=())
+    return bytes_to_str(page.content, _encoding(page), errors="replace", fallback_encodings=()), None
 
 
 def _encoding(page: Page) -> str:
@@ -114,46 +101,3 @@ def _encoding(page: Page) -> str:
     if inside and not inside.startswith("utf-16"):  # in which the declaration could not have been found
         return inside
     return detect_encoding(page.content) or "utf-8"
-
-
-def _is_costly_to_parse(html: str, tags: int) -> bool:
-    """Whether a page has so much of something that the parser, whose work grows with its square, would stall."""
-    has_many_options = tags > _MAX_OPTIONS and html.lower().count("<option") > _MAX_OPTIONS
-    return has_many_options or _has_many_attributes(html) or _copies_too_much(html)
-
-
-def _has_many_attributes(html: str) -> bool:
-    """Whether a tag has too many attributes. Such a tag is long, so it is enough to look at intervals."""
-    interval = 2 * _MAX_ATTRIBUTES
-    starts = {html.rfind("<", 0, position) for position in range(interval, len(html), interval)}
-    tags = filter(None, (_START_TAG.match(html, start) for start in starts))
-    return any(len(_QUOTED.sub(" ", tag[0]).split()) > _MAX_ATTRIBUTES for tag in tags)
-
-
-def _copies_too_much(html: str) -> bool:
-    """Whether unclosed formatting tags, such as <font>, could fill the memory.
-
-    A parser opens them all again in each later paragraph, though no more than three that are alike. So 16 kB of HTML
-    can make a tree of 500 MB.
-    """
-    unclosed: defaultdict[str, list[str]] = defaultdict(list)  # by name
-    unclosed_bytes = 0
-    copied_bytes = 0
-    position = 0
-    for tag in _FORMATTING_TAG.finditer(html):
-        if unclosed_bytes:
-            copied_bytes += unclosed_bytes * html.count("<", position, tag.end())
-            if copied_bytes > _MAX_COPIED_BYTES:
-                return True
-        position = tag.end()
-        same_name = unclosed[tag[2].lower()]
-        if not tag[1] and same_name.count(tag[0]) < 3:
-            same_name.append(tag[0])
-            unclosed_bytes += _tree_bytes(tag[0])
-        elif tag[1] and same_name:
-            unclosed_bytes -= _tree_bytes(same_name.pop())
-    return copied_bytes + unclosed_bytes * html.count("<", position) > _MAX_COPIED_BYTES
-
-
-def _tree_bytes(tag: str) -> int:
-    return _NODE_BYTES * len(tag.split()) + len(tag)

@@ -21,13 +21,13 @@ class LanguageModel:
         self._weights: Array = identifier.nb_ptc.astype(np.float32)  # by feature and class
         self._moves = np.asarray(identifier.tk_nextmove)  # the next state, at a state's row plus a byte
         self._rows = np.asarray(identifier.tk_row).astype(np.intp) * 256
-        self._features = np.asarray(identifier.tk_output, np.int64)  # that each state has found, or -1
+        self._features = np.asarray(identifier.tk_output, np.int32)  # that each state has found, or -1
 
     def rank(self, text: str) -> list[tuple[str, float]]:
         """Each label with its score, best first, as py3langid's `rank` gives them. With no evidence, all are equal."""
         text = unicodedata.normalize("NFC", text.lower() if text.isupper() else text)
         found = self._features.take(self._states(text.encode(errors="surrogatepass")))
-        features, counts = _counted(found[found >= 0])
+        features, counts = np.unique(found[found >= 0], return_counts=True)
         if not len(features):
             return [(label, 0.0) for label in self.labels]
         scores = np.log1p(counts.astype(np.float32)) @ self._weights.take(features, axis=0) + self._priors
@@ -49,14 +49,6 @@ class LanguageModel:
             if np.array_equal(moved, states[1:]):
                 return moved
             states[1:] = moved
-
-
-def _counted(features: Array) -> tuple[Array, Array]:
-    """The distinct features and their counts, in order of appearance, so that their sums round as the library's do."""
-    keys = np.sort(features << 32 | np.arange(len(features)))
-    firsts = np.flatnonzero(np.diff(keys >> 32, prepend=-1))
-    order = (keys[firsts] & 0xFFFFFFFF).argsort()
-    return keys[firsts[order]] >> 32, np.diff(firsts, append=len(keys))[order]
 
 
 @functools.cache

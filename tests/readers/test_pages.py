@@ -197,7 +197,7 @@ def test_a_page_that_is_dropped_by_its_fields_is_never_extracted(make, tmp_path,
     argument = '"site1" in url' if step == "where" else save(tmp_path, "domains", "site0.example")
     extracted = []
     extract = pages.main_content
-    monkeypatch.setattr(pages, "main_content", lambda page: extracted.append(page) or extract(page))
+    monkeypatch.setattr(pages, "main_content", lambda page, _: extracted.append(page) or extract(page))
     made = make(save(tmp_path, "a.warc", crawl(TEXTS)), filter=[f"{step}:{argument}"], ftfy=True, **SETTINGS)
     assert skipped(made) == {step: 1}
     assert set(extracted) == {html(TEXTS[1])}

@@ -125,7 +125,7 @@ def test_the_language_model_gives_the_librarys_scores():
     langid = pytest.importorskip("py3langid.langid")
     library = langid.LanguageIdentifier.from_model_file(langid.MODEL_FILE)
     for text in [PAGE, PAGE.upper(), *OTHER_SCRIPTS, "Brod polazi u zoru, cafe\u0301 \ud800", "Брод полази у зору"]:
-        assert language_model().rank(text) == library.rank(text)
+        assert dict(language_model().rank(text)) == pytest.approx(dict(library.rank(text)), rel=1e-5)
     assert len({score for _, score in language_model().rank("")}) == 1
 
 

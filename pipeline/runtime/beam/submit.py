@@ -27,7 +27,17 @@ from pipeline.runtime.job import JobHandle
 from pipeline.runtime.stage import AnyStage
 from pipeline.storage.flags import without_credentials
 
-_NEEDED_BY_WORKERS = ("ftfy", "google-crc32c", "jinja2", "msgspec", "orjson", "sentencepiece", "tokenizers", "xxhash")
+_NEEDED_BY_WORKERS = (
+    "ftfy",
+    "google-crc32c",
+    "jinja2",
+    "msgspec",
+    "orjson",
+    "sentencepiece",
+    "tokenizers",
+    "xxhash",
+    "zlib-ng",
+)
 # Workers get each of these where the launcher has it.
 _EXTRAS = ("array-record", "cloudpickle", "fasttext-predict", "fastwarc", "gigatoken", "py3langid", "resiliparse")
 
