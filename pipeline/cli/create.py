@@ -105,12 +105,14 @@ def _with_typed_filters(entry: Any, flags: dict[str, Any], problems: Problems) -
 
 
 def _switch_validation_off(settings: dict[str, Any], flags: dict[str, Any]) -> None:
-    """Makes `--validation_fraction 0` the same as none, and undoes a --config file's `split_key` with it."""
+    """Makes `--validation_fraction 0` the same as none, and undoes a --config file's settings that need it."""
     with suppress(KeyError, ValueError):  # `Config` reports a bad value
         if fraction_or_off(settings["validation_fraction"]) is None:
             del settings["validation_fraction"]
-            if "split_key" not in flags and "validation_fraction" in flags:
-                settings.pop("split_key", None)
+            needing = {"split_key"} if settings.get("validation_input") else {"split_key", "validation_per_input"}
+            if "validation_fraction" in flags:
+                for name in needing - flags.keys():
+                    settings.pop(name, None)
 
 
 def _pop_job_labels(flags: dict[str, Any], settings: dict[str, Any]) -> list[str]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from pipeline.common.errors import Problems, plural, quote
 from pipeline.config.declaration import declarations
+from pipeline.config.input_names import check_validation_names, groups_of, own_weights
 
 if TYPE_CHECKING:
     from pipeline.config.settings import Config
@@ -71,6 +72,10 @@ def has_weights(config: Config) -> bool:
     return bool(config.weights) or _any_has("weight", config.input_dir)
 
 
+def has_validation(config: Config) -> bool:
+    return bool(config.validation_fraction or config.validation_input)
+
+
 def counts_tokens(config: Config) -> bool:
     """Whether a setting chooses documents by their tokens."""
     return bool(config.max_tokens or config.minimum_size) or has_weights(config)
@@ -118,6 +123,7 @@ def _check_pairs(config: Config, given: Set[str], problems: Problems) -> None:
     decontaminates = config.decontaminate or _any_has("decontaminate", config.input_dir)
     for name, needed, is_met in (
         ("split_key", "--validation_fraction", config.validation_fraction),
+        ("validation_per_input", "--validation_fraction or --validation_input", has_validation(config)),
         ("near_dedupe_threshold", "--near_dedupe", config.near_dedupe),
         ("max_bad_records", "--on_bad_record skip", config.on_bad_record == "skip"),
         ("decontaminate_ngram", "--decontaminate", decontaminates),
@@ -128,14 +134,21 @@ def _check_pairs(config: Config, given: Set[str], problems: Problems) -> None:
 
 
 def _check_inputs(config: Config, problems: Problems) -> None:
-    if len(config.repeat) not in (0, 1, len(config.input_dir)):
+    if config.validation_per_input and has_validation(config):
+        check_validation_names(config, problems)
+    if len(config.repeat) not in (0, 1, len(groups_of(config.input_dir))):
         problems.add(
-            f"--repeat has {len(config.repeat)} factors for {plural(len(config.input_dir), 'input')}",
+            f"--repeat has {len(config.repeat)} factors for {_counted_inputs(config)}",
             "Give one for each input, in their order, or one for all.",
         )
     for name in ("repeat", "decontaminate", "weight"):
         if _any_has(name, config.validation_input):
             problems.add(f"{name} applies to training data only", "Remove it from the validation input.")
+
+
+def _counted_inputs(config: Config) -> str:
+    count = len(groups_of(config.input_dir))
+    return plural(count, "input") + (" (paths that share a name are one)" if count < len(config.input_dir) else "")
 
 
 def _check_compression(config: Config, problems: Problems) -> None:
@@ -168,17 +181,24 @@ def _check_weights(config: Config, problems: Problems) -> None:
             "--weights and --repeat cannot both be set, as flags or for an input: weights decide the repeats",
             "Keep one of them. To repeat inputs in a weighted mixture, set --max_tokens.",
         )
-    inputs = plural(len(config.input_dir), "input")
-    own_weights = sum(bool(getattr(entry, "weight", None)) for entry in config.input_dir)
-    if config.weights and own_weights:
+    inputs = _counted_inputs(config)
+    stated = own_weights(config.input_dir)
+    weighted = sum(map(bool, stated))
+    for group, weights in zip(groups_of(config.input_dir), stated, strict=True):
+        if len(weights) > 1:
+            problems.add(
+                f"the inputs named {getattr(group[0], 'name', '')} have different weights, but share one",
+                "Give their joint weight once, or give them different names.",
+            )
+    if config.weights and weighted:
         problems.add("--weights is set, and an input has a weight of its own", "Keep one of the two ways.")
-    elif config.weights and len(config.weights) != len(config.input_dir):
+    elif config.weights and len(config.weights) != len(stated):
         problems.add(
             f"--weights has {plural(len(config.weights), 'weight')} for {inputs}",
             "Give one for each input, in their order. Quote a glob, so that it stays one input.",
         )
-    elif 0 < own_weights < len(config.input_dir):
-        problems.add(f"weight is set for only {own_weights} of {inputs}", "Give every training input a weight.")
+    elif 0 < weighted < len(stated):
+        problems.add(f"weight is set for only {weighted} of {inputs}", "Give every training input a weight.")
 
 
 def _check_output_format(config: Config, problems: Problems) -> None:

@@ -1,7 +1,7 @@
 """`Config` and `Input`. Each setting is declared once, here: its field, flag, TOML key, default and help."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
 
@@ -11,6 +11,7 @@ from pipeline.config import values as v
 from pipeline.config.declaration import Parsed, declarations, defaults, parse_fields, setting
 from pipeline.config.in_memory import DOCUMENTS, InMemoryDocuments, is_documents_name, path_or_tokenizer
 from pipeline.config.input_formats import FORMAT_CHOICES
+from pipeline.config.input_names import check_name
 from pipeline.config.steps import filter_entry
 
 MAIN, READ, TOKENS, RECORDS = "most runs", "reading", "tokenizer", "records"
@@ -34,10 +35,11 @@ Numbers = Parsed[Sequence[float], OneOrMany[float]]
 class Input:
     """One input with settings of its own. What is left as None comes from the `Config`.
 
-    In place of a path it may have `documents`, which takes what `run(documents=...)` does.
+    In place of a path it may have `documents`, which takes what `run(documents=...)` does. Inputs that share a `name`
+    count as one, with one weight. An input with a name may have a list of paths, of which `Config` makes such inputs.
     """
 
-    path: Parsed[str, PathLike] = ""  # type: ignore[assignment]
+    path: Parsed[str, OneOrMany[PathLike]] = ""  # type: ignore[assignment]
     text_field: Sequence[str] | None = None
     messages_field: str | None = None
     prompt_field: str | None = None
@@ -54,6 +56,7 @@ class Input:
     records_field: str | None = None
     id_field: str | None = None
     _: KW_ONLY
+    name: str | None = None
     join_lists_with: str | None = None
     where: str | None = None
     filter: Parsed[Sequence[Any] | None, OneOrMany[FilterEntry] | None] = None  # type: ignore[assignment]
@@ -72,7 +75,14 @@ class Input:
         problems = Problems()
         own = {"path": DECLARATIONS["output_dir"], "repeat": replace(DECLARATIONS["repeat"], many=False)}
         own["weight"] = replace(DECLARATIONS["weights"], many=False)
-        parse_fields(self, DECLARATIONS | own, problems)
+        if isinstance(self.path, list | tuple):
+            own["path"] = replace(own["path"], many=True)
+            if self.name is None:
+                problems.add("an input has a list of paths, and no name", "Give it a name, or make an input of each.")
+        if self.name is not None:
+            check_name(self.name, problems)
+        inherited = {name: declared for name, declared in DECLARATIONS.items() if name != "name"}  # the dataset's
+        parse_fields(self, inherited | own, problems)
         if self.documents is not None:
             with problems.gathering():
                 self._hold_documents(problems)
@@ -97,6 +107,14 @@ Inputs = Parsed[Sequence[str | Input], OneOrMany[PathLike | Input]]
 
 def _input(value: Any) -> str | Input:
     return value if isinstance(value, Input) else v.path(value)
+
+
+def _one_path_each(entries: Iterable[str | Input]) -> Iterator[str | Input]:
+    for entry in entries:
+        if isinstance(entry, str) or isinstance(entry.path, str):
+            yield entry
+        else:
+            yield from (replace(entry, path=path) for path in entry.path)  # type: ignore[unreachable]
 
 
 # fmt: off
@@ -231,6 +249,8 @@ class Config:
     validation_fraction: float | None = setting(
         None, ORDER, v.fraction_or_off, "Hold out this share of documents, by a hash of their text or prompt. 0: none.",
         metavar="X")
+    validation_per_input: bool = setting(
+        False, ORDER, v.switch, "Write a split validation_NAME for each input, in place of one validation split.")
     split_key: str | None = setting(
         None, ORDER, v.text, "Hold out by this field's hash, so that a group stays on one side.", metavar="FIELD",
         invalidates="tokens")
@@ -315,6 +335,8 @@ class Config:
     def __post_init__(self) -> None:
         problems = Problems()
         parse_fields(self, DECLARATIONS, problems)
+        for name in ("input_dir", "validation_input"):
+            object.__setattr__(self, name, tuple(_one_path_each(getattr(self, name))))
         object.__setattr__(self, "beam_options", parse_beam_options(self.beam_options, problems))
         given = {name for name, default in defaults(self).items() if getattr(self, name) != default}
         object.__setattr__(self, "output_format", self.output_format or rules.default_container(self.trainer))

@@ -137,6 +137,11 @@ class InputShare:
     skipped: dict[str, int] = field(default_factory=dict)  # by reason, in the order of the steps that skip them
     weight: float | None = None  # with --weights: the share that was asked for
     epochs: float | None = None  # and its tokens over those that it had to train on
+    name: str | None = None  # if it was given one; `path` then lists all that share it
+
+    @property
+    def title(self) -> str:
+        return self.name or self.path
 
 
 @dataclass(frozen=True)
@@ -266,6 +271,8 @@ class Manifest:
                     if shard[key] is None:
                         del shard[key]
         for entry in plain["inputs"]:
+            if entry["name"] is None:
+                del entry["name"]
             if entry["weight"] is None:
                 del entry["weight"], entry["epochs"]
         for feature in (*plain["features"].values(), *plain["converted_from"].values()):

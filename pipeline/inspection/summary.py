@@ -40,7 +40,7 @@ def opening(config: Config, files: int, size: int, tokenizer: TokenizerInfo, sep
 
 def row(label: str, text: str) -> str:
     """One labelled line of a summary."""
-    return f"  {label:<12}{text}"
+    return f"  {label:<11} {text}"
 
 
 def _reasons(counts: Mapping[str, int]) -> str:
@@ -116,7 +116,7 @@ def _skipped_by_input(manifest: Manifest) -> Iterator[str]:
     with_skips = [entry for entry in manifest.inputs if entry.skipped] if len(manifest.inputs) > 1 else []
     for entry in with_skips[:_MAX_INPUTS_LISTED]:
         skipped = sum(entry.skipped.values())
-        yield row("skipped", f"{printable(entry.path)}: {skipped:,} of {entry.read:,}{_reasons(entry.skipped)}")
+        yield row("skipped", f"{printable(entry.title)}: {skipped:,} of {entry.read:,}{_reasons(entry.skipped)}")
     if len(with_skips) > _MAX_INPUTS_LISTED:
         yield row("skipped", f"and in {len(with_skips) - _MAX_INPUTS_LISTED:,} more inputs, as the manifest lists")
 
@@ -130,14 +130,17 @@ def _decontamination(manifest: Manifest) -> Iterator[str]:
         yield row("evaluation", f"and {len(files) - _MAX_INPUTS_LISTED:,} more files, as the manifest lists")
 
 
+def _input_title(entry: Mapping[str, Any]) -> str:
+    """A dry run lists each path by itself."""
+    return printable(f"{entry['name']} ({entry['path']})" if "name" in entry else entry["path"])
+
+
 def _drop_rates(inputs: list[dict[str, Any]]) -> Iterator[str]:
     for entry in inputs[:_MAX_INPUTS_LISTED]:
         rates = entry.get("drop_rates")
         if rates:
             drops = ", ".join(f"{reason_text(reason)} {rate:.1%}" for reason, rate in rates.items())
-            yield row(
-                "filters", f"{printable(entry['path'])}: of {plural(entry['sampled'], 'record')} they drop: {drops}"
-            )
+            yield row("filters", f"{_input_title(entry)}: of {plural(entry['sampled'], 'record')} they drop: {drops}")
 
 
 def _percentiles(scores: list[dict[str, Any]]) -> Iterator[str]:
@@ -150,7 +153,7 @@ def _percentiles(scores: list[dict[str, Any]]) -> Iterator[str]:
 def _mixture(manifest: Manifest) -> Iterator[str]:
     weighted = [entry for entry in manifest.inputs if entry.epochs is not None]
     for entry in weighted[:_MAX_INPUTS_LISTED]:
-        yield row("mixture", f"{printable(entry.path)}: {entry.share:.1%} of the tokens, {entry.epochs:,.2f} epochs")
+        yield row("mixture", f"{printable(entry.title)}: {entry.share:.1%} of the tokens, {entry.epochs:,.2f} epochs")
     if len(weighted) > _MAX_INPUTS_LISTED:
         yield row("mixture", "and more in the manifest")
 
@@ -211,7 +214,7 @@ def of_estimate(estimate: Mapping[str, Any]) -> list[str]:
     inputs = [
         row(
             "input",
-            f"{entry['path']}: {plural(entry['files'], 'file')}, {size_text(entry['bytes'])}, "
+            f"{_input_title(entry)}: {plural(entry['files'], 'file')}, {size_text(entry['bytes'])}, "
             f"about {plural(entry['documents'], 'document')} and {plural(entry['tokens'], unit)}",
         )
         for entry in estimate["inputs"][:_MAX_INPUTS_LISTED]

@@ -32,17 +32,22 @@ def dropped_texts(manifest: Manifest) -> dict[DroppedSample, str]:
     corpus = find_corpus(config, Sizes(), problems)
     texts = {}
     for number, group in itertools.groupby(manifest.dropped_samples, lambda sample: sample.input):
-        if number >= min(len(corpus.inputs), len(manifest.inputs)):  # the manifest lists only so many
+        paths = [found for found in corpus.inputs if found.source.group == number]
+        if not paths or number >= len(manifest.inputs):  # the manifest lists only so many
             continue
-        found = corpus.inputs[number]
         listed = manifest.inputs[number]
-        if (len(found.files), found.size) != (listed.files, listed.bytes):
+        files = sum(len(found.files) for found in paths)
+        if (files, sum(found.size for found in paths)) != (
+            listed.files,
+            listed.bytes,
+        ):
             raise SettingsError(
-                f"--dropped reads the corpus again, and input {printable(listed.path)} is missing or has changed",
+                f"--dropped reads the corpus again, and input {printable(listed.title)} is missing or has changed",
                 "Run in the folder in which the dataset was made, with its corpus. A stream cannot be read again.",
             )
         samples = {sample.record: sample for sample in group}
-        for position, record in enumerate(_records(found, config)):
+        records = itertools.chain.from_iterable(_records(found, config) for found in paths)
+        for position, record in enumerate(records):
             if position in samples:
                 texts[samples.pop(position)] = _shown(record)
             if not samples:

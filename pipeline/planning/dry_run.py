@@ -34,6 +34,7 @@ def dry_run_report(plan: Plan, cores: int) -> dict[str, Any]:
     inputs = [
         {
             "path": source.settings.path,
+            **({"name": source.name} if source.settings.name else {}),
             "files": size.files,
             "bytes": size.bytes,
             "documents": round(expected.documents),

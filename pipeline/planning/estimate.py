@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 
 from pipeline.common.documents import BANDS
+from pipeline.config.sources import weighted_groups
 from pipeline.datasets.containers import container_for
 from pipeline.objectives.base import Objective
 from pipeline.planning.inputs import Corpus
@@ -96,10 +97,12 @@ def _lines_per_byte(sample: Sample, least: int) -> float:
 
 def _repeats(corpus: Corpus, sample: Sample, budget: int | None) -> list[float]:
     """Each input's factor: its own, or what its weight is expected to come to."""
-    repeats = [found.source.repeat for found in corpus.inputs]
-    weights = [found.source.weight for found in corpus.inputs if found.source.weight]
-    if weights:
-        tokens = [max(1, size.tokens) for size in sample.estimates[: len(weights)]]
-        total = mixture_size(weights, tokens, budget)
-        repeats[: len(weights)] = [weight * total / own for weight, own in zip(weights, tokens, strict=True)]
-    return repeats
+    sources = [found.source for found in corpus.inputs]
+    weights = [source.weight or 0 for source in weighted_groups(sources)]
+    if not weights:
+        return [source.repeat for source in sources]
+    tokens = [0.0] * len(sources)  # by group
+    for source, size in zip(sources, sample.estimates, strict=True):
+        tokens[source.group] += max(1, size.tokens)
+    total = mixture_size(weights, tokens[: len(weights)], budget)
+    return [source.weight * total / tokens[source.group] if source.weight else source.repeat for source in sources]

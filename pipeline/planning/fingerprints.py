@@ -10,7 +10,7 @@ import pipeline
 from pipeline.common.compressed_list import batched
 from pipeline.common.hashing import ContentHash, fingerprint, json_bytes
 from pipeline.config import DECLARATIONS, Config
-from pipeline.config.sources import wants_provenance
+from pipeline.config.sources import split_names, wants_provenance
 from pipeline.datasets.containers import CONTAINERS
 from pipeline.objectives.base import Objective
 from pipeline.planning.inputs import Corpus
@@ -58,6 +58,7 @@ def dataset_fingerprint(config: Config, corpus: Corpus, objective: Objective) ->
     return fingerprint(
         release_of(versions()),
         settings,
+        split_names(config),  # which may come from paths
         objective.label_names,
         bool(config.chat_template),
         tokenizer,

@@ -114,7 +114,7 @@ def find_corpus(config: Config, sizes: Sizes, problems: Problems, advises_valida
             if storage.is_hub(path):
                 source = replace(source, settings=replace(source.settings, path=hub.pin(path)))
             discovery = discover(source.settings, claimed, own_files)
-            if not discovery.files and isinstance(entries[number], Input):
+            if not discovery.files and isinstance(entries[number], Input) and not _is_like_earlier(corpus, number):
                 # Other inputs have all its files, so this one is there to read them again with its own settings.
                 discovery = discover(source.settings, PathSet(), own_files)
             check_one_split(source.settings, discovery, advises_validation)
@@ -122,6 +122,13 @@ def find_corpus(config: Config, sizes: Sizes, problems: Problems, advises_valida
             corpus.unread_files.add(discovery.unread_files)
             corpus.warnings.extend(discovery.warnings)
     return corpus
+
+
+def _is_like_earlier(corpus: Corpus, number: int) -> bool:
+    """Whether an input is only one more path of an earlier one, with the same name and settings."""
+    own = corpus.inputs[number].source
+    earlier = (found.source for found in corpus.inputs[:number] if found.source.group == own.group)
+    return any(replace(source.settings, path=own.settings.path) == own.settings for source in earlier)
 
 
 @contextmanager

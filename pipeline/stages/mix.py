@@ -3,10 +3,13 @@
 An input's sample is its documents in a random order, each taken if it still fits the quota. To find that without
 sorting them all, `CountBins` adds their tokens up in bins of the random key. The bins before the one in which the quota
 runs out are taken whole. `ListCandidates` lists the documents of the next few, and `Mix` chooses among those.
+
+Paths that share a name are one input here: an input's number is its `Source.group`.
 """
 
+import functools
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -19,7 +22,7 @@ from pipeline.common.errors import DataError, DatasetWarning, plural, printable
 from pipeline.common.hashing import HashRng
 from pipeline.common.ragged import Array, offsets_of, spans_of
 from pipeline.config.rules import has_weights
-from pipeline.config.sources import TRAIN
+from pipeline.config.sources import TRAIN, weighted_groups
 from pipeline.runtime import accounting
 from pipeline.runtime.external_sort import KeySchema, write_rows
 from pipeline.runtime.job import TaskContext
@@ -121,7 +124,7 @@ class CountBins(Stage[ScanTask, BinCounts]):
         bins = _bins_of(_random_keys(context, rows, task.quota))
         documents = np.bincount(bins, minlength=_BINS)
         tokens = np.bincount(bins, context.objective.schema.tokens(rows), _BINS).astype(np.int64)
-        return BinCounts(task.slices[0].input, documents.tolist(), tokens.tolist())
+        return BinCounts(_input_of(context, task.slices[0]), documents.tolist(), tokens.tolist())
 
     def finish(self, context: TaskContext, state: State, results: Sequence[BinCounts]) -> State:
         sums: defaultdict[int, Array] = defaultdict(lambda: np.zeros((2, _BINS), np.int64))
@@ -144,7 +147,7 @@ class ListCandidates(Stage[ScanTask, Candidates]):
 
     def plan(self, context: TaskContext, state: State) -> Iterator[ScanTask]:
         for task in _scan_tasks(context, state):
-            yield replace(task, bins=_boundary(state, task.slices[0].input, task.quota).bins)
+            yield replace(task, bins=_boundary(state, _input_of(context, task.slices[0]), task.quota).bins)
 
     def run(self, context: TaskContext, task: ScanTask, output: TaskOutput) -> Candidates:
         candidates = []
@@ -154,7 +157,7 @@ class ListCandidates(Stage[ScanTask, Candidates]):
             tokens = context.objective.schema.tokens(rows)
             documents = _CANDIDATES.of(key=keys, tokens=tokens, slice=position, position=np.arange(len(rows)))
             candidates.append(documents[np.isin(_bins_of(keys), range(*task.bins))])
-        return Candidates(task.slices[0].input, write_rows(np.concatenate(candidates), output))
+        return Candidates(_input_of(context, task.slices[0]), write_rows(np.concatenate(candidates), output))
 
     def finish(self, context: TaskContext, state: State, results: Sequence[Candidates]) -> State:
         candidates: dict[int, list[KeySlice]] = {}
@@ -198,11 +201,12 @@ class Mix(Stage[MixTask, Selection]):
         slices = state.slices_of(TRAIN)
         for copy in range(max(quota.copies for quota in quotas) + 1):
             for position, token_slice in enumerate(slices):
-                quota = quotas[token_slice.input]
+                number = _input_of(context, token_slice)
+                quota = quotas[number]
                 if copy < max(1, quota.copies + bool(quota.sampled)):
                     own = chosen[position] if copy == quota.copies else []
                     cost = token_slice.documents * context.objective.schema.row.itemsize
-                    yield MixTask(token_slice, copy, quota, whole_bins[token_slice.input], own, cost)
+                    yield MixTask(token_slice, copy, quota, whole_bins[number], own, cost)
 
     def run(self, context: TaskContext, task: MixTask, output: TaskOutput) -> Selection:
         schema = context.objective.schema
@@ -231,17 +235,21 @@ def mixture_size(weights: Sequence[float], available: Sequence[float], budget: i
     return budget or min(tokens / weight for tokens, weight in zip(available, weights, strict=True))
 
 
+def _input_of(context: TaskContext, token_slice: TokenSlice) -> int:
+    return context.job.sources[token_slice.input].group
+
+
 def _quotas_of(context: TaskContext, state: State) -> list[Quota]:
     """Each training input's quota, from the slices that the select stage left."""
-    sources = [source for source in context.job.sources if source.weight]
+    sources = weighted_groups(context.job.sources)
     weights = [source.weight for source in sources if source.weight]
     available = [0] * len(sources)
     for token_slice in state.slices_of(TRAIN):
-        available[token_slice.input] += token_slice.tokens
-    paths = [printable(source.settings.path) for source in sources]
+        available[_input_of(context, token_slice)] += token_slice.tokens
+    names = [printable(source.name) for source in sources]
     if 0 in available:
         raise DataError(
-            f"{paths[available.index(0)]} cannot have its share of the mixture: none of its documents is left to train "
+            f"{names[available.index(0)]} cannot have its share of the mixture: none of its documents is left to train "
             "on, after the filters, the removal of duplicates and the validation split",
             "Leave this input and its weight out, or drop less of it.",
         )
@@ -252,14 +260,14 @@ def _quotas_of(context: TaskContext, state: State) -> list[Quota]:
         total -= total % window  # or else the last input would lose all of the remainder
 
     quotas = []
-    for number, (path, tokens) in enumerate(zip(paths, available, strict=True)):
+    for number, (name, tokens) in enumerate(zip(names, available, strict=True)):
         # Rounding the running sum makes the quotas add up to the total.
         wanted = round(total * sum(weights[: number + 1])) - round(total * sum(weights[:number]))
         if not context.job.config.max_tokens:
             wanted = min(wanted, tokens)
         if wanted > _MAX_EPOCHS * tokens:
             raise DataError(
-                f"{path} has {plural(tokens, 'token')} to train on, so its share of {wanted:,} would repeat it more "
+                f"{name} has {plural(tokens, 'token')} to train on, so its share of {wanted:,} would repeat it more "
                 f"than {_MAX_EPOCHS:,} times",
                 "Lower its weight or --max_tokens, or add text.",
             )
@@ -284,7 +292,7 @@ def _bins_of(keys: Array) -> Array:
 def _scan_tasks(context: TaskContext, state: State) -> Iterator[ScanTask]:
     quotas = _quotas_of(context, state)
     first_slice = 0
-    for number, group in itertools.groupby(state.slices_of(TRAIN), lambda token_slice: token_slice.input):
+    for number, group in itertools.groupby(state.slices_of(TRAIN), functools.partial(_input_of, context)):
         slices = TokenSlices.of(group)
         offsets = offsets_of([token_slice.documents for token_slice in slices]) * context.objective.schema.row.itemsize
         if quotas[number].sampled:
@@ -336,15 +344,17 @@ def _fill(candidates: Array, tokens_left: int, most_excess: float) -> Array:
     return taken
 
 
-def epochs(state: State, number: int) -> float:
-    """How many times over the dataset holds the training tokens of the weighted input `number`."""
-    return state.get(FinalTokens).by_input(TRAIN)[number] / state.get(Mixture).available[number]
+def epochs(state: State, number: int, tokens: int) -> float:
+    """How many times over so many tokens hold the training tokens of the weighted input `number`."""
+    return tokens / state.get(Mixture).available[number]
 
 
 def mixture_warnings(context: TaskContext, state: State) -> Iterator[DatasetWarning]:
     if not has_weights(context.job.config):
         return
-    tokens = state.get(FinalTokens).by_input(TRAIN)
+    tokens: Counter[int] = Counter()
+    for number, count in state.get(FinalTokens).by_input(TRAIN).items():
+        tokens[context.job.sources[number].group] += count
     total = tokens.total()
     budget = context.job.config.max_tokens
     if budget and total + (context.objective.window or 0) < _LEAST_SHARE_OF_BUDGET * budget:
@@ -352,18 +362,18 @@ def mixture_warnings(context: TaskContext, state: State) -> Iterator[DatasetWarn
             f"--max_tokens {budget:,} was not reached: the training split has {plural(total, 'token')}, as no other "
             f"document fits whole. {_CUT_DOCUMENTS}"
         )
-    for number, source in enumerate(context.job.sources):
-        if not source.weight:
-            continue
-        path = printable(source.settings.path)
-        if round(epochs(state, number), 2) > _MAX_USEFUL_EPOCHS:
+    for number, source in enumerate(weighted_groups(context.job.sources)):
+        assert source.weight
+        name = printable(source.name)
+        own_epochs = epochs(state, number, tokens[number])
+        if round(own_epochs, 2) > _MAX_USEFUL_EPOCHS:
             yield DatasetWarning(
-                f"{path} is repeated for {epochs(state, number):,.2f} epochs, and a model gains less and less from "
+                f"{name} is repeated for {own_epochs:,.2f} epochs, and a model gains less and less from "
                 f"more than {_MAX_USEFUL_EPOCHS}. Lower its weight or --max_tokens, or add text."
             )
         share = tokens[number] / total
         if abs(share - source.weight) > _SHARE_TOLERANCE:
             yield DatasetWarning(
-                f"{path} has {share:.1%} of the training tokens, not {source.weight:.1%}: documents are drawn whole, "
+                f"{name} has {share:.1%} of the training tokens, not {source.weight:.1%}: documents are drawn whole, "
                 f"and the mixture has too few for that. {_CUT_DOCUMENTS}"
             )

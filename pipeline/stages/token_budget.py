@@ -13,7 +13,7 @@ from pipeline.common.counters import Counters
 from pipeline.common.errors import DataError, DatasetWarning, Problems, plural, printable
 from pipeline.common.ragged import offsets_of
 from pipeline.config.rules import has_weights
-from pipeline.config.sources import TRAIN, splits_of, wants_provenance
+from pipeline.config.sources import TRAIN, sources_of, splits_of, wants_provenance
 from pipeline.datasets.manifest import reason_text
 from pipeline.objectives.base import Objective
 from pipeline.runtime.job import TaskContext
@@ -201,11 +201,10 @@ def budget_warnings(objective: Objective, state: State) -> Iterator[DatasetWarni
             f"{short}, as the next document does not fit whole. Cut long ones with --document_delimiter."
         )
     inputs = state.get(TokenizedCorpus).inputs
-    left_out = [
-        entry if isinstance(entry, str) else entry.path
-        for number, entry in enumerate(config.input_dir)
-        if inputs[number].tokens and not shares[number]
-    ]
+    training = sources_of(config)[: len(config.input_dir)]
+    drawn = {training[number].group for number in +shares}
+    with_text = {source.group: source.name for source, counts in zip(training, inputs, strict=False) if counts.tokens}
+    left_out = [name for group, name in with_text.items() if group not in drawn]
     if left_out and not config.shuffle:
         yield DatasetWarning(
             f"--max_tokens keeps the start of the corpus, so {plural(len(left_out), 'input')} gave nothing, such as "

@@ -13,10 +13,12 @@ from pipeline.common.errors import DatasetWarning
 from pipeline.common.hashing import to_json
 from pipeline.config import DECLARATIONS, Config
 from pipeline.config.rules import applies_to
-from pipeline.config.sources import split_names
+from pipeline.config.sources import split_names, weighted_groups
 from pipeline.datasets.containers import CONTAINERS
 from pipeline.datasets.manifest import (
+    FORMAT_VERSION,
     CorpusStatistics,
+    DroppedSample,
     InputShare,
     Manifest,
     SavedTokenizer,
@@ -44,6 +46,7 @@ from pipeline.steps.scores import score_distributions
 
 MAX_INPUTS_LISTED = 100
 _COMMONEST_LISTED = 30
+_PATHS_LISTED = 3  # of those that share a name
 
 
 def build_manifest(context: TaskContext, state: State, splits: dict[str, Split], files: list[str]) -> Manifest:
@@ -58,8 +61,9 @@ def build_manifest(context: TaskContext, state: State, splits: dict[str, Split],
     warnings = _warnings(context, state, skipped, splits)
     steps = [spec for source in job.sources for spec in source.steps]
     features = objective.record_features
+    container = CONTAINERS[job.config.output_format]
     return Manifest(
-        format_version=CONTAINERS[job.config.output_format].format_version,
+        format_version=FORMAT_VERSION if job.config.validation_per_input else container.format_version,
         name=job.config.name,
         fingerprint=job.fingerprint,
         output_format=job.config.output_format,
@@ -81,7 +85,7 @@ def build_manifest(context: TaskContext, state: State, splits: dict[str, Split],
         warnings=list(dict.fromkeys(DatasetWarning(warning.message) for warning in warnings)),
         statistics=_statistics(state),
         decontamination=[replace(file, hits=corpus.hits.get(file.path, 0)) for file in job.evaluation_files],
-        dropped_samples=accounting.first_samples([*corpus.samples, *state.get(LeftOut).samples]),
+        dropped_samples=_dropped_samples(job, state),
         versions=job.versions,
         files=files,
         splits=splits,
@@ -180,46 +184,54 @@ def _statistics(state: State) -> CorpusStatistics:
     )
 
 
+def _dropped_samples(job: Job, state: State) -> list[DroppedSample]:
+    """The samples, with their places in the manifest's inputs. Paths that share a name follow each other there."""
+    corpus = state.get(TokenizedCorpus)
+    read: Counter[int] = Counter()  # by group
+    records_before = []
+    for source, counts in zip(job.sources, corpus.inputs, strict=True):
+        records_before.append(read[source.group])
+        read[source.group] += counts.read
+    return accounting.first_samples(
+        replace(sample, input=job.sources[sample.input].group, record=records_before[sample.input] + sample.record)
+        for sample in (*corpus.samples, *state.get(LeftOut).samples)
+        if sample.record is not None
+    )
+
+
 def _inputs(job: Job, state: State, skipped_by_input: list[dict[str, int]]) -> list[InputShare]:
     """The inputs' figures. A shell's glob can make thousands, so in each split the last entry stands for the rest."""
-    entries: dict[tuple[int, int], dict[str, Any]] = {}
-    inputs = state.get(TokenizedCorpus).inputs
+    members: dict[tuple[int, int], list[int]] = {}
+    for number, source in enumerate(job.sources):
+        members.setdefault((min(source.group, MAX_INPUTS_LISTED - 1), source.split), []).append(number)
     splits = split_names(job.config)
-    final_tokens = {name: state.get(FinalTokens).by_input(split) for split, name in enumerate(splits)}
-    for number, (source, size) in enumerate(zip(job.sources, job.input_sizes, strict=True)):
-        counts = inputs[number]
-        skipped = skipped_by_input[number]
-        split = splits[source.split]
-        figures: dict[str, Any] = {
-            "read": counts.read,
-            "skipped": Counter(accounting.in_order_of_steps(skipped, [spec.reason for spec in source.filters])),
-            "files": size.files,
-            "bytes": size.bytes,
-            "documents": counts.documents,
-            "text_bytes": counts.text_bytes,
-            "tokenized": counts.tokens,
-            "tokens": final_tokens[split][number],
-        }
-        if source.weight:
-            figures |= {"weight": source.weight}
-        listed_as = min(number, MAX_INPUTS_LISTED - 1)
-        entry = entries.get((listed_as, source.split))
-        if entry:
-            entry |= {name: entry[name] + value for name, value in figures.items()}
-            entry |= {
-                "path": f"{job.sources[listed_as].settings.path} and later inputs",
-                "repeat": None,
-                "epochs": None,
-            }
-        else:
-            entries[listed_as, source.split] = {
-                "path": source.settings.path,
-                "split": split,
-                "repeat": source.repeat,
-                "epochs": epochs(state, number) if source.weight else None,
-                **figures,
-            }
-    for entry in entries.values():
-        entry["skipped"] = dict(entry["skipped"])
-    totals = {split: max(1, final_tokens[split].total()) for split in splits}
-    return [InputShare(**entry, share=entry["tokens"] / totals[entry["split"]]) for entry in entries.values()]
+    final_tokens = [state.get(FinalTokens).by_input(split) for split in range(len(splits))]
+    inputs = state.get(TokenizedCorpus).inputs
+    entries = []
+    for (_, split), numbers in members.items():
+        sources = [job.sources[number] for number in numbers]
+        first = sources[0]
+        is_one_group = all(source.group == first.group for source in sources)
+        paths = ", ".join(source.settings.path for source in sources[:_PATHS_LISTED])
+        paths += f" and {len(sources) - _PATHS_LISTED:,} more" if sources[_PATHS_LISTED:] else ""
+        skipped = sum((Counter(skipped_by_input[number]) for number in numbers), Counter[str]())
+        tokens = sum(final_tokens[split][number] for number in numbers)
+        entry = InputShare(
+            path=paths if is_one_group else f"{first.settings.path} and later inputs",
+            name=first.settings.name if is_one_group else None,
+            split=splits[split],
+            repeat=first.repeat if is_one_group and all(source.repeat == first.repeat for source in sources) else None,
+            files=sum(job.input_sizes[number].files for number in numbers),
+            bytes=sum(job.input_sizes[number].bytes for number in numbers),
+            documents=sum(inputs[number].documents for number in numbers),
+            text_bytes=sum(inputs[number].text_bytes for number in numbers),
+            tokenized=sum(inputs[number].tokens for number in numbers),
+            tokens=tokens,
+            share=tokens / max(1, final_tokens[split].total()),
+            read=sum(inputs[number].read for number in numbers),
+            skipped=accounting.in_order_of_steps(skipped, [spec.reason for own in sources for spec in own.filters]),
+            weight=sum(source.weight or 0 for source in weighted_groups(sources)) or None,
+            epochs=epochs(state, first.group, tokens) if first.weight and is_one_group else None,
+        )
+        entries.append(entry)
+    return entries

@@ -118,7 +118,7 @@ def _place_columns(context: TaskContext, place_list: PlaceList) -> tuple[dict[st
 
     has_line = np.repeat([bool(run.counted_in) for run in runs], [len(run.numbers) for run in runs])
     columns = {
-        "input": repeated([printable(context.job.sources[place_list.origin.input].settings.path)] * len(runs)),
+        "input": repeated([printable(context.job.sources[place_list.origin.input].name)] * len(runs)),
         "file": repeated([run.file for run in runs]),
         "line": integers(np.array(lines), has_line),
         "counted_in": repeated([run.counted_in for run in runs]),

@@ -131,7 +131,7 @@ def filter_warnings(sources: Sequence[Source], counts: Sequence[tuple[int, Mappi
 
 
 def _about_input(source: Source, read: int, skipped: Mapping[str, int]) -> Iterator[DatasetWarning]:
-    path = printable(source.settings.path)
+    path = printable(source.name)
     judged = read - sum(skipped.get(reason, 0) for reason in REASONS_BEFORE_FILTERS)
     for spec in source.filters:
         dropped = skipped.get(spec.reason, 0)

@@ -70,7 +70,8 @@ class Tokenize(Stage[TokenizeTask, TokenizeResult]):
 
     def task_prefix(self, job: Job, task: TokenizeTask) -> str:
         source = job.sources[task.input]
-        settings = replace(source.settings, path=".", decontaminate=None)  # the filters' versions stand for those files
+        # The filters' versions stand for the files of --decontaminate.
+        settings = replace(source.settings, path=".", name=None, decontaminate=None)
         input_split = replace(task.input_split, files=list(map(without_copy_path, task.input_split.files)))
         return f"{TOKENS_FOLDER}/{fingerprint(job.tokens_key, settings, source.steps, input_split)}"
 
