@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -73,12 +74,12 @@ def name_key(name: str) -> int:
     return xxhash.xxh3_64_intdigest(name.encode("utf-8", "backslashreplace")) >> 1
 
 
-def json_bytes(value: object) -> bytes:
-    """Compact JSON of a value, which may hold dataclasses and lone surrogates."""
+def json_bytes(value: object, enc_hook: Callable[[Any], Any] | None = None) -> bytes:
+    """Compact JSON of a value, which may hold dataclasses and lone surrogates. The hook is msgspec's."""
     try:
-        return msgspec.json.encode(value)
+        return msgspec.json.encode(value, enc_hook=enc_hook)
     except UnicodeEncodeError:  # a file name that is not UTF-8, which only the standard library can spell
-        return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode()
+        return json.dumps(msgspec.to_builtins(value, enc_hook=enc_hook), separators=(",", ":")).encode()
 
 
 def to_json(value: object) -> str:
@@ -88,12 +89,14 @@ def to_json(value: object) -> str:
 _decoder = functools.cache(msgspec.json.Decoder)
 
 
-def from_json(text: str | bytes, kind: Any) -> Any:
+def from_json(text: str | bytes, kind: Any, dec_hook: Callable[[type, Any], Any] | None = None) -> Any:
     """Parses what `json_bytes` wrote into a value of the type `kind`."""
     try:
-        return _decoder(kind).decode(text)
+        decoder = msgspec.json.Decoder(kind, dec_hook=dec_hook) if dec_hook else _decoder(kind)
+        return decoder.decode(text)
     except msgspec.DecodeError:
-        return msgspec.convert(json.loads(text), kind, str_keys=True)  # JSON spells integer keys as strings
+        # JSON spells integer keys as strings.
+        return msgspec.convert(json.loads(text), kind, str_keys=True, dec_hook=dec_hook)
 
 
 def fingerprint(*values: object) -> str:

@@ -14,7 +14,7 @@ import msgspec
 
 from pipeline import storage
 from pipeline.common import events
-from pipeline.common.compressed_list import CompressedList, batched
+from pipeline.common.compressed_list import CompressedList, Pages, batched
 from pipeline.common.counters import Counters, PlainCounters
 from pipeline.common.hashing import fingerprint, from_json, to_json
 from pipeline.common.threads import in_parallel
@@ -31,7 +31,7 @@ from pipeline.runtime.job import Job, TaskContext
 from pipeline.runtime.stage import AnyStage
 from pipeline.runtime.state import State
 from pipeline.runtime.task_output import TaskOutput
-from pipeline.runtime.work_files import WorkFiles
+from pipeline.runtime.work_files import WorkFile, WorkFiles
 from pipeline.runtime.work_folder import folder_of, is_staged
 from pipeline.storage import lock
 
@@ -124,7 +124,7 @@ def _with_results(state: State, stage: AnyStage, texts: Iterable[str | bytes]) -
     kind = finished_task_type(stage.result_type)
     counters = Counters()
     folders: set[str] = set()
-    written: list[WorkFiles] = []
+    written = Pages()
 
     def decoded_results() -> Iterator[Any]:
         for batch in batched(texts, _RESULTS_DECODED_AT_ONCE):
@@ -135,12 +135,12 @@ def _with_results(state: State, stage: AnyStage, texts: Iterable[str | bytes]) -
                 batch_files += finished.files
                 yield finished.result
             folders.update(folder_of(file.path) for file in batch_files)
-            written.append(WorkFiles.of(batch_files))
+            written.append(batch_files)
 
     results = _compressed_list_type(stage.result_type).of(decoded_results())
     files = dict(state.files)
     for folder in sorted(folders):
-        in_folder = (file for file in itertools.chain(*written) if folder_of(file.path) == folder)
+        in_folder = (file for file in written.items(WorkFile) if folder_of(file.path) == folder)
         files[folder] = WorkFiles.of(files.get(folder, ()), in_folder)
     return replace(state.with_counters(counters), files=files), results
 
@@ -160,7 +160,7 @@ def where_to_resume(job: Job, stages: Sequence[AnyStage]) -> tuple[int, str]:
 
 
 def _checkpoint_after(job: Job, stage: AnyStage) -> str:
-    return f"{job.folder}/after-{stage.name}.json"
+    return f"{job.folder}/after-{stage.name}.state"
 
 
 def _load_state(job: Job, checkpoint: str) -> State:

@@ -158,7 +158,7 @@ def test_damaged_work_is_made_again(run, make, corpus, tmp_path, pattern, damage
     path = next((tmp_path / "out/.dataset.work/tokenize").glob(pattern))
     path.write_bytes(damage(path.read_bytes()))
     if path.suffix == ".checkpoint":  # a task's is only looked at while its stage is unfinished
-        next(tmp_path.rglob("after-tokenize.json")).unlink()
+        next(tmp_path.rglob("after-tokenize.state")).unlink()
     resumed = run()
     assert run.tokenized == 1
     assert resumed.shards() == make(corpus).shards()

@@ -52,20 +52,22 @@ def test_no_damaged_or_misplaced_checkpoint_is_used(config, tmp_path):
 
     def is_usable(path):
         name = os.path.relpath(path, work.root)
-        if path.suffix == ".json":
+        if path.suffix == ".state":
             return is_state_intact(work, name)
         return intact_task(work, name, result_types[path.parent.name]) is not None
 
-    paths = sorted([*tmp_path.rglob("*.checkpoint"), *tmp_path.rglob("after-*.json")])
+    paths = sorted([*tmp_path.rglob("*.checkpoint"), *tmp_path.rglob("after-*.state")])
     originals = {path: path.read_bytes() for path in paths}
     rng = random.Random(0)
     usable = 0
     for path, original in originals.items():
-        usable += is_usable(path)
+        was_usable = is_usable(path)
+        usable += was_usable
         others = [content for other, content in originals.items() if other != path]
         for content in [*others, *(content for _ in range(10) for content in damaged(original, rng))]:
             path.write_bytes(content)
-            assert not is_usable(path)
+            has_unread_tail = path.suffix == ".state" and content.startswith(original)
+            assert is_usable(path) == (has_unread_tail and was_usable)
         with pytest.raises(pipeline.PipelineError, match="damaged"):
             load_checkpoint(work, os.path.relpath(path, work.root), Any)
         path.write_bytes(original)
