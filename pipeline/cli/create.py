@@ -95,7 +95,7 @@ def _with_typed_filters(entry: Any, flags: dict[str, Any], problems: Problems) -
     combined: dict[str, Any] = {}
     if flags.get("where") and entry.where:
         combined["where"] = f"({flags['where']}) and ({entry.where})"
-    for name in ("filter", "decontaminate"):
+    for name in ("field", "filter", "decontaminate"):
         own = getattr(entry, name)
         if flags.get(name) and own is not None:
             combined[name] = list(dict.fromkeys([*own, *flags[name]]))

@@ -135,6 +135,9 @@ class Problems:
         """Notes a mistake in the settings."""
         self._errors.append(SettingsError(what, fix))
 
+    def extend(self, errors: Iterable[PipelineError]) -> None:
+        self._errors += errors
+
     @contextmanager
     def gathering(self) -> Iterator[None]:
         """Notes a `PipelineError` that is raised inside, and goes on after the block."""

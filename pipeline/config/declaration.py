@@ -66,7 +66,7 @@ def setting(
     Args:
         group: Its heading in --help.
         parse: One of the parsers in `values`, or a tuple of the choices.
-        many: Whether it takes a list. `parse` then gets each item.
+        many: Whether it takes a list. `parse` then gets each item, and may make a tuple of several.
         invalidates: What a rerun must make again if the value changes: the "tokens" and all that follows them, only
             their "layout" in records and shards, or "nothing".
     """
@@ -103,10 +103,11 @@ def _parse(name: str, value: Any, declaration: Declaration, problems: Problems) 
     if declaration.many and isinstance(value, Iterator | Set):  # such as a glob's, whose order may change
         problems.add(f"--{name} is a {type(value).__name__}, but must be a list", "Put it through sorted().")
         raise ValueError(name)
-    parsed = []
+    parsed: list[Any] = []
     for item in items:
         try:
-            parsed.append(declaration.parse(item))
+            found = declaration.parse(item)
+            parsed += found if declaration.many and isinstance(found, tuple) else [found]
         except ValueError as expected:
             problems.add(wrong_value(name, item, expected))
             raise

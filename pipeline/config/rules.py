@@ -76,6 +76,10 @@ def has_validation(config: Config) -> bool:
     return bool(config.validation_fraction or config.validation_input)
 
 
+def has_templates(config: Config) -> bool:
+    return bool(config.field) or _any_has("field", [*config.input_dir, *config.validation_input])
+
+
 def counts_tokens(config: Config) -> bool:
     """Whether a setting chooses documents by their tokens."""
     return bool(config.max_tokens or config.minimum_size) or has_weights(config)

@@ -1,8 +1,9 @@
 """`Config` and `Input`. Each setting is declared once, here: its field, flag, TOML key, default and help."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, TypeAlias, TypeVar
 
 from pipeline.common.errors import Problems
@@ -12,7 +13,7 @@ from pipeline.config.declaration import Parsed, declarations, defaults, parse_fi
 from pipeline.config.in_memory import DOCUMENTS, InMemoryDocuments, is_documents_name, path_or_tokenizer
 from pipeline.config.input_formats import FORMAT_CHOICES
 from pipeline.config.input_names import check_name
-from pipeline.config.steps import filter_entry
+from pipeline.config.steps import field_entry, filter_entry
 
 MAIN, READ, TOKENS, RECORDS = "most runs", "reading", "tokenizer", "records"
 OBJECTIVE, ORDER, OUTPUT, RUN = "objectives", "order and selection", "output", "running"
@@ -25,6 +26,7 @@ T = TypeVar("T")
 OneOrMany: TypeAlias = T | Sequence[T]
 PathLike = str | os.PathLike[str]
 FilterEntry = str | Mapping[str, Any] | Callable[..., Any]
+FieldEntries = OneOrMany[str] | Mapping[str, str]
 TokenizerObject = Any  # of `tokenizers` or `transformers`, which need not be installed
 OptionalPath = Parsed[str | None, PathLike | None]
 Paths = Parsed[Sequence[str], OneOrMany[PathLike]]
@@ -52,12 +54,13 @@ class Input:
     include: Sequence[str] | None = None
     exclude: Sequence[str] | None = None
     repeat: float | None = None
-    weight: float | None = field(default=None, kw_only=True)
+    weight: float | None = dataclasses.field(default=None, kw_only=True)
     records_field: str | None = None
     id_field: str | None = None
     _: KW_ONLY
     name: str | None = None
     join_lists_with: str | None = None
+    field: Parsed[Sequence[str] | None, FieldEntries | None] = None  # type: ignore[assignment]
     where: str | None = None
     filter: Parsed[Sequence[Any] | None, OneOrMany[FilterEntry] | None] = None  # type: ignore[assignment]
     decontaminate: Parsed[Sequence[str] | None, OneOrMany[PathLike] | None] = None  # type: ignore[assignment]
@@ -144,6 +147,9 @@ class Config:
     text_field: Sequence[str] = setting(
         ("text",), READ, v.text, "Dotted for a nested field. Several are joined by a blank line.",
         many=True, metavar="FIELD")
+    field: Parsed[Sequence[str], FieldEntries] = setting(
+        (), READ, field_entry, r"Sets a field from the record's others, in Jinja: 'text={{ title }}\n{{ body }}'.",
+        many=True, metavar="NAME=TEMPLATE")
     join_lists_with: str | None = setting(
         None, READ, v.text_or_empty, r"Joins a field's list of texts into one: ' ' for words, '\n\n' for paragraphs.",
         metavar="TEXT")
@@ -329,7 +335,7 @@ class Config:
     sentences_field: str = setting("sentences", OBJECTIVE, v.text, "The list of sentences.", metavar="FIELD")
 
     # Beam's own flags, as on the command line. They may hold credentials, so they are never shown or stored.
-    beam_options: Sequence[str] = field(default=(), repr=False)
+    beam_options: Sequence[str] = dataclasses.field(default=(), repr=False)
     # fmt: on
 
     def __post_init__(self) -> None:

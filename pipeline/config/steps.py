@@ -1,5 +1,6 @@
 """Steps as settings: as the user gives them to --filter, and as planning hands them to the workers."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,7 @@ class StepSpec:
     has_data: bool = False  # whether the work folder has a file for it, which is named by `version`
     file_bytes: int = 0  # if that file is a model, which is too large to pass around: the step's data is then its path
     fields: tuple[str, ...] | None = ()  # that it reads beside the document's own; None for all
+    required_fields: tuple[str, ...] = ()  # those that some record must have
     fields_set: tuple[str, ...] = ()  # that it gives every document
     is_self_contained: bool = True  # False for a user's function that may read files, or imports other code
 
@@ -27,6 +29,21 @@ def fields_read_by(specs: Sequence[StepSpec]) -> list[str] | None:
     if any(spec.fields is None for spec in specs):
         return None
     return [name for spec in specs for name in spec.fields or ()]
+
+
+def field_entry(value: Any) -> str | tuple[str, ...]:
+    """An entry of --field, which is NAME=TEMPLATE. A table of templates by name gives several."""
+    if isinstance(value, Mapping) and all(isinstance(template, str) for template in value.values()):
+        return tuple(str(field_entry(f"{name}={template}")) for name, template in value.items())
+    if not isinstance(value, str) or not re.fullmatch(r"\s*[^={\s][^={]*=[^\ud800-\udfff]+", value):
+        raise ValueError("NAME=TEMPLATE, as in 'text={{ title }}: {{ body }}'")
+    return value
+
+
+def split_field_entry(entry: str) -> tuple[str, str]:
+    """The name and the template."""
+    name, _, template = entry.partition("=")
+    return name.strip(), template
 
 
 def filter_entry(value: Any) -> Any:

@@ -14,12 +14,15 @@ from pipeline.common.documents import BANDS, TEXT_COLUMN, Column, Documents, Fea
 from pipeline.common.errors import DatasetWarning, Problems, SettingsError, quote
 from pipeline.common.ragged import Array, Ragged
 from pipeline.common.sizes import Sizes
+from pipeline.common.templated import TemplatedDocument
 from pipeline.common.texts import StructuredDocument
 from pipeline.config import Config
+from pipeline.config.rules import has_templates
 from pipeline.datasets.trainers import trainer_for
 from pipeline.datasets.trainers.base import Conversion
 from pipeline.objectives.kept_fields import KEPT_COLUMN, build_kept_features, kept_features
 from pipeline.objectives.layouts import FieldTypes, RecordLayout, plain_text
+from pipeline.tokenization.escaping import FieldTokenizer
 from pipeline.tokenization.tokenizer import Tokenizer, TokenizerInfo, TokenizerNeeds
 
 DEFAULT_CHUNK_SIZE = 2048
@@ -148,6 +151,10 @@ class Objective(ABC):
         self.label_names = self.field_types.label_names  # complete only in the copy from `with_labels`
         self.info = info
         self.tokenizer = tokenizer
+        parses_all = config.on_special_token == "parse"
+        if has_templates(config) and info.special_tokens and not (parses_all or isinstance(tokenizer, FieldTokenizer)):
+            self.tokenizer = FieldTokenizer(info, tokenizer)
+        self._parses_literals = parses_all or isinstance(self.tokenizer, FieldTokenizer)
         self.sizes = sizes
         self.packing = self.packing_of(config)
         self.on_too_long = config.on_too_long or self.usual_on_too_long
@@ -220,6 +227,10 @@ class Objective(ABC):
         text = (TEXT_COLUMN,) if self.carries_text else ()
         return Schema(own.per_token + kept + text, own.per_document + added)
 
+    def with_fixed_text(self, document: TemplatedDocument) -> str | StructuredDocument:
+        """What `prepare` takes of a document that --field has made: all of it, with the template's tokens as such."""
+        return document.whole(self.tokenizer.escape if isinstance(self.tokenizer, FieldTokenizer) else str)
+
     def prepare(self, document: str | StructuredDocument, counters: Counters) -> Any:
         """Checks one document, and returns what `tokenize` needs of it, or None if it is empty.
 
@@ -234,7 +245,7 @@ class Objective(ABC):
 
     def with_begin_and_end(self, tokens: Ragged) -> Ragged:
         """Each text's tokens between the begin token and the separator. A text that has its own gets no second one."""
-        if self.config.on_special_token == "parse" and tokens.values.size:
+        if self._parses_literals and tokens.values.size:
             starts, stops = tokens.offsets[:-1], tokens.offsets[1:]
             first_ids, last_ids = tokens.values.take([starts, stops - 1], mode="clip")
             starts = starts + ((starts < stops) & self.is_own_token(first_ids, self.info.begin))
@@ -245,9 +256,9 @@ class Objective(ABC):
     def is_own_token(self, ids: Array, added: tuple[int, ...]) -> Array:
         """Whether each of `ids`, taken from an end of a text, is already the special token that would be `added`.
 
-        That happens only under --on_special_token parse, where a text can hold the token's literal.
+        That happens only under --on_special_token parse, or where a template of --field has the token's literal.
         """
-        is_parsed = self.config.on_special_token == "parse" and len(added) == 1
+        is_parsed = self._parses_literals and len(added) == 1
         if is_parsed and added[0] in self.info.special_tokens.values():
             return np.asarray(ids == added[0])
         return np.zeros(len(ids), bool)

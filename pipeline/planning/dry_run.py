@@ -7,6 +7,7 @@ from typing import Any
 from pipeline.config.sources import Source
 from pipeline.planning.plan import Plan
 from pipeline.stages.tokenize.results import filter_warnings, text_warnings
+from pipeline.steps import FIELD
 from pipeline.steps.scores import score_distributions
 
 _START_SECONDS = 3
@@ -62,6 +63,7 @@ def dry_run_report(plan: Plan, cores: int) -> dict[str, Any]:
 
 def _drop_rates(source: Source, read: int, skipped: dict[str, int]) -> dict[str, Any]:
     """The share of an input's sampled records that each of its filters dropped, if it has filters and was sampled."""
-    if not (source.filters and read):
+    reasons = [spec.reason for spec in source.filters if spec.kind != FIELD]
+    if not (reasons and read):
         return {}
-    return {"sampled": read, "drop_rates": {spec.reason: skipped.get(spec.reason, 0) / read for spec in source.filters}}
+    return {"sampled": read, "drop_rates": {reason: skipped.get(reason, 0) / read for reason in reasons}}

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from pipeline.common.errors import DatasetWarning, Problems, did_you_mean, plural, printable, quote
+from pipeline.common.errors import DatasetWarning, PipelineError, Problems, did_you_mean, plural, printable, quote
 from pipeline.common.texts import LongText
 from pipeline.common.values import listing
 from pipeline.config.sources import Source
@@ -13,10 +13,9 @@ from pipeline.config.steps import StepSpec
 from pipeline.objectives.base import Objective
 from pipeline.readers.fields import Fields, field_paths
 from pipeline.readers.records import InputRecords
-from pipeline.steps import FUNCTION, URL_BLOCKLIST, WHERE
-from pipeline.steps.batch import Dropped, TextBatch, fields_of
+from pipeline.steps import FIELD, FUNCTION, URL_BLOCKLIST, WHERE
+from pipeline.steps.batch import TextBatch, fields_of
 from pipeline.steps.language import language_codes
-from pipeline.steps.where import Where
 
 _FIELD_DEPTH = 3  # to which `field_paths` goes
 
@@ -31,12 +30,21 @@ class InputFindings:
     has_id: bool = False  # whether any record has a value in --id_field
     dropped: Counter[tuple[str, str]] = field(default_factory=Counter)  # by reason and detail
     passed: Counter[str] = field(default_factory=Counter)  # the documents that each step kept
+    kept: int = 0
+    errors: list[PipelineError] = field(default_factory=list)  # that ended the reading of an input split
 
-    def see(self, records: InputRecords, batch: TextBatch, dropped: Sequence[Dropped], fields: Fields) -> None:
+    @property
+    def is_mostly_refused(self) -> bool:
+        """Whether the settings are more likely at fault than the records."""
+        return self.dropped["bad_record", ""] >= self.kept
+
+    def see(self, records: InputRecords, batch: TextBatch, fields: Fields) -> None:
         settings = self.source.settings
+        dropped = batch.dropped
+        self.kept += len(batch)
         self.dropped.update((entry.reason, entry.detail) for entry in dropped)
         self.has_id = self.has_id or any(found is not None for found in fields.ids(records.values))
-        reads_fields = any(spec.fields for spec in self.source.steps)
+        reads_fields = any(spec.fields or spec.required_fields for spec in self.source.steps)
         if reads_fields or (settings.id_field and not self.has_id):
             self.field_names |= _field_names(
                 list(map(_known_fields, records.values)) if records.holds_pages else records.values
@@ -69,28 +77,33 @@ def check_sample(
     """Reports the mistakes. `is_whole` says that the corpus has no streams that are still unread."""
     for found in findings:
         _check_stop_words(found, problems)
-    _check_step_fields(findings, problems)
     _check_separator_lines(objective, texts, problems)
     if is_whole and not problems:
         _check_id_fields(findings, problems)
 
 
-def _check_step_fields(findings: Sequence[InputFindings], problems: Problems) -> None:
-    """Reports a field that a step reads, and that no record has in any input with that step."""
+def check_step_fields(findings: Sequence[InputFindings], problems: Problems) -> set[StepSpec]:
+    """Reports a field that a step reads, and that no record has in any input with that step. Returns those steps."""
+    reported = set()
     seen_by_step: dict[StepSpec, dict[str, None]] = defaultdict(dict)
     setters = {name: spec.kind for found in findings for spec in found.source.steps for name in spec.fields_set}
     for found in findings:
         for position, spec in enumerate(found.source.steps):
-            if spec.kind in (WHERE, URL_BLOCKLIST):
+            if spec.kind in (FIELD, WHERE, URL_BLOCKLIST):
                 seen_by_step[spec] |= found.fields_before(position)
     for spec, seen in seen_by_step.items():
-        for name in Where(spec, b"").required_fields if spec.kind == WHERE else spec.fields or ():
+        for name in (spec.fields or ()) if spec.kind == URL_BLOCKLIST else spec.required_fields:
             if not seen or name in seen or ".".join(name.split(".")[:_FIELD_DEPTH]) in seen:
                 continue
             nested = [path for path in seen if path.endswith(f".{name}")]
             guess = printable(f"Did you mean {nested[0]}? " if nested else did_you_mean(name, seen))
             what = f"the field {quote(name)}, which no sampled record has; their fields are {listing(list(seen))}"
-            if spec.kind == URL_BLOCKLIST:
+            reported.add(spec)
+            if spec.kind == FIELD:
+                fix = f'If only a few records have the field, write {printable(name)}|default("").'
+                fix = "Templates run in their order, and before the filters." if name in setters else fix
+                problems.add(f"--field {quote(spec.fields_set[0])} names {what}", guess + fix)
+            elif spec.kind == URL_BLOCKLIST:
                 fix = f"{guess}Name the field that holds the URL, as in url_blocklist:FILE,field=NAME."
                 problems.add(f"--filter url_blocklist reads {what}", fix)
             elif name in setters:
@@ -99,6 +112,7 @@ def _check_step_fields(findings: Sequence[InputFindings], problems: Problems) ->
             else:
                 fix = f"If only a few records have the field, write {printable(name)}|default(none)."
                 problems.add(f"--where names {what}", f"{guess}Text goes in quotes. {fix}")
+    return reported
 
 
 def _check_id_fields(findings: Sequence[InputFindings], problems: Problems) -> None:

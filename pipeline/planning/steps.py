@@ -1,5 +1,6 @@
 """Puts each input's list of steps together, checks them, and prepares what workers need to run them."""
 
+import itertools
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -11,9 +12,10 @@ from pipeline.common.errors import Problems, SettingsError, did_you_mean, quote
 from pipeline.common.sizes import Sizes
 from pipeline.config import Config, Input
 from pipeline.config.sources import TRAIN, Source
-from pipeline.config.steps import CLEANING_STEPS, StepSpec, entry_name
+from pipeline.config.steps import CLEANING_STEPS, StepSpec, entry_name, fields_read_by
 from pipeline.planning.inputs import Corpus
-from pipeline.steps import CONTAMINATED, FUNCTION, NAMED_STEPS, RECIPES, WHERE, step_class
+from pipeline.readers.fields import Fields, keys_of
+from pipeline.steps import CONTAMINATED, FIELD, FUNCTION, NAMED_STEPS, RECIPES, WHERE, step_class
 
 
 def with_steps(corpus: Corpus, config: Config, sizes: Sizes, problems: Problems) -> Corpus:
@@ -33,8 +35,9 @@ def with_steps(corpus: Corpus, config: Config, sizes: Sizes, problems: Problems)
 
     inputs = []
     for found in corpus.inputs:
-        steps = tuple(_with_distinct_reasons(specs_of(found.source)))
+        steps = tuple(_with_distinct_reasons(_with_where_placed(list(specs_of(found.source)))))
         source = replace(found.source, settings=with_function_names(found.source.settings), steps=steps)
+        _check_fields_are_read(source, config, problems)
         inputs.append(replace(found, source=source))
     return replace(corpus, inputs=inputs)
 
@@ -43,6 +46,7 @@ def _wanted_steps(source: Source, config: Config, problems: Problems) -> list[tu
     """The kind and the argument of each of an input's steps, in the order in which they run."""
     settings = source.settings
     steps: list[tuple[str, Any]] = [(WHERE, settings.where)] if settings.where else []
+    steps += [(FIELD, entry) for entry in settings.field or ()]
     for entry in settings.filter or ():
         with problems.gathering():
             steps += map(_step_of_entry, _spelled_out(entry))
@@ -54,6 +58,34 @@ def _wanted_steps(source: Source, config: Config, problems: Problems) -> list[tu
     if settings.decontaminate and source.split == TRAIN:
         steps.append((CONTAMINATED, settings.decontaminate))
     return steps
+
+
+def _with_where_placed(specs: list[StepSpec]) -> list[StepSpec]:
+    """--where is first, so that it can spare the templates a record; but it follows one whose new field it names."""
+    if not specs or specs[0].kind != WHERE:
+        return specs
+    where, *others = specs
+    read: set[str] = set()
+    position = 0
+    for number, spec in enumerate(itertools.takewhile(lambda spec: spec.kind == FIELD, others), 1):
+        read.update(spec.fields or ())
+        if spec.fields_set[0] in set(where.fields or ()) - read:
+            position = number
+    return [*others[:position], where, *others[position:]]
+
+
+def _check_fields_are_read(source: Source, config: Config, problems: Problems) -> None:
+    """Reports a --field that would make no difference, as when its name is misspelt."""
+    for position, spec in enumerate(source.steps):
+        if spec.kind != FIELD or problems:  # a step that has a problem is not in the list
+            continue
+        fields = Fields(config, source.settings, fields_read_by(source.steps[position + 1 :]))
+        (name,) = spec.fields_set
+        if not fields.reads_all and not any(name in keys_of(read) for read in fields.names):
+            problems.add(
+                f"--field sets {quote(name)}, which nothing reads: the objective takes {fields.expected}",
+                f"{did_you_mean(name, fields.names)}Set one of those, or name this one with {fields.flags}.",
+            )
 
 
 def _check_extraction_is_first(kinds: list[str], problems: Problems) -> None:

@@ -1,9 +1,10 @@
 """Matches the wanted fields to the columns of a table, whose names may differ in case and spaces."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from pipeline.common.errors import DataError, quote
+from pipeline.common.errors import DataError, did_you_mean, quote
 from pipeline.common.values import listing
 from pipeline.readers.fields import IF_CONLL, Fields, keys_of, normalized
 
@@ -32,13 +33,21 @@ def select_columns(fields: Fields, file_name: str, columns: Sequence[str]) -> di
 
 
 def fits_a_layout(fields: Fields, columns: Sequence[str]) -> bool:
-    """Whether these columns hold all the fields of some layout."""
+    """Whether these columns hold what the templates of --field need, and all the other fields of some layout."""
     header = _Header(columns)
-    return any(all(map(header.has, layout.fields.values())) for layout in fields.layouts)
+    wanted = ({*layout.fields.values()} - fields.templated for layout in fields.layouts)
+    has_all = any(all(map(header.has, [*names, *fields.needed_by_templates])) for names in wanted)
+    return has_all and any(map(header.has, fields.names))  # the templates may need none
 
 
 def missing_column(fields: Fields, file_name: str, columns: Sequence[str]) -> DataError:
     """The error for a table that fits no layout."""
+    absent = next(itertools.filterfalse(_Header(columns).has, fields.needed_by_templates), None)
+    if absent:
+        return DataError(
+            f"{file_name} has no column {quote(absent)}, which --field names; its columns are {listing(columns)}",
+            did_you_mean(absent, columns) + 'Write a name with spaces as this["a b"]. A table needs a header row.',
+        )
     fix = f"Name the right one with {fields.flags}. A table needs a header row."
     return DataError(
         f"{file_name} has no column {fields.expected}; its columns are {listing(columns)}",

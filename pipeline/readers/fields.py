@@ -14,6 +14,7 @@ from pipeline.common.errors import BadRecord, did_you_mean, quote
 from pipeline.common.texts import Document, LongText
 from pipeline.common.values import as_list, describe, listing
 from pipeline.config import Config, Input
+from pipeline.config.steps import split_field_entry
 from pipeline.config.values import unescaped
 from pipeline.objectives import OBJECTIVES
 from pipeline.objectives.layouts import FieldTypes, RecordLayout
@@ -45,6 +46,8 @@ class Fields:
         self.label_field = self.layouts[0].fields.get("label")
         self.split_key_field = config.split_key
         self.set_by_steps: set[str] = set()  # fields that a table need not have
+        self.templated = {split_field_entry(entry)[0] for entry in settings.field or ()}  # which --field sets
+        self.needed_by_templates: list[str] = []  # fields that a table must have
         self.lists = {name for layout in self.layouts for name in layout.lists}  # the fields known to hold lists
         self.joiner = None if settings.join_lists_with is None else unescaped(settings.join_lists_with)
         self._step_fields = step_fields or ()

@@ -5,6 +5,7 @@ import pkgutil
 from pipeline.steps.base import Step
 
 WHERE = "where"
+FIELD = "field"
 URL_BLOCKLIST = "url_blocklist"
 FUNCTION = "function"
 CONTAMINATED = "contaminated"
@@ -28,6 +29,7 @@ RECIPES = {  # names for several entries of --filter
 _OTHER_STEPS = {
     "ftfy": "cleaning:Ftfy",
     "wikitext_detokenize": "cleaning:WikitextDetokenize",
+    FIELD: "field:Field",
     FUNCTION: "user_function:UserFunction",
     CONTAMINATED: "decontaminate.step:Decontaminate",
 }

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 from pipeline.common.counters import Counters
-from pipeline.common.errors import BadRecord, UnplacedError
+from pipeline.common.errors import BadRecord, UnplacedError, quote
 from pipeline.common.hashing import ContentHash
+from pipeline.common.templated import TemplatedText
 from pipeline.common.texts import (
     Document,
     LongText,
@@ -80,6 +81,7 @@ class TextBatch:
     bytes_read: int = 0  # of the input split, by the end of this batch
     counters: Counters = field(default_factory=Counters)
     read_document: Callable[[object], Document] = str  # takes a record's document out, and cleans it
+    without_surrogates: Callable[[str], str] = str  # replaces and counts them
     edited_record: Callable[[Any, Any, Callable[[str], str]], object] | None = None  # see `write_back.py`
     lines_before: Callable[[], int] = int  # the input split, in its file; this reads the file again
 
@@ -144,6 +146,11 @@ class TextBatch:
             _count_edit(self.counters, self.step_name, len(joined_text(document)) - len(joined_text(before or "")))
             self.documents[position] = document
 
+    def count_change(self, before: object, after: str) -> None:
+        """Counts a field's text that gives way to another."""
+        if isinstance(before, str) and before != after:
+            _count_edit(self.counters, self.step_name, len(after) - len(before))
+
     def set_field(self, name: str, values: Iterable[object]) -> None:
         """Gives each document a field, which later steps and --keep_fields can read."""
         self.records = [{**fields, name: value} for fields, value in zip(self.fields, values, strict=True)]
@@ -158,7 +165,8 @@ class TextBatch:
     def replace_records(self, records: Mapping[int, object]) -> None:
         """Puts other records at these positions, and takes their documents out."""
         errors = {}
-        for position, record in records.items():
+        for position, returned in records.items():
+            record = self._with_marks_kept(position, returned)
             try:
                 self.edit(position, self._document_after(position, self.read_document(record)))
             except BadRecord as error:
@@ -198,6 +206,19 @@ class TextBatch:
     def drop_blank(self) -> None:
         """Drops the documents that have only white space."""
         self.drop({position: "" for position, document in enumerate(self.documents) if is_blank(document)}, "empty")
+
+    def _with_marks_kept(self, position: int, record: Any) -> Any:
+        """A record that a function has returned, in which the fields of --field still tell their fixed text."""
+        for name, before in fields_of(self.records[position]).items():
+            after = fields_of(record).get(name)
+            if isinstance(before, TemplatedText) and type(after) is str:
+                record = record | {name: before.changed_to(after)}
+                if record[name] is None:
+                    raise UnplacedError(
+                        f"--filter {self.step_name} changed the text that the template of --field {quote(name)} gives",
+                        "Let the function leave that text as it is, or build the whole field in the function.",
+                    ).at(self.describe_place(self.indices[position]))
+        return record
 
     def _document_after(self, position: int, returned: Document) -> Document:
         """The document at a position, once a function has returned a record that holds `returned`.

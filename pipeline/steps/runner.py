@@ -8,15 +8,16 @@ from collections.abc import Callable, Iterator, Sequence
 from pipeline.common.counters import Counters
 from pipeline.common.errors import BadRecord, size_text
 from pipeline.common.sizes import Sizes
+from pipeline.common.templated import TemplatedDocument
 from pipeline.common.texts import Document, LongText, StructuredDocument, with_changed_texts
 from pipeline.config import Config
 from pipeline.config.sources import Source
 from pipeline.config.steps import CLEANING_STEPS, StepSpec, fields_read_by
 from pipeline.readers import pages
-from pipeline.readers.fields import Fields
+from pipeline.readers.fields import Fields, keys_of
 from pipeline.readers.input_splits import InputSplit, InputSplitReader, lines_before
 from pipeline.readers.records import InputRecords, ReadContext, SkippedRecord
-from pipeline.steps import FUNCTION, step_class
+from pipeline.steps import FIELD, FUNCTION, step_class
 from pipeline.steps.base import Step
 from pipeline.steps.batch import Places, TextBatch
 from pipeline.steps.cleaning import cleaned
@@ -44,12 +45,14 @@ class StepRunner:
     ) -> None:
         self.fields = Fields(config, source.settings, step_fields=fields_read_by(source.steps))
         self.fields.set_by_steps = {name for spec in source.steps for name in spec.fields_set}
+        self.fields.needed_by_templates = _needed_by_templates(source.steps)
         self.context = ReadContext(source.settings, self.fields, config.max_record_bytes, sizes)
         self.reader = InputSplitReader(input_split, self.context, extracts_pages=False)
         self.steps = list(steps)
         self.counters = Counters()
         self.surrogates_replaced = 0
         self.passed: Counter[str] = Counter()  # the documents that each step has kept, by its name
+        self.choose: Callable[[InputRecords], InputRecords] = lambda records: records  # a sampler may leave some out
         self._input_split = input_split
         self._config = config
         self._specs = source.steps
@@ -57,7 +60,7 @@ class StepRunner:
     def __iter__(self) -> Iterator[tuple[InputRecords, TextBatch]]:
         head = next((position for position, step in enumerate(self.steps) if step.needs_text), len(self.steps))
         blind = next((position for position, spec in enumerate(self._specs[:head]) if _reads_text(spec)), head)
-        for records in self.reader:
+        for records in map(self.choose, self.reader):
             batch = self._new_batch(records)
             self._run(self.steps[:blind], batch)
             if records.holds_pages:
@@ -89,6 +92,7 @@ class StepRunner:
             holds_pages=records.holds_pages,
             counters=self.counters,
             read_document=self._cleaned_document,
+            without_surrogates=self._without_surrogates,
             edited_record=functools.partial(edited_record, self.fields),
             lines_before=functools.partial(lines_before, self._input_split),
         )
@@ -119,13 +123,24 @@ class StepRunner:
     def _document(self, record: object, may_hold_surrogates: bool) -> Document:
         """A record's document, with U+FFFD for each lone surrogate, which JSON can spell."""
         document = self.fields.document(record) or ""
-        # A table's cell may hold a structured document as JSON.
-        if isinstance(document, LongText) or not (may_hold_surrogates or isinstance(document, StructuredDocument)):
+        if isinstance(document, LongText):
             return document
-        texts = [document] if isinstance(document, str) else document.texts()
-        count = sum(len(_SURROGATE.findall(text)) for text in texts if not text.isascii())
+        # A table's cell may hold a structured document as JSON.
+        if may_hold_surrogates or isinstance(document, StructuredDocument):
+            texts = [document] if isinstance(document, str) else document.texts()
+            if any(_SURROGATE.search(text) for text in texts if not text.isascii()):
+                document = with_changed_texts(document, self._without_surrogates)
+        if self.fields.templated and isinstance(record, dict):
+            values = (value for name, value in record.items() if name != self.fields.label_field)
+            return TemplatedDocument.of(document, values)
+        return document
+
+    def _without_surrogates(self, text: str) -> str:
+        if text.isascii():
+            return text
+        text, count = _SURROGATE.subn("\ufffd", text)
         self.surrogates_replaced += count
-        return with_changed_texts(document, lambda text: _SURROGATE.sub("\ufffd", text)) if count else document
+        return text
 
     def _cleaned_document(self, record: object) -> Document:
         document = self._document(record, may_hold_surrogates=True)
@@ -136,6 +151,16 @@ class StepRunner:
 def _reads_text(spec: StepSpec) -> bool:
     """Whether a step may read a record's field "text". In --where, "this" is the whole record."""
     return spec.fields is None or any(name.partition(".")[0] in ("text", "this") for name in spec.fields)
+
+
+def _needed_by_templates(specs: Sequence[StepSpec]) -> list[str]:
+    """The fields that the templates of --field take from the input itself, and not from an earlier template."""
+    needed = []
+    made: set[str] = set()
+    for spec in specs:
+        needed += [name for name in spec.required_fields if spec.kind == FIELD and made.isdisjoint(keys_of(name))]
+        made.update(spec.fields_set)
+    return needed
 
 
 def _drop_skipped(batch: TextBatch) -> None:

@@ -25,14 +25,14 @@ from pipeline.config.steps import StepSpec
 from pipeline.steps.base import PreparedStep, Step
 from pipeline.steps.batch import TextBatch
 
-_RECORD = "this"  # for fields whose names are not words, as in this["word count"]
+RECORD = "this"  # for fields whose names are not words, as in this["word count"]
 _EXAMPLE = """For example: --where 'language == "en" and meta.score >= 3'."""
 _SPELLED_BOOLEANS = {"true": True, "yes": True, "y": True, "false": False, "no": False, "n": False}
 
 _FIELDS_SHOWN = 10
 _LONGEST_CHAIN = 16  # of terms, past which they are grouped
 
-_Path = tuple[str, ...]
+FieldPath = tuple[str, ...]
 
 
 class _Missing(jinja2.ChainableUndefined):
@@ -56,7 +56,9 @@ class _Missing(jinja2.ChainableUndefined):
     __neg__ = __abs__ = __round__ = _missing
 
 
-def _comparing(compare: Callable[[Any, Any], Any]) -> Callable[[str, object], Any]:
+def comparing(compare: Callable[[Any, Any], Any]) -> Callable[[str, object], Any]:
+    """A comparison in which a text beside a number or a boolean counts as the value that it spells."""
+
     def compared(text: str, other: object) -> Any:
         if isinstance(other, str):
             return compare(str(text), str(other))
@@ -74,8 +76,8 @@ def _comparing(compare: Callable[[Any, Any], Any]) -> Callable[[str, object], An
 
 
 def _ordering(compare: Callable[[Any, Any], Any]) -> Callable[[str, object], Any]:
-    """As `_comparing`, and two fields that both spell numbers are ordered as numbers."""
-    with_any_value = _comparing(compare)
+    """As `comparing`, and two fields that both spell numbers are ordered as numbers."""
+    with_any_value = comparing(compare)
 
     def ordered(text: str, other: object) -> Any:
         if isinstance(other, _Text):
@@ -114,8 +116,8 @@ class _Text(str):
     """A field's text, which compares and calculates as the number that it spells."""
 
     __hash__ = str.__hash__
-    __eq__ = _comparing(operator.eq)
-    __ne__ = _comparing(operator.ne)
+    __eq__ = comparing(operator.eq)
+    __ne__ = comparing(operator.ne)
     __lt__ = _ordering(operator.lt)
     __le__ = _ordering(operator.le)
     __gt__ = _ordering(operator.gt)
@@ -205,7 +207,7 @@ class Where(Step):
             assignment.node = _Balancer().visit(assignment.node)
             tree = nodes.Template([assignment], lineno=1).set_environment(environment)
             self._evaluate = TemplateExpression(environment.from_string(tree), undefined_to_none=False)  # type: ignore[arg-type]
-            self._paths = list(dict.fromkeys(_field_paths(assignment.node)))
+            self._paths = list(dict.fromkeys(field_paths_in(assignment.node)))
         except jinja2.TemplateSyntaxError as error:
             reason = str(error).replace("end of statement block", "its end")
             raise SettingsError(
@@ -217,7 +219,7 @@ class Where(Step):
                 f"{refusal} is nested too deeply", "Write it as a function, and pass --filter MODULE:FUNCTION."
             ) from error
         self._dotted_paths = {".".join(path): path for path in self._paths if len(path) > 1}
-        self._defaulted = {_path_of(node.node) for node in tree.find_all(nodes.Filter) if node.name in ("default", "d")}
+        self._defaulted = {path_of(node.node) for node in tree.find_all(nodes.Filter) if node.name in ("default", "d")}
 
     @property
     def fields(self) -> list[str]:
@@ -232,27 +234,23 @@ class Where(Step):
     @classmethod
     def prepare(cls, kind: str, argument: Any, config: Config, sizes: Sizes) -> PreparedStep:
         spec = StepSpec(kind, argument, kind)
-        return PreparedStep(replace(spec, fields=tuple(cls(spec, b"").fields)))
+        step = cls(spec, b"")
+        return PreparedStep(replace(spec, fields=tuple(step.fields), required_fields=tuple(step.required_fields)))
 
     def __call__(self, batch: TextBatch) -> None:
         answers = batch.map(self._is_kept, batch.fields)
         batch.drop({position: "" for position, is_kept in enumerate(answers) if not is_kept})
 
     def _is_kept(self, fields: Mapping[str, Any]) -> bool:
-        record = self._nested(fields)
+        record = nested(fields, self._dotted_paths)
         variables = {path[0]: _as_value(record.get(path[0])) for path in self._paths}
         try:
-            return bool(self._evaluate(variables | {_RECORD: record}))
+            return bool(self._evaluate(variables | {RECORD: record}))
         except Exception as error:
             raise UnplacedError(
                 f"--where cannot be evaluated with {self._values(record)}: {printable(str(error))}",
                 "Fix the record or the expression.",
             ) from error
-
-    def _nested(self, record: Mapping[str, Any]) -> Mapping[str, Any]:
-        """The record, in which a column such as "meta.score" is a nested field."""
-        columns = {path: record[name] for name, path in self._dotted_paths.items() if name in record}
-        return _with_fields(record, columns) if columns else record
 
     def _values(self, record: Mapping[str, Any]) -> str:
         """What the expression's fields hold in a record."""
@@ -285,29 +283,35 @@ class _Balancer(NodeTransformer):
     visit_And = visit_Or = visit_Add = _visit_chain
 
 
-def _with_fields(record: object, values: Mapping[_Path, object]) -> dict[str, Any]:
+def nested(record: Mapping[str, Any], paths: Mapping[str, FieldPath]) -> Mapping[str, Any]:
+    """The record, in which each of these columns, such as "meta.score", is a nested field."""
+    columns = {path: record[name] for name, path in paths.items() if name in record}
+    return _with_fields(record, columns) if columns else record
+
+
+def _with_fields(record: object, values: Mapping[FieldPath, object]) -> dict[str, Any]:
     """A copy of a record, with these values at their paths."""
     fields = dict(record) if isinstance(record, dict) else {}
-    nested: defaultdict[str, dict[_Path, object]] = defaultdict(dict)
+    inner: defaultdict[str, dict[FieldPath, object]] = defaultdict(dict)
     for path, value in values.items():
         if len(path) == 1:
             fields[path[0]] = value
         else:
-            nested[path[0]][path[1:]] = value
-    return fields | {name: _with_fields(fields.get(name), own) for name, own in nested.items()}
+            inner[path[0]][path[1:]] = value
+    return fields | {name: _with_fields(fields.get(name), own) for name, own in inner.items()}
 
 
-def _field_paths(node: nodes.Node) -> Iterator[_Path]:
+def field_paths_in(node: nodes.Node) -> Iterator[FieldPath]:
     """The fields that a part of an expression names."""
-    if path := _path_of(node):
+    if path := path_of(node):
         yield path
         return
     for child in node.iter_child_nodes():
         is_method = isinstance(node, nodes.Call) and child is node.node
-        yield from _field_paths(child.node if is_method and isinstance(child, nodes.Getattr) else child)
+        yield from field_paths_in(child.node if is_method and isinstance(child, nodes.Getattr) else child)
 
 
-def _path_of(node: nodes.Node | None) -> _Path:
+def path_of(node: nodes.Node | None) -> FieldPath:
     """The field that a node is, such as ("meta", "score"); or nothing."""
     if isinstance(node, nodes.Name):
         return (node.name,)
@@ -317,7 +321,7 @@ def _path_of(node: nodes.Node | None) -> _Path:
         key = node.arg.value
     else:
         return ()
-    parent = _path_of(node.node)
-    if parent == (_RECORD,):
+    parent = path_of(node.node)
+    if parent == (RECORD,):
         return (key,)
     return (*parent, key) if parent else ()

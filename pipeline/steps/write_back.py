@@ -1,20 +1,20 @@
 """Writes a step's edits back into the records, so that later filters and --keep_fields never see the old text."""
 
-from collections.abc import Callable
 from typing import Any
 
 from pipeline.common.errors import BadRecord
+from pipeline.common.templated import Change, TemplatedDocument, TemplatedText, unmarked, with_changed_values
 from pipeline.common.texts import StructuredDocument
 from pipeline.common.values import as_list
 from pipeline.readers.fields import Fields, keys_of
-
-Change = Callable[[str], str]
 
 
 def edited_record(fields: Fields, record: Any, document: str | StructuredDocument, change: Change) -> Any:
     """A copy of a record that holds `document`, which `change` has just made of its earlier one."""
     if not isinstance(record, dict):
         return document
+    if isinstance(document, TemplatedDocument):
+        return _with_templated(fields, record, document, change)
     if isinstance(document, StructuredDocument):
         return _with_parts(fields, record, document)
     names = list(fields.layouts[0].fields.values())
@@ -27,6 +27,17 @@ def edited_record(fields: Fields, record: Any, document: str | StructuredDocumen
         if value is not None:
             record = _with_value(record, name, _with_strings_changed(value, change))
     return record
+
+
+def _with_templated(fields: Fields, record: dict[str, Any], document: TemplatedDocument, change: Change) -> Any:
+    """The edited record, in which the fields of --field keep their fixed text and its marks."""
+    edited = edited_record(fields, record, document.whole(), change)
+    texts = [document.marked] if isinstance(document.marked, str) else document.marked.texts()
+    marked = {unmarked(text): text for text in texts}
+    for name, before in record.items():
+        if isinstance(before, TemplatedText) and edited[name] is not before:
+            edited[name] = TemplatedText.of(marked.get(edited[name]) or with_changed_values(before.marked, change))
+    return edited
 
 
 def _with_parts(fields: Fields, record: dict[str, Any], document: StructuredDocument) -> Any:

@@ -16,6 +16,7 @@ from pipeline.objectives.chat.replies import TurnFormat
 from pipeline.objectives.chat.sandbox import TemplateFailure
 from pipeline.objectives.chat.template import ANSWER, QUESTION, ChatTemplate
 from pipeline.objectives.chat.tokens import MaskedText, RenderingTokenizer
+from pipeline.tokenization.escaping import nonce_of
 from pipeline.tokenization.tokenizer import Tokenizer, TokenizerInfo
 
 _LOCATED_KEYS = {"role", "content", "tool_calls"}
@@ -43,10 +44,9 @@ class ConversationEncoder:
 
     def __init__(self, jinja_text: str, info: TokenizerInfo, tokenizer: Tokenizer, options: EncoderOptions) -> None:
         self._options = options
-        nonce = str(int(info.digest[:15], 16)).zfill(19)
-        self._tokens = RenderingTokenizer(info, tokenizer, f"8{nonce}")
+        self._tokens = RenderingTokenizer(info, tokenizer, nonce_of(info, 8))
         self._template = ChatTemplate(jinja_text, info.template_variables | options.variables, options.max_bytes)
-        self._locator = Locator(self._template, f"7{nonce}")
+        self._locator = Locator(self._template, nonce_of(info, 7))
         self._turn_format = functools.lru_cache(maxsize=64)(self._learn_turn_format)
         try:
             self.render(Conversation([QUESTION, ANSWER], self._template.least_tools))

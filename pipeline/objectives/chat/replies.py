@@ -28,7 +28,7 @@ from pipeline.objectives.chat.template import (
     ChatTemplate,
     made_up_call,
 )
-from pipeline.objectives.chat.tokens import any_of
+from pipeline.tokenization.escaping import any_of
 
 _FOLLOW_UP = {"role": "user", "content": FOLLOW_UP_TEXT}
 

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Sized
 from contextvars import ContextVar
 from operator import add
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import jinja2
 import jinja2.ext
@@ -47,20 +47,32 @@ class TemplateFailure(BadRecord):
     """The template fails on a conversation, and nothing shows which of the two is at fault."""
 
 
+class TemplateKind(NamedTuple):
+    """The words by which messages speak of a template."""
+
+    title: str
+    subject: str  # that it renders
+    flag: str
+
+
+_CHAT = TemplateKind("the chat template", "conversation", "--chat_template")
+
+
 class SandboxedTemplate:
     """A compiled template, which may make at most `max_bytes` of text."""
 
-    def __init__(self, jinja_text: str, max_bytes: int) -> None:
+    def __init__(
+        self, jinja_text: str, max_bytes: int, kind: TemplateKind = _CHAT, sandbox: "LimitedSandbox | None" = None
+    ) -> None:
         self._max_bytes = max_bytes
-        sandbox = _LimitedSandbox()
+        self._kind = kind
+        sandbox = sandbox or LimitedSandbox()
         try:
             tree = sandbox.parse(jinja_text)
             names = {name.name for name in tree.find_all(nodes.Name)}
             self._template = sandbox.from_string(_AddCounting().visit(tree).set_environment(sandbox))
         except jinja2.TemplateSyntaxError as error:
-            raise SettingsError(
-                f"the chat template, line {error.lineno}: {error.message}", "Fix the template."
-            ) from error
+            raise SettingsError(f"{kind.title}, line {error.lineno}: {error.message}", "Fix the template.") from error
         self._globals = dict(sandbox.globals)
         self._template.globals = {}  # `render` passes them itself, several times faster
         self.names = names  # of the variables that it mentions
@@ -68,7 +80,7 @@ class SandboxedTemplate:
 
     def render(self, variables: dict[str, Any]) -> str:
         """The template's text. Raises `BadRecord` if it fails, and `SettingsError` if it does not end."""
-        budget = _Budget(variables, self._max_bytes)
+        budget = _Budget(variables, self._max_bytes, self._kind)
         token = _budget.set(budget)
         try:
             context = self._template.new_context(self._globals | variables, shared=True)
@@ -78,15 +90,15 @@ class SandboxedTemplate:
         except (BadRecord, SettingsError):
             raise
         except RecursionError as error:
-            raise TemplateFailure("the chat template calls itself deeper than Python's recursion limit") from error
+            raise TemplateFailure(f"{self._kind.title} calls itself deeper than Python's recursion limit") from error
         except Exception as error:  # a template can fail in any way
             found = f"its error: {printable(str(error))}"  # which may quote the record
-            raise TemplateFailure("the chat template refuses the conversation", found=found) from error
+            raise TemplateFailure(f"{self._kind.title} refuses the {self._kind.subject}", found=found) from error
         finally:
             _budget.reset(token)
 
 
-class _LimitedSandbox(jinja2.sandbox.ImmutableSandboxedEnvironment):
+class LimitedSandbox(jinja2.sandbox.ImmutableSandboxedEnvironment):
     """transformers' environment for templates, which also counts their work against the current budget."""
 
     intercepted_binops = frozenset({"*", "**"})
@@ -212,7 +224,8 @@ def _terms_of(node: nodes.Expr) -> list[nodes.Expr]:
 class _Budget:
     """The steps that one rendering has left, and the size that a value may have."""
 
-    def __init__(self, variables: dict[str, Any], max_bytes: int) -> None:
+    def __init__(self, variables: dict[str, Any], max_bytes: int, kind: TemplateKind) -> None:
+        self._kind = kind
         self._variables = variables
         self._max_bytes = max_bytes
         self._limit = MAX_STEPS
@@ -224,18 +237,19 @@ class _Budget:
             return
         if self._limit == MAX_STEPS:
             # Real templates look through all messages for each message.
-            self._limit += len(repr(self._variables)) + 20 * len(self._variables["messages"]) ** 2
+            messages = self._variables.get("messages")
+            self._limit += len(repr(self._variables)) + (20 * len(messages) ** 2 if isinstance(messages, list) else 0)
         if self._steps > self._limit:
             raise SettingsError(
-                f"the chat template does not finish within its limit of {self._limit:,} steps",
-                "Look for a loop or a macro that does not end, or pass another --chat_template.",
+                f"{self._kind.title} does not finish within its limit of {self._limit:,} steps",
+                f"Look for a loop or a macro that does not end, or pass another {self._kind.flag}.",
             )
 
     def allocate(self, size: int) -> None:
         """Accounts for a value of this size, before it is made."""
         if size > self._max_bytes:
             raise BadRecord(
-                f"the chat template makes more than {size_text(self._max_bytes)} of text",
+                f"{self._kind.title} makes more than {size_text(self._max_bytes)} of text",
                 "Look for a loop in the template that does not end, or raise --max_record_bytes",
             )
         if size >= BYTES_PER_STEP:

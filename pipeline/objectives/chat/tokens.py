@@ -8,15 +8,15 @@ import bisect
 import functools
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.common.ragged import Array
+from pipeline.tokenization.escaping import Escaping, any_of
 from pipeline.tokenization.tokenizer import Tokenizer, TokenizerInfo
 
-_ID_DIGITS = 8
 _CACHED_CHARACTERS = 200  # a text up to this long is probably a turn's header, which comes again
 
 
@@ -29,20 +29,13 @@ class MaskedText(NamedTuple):
     is_inverted: bool = False  # whether all but the spans is learned
 
 
-class RenderingTokenizer:
-    """Encodes a rendered conversation, in which a special token's literal is that token unless it was escaped.
-
-    `nonce` is a run of digits that no message holds. An escaped literal is the nonce followed by the token's id.
-    """
+class RenderingTokenizer(Escaping):
+    """Encodes a rendered conversation, in which a special token's literal is that token unless it was escaped."""
 
     def __init__(self, info: TokenizerInfo, tokenizer: Tokenizer, nonce: str) -> None:
-        self._tokenizer = tokenizer
-        self._special_ids = info.special_tokens
+        super().__init__(info, tokenizer, nonce)
         self._special_literals = {token_id: literal for literal, token_id in info.special_tokens.items()}
-        self.special = any_of(info.special_tokens)
         self._special_splitter = re.compile(f"({self.special.pattern})")
-        self._nonce = nonce
-        self._escaped = re.compile(rf"{nonce}(\d{{{_ID_DIGITS}}})")
 
         own = {literal: token_id for literal, token_id in (info.added | info.special_tokens).items() if literal.strip()}
         self._own_ids = own
@@ -53,17 +46,13 @@ class RenderingTokenizer:
         self._anchor_sets = [_AnchorSet(tokens, info.vocab_size) for tokens in (anchors, special_anchors, {})]
         self._encode_header = functools.lru_cache(maxsize=256)(self._encode_from_anchor)
 
-    def escape(self, text: str) -> str:
-        """A message's text with its special tokens' literals escaped, so that they are encoded as plain text."""
-        return self.special.sub(lambda found: f"{self._nonce}{self._special_ids[found[0]]:0{_ID_DIGITS}}", text)
-
     def encode(self, text: str) -> Array:
         pieces = self._special_splitter.split(text)
         items: list[str | int] = list(pieces)
         items[1::2] = map(self._special_ids.__getitem__, pieces[1::2])
         if self._nonce in text:
             items[::2] = map(self._unescape, pieces[::2])
-        return self._tokenizer.encode_mixed(items)
+        return self.inner.encode_mixed(items)
 
     def _encode_from_anchor(self, text: str, anchor_length: int) -> Array:
         """The ids of a text that starts with an anchor, without the space that a tokenizer may put before a text."""
@@ -85,14 +74,14 @@ class RenderingTokenizer:
         def count_before(position: int, with_straddling: bool) -> int:
             number = bisect.bisect_right(ends, position) - 1
             if number < 0:
-                return tokens_before(self._tokenizer, ids, self.encode(text[:position]), with_straddling)
+                return tokens_before(self.inner, ids, self.encode(text[:position]), with_straddling)
             first = indices[number]
             if ends[number] == position:
                 return first + 1
             before = text[starts[number] : position]
             encode = self._encode_header if len(before) <= _CACHED_CHARACTERS else self._encode_from_anchor
             prefix = encode(before, ends[number] - starts[number])
-            return first + tokens_before(self._tokenizer, ids[first:], prefix, with_straddling)
+            return first + tokens_before(self.inner, ids[first:], prefix, with_straddling)
 
         mask = np.zeros(len(ids), bool)
         for start, end in spans:
@@ -144,8 +133,3 @@ def tokens_before(tokenizer: Tokenizer, ids: Array, prefix: Array, with_straddli
         while count < len(ids) and len(decoded(count + 1)) <= wanted:
             count += 1
     return count
-
-
-def any_of(literals: Iterable[str]) -> re.Pattern[str]:
-    """A pattern that finds any of these literals, the longest first."""
-    return re.compile("|".join(map(re.escape, sorted(literals, key=lambda text: (-len(text), text)))) or "(?!)")

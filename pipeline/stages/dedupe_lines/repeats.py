@@ -29,11 +29,14 @@ def compared_lines(text: str, least: int) -> dict[str, int]:
     return firsts
 
 
-def without_lines(text: str, positions: list[int]) -> str:
-    """A text without the lines at these positions, and without any other line that equals one of them."""
+def lines_at(text: str, positions: list[int]) -> set[str]:
     lines = _lines(text)
-    removed = {lines[position] for position in positions}
-    return "\n".join(whole for whole, line in zip(text.split("\n"), lines, strict=True) if line not in removed)
+    return {lines[position] for position in positions}
+
+
+def without_lines(removed: set[str], text: str) -> str:
+    """A text without the lines that equal one of these."""
+    return "\n".join(whole for whole, line in zip(text.split("\n"), _lines(text), strict=True) if line not in removed)
 
 
 def _lines(text: str) -> list[str]:

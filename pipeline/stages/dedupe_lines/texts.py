@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from pipeline.common.documents import TEXT_COLUMN, Column, Documents, Schema
 from pipeline.common.ragged import offsets_of, spans_of
 from pipeline.config import Config
+from pipeline.config.rules import has_templates
 from pipeline.runtime.external_sort import KeySchema
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.task_output import TaskOutput, TokenFileWriter
 from pipeline.runtime.token_files import TokenFileReader, TokenSlice
 from pipeline.stages.statistics import TextStatistics
 from pipeline.stages.tokenize.kept import as_column
-from pipeline.stages.tokenize.prepare import DOCUMENT_COST, KEPT_FIELDS, SPLIT_KEY, regrouped
+from pipeline.stages.tokenize.prepare import DOCUMENT_COST, KEPT_FIELDS, SPLIT_KEY, TEMPLATED, regrouped
 from pipeline.stages.tokenize.stage import Reading, Tokenize
 
 # Where a line is: the position of its text file in the job, of its document in that file, and its own in the document.
@@ -26,7 +27,8 @@ def most_key_bytes(config: Config, text_bytes: float) -> int:
 
 def carried_columns(config: Config) -> list[str]:
     """The columns of a batch that a text file holds beside the text."""
-    return [name for name, wanted in ((SPLIT_KEY, config.split_key), (KEPT_FIELDS, config.keep_fields)) if wanted]
+    wanted = {SPLIT_KEY: config.split_key, KEPT_FIELDS: config.keep_fields, TEMPLATED: has_templates(config)}
+    return [name for name, is_wanted in wanted.items() if is_wanted]
 
 
 def text_schema(config: Config) -> Schema:
@@ -48,6 +50,9 @@ class ReadTexts(Tokenize):
         max_bytes = sizes.sort_task_bytes * (config.dedupe_lines + 1) // LINE_KEYS.row.itemsize
         with TokenFileWriter(output, schema, min(max_bytes, sizes.token_file_bytes)) as writer:
             for batch in regrouped(reading.batches, sizes.batch_characters):
+                if TEMPLATED in batch.columns:
+                    marked = (templated.marked if templated else "" for templated in batch.columns[TEMPLATED])
+                    batch.columns[TEMPLATED] = [text.encode("utf-8", "surrogatepass") for text in marked]
                 columns = {name: as_column(batch.columns[name]) for name in carried_columns(config)}
                 columns[TEXT_COLUMN.name] = as_column(list(map(str.encode, batch.documents)))
                 rows = schema.new_rows(len(batch))

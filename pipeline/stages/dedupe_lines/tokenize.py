@@ -1,8 +1,10 @@
 """The tokenize stage of a job with --dedupe_lines: removes the listed lines from each text file, and tokenizes it."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -10,20 +12,22 @@ import numpy as np
 from pipeline.common.documents import TEXT_COLUMN, Documents
 from pipeline.common.errors import printable
 from pipeline.common.ragged import Array
+from pipeline.common.templated import TemplatedDocument
 from pipeline.common.texts import is_blank
 from pipeline.config.sources import TRAIN
+from pipeline.objectives.base import Objective
 from pipeline.runtime.external_sort import SortedFiles
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.stage import Stage
 from pipeline.runtime.state import State
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.token_files import KeySlice, TokenFileReader, TokenSlice
-from pipeline.stages.dedupe_lines.repeats import without_lines
+from pipeline.stages.dedupe_lines.repeats import lines_at, without_lines
 from pipeline.stages.dedupe_lines.texts import LINE_PLACES, carried_columns, read_text_file, values_of
 from pipeline.stages.outcomes import Provenance
 from pipeline.stages.selection import Selection, with_selections
 from pipeline.stages.statistics import TextCounts, TextStatistics
-from pipeline.stages.tokenize.prepare import PREPARED, in_pieces_if_long
+from pipeline.stages.tokenize.prepare import PREPARED, TEMPLATED, in_pieces_if_long, whole_documents
 from pipeline.stages.tokenize.results import TokenizedCorpus
 from pipeline.stages.tokenize.stage import Reading, write_tokens
 from pipeline.steps.batch import Places, TextBatch
@@ -84,8 +88,7 @@ class TokenizeTexts(Stage[TextsTask, TextsResult]):
                 batch.counters = output.counters
                 _remove_lines(batch, repeats["line"], np.searchsorted(owners, first + np.arange(len(batch) + 1)))
                 count_skipped(batch)
-                batch.columns[PREPARED] = [context.objective.prepare(text, batch.counters) for text in batch.documents]
-                batch.documents = [in_pieces_if_long(context.objective, text) for text in batch.documents]
+                _prepare(context.objective, batch)
                 yield batch
 
         statistics = TextStatistics(context.objective)
@@ -114,12 +117,16 @@ def _as_batch(context: TaskContext, text_slice: TokenSlice, documents: Documents
     indices = documents.rows["index"].tolist()
     path = printable(context.job.sources[text_slice.input].settings.path)
     first_number = text_slice.records_before + 1
+    columns: dict[str, list[Any]] = {name: values_of(documents, name) for name in carried_columns(context.job.config)}
+    if TEMPLATED in columns:
+        marked = (text.decode("utf-8", "surrogatepass") for text in columns[TEMPLATED])
+        columns[TEMPLATED] = [TemplatedDocument(text) if text else None for text in marked]
     return TextBatch(
         indices=indices,
         records=[None] * len(indices),
         documents=[text.decode() for text in values_of(documents, TEXT_COLUMN.name)],
         places=[Places(0, path, "record", range(first_number, 1 << 62))],
-        columns={name: values_of(documents, name) for name in carried_columns(context.job.config)},
+        columns=columns,
         step_name=_NAME,
     )
 
@@ -127,12 +134,23 @@ def _as_batch(context: TaskContext, text_slice: TokenSlice, documents: Documents
 def _remove_lines(batch: TextBatch, lines: Array, bounds: Array) -> None:
     """Removes `lines[bounds[i] : bounds[i + 1]]` from each document i, and drops those that have no text left."""
     emptied = {}
+    templated = batch.columns.get(TEMPLATED)
     for position in np.flatnonzero(np.diff(bounds)).tolist():
-        text = without_lines(batch.documents[position], lines[bounds[position] : bounds[position + 1]].tolist())
+        removed = lines_at(batch.documents[position], lines[bounds[position] : bounds[position + 1]].tolist())
+        text = without_lines(removed, batch.documents[position])
         batch.edit(position, text)
+        if templated and templated[position]:
+            templated[position] = templated[position].map_texts(functools.partial(without_lines, removed))
         if is_blank(text):
             emptied[position] = ""
     batch.drop(emptied)
+
+
+def _prepare(objective: Objective, batch: TextBatch) -> None:
+    """Readies the final texts for the tokenizer. One that has fixed text is never cut into pieces."""
+    batch.columns[PREPARED] = [objective.prepare(text, batch.counters) for text in whole_documents(objective, batch)]
+    pairs = zip(batch.columns.get(TEMPLATED) or [None] * len(batch), batch.documents, strict=True)
+    batch.documents = [text if templated else in_pieces_if_long(objective, text) for templated, text in pairs]
 
 
 def _placed(token_slice: TokenSlice, text_slice: TokenSlice) -> TokenSlice:

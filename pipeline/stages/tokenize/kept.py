@@ -15,7 +15,7 @@ from pipeline.objectives.base import Objective, Tokenized
 from pipeline.objectives.kept_fields import KEPT_COLUMN
 from pipeline.stages.statistics import TextStatistics
 from pipeline.stages.tokenize.minhash import MinHash
-from pipeline.stages.tokenize.prepare import KEPT_FIELDS, SPLIT_KEY
+from pipeline.stages.tokenize.prepare import KEPT_FIELDS, SPLIT_KEY, TEMPLATED, whole_texts
 from pipeline.steps.batch import TextBatch
 from pipeline.tokenization.checks import check_ids
 
@@ -41,7 +41,7 @@ def kept_documents(
     if objective.config.keep_fields:
         columns[KEPT_COLUMN.name] = as_column(batch.columns[KEPT_FIELDS])
     if objective.carries_text:
-        columns[TEXT_COLUMN.name] = as_column(texts)
+        columns[TEXT_COLUMN.name] = as_column(list(map(str.encode, whole_texts(batch))))
     documents = Documents.of(objective.schema, columns, rows)
     for column in objective.schema.per_token:
         if column.holds_tokens and objective.info.id_limit is not None:
@@ -55,6 +55,8 @@ def kept_documents(
         documents = documents.take(np.flatnonzero(is_kept))
         texts = list(itertools.compress(texts, is_kept))
     statistics.see_documents(documents, texts)
+    if TEMPLATED in batch.columns:  # the fixed text counts too, but its literals do not
+        statistics.text.bytes += sum(len(text.encode()) for text in whole_texts(batch)) - sum(map(len, texts))
     return documents
 
 

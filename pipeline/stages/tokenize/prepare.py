@@ -3,9 +3,12 @@
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from pipeline.common.errors import BadRecord, EngineMismatch, quote
+from pipeline.common.templated import TemplatedDocument
 from pipeline.common.texts import Document, LongText, joined_text
+from pipeline.config.rules import has_templates
 from pipeline.config.sources import Source
 from pipeline.objectives.base import Objective, Tokenized
 from pipeline.objectives.kept_fields import pack_exact, pack_kept
@@ -23,6 +26,7 @@ _INEXACT_CUT_FACTOR = 8  # where cutting may change a few ids, documents stay wh
 PREPARED = "prepared"  # what the objective's `tokenize` takes
 SPLIT_KEY = "split_key"  # with --split_key
 KEPT_FIELDS = "kept_fields"  # with --keep_fields, packed
+TEMPLATED = "templated"  # with --field: each `TemplatedDocument`, or None. The batch's documents are then its values
 
 
 def runner_for(input_split: InputSplit, source: Source, steps: Sequence[Step], objective: Objective) -> StepRunner:
@@ -46,6 +50,7 @@ class Prepare(Step):
         self.name = "prepare"
         self._objective = objective
         self._fields = fields
+        self._has_templates = has_templates(config)
         self._longest = _longest_whole(objective)
         self._takes_pieces = objective.is_plain_text and not config.dedupe_lines
         literals = objective.info.special_tokens if config.on_special_token == "fail" else {}
@@ -57,12 +62,16 @@ class Prepare(Step):
         if not self._needs_no_check(batch.documents):
             batch.documents = batch.map(self._checked, batch.documents)
             batch.drop_blank()
+        if self._has_templates:
+            _set_templated_aside(batch)
         if objective.config.split_key:
             batch.columns[SPLIT_KEY] = batch.map(self._fields.split_key, batch.records)
         if self._takes_pieces:
-            batch.columns[PREPARED] = list(batch.documents)
+            batch.columns[PREPARED] = whole_documents(objective, batch)
             return
-        prepared = batch.map(lambda document: objective.prepare(document, batch.counters), batch.documents)
+        prepared = batch.map(
+            lambda document: objective.prepare(document, batch.counters), whole_documents(objective, batch)
+        )
         batch.columns[PREPARED] = prepared
         batch.drop({position: "" for position, value in enumerate(prepared) if value is None}, "empty")
         if self._fields.kept:
@@ -76,8 +85,9 @@ class Prepare(Step):
 
     def _checked(self, document: Document) -> Document:
         config = self._objective.config
-        if not self._takes_pieces:
+        if not self._takes_pieces or isinstance(document, TemplatedDocument):
             needed_by = "--dedupe_lines" if config.dedupe_lines else f"--objective {config.objective}"
+            needed_by = "--field" if self._takes_pieces else needed_by
             if isinstance(document, LongText):
                 document = whole_text(document, config.max_record_bytes, needed_by)
             text = joined_text(document)
@@ -119,6 +129,28 @@ class Prepare(Step):
     def _packed_fields(self, record: object) -> bytes:
         pack = pack_exact if self._objective.writes_text else pack_kept
         return pack(self._objective.field_types.kept, self._fields.kept_values(record))
+
+
+def _set_templated_aside(batch: TextBatch) -> None:
+    """Leaves only the values of each document that has fixed text, since documents are compared by those."""
+    templated = [document if isinstance(document, TemplatedDocument) else None for document in batch.documents]
+    batch.columns[TEMPLATED] = templated
+    batch.documents = [own.values if own else other for own, other in zip(templated, batch.documents, strict=True)]
+    batch.drop_blank()
+
+
+def whole_documents(objective: Objective, batch: TextBatch) -> list[Any]:
+    """A batch's documents as they are to be tokenized, with any fixed text."""
+    if TEMPLATED not in batch.columns:
+        return list(batch.documents)
+    pairs = zip(batch.columns[TEMPLATED], batch.documents, strict=True)
+    return [objective.with_fixed_text(templated) if templated else document for templated, document in pairs]
+
+
+def whole_texts(batch: TextBatch) -> list[str]:
+    """The text of each document of a batch that holds no long text, with any fixed text."""
+    pairs = zip(batch.columns.get(TEMPLATED) or [None] * len(batch), batch.documents, strict=True)
+    return [joined_text(templated.whole() if templated else document) for templated, document in pairs]
 
 
 def in_pieces_if_long(objective: Objective, text: str) -> str | LongText:

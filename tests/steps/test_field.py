@@ -1,0 +1,205 @@
+"""--field. The reference is mostly the dataset that comes from records which a script has filled in beforehand."""
+
+import csv
+import json
+import re
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import pipeline
+from pipeline import DataError, Input, SettingsError
+from pipeline.cli.create import parse_config
+from tests.support import FAMILIES, library_encoder, random_documents, write_jsonl
+
+TEXT = {"objective": "text", "output_format": "jsonl", "chunk_size": None}
+PREAMBLE = " ".join(random_documents(1, seed=9, words=(300, 300)))
+CHAT = "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}{% endfor %}"
+
+
+def write_csv(path, records, **dialect):
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(records[0]), **dialect)
+        writer.writeheader()
+        writer.writerows(records)
+    return path
+
+
+def test_a_task_prefix_gives_the_bytes_of_a_script_from_every_format(make, tmp_path):
+    pairs = list(zip(random_documents(30, 1, (2, 5)), random_documents(30, 2, (2, 5)), strict=True))
+    usual = {"objective": "seq2seq", "chunk_size": 128}
+    expected = make([{"inputs": f"translate: {en}\n", "targets": de} for en, de in pairs], **usual).shards()
+    nested = [{"translation": {"en": en, "de": de, "fr": None}, "id": 1} for en, de in pairs]
+    pq.write_table(pa.Table.from_pylist(nested), tmp_path / "a.parquet")
+    table = write_csv(tmp_path / "a.csv", [{"translation.en": en, "translation.de": de} for en, de in pairs])
+    settings = {"field": r"inputs=translate: {{ translation.en }}\n", "targets_field": "translation.de", **usual}
+    for corpus in (nested, tmp_path / "a.parquet", table):
+        assert make(corpus, **settings).shards() == expected
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [
+        (r'{{ this["the title"] }}\n{% if note %}{{ note }}{% endif %}\n', "Owls\n\n"),
+        ('{{ note|default("none given") }}', "none given"),
+        (r'{{ tags|join("\n") }}|{{ tags[1] }}', "a\nb|b"),
+        ('{{ ["bad", "good"][label] }} {% if label == 1 %}yes{% else %}no{% endif %} {{ label }}', "good yes 1"),
+        ("{% for tag in tags %}{{ loop.index }}. {{ tag }};{% endfor %}", "1. a;2. b;"),
+        ('{{ html|replace("<br>", " ") }}{% if "<br>" in html %}!{% endif %}', "x y!"),
+        ('{% set name = this["the title"]|upper %}{{ name }}\n', "OWLS\n"),
+    ],
+)
+def test_a_template_gives_the_same_from_json_and_from_a_table(make, tmp_path, template, expected):
+    record = {"the title": "Owls", "note": None, "tags": ["a", "b"], "label": 1, "html": "x<br>y"}
+    table = write_csv(tmp_path / "a.csv", [record | {"tags": json.dumps(record["tags"])}], delimiter=";")
+    for corpus in ([record], table):
+        assert make(corpus, field=f"text={template}", **TEXT).texts() == [expected]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("template", ["{{ a }}%s{{ b }}", '{{ [a, b]|join("%s") }}'])
+def test_a_literal_is_a_token_in_the_template_and_text_in_a_value(make, tokenizers, family, template):
+    usual = {"encoder_path": tokenizers[family], "packing": "none"}
+    plain = make(["one"], **usual).manifest["tokenizer"]
+    (token,) = plain["separator"]
+    literal = {"bpe": "<|endoftext|>", "wordpiece": "[SEP]"}.get(family, "</s>")
+    records = [{"a": "one", "b": "two"}, {"a": f"one{literal}", "b": f"&lt;{literal[1:]} two"}]
+    first, second = make(records, field="text=" + template % literal, ftfy=True, **usual).texts()
+    assert first == make([f"one{literal}two"], on_special_token="parse", **usual).texts()[0]
+    assert first.count(token) == second.count(token) == 2
+
+
+def test_a_template_that_ends_in_the_separator_gets_no_second_one(make, tokenizers):
+    made = make(["one"], field="text={{ text }}<|endoftext|>", packing="none", on_special_token="fail")
+    assert made.texts() == [library_encoder(tokenizers["bpe"], parse=True)("one<|endoftext|>")]
+
+
+@pytest.mark.parametrize("has_chat_template", [False, True])
+def test_a_prompt_keeps_its_tokens_and_its_mask(make, tmp_path, has_chat_template):
+    (tmp_path / "chat.jinja").write_text(CHAT)
+    usual = {"objective": "sft", "chunk_size": 64, "packing": "none"}
+    usual |= {"chat_template": tmp_path / "chat.jinja"} if has_chat_template else {}
+    fields = {"asked": "Q:<|endoftext|>{{ q }}", "prompt": "{{ asked }} A:", "completion": " {{ a }}"}
+    expected = make([{"prompt": "Q:<|endoftext|>why A:", "completion": " so"}], on_special_token="parse", **usual)
+    assert make([{"q": "why", "a": "so"}], field=fields, **usual).records() == expected.records()
+
+
+def test_messages_and_labels_can_be_made(make, tmp_path):
+    (tmp_path / "chat.jinja").write_text(CHAT)
+    usual = {"objective": "sft", "chunk_size": 64, "chat_template": tmp_path / "chat.jinja"}
+    messages = [{"role": "user", "content": 'say "a"'}, {"role": "assistant", "content": "a"}]
+    template = 'messages=[{"role": "user", "content": {{ q|tojson }}}, {"role": "assistant", "content": "a"}]'
+    assert (
+        make([{"q": 'say "a"'}], field=template, **usual).shards() == make([{"messages": messages}], **usual).shards()
+    )
+    records = [{"text": "fine", "stars": 5}, {"text": "poor", "stars": 1}]
+    made = make(records, objective="classification", field="label=is {% if stars > 3 %}good{% else %}bad{% endif %}")
+    assert made.manifest["labels"] == ["is bad", "is good"]
+    assert [record["label_ids"] for record in made.records()] == [[1], [0]]
+
+
+@pytest.mark.parametrize("skips", [False, True])
+def test_a_name_that_no_record_has_is_one_error_that_lists_the_fields(make, tmp_path, skips):
+    records = [{"title": "a", "body": "b"}] * 3
+    for corpus in (records, write_csv(tmp_path / "a.csv", records)):
+        with pytest.raises(pipeline.PipelineError) as raised:
+            make(corpus, field="text={% if titel %}x{% endif %}{{ titel }}", on_bad_record="skip" if skips else "fail")
+        (problem,) = raised.value.problems
+        assert re.search('"titel".* are "title", "body"', problem.what)
+        assert "Did you mean title?" in problem.fix
+
+
+@pytest.mark.parametrize(
+    ("later", "use"),
+    [
+        ({}, "b|join"),
+        ({"b": None}, "b[0]|trim"),
+        ({"b": ""}, "b[0]"),
+        ({"b": float("nan")}, '"" ~ b|first'),
+        ({"b": [None]}, "b|join"),
+    ],
+)
+def test_a_later_record_without_the_value_is_bad(make, later, use):
+    records = [{"a": "x", "b": ["y"]}, {"a": "x", "b": ["z"]}, {"a": "x"} | later]
+    settings = {"field": f"text={{{{ a }}}}{{{{ {use} }}}}", **TEXT}
+    with pytest.raises(DataError, match='line 3: --field "text" needs the field "b"'):
+        make(records, **settings)
+    made = make(records, on_bad_record="skip", **settings)
+    assert (made.texts(), made.manifest["documents"]["skipped"]["bad_record"]) == (["xy", "xz"], 1)
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ("{{ a }}", "NAME=TEMPLATE"),
+        ("text={{ a ", 'the template of --field "text", line 1'),
+        ("txet={{ a }}", "nothing reads.*\n.*Did you mean text"),
+        ("text={{ b }}", "not text; found a list\n.*join"),
+        ("text={{ a.__class__ }}", '"a.__class__"'),
+        ("text={{ a * 10**9 }}", "makes more than 256.0 MB"),
+        ("text={% for i in range(9999) %}{% for j in range(9999) %}{% endfor %}{% endfor %}", "does not finish"),
+    ],
+)
+def test_a_mistake_in_a_template_is_explained(make, entry, message):
+    with pytest.raises((SettingsError, DataError), match=message):
+        make([{"a": "x", "b": ["y"]}], field=entry)
+
+
+def test_the_fixed_text_fools_no_comparison(make, tmp_path):
+    texts = random_documents(40, words=(14, 20))
+    near = texts[0].upper()
+    evaluation = write_jsonl(tmp_path / "eval.jsonl", [PREAMBLE, texts[5]])
+    settings = {"dedupe": True, "near_dedupe": True, "decontaminate": evaluation, "validation_fraction": 0.3, **TEXT}
+    without = make([*texts, texts[1], near], **settings)
+    made = make([*texts, texts[1], near], field=f"text={PREAMBLE}\n{{{{ text }}}}", **settings)
+    assert sum(made.manifest["documents"]["skipped"].values()) == 3
+    for split in ("train", "validation"):
+        assert made.texts(split) == [f"{PREAMBLE}\n{text}" for text in without.texts(split)] != []
+
+
+def test_examples_are_compared_by_their_values(make):
+    records = [{"q": text, "ok": True} for text in random_documents(20, words=(8, 12))]
+    records += [records[0], records[1] | {"ok": False}]
+    fields = [f"inputs={PREAMBLE} {{{{ q }}}}", "targets={% if ok %}yes{% else %}no{% endif %}"]
+    made = make(records, objective="seq2seq", field=fields, chunk_size=2048, near_dedupe=True)
+    assert made.manifest["documents"]["kept"] == 21
+
+
+def test_repeated_lines_go_from_the_values_only(make, tmp_path, tokenizers):
+    records = [{"path": name, "code": f"the same licence\n{name} = 1"} for name in "ab"]
+    templated = Input(
+        write_jsonl(tmp_path / "a.jsonl", records), field=r"text=<|endoftext|>A file:\n{{path}}\n{{code}}"
+    )
+    inputs = [templated, write_jsonl(tmp_path / "b.jsonl", ["the same licence\nplain"])]
+    expected = ["<|endoftext|>A file:\na\nthe same licence\na = 1", "<|endoftext|>A file:\nb\nb = 1", "plain"]
+    assert make(input_dir=inputs, dedupe_lines=5, **TEXT).texts() == expected
+    assert make(input_dir=inputs, dedupe_lines=5, minimum_size=1, **TEXT).texts() == expected
+    encode = library_encoder(tokenizers["bpe"], parse=True)
+    made = make(input_dir=inputs, dedupe_lines=5, packing="none")
+    assert made.texts() == [encode(f"{text}<|endoftext|>") for text in expected]
+    assert made.manifest["statistics"]["text_bytes"] == sum(map(len, expected))
+
+
+def test_filters_change_the_values_and_later_steps_see_the_whole_field(make):
+    def shout(record):
+        return record | {"text": record["text"].replace("call", "CALL")}
+
+    records = [{"body": "call jo@corp.org", "n": 1}, {"n": 0}, {"body": "other", "n": 2}]
+    fields = ["text=From help@corp.org: {{ body }}", "name=doc-{{ n }}"]
+    filters = ["pii", "where:text.startswith('From help') and name != 'doc-2'", shout]
+    made = make(records, field=fields, where="body", filter=filters, keep_fields="name", **TEXT)
+    assert made.records() == [{"text": "From help@corp.org: CALL email@example.com", "name": "doc-1"}]
+    assert make(records, field=fields[::-1], where="name == 'doc-2'", **TEXT).texts() == ["From help@corp.org: other"]
+    with pytest.raises(DataError, match="changed the text that the template"):
+        make(records[:1], field=fields[0], filter=lambda record: {"text": record["text"].lower()}, **TEXT)
+
+
+def test_templates_come_from_a_table_of_an_input_from_flags_and_for_documents(make, tmp_path):
+    corpus = write_jsonl(tmp_path / "a.jsonl", [{"code": "x"}])
+    (tmp_path / "a.toml").write_text(f"[[input]]\npath = '{corpus}'\nfield = {{ text = '1 {{{{ code }}}}' }}\n")
+    config = parse_config("create", ["--config", str(tmp_path / "a.toml"), "--field", "text=2 {{ text }}"])
+    assert make(input_dir=config.input_dir, **TEXT).texts() == ["2 1 x"]
+    own = Input(documents=[{"code": "x\ud800"}], field="text=3 {{ code }}")
+    made = make(input_dir=[own], **TEXT)
+    assert (made.texts(), made.manifest["statistics"]["surrogates_replaced"]) == (["3 x\ufffd"], 1)
