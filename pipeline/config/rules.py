@@ -23,6 +23,7 @@ def check(config: Config, given: Set[str], problems: Problems) -> None:
     _check_objective(config, given, problems)
     _check_pairs(config, given, problems)
     _check_inputs(config, problems)
+    _check_kept_text(config, problems)
     _check_compression(config, problems)
     _check_workers(config, problems)
     _check_separator(config, problems)
@@ -148,6 +149,20 @@ def _check_inputs(config: Config, problems: Problems) -> None:
     for name in ("repeat", "decontaminate", "weight"):
         if _any_has(name, config.validation_input):
             problems.add(f"{name} applies to training data only", "Remove it from the validation input.")
+
+
+def _check_kept_text(config: Config, problems: Problems) -> None:
+    """Steps write their edits back into the record. --dedupe_lines comes later, when only the text is left of it."""
+    if not (config.dedupe_lines and config.keep_fields):
+        return
+    own_fields = (getattr(entry, "text_field", None) or config.text_field for entry in config.input_dir or [""])
+    text_fields = {f"{name}." for names in own_fields for name in names}
+    for kept in config.keep_fields:
+        if any(name.startswith(f"{kept}.") or f"{kept}.".startswith(name) for name in text_fields):
+            problems.add(
+                f"--keep_fields {quote(kept)} is the document's text, and would keep what --dedupe_lines removes",
+                "Leave it out of --keep_fields or of --text_field. The feature text has what is left of it.",
+            )
 
 
 def _counted_inputs(config: Config) -> str:

@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, is_dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -377,6 +377,7 @@ class _ReadSettings(msgspec.Struct):
 
     objective: str = "lm"
     packing: str | None = None
+    seed: Annotated[int, msgspec.Meta(ge=0)] = 0
     keep_fields: tuple[str, ...] = ()
 
 

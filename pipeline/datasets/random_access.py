@@ -9,21 +9,26 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, SupportsIndex, overload
 
+import numpy as np
+
 from pipeline.common.errors import PipelineError, SettingsError, plural, quote
 from pipeline.datasets.containers import container_of, reader_of
 from pipeline.datasets.containers.shard_reader import Record, ShardReader, StoredRecord
 from pipeline.datasets.manifest import Dataset, Shard, Split, find_dataset
+
+RECORD_INDEX = "record_index"
 
 # Grain's threads all want the same shard at first, and one of them should prepare it. There is a lock for each process,
 # because a lock in `Records` could not be pickled, and one that was held at a fork would stay locked in the child.
 _scan_locks: dict[int, threading.Lock] = {}
 
 
-def open_dataset(path: str | os.PathLike[str], split: str = "train") -> Sequence[Record]:
+def open_dataset(path: str | os.PathLike[str], split: str = "train", *, with_index: bool = False) -> Sequence[Record]:
     """A split as a picklable sequence of records, each a dictionary of NumPy arrays.
 
     `path` is a dataset's folder or manifest. It suits PyTorch's `DataLoader` and Grain. Raises `SettingsError`
-    for shards that are compressed whole, and `DataError` on reading a damaged record.
+    for shards that are compressed whole, and `DataError` on reading a damaged record. `with_index` adds
+    `record_index`, the record's number for `trace --record`.
     """
     with explained():
         dataset = find_dataset(os.fspath(path))
@@ -33,14 +38,17 @@ def open_dataset(path: str | os.PathLike[str], split: str = "train") -> Sequence
             f"{dataset.folder} is compressed with {compression}, so its records can only be read in order",
             "Use pipeline.tf_dataset, or make the dataset again with --compression none.",
         )
-    return Records(dataset, split)
+    if with_index:
+        check_no_index(dataset)
+    return Records(dataset, split, with_index)
 
 
 class Records(Sequence[Record]):
     """The records of one split. Threads and forked processes can share it."""
 
-    def __init__(self, dataset: Dataset, split: str) -> None:
+    def __init__(self, dataset: Dataset, split: str, with_index: bool = False) -> None:
         self._dataset = dataset
+        self._with_index = with_index
         self._split = split
         self._shards = split_of(dataset, split).shards
         self._firsts = [0, *itertools.accumulate(shard.records for shard in self._shards)]
@@ -72,7 +80,8 @@ class Records(Sequence[Record]):
         number %= len(self)
         shard_index = bisect.bisect_right(self._firsts, number) - 1
         with explained():
-            return self._reader(shard_index).read(number - self._firsts[shard_index]).features
+            features = self._reader(shard_index).read(number - self._firsts[shard_index]).features
+        return features | {RECORD_INDEX: np.array(number, np.int64)} if self._with_index else features
 
     def _reader(self, shard_index: int) -> ShardReader:
         """A shard's reader, prepared on first use."""
@@ -105,6 +114,15 @@ def explained() -> Iterator[None]:
         raise PipelineError(f"{where}{error.strerror or error}", "Check the path, and your access to it.") from error
 
 
+def check_no_index(dataset: Dataset) -> None:
+    """Refuses `with_index` where it would hide a kept field."""
+    if RECORD_INDEX in dataset.manifest.features:
+        raise SettingsError(
+            f"with_index adds {RECORD_INDEX}, and the records in {dataset.folder} have a field of that name",
+            "Leave with_index out, or make the dataset without that field.",
+        )
+
+
 def split_of(dataset: Dataset, name: str) -> Split:
     """The split of this name, which a user gave."""
     splits = dataset.manifest.splits
@@ -122,6 +140,21 @@ def record_number(dataset: Dataset, split: str, given: int) -> int:
             f"Give a --record from 0 to {total - 1}." if total else "Choose another --split.",
         )
     return given % total
+
+
+def record_range(dataset: Dataset, split: str, given: int | slice) -> range:
+    """The records that a user gave as --record N or START:STOP. Unlike a slice, it must lie within the split."""
+    if isinstance(given, int):
+        number = record_number(dataset, split, given)
+        return range(number, number + 1)
+    total = split_of(dataset, split).records
+    ends = ["" if end is None else str(end) for end in (given.start, given.stop)]
+    if any(abs(end or 0) > total for end in (given.start, given.stop)) or not range(total)[given]:
+        raise SettingsError(
+            f"{':'.join(ends)} is not a range of the {split} split's {plural(total, 'record')}",
+            f"Give START:STOP within 0:{total}. STOP itself is left out." if total else "Choose another --split.",
+        )
+    return range(total)[given]
 
 
 def ranges_of(split: Split, start: int, stop: int) -> Iterator[ShardRange]:

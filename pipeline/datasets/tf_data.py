@@ -22,12 +22,18 @@ _SMALL_SHARD_BYTES = 64 << 10  # parsing all of it is quicker than setting up a 
 
 
 def tf_dataset(
-    path: str | os.PathLike[str], split: str = "train", *, num_hosts: int = 1, host_index: int | None = None
+    path: str | os.PathLike[str],
+    split: str = "train",
+    *,
+    num_hosts: int = 1,
+    host_index: int | None = None,
+    with_index: bool = False,
 ) -> "tf.data.Dataset":
     """A split's records in order, each a dictionary of tensors, with static shapes and exact cardinality.
 
     `path` is a dataset's folder or manifest. Each of `num_hosts` gets its own run of records, however many shards
-    there are, and the runs differ in length by at most one.
+    there are, and the runs differ in length by at most one. `with_index` adds `record_index`, the record's number in
+    the whole split, for `trace --record`.
     """
     host_index = 0 if host_index is None and num_hosts == 1 else host_index  # else all would read the same run
     if not (isinstance(num_hosts, int) and isinstance(host_index, int) and 0 <= host_index < num_hosts):
@@ -43,11 +49,18 @@ def tf_dataset(
         if not storage.is_remote(dataset.folder):  # there it would take a request for each shard
             for shard_range in ranges:
                 reader_of(dataset, shard_range.shard).require_intact()
+    if with_index:
+        random_access.check_no_index(dataset)
+    first = start if with_index else None
     read = _parsed_by_tensorflow if container_of(dataset).is_read_by_tensorflow else _parsed_by_us
-    return read(dataset, ranges).apply(tf.data.experimental.assert_cardinality(stop - start))
+    return read(dataset, ranges, first).apply(tf.data.experimental.assert_cardinality(stop - start))
 
 
-def _parsed_by_tensorflow(dataset: Dataset, ranges: list[ShardRange]) -> Any:
+def _parsed_by_tensorflow(dataset: Dataset, ranges: list[ShardRange], first: int | None) -> Any:
+    """`first` is the number of the first record, if the records are to have their numbers.
+
+    They get them as they are read, since a user's options can reorder the parsing, and shard the files.
+    """
     read = _read_by_tensorflow if _tensorflow_reaches(dataset.folder) else _read_by_us
     specification = _specification(dataset)
 
@@ -55,10 +68,20 @@ def _parsed_by_tensorflow(dataset: Dataset, ranges: list[ShardRange]) -> Any:
     def parse(payload: Any) -> Any:
         return tf.io.parse_single_example(payload, specification)
 
-    return read(dataset, ranges).map(parse, num_parallel_calls=tf.data.AUTOTUNE)
+    @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+    def parse_numbered(number: Any, payload: Any) -> Any:
+        return _with_index(number, parse(payload))
+
+    payloads = read(dataset, ranges, first)
+    return payloads.map(parse if first is None else parse_numbered, num_parallel_calls=tf.data.AUTOTUNE)
 
 
-def _parsed_by_us(dataset: Dataset, ranges: list[ShardRange]) -> Any:
+@tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+def _with_index(number: Any, record: dict[str, Any]) -> dict[str, Any]:
+    return record | {random_access.RECORD_INDEX: number}
+
+
+def _parsed_by_us(dataset: Dataset, ranges: list[ShardRange], first: int | None) -> Any:
     """For the containers that TensorFlow has no reader for."""
 
     def records() -> Iterator[dict[str, Any]]:
@@ -67,7 +90,8 @@ def _parsed_by_us(dataset: Dataset, ranges: list[ShardRange]) -> Any:
 
     features = dataset.manifest.features
     signature = {name: tf.TensorSpec([feature.length], _dtype(feature)) for name, feature in features.items()}
-    return tf.data.Dataset.from_generator(records, output_signature=signature)
+    parsed = tf.data.Dataset.from_generator(records, output_signature=signature)
+    return parsed if first is None else parsed.enumerate(first).map(_with_index)
 
 
 def _tensorflow_reaches(folder: str) -> bool:
@@ -147,23 +171,26 @@ def _feature_specification(feature: Feature) -> Any:
     return tf.io.FixedLenFeature([feature.length], dtype)
 
 
-def _read_by_tensorflow(dataset: Dataset, ranges: list[ShardRange]) -> Any:
+def _read_by_tensorflow(dataset: Dataset, ranges: list[ShardRange], first: int | None = None) -> Any:
     @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
-    def read(path: Any, start: Any, stop: Any) -> Any:
-        return tf.data.TFRecordDataset(path, _compression(dataset)).take(stop).skip(start)
+    def read(path: Any, start: Any, stop: Any, number: Any) -> Any:
+        payloads = tf.data.TFRecordDataset(path, _compression(dataset)).take(stop).skip(start)
+        return payloads if first is None else payloads.enumerate(number)
 
     paths = tf.constant([dataset.path(shard_range.shard.path) for shard_range in ranges], tf.string)
     starts = tf.constant([shard_range.start for shard_range in ranges], tf.int64)
     stops = tf.constant([shard_range.stop for shard_range in ranges], tf.int64)
-    return tf.data.Dataset.from_tensor_slices((paths, starts, stops)).flat_map(read)
+    numbers = tf.cumsum(stops - starts, exclusive=True) + (first or 0)
+    return tf.data.Dataset.from_tensor_slices((paths, starts, stops, numbers)).flat_map(read)
 
 
-def _read_by_us(dataset: Dataset, ranges: list[ShardRange]) -> Any:
+def _read_by_us(dataset: Dataset, ranges: list[ShardRange], first: int | None) -> Any:
     def payloads() -> Iterator[bytes]:
         for shard_range in ranges:
             yield from _payloads(dataset, shard_range)
 
-    return tf.data.Dataset.from_generator(payloads, output_signature=tf.TensorSpec([], tf.string))
+    read = tf.data.Dataset.from_generator(payloads, output_signature=tf.TensorSpec([], tf.string))
+    return read if first is None else read.enumerate(first)
 
 
 def _payloads(dataset: Dataset, shard_range: ShardRange) -> Iterator[bytes]:

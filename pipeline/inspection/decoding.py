@@ -1,6 +1,6 @@
 """Decodes a record token by token, and says what role each token has. `show` and `report` draw the result."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -9,14 +9,15 @@ import numpy as np
 from pipeline.common.errors import DataError, quote
 from pipeline.common.ragged import Array
 from pipeline.datasets import random_access
-from pipeline.datasets.containers.shard_reader import StoredRecord
+from pipeline.datasets.containers.shard_reader import Record, StoredRecord
 from pipeline.datasets.containers.text_rows import is_list
 from pipeline.datasets.manifest import RESTORE, Dataset, Manifest
+from pipeline.datasets.random_access import ShardRange
 from pipeline.datasets.trainers import conversion_of
 from pipeline.inspection.model_tokenizer import open_tokenizer
-from pipeline.inspection.trace import Provenance, Traced
+from pipeline.inspection.trace import Provenance, Row, Traced
 from pipeline.objectives import OBJECTIVES
-from pipeline.objectives.base import Display, ShownFeature
+from pipeline.objectives.base import Display, Marks, ShownFeature
 
 _KEPT_ITEMS_SHOWN = 10
 _LONGEST_CHARACTER = 4  # in bytes, and so in tokens
@@ -101,6 +102,52 @@ class RecordDecoder:
                 yield Decoded(split, number, stored, passages, note, documents)
                 number += 1
 
+    def document(self, places: Sequence[Row]) -> tuple[dict[str, Passage], str | None]:
+        """A document's passage in each feature, from its places in order; and its record's note, if it has one record.
+
+        The ids are joined before they are decoded, since a record may end inside a character.
+        """
+        records = self._restored(places[0]["split"], {place["record"] for place in places})
+        note = self._note(records[places[0]["record"]]) if len(records) == 1 else None
+        if self._dataset.manifest.holds_text:
+            return {"text": _text_passage(records[places[0]["record"]]["text"][0].decode(), None)}, note
+        passages = {}
+        for name in self._conversion.features:
+            stored_name = self._conversion.names.get(name, name)
+            own = [place for place in places if place["feature"] == stored_name]
+            runs = [(records[place["record"]], place["start"], place["stop"]) for place in own]
+            if runs:
+                passages[stored_name] = self._joined(name, runs)
+        return passages, note
+
+    def _restored(self, split: str, numbers: set[int]) -> dict[int, Record]:
+        """Some records, with the objective's features. Each shard is read once."""
+        records = {}
+        first = 0
+        for shard in random_access.split_of(self._dataset, split).shards:
+            own = {number - first for number in numbers if first <= number < first + shard.records}
+            if own:
+                for stored in random_access.read_range(self._dataset, ShardRange(shard, min(own), max(own) + 1)):
+                    if stored.number in own:
+                        records[first + stored.number] = self._conversion.restore(stored.features)
+            first += shard.records
+        return records
+
+    def _joined(self, name: str, runs: Sequence[tuple[Record, int, int]]) -> Passage:
+        """One passage from runs of a feature, each a record with a start and a stop."""
+        ids: list[int] = []
+        ends: set[int] = set()
+        tags = {}
+        in_loss = []
+        for record, start, stop in runs:
+            _, marks = self._marks(name, record)
+            shift = len(ids) - start
+            tags |= {position + shift: tag for position, tag in marks.tags.items() if start <= position < stop}
+            in_loss.append(np.zeros(stop - start) if marks.loss_mask is None else marks.loss_mask[start:stop])
+            ids += record[name][start:stop].tolist()
+            ends = {len(ids)} if stop in marks.document_ends else set()
+        return Passage(len(ids), 0, self._marked_pieces(ids, Marks(ends, np.concatenate(in_loss), tags=tags)))
+
     def _note(self, features: dict[str, Array]) -> str | None:
         manifest = self._dataset.manifest
         notes = [self.display.note(features, manifest.labels)]
@@ -129,27 +176,34 @@ class RecordDecoder:
         return whole[len(lead) :] if whole.startswith(lead) else self._decode(ids)
 
     def _passage(self, name: str, features: dict[str, Array], limit: int | None) -> Passage:
+        ids: list[int] = features[name].tolist()
+        length, marks = self._marks(name, features)
+        pieces = self._marked_pieces(ids[:length][:limit], marks)
+        if length < len(ids):
+            pieces.append(Piece(length, ids[length:], "", "padding"))
+        return Passage(length, len(ids) - length, pieces)
+
+    def _marks(self, name: str, features: dict[str, Array]) -> tuple[int, Marks]:
+        """The length of a feature without its padding, and its marks."""
         manifest = self._dataset.manifest
         padding_mask = self._conversion.features[name].nonzero_unless_padding
-        ids: list[int] = features[name].tolist()
-        length = int(np.count_nonzero(features[padding_mask])) if padding_mask else len(ids)
         segment_ids = features[padding_mask] if padding_mask else None
+        length = len(features[name]) if segment_ids is None else int(np.count_nonzero(segment_ids))
         around = (manifest.saved_tokenizer.separator, manifest.settings, manifest.labels)
-        marks = self.display.marks(ShownFeature(name, features[name][:length], features, segment_ids, *around))
+        return length, self.display.marks(ShownFeature(name, features[name][:length], features, segment_ids, *around))
+
+    def _marked_pieces(self, ids: list[int], marks: Marks) -> list[Piece]:
         ends = marks.document_ends
         originals = marks.originals
-        shown = ids[:length][:limit]
         pieces = []
-        for piece in self._pieces(shown, ends, set(originals), set(marks.tags)):
+        for piece in self._pieces(ids, ends, set(originals), set(marks.tags)):
             in_loss = marks.loss_mask is not None and bool(marks.loss_mask[piece.start])
             piece = replace(piece, in_loss=in_loss, ends_document=piece.start + len(piece.ids) in ends)
             piece = replace(piece, tag=marks.tags.get(piece.start))
             if piece.start in originals:
                 piece = replace(piece, kind="masked", original=self.token_text(originals[piece.start]))
             pieces.append(piece)
-        if length < len(ids):
-            pieces.append(Piece(length, ids[length:], "", "padding"))
-        return Passage(length, len(ids) - length, pieces)
+        return pieces
 
     def _pieces(self, ids: list[int], ends: set[int], masked: set[int], tagged: set[int]) -> Iterator[Piece]:
         """Cuts ids into pieces. A piece never crosses a document's end or a masked position, and a tag starts one."""

@@ -25,6 +25,7 @@ from pipeline.inspection.bare_files import (
 )
 from pipeline.inspection.decoding import Decoded, Passage, Piece, RecordDecoder
 from pipeline.inspection.model_tokenizer import match_tokenizer
+from pipeline.inspection.trace import Provenance, document_lines, one_copy
 from pipeline.tokenization.prepare import PreparedTokenizer
 
 # Escapes the brackets of our marks, so that no text can pass for a mark.
@@ -70,14 +71,49 @@ def shown(
         yield _json(decoded) if as_json else "\n".join(_lines(decoded, total, decoder.display.loss_covers, unit))
 
 
+def shown_document(
+    dataset: Dataset | BareFiles, name: str, as_json: bool, model: PreparedTokenizer | None = None
+) -> Iterator[str]:
+    """What became of each document with this id, and its tokens as they were written. A repeated one is shown once."""
+    if isinstance(dataset, BareFiles):
+        raise SettingsError("--id is for a dataset, and these are bare files", "Give the dataset's folder.")
+    if model:
+        match_tokenizer(dataset, model)
+    decoder = RecordDecoder(dataset)
+    unit = "character" if dataset.manifest.holds_text else "token"
+    for document, group in itertools.groupby(Provenance(dataset).with_id(name), lambda entry: entry.document):
+        traced = list(group)
+        places = one_copy(dataset, traced)
+        if not as_json:
+            yield from document_lines(traced)
+        if places and decoder.display.legend in ("predictions", "sentinels"):
+            # Masks and noise are drawn for a whole record, so the document has no passage of its own.
+            for number in dict.fromkeys(place["record"] for place in places):
+                yield from shown(dataset, places[0]["split"], number, 1, as_json)
+            continue
+        passages, note = decoder.document(places) if places else ({}, None)
+        if as_json:
+            ids = {name: [token for piece in own.pieces for token in piece.ids] for name, own in passages.items()}
+            members = {"status": traced[0].status, "features": {} if dataset.manifest.holds_text else ids}
+            sources = [entry.as_dict() for entry in traced]
+            yield json.dumps(asdict(document) | members | _json_passages(passages) | {"sources": sources})
+        else:
+            yield "\n".join([*_passage_lines(passages, unit), *([printable(note)] if note else []), ""])
+
+
+def _json_passages(passages: Mapping[str, Passage]) -> dict[str, object]:
+    return {
+        "text": {name: "".join(piece.text for piece in passage.pieces) for name, passage in passages.items()},
+        "pieces": {name: list(map(asdict, passage.pieces)) for name, passage in passages.items()},
+    }
+
+
 def _json(record: Decoded) -> str:
     stored = record.stored
-    passages = record.passages.items()
     members = {
         "split": record.split,
         **_json_members(record.number, stored.shard.path, stored.number, stored.offset, stored.features),
-        "text": {name: "".join(piece.text for piece in passage.pieces) for name, passage in passages},
-        "pieces": {name: list(map(asdict, passage.pieces)) for name, passage in passages},
+        **_json_passages(record.passages),
     }
     if record.documents:
         members["sources"] = [traced.as_dict() for traced in record.documents]
@@ -120,10 +156,7 @@ def _lines(record: Decoded, total: int, loss_covers: str, unit: str) -> Iterator
     yield printable(
         f"record {record.number} of {total:,} in {record.split} ({stored.shard.path}, record {stored.number}{byte})"
     )
-    for name, passage in record.passages.items():
-        padding = f" and {passage.padding:,} of padding" if passage.padding else ""
-        yield printable(f"{name}: {plural(passage.tokens, unit)}{padding}")
-        yield from _indented(_marked(passage).removesuffix("\n"))
+    yield from _passage_lines(record.passages, unit)
     if record.documents:
         yield "sources:"
         yield from (f"  {traced.positions}: {traced.document}" for traced in record.documents)
@@ -132,6 +165,13 @@ def _lines(record: Decoded, total: int, loss_covers: str, unit: str) -> Iterator
     if loss_covers:
         yield f"loss: {loss_covers}"
     yield ""
+
+
+def _passage_lines(passages: Mapping[str, Passage], unit: str) -> Iterator[str]:
+    for name, passage in passages.items():
+        padding = f" and {passage.padding:,} of padding" if passage.padding else ""
+        yield printable(f"{name}: {plural(passage.tokens, unit)}{padding}")
+        yield from _indented(_marked(passage).removesuffix("\n"))
 
 
 def _indented(text: str) -> list[str]:

@@ -13,14 +13,17 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, cast
 
+import numpy as np
+
 from pipeline import storage
 from pipeline.common.errors import DataError, SettingsError, plural, printable, quote
 from pipeline.common.hashing import name_key
 from pipeline.common.threads import in_parallel
 from pipeline.datasets.manifest import RESTORE, Dataset, TableFile, document_name
 from pipeline.datasets.paths import BY_ID, DOCUMENTS
-from pipeline.datasets.random_access import record_number
+from pipeline.datasets.random_access import record_number, split_of
 from pipeline.readers.records import place
+from pipeline.stages.shuffle import shuffled_numbers
 
 _DROPS = {"truncated": "truncated", "over_budget": "over the budget", "remainder": "in the last partial record"}
 _MAX_ROW_GROUPS_HELD = 8
@@ -56,12 +59,13 @@ class Traced(NamedTuple):
     place: Row | None  # as in the table's `places`
     duplicate_of: DocumentOrigin | None
     dropped: dict[str, int]  # the document's tokens, by reason
+    is_text: bool  # whether its record is a row of text, which holds no tokens
 
     @property
     def positions(self) -> str:
-        """Where in its record the place is, as a Python slice."""
+        """Where in its record the place is: a Python slice of its tokens, or all of its text."""
         assert self.place
-        return "{feature}[{start}:{stop}]".format(**self.place)
+        return "text" if self.is_text else "{feature}[{start}:{stop}]".format(**self.place)
 
     def as_dict(self) -> dict[str, Any]:
         original = {"duplicate_of": asdict(self.duplicate_of)} if self.duplicate_of else {}
@@ -121,7 +125,8 @@ class Provenance:
             original = self._document(original["duplicate_of"])
         duplicate_of = None if original is row else DocumentOrigin.of(original)
         dropped = {reason: row[f"tokens_{reason}"] for reason in _DROPS if row[f"tokens_{reason}"]}
-        return Traced(DocumentOrigin.of(row), row["status"], in_record, duplicate_of, dropped)
+        is_text = self._dataset.manifest.holds_text
+        return Traced(DocumentOrigin.of(row), row["status"], in_record, duplicate_of, dropped, is_text)
 
     def _documents_by(self, index: str, key: int) -> list[Row]:
         numbers = sorted({entry["document"] for entry in self._rows(index, key)})
@@ -179,11 +184,31 @@ class Provenance:
                 raise DataError(f"{path} cannot be read: {printable(str(error).strip())}", RESTORE) from error
 
 
+def one_copy(dataset: Dataset, traced: Sequence[Traced]) -> list[Row]:
+    """The places of one document's fullest copy, in the order of its tokens. The table lists them by record."""
+    by_copy: dict[int, list[Row]] = {}
+    for entry in traced:
+        if entry.place:
+            by_copy.setdefault(entry.place["copy"], []).append(entry.place)
+    if not by_copy:
+        return []
+    places = max(by_copy.values(), key=lambda own: sum(run["stop"] - run["start"] for run in own))
+    settings = dataset.manifest.settings
+    records = np.array([run["record"] for run in places])
+    if settings.get("shuffle_records") and places[0]["split"] == "train":
+        records = shuffled_numbers(settings.get("seed", 0), records, split_of(dataset, "train").records, backwards=True)
+    places = [places[position] for position in np.argsort(records, kind="stable")]
+    if settings.get("packing") == "best_fit":  # the short rest of a long document may fill a gap in an earlier record
+        places.sort(key=lambda run: run["start"] - run["stop"])
+    return places
+
+
 def record_lines(split: str, traced: Sequence[Traced]) -> Iterator[str]:
     """The result of `Provenance.in_record`, for a terminal."""
     assert traced[0].place
     documents = len({entry.document for entry in traced})
-    yield f"record {traced[0].place['record']} in {split} holds tokens of {plural(documents, 'document')}"
+    content = "the text" if traced[0].is_text else "tokens"
+    yield f"record {traced[0].place['record']} in {split} holds {content} of {plural(documents, 'document')}"
     yield from (f"  {entry.positions}: {entry.document}" for entry in traced)
 
 

@@ -98,6 +98,7 @@ def find_corpus(config: Config, sizes: Sizes, problems: Problems, advises_valida
         problems.add("no input is given", "Pass --input_dir with your corpus: a folder, files or a glob.")
     entries = [*config.input_dir, *config.validation_input]
     claimed = PathSet()
+    passed_over: set[tuple[object, ...]] = set()
     stream_paths: set[str] = set()
     own_files = _own_files(config)
     # Validation first: a file that both splits name is held out.
@@ -119,7 +120,7 @@ def find_corpus(config: Config, sizes: Sizes, problems: Problems, advises_valida
                 discovery = discover(source.settings, PathSet(), own_files)
             check_one_split(source.settings, discovery, advises_validation)
             corpus.inputs[number] = FoundInput.of(source, discovery.files, sizes)
-            corpus.unread_files.add(discovery.unread_files)
+            corpus.unread_files.add(discovery.unread_files.not_yet_in(passed_over))
             corpus.warnings.extend(discovery.warnings)
     return corpus
 

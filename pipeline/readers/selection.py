@@ -4,7 +4,7 @@ import fnmatch
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pipeline.common.errors import printable
 from pipeline.config import Input
@@ -85,6 +85,13 @@ class UnreadFiles:
     def by_reason(self) -> dict[str, dict[str, object]]:
         """The counts and names as the manifest stores them."""
         return {reason: {"count": count, "examples": self.names[reason]} for reason, count in self.counts.items()}
+
+    def not_yet_in(self, listed: set[tuple[object, ...]]) -> "UnreadFiles":
+        """These, less the reasons for which another input passed over the same files. Adds the rest to `listed`."""
+        keys = {reason: (reason, count, *self.names[reason]) for reason, count in self.counts.items()}
+        counts = {reason: count for reason, count in self.counts.items() if keys[reason] not in listed}
+        listed.update(keys.values())
+        return replace(self, counts=counts, names={reason: self.names[reason] for reason in counts})
 
     def add(self, other: "UnreadFiles") -> None:
         """Adds the counts of files that come after these."""

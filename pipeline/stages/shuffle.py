@@ -163,11 +163,11 @@ class BuildRecords(PartitionPass[BuildTask, BuildResult]):
         return replace(state, slices=state.validation_slices())
 
 
-def shuffled_numbers(seed: int, numbers: Array, records: int) -> Array:
+def shuffled_numbers(seed: int, numbers: Array, records: int, backwards: bool = False) -> Array:
     """The new numbers of some records, under a random permutation of all `records` of them.
 
     A Feistel network permutes the numbers up to a power of four. One that lands past the end goes through it again
-    (cycle walking: Black and Rogaway 2002).
+    (cycle walking: Black and Rogaway 2002). `backwards` gives the old numbers for the new.
     """
     rng = HashRng(seed, "shuffle_records")
     half_bits = max(4, ((records - 1).bit_length() + 1) // 2)
@@ -177,8 +177,12 @@ def shuffled_numbers(seed: int, numbers: Array, records: int) -> Array:
     while len(pending):
         left = shuffled[pending] >> half_bits
         right = shuffled[pending] & mask
-        for round_number in range(_FEISTEL_ROUNDS):
-            left, right = right, left ^ (rng.bits(round_number, right) & mask)
+        if backwards:
+            for round_number in reversed(range(_FEISTEL_ROUNDS)):
+                left, right = right ^ (rng.bits(round_number, left) & mask), left
+        else:
+            for round_number in range(_FEISTEL_ROUNDS):
+                left, right = right, left ^ (rng.bits(round_number, right) & mask)
         shuffled[pending] = left << half_bits | right
         pending = pending[shuffled[pending] >= records]
     return shuffled.astype(np.int64)

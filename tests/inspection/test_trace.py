@@ -7,10 +7,11 @@ import pytest
 
 import pipeline
 from pipeline import DataError, SettingsError
+from pipeline.cli import show, trace
 from pipeline.common.sizes import Sizes
 from pipeline.datasets.manifest import find_dataset
 from pipeline.inspection.report import render_report
-from pipeline.inspection.show import shown
+from pipeline.inspection.show import shown, shown_document
 from pipeline.inspection.trace import Provenance, document_lines
 from pipeline.inspection.verify import Workers, verify
 from tests import emulators
@@ -131,3 +132,73 @@ def test_damage_to_the_table_is_found(make):
         verify(opened(made), None, Workers(1, ()))
     with pytest.raises(DataError, match=r"provenance-00000\.parquet cannot be read"):
         Provenance(opened(made)).in_record("train", 0)
+
+
+def printed(capfd, main, *arguments):
+    capfd.readouterr()
+    assert main("pipeline", list(map(str, arguments))) == 0
+    return capfd.readouterr().out
+
+
+def test_several_records_and_ranges(make, capfd):
+    made = make(RECORDS[:30], id_field="name", packing="none")
+    for flags, expected in (
+        ([made.folder, "--record", "4:7", 20], [4, 5, 6, 20]),
+        (["--record", "-2:", ":1", -5, made.folder], [28, 29, 0, 25]),
+        ([made.folder, "--record=9", 3, "--record", "29:30"], [9, 3, 29]),
+    ):
+        found = map(json.loads, printed(capfd, trace.main, "--json", *flags).splitlines())
+        assert [(entry["record"], entry["id"]) for entry in found] == [(number, f"d{number}") for number in expected]
+    for wrong in ("7:4", "4:4", "25:31"):
+        with pytest.raises(SystemExit):
+            trace.main("pipeline", [str(made.folder), "--record", "1", wrong])
+        output = capfd.readouterr()
+        assert f"{wrong} is not a range of the train split's 30 records" in output.err and not output.out
+    with pytest.raises(SettingsError, match="or a range such as 4:12"):
+        trace.main("pipeline", [str(made.folder), "--record", "4-7"])
+
+
+def test_rows_of_text_have_no_tokens(make, capfd):
+    made = make(RECORDS, id_field="name", objective="text", output_format="jsonl", chunk_size=None)
+    assert printed(capfd, trace.main, made.folder, "--record", 3).startswith(
+        "record 3 in train holds the text of 1 document\n  text: "
+    )
+    assert f"record 3 in train, text\ntext: {len(TEXTS[3])} characters\n  {TEXTS[3]}\n" in printed(
+        capfd, show.main, made.folder, "--id", "d3"
+    )
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"remainder": "pad", "shuffle_records": True, "files_per": 7, "compression": "gzip", "seed": 3},
+        {"packing": "best_fit", "shuffle_records": True, "repeat": 2, "validation_fraction": 0.3},
+        {"packing": "best_fit", "trainer": "transformers"},
+    ],
+    ids=str,
+)
+def test_show_joins_a_document_from_its_records(make, tokenizers, settings):
+    texts = [f"{text} 日本語のテキスト" for text in random_documents(12, words=(1, 20))]
+    made = make([{"text": text, "name": number} for number, text in enumerate(texts)], id_field="name", **settings)
+    encode = library_encoder(tokenizers["bpe"])
+    for number, text in enumerate(texts):
+        (found,) = map(json.loads, shown_document(opened(made), str(number), as_json=True))
+        assert list(found["features"].values()) == [[*encode(text), 0]]
+        assert list(found["text"].values()) == [f"{text}<|endoftext|>"]
+
+
+def test_show_by_id_marks_the_loss_and_says_why_a_document_is_missing(make, capfd):
+    records = [{"prompt": f"q{number % 3}", "completion": f" a{number % 3}", "name": number} for number in range(4)]
+    made = make(records, objective="sft", id_field="name", dedupe=True)
+    output = printed(capfd, show.main, made.folder, "--id", 1)
+    assert "\n  q1⟦loss⟧ a1⟦<|endoftext|>⟧⟦/loss⟧⟦end of document⟧\n" in output and "q0" not in output
+    assert "id 3: duplicate of " in printed(capfd, show.main, made.folder, "--id", 3)
+    with pytest.raises(SettingsError, match="--record does not apply to --id"):
+        show.main("pipeline", [str(made.folder), "--id", "1", "--record", "0"])
+
+
+def test_show_by_id_gives_whole_records_where_they_are_masked(make, tokenizers):
+    made = make(RECORDS, id_field="name", objective="mlm", encoder_path=tokenizers["wordpiece"])
+    found = list(map(json.loads, shown_document(opened(made), "d9", as_json=True)))
+    assert found and all(record["features"] == made.records()[record["record"]] for record in found)
+    assert all("d9" in [source["id"] for source in record["sources"]] for record in found)

@@ -158,3 +158,22 @@ def test_a_stored_dataset_opens(kind):
     assert made.records()[0] == {"text": "the water is cold", "score": 0.1}
     assert "score: 0.1" in next(shown(find_dataset(str(made.folder)), None, 0, 1, as_json=False))
     assert next(iter(pipeline.tf_dataset(made.folder).as_numpy_iterator()))["score"].tolist() == [0.1]
+
+
+def test_output_that_two_inputs_pass_over_is_listed_once(make, tmp_path):
+    corpus = write_jsonl(tmp_path / "corpus/a.jsonl", ["one"]).parent
+    write_jsonl(corpus / "b.jsonl", ["two"])
+    inputs = [pipeline.Input(corpus, include=[name]) for name in ("a.jsonl", "b.jsonl")]
+    settings = {"objective": "text", "output_format": "jsonl", "output_dir": corpus / "out", "overwrite": True}
+    make(input_dir=inputs, **settings)
+    listed = make(input_dir=inputs, **settings).manifest["passed_over"]["our own output"]
+    assert listed == {"count": 2, "examples": sorted(map(str, (corpus / "out").iterdir()))}
+
+
+@pytest.mark.parametrize(("text_field", "kept"), [(["title", "body"], "body"), ("lines", "lines.0"), ("a.0", "a")])
+def test_a_kept_field_cannot_bring_back_removed_lines(text_field, kept):
+    settings = {"objective": "text", "output_format": "jsonl", "dedupe_lines": 5}
+    for where in ({"text_field": text_field}, {"input_dir": pipeline.Input("corpus", text_field=text_field)}):
+        with pytest.raises(pipeline.SettingsError, match="would keep what --dedupe_lines removes"):
+            pipeline.Config(keep_fields=[kept], **settings, **where)
+        pipeline.Config(keep_fields=[f"{kept}_id" if "." not in kept else "url"], **settings, **where)
