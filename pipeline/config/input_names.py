@@ -106,5 +106,5 @@ def _name_parts(entry: str | Input) -> list[str]:
 def _path_parts(path: str) -> list[str]:
     path = storage.without_secrets(path)
     parts = ["stdin"] if path == "-" else path.split("/")
-    words = (re.findall("[A-Za-z0-9]+", _ENDING.sub("", part)) for part in parts)
+    words = (re.findall("[A-Za-z0-9]+", _ENDING.sub("", part).removeprefix("validation_")) for part in parts)
     return ["_".join(own) for own in words if own]

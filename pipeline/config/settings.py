@@ -117,7 +117,7 @@ def _one_path_each(entries: Iterable[str | Input]) -> Iterator[str | Input]:
         if isinstance(entry, str) or isinstance(entry.path, str):
             yield entry
         else:
-            yield from (replace(entry, path=path) for path in entry.path)  # type: ignore[unreachable]
+            yield from (replace(entry, path=path) for path in entry.path)
 
 
 # fmt: off

@@ -137,7 +137,7 @@ class RecordDecoder:
         """One passage from runs of a feature, each a record with a start and a stop."""
         ids: list[int] = []
         ends: set[int] = set()
-        tags = {}
+        tags: dict[int, str] = {}
         in_loss = []
         for record, start, stop in runs:
             _, marks = self._marks(name, record)

@@ -173,6 +173,7 @@ def test_the_name_stands_for_the_paths(make, tmp_path):
     ("paths", "names"),
     [
         (["data/web/", "data/the-stack/**/*.jsonl.zst", "wiki.en.txt"], ["web", "the_stack", "wiki_en"]),
+        (["clean/validation_web", "clean/validation_code/"], ["web", "code"]),
         (["a/x/dev.csv", "b/x/dev.csv", "b/y/dev.csv", "b/test.csv"], ["a_x_dev", "b_x_dev", "y_dev", "test"]),
         (["-", "hf://datasets/org/c4@main", "https://me:secret@host/news.json?key=secret"], ["stdin", "c4", "news"]),
     ],
