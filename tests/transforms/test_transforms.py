@@ -310,3 +310,13 @@ def test_the_sqlite_example(make, tmp_path):
     expected = make(articles[1:], encoder_path="sample", chunk_size=128)
     assert Made(tmp_path / "out").shards() == expected.shards()
     assert done.stdout == f"{len(expected.records())} records in {tmp_path / 'out'}\n"
+
+
+def test_the_transforms_take_a_split_for_each_input(config, tmp_path):
+    held_out = [write_jsonl(tmp_path / f"{name}.jsonl", DOCUMENTS[at : at + 5]) for at, name in ((0, "a"), (5, "b"))]
+    write(DOCUMENTS, config(validation_input=held_out, validation_per_input=True, packing="none", chunk_size=None))
+    made = Made(tmp_path / "out")
+    assert [split["records"] for split in made.manifest["splits"].values()] == [110, 5, 5]
+    with new_pipeline() as p:
+        read = p | pipeline.ReadDataset(made.folder, "validation_b") | beam.Map(as_lists)
+        assert_that(read, equal_to(made.records("validation_b")))
