@@ -32,6 +32,16 @@ def pack_kept(types: Mapping[str, FieldType], values: Sequence[object]) -> bytes
     return msgspec.msgpack.encode([_items(*field, value) for field, value in zip(types.items(), values, strict=True)])
 
 
+def with_text_replaced(packed: bytes, old: str, new: str) -> bytes:
+    """One record's packed fields, exact or not, in which each copy of one text has become another."""
+    replacements: dict[object, object] = {old: new, old.encode(): new.encode()}
+
+    def replaced(value: object) -> object:
+        return list(map(replaced, value)) if isinstance(value, list) else replacements.get(value, value)
+
+    return msgspec.msgpack.encode(replaced(msgspec.msgpack.decode(packed)))
+
+
 def kept_features(types: Mapping[str, FieldType]) -> dict[str, Feature]:
     """The features of the kept fields, as the manifest describes them."""
     return {name: Feature(None if kept.is_list else 1, _DTYPES[kept.item]) for name, kept in types.items()}

@@ -177,3 +177,12 @@ def test_a_kept_field_cannot_bring_back_removed_lines(text_field, kept):
         with pytest.raises(pipeline.SettingsError, match="would keep what --dedupe_lines removes"):
             pipeline.Config(keep_fields=[kept], **settings, **where)
         pipeline.Config(keep_fields=[f"{kept}_id" if "." not in kept else "url"], **settings, **where)
+
+
+@pytest.mark.parametrize("settings", [{"objective": "text", "output_format": "jsonl"}, {"packing": "none"}], ids=str)
+def test_a_kept_copy_of_the_text_loses_the_removed_lines(make, settings):
+    records = [{"text": f"Accept cookies\npage {n}", "title": "Accept cookies"} for n in range(2)]
+    made = make(records, field="copy={{ text }}", keep_fields=["copy", "title"], dedupe_lines=10, **settings)
+    stored = (lambda text: text) if "objective" in settings else (lambda text: [text.encode()])
+    assert [row["copy"] for row in made.records()] == [stored("Accept cookies\npage 0"), stored("page 1")]
+    assert made.records()[1]["title"] == stored("Accept cookies")

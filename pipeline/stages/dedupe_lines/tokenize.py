@@ -16,6 +16,7 @@ from pipeline.common.templated import TemplatedDocument
 from pipeline.common.texts import is_blank
 from pipeline.config.sources import TRAIN
 from pipeline.objectives.base import Objective
+from pipeline.objectives.kept_fields import with_text_replaced
 from pipeline.runtime.external_sort import SortedFiles
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.stage import Stage
@@ -27,7 +28,7 @@ from pipeline.stages.dedupe_lines.texts import LINE_PLACES, carried_columns, rea
 from pipeline.stages.outcomes import Provenance
 from pipeline.stages.selection import Selection, with_selections
 from pipeline.stages.statistics import TextCounts, TextStatistics
-from pipeline.stages.tokenize.prepare import PREPARED, TEMPLATED, in_pieces_if_long, whole_documents
+from pipeline.stages.tokenize.prepare import KEPT_FIELDS, PREPARED, TEMPLATED, in_pieces_if_long, whole_documents
 from pipeline.stages.tokenize.results import TokenizedCorpus
 from pipeline.stages.tokenize.stage import Reading, write_tokens
 from pipeline.steps.batch import Places, TextBatch
@@ -138,6 +139,9 @@ def _remove_lines(batch: TextBatch, lines: Array, bounds: Array) -> None:
     for position in np.flatnonzero(np.diff(bounds)).tolist():
         removed = lines_at(batch.documents[position], lines[bounds[position] : bounds[position + 1]].tolist())
         text = without_lines(removed, batch.documents[position])
+        kept = batch.columns.get(KEPT_FIELDS)
+        if kept:
+            kept[position] = with_text_replaced(kept[position], str(batch.documents[position]), text)
         batch.edit(position, text)
         if templated and templated[position]:
             templated[position] = templated[position].map_texts(functools.partial(without_lines, removed))
