@@ -17,6 +17,7 @@ LEAST_COST = 32  # tokens that a record or a segment counts as at least, so that
 BANDS = 32  # in the per-document column "bands", which --near_dedupe adds
 IGNORED = -100  # the label that transformers' losses ignore
 MASK = (0, 1)  # the `Feature.bounds` of a mask
+CONTENT_KEYS = "content_keys"  # a per-document column; see `content_keys_of`
 
 _DTYPE_BY_KIND = {"i": "int64", "f": "float32", "O": "bytes", "b": "bool"}
 
@@ -43,6 +44,21 @@ class Column(NamedTuple):
 
 
 TEXT_COLUMN = Column("utf8", "u1")  # each document's text after the steps, in a job that carries it past tokenizing
+
+
+def count_content_keys(near_dedupe: bool) -> int:
+    return 1 + BANDS if near_dedupe else 1
+
+
+def content_keys_of(rows: Array) -> Array:
+    """For each document, the keys by which other datasets know it: a digest, followed by any bands.
+
+    They have a column of their own only where they differ from the keys that de-duplication compares.
+    """
+    names = rows.dtype.names or ()
+    if CONTENT_KEYS in names:
+        return rows[CONTENT_KEYS]
+    return np.hstack([rows["digest"][:, :1], rows["bands"]]) if "bands" in names else rows["digest"][:, :1]
 
 
 @dataclass(frozen=True)

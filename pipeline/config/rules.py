@@ -141,6 +141,9 @@ def _check_pairs(config: Config, given: Set[str], problems: Problems) -> None:
 def _check_inputs(config: Config, problems: Problems) -> None:
     if config.validation_per_input and has_validation(config):
         check_validation_names(config, problems)
+    has_ids = config.id_field or _any_has("id_field", [*config.input_dir, *config.validation_input])
+    if config.exclude_ids and not has_ids:
+        problems.add("--exclude_ids needs to know each document's id", "Name the field that holds it with --id_field.")
     if len(config.repeat) not in (0, 1, len(groups_of(config.input_dir))):
         problems.add(
             f"--repeat has {len(config.repeat)} factors for {_counted_inputs(config)}",

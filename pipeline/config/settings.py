@@ -241,6 +241,12 @@ class Config:
     near_dedupe_threshold: float = setting(
         0.8, ORDER, v.similarity, "The Jaccard similarity of word 5-grams from which documents are near-duplicates.",
         metavar="X", invalidates="tokens")
+    exclude_dataset: Paths = setting(
+        (), ORDER, v.stored_file, "Skip the documents that these datasets hold. They must have provenance.",
+        many=True, metavar="DATASET")
+    exclude_ids: OptionalPath = setting(
+        None, ORDER, v.stored_file, "Skip the documents with these values of --id_field, one a line, and their copies.",
+        metavar="FILE")
     repeat: Numbers = setting(
         (), ORDER, v.repeat_factor, "A factor for each input, or one for all: 0.3 samples, 2.5 repeats.",
         many=True, metavar="X")

@@ -17,6 +17,8 @@ from pipeline.datasets.paths import SUFFIX, VALIDATION_SPLIT, is_inside_folder, 
 FORMAT_VERSION = 3  # the highest that this release reads
 TOKENS_FORMAT_VERSION = 2  # what it writes where earlier releases can read the dataset
 RESTORE = "Restore what is damaged from a copy, or make the dataset again with --overwrite."
+EXCLUDED = "excluded"  # the reason of --exclude_ids
+IN_EXCLUDED_DATASET = "in_excluded_dataset"
 _MAX_DEPTH = 16  # of a manifest's lists and objects; ours reach 6
 
 
@@ -49,7 +51,7 @@ class TableFile:
     """One Parquet file of NAME.documents/, sorted by its first column."""
 
     path: str
-    holds: str  # DOCUMENTS: rows of the table; BY_ID or a split's name: an index into it, by id or by record
+    holds: str  # DOCUMENTS: rows of the table; BY_ID, DIGESTS or a split's name: an index into it
     rows: int
     first: int  # in its first column
     last: int
@@ -168,6 +170,26 @@ class EvaluationFile:
 
 
 @dataclass(frozen=True)
+class ExcludedDataset:
+    """One dataset of --exclude_dataset."""
+
+    path: str  # as it was given
+    manifest: str  # a whole path
+    fingerprint: str
+    documents: int  # that its records hold
+
+
+@dataclass(frozen=True)
+class ExcludedIds:
+    """How many different ids --exclude_ids lists, and how many of them no document has."""
+
+    version: str  # a hash of the ids
+    listed: int
+    unmatched: int
+    examples: list[str]  # the first of those
+
+
+@dataclass(frozen=True)
 class UnreadFileGroup:
     """The files among the inputs that were not read, for one reason."""
 
@@ -214,6 +236,8 @@ class Manifest:
     warnings: list[DatasetWarning]
     statistics: CorpusStatistics
     decontamination: list[EvaluationFile] = field(default_factory=list)
+    excluded_datasets: list[ExcludedDataset] = field(default_factory=list)
+    excluded_ids: ExcludedIds | None = None
     dropped_samples: list[DroppedSample] = field(default_factory=list)
     versions: dict[str, str]
     files: list[str]  # all but the shards, their indexes and the manifest
@@ -277,10 +301,9 @@ class Manifest:
                 del entry["weight"], entry["epochs"]
         for feature in (*plain["features"].values(), *plain["converted_from"].values()):
             del feature["bounds"], feature["class_names"]
-        if not self.converted_from:
-            del plain["converted_from"]
-        if not self.scores:
-            del plain["scores"]
+        for key in ("converted_from", "scores", "excluded_datasets", "excluded_ids"):
+            if not plain[key]:
+                del plain[key]
         for sample in plain["dropped_samples"]:
             sample["text"] = ""  # format versions 1 and 2 have this key
         if not self.provenance:

@@ -9,6 +9,7 @@ REPORT_HEAD_BYTES = 4096
 VALIDATION_SPLIT = r"validation(?:_[A-Za-z0-9_-]+)?"  # a regular expression for the name of any split but train
 DOCUMENTS = "documents"  # what a `TableFile` may hold, beside the index of a split's records
 BY_ID = "ids"
+DIGESTS = "digests"
 
 # How every release's report begins.
 _REPORT_HEAD = re.compile(

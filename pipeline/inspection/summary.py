@@ -69,6 +69,7 @@ def of_dataset(
         *_accounting(manifest),
         *_skipped_by_input(manifest),
         *_decontamination(manifest),
+        *_exclusions(manifest),
         *_mixture(manifest),
         *_splits(manifest),
         *_labels(manifest),
@@ -133,6 +134,14 @@ def _decontamination(manifest: Manifest) -> Iterator[str]:
 def _input_title(entry: Mapping[str, Any]) -> str:
     """A dry run lists each path by itself."""
     return printable(f"{entry['name']} ({entry['path']})" if "name" in entry else entry["path"])
+
+
+def _exclusions(manifest: Manifest) -> Iterator[str]:
+    for dataset in manifest.excluded_datasets[:_MAX_INPUTS_LISTED]:
+        yield row("excluded", f"{printable(dataset.path)}, which holds {plural(dataset.documents, 'document')}")
+    ids = manifest.excluded_ids
+    if ids:
+        yield row("excluded", f"{plural(ids.listed, 'id')}, of which {ids.unmatched:,} matched no document")
 
 
 def _drop_rates(inputs: list[dict[str, Any]]) -> Iterator[str]:

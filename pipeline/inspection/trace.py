@@ -9,17 +9,17 @@ import functools
 import hashlib
 import io
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from pipeline import storage
-from pipeline.common.errors import DataError, SettingsError, plural, printable, quote
+from pipeline.common.errors import DataError, PipelineError, SettingsError, plural, printable, quote
 from pipeline.common.hashing import name_key
 from pipeline.common.threads import in_parallel
-from pipeline.datasets.manifest import RESTORE, Dataset, TableFile, document_name
+from pipeline.datasets.manifest import RESTORE, Dataset, TableFile, document_name, load_dataset
 from pipeline.datasets.paths import BY_ID, DOCUMENTS
 from pipeline.datasets.random_access import record_number, split_of
 from pipeline.readers.records import place
@@ -51,6 +51,20 @@ class DocumentOrigin:
         return printable(where if self.id is None else f"{where}, id {self.id}")
 
 
+class Repeated(NamedTuple):
+    """The document of an excluded dataset that a skipped one repeats."""
+
+    dataset: str
+    document: int
+    origin: DocumentOrigin | None  # None if that dataset is gone, or is another by now
+
+    def __str__(self) -> str:
+        return f"{self.origin or f'document {self.document}'} in {printable(self.dataset)}"
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"dataset": self.dataset, "document": self.document} | (asdict(self.origin) if self.origin else {})
+
+
 class Traced(NamedTuple):
     """A document and one run of its tokens in a record. A document that no record holds has no `place`."""
 
@@ -60,6 +74,7 @@ class Traced(NamedTuple):
     duplicate_of: DocumentOrigin | None
     dropped: dict[str, int]  # the document's tokens, by reason
     is_text: bool  # whether its record is a row of text, which holds no tokens
+    repeats: Repeated | None = None
 
     @property
     def positions(self) -> str:
@@ -69,6 +84,7 @@ class Traced(NamedTuple):
 
     def as_dict(self) -> dict[str, Any]:
         original = {"duplicate_of": asdict(self.duplicate_of)} if self.duplicate_of else {}
+        original |= {"repeats": self.repeats.as_dict()} if self.repeats else {}
         dropped = {f"tokens_{reason}": tokens for reason, tokens in self.dropped.items()}
         return asdict(self.document) | {"status": self.status} | (self.place or {}) | original | dropped
 
@@ -126,7 +142,19 @@ class Provenance:
         duplicate_of = None if original is row else DocumentOrigin.of(original)
         dropped = {reason: row[f"tokens_{reason}"] for reason in _DROPS if row[f"tokens_{reason}"]}
         is_text = self._dataset.manifest.holds_text
-        return Traced(DocumentOrigin.of(row), row["status"], in_record, duplicate_of, dropped, is_text)
+        repeats = self._repeated(row)
+        return Traced(DocumentOrigin.of(row), row["status"], in_record, duplicate_of, dropped, is_text, repeats)
+
+    def _repeated(self, row: Row) -> Repeated | None:
+        for excluded in self._dataset.manifest.excluded_datasets:
+            if excluded.path == row["repeats_dataset"]:
+                origin = None
+                with suppress(PipelineError, OSError):
+                    earlier = load_dataset(excluded.manifest)
+                    if earlier.manifest.fingerprint == excluded.fingerprint:
+                        origin = DocumentOrigin.of(Provenance(earlier)._document(row["repeats_document"]))
+                return Repeated(excluded.path, row["repeats_document"], origin)
+        return None
 
     def _documents_by(self, index: str, key: int) -> list[Row]:
         numbers = sorted({entry["document"] for entry in self._rows(index, key)})
@@ -217,7 +245,9 @@ def document_lines(traced: Sequence[Traced]) -> Iterator[str]:
     previous = None
     for entry in traced:
         if entry.document != previous:
-            yield f"{entry.document}: {entry.status}" + (f" of {entry.duplicate_of}" if entry.duplicate_of else "")
+            original = entry.duplicate_of or entry.repeats
+            relation = "of" if entry.status.endswith("duplicate") else "as a copy of"
+            yield f"{entry.document}: {entry.status}" + (f" {relation} {original}" if original else "")
             yield from (f"  {plural(tokens, 'token')} {_DROPS[reason]}" for reason, tokens in entry.dropped.items())
         previous = entry.document
         if entry.place:

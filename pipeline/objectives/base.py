@@ -10,7 +10,18 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 import numpy as np
 
 from pipeline.common.counters import Counters
-from pipeline.common.documents import BANDS, TEXT_COLUMN, Column, Documents, Feature, Features, RecordBatch, Schema
+from pipeline.common.documents import (
+    BANDS,
+    CONTENT_KEYS,
+    TEXT_COLUMN,
+    Column,
+    Documents,
+    Feature,
+    Features,
+    RecordBatch,
+    Schema,
+    count_content_keys,
+)
 from pipeline.common.errors import DatasetWarning, Problems, SettingsError, quote
 from pipeline.common.ragged import Array, Ragged
 from pipeline.common.sizes import Sizes
@@ -18,6 +29,7 @@ from pipeline.common.templated import TemplatedDocument
 from pipeline.common.texts import StructuredDocument
 from pipeline.config import Config
 from pipeline.config.rules import has_templates
+from pipeline.config.sources import wants_provenance
 from pipeline.datasets.trainers import trainer_for
 from pipeline.datasets.trainers.base import Conversion
 from pipeline.objectives.kept_fields import KEPT_COLUMN, build_kept_features, kept_features
@@ -218,11 +230,20 @@ class Objective(ABC):
         return Schema((self.token_column("text"),))
 
     @functools.cached_property
+    def has_own_content_keys(self) -> bool:
+        """Whether the job needs content keys, and they are not simply the digest and bands of the final text."""
+        config = self.config
+        differ = bool(config.dedupe_lines) or not self.layouts(config)[0].is_plain_text
+        return differ and (wants_provenance(config) or bool(config.exclude_dataset))
+
+    @functools.cached_property
     def schema(self) -> Schema:
         """The objective's columns, and those that the settings add."""
         own = self.columns()
         added: tuple[Column, ...] = (Column("split_hash", "<u8"),) if self.config.split_key else ()
         added += (Column("bands", f"({BANDS},)<u8"),) if self.config.near_dedupe else ()
+        if self.has_own_content_keys:
+            added += (Column(CONTENT_KEYS, f"({count_content_keys(self.config.near_dedupe)},)<u8"),)
         kept = (KEPT_COLUMN,) if self.config.keep_fields else ()
         text = (TEXT_COLUMN,) if self.carries_text else ()
         return Schema(own.per_token + kept + text, own.per_document + added)

@@ -10,11 +10,12 @@ from pipeline.common.errors import BadRecord, Problems, SettingsError, printable
 from pipeline.common.sizes import Sizes
 from pipeline.common.texts import LongText
 from pipeline.config import Config, Input
-from pipeline.datasets.manifest import DroppedSample, Manifest
+from pipeline.datasets.manifest import EXCLUDED, DroppedSample, Manifest
 from pipeline.planning.inputs import FoundInput, find_corpus
 from pipeline.readers.fields import Fields
 from pipeline.readers.input_splits import InputSplitReader
 from pipeline.readers.records import ReadContext, SkippedRecord
+from pipeline.runtime.accounting import REASONS_OF_DROP_LISTS
 
 _TEXT_CHARACTERS = 300
 _RECORD_CHARACTERS = 2000
@@ -31,7 +32,10 @@ def dropped_texts(manifest: Manifest) -> dict[DroppedSample, str]:
     problems = Problems()
     corpus = find_corpus(config, Sizes(), problems)
     texts = {}
-    for number, group in itertools.groupby(manifest.dropped_samples, lambda sample: sample.input):
+    shown = manifest.dropped_samples
+    if manifest.excluded_ids:  # a document that was dropped any sooner may be a listed one, or its copy
+        shown = [sample for sample in shown if sample.reason in set(REASONS_OF_DROP_LISTS) - {EXCLUDED}]
+    for number, group in itertools.groupby(shown, lambda sample: sample.input):
         paths = [found for found in corpus.inputs if found.source.group == number]
         if not paths or number >= len(manifest.inputs):  # the manifest lists only so many
             continue

@@ -13,6 +13,7 @@ from pipeline.planning.sampling import Sample
 from pipeline.stages import ExpectedSize
 from pipeline.stages.dedupe_lines.repeats import compared_lines
 from pipeline.stages.dedupe_lines.texts import LINE_KEYS, text_schema
+from pipeline.stages.exclude.clusters import content_key_bytes
 from pipeline.stages.mix import mixture_size
 from pipeline.stages.near_dedupe import BAND_KEYS
 
@@ -70,11 +71,16 @@ def estimate_job(corpus: Corpus, sample: Sample, objective: Objective) -> Estima
     generations += [shard_bytes + records * row_bytes] * 2 if config.shuffle_records else []
     kept_bytes = tokenized_bytes if config.keep_work_dir and len(generations) > 1 else 0
     text_file_bytes = text_bytes + documents * text_schema(config).row.itemsize
-    if config.keep_work_dir and config.dedupe_lines:  # the text is kept in place of the tokens
-        kept_bytes = text_file_bytes
+    if config.keep_work_dir and config.dedupe_lines:  # the text is kept too
+        kept_bytes += text_file_bytes
     work_bytes = kept_bytes + max(map(sum, itertools.pairwise([*generations, 0])))
     if config.near_dedupe:  # two passes' keys, beside the tokens
         work_bytes = max(work_bytes, tokenized_bytes + 2 * documents * BANDS * BAND_KEYS.row.itemsize)
+    excluded = corpus.exclusions.documents
+    if config.exclude_dataset or config.exclude_ids:  # the same, with the excluded datasets' keys
+        work_bytes = max(
+            work_bytes, tokenized_bytes + 2 * (documents + excluded) * content_key_bytes(config.near_dedupe)
+        )
     if config.dedupe_lines:  # two passes' keys, and then the tokens, beside the text
         key_bytes = text_bytes * _lines_per_byte(sample, config.dedupe_lines) * LINE_KEYS.row.itemsize
         work_bytes = max(work_bytes, text_file_bytes + max(2 * key_bytes, tokenized_bytes))
@@ -84,7 +90,7 @@ def estimate_job(corpus: Corpus, sample: Sample, objective: Objective) -> Estima
         sum(len(found.input_splits) for found in corpus.inputs) + tokenized_bytes / objective.sizes.token_file_bytes
     )
     tokenized = ExpectedSize(
-        documents, token_files, repeated_bytes, repeated_documents + records, shard_bytes, text_bytes
+        documents, token_files, repeated_bytes, repeated_documents + records, shard_bytes, text_bytes, excluded
     )
     return Estimate(written_tokens, records, tokenized, shard_bytes, work_bytes, peak_bytes)
 

@@ -130,6 +130,11 @@ def _difference(existing: Dataset, plan: Plan) -> str:
     if changed:
         more = f"; and {plural(len(changed) - _NAMED_SETTINGS, 'more setting')}" if changed[_NAMED_SETTINGS:] else ""
         return "it was made with " + "; ".join(changed[:_NAMED_SETTINGS]) + more
+    excluded = [dataset.fingerprint for dataset in plan.job.exclusions.datasets]
+    if excluded != [dataset.fingerprint for dataset in existing.manifest.excluded_datasets]:
+        return "a dataset of --exclude_dataset has changed since"
+    if existing.manifest.excluded_ids and existing.manifest.excluded_ids.version != plan.job.exclusions.ids_version:
+        return "the list of --exclude_ids has changed since"
     functions = [spec.argument for source in plan.job.sources for spec in source.filters if not spec.is_self_contained]
     if functions:
         return f"the filter {printable(functions[0])} uses files or modules, which may have changed since"

@@ -20,6 +20,7 @@ from pipeline.stages.commit.manifest import dataset_settings
 # Paths are left out, because what their files hold is hashed.
 _PATH_SETTINGS = {
     *("input_dir", "validation_input", "encoder_path", "add_tokens", "chat_template", "decontaminate", "labels"),
+    *("exclude_dataset", "exclude_ids"),
 }
 _FILES_HASHED_AT_ONCE = 1 << 18
 _LIBRARIES = ("apache-beam", "tokenizers", "sentencepiece", "ftfy", "jinja2", "numpy")
@@ -51,6 +52,9 @@ def dataset_fingerprint(config: Config, corpus: Corpus, objective: Objective) ->
         entries = ((file.path, file.size, file.version) for file in map(without_copy_path, found.files))
         for batch in batched(entries, _FILES_HASHED_AT_ONCE):
             inputs.update(b"".join(map(json_bytes, batch)))
+    for dataset, digest_files in zip(corpus.exclusions.datasets, corpus.exclusions.digest_files, strict=True):
+        inputs.update(json_bytes([dataset.fingerprint, *(file.sha256 for file in digest_files)]))
+    inputs.update(corpus.exclusions.ids_version.encode())
     settings = {
         name: value for name, value in dataset_settings(config, objective).items() if name not in _PATH_SETTINGS
     }

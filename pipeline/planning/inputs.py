@@ -23,6 +23,7 @@ from pipeline.readers.fields import Fields
 from pipeline.readers.input_splits import InputSplit, InputSplits, cut_input
 from pipeline.readers.python_documents import document_blocks
 from pipeline.readers.selection import UnreadFiles
+from pipeline.runtime.job import Exclusions
 from pipeline.storage import hub
 
 
@@ -55,6 +56,7 @@ class Corpus:
     warnings: list[DatasetWarning] = field(default_factory=list)
     step_data: dict[str, bytes] = field(default_factory=dict)  # by the step's version
     evaluation_files: dict[str, EvaluationFile] = field(default_factory=dict)  # of --decontaminate, by name
+    exclusions: Exclusions = field(default_factory=Exclusions)
 
     @property
     def size(self) -> int:
@@ -146,7 +148,7 @@ def _read_errors_explained(path: str) -> Iterator[None]:
 def _own_files(config: Config) -> set[str]:
     """The files of this run that may lie among the inputs. Its manifest's path stands for its shards."""
     output = config.output_dir if storage.is_url(config.output_dir) else os.path.realpath(config.output_dir)
-    named = (os.path.realpath(path) for path in (config.log_file, *config.add_tokens[:1]) if path)
+    named = (os.path.realpath(path) for path in (config.log_file, config.exclude_ids, *config.add_tokens[:1]) if path)
     return {manifest_path(output, config.name), *named}
 
 

@@ -17,6 +17,7 @@ from pipeline.objectives.base import Objective
 from pipeline.planning import fingerprints
 from pipeline.planning.destination import Destination
 from pipeline.planning.estimate import Estimate, estimate_job
+from pipeline.planning.exclusions import with_exclusions
 from pipeline.planning.infer_types import with_types
 from pipeline.planning.inputs import Corpus, copy_streams, find_corpus
 from pipeline.planning.sample_checks import tokenizer_loss_warnings, warnings_about_settings
@@ -53,6 +54,7 @@ def make_plan(
     """
     corpus = with_steps(find_corpus(config, sizes, problems), config, sizes, problems)
     on_corpus_found(corpus)
+    corpus = with_exclusions(corpus, config, problems)
     config = with_function_names(config)
     if config.shuffle is None:
         config = replace(config, shuffle=has_weights(config))  # inputs laid end to end are no mixture
@@ -138,6 +140,7 @@ def plan_from_sample(
         ],
         versions=versions,
         evaluation_files=list(corpus.evaluation_files.values()),
+        exclusions=corpus.exclusions,
         field_types=objective.field_types,
         has_clean_up_stages=any(isinstance(stage, CleanUp) for stage in stages),
     )

@@ -236,4 +236,5 @@ def _corpus(pending: _PendingPlan, files: list[CorpusFile]) -> Corpus:
         warnings=pending.corpus_warnings,
         step_data=pending.step_data,
         evaluation_files={file.path: file for file in job.evaluation_files},
+        exclusions=job.exclusions,
     )

@@ -11,12 +11,13 @@ import numpy as np
 from pipeline.common.counters import Counters
 from pipeline.common.documents import Schema
 from pipeline.common.ragged import Array
-from pipeline.datasets.manifest import DocumentCounts, DroppedSample, Edits, TokenCounts
+from pipeline.datasets.manifest import EXCLUDED, IN_EXCLUDED_DATASET, DocumentCounts, DroppedSample, Edits, TokenCounts
 
 _REASONS_OF_PAGES = ("http_error", "not_html", "undecodable", "page_too_large", "page_too_complex", "no_text")
 REASONS_BEFORE_FILTERS = ("repeated_header", *_REASONS_OF_PAGES, "bad_record", "empty")
 _REASONS_OF_TOKENS = ("too_short", "no_tokens", "too_long")
-_REASONS_AFTER_FILTERS = ("dedupe_lines", *_REASONS_OF_TOKENS, "duplicate", "near_duplicate", "not_sampled")
+REASONS_OF_DROP_LISTS = (EXCLUDED, IN_EXCLUDED_DATASET, "duplicate", "near_duplicate")
+_REASONS_AFTER_FILTERS = ("dedupe_lines", *_REASONS_OF_TOKENS, *REASONS_OF_DROP_LISTS, "not_sampled")
 
 SAMPLES_PER_REASON = 3
 _MAX_INPUTS_SAMPLED = 20

@@ -114,7 +114,7 @@ def finish_stage(context: TaskContext, stage: AnyStage, checkpoint: str, results
     if not job.has_clean_up_stages:
         for folder in filter(job.may_delete, outdated):
             storage.delete_folder(job.work.path(folder))
-    if not checkpoint:
+    if not checkpoint and not job.config.exclude_ids:  # a takedown reads its documents again
         storage.delete_folder(job.work.streams)
     return _checkpoint_after(job, stage)
 

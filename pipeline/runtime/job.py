@@ -10,12 +10,12 @@ from pipeline.common.hashing import from_json
 from pipeline.common.sizes import Sizes
 from pipeline.config import Config
 from pipeline.config.sources import Source
-from pipeline.datasets.manifest import EvaluationFile
+from pipeline.datasets.manifest import EvaluationFile, ExcludedDataset, TableFile
 from pipeline.objectives import OBJECTIVES
 from pipeline.objectives.base import Objective
 from pipeline.objectives.layouts import FieldTypes
 from pipeline.readers.selection import UnreadFiles
-from pipeline.runtime.work_folder import TOKENS_FOLDER, WorkFolder
+from pipeline.runtime.work_folder import EDITED_TOKENS_FOLDER, TOKENS_FOLDER, WorkFolder
 from pipeline.tokenization.load import load_tokenizer
 from pipeline.tokenization.tokenizer import TokenizerInfo
 
@@ -26,6 +26,19 @@ class InputSize(NamedTuple):
     files: int
     bytes: int
     input_splits: int
+
+
+@dataclass(frozen=True)
+class Exclusions:
+    """What --exclude_dataset and --exclude_ids name."""
+
+    datasets: list[ExcludedDataset] = field(default_factory=list)
+    digest_files: list[list[TableFile]] = field(default_factory=list)  # by dataset, with whole paths
+    ids_version: str = ""  # a hash of the ids, under which they are among the steps' data
+
+    @property
+    def documents(self) -> int:
+        return sum(dataset.documents for dataset in self.datasets)
 
 
 @dataclass(frozen=True)
@@ -46,6 +59,7 @@ class Job:
     warnings: list[DatasetWarning]  # those that were known before the work started
     versions: dict[str, str]
     evaluation_files: list[EvaluationFile] = field(default_factory=list)  # of --decontaminate
+    exclusions: Exclusions = field(default_factory=Exclusions)
     field_types: FieldTypes = field(default_factory=FieldTypes)
     has_clean_up_stages: bool = False
 
@@ -69,7 +83,9 @@ class Job:
 
     def may_delete(self, folder: str) -> bool:
         """Whether an outdated folder may be deleted. The tokens stay for --keep_work_dir, or for another job."""
-        return folder != TOKENS_FOLDER or not (self.config.keep_work_dir or self.work.is_shared())
+        return folder not in (TOKENS_FOLDER, EDITED_TOKENS_FOLDER) or not (
+            self.config.keep_work_dir or self.work.is_shared()
+        )
 
     def results_folder(self, stage_name: str) -> str:
         """Where a cluster's workers leave the results of a stage's tasks."""

@@ -20,6 +20,7 @@ from pipeline.common.errors import RUN_AGAIN, PipelineError, printable
 from pipeline.common.hashing import fingerprint
 
 TOKENS_FOLDER = "tokenize"
+EDITED_TOKENS_FOLDER = "tokenize_edited"  # with --dedupe_lines, under which the folder above holds text
 REJECTED_FOLDER = "rejected"  # apart from the tokens, which are deleted sooner
 
 

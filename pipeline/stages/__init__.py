@@ -1,6 +1,6 @@
 """The stages, one file or folder each, and the order in which a job runs them.
 
-tokenize ─▶ [limit length] ─▶ [near dedupe] ─▶ [dedupe] ─▶ [select] ─▶ [mix] ─▶ [shuffle] ─▶ token budget
+tokenize ─▶ [limit length] ─▶ [exclude] ─▶ [near dedupe] ─▶ [dedupe] ─▶ [select] ─▶ [mix] ─▶ [shuffle] ─▶ token budget
          ─▶ [count lengths] ─▶ [count labels] ─▶ [pack] ─▶ [provenance] ─▶ [shuffle records] ─▶ write ─▶ commit
 
 With --dedupe_lines, the stages of `dedupe_lines/` take the place of the first.
@@ -22,6 +22,14 @@ from pipeline.stages.dedupe import DIGEST_KEYS, FindDuplicates, RouteDuplicates
 from pipeline.stages.dedupe_lines.repeats import FindRepeatedLines, RouteRepeatedLines
 from pipeline.stages.dedupe_lines.texts import ReadTexts, most_key_bytes
 from pipeline.stages.dedupe_lines.tokenize import TokenizeTexts
+from pipeline.stages.exclude.clusters import (
+    FindExcludedLinks,
+    MergeExcludedLinks,
+    ResolveExcludedClusters,
+    content_key_bytes,
+)
+from pipeline.stages.exclude.digests import StoreDigests, key_schema
+from pipeline.stages.exclude.listed import FindListed
 from pipeline.stages.limit_length import LimitLength
 from pipeline.stages.mix import CountBins, ListCandidates, Mix
 from pipeline.stages.near_dedupe import BAND_KEYS, FindLinks, MergeLinks, ResolveClusters
@@ -45,6 +53,7 @@ class ExpectedSize(NamedTuple):
     segments: float  # in all records
     shard_bytes: float
     text_bytes: float  # after the steps
+    excluded_documents: float = 0  # in the datasets of --exclude_dataset
 
 
 def stages_of(objective: Objective, sources: list[Source], expected: ExpectedSize) -> list[AnyStage]:
@@ -55,6 +64,13 @@ def stages_of(objective: Objective, sources: list[Source], expected: ExpectedSiz
     stages = list(tokenizing)
     if objective.has_length_limit:
         stages.append(LimitLength())
+    excludes = config.exclude_dataset or config.exclude_ids
+    if excludes:
+        sorted_bytes = (expected.documents + expected.excluded_documents) * content_key_bytes(config.near_dedupe)
+        scatters = scatters_needed(sorted_bytes / sizes.bucket_bytes, sizes)
+        stages += [FindListed(), *(FindExcludedLinks(number, scatters) for number in range(scatters + 1))]
+        stages += [MergeExcludedLinks(number, scatters) for number in range(scatters + 1)]
+        stages.append(ResolveExcludedClusters())
     if config.near_dedupe:
         scatters = scatters_needed(expected.documents * BANDS * BAND_KEYS.row.itemsize / sizes.bucket_bytes, sizes)
         stages += [FindLinks(number, scatters) for number in range(scatters + 1)]
@@ -65,7 +81,7 @@ def stages_of(objective: Objective, sources: list[Source], expected: ExpectedSiz
     if finds_copies:
         scatters = scatters_needed(expected.documents * DIGEST_KEYS.row.itemsize / sizes.bucket_bytes, sizes)
         stages += [FindDuplicates(number, scatters) for number in range(scatters + 1)]
-    has_drop_lists = finds_copies or config.near_dedupe
+    has_drop_lists = finds_copies or config.near_dedupe or excludes
     if has_drop_lists:
         scatters = scatters_needed(expected.token_files, sizes)
         stages += [RouteDuplicates(number, scatters) for number in range(scatters)]
@@ -89,6 +105,9 @@ def stages_of(objective: Objective, sources: list[Source], expected: ExpectedSiz
         scatters = scatters_needed(expected.segments * OUTCOMES.row.itemsize / sizes.bucket_bytes, sizes)
         stages += [Locate(0, scatters), *(SortOutcomes(number, scatters) for number in range(1, scatters))]
         stages.append(DocumentTable())
+        stored_bytes = expected.segments * key_schema(config.near_dedupe).row.itemsize
+        scatters = scatters_needed(stored_bytes / sizes.bucket_bytes, sizes)
+        stages += [StoreDigests(number, scatters) for number in range(scatters + 1)]
     if config.shuffle_records:
         scatters = scatters_needed(expected.shard_bytes / sizes.bucket_bytes, sizes)
         stages += [BuildRecords(0, scatters), *(ShuffleRecords(number, scatters) for number in range(1, scatters + 1))]

@@ -16,13 +16,15 @@ from pipeline.common.documents import Column, Schema
 from pipeline.common.errors import DatasetWarning, plural
 from pipeline.common.ragged import Array, offsets_of, spans_of
 from pipeline.config.sources import TRAIN
+from pipeline.datasets.manifest import EXCLUDED
+from pipeline.runtime import accounting
 from pipeline.runtime.external_sort import KeySchema, SortPass, SortResult, SortTask, bucket_of_hash, write_rows
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.state import StageOutput, State
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.token_files import KeySlice, KeySlices, TokenFileReader, TokenSlice, TokenSlices, paths_of
 
-REASONS = ("duplicate", "near_duplicate")
+REASONS = accounting.REASONS_OF_DROP_LISTS
 
 DIGEST_KEYS = KeySchema(
     per_document=(
@@ -185,13 +187,18 @@ class RouteDuplicates(SortPass[SortResult]):
         return super().finish(context, state, results).without(DropKeys)
 
 
-def read_drop_list(context: TaskContext, slices: list[KeySlice]) -> Array:
+def read_drop_list(context: TaskContext, slices: list[KeySlice], split: int) -> Array:
     """One token file's drop list, with one key for each document, in their order.
 
     With both --dedupe and --near_dedupe, an exact copy is listed twice. It counts as a duplicate, and its original
-    is the first of its cluster, since the first with the same text may itself be dropped.
+    is the first of its cluster, since the first with the same text may itself be dropped. An excluded copy counts
+    as excluded.
     """
     keys = TokenFileReader(context, KEYS).rows(slices)
+    if split != TRAIN:  # --validation_input stays whole, but for a takedown
+        keys = keys[keys["reason"] == REASONS.index(EXCLUDED)]
+    is_excluded = keys["reason"] < REASONS.index("duplicate")
+    keys = keys[is_excluded | ~np.isin(keys["index"], keys["index"][is_excluded])]
     keys = keys.take(np.lexsort((keys["reason"], keys["index"])))
     repeated = np.flatnonzero(keys["index"][1:] == keys["index"][:-1])
     keys["reason"][repeated + 1] = keys["reason"][repeated]

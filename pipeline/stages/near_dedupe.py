@@ -89,7 +89,7 @@ class FindLinks(SortPass[LinksResult]):
         if self.number:
             keys = TokenFileReader(context, BAND_KEYS).rows(task.slices)
         else:
-            keys = np.concatenate(list(_band_keys(context, task)))
+            keys = np.concatenate(list(self.first_keys(context, task)))
         keys = keys.take(np.argsort(keys["band"], kind="stable"))
         repeats = np.flatnonzero(keys["band"][1:] == keys["band"][:-1]) + 1
         links = LINKS.of(label=keys["label"][repeats], earlier=keys["label"][repeats - 1])
@@ -105,13 +105,12 @@ class FindLinks(SortPass[LinksResult]):
         found = KeySlices.of(state.get(Links).links, (links for result in results for links in result.links))
         return super().finish(context, state, results).with_output(Links(found))
 
-
-def _band_keys(context: TaskContext, task: SortTask) -> Iterator[Array]:
-    """A key for each band of each document in a first pass's slices."""
-    for position, token_slice in enumerate(task.slices, task.first_slice):
-        rows = TokenFileReader(context).rows([token_slice])
-        labels = _labels_of(np.array(position), rows["index"])
-        yield BAND_KEYS.of(band=rows["bands"].ravel(), label=np.repeat(labels, BANDS))
+    def first_keys(self, context: TaskContext, task: SortTask) -> Iterator[Array]:
+        """A key for each band of each document in a first pass's slices."""
+        for position, token_slice in enumerate(task.slices, task.first_slice):
+            rows = TokenFileReader(context).rows([token_slice])
+            labels = labels_of(np.array(position), rows["index"])
+            yield BAND_KEYS.of(band=rows["bands"].ravel(), label=np.repeat(labels, BANDS))
 
 
 @dataclass(frozen=True)
@@ -152,6 +151,8 @@ class ClusterTask:
     links: list[KeySlice]
     block_starts: list[int]  # the position of each block's first slice
     input_splits: list[int]  # of each slice
+    reasons: list[int]  # for the first so many slices: why a cluster that starts there is dropped. Others are kept.
+    first_own_slice: int = 0  # the slices before it are not the job's
 
     @property
     def cost(self) -> int:
@@ -183,13 +184,13 @@ class ResolveClusters(Stage[ClusterTask, ClusterResult]):
             block_starts = [start for start, _ in spans_of(offsets, _links_at_once(context.job.sizes))]
             input_splits = [token_slice.origin.input_split for token_slice in state.slices if token_slice.origin]
             assert len(input_splits) == len(state.slices)
-            yield ClusterTask(list(links), block_starts, input_splits)
+            reasons = [REASONS.index("near_duplicate")] * len(input_splits)
+            yield ClusterTask(list(links), block_starts, input_splits, reasons)
 
     def run(self, context: TaskContext, task: ClusterTask, output: TaskOutput) -> ClusterResult:
-        input_splits = np.array(task.input_splits)
         drop_keys = []
         for links in _links_to_firsts(context, task, _links_to_parents(context, task, output), output):
-            drop_keys += write_rows(_drop_keys(links, input_splits), output)
+            drop_keys += write_rows(_drop_keys(links, task), output)
         return ClusterResult(drop_keys)
 
     def finish(self, context: TaskContext, state: State, results: Sequence[ClusterResult]) -> State:
@@ -207,7 +208,7 @@ class _Queues:
         self._context = context
         self._output = output
         self._end = end
-        self._first_labels = _labels_of(np.array(task.block_starts), np.zeros(1, np.uint64))
+        self._first_labels = labels_of(np.array(task.block_starts), np.zeros(1, np.uint64))
         self._current = first_block
         radix = context.job.sizes.queues_per_level
         self._widths = [1]  # how many blocks share a queue, at each level
@@ -288,18 +289,21 @@ def _links_to_firsts(context: TaskContext, task: ClusterTask, parents: _Parents,
         yield own
 
 
-def _drop_keys(links: Array, input_splits: Array) -> Array:
+def _drop_keys(links: Array, task: ClusterTask) -> Array:
+    is_own = links["label"] >> _INDEX_BITS >= task.first_own_slice
+    links = links[is_own & (links["earlier"] >> _INDEX_BITS < len(task.reasons))]
+    first_slices = (links["earlier"] >> _INDEX_BITS).tolist()
     index_mask = 2**_INDEX_BITS - 1
     return KEYS.of(
-        slice=links["label"] >> _INDEX_BITS,
+        slice=(links["label"] >> _INDEX_BITS) - task.first_own_slice,
         index=links["label"] & index_mask,
-        reason=REASONS.index("near_duplicate"),
-        original_input_split=input_splits[links["earlier"] >> _INDEX_BITS],
+        reason=[task.reasons[position] for position in first_slices],
+        original_input_split=[task.input_splits[position] for position in first_slices],
         original_index=links["earlier"] & index_mask,
     )
 
 
-def _labels_of(slice_positions: Array, indices: Array) -> Array:
+def labels_of(slice_positions: Array, indices: Array) -> Array:
     labels: Array = slice_positions.astype(np.uint64) << _INDEX_BITS | indices
     return labels
 

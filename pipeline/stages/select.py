@@ -27,7 +27,7 @@ class SelectTask:
 
     slice: TokenSlice
     first_number: int  # the documents before it
-    drop_list: list[KeySlice]  # the keys of its duplicates
+    drop_list: list[KeySlice]  # the keys of its duplicates and excluded documents
     repeat: float
     copy: int
     cost: int
@@ -52,9 +52,8 @@ class Select(Stage[SelectTask, Selection]):
             for token_slice, first_number, drop_list in zip(state.slices, first_numbers, drop_lists, strict=True):
                 repeat = sources[token_slice.input].repeat
                 if copy < repeat:
-                    dropped = drop_list if token_slice.split == TRAIN else []  # --validation_input stays whole
                     cost = token_slice.documents * row_bytes
-                    yield SelectTask(token_slice, first_number, dropped, repeat, copy, cost)
+                    yield SelectTask(token_slice, first_number, drop_list, repeat, copy, cost)
 
     def run(self, context: TaskContext, task: SelectTask, output: TaskOutput) -> Selection:
         schema = context.objective.schema
@@ -62,7 +61,7 @@ class Select(Stage[SelectTask, Selection]):
         rows["number"] = task.first_number + np.arange(len(rows))
         rows["copy"] = task.copy
 
-        drop_list = read_drop_list(context, task.drop_list)
+        drop_list = read_drop_list(context, task.drop_list, task.slice.split)
         dropped = np.searchsorted(rows["index"], drop_list["index"])  # the position of each key's document
         is_duplicate = np.isin(rows["index"], drop_list["index"])
         is_held_out = _is_held_out(context, task.slice, rows) & ~is_duplicate

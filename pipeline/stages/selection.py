@@ -10,7 +10,7 @@ import numpy as np
 
 from pipeline.common.ragged import Array
 from pipeline.config.sources import wants_provenance
-from pipeline.datasets.manifest import DroppedSample
+from pipeline.datasets.manifest import EXCLUDED, DroppedSample
 from pipeline.runtime import accounting
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.state import StageOutput, State
@@ -52,7 +52,9 @@ class Selection:
             return
         outcomes = outcomes_for(rows)
         if drop_keys is not None:
-            outcomes["has_original"] = True
+            is_own_split = drop_keys["original_input_split"] == rows["input_split"]
+            is_listed = (reason == EXCLUDED) & is_own_split & (drop_keys["original_index"] == rows["index"])
+            outcomes["has_original"] = ~is_listed
             outcomes["original_input_split"] = drop_keys["original_input_split"]
             outcomes["original_index"] = drop_keys["original_index"]
         self.outcomes += save_outcomes(output, reason, outcomes)

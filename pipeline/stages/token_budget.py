@@ -170,6 +170,8 @@ def _too_small(objective: Objective, state: State) -> DataError:
         "too long": "Raise --chunk_size"
         + (f", or pass --on_too_long {shortening}." if objective.on_too_long == "skip" else "."),
         "not sampled": f"Raise --repeat or --max_tokens{cutting}.",
+        "in excluded dataset": "Add text that the datasets of --exclude_dataset do not hold.",
+        "excluded": "Check the list of --exclude_ids.",
         "too short": "Lower --minimum_size.",
         "bad record": "Run without --on_bad_record skip to see what is wrong with them.",
     }

@@ -258,3 +258,11 @@ def test_an_object_too_large_for_one_request_is_written_moved_and_read(bucket):
     storage.move(f"{bucket.url}/a", f"{bucket.url}/b")
     assert bucket.list() == ["b"]
     assert bucket.get("b") == storage.read_bytes(f"{bucket.url}/b") == content
+
+
+def test_a_remote_dataset_and_a_remote_list_are_excluded(bucket, run, make):
+    records = [{"id": number, "text": text} for number, text in enumerate(DOCUMENTS)]
+    earlier = bucket.put_folder("earlier", make(records[:40], provenance=True, remainder="keep").folder)
+    corpus = bucket.put("in.jsonl", jsonl([*records, {"text": DOCUMENTS[40]}]))
+    made = run(bucket, input_dir=corpus, id_field="id", exclude_dataset=earlier, exclude_ids=bucket.put("ids", b"40\n"))
+    assert made.shards() == make(DOCUMENTS[41:]).shards()

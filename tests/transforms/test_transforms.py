@@ -320,3 +320,12 @@ def test_the_transforms_take_a_split_for_each_input(config, tmp_path):
     with new_pipeline() as p:
         read = p | pipeline.ReadDataset(made.folder, "validation_b") | beam.Map(as_lists)
         assert_that(read, equal_to(made.records("validation_b")))
+
+
+def test_write_excludes_a_dataset_and_a_list(config, make, tmp_path):
+    earlier = make(DOCUMENTS[:40], provenance=True, remainder="keep").folder
+    (tmp_path / "ids.txt").write_text("40\n")
+    records = [{"id": number, "text": text} for number, text in enumerate([*DOCUMENTS, DOCUMENTS[40]])]
+    write(list(enumerate(records)), config(id_field="id", exclude_dataset=earlier, exclude_ids=tmp_path / "ids.txt"))
+    assert Made(tmp_path / "out").shards() == make(DOCUMENTS[41:]).shards()
+    assert not hidden_files(tmp_path / "out")

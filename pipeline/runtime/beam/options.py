@@ -113,6 +113,7 @@ def _service_that_ends_with_launcher(runner: str, options: dict[str, Any]) -> st
 def check_paths_are_remote(config: Config, problems: Problems) -> None:
     """Reports the paths that Dataflow's workers cannot reach."""
     paths = [("input", source.settings.path) for source in sources_of(config) if not is_stream(source.settings.path)]
+    paths += [("--exclude_dataset", path) for path in config.exclude_dataset]
     for what, path in (*paths, ("--output_dir", config.output_dir), ("--work_dir", config.work_dir)):
         if path and not storage.is_url(path):
             problems.add(f"{what} {path} is a local path, which Dataflow's workers cannot reach", "Use a gs:// path.")

@@ -33,6 +33,7 @@ from pipeline.runtime.job import Job, TaskContext
 from pipeline.runtime.state import State
 from pipeline.stages.count_labels import Labels, label_warnings
 from pipeline.stages.dedupe import dedupe_warnings
+from pipeline.stages.exclude.listed import Excluded, takedown_warnings
 from pipeline.stages.limit_length import length_warnings
 from pipeline.stages.mix import epochs, mixture_warnings
 from pipeline.stages.outcomes import id_warnings
@@ -85,6 +86,8 @@ def build_manifest(context: TaskContext, state: State, splits: dict[str, Split],
         warnings=list(dict.fromkeys(DatasetWarning(warning.message) for warning in warnings)),
         statistics=_statistics(state),
         decontamination=[replace(file, hits=corpus.hits.get(file.path, 0)) for file in job.evaluation_files],
+        excluded_datasets=job.exclusions.datasets,
+        excluded_ids=state.get(Excluded).ids,
         dropped_samples=_dropped_samples(job, state),
         versions=job.versions,
         files=files,
@@ -128,6 +131,7 @@ def _warnings(
     read = [counts.read for counts in corpus.inputs]
     yield from filter_warnings(job.sources, list(zip(read, skipped, strict=True)))
     yield from length_warnings(objective, counters)
+    yield from takedown_warnings(job, state)
     yield from dedupe_warnings(state)
     yield from budget_warnings(objective, state)
     yield from label_warnings(objective.field_types, state)

@@ -1,6 +1,7 @@
 """The tokenize stage of a job with --dedupe_lines: removes the listed lines from each text file, and tokenizes it."""
 
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,8 +10,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from pipeline.common.documents import TEXT_COLUMN, Documents
+from pipeline.common.documents import CONTENT_KEYS, TEXT_COLUMN, Documents
 from pipeline.common.errors import printable
+from pipeline.common.hashing import ContentHash, fingerprint, json_bytes
 from pipeline.common.ragged import Array
 from pipeline.common.templated import TemplatedDocument
 from pipeline.common.texts import is_blank
@@ -18,16 +20,18 @@ from pipeline.config.sources import TRAIN
 from pipeline.objectives.base import Objective
 from pipeline.objectives.kept_fields import with_text_replaced
 from pipeline.runtime.external_sort import SortedFiles
-from pipeline.runtime.job import TaskContext
+from pipeline.runtime.job import Job, TaskContext
 from pipeline.runtime.stage import Stage
 from pipeline.runtime.state import State
 from pipeline.runtime.task_output import TaskOutput
 from pipeline.runtime.token_files import KeySlice, TokenFileReader, TokenSlice
+from pipeline.runtime.work_folder import EDITED_TOKENS_FOLDER, TOKENS_FOLDER
 from pipeline.stages.dedupe_lines.repeats import lines_at, without_lines
 from pipeline.stages.dedupe_lines.texts import LINE_PLACES, carried_columns, read_text_file, values_of
 from pipeline.stages.outcomes import Provenance
 from pipeline.stages.selection import Selection, with_selections
 from pipeline.stages.statistics import TextCounts, TextStatistics
+from pipeline.stages.tokenize.kept import content_keys
 from pipeline.stages.tokenize.prepare import KEPT_FIELDS, PREPARED, TEMPLATED, in_pieces_if_long, whole_documents
 from pipeline.stages.tokenize.results import TokenizedCorpus
 from pipeline.stages.tokenize.stage import Reading, write_tokens
@@ -42,6 +46,7 @@ class TextsTask:
 
     slice: TokenSlice
     repeats: list[KeySlice]  # the `LINE_PLACES` of the lines to remove
+    corpus: str  # a hash of all the text files, which decide those
     cost: int
 
 
@@ -62,9 +67,13 @@ class TokenizeTexts(Stage[TextsTask, TextsResult]):
 
     def plan(self, context: TaskContext, state: State) -> Iterator[TextsTask]:
         lists = state.get(SortedFiles).slices_by_bucket(len(state.slices))
+        corpus = _hash_of_texts(state)
         for text_slice, repeats in zip(state.slices, lists, strict=True):
             removed = repeats if text_slice.split == TRAIN else []  # --validation_input stays whole
-            yield TextsTask(text_slice, removed, text_slice.size)
+            yield TextsTask(text_slice, removed, corpus, text_slice.size)
+
+    def task_prefix(self, job: Job, task: TextsTask) -> str:
+        return f"{EDITED_TOKENS_FOLDER}/{fingerprint(task.corpus, task.slice)}"
 
     def run(self, context: TaskContext, task: TextsTask, output: TaskOutput) -> TextsResult:
         skipped: dict[str, list[int]] = {}  # indices, by reason
@@ -87,6 +96,8 @@ class TokenizeTexts(Stage[TextsTask, TextsResult]):
                 batch = _as_batch(context, task.slice, documents)
                 batch.bytes_read = bytes_read
                 batch.counters = output.counters
+                if context.objective.has_own_content_keys:
+                    batch.columns[CONTENT_KEYS] = list(content_keys(context.job.config, batch.documents))
                 _remove_lines(batch, repeats["line"], np.searchsorted(owners, first + np.arange(len(batch) + 1)))
                 count_skipped(batch)
                 _prepare(context.objective, batch)
@@ -111,6 +122,14 @@ class TokenizeTexts(Stage[TextsTask, TextsResult]):
         state = with_selections(state, results).without(SortedFiles)
         state = state.with_output(_with_counts(state.get(TokenizedCorpus), results))
         return state.with_output(_with_tokens(state.get(Provenance), state.slices))
+
+
+def _hash_of_texts(state: State) -> str:
+    """A hash of the text files' order, splits and content, by which another job may reuse their tokens."""
+    content = ContentHash()
+    for entry in itertools.chain(state.slices, state.files.get(TOKENS_FOLDER, ())):
+        content.update(json_bytes(entry))
+    return content.digest().hex()
 
 
 def _as_batch(context: TaskContext, text_slice: TokenSlice, documents: Documents) -> TextBatch:

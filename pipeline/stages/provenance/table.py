@@ -11,7 +11,7 @@ from pipeline.common.errors import printable
 from pipeline.common.hashing import from_json, name_key
 from pipeline.common.ragged import Array, offsets_of
 from pipeline.config.sources import split_names
-from pipeline.datasets.manifest import TableFile, document_name
+from pipeline.datasets.manifest import IN_EXCLUDED_DATASET, TableFile, document_name
 from pipeline.datasets.paths import BY_ID, DOCUMENTS
 from pipeline.runtime.external_sort import SortedFiles
 from pipeline.runtime.job import TaskContext
@@ -146,9 +146,18 @@ def _outcome_columns(
         raise AssertionError(f"no stage says what became of document {documents[status.argmax()]}")
     is_skipped = status > len(DROPS)
 
-    duplicates = outcomes[outcomes["has_original"]]
+    # The original of a document that an excluded dataset holds is that dataset's position, and its own row there.
+    is_repeat = np.array([name == IN_EXCLUDED_DATASET for name in names])[outcomes["status"]]
+    datasets = np.zeros(len(documents), np.int64)
+    datasets[owners[is_repeat]] = outcomes["original_input_split"][is_repeat]
+    repeated = np.full(len(documents), -1)
+    repeated[owners[is_repeat]] = outcomes["original_index"][is_repeat]
+    dataset_paths = [dataset.path for dataset in context.job.exclusions.datasets] or [""]
+
+    is_duplicate = outcomes["has_original"] & ~is_repeat
+    duplicates = outcomes[is_duplicate]
     originals = np.full(len(documents), -1)
-    originals[owners[outcomes["has_original"]]] = numbering.numbers(
+    originals[owners[is_duplicate]] = numbering.numbers(
         duplicates["original_input_split"], duplicates["original_index"]
     )
     written = outcomes.compress(outcomes["status"] == names.index(KEPT))
@@ -163,6 +172,8 @@ def _outcome_columns(
     return {
         "status": named(status, names),
         "duplicate_of": integers(originals, originals >= 0),
+        "repeats_dataset": named(datasets, dataset_paths, repeated >= 0),
+        "repeats_document": integers(repeated, repeated >= 0),
         "tokens": integers(tokens_with(KEPT)),
         **{f"tokens_{reason}": integers(tokens_with(reason) * ~is_skipped) for reason in DROPS},
         "places": lists_of(np.searchsorted(written["number"], np.append(documents, documents[-1] + 1)), places),

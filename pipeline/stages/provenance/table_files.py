@@ -26,6 +26,7 @@ _REPETITIVE_COLUMNS = [
     "file",
     "counted_in",
     "status",
+    "repeats_dataset",
     "places.list.element.split",
     "places.list.element.feature",
 ]

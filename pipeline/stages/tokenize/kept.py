@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.common.documents import TEXT_COLUMN, Documents, Schema
+from pipeline.common.documents import CONTENT_KEYS, TEXT_COLUMN, Documents, Schema, count_content_keys
 from pipeline.common.hashing import HashRng, content_digest
 from pipeline.common.ragged import Array, Ragged, offsets_of
-from pipeline.common.texts import Part, StructuredDocument, joined_text
+from pipeline.common.texts import Part, StructuredDocument, joined_text, parts_of
+from pipeline.config import Config
 from pipeline.objectives.base import Objective, Tokenized
 from pipeline.objectives.kept_fields import KEPT_COLUMN
 from pipeline.stages.statistics import TextStatistics
@@ -20,6 +21,7 @@ from pipeline.steps.batch import TextBatch
 from pipeline.tokenization.checks import check_ids
 
 _OPERATOR = re.compile(r"[+<>=^×÷≤≥≠]|[-*/](?= ?\d)")
+_PART_SEPARATOR = b"\xff"  # which UTF-8 never has
 
 
 def kept_documents(
@@ -37,6 +39,8 @@ def kept_documents(
     rows = new_rows(objective.schema, batch.indices, digests, batch.columns.get(SPLIT_KEY, []))
     if objective.config.near_dedupe:
         rows["bands"] = _bands(MinHash(objective.config.near_dedupe_threshold), batch.documents, labels)
+    if objective.has_own_content_keys:  # with --dedupe_lines they were made before the lines went
+        rows[CONTENT_KEYS] = batch.columns.get(CONTENT_KEYS) or content_keys(objective.config, batch.documents)
     columns = dict(tokenized.columns)
     if objective.config.keep_fields:
         columns[KEPT_COLUMN.name] = as_column(batch.columns[KEPT_FIELDS])
@@ -83,7 +87,10 @@ def _bands(minhash: MinHash, documents: list[Any], labels: list[bytes]) -> Array
     """Each document's bands. Two examples share one only if they have the same labels, and each part shares it."""
     if isinstance(documents[0], str):
         return minhash.bands(documents, _hashes(map(str.encode, documents)))
-    parts_by_document = list(map(_compared_parts, documents))
+    return _bands_of_parts(minhash, [_compared_parts(document.parts()) for document in documents], labels)
+
+
+def _bands_of_parts(minhash: MinHash, parts_by_document: list[list[Part]], labels: list[bytes]) -> Array:
     texts = [part.text for parts in parts_by_document for part in parts]
     bands = minhash.bands(texts, _hashes(map(str.encode, texts)))
     # MinHash sees only words, so what must be the same exactly is mixed in.
@@ -96,13 +103,32 @@ def _bands(minhash: MinHash, documents: list[Any], labels: list[bytes]) -> Array
     return np.add.reduceat(HashRng(0, "parts").bits(exact[:, None], bands), starts)
 
 
-def _compared_parts(document: StructuredDocument) -> list[Part]:
+def _compared_parts(parts: list[Part]) -> list[Part]:
     """An example's parts. What the model is given counts by line, as one may be a passage and one its question."""
     compared = []
-    for part in document.parts():
+    for part in parts:
         lines = list(filter(str.strip, part.text.split("\n"))) if part.is_given else []
         compared += [part._replace(text=line) for line in lines] or [part]
     return compared
+
+
+def content_keys(config: Config, documents: Sequence[str | StructuredDocument]) -> Array:
+    """Each document's content keys. Datasets store them, so they must never change.
+
+    Only the texts of its parts count, and not their roles or labels. So one of a single part is known as plain text is.
+    """
+    parts = [[part._replace(role="") for part in parts_of(document)] for document in documents]
+    keys = np.empty((len(documents), count_content_keys(config.near_dedupe)), np.uint64)
+    keys[:, 0] = _hashes(_PART_SEPARATOR.join(part.text.encode() for part in own) for own in parts)
+    if config.near_dedupe:
+        minhash = MinHash(config.near_dedupe_threshold)
+        is_single = np.array([len(own) <= 1 for own in parts])
+        texts = [own[0].text if own else "" for own in parts if len(own) <= 1]
+        keys[is_single, 1:] = minhash.bands(texts, keys[is_single, 0])
+        several = [_compared_parts(own) for own in parts if len(own) > 1]
+        if several:
+            keys[~is_single, 1:] = _bands_of_parts(minhash, several, [b""] * len(several))
+    return keys
 
 
 def as_column(values: list[bytes]) -> Ragged:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from pipeline.common.documents import CONTENT_KEYS
 from pipeline.common.errors import BadRecord, EngineMismatch
 from pipeline.common.hashing import ContentHash
 from pipeline.common.ragged import Array, Ragged
@@ -104,6 +105,8 @@ def _write(
     rows["lengths"] = len(begin) + length + len(separator)
     if minhash:
         rows["bands"] = minhash.bands(rows["digest"][:, 0])
+    if objective.has_own_content_keys:
+        rows[CONTENT_KEYS] = batch.columns[CONTENT_KEYS]
     writer.add_rows(rows)
     statistics.see_lengths(rows["lengths"][:, 0])
     statistics.text.inexact_cuts += not cuts_exactly(info)

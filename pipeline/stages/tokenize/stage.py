@@ -79,7 +79,7 @@ class Tokenize(Stage[TokenizeTask, TokenizeResult]):
         job = context.job
         source = job.sources[task.input]
         runner = runner_for(
-            task.input_split, source, _step_loader(job.step_data_folder).steps_of(source), context.objective
+            task.input_split, source, step_loader(job.step_data_folder).steps_of(source), context.objective
         )
         runner.counters = output.counters
         statistics = TextStatistics(context.objective)
@@ -134,7 +134,7 @@ class Tokenize(Stage[TokenizeTask, TokenizeResult]):
 
 
 @functools.lru_cache(4)  # the jobs of one Beam pipeline take turns on a worker
-def _step_loader(folder: str) -> StepLoader:
+def step_loader(folder: str) -> StepLoader:
     def read_data(spec: StepSpec) -> bytes:
         path = f"{folder}/{spec.version}"
         return os.fsencode(path) if spec.file_bytes else storage.read_bytes(path)
