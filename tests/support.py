@@ -87,6 +87,14 @@ def read_as_megatron_does(path):
     return [{"text": list(struct.unpack_from(f"<{length}{letter}", data, start))} for length, start in places]
 
 
+def read_raw(path, index, vocab_size):
+    import numpy as np
+
+    offsets = np.fromfile(index, "<i8")
+    ids = np.fromfile(path, "<u2" if vocab_size <= 65_536 else "<u4")[-offsets[-1] :]  # after any header
+    return [{"text": document.tolist()} for document in np.split(ids, offsets[1:-1])]
+
+
 def read_json_lines(path):
     import pyarrow as pa
 
@@ -136,6 +144,11 @@ class Made:
         read = {
             "tfrecord": lambda path: read_with_tensorflow(path, compression),
             "array_record": read_with_grain,
+            "raw": lambda path: read_raw(
+                path,
+                self.folder / f"dataset.index/{path.relative_to(self.folder)}.idx",
+                self.manifest["tokenizer"]["vocab_size"],
+            ),
             "megatron": read_as_megatron_does,
             "jsonl": read_json_lines,
             "parquet": read_with_arrow
@@ -155,6 +168,16 @@ class Made:
     @property
     def warnings(self):
         return "\n".join(warning["message"] for warning in self.manifest["warnings"])
+
+
+def loading_lines(made):
+    """The lines with which the summary ends."""
+    from pipeline.datasets.manifest import find_dataset
+    from pipeline.inspection.summary import of_dataset
+
+    lines = of_dataset(find_dataset(str(made.folder)).manifest, str(made.folder), None).lines
+    [heading] = [number for number, line in enumerate(lines) if line.startswith("To load it in")]
+    return lines[heading + 1 :]
 
 
 def without_beam():

@@ -72,14 +72,14 @@ def parse_config(prog: str, arguments: Sequence[str]) -> Config:
     settings |= flags
     for name in settings.keys() & {"input_dir", "validation_input"}:
         settings[name] = [_with_typed_filters(entry, flags, problems) for entry in settings[name]]
-    _switch_validation_off(settings, flags)
+    switched_off = _switch_validation_off(settings, flags)
     beam_options = [*_beam_options(parser, others, settings, problems), *job_labels]
     if beam_options:
         settings["beam_options"] = [*settings.get("beam_options", ()), *beam_options]
     with problems.gathering():
         config = Config(**settings)
         # `Config` cannot tell a flag that was given its default value from one that was left out.
-        check(config, settings.keys(), problems)
+        check(config, settings.keys() - switched_off, problems)
     if problems:
         inputs = settings.get("input_dir", [])
         for problem in missing_paths(inputs, settings.get("encoder_path")):
@@ -104,15 +104,16 @@ def _with_typed_filters(entry: Any, flags: dict[str, Any], problems: Problems) -
     return entry
 
 
-def _switch_validation_off(settings: dict[str, Any], flags: dict[str, Any]) -> None:
-    """Makes `--validation_fraction 0` the same as none, and undoes a --config file's settings that need it."""
+def _switch_validation_off(settings: dict[str, Any], flags: dict[str, Any]) -> set[str]:
+    """Lets `--validation_fraction 0` undo a --config file's settings that need one. Gives what counts as not set."""
     with suppress(KeyError, ValueError):  # `Config` reports a bad value
         if fraction_or_off(settings["validation_fraction"]) is None:
-            del settings["validation_fraction"]
             needing = {"split_key"} if settings.get("validation_input") else {"split_key", "validation_per_input"}
             if "validation_fraction" in flags:
                 for name in needing - flags.keys():
                     settings.pop(name, None)
+            return {"validation_fraction"}
+    return set()
 
 
 def _pop_job_labels(flags: dict[str, Any], settings: dict[str, Any]) -> list[str]:

@@ -29,8 +29,7 @@ def check(config: Config, given: Set[str], problems: Problems) -> None:
     _check_separator(config, problems)
     _check_weights(config, problems)
     _check_output_format(config, problems)
-    if config.trainer:
-        _check_trainer(config, problems)
+    _check_trainers(config, problems)
 
 
 def objective_names() -> list[str]:
@@ -53,6 +52,14 @@ def default_container(trainer: str | None) -> str:
     from pipeline.datasets.trainers import TRAINERS
 
     return TRAINERS[trainer].containers[0].name if trainer else "tfrecord"
+
+
+def default_validation_fraction(config: Config) -> float | None:
+    """What is held out for a trainer that needs a validation split, if no setting gives one."""
+    from pipeline.config.sources import split_names
+    from pipeline.datasets.trainers import trainer_for
+
+    return trainer_for(config).default_validation_fraction if len(split_names(config)) == 1 else None
 
 
 def objectives_taking(setting: str) -> list[str]:
@@ -176,8 +183,6 @@ def _counted_inputs(config: Config) -> str:
 def _check_compression(config: Config, problems: Problems) -> None:
     if config.write_index and config.compression != "none":
         problems.add("--write_index needs uncompressed shards: gzip cannot be read from an offset", "Drop one of them.")
-    if config.write_dataset_config and config.compression != "none":
-        problems.add("--write_dataset_config needs uncompressed shards, as gpt-neo does", "Drop one of them.")
 
 
 def _check_workers(config: Config, problems: Problems) -> None:
@@ -225,7 +230,7 @@ def _check_weights(config: Config, problems: Problems) -> None:
 
 def _check_output_format(config: Config, problems: Problems) -> None:
     from pipeline.datasets.containers import CONTAINERS
-    from pipeline.datasets.trainers import requested_trainers
+    from pipeline.datasets.trainers import requested_trainers, trainer_for
 
     container = CONTAINERS[config.output_format]
     if _objectives()[config.objective].writes_text and not container.holds_text:
@@ -235,22 +240,26 @@ def _check_output_format(config: Config, problems: Problems) -> None:
             f"Pass --output_format {names}.",
         )
         return
+    # Where the trainer reads no other container, the user may not have typed this one.
+    is_implied = config.trainer and trainer_for(config).containers == (container,)
+    chosen = f"--trainer {config.trainer}" if is_implied else f"--output_format {container.name}"
     refusals = list(container.refusals(config))
     for trainer in requested_trainers(config):
         refusals += trainer.container_refusals()
     for setting, why in refusals:
-        problems.add(
-            f"--output_format {config.output_format} does not go with {setting}: {why}", "Leave out one of the two."
-        )
+        problems.add(f"{chosen} does not go with {setting}: {why}", "Leave out one of the two.")
 
 
-def _check_trainer(config: Config, problems: Problems) -> None:
-    from pipeline.datasets.trainers import trainer_for
+def _check_trainers(config: Config, problems: Problems) -> None:
+    from pipeline.datasets.trainers import requested_trainers
 
-    trainer = trainer_for(config)
-    refusals = list(trainer.refusals())
     mismatch = _objectives()[config.objective].text_trainer_mismatch(config)
-    if trainer.reads_plain_text_only and mismatch:
-        refusals.append(mismatch)
-    for setting, why in refusals:
-        problems.add(f"--trainer {config.trainer} would misread {setting}: {why}", "Change that, or the trainer.")
+    for trainer in requested_trainers(config):
+        refusals = list(trainer.refusals())
+        if trainer.name == config.trainer and trainer.reads_plain_text_only and mismatch:
+            refusals.append(mismatch)
+        if trainer.max_shards and (config.num_shards or 0) > trainer.max_shards:
+            most = plural(trainer.max_shards, "shard")
+            refusals.append((f"--num_shards {config.num_shards}", f"it reads at most {most} of a split"))
+        for setting, why in refusals:
+            problems.add(f"{trainer.flag} would misread {setting}: {why}", "Change that, or the trainer.")

@@ -269,7 +269,7 @@ class Config:
 
     output_format: str = setting(
         "", OUTPUT, v.Choices(rules.container_names), "By default the one that --trainer reads, else tfrecord. "
-        "array_record is for Grain. parquet holds any objective. jsonl is for --objective text.")
+        "array_record is for Grain. parquet holds any objective. raw is a flat array of ids. jsonl is for --objective text.")
     files_per: int | None = setting(
         None, OUTPUT, v.whole(1), "Records per shard. By default 100,000 for tfrecord and array_record, and otherwise "
         "even shards of up to about 256 MB.")
@@ -346,12 +346,15 @@ class Config:
 
     def __post_init__(self) -> None:
         problems = Problems()
+        has_fraction = self.validation_fraction is not None  # before 0 is parsed to None
         parse_fields(self, DECLARATIONS, problems)
         for name in ("input_dir", "validation_input"):
             object.__setattr__(self, name, tuple(_one_path_each(getattr(self, name))))
         object.__setattr__(self, "beam_options", parse_beam_options(self.beam_options, problems))
         given = {name for name, default in defaults(self).items() if getattr(self, name) != default}
         object.__setattr__(self, "output_format", self.output_format or rules.default_container(self.trainer))
+        if not has_fraction:
+            object.__setattr__(self, "validation_fraction", rules.default_validation_fraction(self))
         rules.check(self, given, problems)
         problems.raise_any()
 

@@ -219,7 +219,11 @@ class ShardCheck(FileCheck[ShardFindings]):
             damage.append(error.what)
         if not damage and shard.index and shard.index_sha256:
             path = self._dataset.path(shard.index)
-            if hashlib.sha256(storage.read_bytes(path)).hexdigest() != shard.index_sha256:
+            digest = hashlib.sha256()
+            with storage.open_read(path) as index:
+                while block := index.read(_BLOCK_BYTES):
+                    digest.update(block)
+            if digest.hexdigest() != shard.index_sha256:
                 damage.append(f"{path} is a well-formed index, but its SHA-256 is not the manifest's")
 
     def _unreadable(self, error: OSError) -> str:
@@ -279,27 +283,63 @@ class FeatureSummary:
     records: int = 0
     lengths: Range = field(default_factory=Range)
     values: Range = field(default_factory=Range)  # of byte strings, their sizes
-    not_finite: int = 0
+    not_finite: Occurrences = field(default_factory=Occurrences)  # values, and the record of the first
     outside: Occurrences = field(default_factory=Occurrences)  # records with an integer outside the vocabulary
+    # Where records are. Of several that are equally long, the first is named.
+    first: str = ""
+    shortest: str = ""
+    longest: str = ""
 
-    def measure(self, values: Array) -> None:
+    def measure(self, values: Array, where: str) -> None:
         self.records += 1
-        self.lengths.widen(len(values), len(values))
+        self.first = self.first or where
+        self._widen_lengths(Range(len(values), len(values)), where, where)
         if values.dtype.kind == "O":
             values = np.array(list(map(len, values)), np.int64)
         elif values.dtype.kind == "f":
             finite = values[np.isfinite(values)]
-            self.not_finite += len(values) - len(finite)
+            if len(finite) < len(values):
+                self.not_finite.add(Occurrences(len(values) - len(finite), where))
             values = finite
         if len(values):
             self.values.widen(values.min().item(), values.max().item())
 
     def add(self, other: "FeatureSummary") -> None:
         self.records += other.records
-        self.lengths.widen(other.lengths.low, other.lengths.high)
+        self.first = self.first or other.first
+        self._widen_lengths(other.lengths, other.shortest, other.longest)
         self.values.widen(other.values.low, other.values.high)
-        self.not_finite += other.not_finite
+        self.not_finite.add(other.not_finite)
         self.outside.add(other.outside)
+
+    def _widen_lengths(self, lengths: Range, shortest: str, longest: str) -> None:
+        if lengths.low < self.lengths.low:
+            self.shortest = shortest
+        if lengths.high > self.lengths.high:
+            self.longest = longest
+        self.lengths.widen(lengths.low, lengths.high)
+
+
+@dataclass
+class Presence:
+    """Which features all of some records have, and where each other one is first missing."""
+
+    first: str = ""  # the first record, if there is one
+    in_all: set[str] = field(default_factory=set)
+    missing_later: dict[str, str] = field(default_factory=dict)  # by name, for features that the first record has
+
+    def first_without(self, name: str) -> str | None:
+        return None if name in self.in_all else self.missing_later.get(name, self.first)
+
+    def add(self, later: "Presence") -> None:
+        if not later.first:
+            return
+        if not self.first:
+            self.first = later.first
+            self.in_all = later.in_all | later.missing_later.keys()
+        for name in self.in_all - later.in_all:
+            self.missing_later[name] = later.missing_later.get(name, later.first)
+        self.in_all &= later.in_all
 
 
 @dataclass
@@ -312,6 +352,7 @@ class BareFindings:
     not_examples: Occurrences = field(default_factory=Occurrences)
     empty_files: Occurrences = field(default_factory=Occurrences)
     features: dict[tuple[str, str], FeatureSummary] = field(default_factory=dict)  # by name and type
+    presence: Presence = field(default_factory=Presence)
 
     def feature(self, name: str, dtype: str) -> FeatureSummary:
         if (name, dtype) not in self.features:
@@ -324,6 +365,7 @@ class BareFindings:
         self.damage += other.damage
         self.not_examples.add(other.not_examples)
         self.empty_files.add(other.empty_files)
+        self.presence.add(other.presence)
         for (name, dtype), feature in other.features.items():
             self.feature(name, dtype).add(feature)
 
@@ -359,11 +401,11 @@ class BareFileCheck(FileCheck[BareFindings]):
             events.emit(events.Advanced(_LABEL, self._size - reported))
 
     def _check_record(self, frame: Frame, where: str) -> None:
-        for name, values in features_of(frame).items():
-            if values is None:
-                continue
+        present = {name: values for name, values in features_of(frame).items() if values is not None}
+        self._found.presence.add(Presence(where, set(present)))
+        for name, values in present.items():
             feature = self._found.feature(name, dtype_of(values))
-            feature.measure(values)
+            feature.measure(values, where)
             if self._vocab_size and values.dtype.kind == "i":
                 outside = outside_vocabulary(name, values, self._vocab_size)
                 if outside.any():

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from pipeline import storage
 from pipeline.common.documents import Feature
 from pipeline.common.errors import DatasetWarning, plural, printable, quote, size_text
 from pipeline.config import Config
@@ -81,7 +82,7 @@ def of_dataset(
         token_rate = f", {manifest.statistics.tokenized / seconds:,.0f} tokens/s" if manifest.tokenizer else ""
         lines.append(row("speed", f"{seconds:.1f} s, {text_rate}{token_rate}"))
     lines.append(row("output", manifest_path(folder, manifest.name)))
-    lines += _loading(Dataset(folder, manifest))
+    lines += _loading(Dataset(storage.absolute(folder), manifest))
     return Outcome(manifest.as_dict(), lines, manifest.warnings[warnings_shown:])
 
 

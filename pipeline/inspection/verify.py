@@ -332,6 +332,8 @@ def _files_summary(
     for number, ((name, dtype), feature) in enumerate(sorted(summary.features.items())):
         label = "" if number else "features"
         yield row(label, f"{quote(name):<{width}}  {_description(dtype, feature, summary.records)}")
+        for trait, where in _places(feature, summary.presence.first_without(name)):
+            yield row("", f"{'':<{width}}    {trait}: {where}")
     if vocabulary and token_features:
         yield row("ids", f"those of {listing(token_features)} all fit {vocabulary.name}")
     others = bare.unread
@@ -347,11 +349,22 @@ def _description(dtype: str, feature: FeatureSummary, records: int) -> str:
         facts.append(
             f"each of {_span(feature.values)} bytes" if dtype == "bytes" else f"values {_span(feature.values)}"
         )
-    if feature.not_finite:
-        facts.append(f"{feature.not_finite:,} NaN or infinite")
+    if feature.not_finite.count:
+        facts.append(f"{feature.not_finite.count:,} NaN or infinite")
     if feature.records < records:
         facts.append(f"in {feature.records:,} of the records")
     return ", ".join(facts)
+
+
+def _places(feature: FeatureSummary, first_without: str | None) -> Iterator[tuple[str, str]]:
+    """Each way in which a feature's records differ, and a record that shows it."""
+    if feature.lengths.low < feature.lengths.high:
+        yield "shortest", feature.shortest
+        yield "longest", feature.longest
+    if first_without:
+        yield "first missing", first_without
+    if feature.not_finite.count:
+        yield "first NaN or infinite", feature.not_finite.first
 
 
 def _span(numbers: Range) -> str:
@@ -371,10 +384,14 @@ def _files_warnings(bare: BareFiles, summary: BareFindings) -> Iterator[DatasetW
         yield DatasetWarning(f"There are no records in {plural(empty.count, 'file')}, such as {empty.first}.")
     if len(summary.compressions) > 1:
         yield DatasetWarning("The files differ in compression, and a TFRecordDataset takes only one kind.")
-    for name, types in Counter(name for name, _ in summary.features).items():
-        if types > 1:
+    types: dict[str, list[str]] = {}
+    for (name, dtype), feature in summary.features.items():
+        types.setdefault(name, []).append(f"{dtype} in {feature.first}")
+    for name, firsts in types.items():
+        if len(firsts) > 1:
             yield DatasetWarning(
-                f"The feature {quote(name)} has different types in different records, which a parser will refuse."
+                f"The feature {quote(name)} has different types in different records, which a parser will refuse. "
+                f"The first of each: {'; '.join(firsts)}."
             )
     shards = (_NUMBERED_SHARD.fullmatch(file.path) for file in bare.files)
     for (series, total), count in Counter((shard["series"], int(shard["total"])) for shard in shards if shard).items():

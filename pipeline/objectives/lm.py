@@ -17,7 +17,6 @@ from pipeline.datasets.containers import CONTAINERS
 from pipeline.datasets.trainers import trainer_for
 from pipeline.objectives import packing
 from pipeline.objectives.base import (
-    DEFAULT_CHUNK_SIZE,
     TEXT_SETTINGS,
     Display,
     Marks,
@@ -50,7 +49,8 @@ class LanguageModel(Objective):
     def set_up(self) -> None:
         trainer = trainer_for(self.config)
         context = self.info.context if trainer.uses_whole_context else None
-        self.chunk_size = self.config.chunk_size or context or DEFAULT_CHUNK_SIZE
+        self.chunk_size = self.config.chunk_size or context or trainer.default_chunk_size
+        trainer.check_tokenizer(self.info)
         if self.packing == "concat":
             self.window = self.chunk_size + trainer.extra_target_tokens
         self.has_length_limit = self.packing == "none" and trainer.pads_short_records
@@ -115,7 +115,7 @@ class LanguageModel(Objective):
     def settings_warnings(self) -> Iterator[DatasetWarning]:
         if not self._is_unbounded:
             yield from super().settings_warnings()
-        elif self.config.chunk_size:
+        elif self.config.chunk_size and not self.config.trainer:  # which is told it
             cause = f"--output_format {self.config.output_format}" if self._is_cut_by_trainer else "--packing none"
             yield DatasetWarning(f"--chunk_size has no effect with {cause}: each record is a whole document.")
 

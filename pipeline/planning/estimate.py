@@ -51,6 +51,8 @@ def estimate_job(corpus: Corpus, sample: Sample, objective: Objective) -> Estima
     other_values = sum(feature.length or 0 for feature in features if not feature.counted)
     container = container_for(config, objective.info.vocab_size)
     record_overhead = container.framing_bytes + 24 * len(features) + _BYTES_PER_OTHER_VALUE * other_values
+    if container.holds_whole_documents:  # which have no feature names
+        record_overhead = container.framing_bytes
     shard_bytes = records * record_overhead + written_tokens * container.bytes_per_id
     files_per = container.records_per_shard(config)
     shards = config.num_shards or (math.ceil(records / files_per) if files_per else 1)

@@ -61,7 +61,8 @@ _TEXT_EXTENSIONS = "|".join(
 )
 _TEXT_SHARD_ENDING = re.compile(rf"_\d{{5,}}_\d+\.({_TEXT_EXTENSIONS})$")
 # Other tools name their shards in the same ways.
-_SHARD = re.compile(rf"(?P<folder>.*/)(?P<dataset>[^/]+)({shard_ending_pattern()})(\.idx)?", re.DOTALL)
+_SHARD = re.compile(rf"(?P<folder>.*/)(?P<dataset>[^/]+)({shard_ending_pattern()})", re.DOTALL)
+_INDEX = re.compile(r"(?P<folder>.*/)(?P<dataset>[^/]+)\.index/(?P<shard>.+)\.idx", re.DOTALL)
 
 
 @dataclass
@@ -189,10 +190,13 @@ def own_shards(paths: Iterable[str], manifests: set[str]) -> set[str]:
     for path in paths:
         shard = _SHARD.fullmatch(path) if _SHARD_EXTENSION.search(path) else None
         if shard:
-            outer = _VALIDATION_FOLDER.sub("", shard["folder"]).removesuffix(f"{shard['dataset']}.index/")
-            folders = (shard["folder"], outer)
+            folders = (shard["folder"], _VALIDATION_FOLDER.sub("", shard["folder"]))
             if any(folder + shard["dataset"] + SUFFIX in manifests for folder in folders):
                 shards.add(path)
+        # An index tells its shard, whose own name may not hold the dataset's.
+        index = _INDEX.fullmatch(path) if path.endswith(".idx") else None
+        if index and index["folder"] + index["dataset"] + SUFFIX in manifests:
+            shards |= {path, index["folder"] + index["shard"]}
     return shards
 
 

@@ -13,14 +13,14 @@ import msgspec
 import numpy as np
 
 from pipeline import storage
-from pipeline.common.errors import DatasetWarning, plural
+from pipeline.common.errors import DatasetWarning, SettingsError, plural
 from pipeline.common.ragged import Array, Ragged, offsets_of, spans_of
 from pipeline.common.threads import in_parallel
 from pipeline.config.sources import TRAIN, split_names
 from pipeline.datasets.containers import container_for
 from pipeline.datasets.containers.base import Block, Writable
 from pipeline.datasets.manifest import Shard, Split
-from pipeline.datasets.trainers import shard_names_for, trainer_for
+from pipeline.datasets.trainers import trainer_for
 from pipeline.objectives.base import Objective
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.stage import Stage
@@ -88,6 +88,7 @@ class Write(Stage[ShardTask, WrittenShard]):
 
             shard_file = create(task.path)
             index_file = create(index_path) if index_path else None
+            shard_file.write(_header(context, task))
             container.write_shard(_counted(blocks, task, output), shard_file, index_file, scratch)
         index_sha256 = index_file.digest.hexdigest() if index_file else None
         shard = Shard(task.path, task.records, shard_file.size, shard_file.digest.hexdigest(), index_path, index_sha256)
@@ -210,18 +211,37 @@ def _without_small_shards(cuts: list[_Cut]) -> list[int]:
 
 def _plan_shards(context: TaskContext, state: State) -> Iterator[ShardTask]:
     config = context.job.config
-    shard_names = shard_names_for(config)
+    trainer = trainer_for(config)
+    shard_names = trainer.names()
     for split, name in enumerate(split_names(config)):
         is_serialised = config.shuffle_records and split == TRAIN
         window = None if is_serialised else context.objective.window
         slices = state.slices_of(split)
         cuts = _shard_cuts(context, slices, is_serialised)
+        if trainer.max_shards and len(cuts) - 1 > trainer.max_shards:
+            raise SettingsError(
+                f"{trainer.flag} reads at most {trainer.max_shards:,} shards of a split, and --files_per "
+                f"{config.files_per} gives {len(cuts) - 1:,}",
+                "Raise it, or leave it out.",
+            )
         if window and len(cuts) > 1:
             pieces = (piece for whole in slices for piece in _pieces(context, whole, cuts[1] * window))
             slices = TokenSlices.of(pieces)
         for index, own in enumerate(record_ranges(context.job, window, split, replace(state, slices=slices), cuts)):
             path = shard_names.path(name, index, len(cuts) - 1, own.records)
             yield ShardTask(**vars(own), path=path, is_serialised=is_serialised)
+
+
+def _header(context: TaskContext, task: ShardTask) -> bytes:
+    """What the trainer wants at the start of a shard of whole documents, which may tell their size."""
+    trainer = trainer_for(context.job.config)
+    if not trainer.header_bytes:
+        return b""
+    sizes = _RecordSizes(context, task.is_serialised)
+    *whole, last = task.slices
+    start = sizes.offsets(task.slices[0])[task.start]
+    stop = sum(map(sizes.of_slice, whole)) + sizes.offsets(last)[task.stop - count_records(None, whole)]
+    return trainer.header(context.job.tokenizer_info, int((stop - start) * sizes.unit_bytes))
 
 
 def _pieces(context: TaskContext, whole: TokenSlice, shard_tokens: int) -> Iterator[TokenSlice]:

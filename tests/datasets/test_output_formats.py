@@ -1,4 +1,4 @@
-"""--output_format array_record and megatron hold what TFRecords would, and their own readers agree."""
+"""--output_format array_record, raw and megatron hold what TFRecords would, and their own readers agree."""
 
 import os
 import re
@@ -6,6 +6,7 @@ import resource
 import signal
 import sys
 
+import numpy as np
 import pytest
 
 import pipeline
@@ -20,7 +21,7 @@ from tests.runtime.real_runs import Run
 from tests.support import Made, command, create, library_encoder, listing, random_documents, write_jsonl
 
 DOCUMENTS = random_documents(120)
-each_format = pytest.mark.parametrize("output_format", ["array_record", "megatron"])
+each_format = pytest.mark.parametrize("output_format", ["array_record", "raw", "megatron"])
 
 
 def whole(output_format):
@@ -64,10 +65,9 @@ def test_array_record_in_a_folder_whose_name_is_not_utf8(make, tmp_path):
     assert plain(pipeline.open_dataset(made.folder)) == make(DOCUMENTS).records()
 
 
-def test_maxtext_takes_array_record_in_any_number_of_shards(make):
+def test_maxtext_takes_array_record(make):
     made = make(DOCUMENTS, output_format="array_record", trainer="maxtext")
     assert made.texts() == make(DOCUMENTS, trainer="maxtext").texts()
-    assert "as many files" not in made.warnings
 
 
 @pytest.mark.parametrize(("vocab_size", "id_bytes"), [(65_499, 2), (65_500, 4), (70_000, 4)])
@@ -81,15 +81,27 @@ def test_megatron_holds_each_document_with_its_separator(make, tmp_path, vocab_s
     assert plain(pipeline.open_dataset(made.folder)) == made.records()
 
 
+@pytest.mark.parametrize(("vocab_size", "dtype"), [(65_536, "<u2"), (65_537, "<u4")])
+def test_raw_is_the_ids_and_nothing_else(make, tmp_path, monkeypatch, vocab_size, dtype):
+    monkeypatch.setattr("pipeline.datasets.containers.raw._BLOCK_RECORDS", 2)
+    tokenizer = tiny_tokenizers.numbered_words(tmp_path / "tokenizer", vocab_size)
+    made = make([f"w{vocab_size - 1} w1", "w40000", "w2 w3 w4"], encoder_path=tokenizer, **whole("raw"))
+    assert np.fromfile(made.shard_paths()[0], dtype).tolist() == [vocab_size - 1, 1, 0, 40_000, 0, 2, 3, 4, 0]
+    expected = [{"text": ids} for ids in ([vocab_size - 1, 1, 0], [40_000, 0], [2, 3, 4, 0])]
+    assert plain(pipeline.open_dataset(made.folder)) == expected
+    assert plain(pipeline.tf_dataset(made.folder).as_numpy_iterator()) == expected
+
+
 def test_a_megatron_index_of_several_blocks(make, monkeypatch):
     monkeypatch.setattr("pipeline.datasets.containers.megatron._BLOCK_SEQUENCES", 8)
     made = make(DOCUMENTS, **whole("megatron"))
     assert made.records() == make(DOCUMENTS, packing="none").records() == plain(pipeline.open_dataset(made.folder))
 
 
-def test_megatron_is_curated_shuffled_and_traced_as_tfrecord_is(make):
+@pytest.mark.parametrize("output_format", ["raw", "megatron"])
+def test_arrays_are_curated_shuffled_and_traced_as_tfrecord_is(make, output_format):
     settings = {"shuffle_records": True, "repeat": 1.5, "max_tokens": 5000, "validation_fraction": 0.2}
-    usual, made = (make(DOCUMENTS, provenance=True, **settings, **whole(name)) for name in ("tfrecord", "megatron"))
+    usual, made = (make(DOCUMENTS, provenance=True, **settings, **whole(name)) for name in ("tfrecord", output_format))
     assert (made.records(), made.records("validation")) == (usual.records(), usual.records("validation"))
     assert made.manifest["tokens"] == usual.manifest["tokens"]
     ours, theirs = (command("trace", one.folder, "--record", 7).stdout.split(", line ") for one in (made, usual))
@@ -183,7 +195,7 @@ def test_our_shards_in_an_input_folder_are_passed_over(make, tmp_path, output_fo
 def test_the_estimate_is_near(make, output_format):
     documents = random_documents(3000, words=(3, 20))
     estimate = make(documents, dry_run=True, **whole(output_format)).manifest["shard_bytes"]
-    written = sum(path.stat().st_size for path in make(documents, **whole(output_format)).folder.glob("dataset_*"))
+    written = sum(path.stat().st_size for path in make(documents, **whole(output_format)).folder.rglob("dataset_*"))
     assert estimate == pytest.approx(written, rel=0.2)
 
 

@@ -21,6 +21,8 @@ STORED = {
     "array_record": (2, {"text": [5, 6, 7, 8, 3]}, "the water is cold"),
     "megatron": (2, {"text": [5, 6, 7, 8, 3]}, "the water is cold"),
     "validation_per_input": (3, {"text": [5, 6, 7, 8, 3]}, "the water is cold"),
+    "raw": (3, {"text": [5, 6, 7, 8, 3]}, "the water is cold"),
+    "llm.c": (3, {"text": [5, 6, 7, 8, 3]}, "the water is cold"),
     "kept_text": (2, {"title": ["Café".encode()]}, 'title: "Café"'),
     "classification": (1, {"input_ids": [2, 5, 6, 7, 8, 3], "label_ids": [0]}, "label: cold"),
     "regression": (1, {"label_ids": [-1.5]}, "-1.5"),

@@ -3,14 +3,14 @@
 import glob
 import json
 import re
+import shlex
 import subprocess
 import sys
 
 import pytest
 
 from pipeline import Config, SettingsError
-from tests import tiny_tokenizers
-from tests.support import library_encoder, random_documents, reference_records, write_jsonl
+from tests.support import library_encoder, loading_lines, random_documents, reference_records, write_jsonl
 
 DOCUMENTS = random_documents(120)
 
@@ -88,30 +88,48 @@ def test_maxtext_records_have_no_extra_token_and_grain_reads_them(make, tokenize
     raws = grain.experimental.TFRecordIterDataset(str(made.shard_paths()[0]))
     read = [list(tf.train.Example.FromString(raw).features.feature["text"].int64_list.value) for raw in raws]
     assert read == reference_records(DOCUMENTS, library_encoder(tokenizers["bpe"]), 0, 16)
-    assert "only 1 shard, and MaxText" in made.warnings
+    assert not made.warnings
 
 
-@pytest.mark.parametrize(
-    ("named", "effect"),
-    [
-        ({"unk_token": "<|endoftext|>"}, "never learn to end a document"),
-        ({"pad_token": "<|endoftext|>", "unk_token": "<|start|>"}, "never learn to end a document"),
-        ({}, "the separator or id 0"),
-    ],
-)
-def test_maxtexts_pad_id_must_not_be_the_separator(make, tmp_path, named, effect):
-    tokenizer = tiny_tokenizers.save(tmp_path / "tokenizer", tiny_tokenizers.bpe_spec(), **named)
-    warnings = make(DOCUMENTS, trainer="maxtext", encoder_path=tokenizer).warnings
-    assert effect in warnings
-    advised = re.search(r'--pad_token .*such as "(.*?)"', warnings)[1]
-    made = make(DOCUMENTS, trainer="maxtext", encoder_path=tokenizer, pad_token=advised)
-    assert "pad id" not in made.warnings
-    assert json.loads((made.folder / "dataset.tokenizer/tokenizer_config.json").read_text())["pad_token"] == advised
+@pytest.mark.parametrize(("output_format", "file_type"), [("tfrecord", "tfrecord"), ("array_record", "arrayrecord")])
+def test_maxtexts_settings_find_the_shards_and_give_the_separator_a_loss(make, tmp_path, output_format, file_type):
+    import yaml
+
+    folder = tmp_path / 'out: "[1]" é'
+    made = make(DOCUMENTS, trainer="maxtext", output_format=output_format, output_dir=folder, validation_fraction=0.2)
+    [line] = loading_lines(made)
+    with open(shlex.split(line)[3]) as file:
+        settings = yaml.safe_load(file)
+    for key, split in (("grain_train_files", "train"), ("grain_eval_files", "validation")):
+        assert glob.glob(settings[key]) == list(map(str, made.shard_paths(split)))
+    assert (settings["grain_file_type"], settings["max_target_length"]) == (file_type, len(made.texts()[0]))
+    assert settings["tokenize_train_data"] is settings["tokenize_eval_data"] is False
+    assert settings["tokenizer_type"] == "sentencepiece" and settings["tokenizer_path"].endswith("/tokenizer.llama2")
 
 
-@pytest.mark.parametrize("family", ["unigram", "sentencepiece", "sentencepiece_unigram"])
-def test_maxtext_is_content_with_a_pad_or_unknown_token_of_its_own(make, tokenizers, family):
-    assert "pad id" not in make(DOCUMENTS, trainer="maxtext", encoder_path=tokenizers[family]).warnings
+def test_the_loading_lines_put_sidecars_where_the_configs_name_them(make, tmp_path):
+    def follow(trainer):
+        made = make(DOCUMENTS, trainer=trainer, output_dir=tmp_path / f"{trainer}'s", validation_fraction=0.2)
+        lines = loading_lines(made)
+        subprocess.run(["sh", "-e", "-c", "\n".join(lines)], cwd=tmp_path, check=True)
+        return made, json.loads("{" + lines[-1].partition(": ")[2] + "}")
+
+    (tmp_path / "configs/dataset_configs").mkdir(parents=True)
+    made, config = follow("gpt-neo")
+    dataset = json.loads((tmp_path / f"configs/dataset_configs/{config['datasets'][0][0]}.json").read_text())
+    assert (config["n_ctx"] + 1, config["n_vocab"]) == (len(made.texts()[0]), dataset["n_vocab"])
+    (tmp_path / "data").mkdir()
+    made, config = follow("mesh-transformer-jax")
+    for split, index in {"train": config["train_set"], **config["val_set"]}.items():
+        assert (tmp_path / "data" / index).read_text() == f"{made.shard_paths(split)[0]}\n"
+
+
+@pytest.mark.parametrize("output_format", ["tfrecord", "array_record"])
+def test_tfds_loads_with_its_lines(make, output_format):
+    made = make(DOCUMENTS, trainer="tfds", output_format=output_format)
+    variables = {}
+    exec("\n".join(loading_lines(made)), variables)
+    assert [list(map(int, record["text"])) for record in variables["splits"]["train"]] == made.texts()
 
 
 def test_maxtext_documents_fit_its_length(make):
@@ -168,6 +186,7 @@ def test_gzip_holds_the_same_records_and_is_repeatable(make):
         ({"trainer": "mesh-transformer-jax", "remainder": "keep"}, "exactly chunk_size"),
         ({"trainer": "tfds", "compression": "gzip"}, "uncompressed"),
         ({"trainer": "tfds", "name": "My-Data"}, "lower-case"),
+        ({"write_dataset_config": True, "compression": "gzip"}, "--write_dataset_config would misread --compression"),
         ({"write_index": True, "compression": "gzip"}, "uncompressed"),
     ],
 )

@@ -27,6 +27,7 @@ KINDS = {
     "span_corruption": (TEXTS, "sentencepiece_unigram", {"objective": "span_corruption", "chunk_size": 48}),
     "mlm": (TEXTS, "wordpiece", {"objective": "mlm", "chunk_size": 48}),
     "array_record": (TEXTS, "bpe", {"output_format": "array_record", "chunk_size": 32, "num_shards": 3}),
+    "raw": (TEXTS, "bpe", {"trainer": "llm.c", "chunk_size": 32, "num_shards": 3}),
     "megatron": (TEXTS, "bpe", {"output_format": "megatron", "num_shards": 3}),
 }
 

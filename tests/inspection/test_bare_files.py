@@ -37,6 +37,32 @@ def test_verify_describes_each_feature(cli, tmp_path, compression):
     assert '"url" bytes, length 1, each of 1 to 9 bytes' in text
 
 
+@pytest.mark.parametrize("workers", [1, 2])
+def test_verify_names_the_records_that_differ(cli, tmp_path, workers):
+    usual = {"ids": [1, 2, 3], "label": 1, "score": 0.5, "url": "u"}
+    files = [[dict(usual) for _ in range(4)] for _ in range(3)]
+    files[0][2]["ids"] = files[2][0]["ids"] = [1, 2, 3, 4]
+    files[1][3]["ids"] = files[2][1]["ids"] = [1]
+    files[1][1]["label"] = files[2][2]["label"] = "one"
+    files[2][1]["score"] = files[2][3]["score"] = float("inf")
+    files[1][0]["late"] = 7
+    del files[1][2]["url"], files[2][0]["url"]
+    paths = [save(tmp_path, f"{number}.tfrecords", tfrecords(records)) for number, records in enumerate(files)]
+    out = cli("verify", save(tmp_path, "empty.tfrecords", b""), *paths, "--workers", workers).out
+
+    def place(file, record):
+        return f"{paths[file]}, record {record}, byte {len(tfrecords(files[file][:record]))}"
+
+    assert re.findall(r"(?m)^ +(shortest|longest|first [\w ]+): (.*)", out) == [
+        ("shortest", place(1, 3)),
+        ("longest", place(0, 2)),
+        ("first missing", place(0, 0)),
+        ("first NaN or infinite", place(2, 1)),
+        ("first missing", place(1, 2)),
+    ]
+    assert f"int64 in {place(0, 0)}; bytes in {place(1, 1)}." in out
+
+
 def test_files_globs_and_folders(cli, tmp_path):
     folder = tmp_path / "data [1]"
     paths = [save(folder, f"c4-train.tfrecord-0000{n}-of-00004", tfrecords(RECORDS[n * 3 :][:3])) for n in range(3)]

@@ -1,4 +1,4 @@
-"""Damage to ArrayRecord and Megatron shards is found and named."""
+"""Damage to ArrayRecord, raw and Megatron shards is found and named."""
 
 import json
 import shutil
@@ -45,7 +45,7 @@ def test_a_shard_that_is_replaced_is_opened_again(copy_of):
         pipeline.open_dataset(dataset.folder)[0]
 
 
-@pytest.mark.parametrize("kind", ["array_record", "megatron"])
+@pytest.mark.parametrize("kind", ["array_record", "raw", "megatron"])
 def test_a_cut_a_missing_and_a_stray_shard(cli, copy_of, kind):
     dataset = copy_of(kind)
     cut, missing, _ = dataset.shard_paths()
@@ -58,7 +58,7 @@ def test_a_cut_a_missing_and_a_stray_shard(cli, copy_of, kind):
         pipeline.open_dataset(dataset.folder)[0]
 
 
-@pytest.mark.parametrize(("kind", "at"), [("megatron", 0), ("array_record", 60_000)])
+@pytest.mark.parametrize(("kind", "at"), [("megatron", 0), ("raw", 8), ("array_record", 60_000)])
 def test_damage_that_no_record_shows_is_found_by_the_hash(cli, copy_of, kind, at):
     dataset = copy_of(kind)
     flip(dataset.shard_paths()[0], at)
@@ -76,13 +76,27 @@ def test_a_damaged_megatron_index(cli, copy_of, at, problem):
         pipeline.open_dataset(dataset.folder)[0]
 
 
+def test_a_damaged_raw_index(cli, copy_of):
+    dataset = copy_of("raw")
+    index = dataset.folder / dataset.manifest["splits"]["train"]["shards"][0]["index"]
+    flip(index, 8)
+    assert f"{index} is a well-formed index, but its SHA-256" in errors(cli, dataset)
+    flip(index, 12)
+    assert "do not add up" in errors(cli, dataset)
+    index.write_bytes(index.read_bytes()[:-8])
+    with pytest.raises(pipeline.DataError, match="is not an index of"):
+        pipeline.open_dataset(dataset.folder)[0]
+    index.unlink()
+    assert f"{index} is missing" in errors(cli, dataset)
+
+
 def test_a_missing_megatron_index(cli, copy_of):
     dataset = copy_of("megatron")
     dataset.shard_paths()[0].with_suffix(".idx").unlink()
     assert ".idx is missing" in errors(cli, dataset)
 
 
-@pytest.mark.parametrize("kind", ["array_record", "megatron"])
+@pytest.mark.parametrize("kind", ["array_record", "raw", "megatron"])
 def test_an_id_that_the_model_lacks_is_found(cli, made, kind):
     highest = max(map(max, made(kind).texts()))
     assert cli("verify", made(kind).folder, "--model_vocab_size", highest + 1).status == 0

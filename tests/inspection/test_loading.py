@@ -10,7 +10,7 @@ import pytest
 import pipeline
 from tests.emulators import bucket, s3  # noqa: F401
 
-SEEKABLE = ["indexed", "array_record", "megatron"]
+SEEKABLE = ["indexed", "array_record", "raw", "megatron"]
 
 
 def plain(records):
@@ -24,7 +24,7 @@ def test_tf_dataset(each_kind):
     assert shapes == {name: [feature["length"]] for name, feature in each_kind.manifest["features"].items()}
 
 
-@pytest.mark.parametrize(("kind", "hosts"), [("lm", 4), ("sft", 7), ("array_record", 4), ("megatron", 4)])
+@pytest.mark.parametrize(("kind", "hosts"), [("lm", 4), ("sft", 7), ("array_record", 4), ("raw", 4), ("megatron", 4)])
 def test_hosts_share_the_records_evenly(made, kind, hosts):
     parts = [plain(pipeline.tf_dataset(made(kind).folder, num_hosts=hosts, host_index=n)) for n in range(hosts)]
     assert [record for part in parts for record in part] == made(kind).records()

@@ -1,8 +1,10 @@
 """Megatron's own code reads --output_format megatron. `make test-torch` runs this."""
 
+import json
 import os
 import subprocess
 import sys
+from collections import Counter
 from types import SimpleNamespace
 
 import pytest
@@ -10,6 +12,7 @@ import torch
 from megatron.core.datasets.blended_megatron_dataset_builder import BlendedMegatronDatasetBuilder
 from megatron.core.datasets.gpt_dataset import GPTDataset, GPTDatasetConfig
 from megatron.core.datasets.indexed_dataset import DType, IndexedDataset, IndexedDatasetBuilder
+from megatron.core.datasets.utils import get_blend_from_list
 
 import pipeline
 from tests import tiny_tokenizers
@@ -27,7 +30,7 @@ def made(request, tmp_path_factory):
     documents = [[vocab_size - 1 - 100 * number - at for at in range(1 + number % 9)] for number in range(60)]
     corpus = write_jsonl(root / "corpus.jsonl", [" ".join(f"w{n}" for n in ids) for ids in documents])
     flags = ["--input_dir", corpus, "--encoder_path", tiny_tokenizers.numbered_words(root / "tokenizer", vocab_size)]
-    flags += ["--output_dir", root / "out", "--output_format", "megatron", "--num_shards", "2"]
+    flags += ["--output_dir", root / "out", "--trainer", "megatron", "--files_per", "30"]
     python = os.environ.get("PIPELINE_PYTHON", sys.executable)
     subprocess.run([python, "-m", "pipeline.create_tfrecords", *flags], cwd=ROOT, check=True)
     prefixes = [str(path.with_suffix("")) for path in Made(root / "out").shard_paths()]
@@ -52,24 +55,25 @@ def test_megatrons_builder_writes_the_same_files(made, tmp_path):
             assert ours.read() == (tmp_path / f"theirs{extension}").read_bytes()
 
 
-def test_gpt_dataset_cuts_samples_from_all_shards(made):
+def test_the_blend_gives_three_epochs(made):
+    blends = json.loads((made.folder / "dataset.blend.json").read_text())
     config = GPTDatasetConfig(
         random_seed=0,
         sequence_length=SAMPLE_LENGTH,
-        blend=(made.prefixes, None),  # what --data-path gives without weights
-        split="1,0,0",
+        blend_per_split=[get_blend_from_list(blends[split]) for split in ("train", "valid", "test")],
         tokenizer=SimpleNamespace(eod=END, vocab_size=made.vocab_size, unique_identifiers={}),
         reset_position_ids=False,
         reset_attention_mask=False,
         eod_mask_loss=False,
     )
-    train, _, _ = BlendedMegatronDatasetBuilder(GPTDataset, [None] * 3, lambda: True, config).build()
-    assert len(train) == sum((sum(map(len, half)) - 1) // SAMPLE_LENGTH for half in halves(made.documents))
+    wanted = 3 * sum(map(len, made.documents)) // SAMPLE_LENGTH
+    train, _, _ = BlendedMegatronDatasetBuilder(GPTDataset, [wanted, 0, 0], lambda: True, config).build()
+    assert len(train) >= wanted
+    samples = [train[number] for number in range(wanted)]
+    pairs = [pair for one in samples for pair in zip(one["tokens"].tolist(), one["labels"].tolist(), strict=True)]
     following = {ids[at]: ids[at + 1] for ids in made.documents for at in range(len(ids) - 1)}
-    for number in range(len(train)):
-        pairs = zip(train[number]["tokens"].tolist(), train[number]["labels"].tolist(), strict=True)
-        assert all(following[token] == label for token, label in pairs if token != END)
-
-
-def halves(documents):
-    return documents[:30], documents[30:]
+    assert all(following[token] == label for token, label in pairs if token != END)
+    seen = Counter(token for token, _ in pairs if token != END)
+    # Megatron prepares a few more samples than it is asked for, so some tokens come once more or less.
+    assert seen.keys() == following.keys() and set(seen.values()) <= {2, 3, 4}
+    assert list(seen.values()).count(3) > 0.8 * len(following)

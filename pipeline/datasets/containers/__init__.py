@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _CLASSES = (
     "tfrecord:TFRecordContainer",
     "array_record:ArrayRecordContainer",
+    "raw:RawContainer",
     "megatron:MegatronContainer",
     "json_lines:JsonLinesContainer",
     "parquet:ParquetContainer",

@@ -94,7 +94,6 @@ class ArrayRecordContainer(RecordBytesContainer):
     reader = ArrayRecordReader
     why_no_compression = "its readers open shards at any offset"
     why_no_write_index = "it always has an index of its own"
-    is_read_by_record = True
     framing_bytes = 64
     shard_bytes = None
     least_shard_bytes = 128 << 10  # the library pads a file to whole blocks

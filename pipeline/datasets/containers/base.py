@@ -45,7 +45,6 @@ class Container(ABC, Generic[Block]):
     holds_text: ClassVar[bool] = False  # the rows of --objective text
     holds_tokens: ClassVar[bool] = True
     holds_whole_documents: ClassVar[bool] = False  # its trainers cut documents into samples, so we do not pack them
-    is_read_by_record: ClassVar[bool] = False  # several readers can share one shard
     is_read_by_tensorflow: ClassVar[bool] = False  # with `tf.data.TFRecordDataset`
 
     # About how large a shard is by default. Shards are then even in size, and with None in their number of records.

@@ -20,6 +20,10 @@ _CLASSES = (
     "maxtext:MaxText",
     "tfds:Tfds",
     "transformers:Transformers",
+    "nanogpt:NanoGpt",
+    "llm_c:LlmC",
+    "olmo_core:OlmoCore",
+    "megatron:Megatron",
 )
 
 TRAINERS: dict[str, type[Trainer]] = {
@@ -47,8 +51,7 @@ def requested_trainers(config: Config) -> list[Trainer]:
 
 def shard_names_for(config: Config) -> ShardNames:
     """How a run with these settings names its shards."""
-    trainer = trainer_for(config)
-    return trainer.shard_names(trainer.container, config.name, config.compression)
+    return trainer_for(config).names()
 
 
 def shard_globs(output_format: str, dataset_name: str, splits: Collection[str], trainer: str | None) -> list[str]:
@@ -81,10 +84,11 @@ def sidecar_names(config: Config) -> list[str]:
 def sidecars(
     config: Config, folder: str, splits: Mapping[str, Split], features: Mapping[str, Feature], tokenizer: TokenizerInfo
 ) -> dict[str, bytes]:
-    """The content of each sidecar of the dataset in `folder`, by its name."""
+    """The content of each sidecar of the dataset in `folder`, by its name. Raises for unusable shards."""
     dataset = WrittenDataset(folder, splits, features, tokenizer, shard_names_for(config))
     contents: dict[str, bytes] = {}
     for trainer in requested_trainers(config):
+        trainer.check_shards(dataset)
         contents |= trainer.sidecars(dataset)
     return contents
 

@@ -1,13 +1,14 @@
 """gpt-neo, which finds its shards and its tokenizer through a dataset config."""
 
+import json
 from collections.abc import Iterator, Mapping
 
 from pipeline import storage
 from pipeline.common.errors import DatasetWarning, SettingsError
 from pipeline.datasets.containers.tfrecord import TFRecordContainer
-from pipeline.datasets.manifest import Split
+from pipeline.datasets.manifest import Dataset, Split
 from pipeline.datasets.paths import tokenizer_folder
-from pipeline.datasets.trainers.base import Trainer, WrittenDataset, json_file
+from pipeline.datasets.trainers.base import Trainer, WrittenDataset, copy_command, json_file
 from pipeline.tokenization.tokenizer import TokenizerInfo
 
 
@@ -18,6 +19,10 @@ class GptNeo(Trainer):
     containers = (TFRecordContainer,)
     sidecar_suffixes = (".dataset_config.json",)
     sidecars_hold_paths = True
+
+    @property
+    def flag(self) -> str:
+        return super().flag if self.config.trainer == self.name else "--write_dataset_config"
 
     def is_requested(self) -> bool:
         return super().is_requested() or self.config.write_dataset_config
@@ -37,9 +42,10 @@ class GptNeo(Trainer):
             )
         tokenizer = dataset.tokenizer
         file = "tokenizer.json" if tokenizer.library == "tokenizers" else "tokenizer.model"
+        globs = [storage.join(dataset.folder, glob) for glob in names.trainer_globs(dataset.splits)]
         dataset_config = {
-            "path": _glob(dataset, "train"),
-            "eval_path": _validation_glob(dataset),
+            "path": globs[0],
+            "eval_path": globs[1] if globs[1:] else "",
             "n_vocab": tokenizer.vocab_size,
             "tokenizer_path": storage.join(dataset.folder, tokenizer_folder(self.config.name), file),
             "tokenizer_is_pretrained": False,
@@ -62,14 +68,16 @@ class GptNeo(Trainer):
                 "disk. Copy the file that tokenizer_path names to the training machine, and point tokenizer_path there."
             )
 
-
-def _glob(dataset: WrittenDataset, split: str) -> str:
-    return storage.join(dataset.folder, dataset.shard_names.split_glob(split))
-
-
-def _validation_glob(dataset: WrittenDataset) -> str:
-    """gpt-neo reports one validation loss, so several splits are read as one."""
-    names = [name for name, split in dataset.splits.items() if name != "train" and split.records]
-    if not names:
-        return ""
-    return _glob(dataset, names[0] if len(names) == 1 else "validation_*")
+    @classmethod
+    def loading_lines(cls, dataset: Dataset) -> list[str]:
+        manifest = dataset.manifest
+        source = dataset.path(manifest.name + cls.sidecar_suffixes[0])
+        settings = {
+            "datasets": [[manifest.name, None, None, None]],
+            "n_ctx": manifest.settings["chunk_size"],
+            "n_vocab": manifest.saved_tokenizer.vocab_size,
+        }
+        return [
+            copy_command([source], f"configs/dataset_configs/{manifest.name}.json"),
+            f"# In the model's config: {json.dumps(settings)[1:-1]}",
+        ]

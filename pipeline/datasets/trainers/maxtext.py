@@ -1,62 +1,61 @@
-"""MaxText, which reads the shards through Grain and needs no sidecar."""
+"""MaxText, which reads the shards through Grain, as a YAML file of settings tells it to."""
 
-from collections.abc import Iterator, Mapping
+import json
+import shlex
+from collections.abc import Mapping
 
-from pipeline.common.errors import DatasetWarning, plural, quote
 from pipeline.datasets.containers.array_record import ArrayRecordContainer
 from pipeline.datasets.containers.tfrecord import TFRecordContainer
-from pipeline.datasets.manifest import Split
-from pipeline.datasets.paths import tokenizer_folder
-from pipeline.datasets.trainers.base import Trainer
-from pipeline.tokenization.tokenizer import TokenizerInfo
+from pipeline.datasets.manifest import Dataset
+from pipeline.datasets.trainers.base import Trainer, WrittenDataset, copy_command, copy_first, escaped_glob
 
-_FEW_SHARDS = 8  # the hosts of a small TPU slice
+_SUFFIX = ".maxtext.yml"
 
 
 class MaxText(Trainer):
-    """Warns of a pad id that the records use, and of too few shards."""
+    """Writes NAME.maxtext.yml, which takes the place of MaxText's base.yml."""
 
     name = "maxtext"
     containers = (TFRecordContainer, ArrayRecordContainer)
     extra_target_tokens = 0  # it shifts the targets by itself
     pads_short_records = True
+    sidecar_suffixes = (_SUFFIX,)
+    sidecars_hold_paths = True
 
-    def warnings(self, tokenizer: TokenizerInfo, splits: Mapping[str, Split]) -> Iterator[DatasetWarning]:
-        yield from self._about_pad_id(tokenizer)
-        if not self.container.is_read_by_record:
-            yield from self._about_shards(splits)
-
-    def _about_pad_id(self, tokenizer: TokenizerInfo) -> Iterator[DatasetWarning]:
-        """MaxText gives no loss to the pad id of the tokenizer that it loads, else to the unknown id, else to 0."""
-        is_spare = tokenizer.pad in tokenizer.special_tokens.values() and tokenizer.pad not in tokenizer.separator
-        pad_id = tokenizer.pad if is_spare else tokenizer.roles.get("pad", tokenizer.roles.get("unk"))
-        if pad_id is None:
-            # transformers' own class may supply an unknown token that no file names, as GPT-2's does.
-            effect = "is the separator or id 0, so a model would never learn to write that token"
-        elif pad_id in tokenizer.separator:
-            effect = f"is the separator ({pad_id}), so a model would never learn to end a document"
-        else:
-            return
-        message = (
-            f"MaxText gives no loss to its pad id. With this tokenizer that {effect}. It needs a tokenizer only for "
-            "that id: give it tokenizer_type=sentencepiece and, as tokenizer_path, the tokenizer.llama2 among its "
-            "assets, whose pad id is -1."
+    def sidecars(self, dataset: WrittenDataset) -> dict[str, bytes]:
+        globs = [escaped_glob(dataset.folder, glob) for glob in dataset.shard_names.trainer_globs(dataset.splits)]
+        text = dataset.features["text"]
+        data = {
+            "base_config": "base.yml",
+            "dataset_type": "grain",
+            "grain_file_type": self.container.name.replace("_", ""),
+            **dict(zip(("grain_train_files", "grain_eval_files"), globs, strict=False)),
+            "tokenize_train_data": False,
+            "tokenize_eval_data": False,
+            "add_bos": False,  # or one way of packing would overwrite each record's first token
+            "max_target_length": text.length or text.max_length,
+            "vocab_size": dataset.tokenizer.vocab_size,
+        }
+        pad_id = {"tokenizer_type": "sentencepiece", "tokenizer_path": "src/maxtext/assets/tokenizers/tokenizer.llama2"}
+        content = (
+            _yaml(data)
+            + "# In training, MaxText loads a tokenizer only for its pad id, and gives no loss to that id. This one's\n"
+            + "# is -1, which is in no record. To decode, give it the dataset's own tokenizer.\n"
+            + _yaml(pad_id)
         )
-        in_use = {*tokenizer.separator, *tokenizer.begin, tokenizer.unknown}
-        spare = [token for token, token_id in tokenizer.special_tokens.items() if token_id not in in_use]
-        if spare and tokenizer.library == "tokenizers":
-            message += (
-                f" Or pass --pad_token with a token that you never train on, such as {quote(spare[-1])}, and give it "
-                f"tokenizer_type=huggingface and the dataset's {tokenizer_folder(self.config.name)} folder."
-            )
-        yield DatasetWarning(message)
+        return {self.config.name + _SUFFIX: content.encode("utf-8", "surrogateescape")}
 
-    def _about_shards(self, splits: Mapping[str, Split]) -> Iterator[DatasetWarning]:
-        for name, split in splits.items():
-            shards = len(split.shards)
-            # A split that is empty, or has fewer records than --num_shards, has a warning of its own.
-            if (self.config.num_shards or 1) <= shards < _FEW_SHARDS:
-                yield DatasetWarning(
-                    f"The {name} split has only {plural(shards, 'shard')}, and MaxText needs at least as many files "
-                    "as readers (hosts times workers). Set --num_shards."
-                )
+    @classmethod
+    def loading_lines(cls, dataset: Dataset) -> list[str]:
+        settings = dataset.path(dataset.manifest.name + _SUFFIX)
+        lines = copy_first(dataset)
+        if dataset.folder.startswith("gs://"):  # from which it reads shards, but not its settings
+            lines = [copy_command([settings], ".")]
+            settings = dataset.manifest.name + _SUFFIX
+        # The file of a model_name may set another tokenizer_type, and only a flag wins over that.
+        overrides = "tokenizer_type=sentencepiece override_model_config=true"
+        return [*lines, f"python3 -m maxtext.trainers.pre_train.train {shlex.quote(settings)} {overrides}"]
+
+
+def _yaml(settings: Mapping[str, object]) -> str:
+    return "".join(f"{key}: {json.dumps(value, ensure_ascii=False)}\n" for key, value in settings.items())

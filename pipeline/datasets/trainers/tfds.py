@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator, Mapping
 
 from pipeline.common.documents import Feature
+from pipeline.datasets.containers import container_of
 from pipeline.datasets.containers.array_record import ArrayRecordContainer
 from pipeline.datasets.containers.tfrecord import TFRecordContainer
-from pipeline.datasets.manifest import Split
+from pipeline.datasets.manifest import Dataset, Split
 from pipeline.datasets.paths import VALIDATION_SPLIT
 from pipeline.datasets.trainers.base import ShardNames, Trainer, WrittenDataset, json_file
 
@@ -55,6 +56,14 @@ class Tfds(Trainer):
             _INFO_FILE: json_file(_dataset_info(self.config.name, self.container.name, dataset.splits)),
             _FEATURES_FILE: json_file(_features_dict(dataset.features)),
         }
+
+    @classmethod
+    def loading_lines(cls, dataset: Dataset) -> list[str]:
+        method = "as_dataset" if container_of(dataset).is_read_by_tensorflow else "as_data_source"
+        return [
+            "import tensorflow_datasets as tfds",
+            f"splits = tfds.builder_from_directory({dataset.folder!r}).{method}()",
+        ]
 
 
 def _dataset_info(name: str, file_format: str, splits: Mapping[str, Split]) -> object:
