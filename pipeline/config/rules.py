@@ -56,10 +56,9 @@ def default_container(trainer: str | None) -> str:
 
 def default_validation_fraction(config: Config) -> float | None:
     """What is held out for a trainer that needs a validation split, if no setting gives one."""
-    from pipeline.config.sources import split_names
     from pipeline.datasets.trainers import trainer_for
 
-    return trainer_for(config).default_validation_fraction if len(split_names(config)) == 1 else None
+    return None if has_validation(config) else trainer_for(config).default_validation_fraction
 
 
 def objectives_taking(setting: str) -> list[str]:

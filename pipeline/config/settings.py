@@ -269,7 +269,8 @@ class Config:
 
     output_format: str = setting(
         "", OUTPUT, v.Choices(rules.container_names), "By default the one that --trainer reads, else tfrecord. "
-        "array_record is for Grain. parquet holds any objective. raw is a flat array of ids. jsonl is for --objective text.")
+        "array_record is for Grain. parquet holds any objective. raw is a flat array of ids. jsonl is for "
+        "--objective text.")
     files_per: int | None = setting(
         None, OUTPUT, v.whole(1), "Records per shard. By default 100,000 for tfrecord and array_record, and otherwise "
         "even shards of up to about 256 MB.")

@@ -64,6 +64,24 @@ def test_nanogpt_holds_documents_out_by_itself(make, stream):
         parse_config("create", ["--trainer", "nanogpt", "--validation_fraction", "0"])
 
 
+def test_several_validation_splits(make, tmp_path, stream):
+    held_out = {"web": HELD_OUT[:10], "old-books": HELD_OUT[10:]}
+    inputs = [pipeline.Input(write_jsonl(tmp_path / name, texts), name=name) for name, texts in held_out.items()]
+
+    def run(trainer):
+        return make(
+            DOCUMENTS, trainer=trainer, validation_input=inputs, validation_per_input=True, input_format="jsonl"
+        )
+
+    made = run("nanogpt")
+    assert ids_in(f"{made.folder}/val.bin") == stream(held_out["web"]) and "split validation_web" in made.warnings
+    assert ids_in(f"{made.folder}/val_old-books.bin") == stream(held_out["old-books"])
+    pattern = flags_of(loading_lines(run("llm.c"))[0])["--input_val_bin"]
+    assert sorted(ids_in(pattern, header=1024)) == sorted(stream(HELD_OUT))
+    assert len(json.loads((run("megatron").folder / "dataset.blend.json").read_text())["valid"]) == 2 * 2
+    assert loading_lines(run("olmo-core"))[-1].startswith("validation_old_books = ")
+
+
 def test_nanogpts_vocabularies(make, tmp_path):
     def run(size):
         tokenizer = tiny_tokenizers.numbered_words(tmp_path / str(size), size)

@@ -12,7 +12,7 @@ from pipeline.common.documents import Feature
 from pipeline.common.ragged import Ragged
 from pipeline.datasets.containers import container_for
 from pipeline.datasets.manifest import find_dataset
-from pipeline.datasets.trainers import shard_names_for, sidecars
+from pipeline.datasets.trainers import sidecars, trainer_for
 from tests.support import Made
 
 FEATURES = {
@@ -43,7 +43,7 @@ def dataset_of(copy_of):
         for name, feature in FEATURES.items():
             dtype = DTYPES[feature.dtype]
             rows[name] = Ragged.of([np.array(record[name], dtype) for record in records], dtype)
-        path = made.folder / shard_names_for(config).path("train", 0, 1, len(records))
+        path = made.folder / trainer_for(config).names().path("train", 0, 1, len(records))
         with path.open("wb") as file:
             container.write_shard([container.encode(rows)], file, None, str(made.folder))
 

@@ -49,11 +49,6 @@ def requested_trainers(config: Config) -> list[Trainer]:
     return [trainer for trainer in trainers if trainer.is_requested()]
 
 
-def shard_names_for(config: Config) -> ShardNames:
-    """How a run with these settings names its shards."""
-    return trainer_for(config).names()
-
-
 def shard_globs(output_format: str, dataset_name: str, splits: Collection[str], trainer: str | None) -> list[str]:
     """The globs by which any trainer might look for a dataset's shards."""
     schemes = _all_shard_names(CONTAINERS[output_format], dataset_name)
@@ -85,7 +80,7 @@ def sidecars(
     config: Config, folder: str, splits: Mapping[str, Split], features: Mapping[str, Feature], tokenizer: TokenizerInfo
 ) -> dict[str, bytes]:
     """The content of each sidecar of the dataset in `folder`, by its name. Raises for unusable shards."""
-    dataset = WrittenDataset(folder, splits, features, tokenizer, shard_names_for(config))
+    dataset = WrittenDataset(folder, splits, features, tokenizer, trainer_for(config).names())
     contents: dict[str, bytes] = {}
     for trainer in requested_trainers(config):
         trainer.check_shards(dataset)

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 
 from pipeline.common.errors import DatasetWarning, SettingsError
+from pipeline.config.rules import has_validation
 from pipeline.config.sources import split_names
 from pipeline.datasets.manifest import Dataset, Split
 from pipeline.datasets.trainers.base import ShardNames, WrittenDataset, copy_first
@@ -23,7 +24,7 @@ class NanoGptNames(ShardNames):
     hold_dataset_name = False
 
     def globs(self) -> list[str]:
-        return []  # it opens its files by name
+        return ["train.bin", "val.bin"]
 
     def _path(self, split: str, numbers: str) -> str:
         return "val.bin" if split == self.splits[1] else f"{split.replace('validation', 'val', 1)}.bin"
@@ -41,7 +42,7 @@ class NanoGpt(WholeDocumentTrainer):
     def refusals(self) -> Iterator[tuple[str, str]]:
         if self.config.files_per:
             yield "--files_per", "it reads one file for each split"
-        if len(split_names(self.config)) == 1:
+        if not has_validation(self.config):
             yield "--validation_fraction 0", "it does not start without val.bin"
 
     def check_tokenizer(self, tokenizer: TokenizerInfo) -> None:
@@ -64,9 +65,7 @@ class NanoGpt(WholeDocumentTrainer):
         super().check_shards(dataset)
 
     def sidecar_names(self) -> list[str]:
-        # With the shards, which no glob finds, so that a user's own train.bin stops the run before any work.
-        names = self.names()
-        return [_META_FILE, *map(names.split_glob, names.splits)]
+        return [_META_FILE]
 
     def sidecars(self, dataset: WrittenDataset) -> dict[str, bytes]:
         vocab_size = dataset.tokenizer.vocab_size
