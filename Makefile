@@ -4,9 +4,10 @@ BIN := .venv/bin
 install = $(if $(shell command -v uv),uv pip install -q --compile-bytecode --python $(1)/bin/python,$(1)/bin/python -m pip install -q)
 # A second, small environment, with the tokenizers 0.2x that transformers holds its users to.
 OLD := .venv-transformers
-# A third, with the lowest Beam that pyproject.toml allows, and whatever pip finds to go with it.
+# A third, with the lowest Beam and Hub client that pyproject.toml allows, and whatever pip finds to go with them.
 LOWEST := .venv-lowest-beam
 LOWEST_BEAM := $(shell sed -n 's/.*"apache-beam>=\([0-9.]*\),.*/\1/p' pyproject.toml)
+LOWEST_HUB := $(shell sed -n 's/.*"huggingface-hub>=\([0-9.]*\),.*/\1/p' pyproject.toml)
 # A fourth, like a training machine: PyTorch and what open_dataset needs, with no Beam or TensorFlow.
 TORCH := .venv-torch
 TORCH_VERSION := 2.14.1
@@ -38,6 +39,7 @@ test-with-transformers:
 
 test-lowest-beam: $(LOWEST)/installed
 	$(LOWEST)/bin/python -m pytest -q tests/golden tests/transforms/test_transforms.py -k 'not object_store and not bucket'
+	$(LOWEST)/bin/python -m pytest -q tests/runtime/test_dataflow.py tests/readers/test_hub.py -k 'enough_to_submit or waits'
 
 # These tests make their datasets with the main environment's Python.
 test-torch: .venv/installed $(TORCH)/installed
@@ -72,7 +74,8 @@ $(BIN)/python:
 
 $(LOWEST)/installed: pyproject.toml
 	$(PYTHON) -m venv $(LOWEST)
-	$(LOWEST)/bin/python -m pip install -q --no-compile apache-beam==$(LOWEST_BEAM) pytest -e .
+	$(LOWEST)/bin/python -m pip install -q --no-compile apache-beam==$(LOWEST_BEAM) huggingface-hub==$(LOWEST_HUB) \
+		gcp-storage-emulator pytest -e '.[gcp]'
 	touch $@
 
 # Its protobuf is newer than Beam allows, since transformers needs that to read a SentencePiece model.

@@ -12,7 +12,7 @@ FROM ${BEAM_IMAGE}
 COPY --from=launcher /opt/google/dataflow/python_template_launcher /opt/google/dataflow/python_template_launcher
 COPY . /opt/tfrecord-pipeline
 RUN python -m pip install --no-cache-dir -c /opt/tfrecord-pipeline/constraints.txt \
-    "/opt/tfrecord-pipeline[gcp,aws,web,gigatoken,array_record]"
+    "/opt/tfrecord-pipeline[gcp,aws,web,language,fasttext,gigatoken,array_record]"
 
 ENV FLEX_TEMPLATE_PYTHON_PY_FILE=/opt/tfrecord-pipeline/docker/flex_template.py
 # Workers need this entry point. A Flex Template replaces it by itself, and a local run with --entrypoint.

@@ -92,13 +92,13 @@ class Launcher:
             run_failures_explained(),
             logging_left_alone(),
             thread_limit_restored(),
-            storage.using(config.beam_options),
+            storage.using(config.storage_flags),
             self._on_exit,
         ):
             plan = self._plan()
             if config.dry_run:
                 return self._dry_run(plan)
-            with prepare_job(plan, storage.client_flags(config.beam_options), self._documents) as prepared:
+            with prepare_job(plan, config.storage_flags, self._documents) as prepared:
                 return self._make(prepared)
 
     def _plan(self) -> Plan:
@@ -118,7 +118,7 @@ class Launcher:
         uses_modules = any(not spec.is_self_contained for found in corpus.inputs for spec in found.source.filters)
         needs_pool = workers > 1 or (uses_modules and not self._owns_process)
         if self._pool is None and needs_pool and runs_locally(config.runner) and not config.dry_run:
-            pool = ProcessPool(workers, storage.client_flags(config.beam_options), preload=WORKER_MODULES)
+            pool = ProcessPool(workers, config.storage_flags, preload=WORKER_MODULES)
             self._pool = self._on_exit.enter_context(pool)
 
     def _dry_run(self, plan: Plan) -> summary.Outcome:

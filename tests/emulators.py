@@ -16,8 +16,10 @@ import re
 import threading
 import time
 import uuid
+from collections.abc import Mapping
 from contextlib import contextmanager
-from urllib.parse import parse_qs, unquote, urlsplit
+from typing import NamedTuple
+from urllib.parse import parse_qs, parse_qsl, unquote, urlsplit
 
 import pytest
 
@@ -33,10 +35,22 @@ class LoopbackServer(http.server.ThreadingHTTPServer):
         """Tests kill clients in the middle of a request."""
 
 
+class Request(NamedTuple):
+    method: str
+    bucket: str
+    key: str  # empty for a listing, and for an upload to GCS
+    query: dict
+    headers: Mapping
+
+
 class Emulator:
-    """`interfere(method, path)` sees each request, and may return a status to answer with in place of the store."""
+    """`interfere(method, path)` sees each request, and may return a status to answer with in place of the store.
+
+    `rule(request)` sees a whole `Request`, and may return a status and a message, as a bucket's policy would.
+    """
 
     interfere = None
+    rule = None
     downloaded = 0  # bytes of objects' content
 
     def __init__(self):
@@ -44,6 +58,14 @@ class Emulator:
 
     def refusal(self, method, path):
         return self.interfere and self.interfere(method, unquote(path))
+
+    def verdict(self, method, url, headers, pattern):
+        address = urlsplit(url)
+        found = re.search(pattern, address.path)
+        if not (self.rule and found):
+            return None
+        query = dict(parse_qsl(address.query, keep_blank_values=True))
+        return self.rule(Request(method, found[1], unquote(found[2]), query, headers))
 
 
 class _GcsEmulator(Emulator):
@@ -73,10 +95,19 @@ class _GcsEmulator(Emulator):
                 name = self.body.partition(b'"name": "')[2].partition(b'"')[0].decode("ascii", "replace")
                 if status := emulator.refusal(self.command, f"{self.path} {name}".strip()):
                     return self.send_error(status)
+                if verdict := emulator.verdict(self.command, self.path, self.headers, "/b/([^/]+)/o/?([^/]*)"):
+                    return self.refuse(*verdict)
                 with emulator._one_at_a_time:
                     if status := self.failed_precondition():
                         return self.send_error(status)
                     return server.Router(self).handle(self.command)
+
+            def refuse(self, status, message):
+                body = json.dumps({"error": {"code": status, "message": message}}).encode()
+                self.send_response(status)
+                self.send_header("Content-Length", str(len(body)))
+                self.end_headers()
+                self.wfile.write(body)
 
             def failed_precondition(self):
                 """The emulator ignores ifGenerationMatch, in which 0 stands for an object that does not exist."""
@@ -110,15 +141,21 @@ class _S3Emulator(Emulator):
     def __init__(self):
         from moto.server import create_backend_app
         from werkzeug.serving import make_server
-        from werkzeug.wrappers import Request, Response
+        from werkzeug.wrappers import Request as Received
+        from werkzeug.wrappers import Response
 
         super().__init__()
         moto = create_backend_app("s3")
 
         def answer(environment, respond):
-            if status := self.refusal(environment["REQUEST_METHOD"], environment["RAW_URI"]):
-                Request(environment).get_data()
+            received = Received(environment)
+            if status := self.refusal(received.method, environment["RAW_URI"]):
+                received.get_data()
                 return Response(status=status)(environment, respond)
+            if verdict := self.verdict(received.method, environment["RAW_URI"], received.headers, "/([^/]+)/?(.*)"):
+                received.get_data()
+                status, code = verdict
+                return Response(f"<Error><Code>{code}</Code></Error>", status)(environment, respond)
 
             def respond_and_count(status, headers):
                 if environment["REQUEST_METHOD"] == "GET" and "ETag" in dict(headers):
@@ -171,6 +208,15 @@ class Bucket:
         finally:
             self._emulator.interfere = None
 
+    @contextmanager
+    def ruled_by(self, rule):
+        """See `Emulator`. The rule applies to this bucket only."""
+        self._emulator.rule = lambda request: rule(request) if request.bucket == self.name else None
+        try:
+            yield
+        finally:
+            self._emulator.rule = None
+
 
 class _GcsBucket(Bucket):
     def __init__(self, emulator, name):
@@ -199,6 +245,10 @@ class _S3Bucket(Bucket):
         super().__init__("s3", emulator, name)
         self._client = boto3.client("s3", endpoint_url=self.endpoint)
         self._client.create_bucket(Bucket=self.name)
+
+    def make_public(self):
+        for key in self.list():
+            self._client.put_object_acl(Bucket=self.name, Key=key, ACL="public-read")
 
     def put(self, key, content):
         self._client.put_object(Bucket=self.name, Key=key, Body=content)

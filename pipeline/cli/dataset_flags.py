@@ -18,7 +18,7 @@ from pipeline.inspection.model_tokenizer import open_model_tokenizer
 from pipeline.tokenization.prepare import PreparedTokenizer
 
 _LOGGING = ("log_level", "log_format", "log_file", "quiet")
-_STORAGE_SWITCHES = ("s3_disable_ssl", "no_auth")
+_STORAGE_SWITCHES = ("s3_disable_ssl", "no_auth", "requester_pays")
 _STORAGE_VALUES = (
     *("s3_endpoint_url", "s3_region_name", "s3_access_key_id", "s3_secret_access_key", "s3_session_token"),
     *("s3_api_version", "s3_verify", "project", "impersonate_service_account"),
@@ -37,12 +37,16 @@ def dataset_parser(prog: str, description: str, takes_files: bool = False) -> Fl
     parser.add_heading("logs")
     for name in _LOGGING:
         parser.add_setting(name, declarations(Config)[name], defaults(Config)[name], heading="logs")
-    parser.add_heading("object stores", "Beam's flags. The usual environment variables work too.")
+    add_storage_flags(parser)
+    return parser
+
+
+def add_storage_flags(parser: FlagParser) -> None:
+    parser.add_heading("object stores", "As for `create`. The usual environment variables work too.")
     for name in _STORAGE_VALUES:
         parser.add_argument(f"--{name}", heading="object stores", metavar="VALUE")
     for name in _STORAGE_SWITCHES:
         parser.add_argument(f"--{name}", heading="object stores", action="store_true")
-    return parser
 
 
 def add_token_flags(parser: FlagParser, encoder_help: str) -> None:
@@ -64,7 +68,7 @@ def model_tokenizer(flags: argparse.Namespace) -> PreparedTokenizer | None:
 
 
 def storage_flags(flags: argparse.Namespace) -> tuple[str, ...]:
-    """The object stores' flags, as Beam takes them."""
+    """The object stores' flags, as `storage.using` takes them."""
     given = vars(flags)
     switches = (f"--{name}" for name in _STORAGE_SWITCHES if given[name])
     return (*switches, *(f"--{name}={given[name]}" for name in _STORAGE_VALUES if given[name] is not None))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline import storage
+from pipeline.cli.dataset_flags import add_storage_flags, storage_flags
 from pipeline.cli.flag_parser import FlagParser
 from pipeline.cli.main import reported
 from pipeline.common import events
@@ -58,19 +59,21 @@ def make_parser(prog: str) -> FlagParser:
     parser.add_argument(
         "--config", metavar="FILE.toml", help="Settings from a file, which may be the main job's. Flags win over it."
     )
+    add_storage_flags(parser)
     return parser
 
 
 def main(prog: str, arguments: Sequence[str]) -> int:
-    config, flags = _parse(prog, arguments)
-    with reported(config) as console, run_failures_explained(_ADVICE):
+    config, flags, store_flags = _parse(prog, arguments)
+    with reported(config) as console, run_failures_explained(_ADVICE), storage.using(store_flags):
         console.show_summary(_train(config, flags), [])
     return 0
 
 
-def _parse(prog: str, arguments: Sequence[str]) -> tuple[Config, TrainerFlags]:
+def _parse(prog: str, arguments: Sequence[str]) -> tuple[Config, TrainerFlags, tuple[str, ...]]:
     problems = Problems()
-    typed = vars(make_parser(prog).parse(arguments))
+    namespace = make_parser(prog).parse(arguments)
+    typed = vars(namespace)
     file = typed.pop("config")
     settings = (_read_file(file, problems) if file else {}) | typed
     flags = TrainerFlags(**{name: settings[name] for name in declarations(TrainerFlags) if name in settings})
@@ -79,7 +82,7 @@ def _parse(prog: str, arguments: Sequence[str]) -> tuple[Config, TrainerFlags]:
         shared = {name: settings[name] for name in _shared_declarations() if name in settings}
         config = Config(**shared, output_dir=flags.output_dir)
     problems.raise_any()
-    return config, flags
+    return config, flags, storage_flags(namespace)
 
 
 def _read_file(path: str, problems: Problems) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from pipeline.config.in_memory import DOCUMENTS, InMemoryDocuments, is_documents
 from pipeline.config.input_formats import FORMAT_CHOICES
 from pipeline.config.input_names import check_name
 from pipeline.config.steps import field_entry, filter_entry
+from pipeline.storage.flags import client_flags, with_payer
 
 MAIN, READ, TOKENS, RECORDS = "most runs", "reading", "tokenizer", "records"
 OBJECTIVE, ORDER, OUTPUT, RUN = "objectives", "order and selection", "output", "running"
@@ -295,6 +296,9 @@ class Config:
         invalidates="nothing")
     keep_work_dir: bool = setting(
         False, RUN, v.switch, "Keep the tokens, so that another layout needs no tokenizing.", invalidates="nothing")
+    requester_pays: bool = setting(
+        False, RUN, v.switch, "Accept the charges of requester-pays buckets. On gs://, --project is billed.",
+        invalidates="nothing")
     log_level: str = setting(
         "info", RUN, ("debug", "info", "warning", "error"), "debug also shows tracebacks.", invalidates="nothing")
     log_format: str = setting(
@@ -358,6 +362,11 @@ class Config:
             object.__setattr__(self, "validation_fraction", rules.default_validation_fraction(self))
         rules.check(self, given, problems)
         problems.raise_any()
+
+    @property
+    def storage_flags(self) -> tuple[str, ...]:
+        """The flags that say how to reach object stores. They may hold credentials."""
+        return with_payer(client_flags(self.beam_options), self.requester_pays)
 
 
 # Every setting's declaration, in the order of --help.

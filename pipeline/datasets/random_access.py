@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, SupportsIndex, overload
 
 import numpy as np
 
+from pipeline import storage
 from pipeline.common.errors import PipelineError, SettingsError, plural, quote
 from pipeline.datasets.containers import container_of, reader_of
 from pipeline.datasets.containers.shard_reader import Record, ShardReader, StoredRecord
@@ -23,14 +24,16 @@ RECORD_INDEX = "record_index"
 _scan_locks: dict[int, threading.Lock] = {}
 
 
-def open_dataset(path: str | os.PathLike[str], split: str = "train", *, with_index: bool = False) -> Sequence[Record]:
+def open_dataset(
+    path: str | os.PathLike[str], split: str = "train", *, with_index: bool = False, requester_pays: bool = False
+) -> Sequence[Record]:
     """A split as a picklable sequence of records, each a dictionary of NumPy arrays.
 
     `path` is a dataset's folder or manifest. It suits PyTorch's `DataLoader` and Grain. Raises `SettingsError`
     for shards that are compressed whole, and `DataError` on reading a damaged record. `with_index` adds
     `record_index`, the record's number for `trace --record`.
     """
-    with explained():
+    with storage.paying(requester_pays), explained():
         dataset = find_dataset(os.fspath(path))
     compression = dataset.manifest.compression
     if compression != "none" and not container_of(dataset).compresses_inside:
@@ -40,15 +43,16 @@ def open_dataset(path: str | os.PathLike[str], split: str = "train", *, with_ind
         )
     if with_index:
         check_no_index(dataset)
-    return Records(dataset, split, with_index)
+    return Records(dataset, split, with_index, requester_pays)
 
 
 class Records(Sequence[Record]):
     """The records of one split. Threads and forked processes can share it."""
 
-    def __init__(self, dataset: Dataset, split: str, with_index: bool = False) -> None:
+    def __init__(self, dataset: Dataset, split: str, with_index: bool = False, requester_pays: bool = False) -> None:
         self._dataset = dataset
         self._with_index = with_index
+        self._requester_pays = requester_pays
         self._split = split
         self._shards = split_of(dataset, split).shards
         self._firsts = [0, *itertools.accumulate(shard.records for shard in self._shards)]
@@ -79,7 +83,7 @@ class Records(Sequence[Record]):
             raise IndexError(f"there is no record {number}: the {self._split} split has {len(self):,}")
         number %= len(self)
         shard_index = bisect.bisect_right(self._firsts, number) - 1
-        with explained():
+        with storage.paying(self._requester_pays), explained():
             features = self._reader(shard_index).read(number - self._firsts[shard_index]).features
         return features | {RECORD_INDEX: np.array(number, np.int64)} if self._with_index else features
 

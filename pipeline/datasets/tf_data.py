@@ -1,7 +1,8 @@
 """`tf_dataset`: a split as a parsed `tf.data.Dataset`. Importing this imports TensorFlow."""
 
+import contextvars
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -15,6 +16,7 @@ from pipeline.datasets.containers import container_of, reader_of
 from pipeline.datasets.containers.tfrecord import TFRecordReader
 from pipeline.datasets.manifest import Dataset, Shard, find_dataset
 from pipeline.datasets.random_access import ShardRange
+from pipeline.storage.flags import REQUESTER_PAYS, current_flags
 
 _TRIAL_RECORDS = 8  # of each shard
 _TRIAL_BATCH = 1024
@@ -28,6 +30,7 @@ def tf_dataset(
     num_hosts: int = 1,
     host_index: int | None = None,
     with_index: bool = False,
+    requester_pays: bool = False,
 ) -> "tf.data.Dataset":
     """A split's records in order, each a dictionary of tensors, with static shapes and exact cardinality.
 
@@ -41,7 +44,7 @@ def tf_dataset(
             f"there is no host_index={host_index!r} among num_hosts={num_hosts!r}",
             "Give whole numbers, with host_index from 0 to num_hosts - 1.",
         )
-    with random_access.explained():
+    with storage.paying(requester_pays), random_access.explained():
         dataset = find_dataset(os.fspath(path))
         chosen = random_access.split_of(dataset, split)
         start, stop = (chosen.records * host // num_hosts for host in (host_index, host_index + 1))
@@ -53,7 +56,8 @@ def tf_dataset(
         random_access.check_no_index(dataset)
     first = start if with_index else None
     read = _parsed_by_tensorflow if container_of(dataset).is_read_by_tensorflow else _parsed_by_us
-    return read(dataset, ranges, first).apply(tf.data.experimental.assert_cardinality(stop - start))
+    with storage.paying(requester_pays):
+        return read(dataset, ranges, first).apply(tf.data.experimental.assert_cardinality(stop - start))
 
 
 def _parsed_by_tensorflow(dataset: Dataset, ranges: list[ShardRange], first: int | None) -> Any:
@@ -90,16 +94,30 @@ def _parsed_by_us(dataset: Dataset, ranges: list[ShardRange], first: int | None)
 
     features = dataset.manifest.features
     signature = {name: tf.TensorSpec([feature.length], _dtype(feature)) for name, feature in features.items()}
-    parsed = tf.data.Dataset.from_generator(records, output_signature=signature)
+    parsed = _from_generator(records, signature)
     return parsed if first is None else parsed.enumerate(first).map(_with_index)
+
+
+def _from_generator(generate: Callable[[], Iterator[Any]], signature: Any) -> Any:
+    """A dataset that reads with the storage flags of this moment, on whichever thread TensorFlow asks for an item."""
+    built_in = contextvars.copy_context()
+
+    def items() -> Iterator[Any]:
+        context = built_in.copy()
+        generator = generate()
+        while (item := context.run(next, generator, None)) is not None:
+            yield item
+
+    return tf.data.Dataset.from_generator(items, output_signature=signature)
 
 
 def _tensorflow_reaches(folder: str) -> bool:
     """Whether TensorFlow itself can read the files in this folder.
 
-    It has no reader for s3://, and its reader for gs:// goes to Google whatever the environment says.
+    It has no reader for s3://, and its reader for gs:// goes to Google whatever the environment says, and
+    names no project to bill.
     """
-    if folder.startswith("gs://"):
+    if folder.startswith("gs://") and REQUESTER_PAYS not in current_flags():
         return "STORAGE_EMULATOR_HOST" not in os.environ and "gs" in tf.io.gfile.get_registered_schemes()
     return not storage.is_remote(folder)
 
@@ -189,7 +207,7 @@ def _read_by_us(dataset: Dataset, ranges: list[ShardRange], first: int | None) -
         for shard_range in ranges:
             yield from _payloads(dataset, shard_range)
 
-    read = tf.data.Dataset.from_generator(payloads, output_signature=tf.TensorSpec([], tf.string))
+    read = _from_generator(payloads, tf.TensorSpec([], tf.string))
     return read if first is None else read.enumerate(first)
 
 

@@ -36,6 +36,7 @@ from pipeline.tokenization.engine import CheckedGigatoken
 from pipeline.tokenization.escaping import FieldTokenizer
 
 _MAX_INPUTS_SAMPLED = 16
+_MAX_FILE_BYTES = 256 << 20  # of an input: some files, such as ArrayRecords in a bucket, must be copied whole
 _MOST_OVERSHOOT = 4  # of `read_characters`, where a file's start has much less text in a byte than its end
 _WEIGHT = "weight"  # a column of the batch that is tokenized
 
@@ -192,6 +193,8 @@ class _InputSampler:
         tokenizing_seconds = 0.0
         places = np.linspace(0, len(input_splits), self._count, endpoint=self._effort.is_spread)
         for index in np.minimum(places.astype(int), len(input_splits) - 1).tolist():
+            if self._file_bytes > _MAX_FILE_BYTES:
+                break
             try:
                 started = time.perf_counter()
                 batch = self._read(input_splits[index])

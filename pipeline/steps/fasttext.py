@@ -8,9 +8,7 @@ import importlib.util
 import mmap
 import os
 import re
-import shutil
 import struct
-import tempfile
 import threading
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -25,7 +23,7 @@ from pipeline.config import Config
 from pipeline.config.steps import StepSpec
 from pipeline.steps.base import JUDGED_CHARACTERS, PreparedStep, Ratio, Step
 from pipeline.steps.batch import TextBatch
-from pipeline.steps.files import file_digest, read_errors_explained, read_file_argument
+from pipeline.steps.files import check_unchanged, downloaded, file_digest, read_errors_explained, read_file_argument
 
 _LABEL_PREFIX = "__label__"
 _MAGIC = 793712314
@@ -46,6 +44,7 @@ class _ModelFile:
 
     digest: str
     path: str = field(compare=False)
+    local_path: str = field(default="", compare=False)  # where planning has hashed it
 
 
 class _Model(NamedTuple):
@@ -74,8 +73,9 @@ class FastText(Step):
                 "Name a new field, as in field=quality.",
             )
         data = os.fsencode(storage.absolute(path))
-        with read_errors_explained(kind, path):
-            digest, size = file_digest(path)
+        with read_errors_explained(kind, path), downloaded(path) as local_path:
+            digest, size = file_digest(local_path)
+            _load(_ModelFile(digest, path, local_path))  # now, or it would be downloaded again
             spec = replace(spec, version=digest, file_bytes=size)
             return PreparedStep(replace(spec, fields_set=cls(spec, data).fields_set), data)
 
@@ -106,12 +106,11 @@ def _full_label(name: str, labels: list[str]) -> str:
 
 @functools.lru_cache(8)
 def _load(file: _ModelFile) -> _Model:
-    if not storage.is_remote(file.path):
-        return _load_local(file.path, file.path)
-    with storage.open_read(file.path) as remote, tempfile.NamedTemporaryFile() as copy:
-        shutil.copyfileobj(remote, copy)
-        copy.flush()
-        return _load_local(copy.name, file.path)
+    if file.local_path or not storage.is_remote(file.path):
+        return _load_local(file.local_path or file.path, file.path)
+    with downloaded(file.path) as local_path:
+        check_unchanged(file.path, file_digest(local_path)[0], file.digest)
+        return _load_local(local_path, file.path)
 
 
 def _load_local(path: str, name: str) -> _Model:

@@ -1,5 +1,7 @@
 """The files that steps name, as in `fasttext:MODEL`. They may be large, so they are read in blocks."""
 
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,6 +12,8 @@ from pipeline.common.errors import SettingsError, printable
 from pipeline.common.hashing import ContentHash
 from pipeline.config.steps import StepSpec
 from pipeline.steps.base import T, read_thresholds
+from pipeline.storage.object_store import store_of
+from pipeline.storage.paths import scheme_of
 
 _BLOCK_BYTES = 1 << 23
 
@@ -51,8 +55,27 @@ def file_digest(path: str, copy: IO[bytes] | None = None) -> tuple[str, int]:
     return content.digest().hex(), size
 
 
+@contextmanager
+def downloaded(path: str) -> Iterator[str]:
+    """A local path with a file's content: its own, or that of a temporary copy."""
+    if not storage.is_remote(path):
+        yield path
+        return
+    with storage.open_read(path) as remote, tempfile.NamedTemporaryFile() as copy:
+        shutil.copyfileobj(remote, copy, _BLOCK_BYTES)
+        copy.flush()
+        yield copy.name
+
+
 def copy_file(path: str, digest: str, target: str) -> None:
-    """Copies a file that planning has hashed, and checks that it is still the same."""
+    """Copies a file that planning has hashed. A store copies by itself, so whoever downloads that must check it."""
+    if storage.is_remote(path) and scheme_of(path) == scheme_of(target):
+        store_of(path).copy(path, target)
+        return
     with storage.create(target) as copy:
-        if file_digest(path, copy)[0] != digest:
-            raise SettingsError(f"{printable(path)} changed while the run was starting", "Run the command again.")
+        check_unchanged(path, file_digest(path, copy)[0], digest)
+
+
+def check_unchanged(path: str, digest: str, planned_digest: str) -> None:
+    if digest != planned_digest:
+        raise SettingsError(f"{printable(path)} changed while the run was starting", "Run the command again.")

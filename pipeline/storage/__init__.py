@@ -6,7 +6,6 @@ from pipeline.storage.files import (
     delete_folder,
     delete_if_empty,
     delete_if_unchanged,
-    download,
     is_file,
     list_files,
     move,
@@ -19,7 +18,7 @@ from pipeline.storage.files import (
     walk_objects,
     write_bytes,
 )
-from pipeline.storage.flags import client_flags, using
+from pipeline.storage.flags import client_flags, paying, using
 from pipeline.storage.paths import (
     FileInfo,
     absolute,
@@ -32,6 +31,7 @@ from pipeline.storage.paths import (
     without_secrets,
 )
 from pipeline.storage.pinned import limit_read_ahead, open_pinned
+from pipeline.storage.web import download
 
 __all__ = [
     "FileInfo",
@@ -55,6 +55,7 @@ __all__ = [
     "move",
     "open_pinned",
     "open_read",
+    "paying",
     "read_bytes",
     "read_into",
     "read_range",

@@ -1,4 +1,4 @@
-"""Reads, writes, lists and deletes files on a local disk or an object store, and downloads web addresses."""
+"""Reads, writes, lists and deletes files on a local disk or an object store."""
 
 import errno
 import fcntl
@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
 
-from pipeline.common.errors import PipelineError, SettingsError, printable
+from pipeline.common.errors import printable
 from pipeline.common.threads import in_parallel
 from pipeline.storage.object_store import PreconditionFailed, store_of
-from pipeline.storage.paths import FileInfo, bucket_and_key, is_remote, join, local_info, scheme_of, without_secrets
+from pipeline.storage.paths import FileInfo, bucket_and_key, is_remote, join, local_info, scheme_of
 from pipeline.storage.pinned import open_pinned
 
 _LARGE_FILE_BYTES = 1 << 20
@@ -90,27 +90,6 @@ def read_into(path: str, start: int, buffer: memoryview) -> int:
     with open(path, "rb") as file:
         file.seek(start)
         return file.readinto(buffer)
-
-
-def download(url: str) -> Iterator[bytes]:
-    """The content at an http:// or https:// address, in blocks. A download that ends early is an error."""
-    import http.client  # here, or every worker would load the TLS library
-    import urllib.request
-
-    shown = without_secrets(url)
-    try:
-        response = urllib.request.urlopen(url, timeout=60)
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        reason = "it is not a valid address" if isinstance(error, ValueError | http.client.InvalidURL) else error
-        raise SettingsError(f"{shown} cannot be fetched: {reason}", "Check the address and the network.") from error
-    with response:
-        try:
-            while block := response.read(1 << 20):
-                yield block
-            if response.length:
-                raise OSError(f"{response.length} bytes did not arrive")
-        except (OSError, http.client.HTTPException) as error:
-            raise PipelineError(f"the download of {shown} broke off: {error}", "Run the command again.") from error
 
 
 @contextmanager

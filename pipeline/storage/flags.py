@@ -1,9 +1,10 @@
-"""The flags that say how to reach an object store. They are Beam's flags, and each run has its own."""
+"""The flags that say how to reach an object store. All but --requester_pays are Beam's. Each run has its own."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 
+REQUESTER_PAYS = "--requester_pays"
 CREDENTIALS = ("access_key_id", "secret_access_key", "session_token")
 CREDENTIAL_FLAGS = tuple(f"--{prefix}_{name}" for prefix in ("aws", "s3") for name in CREDENTIALS)
 _AWS_SETTINGS = (*CREDENTIALS, "endpoint_url", "region_name", "verify")
@@ -21,7 +22,7 @@ _WITH_VALUE = frozenset(
         "--job_name",
     ]
 )
-_SWITCHES = frozenset(["--aws_disable_ssl", "--s3_disable_ssl", "--no_auth"])
+_SWITCHES = frozenset(["--aws_disable_ssl", "--s3_disable_ssl", "--no_auth", REQUESTER_PAYS])
 
 _current: ContextVar[tuple[str, ...]] = ContextVar("storage_flags", default=())
 
@@ -40,8 +41,16 @@ def client_flags(beam_flags: Sequence[str]) -> tuple[str, ...]:
 
 
 def without_credentials(flags: Sequence[str]) -> tuple[str, ...]:
-    """The flags that may be stored. `flags` is a result of `client_flags`."""
-    return tuple(flag for flag in flags if not flag.startswith(CREDENTIAL_FLAGS))
+    """The flags that may be stored for workers. `flags` is a result of `client_flags`.
+
+    As in Beam, only the launcher impersonates an account. Workers have their own, which may not impersonate it.
+    """
+    return tuple(flag for flag in flags if not flag.startswith((*CREDENTIAL_FLAGS, "--impersonate_service_account")))
+
+
+def with_payer(flags: Sequence[str], requester_pays: bool) -> tuple[str, ...]:
+    """`flags`, and --requester_pays if it is asked for. Beam does not know it, so it comes from a setting of ours."""
+    return (*flags, REQUESTER_PAYS) if requester_pays else tuple(flags)
 
 
 @contextmanager
@@ -55,6 +64,11 @@ def using(beam_flags: Sequence[str]) -> Iterator[None]:
         yield
     finally:
         _current.reset(token)
+
+
+def paying(requester_pays: bool) -> AbstractContextManager[None]:
+    """Inside, the current flags apply, and --requester_pays if it is asked for. This is for the loaders."""
+    return using(with_payer(current_flags(), True)) if requester_pays else nullcontext()
 
 
 def current_flags() -> tuple[str, ...]:

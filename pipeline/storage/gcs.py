@@ -18,8 +18,8 @@ from google.cloud.storage import Client
 
 from pipeline.common import events
 from pipeline.common.errors import SettingsError
-from pipeline.storage.flags import all_values, last_value
-from pipeline.storage.object_store import UPLOAD_PART_BYTES, ObjectStore
+from pipeline.storage.flags import REQUESTER_PAYS, all_values, last_value
+from pipeline.storage.object_store import UPLOAD_PART_BYTES, ObjectStore, absence_checked
 from pipeline.storage.paths import FileInfo, bucket_and_key
 
 _RETRY_SECONDS = 300  # a bucket takes minutes to scale to a new request rate
@@ -44,7 +44,9 @@ class GcsStore(ObjectStore):
 
     def __init__(self, flags: Sequence[str]) -> None:
         self._client = _client(flags)
+        self._payer = _payer(flags) if REQUESTER_PAYS in flags else None
 
+    @absence_checked
     def stat(self, path: str) -> FileInfo:
         with self.errors_translated(path):
             blob = self._blob(path)
@@ -52,12 +54,14 @@ class GcsStore(ObjectStore):
         return _info(blob)
 
     def list_objects(self, prefix: str, recursive: bool) -> Iterator[FileInfo]:
-        bucket, key = bucket_and_key(prefix)
+        name, key = bucket_and_key(prefix)
+        bucket = self._client.bucket(name, self._payer)
         delimiter = None if recursive else "/"
         with self.errors_translated(prefix):
             blobs = self._client.list_blobs(bucket, prefix=key, delimiter=delimiter, retry=self._retry(prefix))
             yield from map(_info, blobs)
 
+    @absence_checked
     def read(self, path: str, span: range | None = None, generation: str | None = None) -> bytes:
         with self.errors_translated(path):
             content: bytes = self._blob(path).download_as_bytes(
@@ -83,6 +87,7 @@ class GcsStore(ObjectStore):
             blob = self._blob(path)
             blob.upload_from_string(content, _CONTENT_TYPE, if_generation_match=expected, retry=self._retry(path))
 
+    @absence_checked
     def copy(self, source: str, target: str) -> None:
         with self.errors_translated(source):
             token = None
@@ -104,7 +109,7 @@ class GcsStore(ObjectStore):
 
     def _blob(self, path: str) -> Any:
         bucket, key = bucket_and_key(path)
-        return self._client.bucket(bucket).blob(key)
+        return self._client.bucket(bucket, self._payer).blob(key)
 
     def _retry(self, path: str) -> Any:
         """The client's exponential backoff with jitter, for one request. Each of ours is safe to send twice."""
@@ -148,6 +153,16 @@ def _client(flags: Sequence[str]) -> Any:
         client_options={"universe_domain": universe},
         extra_headers=_audit_headers(flags),
     )
+
+
+def _payer(flags: Sequence[str]) -> str:
+    """The project that is billed for the requests."""
+    project = last_value(flags, "--project") or os.environ.get("GOOGLE_CLOUD_PROJECT")
+    if not project:
+        raise SettingsError(
+            f"{REQUESTER_PAYS} needs a project to bill for gs:// paths", "Pass --project, or set GOOGLE_CLOUD_PROJECT."
+        )
+    return project
 
 
 def _audit_headers(flags: Sequence[str]) -> dict[str, str]:

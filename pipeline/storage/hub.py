@@ -6,13 +6,15 @@
 import errno
 import logging
 import re
+import time
 import urllib.parse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from pipeline.common.errors import DataError, SettingsError, printable, quote
+from pipeline.common import events
+from pipeline.common.errors import DataError, PipelineError, Problem, SettingsError, printable, quote
 from pipeline.storage.paths import FileInfo
 
 _PATH = re.compile(
@@ -23,9 +25,13 @@ _PATH = re.compile(
 )
 _TIMEOUT_SECONDS = 60
 _READ_RETRIES = 20  # with waits of up to 8 seconds, or as long as a rate limit asks
+_CALL_RETRIES = 5
+_TRANSIENT_STATUSES = (429, 500, 502, 503, 504)
 _LONGEST_REASON = 300
 _LOG_IN = "run `hf auth login` or set HF_TOKEN, on every machine that does the work."
 _is_our_request: ContextVar[bool] = ContextVar("is_our_request", default=False)
+
+T = TypeVar("T")
 
 
 class _HubPath(NamedTuple):
@@ -56,8 +62,10 @@ def pin(path: str) -> str:
 
     hub_path = _HubPath.parse(path)
     with _request(hub_path):
-        info = huggingface_hub.HfApi().dataset_info(
-            hub_path.dataset, revision=hub_path.revision, expand=["sha"], timeout=_TIMEOUT_SECONDS
+        info = with_retries(
+            lambda: huggingface_hub.HfApi().dataset_info(
+                hub_path.dataset, revision=hub_path.revision, expand=["sha"], timeout=_TIMEOUT_SECONDS
+            )
         )
     return str(hub_path._replace(revision=str(info.sha)))
 
@@ -76,8 +84,10 @@ def stat(path: str) -> FileInfo | None:
     if not hub_path.inner or hub_path.inner.endswith("/"):
         return None
     with _request(hub_path):
-        entries = huggingface_hub.HfApi().get_paths_info(
-            hub_path.dataset, [hub_path.inner], revision=hub_path.revision, repo_type="dataset"
+        entries = with_retries(
+            lambda: huggingface_hub.HfApi().get_paths_info(
+                hub_path.dataset, [hub_path.inner], revision=hub_path.revision, repo_type="dataset"
+            )
         )
     return next((_info(hub_path, entry) for entry in entries if _is_file(entry) and entry.path == hub_path.inner), None)
 
@@ -121,17 +131,51 @@ def read(path: str, span: range) -> bytes:
     return response.content
 
 
+def with_retries(call: Callable[[], T]) -> T:
+    """Makes a call to the library, and waits out a rate limit or a server's error. It does so only for some calls."""
+    from huggingface_hub.errors import HfHubHTTPError
+    from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
+
+    for attempt in range(_CALL_RETRIES):
+        try:
+            return call()
+        except HfHubHTTPError as error:
+            response = error.response
+            if response.status_code not in _TRANSIENT_STATUSES:
+                raise
+        limit = parse_ratelimit_headers(response.headers)
+        retry_after = response.headers.get("Retry-After", "")
+        if limit and not limit.remaining:
+            seconds = limit.reset_in_seconds + 1
+        else:
+            seconds = int(retry_after) if retry_after.isdecimal() else 4 << attempt
+        events.warn(f"the Hugging Face Hub answered with status {response.status_code}; trying again in {seconds} s")
+        time.sleep(seconds)
+    return call()
+
+
+def rate_limit_problem(what: str) -> Problem:
+    """The problem of a 429 that has outlasted every wait."""
+    return Problem(
+        f"{what} cannot be read: the Hugging Face Hub's rate limit is used up, even after waiting",
+        f"Run the command again later, or with fewer workers. For an account's higher limit, {_LOG_IN}",
+    )
+
+
 def _entries(hub_path: _HubPath, folder: str, recursive: bool) -> list[Any]:
     """The files and folders in a folder. A missing one holds none."""
     import huggingface_hub
     from huggingface_hub import errors
 
+    def listing() -> list[Any]:
+        entries = huggingface_hub.HfApi().list_repo_tree(
+            hub_path.dataset, folder, recursive=recursive, revision=hub_path.revision, repo_type="dataset"
+        )
+        return list(entries)
+
     with _request(hub_path):
         try:
-            entries = huggingface_hub.HfApi().list_repo_tree(
-                hub_path.dataset, folder, recursive=recursive, revision=hub_path.revision, repo_type="dataset"
-            )
-            return list(entries)
+            return with_retries(listing)
         except errors.EntryNotFoundError:
             return []
 
@@ -188,6 +232,8 @@ def _explained(error: Exception, hub_path: _HubPath) -> Exception:
             f"{dataset} does not exist on the Hugging Face Hub, or is private",
             f"Check the name. For a private dataset, {_LOG_IN}",
         )
+    if status == 429:
+        return PipelineError(*rate_limit_problem(dataset))
     if status in (401, 403):
         return SettingsError(
             f"the Hugging Face Hub refuses access to {dataset}: {_one_line(str(error))}",

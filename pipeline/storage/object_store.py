@@ -9,8 +9,9 @@ import functools
 import os
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar, cast
 
 from pipeline.common import events
 from pipeline.common.errors import PipelineError, SettingsError, printable
@@ -24,6 +25,12 @@ _CLIENT_VARIABLES = ("AWS_", "GOOGLE_", "STORAGE_EMULATOR_HOST")
 # By scheme: the class, which is imported when it is first needed, and the extra that installs its library.
 _STORES = {"gs": ("pipeline.storage.gcs:GcsStore", "gcp"), "s3": ("pipeline.storage.s3:S3Store", "aws")}
 
+_Request = TypeVar("_Request", bound=Callable[..., Any])
+
+
+class AccessDenied(OSError):
+    """The store answered 403."""
+
 
 class PreconditionFailed(Exception):
     """A conditional request found another generation of the object than the one that it named."""
@@ -36,6 +43,7 @@ class ObjectStore(ABC):
     """
 
     secrets: Sequence[str] = ()  # to hide in messages
+    denial_hint = ""  # what else than a lack of permission a 403 may mean
 
     @abstractmethod
     def stat(self, path: str) -> FileInfo: ...
@@ -82,6 +90,13 @@ class ObjectStore(ABC):
                 return
             if isinstance(error, MemoryError | FileNotFoundError):
                 raise
+            if status == 400 and "requester pays" in str(error).lower():  # only GCS says so
+                raise SettingsError(
+                    f"{printable(path)} is in a requester-pays bucket",
+                    "To be billed for it, pass --requester_pays and --project; in Python, requester_pays=True.",
+                ) from None
+            if status == 403:
+                raise AccessDenied(errno.EIO, self.describe(error) + self.denial_hint, path) from None
             raise OSError(errno.EIO, self.describe(error), path) from None
 
     def describe(self, error: object) -> str:
@@ -98,6 +113,33 @@ class ObjectStore(ABC):
             events.warn(f"{message}; trying again for a few minutes")
         else:
             events.debug(f"{message}; attempt {attempt} failed")
+
+
+def absence_checked(request: _Request) -> _Request:
+    """For a store's method whose first argument is an object's path: tells a missing object from a forbidden one.
+
+    A caller who may list only some folders of a bucket gets 403 for both.
+    """
+
+    @functools.wraps(request)
+    def checked(store: ObjectStore, path: str, *arguments: Any) -> Any:
+        with suppress(AccessDenied):
+            return request(store, path, *arguments)
+        if _is_shown_absent(store, path):
+            raise FileNotFoundError(errno.ENOENT, "no such object or bucket", path)
+        return request(store, path, *arguments)  # another writer may have created it in between
+
+    return cast(_Request, checked)
+
+
+def _is_shown_absent(store: ObjectStore, path: str) -> bool:
+    """Whether a listing shows that there is no such object, or that the path is a folder."""
+    with suppress(AccessDenied, SettingsError):
+        first = next(store.list_objects(path, recursive=True), None)  # a name sorts before all that start with it
+        return first is None or first.path != path
+    with suppress(AccessDenied):  # a policy for corpus/* does not cover the name corpus itself
+        return any(store.list_objects(f"{path}/", recursive=True))
+    return False
 
 
 def store_of(path: str) -> ObjectStore:

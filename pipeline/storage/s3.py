@@ -2,18 +2,21 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import boto3
 from boto3.exceptions import S3UploadFailedError
 from boto3.s3.transfer import TransferConfig
+from botocore import UNSIGNED
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError, IncompleteReadError
 
-from pipeline.common.errors import SettingsError
-from pipeline.storage.flags import CREDENTIALS, last_value
-from pipeline.storage.object_store import UPLOAD_PART_BYTES, ObjectStore
+from pipeline.common import events
+from pipeline.common.errors import SettingsError, printable
+from pipeline.storage.flags import CREDENTIALS, REQUESTER_PAYS, last_value
+from pipeline.storage.object_store import UPLOAD_PART_BYTES, ObjectStore, absence_checked
 from pipeline.storage.paths import FileInfo, bucket_and_key
 
 _MANAGER_FLAG = "--aws_credentials_secret_manager"
@@ -25,9 +28,14 @@ _RETRY_MODE = "legacy"
 _ATTEMPTS = 10
 _DOWNLOAD_ATTEMPTS = 5
 # Without threads, Ctrl-C ends a transfer at once. The callers run several transfers at a time.
-_TRANSFER = TransferConfig(multipart_chunksize=UPLOAD_PART_BYTES, use_threads=False)
+# The other transfer client, which boto3 picks on some of Amazon's machines, would bypass our hooks.
+_TRANSFER_OPTIONS = {"use_threads": False, "preferred_transfer_client": "classic"}
+_TRANSFER = TransferConfig(multipart_chunksize=UPLOAD_PART_BYTES, **_TRANSFER_OPTIONS)
 _COPY_PART_BYTES = 256 << 20  # the store copies by itself, so the link's speed does not matter
-_COPY = TransferConfig(multipart_chunksize=_COPY_PART_BYTES, use_threads=False)
+_COPY = TransferConfig(multipart_threshold=_COPY_PART_BYTES, multipart_chunksize=_COPY_PART_BYTES, **_TRANSFER_OPTIONS)
+_AMAZON_ENDPOINT = re.compile(r"https://[^/]+\.amazonaws\.com(\.cn)?/?")
+_CHECKSUM_OPTIONS = ("request_checksum_calculation", "response_checksum_validation")
+_DIRECTORY_BUCKET_SUFFIXES = ("--x-s3", "--xa-s3")  # the second is that of their access points
 
 
 class S3Store(ObjectStore):
@@ -36,27 +44,25 @@ class S3Store(ObjectStore):
     def __init__(self, flags: Sequence[str]) -> None:
         credentials = _credentials(flags)
         self.secrets = [word for value in credentials.values() for word in value.split()]
-        retries = {
-            "mode": os.environ.get("AWS_RETRY_MODE", _RETRY_MODE),
-            **({} if "AWS_MAX_ATTEMPTS" in os.environ else {"total_max_attempts": _ATTEMPTS}),
-        }
         try:
-            self._client = boto3.session.Session().client(
-                "s3",
-                api_version=last_value(flags, "--s3_api_version"),
-                region_name=_setting(flags, "region_name"),
-                endpoint_url=_setting(flags, "endpoint_url"),
-                verify=_setting(flags, "verify"),
-                use_ssl="--s3_disable_ssl" not in flags and "--aws_disable_ssl" not in flags,
-                config=Config(retries=retries),
-                **credentials,
-            )
+            session = boto3.session.Session()
+            is_signed = bool(credentials) or _finds_credentials(session, flags)
+            self._client = _client(session, flags, credentials, is_signed)
         except (BotoCoreError, ValueError) as error:
             raise SettingsError(
                 f"S3 cannot be used: {self.describe(error)}", "Check the --s3_ and --aws_ flags and AWS_ variables."
             ) from None
-        self._client.meta.events.register("response-received.s3", self._report_response)
+        hooks = self._client.meta.events
+        hooks.register("response-received.s3", self._report_response)
+        hooks.register("provide-client-params.s3.UploadPartCopy", _drop_copy_condition)
+        if not is_signed:
+            self.denial_hint = " (without credentials, as with --no_auth, only public objects can be reached)"
+        elif REQUESTER_PAYS in flags:
+            hooks.register("provide-client-params.s3", _accept_charges)
+        else:
+            self.denial_hint = f" (if the bucket is requester-pays, pass {REQUESTER_PAYS})"
 
+    @absence_checked
     def stat(self, path: str) -> FileInfo:
         with self.errors_translated(path):
             head = self._client.head_object(**_address(path))
@@ -64,6 +70,11 @@ class S3Store(ObjectStore):
 
     def list_objects(self, prefix: str, recursive: bool) -> Iterator[FileInfo]:
         bucket, key = bucket_and_key(prefix)
+        if bucket.endswith(_DIRECTORY_BUCKET_SUFFIXES) and key.rpartition("/")[2]:
+            raise SettingsError(
+                f"s3://{printable(bucket)} is a directory bucket, which cannot list files by the start of their names",
+                "Use a general purpose bucket. From a directory bucket, only whole folders and files can be read.",
+            )
         depth = {} if recursive else {"Delimiter": "/"}
         with self.errors_translated(prefix):
             pages = self._client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=key, **depth)
@@ -71,6 +82,7 @@ class S3Store(ObjectStore):
                 for item in page.get("Contents", ()):
                     yield FileInfo(f"s3://{bucket}/{item['Key']}", item["Size"], item["ETag"], item["ETag"])
 
+    @absence_checked
     def read(self, path: str, span: range | None = None, generation: str | None = None) -> bytes:
         request = _address(path)
         if span:
@@ -98,6 +110,7 @@ class S3Store(ObjectStore):
         with self.errors_translated(path):
             self._send_conditional(self._client.put_object, {**_address(path), "Body": content}, condition)
 
+    @absence_checked
     def copy(self, source: str, target: str) -> None:
         with self.errors_translated(source):
             self._client.copy(_address(source), *bucket_and_key(target), Config=_COPY)
@@ -132,6 +145,52 @@ class S3Store(ObjectStore):
         if exception or status == 429 or status >= 500:
             attempt = context.get("retries", {}).get("attempt", 1)
             self.report_failed_attempt("S3", attempt, exception or f"status {status}")
+
+
+def _finds_credentials(session: Any, flags: Sequence[str]) -> bool:
+    """Whether boto3's usual sources have credentials. With --no_auth, they are not asked."""
+    if "--no_auth" in flags:
+        return False
+    if session.get_credentials():
+        return True
+    events.warn(
+        "no AWS credentials were found, so only public objects can be reached. Run `aws configure`, or pass --no_auth."
+    )
+    return False
+
+
+def _client(session: Any, flags: Sequence[str], credentials: dict[str, str], is_signed: bool) -> Any:
+    def client_with(**options: str) -> Any:
+        return session.client(
+            "s3",
+            api_version=last_value(flags, "--s3_api_version"),
+            region_name=_setting(flags, "region_name"),
+            endpoint_url=_setting(flags, "endpoint_url"),
+            verify=_setting(flags, "verify"),
+            use_ssl="--s3_disable_ssl" not in flags and "--aws_disable_ssl" not in flags,
+            config=Config(retries=retries, signature_version=None if is_signed else UNSIGNED, **options),
+            **credentials,
+        )
+
+    retries = {
+        "mode": os.environ.get("AWS_RETRY_MODE", _RETRY_MODE),
+        **({} if "AWS_MAX_ATTEMPTS" in os.environ else {"total_max_attempts": _ATTEMPTS}),
+    }
+    client = client_with()  # only a client knows its endpoint, which a variable or a profile may name
+    if _AMAZON_ENDPOINT.fullmatch(client.meta.endpoint_url):
+        return client
+    # Several other stores refuse boto3's checksums. Without them, the signature covers a hash of the content.
+    return client_with(**{name: os.environ.get(f"AWS_{name.upper()}", "when_required") for name in _CHECKSUM_OPTIONS})
+
+
+def _accept_charges(params: dict[str, Any], **_: Any) -> None:
+    """boto3's hook for each request's arguments."""
+    params["RequestPayer"] = "requester"
+
+
+def _drop_copy_condition(params: dict[str, Any], **_: Any) -> None:
+    """boto3's hook for a copy's parts. R2 lacks this condition, and a shard is only ever replaced by the same bytes."""
+    params.pop("CopySourceIfMatch", None)
 
 
 def _address(path: str) -> dict[str, str]:

@@ -17,6 +17,7 @@ from pipeline import storage
 from pipeline.common.errors import SettingsError, did_you_mean, quote
 from pipeline.config.in_memory import tokenizer_name
 from pipeline.config.paths import PRESETS, missing_tokenizer, preset_names
+from pipeline.storage import hub
 from pipeline.tokenization.tokenizer_files import COMPANIONS, KINDS_OF_FILE, TokenizerFiles
 
 # The second group is fetched only for a model that has none of the first.
@@ -125,7 +126,7 @@ def download(name: str) -> str:
     """The local folder of `org/model` or `org/model@revision`. The folder's name is the commit."""
     hub_id, _, revision = name.partition("@")
     with _failures_explained(hub_id, revision):
-        folder = _tokenizer_folder(hub_id, revision or None)
+        folder = hub.with_retries(lambda: _tokenizer_folder(hub_id, revision or None))
         if not os.path.exists(os.path.join(folder, "tokenizer_config.json")):
             _check_has_no_config(hub_id, os.path.basename(folder))
     return folder
@@ -202,6 +203,8 @@ def _failures_explained(hub_id: str, revision: str) -> Iterator[None]:
     except Exception as error:
         status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
         name = f"{hub_id}@{revision}" if revision else hub_id
+        if status == 429:
+            raise SettingsError(*hub.rate_limit_problem(f"tokenizer {name}")) from error
         if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError) or status in (401, 403, 404):
             raise SettingsError(
                 f"tokenizer {name} is not a path, a preset, or a model that the Hugging Face Hub will give us",

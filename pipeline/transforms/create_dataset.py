@@ -42,7 +42,7 @@ class DatasetTransform(beam.PTransform):  # type: ignore[misc]
             callers_errors_unwrapped(),
             run_failures_explained(),
             thread_limit_restored(),
-            storage.using(user_pipeline.launcher_flags(pipeline)),
+            storage.using(user_pipeline.launcher_flags(pipeline, config.requester_pays)),
         ):
             problems = Problems()
             if user_pipeline.runs_on_dataflow(pipeline):
@@ -67,7 +67,7 @@ class CreateDataset(DatasetTransform):
                 "CreateDataset reads the inputs in its Config, and takes no PCollection",
                 "Apply it to the pipeline itself; or, for a PCollection of documents, use WriteDataset.",
             )
-        flags = user_pipeline.worker_flags(begin.pipeline)
+        flags = user_pipeline.worker_flags(begin.pipeline, self._config.requester_pays)
         with self._planned(begin.pipeline, self._config) as plan, prepare_job(plan, flags) as prepared:
             executor = executor_for(prepared)
         committed = begin | "Stages" >> RunJob(prepared.remaining_stages, prepared.checkpoint, executor)

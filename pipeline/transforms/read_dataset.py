@@ -28,10 +28,11 @@ class ReadDataset(beam.PTransform):  # type: ignore[misc]
     for all of that before it opens the dataset.
     """
 
-    def __init__(self, path: str | os.PathLike[str], split: str = "train") -> None:
+    def __init__(self, path: str | os.PathLike[str], split: str = "train", *, requester_pays: bool = False) -> None:
         super().__init__()
         self._path = os.fspath(path)
         self._split = split
+        self._requester_pays = requester_pays
 
     def default_label(self) -> str:
         return user_pipeline.label_for(self, self._path, self._split)
@@ -42,7 +43,8 @@ class ReadDataset(beam.PTransform):  # type: ignore[misc]
         if user_pipeline.runs_on_dataflow(pipeline) and not storage.is_url(path):
             raise SettingsError(f"{path} is a local path, which Dataflow's workers cannot reach", "Use a gs:// path.")
         if isinstance(before, beam.pvalue.PBegin):
-            old = _open(b"", path, self._split, user_pipeline.launcher_flags(pipeline))  # for an early error
+            launcher_flags = user_pipeline.launcher_flags(pipeline, self._requester_pays)
+            old = _open(b"", path, self._split, launcher_flags)  # for an early error
             if user_pipeline.dataset_key(old.folder, old.manifest.name) in user_pipeline.datasets_written_by(pipeline):
                 raise SettingsError(
                     f"this pipeline also writes the dataset in {old.folder}, so ReadDataset may read the older one",
@@ -52,7 +54,7 @@ class ReadDataset(beam.PTransform):  # type: ignore[misc]
         else:
             awaited = [beam.pvalue.AsIter(before | "Wait" >> beam.FlatMap(lambda _: ()))]
         user_pipeline.stage_wheel(pipeline)
-        flags = user_pipeline.worker_flags(pipeline)
+        flags = user_pipeline.worker_flags(pipeline, self._requester_pays)
         dataset = pipeline | beam.Impulse() | "Open" >> beam.Map(_open, path, self._split, flags, *awaited)
         return (
             dataset

@@ -14,7 +14,7 @@ from apache_beam.options.pipeline_options import SetupOptions
 
 from pipeline import storage
 from pipeline.runtime.beam.submit import build_wheel, needs_wheel
-from pipeline.storage.flags import without_credentials
+from pipeline.storage.flags import with_payer, without_credentials
 
 _RUNNERS_ON_THIS_MACHINE = ("direct", "fnapi", "prism", "interactive")
 _datasets: weakref.WeakKeyDictionary[Any, list[tuple[str, str]]] = weakref.WeakKeyDictionary()
@@ -39,15 +39,16 @@ def runs_on_dataflow(pipeline: Any) -> bool:
     return "dataflow" in _runner_name(pipeline)
 
 
-def launcher_flags(pipeline: Any) -> tuple[str, ...]:
+def launcher_flags(pipeline: Any, requester_pays: bool) -> tuple[str, ...]:
     """Those of the pipeline's options that say how to reach an object store, as flags."""
     options = pipeline.options.get_all_options(drop_default=True)
-    return storage.client_flags([flag for name, value in options.items() for flag in _as_flags(name, value)])
+    flags = [flag for name, value in options.items() for flag in _as_flags(name, value)]
+    return with_payer(storage.client_flags(flags), requester_pays)
 
 
-def worker_flags(pipeline: Any) -> tuple[str, ...]:
+def worker_flags(pipeline: Any, requester_pays: bool) -> tuple[str, ...]:
     """The storage flags that go into the graph. Dataflow stores that, and its workers get the options anyway."""
-    flags = launcher_flags(pipeline)
+    flags = launcher_flags(pipeline, requester_pays)
     return without_credentials(flags) if runs_on_dataflow(pipeline) else flags
 
 

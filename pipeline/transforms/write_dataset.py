@@ -53,7 +53,7 @@ class WriteDataset(DatasetTransform):
     def expand(self, documents: Any) -> Any:
         self._check_input(documents)
         pipeline = documents.pipeline
-        flags = worker_flags(pipeline)
+        flags = worker_flags(pipeline, self._config.requester_pays)
         with self._planned(pipeline, replace(self._config, input_dir=[DOCUMENTS])) as plan:
             pending = save_pending_job(plan)
         work = plan.job.work

@@ -6,6 +6,7 @@ import re
 import runpy
 import subprocess
 import sys
+import tomllib
 
 from pipeline.cli.create import make_parser, parse_config
 from pipeline.config import Config
@@ -26,6 +27,14 @@ def test_the_base_images_have_our_beam_and_one_python():
     assert f"apache-beam=={beam}" in (ROOT / "constraints.txt").read_text().split()
     assert beam == importlib.metadata.version("apache-beam")
     assert f"/python{python.replace('.', '')}-template-launcher-base" in DOCKERFILE
+
+
+def test_the_image_has_all_that_any_flag_can_need():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    named = re.search(r"/opt/tfrecord-pipeline\[(.*)\]", DOCKERFILE)[1].split(",")
+    installed = {requirement for name in named for requirement in extras[name]}
+    not_for_templates = ("dev", "ray")  # a template takes no --runner
+    assert [name for name in extras if name not in not_for_templates and not set(extras[name]) <= installed] == []
 
 
 def test_the_templates_parameters_are_our_flags(capsys):

@@ -20,6 +20,7 @@ class HubServer(ThreadingHTTPServer):
         self.branches = {}
         self.gate_token = None  # if set, downloads need it
         self.failures = []  # the statuses that the next downloads get
+        self.refusals = {}  # by action, such as "tree": the status and headers that its next requests get
         self.serves_ranges = True
         self.after_listing = lambda: None
         self.downloads = []  # the number of bytes in each
@@ -50,10 +51,13 @@ class _Handler(BaseHTTPRequestHandler):
         url = urlsplit(self.path)
         self.query = parse_qs(url.query)
         self.form = parse_qs(self.rfile.read(int(self.headers.get("Content-Length", 0))).decode())
-        route = re.fullmatch(r"(?:/api)?/datasets/org/name/([\w-]+)/([^/]+)/?(.*)", url.path)
+        route = re.fullmatch(r"(?:/api)?/(?:datasets|models)/org/name/([\w-]+)/([^/]+)/?(.*)", url.path)
         if not route:
             return self.reply(401, headers={"X-Error-Code": "RepoNotFound"})
         action, revision, path = map(unquote, route.groups())
+        if self.server.refusals.get(action):
+            status, headers = self.server.refusals[action].pop()
+            return self.reply(status, headers=headers)
         self.commit = self.server.branches.get(revision, revision)
         if self.commit not in self.server.commits:
             return self.reply(404, headers={"X-Error-Code": "RevisionNotFound"})

@@ -7,17 +7,21 @@ import random
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, hf_api
 
 from pipeline import Config, DataError, PipelineError, SettingsError
 from pipeline.common.errors import Problems
 from pipeline.common.sizes import Sizes
 from pipeline.planning.inputs import find_corpus
 from pipeline.storage.hub import pin
+from pipeline.tokenization import locate
+from tests import emulators
 from tests.readers.hub_server import HubServer
 from tests.readers.writers import json_lines, parquet, read
 from tests.support import create, random_documents
 
+pauses = emulators.pauses
+RATE_LIMIT = (429, {"RateLimit": '"api";r=0;t=200', "RateLimit-Policy": '"fixed window";"api";q=1000;w=300'})
 ROOT = "hf://datasets/org/name"
 TEXTS = random_documents(40)
 FILES = {
@@ -41,6 +45,7 @@ def server(monkeypatch, tmp_path):
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, server.url)
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr(constants, "ENDPOINT", server.url)
+        monkeypatch.setattr(hf_api.api, "endpoint", server.url)  # behind the library's plain functions
         yield server
         server.shutdown()
 
@@ -160,6 +165,32 @@ def test_a_failed_download_does_not_show_its_signature(server, make, status):
     with pytest.raises(PipelineError, match="Hugging Face Hub") as raised:
         make(ROOT)
     assert "secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize("action", ["revision", "paths-info", "tree", "resolve"])
+@pytest.mark.parametrize(("refusal", "least_pause"), [(RATE_LIMIT, 200), ((503, {}), 1)], ids=["429", "503"])
+def test_each_kind_of_request_waits_and_is_sent_again(server, pauses, action, refusal, least_pause):
+    server.refusals[action] = [refusal] * 2
+    assert read(pin(f"{ROOT}/data")) == TEXTS[:30]
+    assert len(pauses) == 2 and all(least_pause <= pause < least_pause + 10 for pause in pauses)
+
+
+@pytest.mark.parametrize("action", ["revision", "resolve"])
+def test_a_lasting_rate_limit_is_named(server, make, pauses, action):
+    server.refusals[action] = [RATE_LIMIT] * 1000
+    with pytest.raises(PipelineError, match=r"(?s)org/name .* rate limit .*HF_TOKEN"):
+        make(ROOT)
+
+
+def test_a_tokenizer_waits_at_the_rate_limit_too(server, pauses, monkeypatch, tmp_path):
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    server.refusals["tree"] = [RATE_LIMIT] * 2
+    with pytest.raises(SettingsError, match="holds no tokenizer file"):  # so it was listed
+        locate.download("org/name")
+    assert pauses == [201, 201]
+    server.refusals["tree"] = [RATE_LIMIT] * 1000
+    with pytest.raises(SettingsError, match=r"tokenizer org/name .* rate limit"):
+        locate.download("org/name")
 
 
 def test_a_server_that_ignores_ranges_is_an_error(server):

@@ -14,6 +14,7 @@ import sysconfig
 import time
 import types
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from apache_beam.options.value_provider import RuntimeValueProvider
@@ -21,16 +22,18 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 import pipeline
-from pipeline.common.errors import DataError, PipelineError, SettingsError
+from pipeline.common.errors import DataError, PipelineError, Problems, SettingsError
 from pipeline.runtime.beam.graph import on_worker
+from pipeline.runtime.beam.options import check_runner
 from tests import emulators
-from tests.runtime.dataflow_stand_in import JOB_ID, Dataflow
+from tests.runtime.dataflow_stand_in import JOB_ID, Dataflow, cloud_flags
 from tests.support import Made, create, jsonl, random_documents, write_jsonl
 
 gcs, s3 = emulators.gcs, emulators.s3
 DOCUMENTS = [*random_documents(90), {"text": 5}, ""]
 LINK = f"https://console.cloud.google.com/dataflow/jobs/us-central1/{JOB_ID}?project=my-project"
 SECRET = "hunter2-do-not-show"
+IMPERSONATION = "--impersonate_service_account=submitter@my-project.example"
 
 
 @pytest.fixture
@@ -96,6 +99,7 @@ def left_running(tmp_path_factory, tokenizers):
             *("--encoder_path", tokenizers["bpe"], "--chunk_size=16", "--files_per=50", "--shuffle"),
             *("--runner", "DataflowRunner", *service.flags, "--no_wait_until_finish"),
             *(f"--s3_secret_access_key={SECRET}", "--log_level=debug", "--log_file", folder / "log"),
+            IMPERSONATION,
         )
         assert launcher.returncode == 0, launcher.stderr
         submitted = {key: bucket.get(key) for key in bucket.list("out/")}
@@ -144,6 +148,7 @@ def test_a_credential_goes_to_dataflow_and_nowhere_else(left_running):
     (graph,) = (content for key, content in left_running.submitted.items() if key.endswith("/pipeline.pb"))
     pickles = b"".join(bz2.decompress(base64.b64decode(one)) for one in re.findall(rb"QlpoO[\w+/]+=*", graph))
     assert b"--project=my-project" in pickles and SECRET.encode() not in pickles
+    assert b"submitter@" not in pickles  # the workers' own account may not impersonate it
 
 
 def test_a_users_pipeline_gets_the_wheel_and_keeps_credentials_out_of_its_graph(gcs, request, make, tmp_path):
@@ -154,7 +159,7 @@ def test_a_users_pipeline_gets_the_wheel_and_keeps_credentials_out_of_its_graph(
     local = make(DOCUMENTS[:90], **settings)
     dataflow = request.getfixturevalue("dataflow")  # only now, since it has Beam take every runner for Dataflow
     flags = [*dataflow.flags, f"--temp_location={gcs.url}/tmp", f"--s3_secret_access_key={SECRET}"]
-    flags += ["--no_save_main_session", "--experiments=disable_logging_submission_environment"]
+    flags += ["--no_save_main_session", "--experiments=disable_logging_submission_environment", IMPERSONATION]
     with pytest.raises(SettingsError, match="is a local path"):
         config = pipeline.Config(**settings, input_dir=tmp_path, output_dir=f"{gcs.url}/out")
         beam.Pipeline("DataflowRunner", PipelineOptions(flags)) | pipeline.CreateDataset(config)
@@ -167,6 +172,7 @@ def test_a_users_pipeline_gets_the_wheel_and_keeps_credentials_out_of_its_graph(
     graph = staged(gcs, job, "pipeline.pb")
     pickles = b"".join(bz2.decompress(base64.b64decode(one)) for one in re.findall(rb"QlpoO[\w+/]+=*", graph))
     assert b"--project=my-project" in pickles and SECRET.encode() not in pickles
+    assert b"submitter@" not in pickles
     worker = execute(gcs, job, tmp_path / "worker")
     assert worker.returncode == 0, worker.stderr
     assert Made(gcs.get_folder("out", tmp_path / "out")).shards() == local.shards()
@@ -220,7 +226,7 @@ def test_the_wheel_and_beam_require_all_that_a_workers_modules_import(left_runni
 
 
 def test_all_that_is_missing_is_said_at_once(gcs, dataflow, tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "google.cloud.dataflow", None)
+    monkeypatch.setitem(sys.modules, "google.cloud.storage", None)
     corpus = write_jsonl(tmp_path / "corpus.jsonl", DOCUMENTS[:5])
     flags = [*dataflow.flags[2:], f"--temp_location={tmp_path}"]
     settings = {"encoder_path": "sample", "runner": "DataflowRunner", "beam_options": flags}
@@ -322,6 +328,34 @@ def test_the_region_may_come_from_gclouds_variable(submit, dataflow, monkeypatch
     dataflow.flags.remove("--region=us-central1")
     submit("--no_wait_until_finish")
     assert LINK in capsys.readouterr().err
+
+
+def test_the_gcp_extra_of_the_installed_beam_is_enough_to_submit(submit, dataflow):
+    """`make test-lowest-beam` runs this too: that Beam has another client for Dataflow."""
+    submit("--no_wait_until_finish")
+    assert len(dataflow.jobs) == 1
+
+
+@pytest.mark.parametrize(("beam", "client"), [("2.74.0", "apitools"), ("2.75.0", "google.cloud.dataflow")])
+def test_only_the_dataflow_client_that_beam_uses_is_demanded(monkeypatch, beam, client):
+    config = pipeline.Config(
+        input_dir="gs://b/in", output_dir="gs://b/out", runner="DataflowRunner", beam_options=cloud_flags(1)
+    )
+    check_runner(config, Problems())  # which imports Beam's modules, while none is hidden
+    monkeypatch.setattr(importlib.metadata, "version", lambda _: beam)
+    for missing in ("apitools", "google.cloud.dataflow"):
+        with mock.patch.dict(sys.modules, {missing: None}):
+            problems = Problems()
+            check_runner(config, problems)
+        assert bool(problems) == (missing == client)
+
+
+def test_a_templates_launch_downloads_no_web_address(submit, gcs):
+    requests = []
+    with gcs.interfering(lambda _, path: requests.append(path)), pytest.raises(SettingsError) as refused:
+        submit(f"--template_location={gcs.url}/job", input_dir=f"{gcs.endpoint}/dump.jsonl?signature={SECRET}")
+    assert "12 minutes" in str(refused.value) and SECRET not in str(refused.value)
+    assert not [path for path in requests if "dump" in path]
 
 
 def test_an_image_takes_the_place_of_the_wheel(submit, gcs, dataflow):

@@ -14,10 +14,13 @@ from pipeline.datasets.manifest import find_dataset
 from pipeline.inspection import summary
 from pipeline.inspection.report import render_report
 from pipeline.runtime.local import pool
+from pipeline.steps import fasttext
+from tests import emulators
 from tests.support import Made
 
 pytest.importorskip("fasttext")
 
+bucket = emulators.bucket
 TEXTS = [" ".join(["fine"] * number + ["junk"] * (9 - number)).replace(" ", "\n", 2) for number in range(10)]
 SCORES = [1 / (1 + math.exp(-2 * (2 * number - 9) / 10)) for number in range(10)]  # the line's end is a tenth word
 
@@ -69,6 +72,28 @@ def test_the_workers_of_a_users_pipeline_do_not_need_the_original_file(make, mod
         graph | beam.Create(list(enumerate(TEXTS))) | WriteDataset(config)
         model.unlink()
     assert Made(tmp_path / "out").shards() == make(TEXTS[5:], packing="none").shards()
+
+
+def test_the_launcher_downloads_a_model_once_and_workers_check_their_copy(make, bucket):
+    path, downloads = bucket.put("model.bin", model_bytes(1.5)), []
+    settings = {"filter": f"fasttext:{path},label=good,min_score=0.5", "packing": "none"}
+
+    def count(request):
+        if request.method == "GET" and request.key == "model.bin" and "Range" in request.headers:
+            downloads.append(request)
+
+    with bucket.ruled_by(count):
+        made = make(TEXTS, work_dir=f"{bucket.url}/work", **settings)
+    assert (made.shards(), len(downloads)) == (make(TEXTS[5:], packing="none").shards(), 1)
+
+    def replace_once_planned(method, request):
+        if method in ("PUT", "POST") and ".work/" in request and not replaced:
+            replaced.append(bucket.put("model.bin", model_bytes(-1.5)))
+            fasttext._load.cache_clear()  # as on a worker
+
+    replaced = []
+    with bucket.interfering(replace_once_planned), pytest.raises(SettingsError, match="changed while"):
+        make(TEXTS, work_dir=f"{bucket.url}/other", **settings)
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet", "txt"])

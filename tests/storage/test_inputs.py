@@ -155,3 +155,13 @@ def test_a_glob_lists_only_what_starts_as_it_does(bucket):
         assert list(planned(f"{bucket.url}/part-*.jsonl")) == ["wanted"]
     listings = [request for request in requests if "prefix=" in request]
     assert listings and all("prefix=part-" in request for request in listings)
+
+
+def test_planning_stops_sampling_files_that_it_must_download_whole(gcs, make, monkeypatch):
+    content = gzip.compress(parquet(noise(5)), 0)
+    for number in range(3):
+        gcs.put(f"in/{number}.parquet.gz", content)
+    monkeypatch.setattr("pipeline.planning.sampling._MAX_FILE_BYTES", len(content) // 2)
+    before = gcs.downloaded
+    make(f"{gcs.url}/in", dry_run=True)
+    assert gcs.downloaded - before == len(content)

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import functools
+import importlib.metadata
 import importlib.util
 import io
 import os
@@ -12,7 +13,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pipeline import storage
-from pipeline.common.errors import Problems, SettingsError
+from pipeline.common.errors import Problems, SettingsError, printable
 from pipeline.config import Config
 from pipeline.config.sources import sources_of
 from pipeline.readers.streams import is_stream
@@ -75,7 +76,7 @@ def check_runner(config: Config, problems: Problems) -> None:
     """Adds to `problems` whatever would keep the job from running on the chosen runner."""
     from apache_beam.runners import create_runner
 
-    if is_dataflow(config) and not (_is_installed("google.cloud.storage") and _is_installed("google.cloud.dataflow")):
+    if is_dataflow(config) and not _has_gcp_extra():
         problems.add("Dataflow needs the gcp extra", 'In the checkout, run: pip install ".[gcp]"')
     else:
         try:
@@ -125,6 +126,8 @@ def _check_dataflow(config: Config, options: dict[str, Any], problems: Problems)
         problems.add("Dataflow needs a project", "Pass --project with your Google Cloud project's id.")
     if not (options["region"] or os.environ.get(REGION_VARIABLE)):
         problems.add("Dataflow needs a region", "Pass --region, such as us-central1: best where the bucket is.")
+    if options["template_location"]:
+        _check_no_web_input(config, problems)
     # Without a usable one, Beam would create a bucket unasked.
     own_folders = {name: options[name] for name in ("temp_location", "staging_location") if options[name]}
     for name, path in own_folders.items():
@@ -132,6 +135,24 @@ def _check_dataflow(config: Config, options: dict[str, Any], problems: Problems)
             problems.add(f"--{name} {path} is not a folder on gs://", "Write it as gs://BUCKET/FOLDER.")
     if (config.work_dir or config.output_dir).startswith("s3://") and not own_folders:
         problems.add("Dataflow needs a gs:// folder for its own files", "Pass --temp_location.")
+
+
+def _check_no_web_input(config: Config, problems: Problems) -> None:
+    """Reports the inputs that the launcher would download whole, for which a template's launch has no time."""
+    for source in sources_of(config):
+        if storage.is_web(source.settings.path):
+            problems.add(
+                f"input {printable(storage.without_secrets(source.settings.path))} would have to be downloaded "
+                "within the 12 minutes of a Flex Template's launch",
+                "Copy it to a bucket first, as with `curl -fL ADDRESS | gcloud storage cp - gs://BUCKET/NAME`.",
+            )
+
+
+def _has_gcp_extra() -> bool:
+    """Whether the clients of Cloud Storage and Dataflow are installed. Beam changed the second in 2.75."""
+    major, minor = map(int, importlib.metadata.version("apache-beam").split(".")[:2])
+    dataflow_client = "google.cloud.dataflow" if (major, minor) >= (2, 75) else "apitools"
+    return _is_installed("google.cloud.storage") and _is_installed(dataflow_client)
 
 
 def _is_installed(module: str) -> bool:

@@ -187,10 +187,10 @@ def _worker_requirements() -> list[str]:
     requirements = [f"{library}=={importlib.metadata.version(library)}" for library in _NEEDED_BY_WORKERS]
     requirements += ["numpy>=2.0", "protobuf", "pyarrow>=18", "backports.zstd; python_version < '3.14'"]
     if importlib.util.find_spec("boto3"):  # Beam's image promises only the gcp extra
-        requirements.append("boto3>=1.36")
+        requirements.append("boto3>=1.38")
     if importlib.util.find_spec("gigatoken"):
         requirements.append("psutil>=5.9")
-    requirements.append("huggingface-hub>=1.0,<3")
+    requirements.append("huggingface-hub>=1.2,<3")
     for library in _EXTRAS:
         with suppress(importlib.metadata.PackageNotFoundError):
             requirements.append(f"{library}=={importlib.metadata.version(library)}")
