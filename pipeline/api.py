@@ -18,11 +18,14 @@ from pipeline.config.in_memory import DOCUMENTS
 from pipeline.config.rules import runs_locally
 from pipeline.datasets.manifest import load_dataset
 from pipeline.inspection import summary
+from pipeline.inspection.decoding import FeatureDecoder, RecordKind
+from pipeline.inspection.show import sample_lines
 from pipeline.planning.dry_run import dry_run_report, sample_warnings
 from pipeline.planning.existing import check_free, up_to_date_dataset
 from pipeline.planning.inputs import Corpus
 from pipeline.planning.plan import Plan, make_plan, with_streams_copied
 from pipeline.planning.prepare import PreparedJob, prepare_job
+from pipeline.planning.preview import sample_records
 from pipeline.readers.python_documents import callers_errors_unwrapped
 from pipeline.runtime.beam.in_process import InProcessRun
 from pipeline.runtime.beam.logs import logging_left_alone
@@ -31,6 +34,7 @@ from pipeline.runtime.beam.submit import run_remotely
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.local.executor import WORKER_MODULES, LocalExecutor
 from pipeline.runtime.local.pool import ProcessPool, cores, worker_limit
+from pipeline.stages.commit.manifest import dataset_settings
 from pipeline.tokenization.load import speed_advice, thread_limit_restored
 
 SMALL_INPUT_BYTES = 8 << 20  # tokenized sooner than workers start
@@ -130,7 +134,10 @@ class Launcher:
         for warning in sample_warnings(plan):
             events.warn(warning)
         report = dry_run_report(plan, self._config.processes or cores())
-        return summary.Outcome(report, summary.of_estimate(report), [])
+        shown = _shown_records(plan) if self._config.show else []
+        return summary.Outcome(
+            report | ({"shown": "\n".join(shown)} if shown else {}), [*shown, *summary.of_estimate(report)], []
+        )
 
     def _make(self, prepared: PreparedJob) -> summary.Outcome:
         config = self._config
@@ -173,6 +180,22 @@ class Launcher:
                     executor.run_ahead(stages[0], checkpoint)
                 beam_run.serve(executor)
         return True
+
+
+def _shown_records(plan: Plan) -> list[str]:
+    """The lines of --show."""
+    config = plan.job.config
+    objective, total, records = sample_records(plan.sample, plan.objective, config.show)
+    kind = RecordKind(
+        display=objective.display,
+        conversion=objective.conversion,
+        kept={name: objective.record_features[name] for name in config.keep_fields},
+        labels=objective.label_names,
+        separator=objective.info.separator,
+        settings=dataset_settings(config, objective),
+    )
+    decoder = FeatureDecoder(kind, None if objective.writes_text else plan.tokenizer)
+    return list(sample_lines(decoder, records, total)) or ["The sample gives no record to show.", ""]
 
 
 def _announce(plan: Plan) -> None:

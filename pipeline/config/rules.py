@@ -135,6 +135,7 @@ def _check_pairs(config: Config, given: Set[str], problems: Problems) -> None:
     for name, needed, is_met in (
         ("split_key", "--validation_fraction", config.validation_fraction),
         ("validation_per_input", "--validation_fraction or --validation_input", has_validation(config)),
+        ("show", "--dry_run", config.dry_run or not config.show),
         ("near_dedupe_threshold", "--near_dedupe", config.near_dedupe),
         ("max_bad_records", "--on_bad_record skip", config.on_bad_record == "skip"),
         ("decontaminate_ngram", "--decontaminate", decontaminates),

@@ -291,6 +291,9 @@ class Config:
 
     dry_run: bool = setting(
         False, RUN, v.switch, "Check everything, estimate from a sample, and write nothing.", invalidates="nothing")
+    show: int = setting(
+        0, RUN, v.whole(0, 10_000), "With --dry_run, print so many finished records of the sample.",
+        invalidates="nothing")
     work_dir: OptionalPath = setting(
         None, RUN, v.path, "Where the hidden work folder goes. By default --output_dir.", metavar="PATH",
         invalidates="nothing")

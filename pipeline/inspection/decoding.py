@@ -1,11 +1,12 @@
 """Decodes a record token by token, and says what role each token has. `show` and `report` draw the result."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from pipeline.common.documents import Feature
 from pipeline.common.errors import DataError, quote
 from pipeline.common.ragged import Array
 from pipeline.datasets import random_access
@@ -14,10 +15,12 @@ from pipeline.datasets.containers.text_rows import is_list
 from pipeline.datasets.manifest import RESTORE, Dataset, Manifest
 from pipeline.datasets.random_access import ShardRange
 from pipeline.datasets.trainers import conversion_of
+from pipeline.datasets.trainers.base import Conversion
 from pipeline.inspection.model_tokenizer import open_tokenizer
 from pipeline.inspection.trace import Provenance, Row, Traced
 from pipeline.objectives import OBJECTIVES
 from pipeline.objectives.base import Display, Marks, ShownFeature
+from pipeline.tokenization.prepare import PreparedTokenizer
 
 _KEPT_ITEMS_SHOWN = 10
 _LONGEST_CHARACTER = 4  # in bytes, and so in tokens
@@ -56,17 +59,29 @@ class Decoded(NamedTuple):
     documents: list[Traced]  # empty unless the dataset has a table of documents
 
 
-class RecordDecoder:
-    """Decodes a dataset's records with its saved tokenizer. Rows of text need none."""
+class RecordKind(NamedTuple):
+    """What it takes to decode records, as a manifest has it or a dry run knows it."""
 
-    def __init__(self, dataset: Dataset) -> None:
-        self._dataset = dataset
-        self._table = Provenance(dataset) if dataset.manifest.provenance else None
-        self._conversion = conversion_of(dataset.manifest)
-        self.display = display_of(dataset.manifest)
-        if dataset.manifest.tokenizer is None:
+    display: Display
+    conversion: Conversion
+    kept: Mapping[str, Feature]  # of --keep_fields
+    labels: Sequence[str]
+    separator: Sequence[int]
+    settings: Mapping[str, Any]
+
+    @property
+    def holds_text(self) -> bool:
+        return self.settings.get("objective") == "text"
+
+
+class FeatureDecoder:
+    """Decodes a record's features. Rows of text need no tokenizer."""
+
+    def __init__(self, kind: RecordKind, tokenizer: PreparedTokenizer | None) -> None:
+        self.kind = kind
+        self.display = kind.display
+        if tokenizer is None:
             return
-        tokenizer = open_tokenizer(dataset)
         info = tokenizer.info
         self._decode = tokenizer.tokenizer.decode
         self._names = tokenizer.tokens
@@ -76,87 +91,22 @@ class RecordDecoder:
         self._openers = {info.roles[role] for role in ("bos", "eos", "cls", "sep") if role in info.roles}
         self._letter: list[int] = tokenizer.tokenizer.encode(["a"])[0].tolist()
 
-    def records(self, split: str, start: int, count: int, limit: int | None = None) -> Iterator[Decoded]:
-        """Decodes `count` records from `start` on. `limit` is the most tokens to decode of each feature."""
-        dataset = self._dataset
-        conversion = self._conversion
+    def decode(self, stored: Record, limit: int | None = None) -> tuple[dict[str, Passage], str | None]:
+        """A record's passages, each of at most `limit` tokens, and the note about its other features."""
+        conversion = self.kind.conversion
+        features = conversion.restore(stored)
         counted = [name for name, feature in conversion.features.items() if feature.counted]
-        number = start
-        for shard_range in random_access.ranges_of(random_access.split_of(dataset, split), start, start + count):
-            for stored in random_access.read_range(dataset, shard_range):
-                try:
-                    features = conversion.restore(stored.features)
-                    passages = {
-                        conversion.names.get(name, name): self._passage(name, features, limit) for name in counted
-                    }
-                    if dataset.manifest.holds_text:
-                        passages["text"] = _text_passage(features["text"][0].decode(), limit)
-                    note = self._note(features)
-                except KeyError as error:  # a display asks for its objective's features by name
-                    objective = quote(dataset.manifest.objective)
-                    raise DataError(
-                        f"the manifest in {dataset.folder} has the objective {objective}, and other features",
-                        RESTORE,
-                    ) from error
-                documents = self._table.in_record(split, number) if self._table else []
-                yield Decoded(split, number, stored, passages, note, documents)
-                number += 1
-
-    def document(self, places: Sequence[Row]) -> tuple[dict[str, Passage], str | None]:
-        """A document's passage in each feature, from its places in order; and its record's note, if it has one record.
-
-        The ids are joined before they are decoded, since a record may end inside a character.
-        """
-        records = self._restored(places[0]["split"], {place["record"] for place in places})
-        note = self._note(records[places[0]["record"]]) if len(records) == 1 else None
-        if self._dataset.manifest.holds_text:
-            return {"text": _text_passage(records[places[0]["record"]]["text"][0].decode(), None)}, note
-        passages = {}
-        for name in self._conversion.features:
-            stored_name = self._conversion.names.get(name, name)
-            own = [place for place in places if place["feature"] == stored_name]
-            runs = [(records[place["record"]], place["start"], place["stop"]) for place in own]
-            if runs:
-                passages[stored_name] = self._joined(name, runs)
-        return passages, note
-
-    def _restored(self, split: str, numbers: set[int]) -> dict[int, Record]:
-        """Some records, with the objective's features. Each shard is read once."""
-        records = {}
-        first = 0
-        for shard in random_access.split_of(self._dataset, split).shards:
-            own = {number - first for number in numbers if first <= number < first + shard.records}
-            if own:
-                for stored in random_access.read_range(self._dataset, ShardRange(shard, min(own), max(own) + 1)):
-                    if stored.number in own:
-                        records[first + stored.number] = self._conversion.restore(stored.features)
-            first += shard.records
-        return records
-
-    def _joined(self, name: str, runs: Sequence[tuple[Record, int, int]]) -> Passage:
-        """One passage from runs of a feature, each a record with a start and a stop."""
-        ids: list[int] = []
-        ends: set[int] = set()
-        tags: dict[int, str] = {}
-        in_loss = []
-        for record, start, stop in runs:
-            _, marks = self._marks(name, record)
-            shift = len(ids) - start
-            tags |= {position + shift: tag for position, tag in marks.tags.items() if start <= position < stop}
-            in_loss.append(np.zeros(stop - start) if marks.loss_mask is None else marks.loss_mask[start:stop])
-            ids += record[name][start:stop].tolist()
-            ends = {len(ids)} if stop in marks.document_ends else set()
-        return Passage(len(ids), 0, self._marked_pieces(ids, Marks(ends, np.concatenate(in_loss), tags=tags)))
+        passages = {conversion.names.get(name, name): self._passage(name, features, limit) for name in counted}
+        if self.kind.holds_text:
+            passages["text"] = _text_passage(features["text"][0].decode(), limit)
+        return passages, self._note(features)
 
     def _note(self, features: dict[str, Array]) -> str | None:
-        manifest = self._dataset.manifest
-        notes = [self.display.note(features, manifest.labels)]
-        for name in manifest.kept_fields:
+        notes = [self.display.note(features, self.kind.labels)]
+        for name, feature in self.kind.kept.items():
             items = ", ".join(map(_item_text, features[name][:_KEPT_ITEMS_SHOWN]))
             more = ", …" if len(features[name]) > _KEPT_ITEMS_SHOWN else ""
-            notes.append(
-                f"{name}: [{items}{more}]" if is_list(manifest.features[name]) else f"{name}: {items or 'null'}"
-            )
+            notes.append(f"{name}: [{items}{more}]" if is_list(feature) else f"{name}: {items or 'null'}")
         return "; ".join(filter(None, notes)) or None
 
     def token_text(self, token_id: int) -> str:
@@ -185,11 +135,10 @@ class RecordDecoder:
 
     def _marks(self, name: str, features: dict[str, Array]) -> tuple[int, Marks]:
         """The length of a feature without its padding, and its marks."""
-        manifest = self._dataset.manifest
-        padding_mask = self._conversion.features[name].nonzero_unless_padding
+        padding_mask = self.kind.conversion.features[name].nonzero_unless_padding
         segment_ids = features[padding_mask] if padding_mask else None
         length = len(features[name]) if segment_ids is None else int(np.count_nonzero(segment_ids))
-        around = (manifest.saved_tokenizer.separator, manifest.settings, manifest.labels)
+        around = (self.kind.separator, self.kind.settings, self.kind.labels)
         return length, self.display.marks(ShownFeature(name, features[name][:length], features, segment_ids, *around))
 
     def _marked_pieces(self, ids: list[int], marks: Marks) -> list[Piece]:
@@ -234,6 +183,88 @@ class RecordDecoder:
             if stop in ends:
                 before = []
             start = stop
+
+
+class RecordDecoder(FeatureDecoder):
+    """Decodes a dataset's records with its saved tokenizer."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        manifest = dataset.manifest
+        self._dataset = dataset
+        self._table = Provenance(dataset) if manifest.provenance else None
+        kind = RecordKind(
+            display=display_of(manifest),
+            conversion=conversion_of(manifest),
+            kept={name: manifest.features[name] for name in manifest.kept_fields},
+            labels=manifest.labels,
+            separator=manifest.tokenizer.separator if manifest.tokenizer else (),
+            settings=manifest.settings,
+        )
+        super().__init__(kind, open_tokenizer(dataset) if manifest.tokenizer else None)
+
+    def records(self, split: str, start: int, count: int, limit: int | None = None) -> Iterator[Decoded]:
+        """Decodes `count` records from `start` on. `limit` is the most tokens to decode of each feature."""
+        dataset = self._dataset
+        number = start
+        for shard_range in random_access.ranges_of(random_access.split_of(dataset, split), start, start + count):
+            for stored in random_access.read_range(dataset, shard_range):
+                try:
+                    passages, note = self.decode(stored.features, limit)
+                except KeyError as error:  # a display asks for its objective's features by name
+                    objective = quote(dataset.manifest.objective)
+                    raise DataError(
+                        f"the manifest in {dataset.folder} has the objective {objective}, and other features",
+                        RESTORE,
+                    ) from error
+                documents = self._table.in_record(split, number) if self._table else []
+                yield Decoded(split, number, stored, passages, note, documents)
+                number += 1
+
+    def document(self, places: Sequence[Row]) -> tuple[dict[str, Passage], str | None]:
+        """A document's passage in each feature, from its places in order; and its record's note, if it has one record.
+
+        The ids are joined before they are decoded, since a record may end inside a character.
+        """
+        records = self._restored(places[0]["split"], {place["record"] for place in places})
+        note = self._note(records[places[0]["record"]]) if len(records) == 1 else None
+        if self._dataset.manifest.holds_text:
+            return {"text": _text_passage(records[places[0]["record"]]["text"][0].decode(), None)}, note
+        passages = {}
+        for name in self.kind.conversion.features:
+            stored_name = self.kind.conversion.names.get(name, name)
+            own = [place for place in places if place["feature"] == stored_name]
+            runs = [(records[place["record"]], place["start"], place["stop"]) for place in own]
+            if runs:
+                passages[stored_name] = self._joined(name, runs)
+        return passages, note
+
+    def _restored(self, split: str, numbers: set[int]) -> dict[int, Record]:
+        """Some records, with the objective's features. Each shard is read once."""
+        records = {}
+        first = 0
+        for shard in random_access.split_of(self._dataset, split).shards:
+            own = {number - first for number in numbers if first <= number < first + shard.records}
+            if own:
+                for stored in random_access.read_range(self._dataset, ShardRange(shard, min(own), max(own) + 1)):
+                    if stored.number in own:
+                        records[first + stored.number] = self.kind.conversion.restore(stored.features)
+            first += shard.records
+        return records
+
+    def _joined(self, name: str, runs: Sequence[tuple[Record, int, int]]) -> Passage:
+        """One passage from runs of a feature, each a record with a start and a stop."""
+        ids: list[int] = []
+        ends: set[int] = set()
+        tags: dict[int, str] = {}
+        in_loss = []
+        for record, start, stop in runs:
+            _, marks = self._marks(name, record)
+            shift = len(ids) - start
+            tags |= {position + shift: tag for position, tag in marks.tags.items() if start <= position < stop}
+            in_loss.append(np.zeros(stop - start) if marks.loss_mask is None else marks.loss_mask[start:stop])
+            ids += record[name][start:stop].tolist()
+            ends = {len(ids)} if stop in marks.document_ends else set()
+        return Passage(len(ids), 0, self._marked_pieces(ids, Marks(ends, np.concatenate(in_loss), tags=tags)))
 
 
 def _text_passage(text: str, limit: int | None) -> Passage:

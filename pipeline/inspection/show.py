@@ -13,6 +13,7 @@ from pipeline.common.ragged import Array
 from pipeline.common.values import listing
 from pipeline.datasets.containers.example import MalformedRecord
 from pipeline.datasets.containers.framing import CorruptRecord
+from pipeline.datasets.containers.shard_reader import Record
 from pipeline.datasets.manifest import Dataset
 from pipeline.datasets.random_access import record_number, split_of
 from pipeline.inspection.bare_files import (
@@ -23,9 +24,9 @@ from pipeline.inspection.bare_files import (
     features_of,
     holds_token_ids,
 )
-from pipeline.inspection.decoding import Decoded, Passage, Piece, RecordDecoder
+from pipeline.inspection.decoding import Decoded, FeatureDecoder, Passage, Piece, RecordDecoder, RecordKind
 from pipeline.inspection.model_tokenizer import match_tokenizer
-from pipeline.inspection.trace import Provenance, document_lines, one_copy
+from pipeline.inspection.trace import Provenance, Traced, document_lines, one_copy
 from pipeline.tokenization.prepare import PreparedTokenizer
 
 # Escapes the brackets of our marks, so that no text can pass for a mark.
@@ -66,9 +67,8 @@ def shown(
     first = record_number(target, split, first)
     total = split_of(target, split).records
     decoder = RecordDecoder(target)
-    unit = "character" if target.manifest.holds_text else "token"
     for decoded in decoder.records(split, first, count):
-        yield _json(decoded) if as_json else "\n".join(_lines(decoded, total, decoder.display.loss_covers, unit))
+        yield _json(decoded) if as_json else "\n".join(_lines(decoded, total, decoder.kind))
 
 
 def shown_document(
@@ -150,20 +150,33 @@ def _json_value(value: object) -> object:
     return value
 
 
-def _lines(record: Decoded, total: int, loss_covers: str, unit: str) -> Iterator[str]:
+def _lines(record: Decoded, total: int, kind: RecordKind) -> Iterator[str]:
     stored = record.stored
     byte = "" if stored.offset is None else f", byte {stored.offset}"
     yield printable(
         f"record {record.number} of {total:,} in {record.split} ({stored.shard.path}, record {stored.number}{byte})"
     )
-    yield from _passage_lines(record.passages, unit)
-    if record.documents:
+    yield from _content_lines(record.passages, record.note, record.documents, kind)
+
+
+def sample_lines(decoder: FeatureDecoder, records: Mapping[int, Record], total: int) -> Iterator[str]:
+    """The lines of a dry run's records, which are given by their numbers among the `total` of its sample."""
+    for number, record in records.items():
+        yield f"record {number} of {total:,} in the sample"
+        yield from _content_lines(*decoder.decode(record), [], decoder.kind)
+
+
+def _content_lines(
+    passages: Mapping[str, Passage], note: str | None, documents: Sequence[Traced], kind: RecordKind
+) -> Iterator[str]:
+    yield from _passage_lines(passages, "character" if kind.holds_text else "token")
+    if documents:
         yield "sources:"
-        yield from (f"  {traced.positions}: {traced.document}" for traced in record.documents)
-    if record.note:
-        yield printable(record.note)
-    if loss_covers:
-        yield f"loss: {loss_covers}"
+        yield from (f"  {traced.positions}: {traced.document}" for traced in documents)
+    if note:
+        yield printable(note)
+    if kind.display.loss_covers:
+        yield f"loss: {kind.display.loss_covers}"
     yield ""
 
 

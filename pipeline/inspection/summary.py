@@ -240,10 +240,34 @@ def of_estimate(estimate: Mapping[str, Any]) -> list[str]:
         *_drop_rates(estimate["inputs"]),
         *_percentiles(estimate["scores"]),
         *_unread_files(msgspec.convert(estimate["passed_over"], dict[str, UnreadFileGroup])),
+        *_lengths(estimate, unit),
         row("records", f"about {estimate['records']:,}, from {plural(estimate['tokens'], unit)}"),
         row("disk", f"about {shard_size} of shards; {peak_size} at the peak"),
         row("time", f"about {_duration(estimate['seconds'])} on {plural(estimate['cores'], 'core')}"),
     ]
+
+
+def _lengths(estimate: Mapping[str, Any], unit: str) -> Iterator[str]:
+    """The lengths of the sampled documents, and what the records' length does to them."""
+    lengths = estimate.get("lengths", {})
+    for name, own in lengths.items():
+        percentiles = f"median {own['median']:,}, 90th percentile {own['p90']:,}, 99th {own['p99']:,}"
+        sampled = f"longest {own['longest']:,} {unit}s, of {plural(estimate['sampled_documents'], 'document')}"
+        yield row("lengths", f"{f'{name}: ' if len(lengths) > 1 else ''}{percentiles}, {sampled}")
+    if "bytes_per_token" in estimate:
+        yield row("tokenizer", f"{estimate['bytes_per_token']:.2f} bytes per token")
+    if "too_long" in estimate:
+        too_long = estimate["too_long"]
+        limits, holding = (
+            " ".join(f"--{name} {length}" for name, length in too_long[key].items())
+            for key in ("limits", "to_hold_99_percent")
+        )
+        shares = " and ".join(f"{_share(share)} are {fate}" for fate, share in too_long["shares"].items() if share)
+        yield row("too long", f"with {limits}, {shares or 'none is skipped or cut'}; {holding} would hold 99%")
+
+
+def _share(share: float) -> str:
+    return f"{share:.1%}" if share >= 0.001 else "under 0.1%"
 
 
 def _duration(seconds: int) -> str:

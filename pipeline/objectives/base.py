@@ -294,6 +294,13 @@ class Objective(ABC):
         """Whether the tokens after the last whole window are dropped."""
         return bool(self.window) and self.config.remainder == "drop"
 
+    def lengths_needed(self, documents: Documents) -> dict[str, tuple[int, Array]]:
+        """By each setting that limits a record's length: its value, and the least that holds each document whole."""
+        if not (self.has_length_limit or self.packs or self.window):
+            return {}
+        names = [column.name for column in self.schema.per_token if column.holds_tokens]
+        return {"chunk_size": (self.chunk_size, np.max([documents.column(name).lengths for name in names], axis=0))}
+
     def truncate(self, documents: Documents) -> Documents:
         """The documents, each cut to what a record holds. One that has nothing left to learn gets no tokens."""
         limits = np.full(len(documents), self.chunk_size)

@@ -8,7 +8,7 @@ import numpy as np
 from pipeline.common.counters import Counters
 from pipeline.common.documents import Documents, Feature, Features, RecordBatch, Rows, Schema
 from pipeline.common.errors import BadRecord, DatasetWarning
-from pipeline.common.ragged import Ragged
+from pipeline.common.ragged import Array, Ragged
 from pipeline.common.texts import StructuredDocument, Turns
 from pipeline.config import Config
 from pipeline.objectives import packing
@@ -51,6 +51,12 @@ class SequenceToSequence(Objective):
         inputs, targets = (self.tokenizer.encode(texts, self.token_dtype) for texts in zip(*prepared, strict=True))
         columns = {"inputs": self.with_begin_and_end(inputs), "targets": self.with_begin_and_end(targets)}
         return Tokenized(columns, inputs.lengths + targets.lengths)
+
+    def lengths_needed(self, documents: Documents) -> dict[str, tuple[int, Array]]:
+        if not self.config.target_length:
+            return super().lengths_needed(documents)
+        sides = {"chunk_size": "inputs", "target_length": "targets"}
+        return {setting: (self._lengths[name], documents.column(name).lengths) for setting, name in sides.items()}
 
     def truncate(self, documents: Documents) -> Documents:
         """Each side keeps its separator, as in seqio, so that the model still learns to stop."""

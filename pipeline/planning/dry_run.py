@@ -6,6 +6,7 @@ from typing import Any
 
 from pipeline.config.sources import Source
 from pipeline.planning.plan import Plan
+from pipeline.planning.preview import length_report
 from pipeline.stages.tokenize.results import filter_warnings, text_warnings
 from pipeline.steps import FIELD
 from pipeline.steps.scores import score_distributions
@@ -53,6 +54,7 @@ def dry_run_report(plan: Plan, cores: int) -> dict[str, Any]:
         "passed_over": job.unread_files.by_reason(),
         "tokens": round(estimate.tokens),
         **({"unit": "byte"} if job.tokenizer_info.is_stand_in else {}),
+        **length_report(plan.sample, plan.objective),
         "records": round(estimate.records),
         "shard_bytes": round(estimate.shard_bytes),
         "peak_disk_bytes": round(estimate.peak_bytes),

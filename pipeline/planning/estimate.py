@@ -9,6 +9,7 @@ from pipeline.config.sources import weighted_groups
 from pipeline.datasets.containers import container_for
 from pipeline.objectives.base import Objective
 from pipeline.planning.inputs import Corpus
+from pipeline.planning.preview import fitting_shares
 from pipeline.planning.sampling import Sample
 from pipeline.stages import ExpectedSize
 from pipeline.stages.dedupe_lines.repeats import compared_lines
@@ -43,9 +44,13 @@ def estimate_job(corpus: Corpus, sample: Sample, objective: Objective) -> Estima
     repeated = list(zip(sample.estimates, repeats, strict=True))
     repeated_documents = sum(size.documents * repeat for size, repeat in repeated)
     repeated_tokens = sum(size.tokens * repeat for size, repeat in repeated)
-    written_tokens = min(repeated_tokens, config.max_tokens or repeated_tokens)
+    # Only a dry run's sample is good enough to lower the estimate of the disk space.
+    document_share, token_share = fitting_shares(sample, objective) if config.dry_run else (1, 1)
+    fitting_tokens = repeated_tokens * token_share
+    written_tokens = min(fitting_tokens, config.max_tokens or fitting_tokens)
     written_share = written_tokens / max(1, repeated_tokens)
-    records = objective.estimate_records(repeated_documents * written_share, written_tokens)
+    written_documents = repeated_documents * document_share * written_tokens / max(1, fitting_tokens)
+    records = objective.estimate_records(written_documents, written_tokens)
 
     features = objective.record_features.values()
     other_values = sum(feature.length or 0 for feature in features if not feature.counted)

@@ -1,5 +1,6 @@
 """Planning: from settings to a frozen `Plan`. It checks all that can be checked before the work, and writes nothing."""
 
+import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,6 +16,7 @@ from pipeline.datasets.containers import CONTAINERS
 from pipeline.objectives import OBJECTIVES
 from pipeline.objectives.base import Objective
 from pipeline.planning import fingerprints
+from pipeline.planning.advice import advice_for
 from pipeline.planning.destination import Destination
 from pipeline.planning.estimate import Estimate, estimate_job
 from pipeline.planning.exclusions import with_exclusions
@@ -99,7 +101,7 @@ def _objective_and_sample(
     objective = OBJECTIVES[config.objective](config, tokenizer.info, tokenizer.tokenizer, sizes)
     objective = with_types(objective, corpus)
     check_budget(objective, problems)
-    return objective, sample_corpus(corpus, objective, problems)
+    return objective, sample_corpus(corpus, objective, problems, functools.partial(advice_for, objective, tokenizer))
 
 
 def plan_from_sample(

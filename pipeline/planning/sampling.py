@@ -88,11 +88,14 @@ class Sample:
 
 
 def sample_corpus(
-    corpus: Corpus, objective: Objective, problems: Problems, advise: Callable[[FoundInput], str] = lambda _: ""
+    corpus: Corpus,
+    objective: Objective,
+    problems: Problems,
+    advise: Callable[[FoundInput, PipelineError], str] = lambda *_: "",
 ) -> Sample:
     """Samples every input. Of very many it samples some, and takes each other to be like the last of those.
 
-    `advise` is asked about an input whose records are mostly refused. It gives the fix, or nothing.
+    `advise` is asked about an input whose records are mostly refused. It gives a fix for their first error, or nothing.
     """
     sample = Sample(TextStatistics(objective), TokenFrequencies(objective))
     readable = [number for number, found in enumerate(corpus.inputs) if found.input_splits]
@@ -116,7 +119,7 @@ def sample_corpus(
     for number, own in zip(chosen, findings, strict=True):
         if any(spec.kind == FIELD for spec in misspelt.intersection(own.source.steps)):
             continue  # that is why its records are bad
-        fix = advise(corpus.inputs[number]) if own.errors and own.is_mostly_refused else ""
+        fix = advise(corpus.inputs[number], own.errors[0]) if own.errors and own.is_mostly_refused else ""
         problems.extend([own.errors[0].of([Problem(own.errors[0].what, fix)])] if fix else own.errors)
     check_sample(findings, sample.texts, objective, not corpus.has_unread_streams, problems)
     with problems.gathering():
@@ -282,7 +285,8 @@ class _InputSampler:
         )
         weights = np.array(copy.columns[_WEIGHT])
         kept_sizes = sizes[np.isin(batch.indices, copy.indices)]
-        self._tokenized.append(WeightedDocuments(documents, kept_sizes, weights))
+        if len(documents):
+            self._tokenized.append(WeightedDocuments(documents, kept_sizes, weights))
         self._sample.frequencies.see_documents(documents)
         self._tokens += float(documents.tokens @ weights)
         self._weighted_bytes += float(sizes @ batch.columns[_WEIGHT])

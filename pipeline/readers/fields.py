@@ -210,13 +210,7 @@ class Fields:
         absent = next(name for name in self.layouts[0].fields.values() if _lookup(record, name) is _MISSING)
         respelled = [path for path in paths if normalized(path) == absent]
         hint = f"Did you mean {respelled[0]}? " if respelled else did_you_mean(absent, paths)
-        may_be_other_objective = self._is_text and self.advises_objectives
-        if may_be_other_objective and {"messages", "conversations", "completion"} & record.keys():
-            hint += "For conversations, or prompts and completions, pass --objective sft. "
-        elif may_be_other_objective and {"tokens", "ner_tags"} <= record.keys():
-            hint += "For words and their tags, pass --objective token_classification. "
-        else:
-            hint += self._wrapper_advice(record, absent)
+        hint += self._wrapper_advice(record, absent)
         return BadRecord(
             f"the record has no field {quote(absent) if len(self.layouts) == 1 else self.expected}",
             f"{hint}Name the right one with {self.flags}",

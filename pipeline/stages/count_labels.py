@@ -8,9 +8,10 @@ import msgspec
 import numpy as np
 
 from pipeline.common.counters import Counters
+from pipeline.common.documents import Documents
 from pipeline.common.errors import DatasetWarning, Problems, plural
 from pipeline.common.values import listing
-from pipeline.config.sources import split_names
+from pipeline.config.sources import TRAIN, split_names
 from pipeline.datasets.trainers import trainer_for
 from pipeline.objectives.base import Objective
 from pipeline.objectives.labelled.labels import (
@@ -95,8 +96,7 @@ class CountLabels(StagePerSlice[LabelCounts]):
             found[result.split].add(result)
 
         classes = _classes(objective.field_types, counters["label_names"], found)
-        is_one_name = objective.field_types.label == FieldType("text") and not objective.label_names
-        if is_one_name and "+" not in classes.values():  # beside a plus, a dash is a minus
+        if _is_dash_no_label(objective, classes):
             dash = int(code_of_name(DASH))
             classes.pop(dash, None)
             for counts in found:
@@ -120,6 +120,20 @@ class CountLabels(StagePerSlice[LabelCounts]):
             objective.with_labels(labels.names).features, labels.unlabelled["train"]
         )
         return state.with_output(labels)
+
+
+def class_names_in(objective: Objective, documents: Documents, counters: Counters) -> tuple[str, ...]:
+    """The classes that a dataset of only these documents would have."""
+    codes = objective.written_labels(documents).values
+    is_class = ~np.isnan(codes) & (objective.field_types.label.item != "float")
+    counts = LabelCounts(TRAIN, by_code=Counter(codes[is_class].astype(np.int64).tolist()))
+    classes = _classes(objective.field_types, counters["label_names"], [counts])
+    return tuple(name for name in classes.values() if name != DASH or not _is_dash_no_label(objective, classes))
+
+
+def _is_dash_no_label(objective: Objective, classes: dict[int, str]) -> bool:
+    is_one_name = objective.field_types.label == FieldType("text") and not objective.label_names
+    return is_one_name and "+" not in classes.values()  # beside a plus, a dash is a minus
 
 
 def _classes(types: FieldTypes, names_read: Counter[str], found: list[LabelCounts]) -> dict[int, str]:

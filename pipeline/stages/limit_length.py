@@ -2,8 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from pipeline.common.counters import Counters
+from pipeline.common.documents import Documents
 from pipeline.common.errors import DataError, DatasetWarning
+from pipeline.common.ragged import Array
 from pipeline.config.sources import wants_provenance
 from pipeline.objectives.base import Objective
 from pipeline.runtime import accounting
@@ -30,11 +34,9 @@ class LimitLength(StagePerSlice[Selection]):
 
     def run(self, context: TaskContext, task: SliceTask, output: TaskOutput) -> Selection:
         documents = TokenFileReader(context).documents([task.slice])
-        tokens_left = context.objective.truncate(documents).tokens
+        tokens_left = tokens_fitting(context.objective, documents)
         tokens_cut = documents.tokens - tokens_left
         stays = tokens_left > 0
-        if context.objective.on_too_long == "skip":
-            stays &= tokens_cut == 0
         result = Selection()
         result.leave_out(context, output, "too_long", documents.rows[~stays])
         result.sample(task.slice, "too_long", documents.rows[~stays])
@@ -53,6 +55,14 @@ class LimitLength(StagePerSlice[Selection]):
     def finish(self, context: TaskContext, state: State, results: Sequence[Selection]) -> State:
         _check_most_fit(context.objective, state.totals())
         return with_selections(state, results)
+
+
+def tokens_fitting(objective: Objective, documents: Documents) -> Array:
+    """The tokens that stay of each document. One that is skipped has none."""
+    if not objective.has_length_limit:
+        return documents.tokens
+    tokens_left = objective.truncate(documents).tokens
+    return np.where(tokens_left == documents.tokens, tokens_left, 0) if objective.on_too_long == "skip" else tokens_left
 
 
 def _check_most_fit(objective: Objective, counters: Counters) -> None:

@@ -178,11 +178,7 @@ class _WindowReader:
         positions = range(len(self._slices))[overlapping(self._offsets, start, stop)]
         rows = [self._segment_rows(position, start, stop) for position in positions]
         segments = self._reader.chosen_documents([self._slices[position].path for position in positions], rows)
-        record_offsets = np.append(np.arange(0, stop - start, self._window), stop - start)
-        if not self._needs_document_ends:
-            return self._as_whole_records(segments, record_offsets)
-        cuts = np.union1d(record_offsets, offsets_of(segments.tokens))
-        return RecordBatch(segments.cut(cuts), np.searchsorted(cuts, record_offsets))
+        return as_windows(segments, self._window, self._needs_document_ends)
 
     def _segment_rows(self, position: int, start: int, stop: int) -> Array:
         """Rows that describe the tokens of the range that are in one slice."""
@@ -203,15 +199,20 @@ class _WindowReader:
         rows["offset"][0] += (start - offsets[0]) * self._reader.schema.widths[0]
         return rows
 
-    def _as_whole_records(self, segments: Documents, record_offsets: Array) -> RecordBatch:
-        """One segment for each record, with no document's id."""
-        schema = segments.schema
-        (column,) = schema.per_token
-        records = len(record_offsets) - 1
-        tokens = Ragged(segments.column(column.name).values, record_offsets)
-        return RecordBatch(
-            Documents.of(schema, {column.name: tokens}, schema.new_rows(records)), np.arange(records + 1)
-        )
+
+def as_windows(segments: Documents, window: int, needs_document_ends: bool) -> RecordBatch:
+    """Cuts a run of tokens into records, of which the last may be short."""
+    ends = offsets_of(segments.tokens)
+    record_offsets = np.append(np.arange(0, ends[-1], window), ends[-1])
+    if needs_document_ends:
+        cuts = np.union1d(record_offsets, ends)
+        return RecordBatch(segments.cut(cuts), np.searchsorted(cuts, record_offsets))
+    # One segment for each record, with no document's id.
+    schema = segments.schema
+    (column,) = schema.per_token
+    records = len(record_offsets) - 1
+    tokens = Ragged(segments.column(column.name).values, record_offsets)
+    return RecordBatch(Documents.of(schema, {column.name: tokens}, schema.new_rows(records)), np.arange(records + 1))
 
 
 def _plan_whole_segments(context: TaskContext, task: RecordRange, batch_tokens: int) -> Iterator[_PendingRead]:

@@ -26,7 +26,6 @@ SMALL_RANGES = Sizes(min_range_bytes=300)  # which must still give the file's ow
             r'line 1: .* no field "text"; found the fields "body", "meta", "meta.url"',
         ),
         ("a.jsonl", '{"Text": "a"}', r"Did you mean Text\?"),
-        ("a.jsonl", '{"messages": []}', "pass --objective sft"),
         ("a.jsonl", '{"text": 12}', r'line 1: field "text" is not text; found the number 12'),
         ("a.jsonl", '{"text": true}', r'field "text" is not text; found true'),
         ("a.jsonl", '{"text": ["a", 0]}', r'field "text" is a list whose item 2 is not text; found the number 0'),

@@ -1,0 +1,162 @@
+"""Advises the flags with which an input's records can be read. Each proposal is first tried on the sample."""
+
+import itertools
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from pipeline.common.errors import PipelineError, Problems, SettingsError, printable
+from pipeline.config import Config, Input
+from pipeline.config.declaration import defaults
+from pipeline.config.rules import applies_to
+from pipeline.objectives import OBJECTIVES
+from pipeline.objectives.base import Objective
+from pipeline.planning.infer_types import with_types
+from pipeline.planning.inputs import Corpus, FoundInput
+from pipeline.planning.proposals import OTHER_OBJECTIVES, Proposal, proposals
+from pipeline.planning.sampling import sample_corpus
+from pipeline.planning.steps import with_steps
+from pipeline.readers.columns import fits_a_layout
+from pipeline.readers.fields import Fields, field_paths
+from pipeline.readers.input_splits import InputSplitReader
+from pipeline.readers.records import ReadContext
+from pipeline.tokenization.prepare import PreparedTokenizer, prepare_tokenizer
+
+_RECORDS = 100  # whose fields are looked at
+_USUAL = defaults(Config)
+
+
+def advice_for(objective: Objective, tokenizer: PreparedTokenizer, found: FoundInput, error: PipelineError) -> str:
+    """The fix for an error that most of an input's records give, or nothing if no other flags would help.
+
+    Where the records have the objective's fields, the error's own fix may be the better one, and so comes first.
+    """
+    config = objective.config
+    if isinstance(error, SettingsError) or any(spec.fields is None for spec in found.source.steps):
+        return ""  # a user's function may make anything of a record
+    fields = Fields(config, found.source.settings, step_fields=None)
+    records = _first_records(objective, found, fields)
+    if not records:
+        return ""
+    has_fields = fits_a_layout(fields, list({path for record in records for path in field_paths(record)}))
+    adviser = _Adviser(objective, tokenizer, found, records)
+    own = adviser.first_that_runs([config.objective])
+    is_default = config.objective == Config.objective
+    other = ""
+    if adviser.has_one_input and (is_default or not (own or has_fields)):
+        others = [name for name in (*OTHER_OBJECTIVES, Config.objective) if name != config.objective]
+        other = adviser.first_that_runs(others)
+    working = list(filter(None, [other, own]))
+    leads = ("The sampled records can be read", "Or")
+    lines = [f"{lead} {flags}" for lead, flags in zip(leads, working, strict=False)] + adviser.hindered[:1]
+    if lines and (has_fields or not working):
+        lines.insert(0, error.fix)
+    return "\n  ".join(lines)
+
+
+def _first_records(objective: Objective, found: FoundInput, fields: Fields) -> list[dict[str, Any]]:
+    """An input's first records with all their fields, if most of them have fields. Those of --field hold any text."""
+    context = ReadContext(found.source.settings, fields, objective.config.max_record_bytes, objective.sizes)
+    values: list[object] = []
+    with suppress(PipelineError):
+        batches = InputSplitReader(found.input_splits[0], context)
+        values += itertools.islice(itertools.chain.from_iterable(batch.values for batch in batches), _RECORDS)
+    records = [value | dict.fromkeys(fields.templated, "text") for value in values if isinstance(value, dict)]
+    return records if 2 * len(records) > len(values) else []
+
+
+class _Adviser:
+    """Tries proposals on the start of one input."""
+
+    def __init__(
+        self, objective: Objective, tokenizer: PreparedTokenizer, found: FoundInput, records: list[dict[str, Any]]
+    ) -> None:
+        config = objective.config
+        entries = (*config.input_dir, *config.validation_input)
+        self.has_one_input = len(config.input_dir) == 1  # so that the objective may change
+        self.hindered: list[str] = []  # about the proposals that the records may fit, and the other settings do not
+        self._has_table = len(config.input_dir) > 1 or any(isinstance(entry, Input) for entry in entries)
+        self._config = config
+        self._sizes = objective.sizes
+        self._found = replace(found, input_splits=[found.input_splits[0]])
+        self._records = records
+        self._tokenizers = {objective.tokenizer_needs(config): tokenizer}
+
+    def first_that_runs(self, objectives: list[str]) -> str:
+        """The end of a sentence with the flags of the first proposal that runs, or nothing."""
+        for changes in self._proposals(objectives):
+            try:
+                if self._runs(changes):
+                    return self._spelled(changes)
+            except SettingsError as error:
+                self.hindered.append(f"They may also be read {self._spelled(changes)}, but {error.what}. {error.fix}")
+                return ""
+            except PipelineError:
+                continue
+        return ""
+
+    def _proposals(self, objectives: list[str]) -> Iterator[Proposal]:
+        """What each proposal changes, if the first record then holds a document. That test needs no tokenizer."""
+        settings = self._found.source.settings
+        for name in filter(OBJECTIVES.__contains__, objectives):
+            is_asked = name == self._config.objective
+            for proposal in proposals(name, self._records, settings, is_asked):
+                changes: Proposal = {} if is_asked else {"objective": name}
+                for setting, value in proposal.items():
+                    value = tuple(value) if isinstance(value, list) else value
+                    changes |= {setting: value} if value != getattr(settings, setting) else {}
+                if changes and None not in proposal.get("text_field", ()) and self._may_fit(changes):
+                    yield changes
+
+    def _may_fit(self, changes: Proposal) -> bool:
+        if changes.keys() & {"field", "records_field"} or changes.get("objective") == "question_answering":
+            return True  # these records are not the ones that it would read
+        layouts = OBJECTIVES[changes.get("objective", self._config.objective)].layouts(self._settings_with(changes))
+        names = {path for record in self._records for path in field_paths(record)}
+        return any(all(name.removesuffix(".0") in names for name in own.fields.values()) for own in layouts)
+
+    def _settings_with(self, changes: Proposal) -> Any:
+        settings = self._found.source.settings
+        own = {name: value for name, value in changes.items() if name != "objective"}
+        own["field"] = (*(settings.field or ()), *own.get("field", ()))
+        return replace(settings, **own, filter=(), decontaminate=(), id_field=None)
+
+    def _left_out(self, changes: Proposal) -> list[str]:
+        """The settings that the user gave, and that the proposal's objective does not take."""
+        given = (name for name, usual in _USUAL.items() if getattr(self._config, name) != usual)
+        return [name for name in given if not applies_to(name, changes.get("objective", self._config.objective))]
+
+    def _runs(self, changes: Proposal) -> bool:
+        """Whether the sample then has documents, and no bad record. Raises whatever error it gives."""
+        left_out = {name: _USUAL[name] for name in self._left_out(changes)}
+        config = replace(self._config, **left_out | changes, dry_run=False, show=0)
+        problems = Problems()
+        source = replace(self._found.source, settings=self._settings_with(changes))
+        corpus = with_steps(Corpus([replace(self._found, source=source)]), config, self._sizes, problems)
+        problems.raise_any()
+        kind = OBJECTIVES[config.objective]
+        needs = kind.tokenizer_needs(config)
+        if needs not in self._tokenizers:
+            self._tokenizers[needs] = prepare_tokenizer(config, needs)
+        tokenizer = self._tokenizers[needs]
+        objective = with_types(kind(config, tokenizer.info, tokenizer.tokenizer, self._sizes), corpus)
+        sample = sample_corpus(corpus, objective, problems)
+        problems.raise_any()
+        ((read, skipped),) = sample.counts
+        return bool(sample.texts) and 2 * skipped.get("bad_record", 0) < read
+
+    def _spelled(self, changes: Proposal) -> str:
+        flags = []
+        for name, value in changes.items():
+            values = value if isinstance(value, tuple) else [value]
+            flags += (
+                [f"--field {shlex.quote(entry)}" for entry in values]
+                if name == "field"
+                else [f"--{name} {shlex.join(values)}"]
+            )
+        replaced = [name for name in changes if name == "text_field" and self._config.text_field != _USUAL[name]]
+        without = " and ".join(f"--{name}" for name in [*replaced, *self._left_out(changes)])
+        where = ", for this input," if self._has_table else ""
+        return printable(f"{f'without your {without}, and ' if without else ''}with{where} {' '.join(flags)}")
