@@ -42,6 +42,14 @@ class StructuredDocument(ABC):
     def parts(self) -> list[Part]:
         """Its parts, in order."""
 
+    def quotations(self) -> list[str]:
+        """The stretches of its texts that its record repeats, as SQuAD's does an answer."""
+        return []
+
+    def in_place_of(self, earlier: "StructuredDocument") -> Self:
+        """This document, which a user's function made of an earlier one. Raises `BadRecord` if that went wrong."""
+        return self
+
     def first_prompt(self) -> bytes:
         """What the model is given before it first writes. Its hash decides the split, so it must never change."""
         return json.dumps([part.text for part in self.parts() if part.is_given]).encode()

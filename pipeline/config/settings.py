@@ -73,6 +73,10 @@ class Input:
     tags_field: str | None = None
     words_field: str | None = None
     sentences_field: str | None = None
+    spans_field: str | None = None
+    question_field: str | None = None
+    context_field: str | None = None
+    answers_field: str | None = None
     documents: Any = None
 
     def __post_init__(self) -> None:
@@ -224,7 +228,7 @@ class Config:
         "drop", RECORDS, ("drop", "keep", "pad"), "The last partial record of concat. pad adds segment_ids to all.")
     on_too_long: str | None = setting(
         None, RECORDS, ("skip", "truncate", "split"), "An example that does not fit one record. It is counted. By "
-        "default split for token_classification, truncate for other labelled data, else skip.")
+        "default split for tagged words and spans, truncate for other labelled data, else skip.")
     keep_fields: Sequence[str] = setting(
         (), RECORDS, v.text, "Copy these fields into the records, each of which must be one document.",
         many=True, metavar="FIELD", invalidates="tokens")
@@ -347,6 +351,15 @@ class Config:
     tags_field: str = setting("ner_tags", OBJECTIVE, v.text, "The list of labels.", metavar="FIELD")
     words_field: str = setting("tokens", OBJECTIVE, v.text, "The list of words.", metavar="FIELD")
     sentences_field: str = setting("sentences", OBJECTIVE, v.text, "The list of sentences.", metavar="FIELD")
+    spans_field: str | None = setting(
+        None, OBJECTIVE, v.text, "The list of spans. By default spans, entities, ents, label or labels.",
+        metavar="FIELD")
+    question_field: str = setting("question", OBJECTIVE, v.text, "The question.", metavar="FIELD")
+    context_field: str = setting("context", OBJECTIVE, v.text, "The text that holds the answer.", metavar="FIELD")
+    answers_field: str = setting("answers", OBJECTIVE, v.text, "Each answer's text and answer_start.", metavar="FIELD")
+    stride: int | None = setting(
+        None, OBJECTIVE, v.whole(0, 2**26), "The tokens by which the windows of a long text overlap. By default a "
+        "third of --chunk_size, and at most 128.")
 
     # Beam's own flags, as on the command line. They may hold credentials, so they are never shown or stored.
     beam_options: Sequence[str] = dataclasses.field(default=(), repr=False)

@@ -1,9 +1,10 @@
 """The manifest: a dataset's table of contents. Its presence means that the dataset is complete."""
 
+import itertools
 import json
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, is_dataclass
 from typing import Annotated, Any
 
@@ -19,6 +20,9 @@ TOKENS_FORMAT_VERSION = 2  # what it writes where earlier releases can read the 
 RESTORE = "Restore what is damaged from a copy, or make the dataset again with --overwrite."
 EXCLUDED = "excluded"  # the reason of --exclude_ids
 IN_EXCLUDED_DATASET = "in_excluded_dataset"
+# What starts the labels of --objective relation_extraction, whose records number each kind apart.
+ENTITY = "entity:"
+RELATION = "relation:"
 _MAX_DEPTH = 16  # of a manifest's lists and objects; ours reach 6
 
 
@@ -230,6 +234,9 @@ class Manifest:
     labels: list[str] = field(default_factory=list)  # the names of the classes, by id
     label_counts: dict[str, dict[str, int]] = field(default_factory=dict)  # by split, then by name
     unlabelled: dict[str, int] = field(default_factory=dict)  # examples, by split
+    entity_types: list[str] = field(default_factory=list)  # by id, for relation_extraction
+    predicates: list[str] = field(default_factory=list)  # the same
+    spans: dict[str, int] = field(default_factory=dict)  # of characters: "read", "cut_a_token", and those left out
     settings: dict[str, Any]
     inputs: list[InputShare]
     passed_over: dict[str, UnreadFileGroup]  # by reason
@@ -251,6 +258,17 @@ class Manifest:
     @property
     def holds_text(self) -> bool:
         return self.objective == "text"
+
+    @property
+    def holds_relations(self) -> bool:
+        return self.objective == "relation_extraction"
+
+    @property
+    def label_ids(self) -> list[int]:
+        """The id that each of `labels` has in the records."""
+        kinds = [name.startswith(RELATION) and self.holds_relations for name in self.labels]
+        counts = {kind: itertools.count() for kind in kinds}
+        return [next(counts[kind]) for kind in kinds]
 
     @property
     def unit(self) -> str:
@@ -308,6 +326,10 @@ class Manifest:
             sample["text"] = ""  # format versions 1 and 2 have this key
         if not self.provenance:
             del plain["provenance"]
+        if not self.spans:
+            del plain["spans"]
+        if not self.holds_relations:
+            del plain["entity_types"], plain["predicates"]
         if not self.label_counts:
             del plain["labels"], plain["label_counts"], plain["unlabelled"]
         return plain
@@ -326,6 +348,11 @@ class Dataset:
 
     def path(self, relative: str) -> str:
         return storage.join(self.folder, relative)
+
+
+def names_under(prefix: str, labels: Sequence[str]) -> list[str]:
+    """The labels that start with `ENTITY`, or with `RELATION`, without it."""
+    return [name.removeprefix(prefix) for name in labels if name.startswith(prefix)]
 
 
 def reason_text(reason: str) -> str:
@@ -427,7 +454,8 @@ def _flaws(manifest: Manifest) -> Iterator[str]:
             yield f"feature {name} has no length"
         if feature.nonzero_unless_padding not in (None, *manifest.features):
             yield f"the padding of feature {name} is told by no feature"
-    if manifest.label_counts and not ("train" in manifest.label_counts and "label_ids" in manifest.own_features):
+    labelled = {"entities", "relations"} if manifest.holds_relations else {"label_ids"}
+    if manifest.label_counts and not ("train" in manifest.label_counts and labelled <= manifest.own_features.keys()):
         yield "its label counts are not those of its records"
     if any(name not in counts for counts in manifest.label_counts.values() for name in manifest.labels):
         yield "a label has no count"

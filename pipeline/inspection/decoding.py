@@ -38,6 +38,8 @@ class Piece:
     ends_document: bool = False
     original: str | None = None  # what BERT is to predict here
     tag: str | None = None  # the label of the word or sentence that starts here
+    opens: tuple[str, ...] = ()  # the names of the answers and entities that start here, the longest first
+    closes: tuple[str, ...] = ()  # and of those that end here
 
 
 class Passage(NamedTuple):
@@ -103,6 +105,9 @@ class FeatureDecoder:
 
     def _note(self, features: dict[str, Array]) -> str | None:
         notes = [self.display.note(features, self.kind.labels)]
+        for subject, predicate, target in self.display.relations(features, self.kind.labels):
+            texts = [quote(self._decode(ids.tolist()).strip()) for ids in (subject, target)]
+            notes.append(f"{predicate}({', '.join(texts)})")
         for name, feature in self.kind.kept.items():
             items = ", ".join(map(_item_text, features[name][:_KEPT_ITEMS_SHOWN]))
             more = ", …" if len(features[name]) > _KEPT_ITEMS_SHOWN else ""
@@ -144,11 +149,17 @@ class FeatureDecoder:
     def _marked_pieces(self, ids: list[int], marks: Marks) -> list[Piece]:
         ends = marks.document_ends
         originals = marks.originals
+        opens: dict[int, tuple[str, ...]] = {}
+        closes: dict[int, tuple[str, ...]] = {}
+        for start, stop, label in sorted(marks.spans, key=lambda span: (span[0], -span[1])):
+            opens[start] = (*opens.get(start, ()), label)
+            closes[stop] = (label, *closes.get(stop, ()))
         pieces = []
-        for piece in self._pieces(ids, ends, set(originals), set(marks.tags)):
+        for piece in self._pieces(ids, ends, set(originals), {*marks.tags, *opens, *closes}):
             in_loss = marks.loss_mask is not None and bool(marks.loss_mask[piece.start])
             piece = replace(piece, in_loss=in_loss, ends_document=piece.start + len(piece.ids) in ends)
-            piece = replace(piece, tag=marks.tags.get(piece.start))
+            piece = replace(piece, tag=marks.tags.get(piece.start), opens=opens.get(piece.start, ()))
+            piece = replace(piece, closes=closes.get(piece.start + len(piece.ids), ()))
             if piece.start in originals:
                 piece = replace(piece, kind="masked", original=self.token_text(originals[piece.start]))
             pieces.append(piece)
@@ -256,15 +267,18 @@ class RecordDecoder(FeatureDecoder):
         ids: list[int] = []
         ends: set[int] = set()
         tags: dict[int, str] = {}
+        spans = []
         in_loss = []
         for record, start, stop in runs:
             _, marks = self._marks(name, record)
             shift = len(ids) - start
             tags |= {position + shift: tag for position, tag in marks.tags.items() if start <= position < stop}
+            spans += [(first + shift, last + shift, label) for first, last, label in marks.spans]
             in_loss.append(np.zeros(stop - start) if marks.loss_mask is None else marks.loss_mask[start:stop])
             ids += record[name][start:stop].tolist()
             ends = {len(ids)} if stop in marks.document_ends else set()
-        return Passage(len(ids), 0, self._marked_pieces(ids, Marks(ends, np.concatenate(in_loss), tags=tags)))
+        joined = Marks(ends, np.concatenate(in_loss), tags=tags, spans=spans)
+        return Passage(len(ids), 0, self._marked_pieces(ids, joined))
 
 
 def _text_passage(text: str, limit: int | None) -> Passage:

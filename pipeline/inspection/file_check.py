@@ -198,7 +198,10 @@ class ShardCheck(FileCheck[ShardFindings]):
                 found.padding += len(values) - written
         if manifest.tokenizer is None:
             found.written += len(stored.features["text"][0])
-        if manifest.labels:
+        if manifest.holds_relations:
+            _check_spans(record, "entities", 3, len(manifest.entity_types))
+            _check_spans(record, "relations", 5, len(manifest.predicates))
+        elif manifest.labels:
             _check_labels(record, len(manifest.labels))
         found.highest_id = max(found.highest_id, highest)
         if self._model_vocab_size is not None and highest >= self._model_vocab_size:
@@ -239,6 +242,14 @@ def _check_labels(features: Record, classes: int) -> None:
     outside = labels[(labels != IGNORED) & ((labels < 0) | (labels > highest))]
     if len(outside):
         raise MalformedRecord(f"feature label_ids has {outside[0]}, and the classes are 0 to {classes - 1}")
+
+
+def _check_spans(features: Record, name: str, width: int, classes: int) -> None:
+    """Raises `MalformedRecord` unless a feature is rows of positions in the record, each followed by a class."""
+    values = features[name]
+    limits = [len(features["input_ids"])] * (width - 1) + [classes - 1]
+    if len(values) % width or (values < 0).any() or (values.reshape(-1, width) > limits).any():
+        raise MalformedRecord(f"feature {name} is not rows of {width - 1} positions and one of {classes} classes")
 
 
 class _HashedFile(io.RawIOBase):

@@ -214,10 +214,14 @@ def _piece(piece: Piece) -> str:
         space = " " if original.startswith(" ") else ""
         return f"{space}⟦{printable(text.removeprefix(' '))} → {printable(original.removeprefix(' '))}⟧"
     text = text if piece.kind == "text" else f"⟦{text}⟧"
-    if piece.tag is None:
-        return text
+    before = "".join(map(_mark, piece.opens if piece.tag is None else [f"{piece.tag}:"]))
+    after = "".join(_mark(f"/{name}") for name in piece.closes)
     space = " " if text.startswith(" ") else ""
-    return f"{space}⟦{printable(piece.tag.translate(_OUR_BRACKETS))}:⟧{text.removeprefix(' ')}"
+    return f"{space}{before}{text.removeprefix(' ')}{after}"
+
+
+def _mark(name: str) -> str:
+    return f"⟦{printable(name.translate(_OUR_BRACKETS))}⟧"
 
 
 class _BareDecoder:

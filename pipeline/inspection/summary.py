@@ -183,10 +183,13 @@ def _labels(manifest: Manifest) -> Iterator[str]:
         counts = list(manifest.label_counts["train"].items())
         listed = ", ".join(f"{quote(name)} {count:,}" for name, count in counts[:_MAX_TOKENS_LISTED])
         more = f", and {len(counts) - _MAX_TOKENS_LISTED:,} more" if counts[_MAX_TOKENS_LISTED:] else ""
-        is_regression = manifest.own_features["label_ids"].dtype == "float32"
+        is_regression = not manifest.holds_relations and manifest.own_features["label_ids"].dtype == "float32"
         text = "floats, for regression" if is_regression else f"{listed}{more} in train" if counts else "none"
         unlabelled = sum(manifest.unlabelled.values())
         yield row("labels", text + (f"; {plural(unlabelled, 'unlabelled example')}" if unlabelled else ""))
+    if manifest.spans:
+        counts_of_spans = {"read": 0} | manifest.spans
+        yield row("spans", ", ".join(f"{count:,} {reason_text(name)}" for name, count in counts_of_spans.items()))
     kept = manifest.kept_fields
     if kept:
         yield row("kept fields", ", ".join(f"{quote(name)} ({manifest.features[name].dtype})" for name in kept))

@@ -5,6 +5,8 @@ from pipeline.objectives import (
     lm,
     mlm,
     preference,
+    question_answering,
+    relation_extraction,
     sentence_classification,
     seq2seq,
     sft,
@@ -24,5 +26,7 @@ OBJECTIVES: dict[str, type[Objective]] = {
     "classification": classification.Classification,
     "token_classification": token_classification.TokenClassification,
     "sentence_classification": sentence_classification.SentenceClassification,
+    "question_answering": question_answering.QuestionAnswering,
+    "relation_extraction": relation_extraction.RelationExtraction,
     "text": text.Text,
 }

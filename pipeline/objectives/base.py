@@ -74,6 +74,7 @@ class Marks:
     loss_mask: Array | None = None
     originals: dict[int, int] = field(default_factory=dict)  # by position, the id that the model must predict there
     tags: dict[int, str] = field(default_factory=dict)  # by position, the name of its label
+    spans: list[tuple[int, int, str]] = field(default_factory=list)  # a start, a stop and a name
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,10 @@ class Display:
     def note(self, record: Mapping[str, Array], labels: Sequence[str]) -> str | None:
         """A line about the record's other features. `labels` names the dataset's classes."""
         return None
+
+    def relations(self, record: Mapping[str, Array], labels: Sequence[str]) -> list[tuple[Array, str, Array]]:
+        """The record's relations: the ids of the subject, the predicate, and the ids of the object."""
+        return []
 
     def room(self, lengths: Sequence[int]) -> int:
         """The tokens that a record has for one document, given the lengths of its features of token ids."""
@@ -141,7 +146,9 @@ class Objective(ABC):
     has_labels: ClassVar[bool] = False  # whether its layout has the role "label", and it writes `written_labels`
     has_tags: ClassVar[bool] = False  # whether that is a list, with a label for each word or sentence
     writes_text: ClassVar[bool] = False  # whether its records hold text and exact kept fields, and no tokens
+    is_new: ClassVar[bool] = False  # whether releases that read format version 2 would misread its manifest
 
+    stride = 0  # the tokens that a record repeats of the one before it, where a long text is cut into several
     window: int | None = None  # the tokens that each record takes from the stream of documents, if that is fixed
     has_length_limit = False  # whether a document must fit one record, and so `truncate` is needed
     # Whether a document is a string and only its tokens are kept, so that a long one can be encoded in pieces.

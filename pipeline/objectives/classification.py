@@ -123,9 +123,6 @@ class Classification(LabelledObjective):
             raise BadRecord(f"field {quote(field)} does not have a 0 or 1 for each of the {len(names):,} classes")
         return [names[position] for position in hot_classes(items)]
 
-    def framed(self, items: Ragged) -> Array:
-        return self.info.template.applied_to([items[index] for index in range(len(items))])
-
     def truncated(self, example: LabelledTokens) -> LabelledTokens:
         template = self.info.template
         items = template.texts_in(example.input_ids, example.item_lengths.tolist())
@@ -134,17 +131,12 @@ class Classification(LabelledObjective):
         return LabelledTokens(input_ids, np.array(lengths), example.labels)
 
     @property
-    def features(self) -> dict[str, Feature]:
+    def label_features(self) -> dict[str, Feature]:
         label = self.field_types.label
         length = max(1, len(self.label_names)) if label.is_list else 1
-        features = super().features
         dtype = "float32" if label.item == "float" else "int64"
-        bounds = (IGNORED, 1) if label.is_list else features["label_ids"].bounds
-        return features | {"label_ids": Feature(length, dtype, bounds=bounds)}
-
-    def segment_ids(self, item_lengths: Ragged) -> Array:
-        examples = (item_lengths[index].tolist() for index in range(len(item_lengths)))
-        return np.concatenate(list(map(self.info.template.segment_ids, examples)))
+        bounds = (IGNORED, 1) if label.is_list else super().label_features["label_ids"].bounds
+        return {"label_ids": Feature(length, dtype, bounds=bounds)}
 
     def label_ids(self, labels: Ragged, item_lengths: Ragged, counters: Counters) -> Array:
         if self.field_types.label.item == "float":

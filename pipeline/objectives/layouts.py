@@ -29,6 +29,7 @@ class RecordLayout:
     is_offered: bool = True  # whether the error for a record with no known layout lists it
     refusing: tuple[str, ...] = ()  # fields for which `read` may refuse a record, unless --keep_fields has them
     lists: tuple[str, ...] = ()  # fields that hold lists, for a format that stores one value as a list of one
+    takes_id: bool = False  # whether `read` gets the role "id": the text of --id_field, else of "id", or None
 
 
 def plain_text(names: Sequence[str]) -> RecordLayout:

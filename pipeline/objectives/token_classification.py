@@ -3,20 +3,24 @@
 words        Angela        flew
 input_ids    [CLS] Ang   ##ela flew [SEP] [PAD]
 label_ids    -100  B-PER -100  O    -100  -100
+
+A text with spans of characters has no words, so each of its tokens is one, and has a tag.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from pipeline.common.counters import Counters
-from pipeline.common.documents import Documents, RecordBatch
-from pipeline.common.errors import DatasetWarning, plural
-from pipeline.common.ragged import Array, Ragged, offsets_of, spans_of
+from pipeline.common.documents import Documents
+from pipeline.common.errors import BadRecord, DatasetWarning, Problems, plural, quote
+from pipeline.common.ragged import Array, Ragged, offsets_of
+from pipeline.common.texts import StructuredDocument
 from pipeline.config import Config
-from pipeline.objectives.base import RecordKey
-from pipeline.objectives.kept_fields import KEPT_COLUMN
+from pipeline.objectives.labelled.exports import export_layouts
+from pipeline.objectives.labelled.labels import OUTSIDE
 from pipeline.objectives.labelled.objective import (
     LabelledObjective,
     LabelledTokens,
@@ -25,6 +29,7 @@ from pipeline.objectives.labelled.objective import (
     starts_within,
     tagged_layout,
 )
+from pipeline.objectives.labelled.spans import AnnotatedText, Span, check_spanned_field
 from pipeline.objectives.layouts import RecordLayout
 from pipeline.tokenization.tokenizer import TokenizerNeeds
 
@@ -33,7 +38,7 @@ class TokenClassification(LabelledObjective):
     """The objective `token_classification`: a tag for each word."""
 
     display = TagDisplay("Token classification", "each word's first token")
-    setting_names = (*LabelledObjective.setting_names, "tags_field", "words_field")
+    setting_names = (*LabelledObjective.setting_names, "tags_field", "words_field", "text_field", "spans_field")
     has_tags = True
     can_split = True
     usual_on_too_long = "split"
@@ -53,8 +58,47 @@ class TokenClassification(LabelledObjective):
         return replace(super().tokenizer_needs(config), words=True)
 
     @classmethod
+    def check_settings(cls, config: Config, given: Set[str], problems: Problems) -> None:
+        check_spanned_field(config, "text_field", problems)
+
+    @classmethod
     def layouts(cls, settings: Config) -> list[RecordLayout]:
-        return [tagged_layout(TaggedWords, "word", settings.words_field, settings.tags_field)]
+        words = tagged_layout(TaggedWords, "word", settings.words_field, settings.tags_field)
+        if settings.spans_field:
+            return export_layouts(settings.text_field[0], settings.spans_field)
+        if settings.words_field != Config.words_field:
+            return [words]
+        named = settings.tags_field if settings.tags_field != Config.tags_field else None
+        return [words, *export_layouts(settings.text_field[0], named)]
+
+    def prepare(self, document: str | StructuredDocument, counters: Counters) -> Any:
+        if not isinstance(document, AnnotatedText):
+            return super().prepare(document, counters)
+        document.check()
+        if not document.text.strip():
+            return None
+        tokens = self.aligner.encode(document.text)
+        tags = [OUTSIDE] * len(tokens.ids)
+        tagged = 0  # the tokens up to the end of the last span
+        last = None
+        for start, stop, name in sorted({(*span[:2], name) for name, (span,) in document.annotations}):
+            span = Span(start, stop, document.text[start:stop])
+            if last and document.text[start : min(stop, last.stop)].strip():
+                raise BadRecord(
+                    f"two spans in field {quote(document.field)} overlap, and a token can have only one tag",
+                    "Keep one of them",
+                    f"{quote(str(last.text))} and {quote(str(span.text))}",
+                )
+            first, end = document.tokens_of(span, tokens, counters)
+            first = max(first, tagged)  # of two spans that cut one token, the first has it
+            if first < end:
+                tags[first:end] = [f"B-{name}", *[f"I-{name}"] * (end - first - 1)]
+            counters["spans"]["without_a_token"] += first >= end
+            tagged = end
+            last = span
+        codes = self._label_reader.codes(tags, document.field, True, counters["label_names"])
+        input_ids = self.info.template.applied_to([tokens.ids]) if tags else tokens.ids
+        return LabelledTokens(input_ids, np.ones(len(tags), int), np.array(codes))
 
     def framed(self, items: Ragged) -> Array:
         return self.info.template.applied_to([items.values])
@@ -75,29 +119,19 @@ class TokenClassification(LabelledObjective):
             labels = np.append(np.nan, labels)
         return LabelledTokens(template.applied_to([tokens[start:stop]]), lengths, labels)
 
-    def _segments(self, example: LabelledTokens) -> Iterator[LabelledTokens]:
+    def split(self, example: LabelledTokens, counters: Counters) -> list[LabelledTokens]:
         """Cuts an example between words into as few records as can hold it."""
         if len(example.input_ids) <= self.chunk_size:
-            yield example
-            return
+            return [example]
         offsets = offsets_of(example.item_lengths)
+        segments = []
         start = 0
         while start < offsets[-1]:
             last_gap = int(offsets[np.searchsorted(offsets, start + self._room, "right") - 1])
             stop = last_gap if last_gap > start else start + self._room
-            yield self._segment(example, offsets, start, stop)
+            segments.append(self._segment(example, offsets, start, stop))
             start = stop
-
-    def pack(self, documents: Documents, key: RecordKey, counters: Counters) -> Iterator[RecordBatch]:
-        for start, stop in spans_of(offsets_of(documents.tokens), self.sizes.packed_batch_tokens):
-            whole = documents.slice(start, stop)
-            by_example = [list(self._segments(example)) for example in self.examples_in(whole)]
-            owners = np.repeat(np.arange(len(whole)), list(map(len, by_example)))
-            columns = self.columns_of([segment for segments in by_example for segment in segments])
-            if self.field_types.kept:
-                columns[KEPT_COLUMN.name] = whole.column(KEPT_COLUMN.name).take(owners)
-            counters["added"]["cls_and_sep"] += (len(owners) - len(whole)) * self.special_tokens_added
-            yield RecordBatch(Documents.of(whole.schema, columns, whole.rows[owners]), np.arange(len(owners) + 1))
+        return segments
 
     def estimate_records(self, documents: float, tokens: float) -> float:
         return max(documents, tokens / self.chunk_size) if self.packs else documents
@@ -116,6 +150,11 @@ class TokenClassification(LabelledObjective):
         return Ragged(labels.values[has_tokens.values], offsets_of(has_tokens.sums()))
 
     def data_warnings(self, counters: Counters) -> Iterator[DatasetWarning]:
+        untagged = counters["spans"]["without_a_token"]
+        if untagged:
+            yield DatasetWarning(
+                f"No tag was made for {plural(untagged, 'span')} whose only token also belongs to the span before it."
+            )
         count = counters["words"]["without_tokens"]
         if count:
             yield DatasetWarning(

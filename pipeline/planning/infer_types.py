@@ -13,6 +13,7 @@ from pipeline.config.paths import listed
 from pipeline.objectives.base import Objective
 from pipeline.objectives.kept_fields import infer_exact_type, infer_kept_type
 from pipeline.objectives.labelled.labels import check_class_count, infer_label_type, multi_hot_length
+from pipeline.objectives.labelled.spans import AnnotatedText
 from pipeline.objectives.layouts import FieldType, FieldTypes
 from pipeline.planning.inputs import Corpus
 from pipeline.readers.records import ReadContext
@@ -46,9 +47,11 @@ def _infer_types(objective: Objective, corpus: Corpus) -> FieldTypes:
             break
         labels = []
         values = defaultdict(list)
-        for context, record in itertools.islice(records, _RECORDS):
+        for context, record, document in itertools.islice(records, _RECORDS):
             names = names or (() if config.regression else context.class_names)
-            labels.append(context.fields.label(record))
+            labels.append(
+                document.label_names() if isinstance(document, AnnotatedText) else context.fields.label(record)
+            )
             for name in kept:
                 values[name].append(context.fields.value(record, name))
         if not label:
@@ -86,8 +89,8 @@ def _multi_hot_names(length: int, names: tuple[str, ...]) -> tuple[str, ...]:
     return () if names or length == 1 else tuple(map(str, range(length)))
 
 
-def _kept_records(objective: Objective, corpus: Corpus) -> Iterator[tuple[ReadContext, object]]:
-    """The records that the steps keep, in order. Once some are found, a long run of dropped ones ends the search."""
+def _kept_records(objective: Objective, corpus: Corpus) -> Iterator[tuple[ReadContext, object, object]]:
+    """The records that the steps keep, and their documents. After some, a long run of dropped ones ends the search."""
     loader = StepLoader(corpus.data_of)
     kept = 0
     dropped = 0
@@ -98,11 +101,11 @@ def _kept_records(objective: Objective, corpus: Corpus) -> Iterator[tuple[ReadCo
             with suppress(PipelineError):  # the run itself reports a file that cannot be read
                 for _, batch in runner:
                     dropped_indices = sorted(entry.record_index for entry in batch.dropped)
-                    for index, record in zip(batch.indices, batch.records, strict=True):
+                    for index, record, document in zip(batch.indices, batch.records, batch.documents, strict=True):
                         if kept and dropped + bisect.bisect(dropped_indices, index) >= _MAX_DROPPED:
                             return
                         kept += 1
-                        yield runner.context, record
+                        yield runner.context, record, document
                     if not kept and dropped < _MAX_DROPPED <= dropped + len(batch.dropped):
                         events.info(f"The first {_MAX_DROPPED:,} records are dropped. Reading on, to find the types.")
                     dropped += len(batch.dropped)

@@ -44,6 +44,7 @@ class Fields:
         self.reads_all = step_fields is None  # whether every column of a table is needed
         self.kept = tuple(dict.fromkeys(config.keep_fields))
         self.label_field = self.layouts[0].fields.get("label")
+        self.has_questions = config.objective == "question_answering"  # which a JSON file may nest, as SQuAD does
         self.split_key_field = config.split_key
         self.set_by_steps: set[str] = set()  # fields that a table need not have
         self.templated = {split_field_entry(entry)[0] for entry in settings.field or ()}  # which --field sets
@@ -181,6 +182,8 @@ class Fields:
         for role, value in values.items():
             if type(value) is list and role not in _NOT_TEXT_ROLES and layout.fields[role] not in layout.lists:
                 values[role] = self._joined(value, layout.fields[role], is_answer=role in _ANSWER_ROLES)
+        if layout.takes_id:
+            values["id"] = _id_text(_lookup(record, self._id_field or "id"))
         if self.kept and layout.refusing:
             record = {key: value for key, value in record.items() if key not in layout.refusing or key not in self.kept}
         return layout.read(values, record)

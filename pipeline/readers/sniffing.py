@@ -20,6 +20,7 @@ _ANY_MAGIC_NUMBER = tuple(_MAGIC_NUMBERS)
 _SHOWN_CHARACTERS = 80
 _LINES_CHECKED = 10
 _OTHER_WEB_ARCHIVE = re.compile(rb"WARC/\d\.\d+\r?\n[\w-]+:")  # of an early version, or with other line ends
+_SQUAD = re.compile(r'\{[^\[]*"data"\s*:\s*\[\s*\{.{0,2000}?"paragraphs"\s*:\s*\[\s*\{')
 _JSON_START = re.compile(r'(\[\s*)?\{\s*"')
 _MARKUP_START = re.compile(r"<(\?xml|!doctype|html|doc id=)", re.IGNORECASE)
 
@@ -165,6 +166,8 @@ def _table_in(start: str, fields: Fields) -> _Disguised | None:
 
 def _json_form(first_line: str, rest: str) -> str:
     """Tells one value a line ("jsonl") from values that are laid out freely ("json")."""
+    if _SQUAD.match(first_line):  # one huge line
+        return "json"
     if first_line.startswith("["):
         return "jsonl" if rest.strip() and _is_json(first_line) else "json"
     is_indented_object = first_line.endswith(("{", "[", ",")) and rest[:1] in (" ", "\t", '"')

@@ -100,6 +100,6 @@ def _is_held_out(context: TaskContext, token_slice: TokenSlice, rows: Array) -> 
     fraction = context.job.config.validation_fraction
     if not fraction:
         return np.full(len(rows), token_slice.split != TRAIN)
-    hashes = rows["split_hash"] if context.job.config.split_key else rows["digest"][:, 1]
+    hashes = rows["split_hash"] if "split_hash" in (rows.dtype.names or ()) else rows["digest"][:, 1]
     is_held_out: Array = hashes < np.uint64(fraction * 2**64)
     return is_held_out

@@ -14,6 +14,7 @@ from pipeline.common.templated import TemplatedText
 from pipeline.common.texts import (
     Document,
     LongText,
+    StructuredDocument,
     is_blank,
     joined_text,
     parts_of,
@@ -168,7 +169,10 @@ class TextBatch:
         for position, returned in records.items():
             record = self._with_marks_kept(position, returned)
             try:
-                self.edit(position, self._document_after(position, self.read_document(record)))
+                document = self._document_after(position, self.read_document(record))
+                if isinstance(document, StructuredDocument) and self.documents[position]:
+                    document = document.in_place_of(self.documents[position])
+                self.edit(position, document)
             except BadRecord as error:
                 errors[position] = error
             self.records[position] = record

@@ -49,6 +49,7 @@ def _with_parts(fields: Fields, record: dict[str, Any], document: StructuredDocu
     if not isinstance(old, StructuredDocument) or old == document:
         return record
     texts = dict(zip(old.texts(), document.texts(), strict=False))
+    texts = dict(zip(old.quotations(), document.quotations(), strict=False)) | texts
     names = {name for layout in fields.layouts for name in (*layout.fields.values(), *layout.optional)}
     for name in sorted(names - {fields.label_field}):
         value = fields.value(record, name)

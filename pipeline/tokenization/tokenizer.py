@@ -44,6 +44,11 @@ class Template:
         """The position of a single text's first token."""
         return [slot.token for slot in self.single].index(None)
 
+    def last_text_start(self, lengths: Sequence[int]) -> int:
+        """The position of the last text's first token, for texts of these lengths."""
+        last = max(at for at, slot in enumerate(self._slots(len(lengths))) if slot.token is None)
+        return sum(self._sizes(lengths)[:last])
+
     @property
     def start_ids(self) -> tuple[int, ...]:
         """The ids before a single text."""

@@ -32,6 +32,17 @@ PAIRS = [
     for text in TEXTS
 ]
 SENTENCES = [{"sentences": [text, "the water"], "ner_tags": [1, 0]} for text in TEXTS]
+SPANS = [
+    {
+        "question": "where",
+        "context": text,
+        "answers": [{"text": text[:2], "answer_start": 0}][: number % 3],
+        "text": text,
+        "entity_list": [{"type": "X", "char_span": [0, 2]}][: number % 3],
+        "relation_list": [{"predicate": "p", "subj_char_span": [0, 2], "obj_char_span": [2, 8]}][: number % 2],
+    }
+    for number, text in enumerate(TEXTS)
+]
 _SFT = {"objective": "sft", "prompt_field": "title", "completion_field": "text"}
 _CLASSIFICATION = {"objective": "classification", "label_field": "class"}
 
@@ -49,6 +60,8 @@ KINDS = {
     "regression": (RECORDS, "wordpiece", _CLASSIFICATION | {"label_field": "score"}),
     "token_classification": (RECORDS, "wordpiece", {"objective": "token_classification"}),
     "sentence_classification": (SENTENCES, "wordpiece", {"objective": "sentence_classification"}),
+    "question_answering": (SPANS, "wordpiece", {"objective": "question_answering"}),
+    "relation_extraction": (SPANS, "wordpiece", {"objective": "relation_extraction"}),
     "kept_numbers": (RECORDS, "bpe", {"packing": "none", "keep_fields": ["offset", "weights"]}),
     "kept_text": (RECORDS, "wordpiece", _CLASSIFICATION | {"keep_fields": ["title", "classes", "offset", "weights"]}),
 }

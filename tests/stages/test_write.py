@@ -7,6 +7,8 @@ from tests.support import random_documents
 
 RECORDS = [
     {"text": text, "title": text[:9], "words": text.split(), "ner_tags": [len(word) % 4 for word in text.split()]}
+    | {"answers": [{"text": text[-5:], "answer_start": len(text) - len(text[-5:])}]}
+    | {"entity_list": [{"type": text[0], "char_span": [0, 3]}], "relation_list": []}
     for text in random_documents(120, words=(1, 30))
 ]
 SFT = {"objective": "sft", "prompt_field": "title", "completion_field": "text", "on_too_long": "truncate"}
@@ -27,6 +29,8 @@ LAYOUTS = {
     "mlm": ("wordpiece", {"objective": "mlm"}),
     "classification": ("wordpiece", {"objective": "classification", "label_field": "title", "on_too_long": "truncate"}),
     "tagging": ("wordpiece", TAGGING | {"on_too_long": "split", "keep_fields": ["title"]}),
+    "answers": ("wordpiece", {"objective": "question_answering", "question_field": "title", "context_field": "text"}),
+    "relations": ("wordpiece", {"objective": "relation_extraction"}),
     "sentences": ("wordpiece", SENTENCES | {"on_too_long": "truncate"}),
 }
 

@@ -239,6 +239,20 @@ class _Tags(_Encoder):
         return super().originals(row) | {"label_ids": row["labels"]}
 
 
+class _Answers(_Encoder):
+    """For `question_answering`, whose labels have the model's names already."""
+
+    replaced = (*_Encoder.replaced, "offset_mapping")
+
+    def describe(self, tokenizer: TokenizerInfo, class_names: tuple[str, ...]) -> dict[str, Feature]:
+        own = self.features["offset_mapping"]
+        return super().describe(tokenizer, class_names) | {"offset_mapping": replace(own, length=None)}
+
+    def columns(self, batch: Features, counters: Counters) -> dict[str, Rows]:
+        offsets = _without_padding(batch["offset_mapping"], np.asarray(batch["input_mask"]).repeat(2, axis=1))
+        return super().columns(batch, counters) | {"offset_mapping": offsets}
+
+
 class _Masked(_Encoder):
     """For `mlm`. The tokens are masked already, so the collator only pads."""
 
@@ -340,7 +354,7 @@ class Transformers(Trainer):
     def conversion(cls, objective: str, features: Mapping[str, Feature]) -> Conversion:
         if objective in ("token_classification", "sentence_classification"):
             return _Tags(features)
-        for kind in (_Pairs, _EncoderDecoder, _Masked, _Classes, _Encoder):
+        for kind in (_Pairs, _EncoderDecoder, _Masked, _Classes, _Answers, _Encoder):
             if features.keys() >= set(kind.replaced):
                 return kind(features)
         return _Causal(features) if objective in ("lm", "sft") else Conversion(features)

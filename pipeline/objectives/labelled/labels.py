@@ -31,6 +31,7 @@ _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 _NUMBERS_WITH_COMMAS = re.compile(r"-?\d+(, ?\d+)+|\[\s*['\"\d].*\]", re.DOTALL)  # or a list that NumPy printed
 _NAME_THEM = "If the labels are names, list them with --labels"
 
+OUTSIDE = "O"  # the tag of what is in no span
 SPAN_TAG = re.compile(r"O|[BIESLUM]-.+")  # in the schemes BIO, BIOES and BILOU
 MAX_LISTABLE = 200  # among more names than a user would list, some look like mistakes by chance
 _BRACKETED = re.compile(r"\[.*[,'\"].*\]|\(['\"].*\)|\{['\"].*\}")

@@ -3,25 +3,28 @@
 An example is a list of *items*: its one or two texts, its words, or its sentences. Each is encoded on its own.
 """
 
+import functools
 import json
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from pipeline.common.counters import Counters
 from pipeline.common.documents import MASK, Column, Documents, Feature, Features, RecordBatch, Schema
 from pipeline.common.errors import BadRecord, DatasetWarning, SettingsError, plural, quote
-from pipeline.common.ragged import Array, Ragged
+from pipeline.common.ragged import Array, Ragged, offsets_of, spans_of
 from pipeline.common.texts import Part, StructuredDocument
 from pipeline.common.values import as_list, describe, text_of
 from pipeline.config import Config
 from pipeline.objectives import packing
 from pipeline.objectives.base import Display, Marks, Objective, RecordKey, ShownFeature, Tokenized
+from pipeline.objectives.kept_fields import KEPT_COLUMN
 from pipeline.objectives.labelled.labels import IGNORED, LabelReader, class_ids, is_unlabelled
 from pipeline.objectives.layouts import RecordLayout, Values
+from pipeline.tokenization.offsets import Aligner
 from pipeline.tokenization.tokenizer import TokenizerNeeds
 
 
@@ -70,6 +73,9 @@ class LabelledTokens(NamedTuple):
     input_ids: Array  # with the special tokens
     item_lengths: Array  # the tokens of each text, word or sentence
     labels: Array  # as codes
+    spans: Array = np.empty(0)  # the tokens of each label, if it is an answer, an entity or a relation
+    offsets: Array = np.empty(0)  # the start and the stop of each token's characters, in a context
+    example_id: Array = np.empty(0)  # in UTF-8
 
 
 class LabelledObjective(Objective):
@@ -95,6 +101,11 @@ class LabelledObjective(Objective):
     def special_tokens_added(self) -> int:
         """The special tokens that an example needs, however far it is cut."""
 
+    @functools.cached_property
+    def aligner(self) -> Aligner:
+        """The tokenizer for texts whose labels are spans of characters."""
+        return Aligner(self.tokenizer, self.info)
+
     @classmethod
     def tokenizer_needs(cls, config: Config) -> TokenizerNeeds:
         return TokenizerNeeds(separator=False, template=True, written_roles=("cls", "bos", "sep", "eos"))
@@ -102,7 +113,7 @@ class LabelledObjective(Objective):
     def columns(self) -> Schema:
         return Schema((self.token_column("input_ids"), Column("item_lengths", "<i4"), Column("labels", "<f8")))
 
-    def prepare(self, document: str | StructuredDocument, counters: Counters) -> Prepared | None:
+    def prepare(self, document: str | StructuredDocument, counters: Counters) -> Any:
         assert isinstance(document, LabelledText)
         if not any(map(str.strip, document.items)):
             return None
@@ -113,33 +124,38 @@ class LabelledObjective(Objective):
         assert isinstance(document.label, list)
         return self._label_reader.codes(document.label, document.label_field, True, counters["label_names"])
 
-    def tokenize(self, prepared: list[Prepared]) -> Tokenized:
+    def tokenize(self, prepared: list[Any]) -> Tokenized:
+        """`prepared` has a `Prepared` for each example, or `LabelledTokens` where `prepare` had to encode it."""
+        encoded = self._encoded([example for example in prepared if isinstance(example, Prepared)])
+        examples = [next(encoded) if isinstance(example, Prepared) else example for example in prepared]
+        return Tokenized(self.columns_of(examples), np.array([example.item_lengths.sum() for example in examples]))
+
+    def _encoded(self, prepared: list[Prepared]) -> Iterator[LabelledTokens]:
         texts = [item for example in prepared for item in example.items]
         positions = {text: position for position, text in enumerate(dict.fromkeys(texts))}  # words repeat a lot
         distinct = self.tokenizer.encode(list(positions), self.token_dtype)
         items = distinct.take(np.array([positions[text] for text in texts]))
-        examples = []
-        text_lengths = []
         start = 0
         for example in prepared:
             own = items.slice(start, start + len(example.items))
             start += len(example.items)
             input_ids = self.framed(own) if len(own.values) else own.values
-            examples.append(LabelledTokens(input_ids, own.lengths, np.array(example.codes)))
-            text_lengths.append(len(own.values))
-        return Tokenized(self.columns_of(examples), np.array(text_lengths))
+            yield LabelledTokens(input_ids, own.lengths, np.array(example.codes))
 
-    @abstractmethod
     def framed(self, items: Ragged) -> Array:
         """The ids of one example's items, with the special tokens around them."""
+        return self.info.template.applied_to([items[index] for index in range(len(items))])
 
     def columns_of(self, examples: Sequence[LabelledTokens]) -> dict[str, Ragged]:
-        columns = zip(self.columns().per_token, zip(*examples, strict=True), strict=True)
-        return {column.name: Ragged.of(rows, column.dtype) for column, rows in columns}
+        return {
+            column.name: Ragged.of([getattr(example, column.name) for example in examples], column.dtype)
+            for column in self.columns().per_token
+        }
 
     def examples_in(self, documents: Documents) -> list[LabelledTokens]:
-        ids, lengths, labels = map(documents.column, LabelledTokens._fields)
-        return [LabelledTokens(ids[index], lengths[index], labels[index]) for index in range(len(documents))]
+        """An objective's columns are the first fields of `LabelledTokens`, in their order."""
+        columns = [documents.column(column.name) for column in self.columns().per_token]
+        return [LabelledTokens(*(column[index] for column in columns)) for index in range(len(documents))]
 
     def truncate(self, documents: Documents) -> Documents:
         if not (documents.schema.stored_tokens(documents.rows) > self.chunk_size).any():
@@ -152,6 +168,26 @@ class LabelledObjective(Objective):
     def truncated(self, example: LabelledTokens) -> LabelledTokens:
         """An example that is too long, cut to fit a record. It has no ids if nothing fits."""
 
+    def pack(self, documents: Documents, key: RecordKey, counters: Counters) -> Iterator[RecordBatch]:
+        for start, stop in spans_of(offsets_of(documents.tokens), self.sizes.packed_batch_tokens):
+            whole = documents.slice(start, stop)
+            by_example = [self.split(example, counters) for example in self.examples_in(whole)]
+            owners = np.repeat(np.arange(len(whole)), list(map(len, by_example)))
+            columns = self.columns_of([segment for segments in by_example for segment in segments])
+            if self.field_types.kept:
+                columns[KEPT_COLUMN.name] = whole.column(KEPT_COLUMN.name).take(owners)
+            counters["added"]["cls_and_sep"] += (len(owners) - len(whole)) * self.special_tokens_added
+            yield RecordBatch(Documents.of(whole.schema, columns, whole.rows[owners]), np.arange(len(owners) + 1))
+
+    def split(self, example: LabelledTokens, counters: Counters) -> list[LabelledTokens]:
+        """An example as one or more that each fit a record, if the objective `packs`. Counts any text it repeats."""
+        raise NotImplementedError
+
+    @property
+    def label_features(self) -> dict[str, Feature]:
+        """The features that `build_labels` gives."""
+        return {"label_ids": Feature(self.chunk_size, bounds=(IGNORED, len(self.label_names) - 1))}
+
     @property
     def features(self) -> dict[str, Feature]:
         slots = (*self.info.template.single, *self.info.template.pair)
@@ -159,28 +195,31 @@ class LabelledObjective(Objective):
             "input_ids": Feature(self.chunk_size, token_ids=True, counted=True, nonzero_unless_padding="input_mask"),
             "input_mask": Feature(self.chunk_size, bounds=MASK),
             "segment_ids": Feature(self.chunk_size, bounds=(0, max(1, *(slot.segment_id for slot in slots)))),
-            "label_ids": Feature(self.chunk_size, bounds=(IGNORED, len(self.label_names) - 1)),
+            **self.label_features,
         }
 
     def build_features(self, records: RecordBatch, key: RecordKey, counters: Counters) -> Features:
         examples = records.segments
         input_ids = examples.column("input_ids")
         input_mask = (np.arange(self.chunk_size) < input_ids.lengths[:, None]).view(np.uint8)
-        item_lengths = examples.column("item_lengths")
         return {
             "input_ids": packing.spread(input_ids.values, input_mask, self.info.pad),
             "input_mask": input_mask,
-            "segment_ids": packing.spread(self.segment_ids(item_lengths), input_mask, 0),
-            "label_ids": self.label_ids(examples.column("labels"), item_lengths, counters),
+            "segment_ids": packing.spread(self.segment_ids(examples.column("item_lengths")), input_mask, 0),
+            **self.build_labels(examples, counters),
         }
 
-    @abstractmethod
     def segment_ids(self, item_lengths: Ragged) -> Array:
         """The segment id of each token of some examples, end to end."""
+        examples = (item_lengths[index].tolist() for index in range(len(item_lengths)))
+        return np.concatenate(list(map(self.info.template.segment_ids, examples)))
 
-    @abstractmethod
+    def build_labels(self, examples: Documents, counters: Counters) -> Features:
+        return {"label_ids": self.label_ids(examples.column("labels"), examples.column("item_lengths"), counters)}
+
     def label_ids(self, labels: Ragged, item_lengths: Ragged, counters: Counters) -> Array:
         """The feature `label_ids` of some examples, one in each row."""
+        raise NotImplementedError
 
     def tags_at(self, labels: Ragged, starts: Array, has_tokens: Array | slice) -> Array:
         """`label_ids` for tags: each item's class at its position in `starts`, and `IGNORED` elsewhere.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from pipeline.common.errors import DataError, did_you_mean, not_utf8, quote
 from pipeline.common.values import describe, listing
-from pipeline.readers.formats import json_checks
+from pipeline.readers.formats import json_checks, squad
 from pipeline.readers.records import InputRecords, Item, ReadableFile, ReadContext, batched
 
 _NOT_SPACE = re.compile(r"[^ \t\n]")
@@ -22,7 +22,11 @@ def read(file: ReadableFile, context: ReadContext) -> Iterator[InputRecords]:
     """The items of the lists that --records_field names, else those of a file's array, else its top-level values."""
     scanner = _Scanner(file, context)
     records_field = context.settings.records_field
+    if context.fields.has_questions and not records_field and scanner.starts_with(squad.WRAPPER):
+        records_field = "data"
     items = _wrapped_items(scanner, records_field) if records_field else _top_level_items(scanner)
+    if context.fields.has_questions:
+        items = squad.questions(items)
     is_listed = bool(records_field) or scanner.next_character() == "["
     batches = batched(file.name, "item", items, may_hold_surrogates=True)
     return json_checks.checked(batches, context, may_be_columns=lambda: not is_listed)
@@ -136,6 +140,10 @@ class _Scanner:
                 return ""
         self._at = found.start()
         return found[0]
+
+    def starts_with(self, pattern: re.Pattern[str]) -> bool:
+        """Whether the next value matches, as far as it is in memory."""
+        return bool(self.next_character() and pattern.match(self._text, self._at))
 
     def _read_more(self) -> bool:
         """Doubles what is held, so that a long record is parsed only a few times. False at the end of the file."""

@@ -16,7 +16,9 @@ from pipeline.config.rules import applies_to
 from pipeline.config.sources import split_names, weighted_groups
 from pipeline.datasets.containers import CONTAINERS
 from pipeline.datasets.manifest import (
+    ENTITY,
     FORMAT_VERSION,
+    RELATION,
     CorpusStatistics,
     DroppedSample,
     InputShare,
@@ -24,6 +26,7 @@ from pipeline.datasets.manifest import (
     SavedTokenizer,
     Split,
     UnreadFileGroup,
+    names_under,
 )
 from pipeline.datasets.paths import tokenizer_folder
 from pipeline.datasets.trainers import trainer_warnings
@@ -63,8 +66,9 @@ def build_manifest(context: TaskContext, state: State, splits: dict[str, Split],
     steps = [spec for source in job.sources for spec in source.steps]
     features = objective.record_features
     container = CONTAINERS[job.config.output_format]
+    is_new = job.config.validation_per_input or objective.is_new
     return Manifest(
-        format_version=FORMAT_VERSION if job.config.validation_per_input else container.format_version,
+        format_version=FORMAT_VERSION if is_new else container.format_version,
         name=job.config.name,
         fingerprint=job.fingerprint,
         output_format=job.config.output_format,
@@ -79,6 +83,9 @@ def build_manifest(context: TaskContext, state: State, splits: dict[str, Split],
         labels=list(labels.names),
         label_counts=labels.counts,
         unlabelled=labels.unlabelled,
+        entity_types=names_under(ENTITY, labels.names),
+        predicates=names_under(RELATION, labels.names),
+        spans=dict(sorted(state.totals()["spans"].items())),
         settings=dataset_settings(job.config, objective),
         inputs=_inputs(job, state, skipped),
         passed_over=msgspec.convert(unread_files.by_reason(), dict[str, UnreadFileGroup]),
@@ -108,6 +115,7 @@ def dataset_settings(config: Config, objective: Objective) -> dict[str, Any]:
     settings |= {"chunk_size": objective.chunk_size, "packing": objective.packing}
     defaults_found = {
         "on_too_long": objective.on_too_long,
+        "stride": objective.stride,
         "files_per": CONTAINERS[config.output_format].records_per_shard(config),
         "bos": bool(objective.info.begin),
         "on_special_token": config.on_special_token or "text",
