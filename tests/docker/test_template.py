@@ -47,7 +47,7 @@ def test_the_templates_parameters_are_our_flags(capsys):
 
 def test_switches_take_a_value():
     switches = [name for name, declared in declarations(Config).items() if declared.parse is switch]
-    flags = ["--input_dir=gs://b/in", "--add_tokens=x"]
+    flags = ["--input_dir=gs://b/in", "--add_tokens=x", "--validation_fraction=0.1"]
     for name in switches:
         objective = [f"--objective={only}" for only in objectives_taking(name)[:1]]
         for text, value in (("true", True), ("false", False)):

@@ -68,6 +68,7 @@ def test_no_prompt_of_any_validation_input_is_trained_on(make, tmp_path):
         {"write_index": True, "shuffle_records": True},
         {"output_format": "array_record"},
         {"output_format": "megatron"},
+        {"output_format": "raw"},
         {"trainer": "tfds"},
     ],
     ids=str,
