@@ -18,6 +18,9 @@ BANDS = 32  # in the per-document column "bands", which --near_dedupe adds
 IGNORED = -100  # the label that transformers' losses ignore
 MASK = (0, 1)  # the `Feature.bounds` of a mask
 CONTENT_KEYS = "content_keys"  # a per-document column; see `content_keys_of`
+# Another: the digest before a user's function, which may drop a listed document and edit its copy. It is never stored.
+UNEDITED = "unedited"
+NO_DIGEST = bytes(8)
 
 _DTYPE_BY_KIND = {"i": "int64", "f": "float32", "O": "bytes", "b": "bool"}
 

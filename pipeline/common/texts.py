@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+from pipeline.common.hashing import content_digest
+
 
 @dataclass(frozen=True)
 class LongText:
@@ -87,6 +89,12 @@ Document = str | StructuredDocument | LongText
 def parts_of(document: str | StructuredDocument) -> list[Part]:
     """A document's parts. Plain text is one."""
     return [Part("text", document, is_given=False)] if isinstance(document, str) else document.parts()
+
+
+def digest_of_parts(document: str | StructuredDocument) -> bytes:
+    """Eight bytes of a hash of its parts' texts. Datasets store it, so it must never change."""
+    separator = b"\xff"  # which UTF-8 never has
+    return content_digest(separator.join(part.text.encode() for part in parts_of(document)))[:8]
 
 
 def with_changed_texts(document: str | StructuredDocument, change: Callable[[str], str]) -> str | StructuredDocument:

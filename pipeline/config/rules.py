@@ -87,6 +87,16 @@ def has_templates(config: Config) -> bool:
     return bool(config.field) or _any_has("field", [*config.input_dir, *config.validation_input])
 
 
+def has_ids(config: Config) -> bool:
+    return bool(config.id_field) or _any_has("id_field", [*config.input_dir, *config.validation_input])
+
+
+def keeps_unedited_digests(config: Config) -> bool:
+    """Whether a later takedown may need the column `UNEDITED`."""
+    has_filters = bool(config.filter) or _any_has("filter", [*config.input_dir, *config.validation_input])
+    return has_filters and has_ids(config)
+
+
 def counts_tokens(config: Config) -> bool:
     """Whether a setting chooses documents by their tokens."""
     return bool(config.max_tokens or config.minimum_size) or has_weights(config)
@@ -148,8 +158,7 @@ def _check_pairs(config: Config, given: Set[str], problems: Problems) -> None:
 def _check_inputs(config: Config, problems: Problems) -> None:
     if config.validation_per_input and has_validation(config):
         check_validation_names(config, problems)
-    has_ids = config.id_field or _any_has("id_field", [*config.input_dir, *config.validation_input])
-    if config.exclude_ids and not has_ids:
+    if config.exclude_ids and not has_ids(config):
         problems.add("--exclude_ids needs to know each document's id", "Name the field that holds it with --id_field.")
     if len(config.repeat) not in (0, 1, len(groups_of(config.input_dir))):
         problems.add(

@@ -14,6 +14,7 @@ from pipeline.common.documents import (
     BANDS,
     CONTENT_KEYS,
     TEXT_COLUMN,
+    UNEDITED,
     Column,
     Documents,
     Feature,
@@ -28,7 +29,7 @@ from pipeline.common.sizes import Sizes
 from pipeline.common.templated import TemplatedDocument
 from pipeline.common.texts import StructuredDocument
 from pipeline.config import Config
-from pipeline.config.rules import has_templates
+from pipeline.config.rules import has_templates, keeps_unedited_digests
 from pipeline.config.sources import wants_provenance
 from pipeline.datasets.trainers import trainer_for
 from pipeline.datasets.trainers.base import Conversion
@@ -249,6 +250,7 @@ class Objective(ABC):
         own = self.columns()
         added: tuple[Column, ...] = (Column("split_hash", "<u8"),) if self.config.split_key else ()
         added += (Column("bands", f"({BANDS},)<u8"),) if self.config.near_dedupe else ()
+        added += (Column(UNEDITED, "<u8"),) if keeps_unedited_digests(self.config) else ()
         if self.has_own_content_keys:
             added += (Column(CONTENT_KEYS, f"({count_content_keys(self.config.near_dedupe)},)<u8"),)
         kept = (KEPT_COLUMN,) if self.config.keep_fields else ()

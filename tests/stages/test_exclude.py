@@ -179,6 +179,10 @@ def only_licensed(record):
     return record["licence"] == "open"
 
 
+def licensed_in_capitals(record):
+    return only_licensed(record) and {**record, "text": record["text"].replace("zanzibar", "ZANZIBAR")}
+
+
 def with_text(record):
     return {**record, "text": record["body"]} if "body" in record else True
 
@@ -188,7 +192,9 @@ def with_text(record):
     [
         ({"licence": "closed"}, {"where": 'licence == "open"'}, "where"),
         ({"licence": "closed"}, {"where": 'licence == "open"', "filter": "pii", "ftfy": True}, "where"),
-        ({"licence": "closed"}, {"filter": [only_licensed, "pii"]}, f"{__name__}:only_licensed"),
+        ({"licence": "closed"}, {"filter": [only_licensed, "pii"]}, "only_licensed"),
+        ({"licence": "closed"}, {"filter": licensed_in_capitals, "ftfy": True}, "licensed_in_capitals"),
+        ({"licence": "closed"}, {"filter": licensed_in_capitals, "dedupe_lines": 20}, "licensed_in_capitals"),
         ({}, {"dedupe_lines": 20}, "dedupe_lines"),
     ],
     ids=str,
@@ -198,7 +204,7 @@ def test_the_copy_of_a_listed_document_that_was_dropped_goes(make, listed, own, 
     others = [record | {"licence": "open"} for record in RECORDS[:3]]
     made = make([copy, copy | {"id": "listed"} | own, *others], exclude_ids=listed("listed"), **settings, **AS_TEXT)
     assert made.texts() == TEXTS[:3]
-    assert [row["status"] for row in table_of(made)[:2]] == ["excluded", status]
+    assert [row["status"].rpartition(":")[2] for row in table_of(made)[:2]] == ["excluded", status]
     assert "--exclude_ids" not in made.warnings
     assert not dropped_texts(find_dataset(str(made.folder)).manifest)
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import msgspec
 import numpy as np
 
-from pipeline.common.documents import content_keys_of, count_content_keys
+from pipeline.common.documents import UNEDITED, content_keys_of, count_content_keys
 from pipeline.common.hashing import HashRng
 from pipeline.common.ragged import Array
+from pipeline.config.rules import keeps_unedited_digests
 from pipeline.datasets.manifest import EXCLUDED, IN_EXCLUDED_DATASET
 from pipeline.runtime.external_sort import SortTask
 from pipeline.runtime.job import TaskContext
@@ -24,8 +25,8 @@ _PROGRESS_LABEL = FindListed.progress_label
 
 
 def content_key_bytes(near_dedupe: bool) -> int:
-    """The most that one document adds to the sort: its content keys, and one for its place."""
-    return (count_content_keys(near_dedupe) + 1) * BAND_KEYS.row.itemsize
+    """The most that one document adds to the sort: its content keys, and two that a takedown may need."""
+    return (count_content_keys(near_dedupe) + 2) * BAND_KEYS.row.itemsize
 
 
 def _all_slices(state: State) -> TokenSlices:
@@ -52,7 +53,7 @@ class FindExcludedLinks(FindLinks):
         for position, token_slice in enumerate(task.slices, task.first_slice):
             indices, keys = _keys_of(context, token_slice)
             labels = np.repeat(labels_of(np.array(position), indices), keys.shape[1])
-            is_set = keys.ravel() != 0  # which stands for the content of a record that has none
+            is_set = keys.ravel() != 0  # 0 stands for no key
             yield BAND_KEYS.of(band=keys.ravel()[is_set], label=labels[is_set])
 
 
@@ -65,15 +66,18 @@ def _keys_of(context: TaskContext, token_slice: TokenSlice) -> tuple[Array, Arra
     if token_slice.tokens:
         rows = TokenFileReader(context).rows([token_slice])
         keys = content_keys_of(rows)
+        unedited = rows[UNEDITED] if keeps_unedited_digests(config) else np.zeros(len(rows), np.uint64)
     else:
         listed = msgspec.structs.replace(token_slice, origin=None)
         rows = TokenFileReader(context, key_schema(config.near_dedupe)).rows([listed])
         keys = rows["keys"]
+        unedited = keys[:, 0]
     if not config.exclude_ids:
         return rows["index"], keys
     # Its place links a listed document to itself, even if a filter gave it another text the second time.
     places = HashRng(0, "places").bits(token_slice.origin.input_split, rows["index"])
-    return rows["index"], np.column_stack([keys, places])
+    # The digest before a user's function is negated, so that it matches none of an excluded dataset.
+    return rows["index"], np.column_stack([keys, places, -unedited])
 
 
 @dataclass(frozen=True)

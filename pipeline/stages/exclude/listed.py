@@ -37,7 +37,7 @@ from pipeline.stages.exclude.digests import ROW_GROUP, key_schema, stored_slices
 from pipeline.stages.outcomes import PlaceRun, Provenance
 from pipeline.stages.tokenize.kept import content_keys
 from pipeline.stages.tokenize.stage import Tokenize, TokenizeTask, step_loader
-from pipeline.steps import CONTAMINATED, FIELD, URL_BLOCKLIST, WHERE
+from pipeline.steps import CONTAMINATED, FIELD, FUNCTION, URL_BLOCKLIST, WHERE
 from pipeline.steps.base import Step
 from pipeline.steps.batch import TextBatch
 from pipeline.steps.runner import StepRunner
@@ -192,7 +192,7 @@ def _read_again(job: Job, reading: TokenizeTask, indices: list[int]) -> Iterator
     """The documents at these ascending indices, once for each different list of steps that the job has."""
     own = job.sources[reading.input]
     templates = [spec for spec in own.steps if spec.kind == FIELD]  # which make the documents of this input alone
-    for specs in dict.fromkeys(map(_editing_steps, job.sources)):
+    for specs in dict.fromkeys(specs for source in job.sources for specs in _editing_steps(source)):
         loaded = step_loader(job.step_data_folder).steps_of(replace(own, steps=(*templates, *specs)))
         steps = [_KeepOnly(set(indices)), *loaded[: len(templates)], *map(_WithoutDrops, loaded[len(templates) :])]
         source = replace(own, steps=(_KeepOnly.spec, *templates, *specs))
@@ -205,8 +205,10 @@ def _read_again(job: Job, reading: TokenizeTask, indices: list[int]) -> Iterator
                 break
 
 
-def _editing_steps(source: Source) -> tuple[StepSpec, ...]:
-    return tuple(spec for spec in source.steps if spec.kind not in (FIELD, *_ONLY_DROPPING))
+def _editing_steps(source: Source) -> list[tuple[StepSpec, ...]]:
+    """The steps that may change an input's text; and of those, the ones before its column `UNEDITED` is made."""
+    specs = tuple(spec for spec in source.steps if spec.kind not in (FIELD, *_ONLY_DROPPING))
+    return [specs, tuple(itertools.takewhile(lambda spec: spec.kind != FUNCTION, specs))]
 
 
 class _KeepOnly(Step):

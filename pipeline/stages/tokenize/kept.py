@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.common.documents import CONTENT_KEYS, TEXT_COLUMN, Documents, Schema, count_content_keys
+from pipeline.common.documents import CONTENT_KEYS, TEXT_COLUMN, UNEDITED, Documents, Schema, count_content_keys
 from pipeline.common.hashing import HashRng, content_digest
 from pipeline.common.ragged import Array, Ragged, offsets_of
-from pipeline.common.texts import Part, StructuredDocument, joined_text, parts_of
+from pipeline.common.texts import Part, StructuredDocument, digest_of_parts, joined_text, parts_of
 from pipeline.config import Config
 from pipeline.objectives.base import Objective, Tokenized
 from pipeline.objectives.kept_fields import KEPT_COLUMN
@@ -21,7 +21,6 @@ from pipeline.steps.batch import TextBatch
 from pipeline.tokenization.checks import check_ids
 
 _OPERATOR = re.compile(r"[+<>=^×÷≤≥≠]|[-*/](?= ?\d)")
-_PART_SEPARATOR = b"\xff"  # which UTF-8 never has
 
 
 def kept_documents(
@@ -36,7 +35,7 @@ def kept_documents(
     else:
         texts = [joined_text(document).encode() for document in batch.documents]
         digests = list(map(_digest, batch.documents, labels))
-    rows = new_rows(objective.schema, batch.indices, digests, batch.columns.get(SPLIT_KEY, []))
+    rows = new_rows(objective.schema, batch, digests)
     if objective.config.near_dedupe:
         rows["bands"] = _bands(MinHash(objective.config.near_dedupe_threshold), batch.documents, labels)
     if objective.has_own_content_keys:  # with --dedupe_lines they were made before the lines went
@@ -117,11 +116,11 @@ def content_keys(config: Config, documents: Sequence[str | StructuredDocument]) 
 
     Only the texts of its parts count, and not their roles or labels. So one of a single part is known as plain text is.
     """
-    parts = [[part._replace(role="") for part in parts_of(document)] for document in documents]
     keys = np.empty((len(documents), count_content_keys(config.near_dedupe)), np.uint64)
-    keys[:, 0] = _hashes(_PART_SEPARATOR.join(part.text.encode() for part in own) for own in parts)
+    keys[:, 0] = np.frombuffer(b"".join(map(digest_of_parts, documents)), ">u8")
     if config.near_dedupe:
         minhash = MinHash(config.near_dedupe_threshold)
+        parts = [[part._replace(role="") for part in parts_of(document)] for document in documents]
         is_single = np.array([len(own) <= 1 for own in parts])
         texts = [own[0].text if own else "" for own in parts if len(own) <= 1]
         keys[is_single, 1:] = minhash.bands(texts, keys[is_single, 0])
@@ -139,12 +138,14 @@ def _hashes(contents: Iterable[bytes]) -> Array:
     return _as_numbers(list(map(content_digest, contents)))[:, 0]
 
 
-def new_rows(schema: Schema, indices: Sequence[int], digests: list[bytes], split_keys: list[bytes]) -> Array:
-    rows = schema.new_rows(len(indices))
-    rows["index"] = indices
+def new_rows(schema: Schema, batch: TextBatch, digests: list[bytes]) -> Array:
+    rows = schema.new_rows(len(batch))
+    rows["index"] = batch.indices
     rows["digest"] = _as_numbers(digests)
-    if split_keys:
-        rows["split_hash"] = _as_numbers(list(map(content_digest, split_keys)))[:, 1]
+    if SPLIT_KEY in batch.columns:
+        rows["split_hash"] = _as_numbers(list(map(content_digest, batch.columns[SPLIT_KEY])))[:, 1]
+    if UNEDITED in (rows.dtype.names or ()):
+        rows[UNEDITED] = np.frombuffer(b"".join(batch.columns[UNEDITED]), ">u8")
     return rows
 
 

@@ -16,7 +16,6 @@ from pipeline.runtime.token_files import TokenSlice
 from pipeline.stages.statistics import TextStatistics
 from pipeline.stages.tokenize.kept import new_rows
 from pipeline.stages.tokenize.minhash import MinHash, RunningMinHash
-from pipeline.stages.tokenize.prepare import SPLIT_KEY
 from pipeline.steps.batch import TextBatch
 from pipeline.tokenization.checks import check_ids
 from pipeline.tokenization.long_text import cut_into_pieces, cuts_exactly, encode_piece
@@ -101,7 +100,7 @@ def _write(
         separator = separator[:0]
     writer.add_data(separator)
 
-    rows = new_rows(objective.schema, batch.indices, [content.digest()], batch.columns.get(SPLIT_KEY, []))
+    rows = new_rows(objective.schema, batch, [content.digest()])
     rows["lengths"] = len(begin) + length + len(separator)
     if minhash:
         rows["bands"] = minhash.bands(rows["digest"][:, 0])
