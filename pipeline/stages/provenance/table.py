@@ -146,14 +146,7 @@ def _outcome_columns(
         raise AssertionError(f"no stage says what became of document {documents[status.argmax()]}")
     is_skipped = status > len(DROPS)
 
-    # The original of a document that an excluded dataset holds is that dataset's position, and its own row there.
     is_repeat = np.array([name == IN_EXCLUDED_DATASET for name in names])[outcomes["status"]]
-    datasets = np.zeros(len(documents), np.int64)
-    datasets[owners[is_repeat]] = outcomes["original_input_split"][is_repeat]
-    repeated = np.full(len(documents), -1)
-    repeated[owners[is_repeat]] = outcomes["original_index"][is_repeat]
-    dataset_paths = [dataset.path for dataset in context.job.exclusions.datasets] or [""]
-
     is_duplicate = outcomes["has_original"] & ~is_repeat
     duplicates = outcomes[is_duplicate]
     originals = np.full(len(documents), -1)
@@ -172,9 +165,21 @@ def _outcome_columns(
     return {
         "status": named(status, names),
         "duplicate_of": integers(originals, originals >= 0),
-        "repeats_dataset": named(datasets, dataset_paths, repeated >= 0),
-        "repeats_document": integers(repeated, repeated >= 0),
+        **_repeat_columns(context, outcomes[is_repeat], documents),
         "tokens": integers(tokens_with(KEPT)),
         **{f"tokens_{reason}": integers(tokens_with(reason) * ~is_skipped) for reason in DROPS},
         "places": lists_of(np.searchsorted(written["number"], np.append(documents, documents[-1] + 1)), places),
     }
+
+
+def _repeat_columns(context: TaskContext, outcomes: Array, documents: Array) -> dict[str, Any]:
+    """The columns of --exclude_dataset. The original in these outcomes is a dataset's position, and a row there."""
+    paths = [dataset.path for dataset in context.job.exclusions.datasets]
+    if not paths:
+        return {}
+    owners = outcomes["number"] - documents[0]
+    datasets = np.zeros(len(documents), np.int64)
+    datasets[owners] = outcomes["original_input_split"]
+    rows = np.full(len(documents), -1)
+    rows[owners] = outcomes["original_index"]
+    return {"repeats_dataset": named(datasets, paths, rows >= 0), "repeats_document": integers(rows, rows >= 0)}
