@@ -146,6 +146,7 @@ def test_copies_are_dropped_and_a_context_stays_in_one_split(letters):
     [
         (QA, question("a b c", "b") | {"context": "a  b c"}, r'not spell.*" " at 2 to 3.*given as "b"'),
         (QA, question("a b c", "c") | {"context": "a b"}, r'outside its text.*4 to 5 of the 3 characters of "a b"'),
+        (QA | {"ftfy": True}, question("a b", "b") | {"context": "ﬁ c"}, '"c" at 2 to 3.*given as "b"'),
         (QA, question("a", "a") | {"answers": {"text": ["a"]}}, 'no "answer_start"'),
         (QA, question("a \u200b b", "\u200b"), "gives no token"),
         (RELATIONS, related("a b c", [("c", "X")]) | {"text": "a"}, "outside its text"),
@@ -267,7 +268,7 @@ def test_spans_move_with_the_text(make, settings, context, answer, changed):
 
 @pytest.mark.parametrize(("step", "text"), [("pii", "ask water@b.org"), (C4, "water\nIt was the water here.")])
 def test_a_span_that_cannot_follow_a_step_is_a_bad_record(letters, step, text):
-    with pytest.raises(DataError, match=r'a step has changed the text.*"water"'):
+    with pytest.raises(DataError, match=r'a step removes a span.*"water"'):
         letters([{"text": text, "label": [[*span(text, "water"), "X"]]}], filter=[step], **TAGS)
 
 

@@ -3,6 +3,7 @@
 A span's start counts code points from 0, and its stop is exclusive, as in a Python slice.
 """
 
+import dataclasses
 import itertools
 import json
 import re
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple, Self
 from pipeline.common.counters import Counters
 from pipeline.common.errors import BadRecord, Problems, quote
 from pipeline.common.texts import Part, StructuredDocument
-from pipeline.common.values import as_list, as_scalar, describe, text_of
+from pipeline.common.values import as_list, as_scalar, describe, listing, text_of
 from pipeline.config import Config, Input
 from pipeline.config.steps import split_field_entry
 from pipeline.objectives.labelled.labels import OUTSIDE
@@ -49,7 +50,8 @@ class AnnotatedText(StructuredDocument):
     question: str | None = None
     example_id: str | None = None
     is_rewritten: bool = False
-    lost_span: str | None = None  # the text of a span whose place is unknown, since a step has changed the text
+    # What was wrong with the spans when a step changed the text. A step cannot refuse a record, so `check` does.
+    error: BadRecord | None = dataclasses.field(default=None, compare=False)
 
     def texts(self) -> list[str]:
         return [self.text] if self.question is None else [self.question, self.text]
@@ -79,12 +81,12 @@ class AnnotatedText(StructuredDocument):
         changed = replace(changed, is_rewritten=True)
         if not self.annotations:
             return changed
-        is_sound = self.lost_span is None and not any(map(self._flaw, self._spans()))
-        places = self._places_after(change, text) if is_sound else None
-        if places is None:
-            first = self.annotations[0].spans[0]
+        try:
+            self.check()
+            places = self._places_after(change, text)
+        except BadRecord as error:
             annotations = self._with_spans(lambda span: span._replace(text=span.text and change(span.text)))
-            return replace(changed, annotations=annotations, lost_span=self.lost_span or self.text[slice(*first[:2])])
+            return replace(changed, annotations=annotations, error=error)
 
         def moved(span: Span) -> Span:
             start, stop = places[span.start], places[span.stop]
@@ -95,8 +97,8 @@ class AnnotatedText(StructuredDocument):
     def _with_spans(self, change: Callable[[Span], Span]) -> list[Annotation]:
         return [Annotation(name, tuple(map(change, spans))) for name, spans in self.annotations]
 
-    def _places_after(self, change: Callable[[str], str], changed: str) -> dict[int, int] | None:
-        """Where each end of a span is in the changed text, or None if that cannot be told.
+    def _places_after(self, change: Callable[[str], str], changed: str) -> dict[int, int]:
+        """Where each end of a span is in the changed text. Raises `BadRecord` if that cannot be told.
 
         The text is changed once more, with a mark at each end. If only the marks differ, they show the places.
         """
@@ -104,7 +106,11 @@ class AnnotatedText(StructuredDocument):
         pieces = [self.text[start:stop] for start, stop in itertools.pairwise([0, *ends, len(self.text)])]
         pieces = change(_MARK.join(pieces)).split(_MARK)
         if len(pieces) != len(ends) + 1 or "".join(pieces) != changed:
-            return None
+            raise BadRecord(
+                f"a step removes a span in field {quote(self.field)}, or rewrites the text across one of its ends",
+                "Leave out the steps that change text, such as --ftfy, pii and c4; or clean the text before labelling",
+                f"spans for {listing(self.text[span.start : span.stop] for span in self._spans())}",
+            )
         return dict(zip(ends, itertools.accumulate(map(len, pieces)), strict=False))
 
     def in_place_of(self, earlier: StructuredDocument) -> Self:
@@ -124,12 +130,8 @@ class AnnotatedText(StructuredDocument):
 
     def check(self) -> None:
         """Raises `BadRecord` unless each span lies in the text, and spells what was given with it."""
-        if self.lost_span is not None:
-            raise BadRecord(
-                f"a step has changed the text, and the spans in field {quote(self.field)} are wrong or cannot follow",
-                "Leave out the steps that change text, such as --ftfy, pii and c4; or clean the text first",
-                f"a span for {quote(self.lost_span)}",
-            )
+        if self.error:
+            raise self.error
         for span in self._spans():
             flaw = self._flaw(span)
             if flaw:
