@@ -122,12 +122,12 @@ def absence_checked(request: _Request) -> _Request:
     """
 
     @functools.wraps(request)
-    def checked(store: ObjectStore, path: str, *arguments: Any) -> Any:
+    def checked(store: ObjectStore, path: str, *arguments: Any, **options: Any) -> Any:
         with suppress(AccessDenied):
-            return request(store, path, *arguments)
+            return request(store, path, *arguments, **options)
         if _is_shown_absent(store, path):
             raise FileNotFoundError(errno.ENOENT, "no such object or bucket", path)
-        return request(store, path, *arguments)  # another writer may have created it in between
+        return request(store, path, *arguments, **options)  # another writer may have created it in between
 
     return cast(_Request, checked)
 

@@ -4,6 +4,7 @@ The retries are urllib3's, but are applied here: its own would end once the head
 address with its signature. The libraries are imported late, or every worker would load the TLS library.
 """
 
+import hashlib
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +12,6 @@ from typing import Any
 import pipeline
 from pipeline.common import events
 from pipeline.common.errors import DataError, PipelineError, SettingsError, printable
-from pipeline.common.hashing import ContentHash
 from pipeline.storage.paths import without_secrets
 
 _BLOCK_BYTES = 1 << 20
@@ -67,7 +67,7 @@ class _Transfer:
     def __init__(self, url: str) -> None:
         self.name = printable(without_secrets(url))
         self._size = 0
-        self._content = ContentHash()
+        self._content = hashlib.sha256()
         self._version = ""
 
     def headers(self) -> dict[str, str]:
@@ -99,7 +99,7 @@ class _Transfer:
 
     def _skip_known_bytes(self, response: Any) -> None:
         """Reads a whole file up to where the last response broke off, and checks that it is the same so far."""
-        skipped = ContentHash()
+        skipped = hashlib.sha256()
         left = self._size
         while left and (block := response.raw.read1(min(left, _BLOCK_BYTES))):
             skipped.update(block)
