@@ -25,13 +25,17 @@ from pipeline.readers.records import ReadContext
 from pipeline.tokenization.prepare import PreparedTokenizer, prepare_tokenizer
 
 _RECORDS = 100  # whose fields are looked at
+_MOST_BAD_SHARE = 0.1  # of the records, for a proposal that is taken to fit
 _USUAL = defaults(Config)
 
 
-def advice_for(objective: Objective, tokenizer: PreparedTokenizer, found: FoundInput, error: PipelineError) -> str:
+def advice_for(
+    objective: Objective, tokenizer: PreparedTokenizer, found: FoundInput, error: PipelineError, is_for_all: bool
+) -> str:
     """The fix for an error that most of an input's records give, or nothing if no other flags would help.
 
     Where the records have the objective's fields, the error's own fix may be the better one, and so comes first.
+    Another objective is proposed only if the advice `is_for_all` of the job's inputs.
     """
     config = objective.config
     if isinstance(error, SettingsError) or any(spec.fields is None for spec in found.source.steps):
@@ -41,11 +45,11 @@ def advice_for(objective: Objective, tokenizer: PreparedTokenizer, found: FoundI
     if not records:
         return ""
     has_fields = fits_a_layout(fields, list({path for record in records for path in field_paths(record)}))
-    adviser = _Adviser(objective, tokenizer, found, records)
+    adviser = _Adviser(objective, tokenizer, found, records, is_for_all)
     own = adviser.first_that_runs([config.objective])
     is_default = config.objective == Config.objective
     other = ""
-    if adviser.has_one_input and (is_default or not (own or has_fields)):
+    if is_for_all and (is_default or not (own or has_fields)):
         others = [name for name in (*OTHER_OBJECTIVES, Config.objective) if name != config.objective]
         other = adviser.first_that_runs(others)
     working = list(filter(None, [other, own]))
@@ -71,13 +75,17 @@ class _Adviser:
     """Tries proposals on the start of one input."""
 
     def __init__(
-        self, objective: Objective, tokenizer: PreparedTokenizer, found: FoundInput, records: list[dict[str, Any]]
+        self,
+        objective: Objective,
+        tokenizer: PreparedTokenizer,
+        found: FoundInput,
+        records: list[dict[str, Any]],
+        is_for_all: bool,
     ) -> None:
         config = objective.config
         entries = (*config.input_dir, *config.validation_input)
-        self.has_one_input = len(config.input_dir) == 1  # so that the objective may change
         self.hindered: list[str] = []  # about the proposals that the records may fit, and the other settings do not
-        self._has_table = len(config.input_dir) > 1 or any(isinstance(entry, Input) for entry in entries)
+        self._needs_table = not is_for_all or any(isinstance(entry, Input) for entry in entries)
         self._config = config
         self._sizes = objective.sizes
         self._found = replace(found, input_splits=[found.input_splits[0]])
@@ -88,26 +96,28 @@ class _Adviser:
         """The end of a sentence with the flags of the first proposal that runs, or nothing."""
         for changes in self._proposals(objectives):
             try:
-                if self._runs(changes):
-                    return self._spelled(changes)
+                bad_share = self._bad_share(changes)
             except SettingsError as error:
                 self.hindered.append(f"They may also be read {self._spelled(changes)}, but {error.what}. {error.fix}")
                 return ""
             except PipelineError:
                 continue
+            if bad_share <= _MOST_BAD_SHARE:
+                must_skip = bad_share and self._config.on_bad_record != "skip"
+                return self._spelled(changes | ({"on_bad_record": "skip"} if must_skip else {}))
         return ""
 
     def _proposals(self, objectives: list[str]) -> Iterator[Proposal]:
-        """What each proposal changes, if the first record then holds a document. That test needs no tokenizer."""
+        """What each proposal changes, if the records have the fields that it reads. That test needs no tokenizer."""
         settings = self._found.source.settings
-        for name in filter(OBJECTIVES.__contains__, objectives):
+        for name in objectives:
             is_asked = name == self._config.objective
             for proposal in proposals(name, self._records, settings, is_asked):
                 changes: Proposal = {} if is_asked else {"objective": name}
                 for setting, value in proposal.items():
                     value = tuple(value) if isinstance(value, list) else value
                     changes |= {setting: value} if value != getattr(settings, setting) else {}
-                if changes and None not in proposal.get("text_field", ()) and self._may_fit(changes):
+                if changes and self._may_fit(changes):
                     yield changes
 
     def _may_fit(self, changes: Proposal) -> bool:
@@ -128,10 +138,11 @@ class _Adviser:
         given = (name for name, usual in _USUAL.items() if getattr(self._config, name) != usual)
         return [name for name in given if not applies_to(name, changes.get("objective", self._config.objective))]
 
-    def _runs(self, changes: Proposal) -> bool:
-        """Whether the sample then has documents, and no bad record. Raises whatever error it gives."""
+    def _bad_share(self, changes: Proposal) -> float:
+        """The share of the sample's records that are then bad, or 1 if it has no document. Raises any other error."""
         left_out = {name: _USUAL[name] for name in self._left_out(changes)}
         config = replace(self._config, **left_out | changes, dry_run=False, show=0)
+        config = replace(config, on_bad_record="skip", max_bad_records=None)
         problems = Problems()
         source = replace(self._found.source, settings=self._settings_with(changes))
         corpus = with_steps(Corpus([replace(self._found, source=source)]), config, self._sizes, problems)
@@ -145,18 +156,17 @@ class _Adviser:
         sample = sample_corpus(corpus, objective, problems)
         problems.raise_any()
         ((read, skipped),) = sample.counts
-        return bool(sample.texts) and 2 * skipped.get("bad_record", 0) < read
+        return skipped.get("bad_record", 0) / read if sample.texts else 1
 
     def _spelled(self, changes: Proposal) -> str:
         flags = []
         for name, value in changes.items():
             values = value if isinstance(value, tuple) else [value]
-            flags += (
-                [f"--field {shlex.quote(entry)}" for entry in values]
-                if name == "field"
-                else [f"--{name} {shlex.join(values)}"]
-            )
+            if name == "field":
+                flags += [f"--field {shlex.quote(entry)}" for entry in values]
+            else:
+                flags.append(f"--{name} {shlex.join(values)}")
         replaced = [name for name in changes if name == "text_field" and self._config.text_field != _USUAL[name]]
         without = " and ".join(f"--{name}" for name in [*replaced, *self._left_out(changes)])
-        where = ", for this input," if self._has_table else ""
-        return printable(f"{f'without your {without}, and ' if without else ''}with{where} {' '.join(flags)}")
+        where = "for this input " if self._needs_table else ""
+        return printable(f"{where}{f'without your {without} and ' if without else ''}with {' '.join(flags)}")

@@ -98,7 +98,7 @@ def proposals(objective: str, records: Sequence[dict[str, Any]], settings: Input
             own = [{}, *proposals(objective, wrapped, settings, is_asked)]
             yield from ({"records_field": path} | proposal for proposal in own if path not in fields.conversations)
     for proposal in _GUESSES.get(objective, lambda *_: ())(fields, is_asked):
-        if None not in proposal.values():
+        if None not in (*proposal.values(), *proposal.get("text_field", ())):  # a field that was not found
             yield proposal
 
 

@@ -36,7 +36,7 @@ class InputFindings:
     @property
     def is_mostly_refused(self) -> bool:
         """Whether the settings are more likely at fault than the records."""
-        return self.dropped["bad_record", ""] >= self.kept
+        return bool(self.errors) and self.dropped["bad_record", ""] >= self.kept
 
     def see(self, records: InputRecords, batch: TextBatch, fields: Fields) -> None:
         settings = self.source.settings

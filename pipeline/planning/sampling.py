@@ -26,7 +26,7 @@ from pipeline.readers.input_splits import InputSplit
 from pipeline.readers.records import InputRecords
 from pipeline.stages.statistics import TextStatistics, TokenFrequencies
 from pipeline.stages.tokenize.kept import kept_documents
-from pipeline.stages.tokenize.prepare import DOCUMENT_COST, PREPARED, runner_for, tokenize_batch, whole_texts
+from pipeline.stages.tokenize.prepare import DOCUMENT_COST, PREPARED, TEMPLATED, runner_for, tokenize_batch, whole_texts
 from pipeline.stages.tokenize.skipped import count_dropped
 from pipeline.steps import FIELD
 from pipeline.steps.base import Step
@@ -91,11 +91,12 @@ def sample_corpus(
     corpus: Corpus,
     objective: Objective,
     problems: Problems,
-    advise: Callable[[FoundInput, PipelineError], str] = lambda *_: "",
+    advise: Callable[[FoundInput, PipelineError, bool], str] = lambda *_: "",
 ) -> Sample:
     """Samples every input. Of very many it samples some, and takes each other to be like the last of those.
 
-    `advise` is asked about an input whose records are mostly refused. It gives a fix for their first error, or nothing.
+    `advise` gets an input whose records are mostly refused, its first error, and whether all inputs are like that.
+    It gives a better fix, or nothing.
     """
     sample = Sample(TextStatistics(objective), TokenFrequencies(objective))
     readable = [number for number, found in enumerate(corpus.inputs) if found.input_splits]
@@ -116,10 +117,11 @@ def sample_corpus(
         sample.counts.append((counters["documents"]["read"], dict(counters["skipped"])))
         sample.statistics.counters.add(counters)
     misspelt = check_step_fields(findings, problems)
+    are_all_refused = all(own.is_mostly_refused for own in findings)
     for number, own in zip(chosen, findings, strict=True):
         if any(spec.kind == FIELD for spec in misspelt.intersection(own.source.steps)):
             continue  # that is why its records are bad
-        fix = advise(corpus.inputs[number], own.errors[0]) if own.errors and own.is_mostly_refused else ""
+        fix = advise(corpus.inputs[number], own.errors[0], are_all_refused) if own.is_mostly_refused else ""
         problems.extend([own.errors[0].of([Problem(own.errors[0].what, fix)])] if fix else own.errors)
     check_sample(findings, sample.texts, objective, not corpus.has_unread_streams, problems)
     with problems.gathering():
@@ -276,6 +278,8 @@ class _InputSampler:
             prepared = batch.columns[PREPARED][position]
             if isinstance(prepared, LongText) or (isinstance(document, str) and len(document) > limit):
                 batch.documents[position] = document[:limit]
+                if TEMPLATED in batch.columns:
+                    batch.columns[TEMPLATED][position] = None
                 batch.columns[PREPARED][position] = self._objective.prepare(document[:limit], Counters())
         sizes = np.array([len(text.encode()) for text in whole_texts(batch)])
         # On a copy, since the documents that are too short would leave it.

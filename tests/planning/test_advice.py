@@ -133,6 +133,21 @@ LAYOUTS = {
         "--objective seq2seq",
         "--field 'inputs=question: {{ question }} context: {{ context }}' --targets_field answers.text.0",
     ),
+    "squad.parquet": (
+        {"id": "1", "title": "Herons", "context": PASSAGE, "question": QUESTION, "answers": ANSWERS},
+        "",
+        "--objective question_answering",
+    ),
+    "squad.wrapped.json": ({"title": "Herons", "paragraphs": [SQUAD]}, "", "--objective question_answering"),
+    "nyt.json": (
+        {
+            "text": PASSAGE,
+            "entity_list": [{"type": "bird", "char_span": [4, 9]}, {"type": "place", "char_span": [28, 33]}],
+            "relation_list": [{"predicate": "at", "subj_char_span": [4, 9], "obj_char_span": [28, 33]}],
+        },
+        "--objective classification",
+        "--objective relation_extraction",
+    ),
     "reviews.wrapped.json": ({"body": PASSAGE}, "", "--records_field data --text_field body"),
     "misspelt.jsonl": ({"content": PASSAGE}, "--text_field contnet", "--text_field content"),
 }
@@ -187,6 +202,17 @@ def test_a_layout_runs_or_is_given_flags_with_which_it_does(run, tmp_path, name)
 def test_one_bad_record_among_good_ones_gets_no_other_flags(run, tmp_path):
     path = write(tmp_path / "a.jsonl", [{"body": PASSAGE}, *[{"text": PASSAGE, "body": PASSAGE}] * 3])
     assert "can be read" not in fix_for(run, path, "")
+
+
+def test_advice_covers_several_files_and_a_few_bad_records(run, tmp_path):
+    rows = [{"document": PASSAGE, "summary": ANSWER}] * 11 + [{"document": PASSAGE, "summary": ""}]
+    paths = " ".join(str(write(tmp_path / f"{name}.jsonl", rows)) for name in "ab")
+    flags = "--objective seq2seq --inputs_field document --targets_field summary --on_bad_record skip"
+    with pytest.raises(pipeline.DataError, match=f"can be read with {flags}\n"):
+        run(paths, "")
+    assert run(paths, flags)["documents"]["kept"] == 22
+    plain = write(tmp_path / "c.jsonl", [PASSAGE])
+    assert fix_for(run, f"{plain} {tmp_path}/a.jsonl", "").endswith("read for this input with --text_field document")
 
 
 def test_a_first_row_is_not_taken_for_a_header(run, tmp_path):
