@@ -102,6 +102,12 @@ class TemplatedDocument(StructuredDocument):
     def map_texts(self, change: Change) -> Self:
         return type(self)(with_changed_texts(self.marked, lambda text: with_changed_values(text, change)))
 
+    def in_place_of(self, earlier: StructuredDocument) -> Self:
+        before = earlier.marked if isinstance(earlier, TemplatedDocument) else earlier
+        if isinstance(self.marked, str) or isinstance(before, str):
+            return self
+        return type(self)(self.marked.in_place_of(before))
+
     def content(self) -> bytes:
         values = self.values
         return values.encode() if isinstance(values, str) else values.content()

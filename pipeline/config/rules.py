@@ -83,8 +83,14 @@ def has_validation(config: Config) -> bool:
     return bool(config.validation_fraction or config.validation_input)
 
 
+def field_entries(config: Config) -> list[str]:
+    """Every NAME=TEMPLATE of --field, whichever input it is for."""
+    owners = (config, *config.input_dir, *config.validation_input)
+    return [entry for owner in owners for entry in getattr(owner, "field", None) or ()]
+
+
 def has_templates(config: Config) -> bool:
-    return bool(config.field) or _any_has("field", [*config.input_dir, *config.validation_input])
+    return bool(field_entries(config))
 
 
 def has_ids(config: Config) -> bool:

@@ -121,10 +121,11 @@ class _Adviser:
                     yield changes
 
     def _may_fit(self, changes: Proposal) -> bool:
-        if changes.keys() & {"field", "records_field"} or changes.get("objective") == "question_answering":
+        names = {path for record in self._records for path in field_paths(record)}
+        is_squad = changes.get("objective") == "question_answering" and names & {"data", "paragraphs"}
+        if is_squad or changes.keys() & {"field", "records_field"}:
             return True  # these records are not the ones that it would read
         layouts = OBJECTIVES[changes.get("objective", self._config.objective)].layouts(self._settings_with(changes))
-        names = {path for record in self._records for path in field_paths(record)}
         return any(all(name.removesuffix(".0") in names for name in own.fields.values()) for own in layouts)
 
     def _settings_with(self, changes: Proposal) -> Any:

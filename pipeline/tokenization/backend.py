@@ -8,6 +8,7 @@ from typing import Any
 
 from pipeline.common.errors import DatasetWarning
 from pipeline.config import Config
+from pipeline.config.rules import field_entries
 from pipeline.tokenization.special_tokens import declared_special
 from pipeline.tokenization.tokenizer import Tokenizer, TokenizerInfo, TokenizerNeeds
 from pipeline.tokenization.tokenizer_files import TokenizerFiles
@@ -30,8 +31,8 @@ class OpenRequest:
         return self.config.on_special_token == "parse"
 
     def placed_tokens(self) -> set[object]:
-        """The tokens that the job or the template may put between texts. --add_tokens makes these special."""
-        markers = _TEMPLATE_MARKER.findall(self.chat_template or "")
+        """The tokens that the job or its templates may put between texts. --add_tokens makes these special."""
+        markers = _TEMPLATE_MARKER.findall(" ".join([self.chat_template or "", *field_entries(self.config)]))
         return {*markers, *self.config.separator, self.config.pad_token, *declared_special(self.files)}
 
 

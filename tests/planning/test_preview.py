@@ -18,6 +18,7 @@ from tests.support import jsonl, library_encoder, random_documents, write_jsonl
 
 TEXTS = random_documents(12, words=(2, 14))
 PAIRS = list(zip(TEXTS, reversed(TEXTS), strict=True))
+RELATION = {"predicate": "of", "subj_char_span": [0, 1], "obj_char_span": [3, 4]}
 JOBS = {
     "lm": ({}, TEXTS),
     "padded": ({"remainder": "pad", "field": "text=<|endoftext|>{{ text }}!"}, TEXTS),
@@ -36,6 +37,14 @@ JOBS = {
         {"objective": "token_classification"},
         [{"tokens": a.split(), "ner_tags": ["B-X"] + ["O"] * a.count(" ")} for a in TEXTS],
     ),
+    "question_answering": (
+        {"objective": "question_answering", "chunk_size": 16},
+        [{"question": "a", "context": a, "answers": {"text": [a[:1]], "answer_start": [0]}} for a in TEXTS],
+    ),
+    "relation_extraction": (
+        {"objective": "relation_extraction"},
+        [{"text": a, "entity_list": [{"type": "N", "char_span": [0, 1]}], "relation_list": [RELATION]} for a in TEXTS],
+    ),
     "text": (
         {"objective": "text", "output_format": "jsonl", "keep_fields": "n", "chunk_size": None},
         [{"text": a, "n": 1.5} for a in TEXTS],
@@ -50,7 +59,7 @@ def percentile(lengths, share):
 @pytest.mark.parametrize("job", JOBS)
 def test_the_records_shown_are_those_of_the_real_run(make, tmp_path, tokenizers, job):
     settings, records = JOBS[job]
-    family = "wordpiece" if job == "mlm" or "classification" in job else "bpe"
+    family = "bpe" if job in ("lm", "padded", "sft", "transformers") else "wordpiece"
     settings = {"encoder_path": tokenizers[family], "chunk_size": 40} | settings
     preview = make(records, dry_run=True, show=1000, **settings)
     assert not preview.folder.exists()

@@ -70,6 +70,13 @@ def test_a_literal_is_a_token_in_the_template_and_text_in_a_value(make, tokenize
     assert first.count(token) == second.count(token) == 2
 
 
+def test_an_added_token_that_a_template_has_is_special(make):
+    made = make([{"code": "a<file_sep>b"}], field="text=<file_sep>{{ code }}", add_tokens="<file_sep>", packing="none")
+    (ids,) = made.texts()
+    assert ids[0] == library_encoder(made.folder / "dataset.tokenizer", parse=True)("<file_sep>")[0]
+    assert ids.count(ids[0]) == 1
+
+
 def test_a_template_that_ends_in_the_separator_gets_no_second_one(make, tokenizers):
     made = make(["one"], field="text={{ text }}<|endoftext|>", packing="none", on_special_token="fail")
     assert made.texts() == [library_encoder(tokenizers["bpe"], parse=True)("one<|endoftext|>")]
@@ -97,6 +104,13 @@ def test_messages_and_labels_can_be_made(make, tmp_path):
     made = make(records, objective="classification", field="label=is {% if stars > 3 %}good{% else %}bad{% endif %}")
     assert made.manifest["labels"] == ["is bad", "is good"]
     assert [record["label_ids"] for record in made.records()] == [[1], [0]]
+
+
+def test_a_question_can_have_a_template(make, tokenizers):
+    usual = {"objective": "question_answering", "encoder_path": tokenizers["wordpiece"], "chunk_size": 64}
+    record = {"id": "a", "q": "who", "context": "the heron did", "answers": {"text": ["heron"], "answer_start": [4]}}
+    expected = make([record | {"question": "Question: who"}], **usual).shards()
+    assert make([record], field="question=Question: {{ q }}", **usual).shards() == expected
 
 
 @pytest.mark.parametrize("skips", [False, True])
