@@ -153,22 +153,22 @@ class _Cut(NamedTuple):
 
 
 class _RecordSizes:
-    """Measures records that are whole segments: in tokens, or in bytes once they are serialised."""
+    """Measures records that are whole segments: in tokens, or in bytes if they are serialised or hold other fields."""
 
     def __init__(self, context: TaskContext, is_serialised: bool) -> None:
-        self._is_serialised = is_serialised
+        self._counts_bytes = is_serialised or bool(context.job.config.keep_fields)
         self._reader = TokenFileReader(context, SERIALISED if is_serialised else None)
         container = container_for(context.job.config, context.job.tokenizer_info.vocab_size)
-        self.unit_bytes = 1 if is_serialised else container.bytes_per_id
+        self.unit_bytes = 1 if self._counts_bytes else container.bytes_per_id
 
     def of_slice(self, token_slice: TokenSlice) -> int:
-        return token_slice.size if self._is_serialised else token_slice.tokens
+        return token_slice.size if self._counts_bytes else token_slice.tokens
 
     def offsets(self, token_slice: TokenSlice) -> Array:
         """The size that lies before each record of a slice, and that of the whole."""
         rows = self._reader.rows([token_slice])
         schema = self._reader.schema
-        offsets = offsets_of(schema.sizes(rows) if self._is_serialised else schema.tokens(rows))
+        offsets = offsets_of(schema.sizes(rows) if self._counts_bytes else schema.tokens(rows))
         if token_slice.packed:
             numbers = token_slice.packed.first + np.arange(token_slice.records + 1)
             offsets = offsets[np.searchsorted(rows["record"], numbers)]

@@ -3,7 +3,7 @@ import pytest
 from pipeline.common.sizes import Sizes
 from pipeline.datasets.containers.base import Container
 from pipeline.runtime.token_files import TokenFileReader
-from tests.support import random_documents
+from tests.support import random_documents, read_with_arrow
 
 RECORDS = [
     {"text": text, "title": text[:9], "words": text.split(), "ner_tags": [len(word) % 4 for word in text.split()]}
@@ -123,3 +123,21 @@ def test_a_very_long_document_leaves_no_tiny_shard_and_typed_flags_win(make, mon
     assert records(num_shards=4) == [2, 1, 1, 1]
     assert records(files_per=2) == [2, 2, 1]
     assert records(files_per=100_000) == [5]
+
+
+def test_kept_fields_count_towards_a_shards_size(make, monkeypatch):
+    monkeypatch.setattr(Container, "shard_bytes", 10_000)
+    records = [{"text": f"{number}", "page": "x" * (1000 if number < 50 else 1)} for number in range(100)]
+    made = make(
+        records, objective="text", output_format="jsonl", keep_fields=["page"], chunk_size=None, encoder_path=None
+    )
+    assert max(map(len, made.shards().values())) < 12_000
+
+
+def test_packed_records_are_cut_evenly_too(make, monkeypatch):
+    monkeypatch.setattr(Container, "shard_bytes", 8000)
+    settings = {"trainer": "transformers", "packing": "best_fit", "chunk_size": 64}
+    made = make(CLUSTERED, Sizes(packed_file_segments=50, packed_batch_tokens=400), **settings)
+    tokens = [sum(len(row["input_ids"]) for row in read_with_arrow(path)) for path in made.shard_paths()]
+    assert len(tokens) > 2 and max(tokens) - min(tokens) <= 2 * 64
+    assert make(CLUSTERED, **settings).shards() == made.shards()
