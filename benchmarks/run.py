@@ -88,9 +88,9 @@ def tokenizer(name):
     return huggingface_hub.hf_hub_download(*TOKENIZERS[name])
 
 
-def ours(corpus, name="GPT-2", flags=""):
+def ours(corpus, name="GPT-2", flags="", workers=("--processes", 2)):
     command = [*CREATE, "--input_dir", corpus, "--output_dir", OUT, "--encoder_path", tokenizer(name)]
-    return [*command, "--processes", 2, *flags.split()]
+    return [*command, *workers, *flags.split()]
 
 
 def rival(which, corpus, name="GPT-2"):
@@ -272,15 +272,31 @@ def sample():
         row(label, timing.seconds)
 
 
-SECTIONS = {
-    section.__name__: section
-    for section in (rivals, scaling, slower_tokenizers, shapes, small, cleaning, memory, steps, reading, sample)
-}
+def ray():
+    """Needs root and the ray extra. Ray listens on every interface, so this runs again in a network of its own."""
+    tokenizer("GPT-2")  # while the Hub can be reached
+    if not os.path.exists("/run/netns/host1"):
+        again = [sys.executable, __file__, INPUTS.corpus, "ray", "--scratch", SCRATCH, "--rounds", str(ROUNDS)]
+        subprocess.run([HERE.parent / "tests/with_ray/hosts.sh", "env", "HF_HUB_OFFLINE=1", *again], check=True)
+        return
+    start = ["start", "--head", "--num-cpus=2", "--object-store-memory=200000000", "--include-dashboard=false"]
+    subprocess.run([sys.executable, "-m", "ray.scripts.scripts", *start], check=True, stdout=subprocess.DEVNULL)
+    corpus = INPUTS.shape("times", 10)
+    table("Ten times the corpus", "Local, s", "On Ray, s", "Ratio")
+    for flags in ("", SHUFFLED):
+        local = ours(corpus, flags=flags)
+        on_ray = ours(corpus, flags=flags, workers=("--runner", "ray"))
+        here, there = in_turns({"local": local, "on Ray": on_ray}).values()
+        row(f"GPT-2 {flags}".strip(), here.seconds, there.seconds, there.seconds / here.seconds)
+
+
+USUAL_SECTIONS = (rivals, scaling, slower_tokenizers, shapes, small, cleaning, memory, steps, reading, sample)
+SECTIONS = {section.__name__: section for section in (*USUAL_SECTIONS, ray)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("corpus")
-    parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; by default all")
+    parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; by default all but ray")
     parser.add_argument("--scratch", default=Path(tempfile.gettempdir(), "tfrecord-benchmarks"), help="needs 25 GB")
     parser.add_argument("--rounds", type=int, default=3, help="how often each command is timed")
     options = parser.parse_intermixed_args()
@@ -290,5 +306,5 @@ if __name__ == "__main__":
     SCRATCH, ROUNDS = Path(options.scratch).absolute(), options.rounds
     SCRATCH.mkdir(parents=True, exist_ok=True)
     OUT, INPUTS = SCRATCH / "out", Inputs(Path(options.corpus).absolute(), SCRATCH)
-    for section in options.sections or SECTIONS:
+    for section in options.sections or [section.__name__ for section in USUAL_SECTIONS]:
         SECTIONS[section]()

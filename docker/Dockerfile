@@ -1,4 +1,4 @@
-# One image for Dataflow's workers, the Flex Template launcher and local runs. See docs/dataflow.md.
+# One image for Dataflow's workers, the Flex Template launcher, KubeRay and local runs. See docs/dataflow.md.
 #
 #   docker build -f docker/Dockerfile -t IMAGE .
 
@@ -12,7 +12,7 @@ FROM ${BEAM_IMAGE}
 COPY --from=launcher /opt/google/dataflow/python_template_launcher /opt/google/dataflow/python_template_launcher
 COPY . /opt/tfrecord-pipeline
 RUN python -m pip install --no-cache-dir -c /opt/tfrecord-pipeline/constraints.txt \
-    "/opt/tfrecord-pipeline[gcp,aws,web,language,fasttext,gigatoken,array_record]"
+    "/opt/tfrecord-pipeline[gcp,aws,web,language,fasttext,gigatoken,array_record,kuberay]"
 
 ENV FLEX_TEMPLATE_PYTHON_PY_FILE=/opt/tfrecord-pipeline/docker/flex_template.py
 # Workers need this entry point. A Flex Template replaces it by itself, and a local run with --entrypoint.

@@ -10,7 +10,7 @@ from pipeline.config.values import switch
 
 REQUIRED = ("input_dir", "output_dir")
 # The launcher sets the runner and must write a job; its disk and its cores are not the job's.
-LEFT_OUT = ("runner", "processes", "dry_run", "show", "log_file")
+LEFT_OUT = ("runner", "ray_address", "processes", "dry_run", "show", "log_file")
 RENAMED = {"labels": "class_labels"}  # the launcher passes the job's own labels under the first name
 
 

@@ -15,7 +15,7 @@ from pipeline.common.sizes import Sizes
 from pipeline.common.terminal import Console
 from pipeline.config import Config
 from pipeline.config.in_memory import DOCUMENTS
-from pipeline.config.rules import runs_locally
+from pipeline.config.rules import is_submitted, runs_locally, runs_on_ray
 from pipeline.datasets.manifest import load_dataset
 from pipeline.inspection import summary
 from pipeline.inspection.decoding import FeatureDecoder, RecordKind
@@ -34,6 +34,7 @@ from pipeline.runtime.beam.submit import run_remotely
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.local.executor import WORKER_MODULES, LocalExecutor
 from pipeline.runtime.local.pool import ProcessPool, cores, worker_limit
+from pipeline.runtime.ray.executor import RayExecutor, check_ray, driver_process
 from pipeline.stages.commit.manifest import dataset_settings
 from pipeline.tokenization.load import speed_advice, thread_limit_restored
 
@@ -109,8 +110,12 @@ class Launcher:
         problems = Problems()
         if self._config.beam_options:
             parse_beam_flags(self._config.beam_options)
-        if not runs_locally(self._config.runner):
+        if is_submitted(self._config.runner):
             check_runner(self._config, problems)
+        elif runs_on_ray(self._config.runner):
+            check_ray(self._config, problems)
+            if not problems and not self._config.dry_run:  # it imports Ray while the plan is being made
+                self._pool = self._on_exit.enter_context(driver_process())
         return make_plan(self._config, self._sizes, problems, self._start_workers)
 
     def _start_workers(self, corpus: Corpus) -> None:
@@ -168,12 +173,17 @@ class Launcher:
         checkpoint = prepared.checkpoint
         for stage in prepared.finished_stages:
             events.emit(events.Advanced(stage.name, 0, reused=True))
-        if not runs_locally(config.runner):
+        if is_submitted(config.runner):
             return run_remotely(config, handle, stages, checkpoint)
         self._start_workers(plan.corpus)  # its streams may have turned out to be large
         pool = self._pool
         with self._on_exit:  # the workers must end before the lock is given up
             context = TaskContext(plan.job, plan.objective)
+            if pool and runs_on_ray(config.runner):
+                inputs = {found.files[0].name: found.files[0].path for found in plan.corpus.inputs if found.files}
+                on_ray = RayExecutor(context, handle, plan.stages, pool, sum(plan.corpus.models.values()))
+                on_ray.run_stages(stages, checkpoint, inputs)
+                return True
             executor = LocalExecutor(context, handle, plan.stages, pool, config.processes or cores())
             with InProcessRun(handle.run_id, stages, checkpoint) as beam_run:
                 if pool:

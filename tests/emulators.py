@@ -138,7 +138,7 @@ class _GcsEmulator(Emulator):
 
 
 class _S3Emulator(Emulator):
-    def __init__(self):
+    def __init__(self, host="127.0.0.1"):
         from moto.server import create_backend_app
         from werkzeug.serving import make_server
         from werkzeug.wrappers import Request as Received
@@ -166,12 +166,12 @@ class _S3Emulator(Emulator):
                 return moto(environment, respond_and_count)
 
         logging.getLogger("werkzeug").setLevel(logging.CRITICAL)
-        listening = make_server("127.0.0.1", 0, answer, threaded=True)
+        listening = make_server(host, 0, answer, threaded=True)
         threading.Thread(target=listening.serve_forever, daemon=True).start()
-        self.endpoint = f"http://127.0.0.1:{listening.server_port}"
+        self.endpoint = f"http://{host}:{listening.server_port}"
 
 
-_started = functools.cache(lambda kind: kind())
+_started = functools.cache(lambda kind, *arguments: kind(*arguments))
 
 
 class Bucket:
@@ -284,8 +284,8 @@ def gcs_bucket(name=None):
 
 
 @contextmanager
-def s3_bucket(name=None):
-    emulator = _started(_S3Emulator)
+def s3_bucket(name=None, host="127.0.0.1"):
+    emulator = _started(_S3Emulator, host)
     with _environment(
         AWS_ENDPOINT_URL=emulator.endpoint,
         AWS_ACCESS_KEY_ID="test",

@@ -17,7 +17,7 @@ from pipeline.common.errors import Problems
 from pipeline.config import DECLARATIONS, Config, Input
 from pipeline.config.declaration import ALIASES, defaults
 from pipeline.config.paths import missing_paths
-from pipeline.config.rules import applies_to, check, objectives_taking, runs_locally
+from pipeline.config.rules import applies_to, check, is_submitted, objectives_taking
 from pipeline.config.toml_file import read_settings
 from pipeline.config.values import fraction_or_off
 from pipeline.runtime.beam.options import is_beam_flag, usual_beam_flags
@@ -37,7 +37,7 @@ _DIRECT_RUNNER_FLAGS = ("--direct_num_workers", "--direct_running_mode")  # Beam
 def main(prog: str, arguments: Sequence[str]) -> int:
     config = parse_config(prog, arguments)
     resuming = "Run the same command to go on from here."
-    if not runs_locally(config.runner):
+    if is_submitted(config.runner):
         resuming = "A job that was submitted goes on by itself. If none was, run the same command."
     with reported(config, resuming) as console:
         outcome = Launcher(config, console, owns_process=True).run()
@@ -137,7 +137,7 @@ def _takes(settings: dict[str, Any], name: str) -> bool:
 
 
 def _is_local(settings: dict[str, Any]) -> bool:
-    return runs_locally(str(settings.get("runner") or ""))
+    return not is_submitted(str(settings.get("runner") or ""))
 
 
 def _workers_flag(settings: dict[str, Any]) -> str:

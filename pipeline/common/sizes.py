@@ -36,6 +36,7 @@ class Sizes:
     many_token_files: int = 1 << 11  # a job with more deletes and moves its files in tasks
     prefix_digits: int = 2  # of the names that one task deletes
     files_per_move: int = 64
+    ray_bundle_tasks: int = 1 << 15  # that are held uncompressed, with their results
 
     # Provenance.
     source_list_records: int = 1 << 14  # and so the rows in a row group of the table

@@ -75,6 +75,15 @@ def runs_locally(runner: str | None) -> bool:
     return (runner or "direct").lower().removesuffix("runner") in ("direct", "fnapi", "local")
 
 
+def runs_on_ray(runner: str | None) -> bool:
+    return (runner or "").lower().removesuffix("runner") == "ray"
+
+
+def is_submitted(runner: str | None) -> bool:
+    """Whether the job is handed to one of Beam's runners, and so does not depend on the launcher."""
+    return not runs_locally(runner) and not runs_on_ray(runner)
+
+
 def has_weights(config: Config) -> bool:
     return bool(config.weights) or _any_has("weight", config.input_dir)
 
@@ -156,6 +165,7 @@ def _check_pairs(config: Config, given: Set[str], problems: Problems) -> None:
         ("max_bad_records", "--on_bad_record skip", config.on_bad_record == "skip"),
         ("decontaminate_ngram", "--decontaminate", decontaminates),
         ("reuse_unused_tokens", "--add_tokens", config.add_tokens),
+        ("ray_address", "--runner ray", runs_on_ray(config.runner)),
     ):
         if name in given and getattr(config, name) is not False and not is_met:
             problems.add(f"--{name} does nothing without {needed}", f"Add {needed}, or leave --{name} out.")
@@ -204,7 +214,10 @@ def _check_workers(config: Config, problems: Problems) -> None:
     beam_flags = [flag.partition("=")[0] for flag in config.beam_options]
     if runs_locally(config.runner) and "--num_workers" in beam_flags:
         problems.add("--num_workers is for a remote --runner", "For this machine, type --processes.")
-    if config.processes and not runs_locally(config.runner):
+    if runs_on_ray(config.runner) and (config.processes or "--num_workers" in beam_flags):
+        flag = "--processes" if config.processes else "--num_workers"
+        problems.add(f"{flag} does not apply to --runner ray", "Leave it out: the job uses every core that Ray has.")
+    if config.processes and is_submitted(config.runner):
         problems.add(f"--processes does not apply to --runner {config.runner}", "Use the runner's own options.")
 
 

@@ -314,8 +314,11 @@ class Config:
         None, RUN, v.local_file, "Append the log to this file too.", metavar="FILE", invalidates="nothing")
     quiet: bool = setting(False, RUN, v.switch, "Show only warnings, errors and the summary.", invalidates="nothing")
     runner: str | None = setting(
-        None, RUN, v.text, "A Beam runner, such as DataflowRunner. By default this machine.", metavar="NAME",
+        None, RUN, v.text, "ray, or a Beam runner such as DataflowRunner. By default this machine.", metavar="NAME",
         invalidates="nothing")
+    ray_address: str | None = setting(
+        None, RUN, v.ray_address, "The head of the Ray cluster. By default RAY_ADDRESS, else that of this machine's "
+        "node.", metavar="HOST:PORT", invalidates="nothing")
 
     chat_template_kwargs: Parsed[str | None, str | Mapping[str, Any] | None] = setting(
         None, OBJECTIVE, v.template_variables, "Variables for the chat template, as a JSON object.", metavar="JSON",

@@ -48,6 +48,14 @@ def local_file(value: Any) -> str:
     return path(value)
 
 
+def ray_address(value: Any) -> str:
+    """The address of a cluster that is running. Given "local", Ray would start one."""
+    found = re.fullmatch(r"auto|(?:[\w.-]+|\[[\da-fA-F:.]+\]):(\d{1,5})", text(value))
+    if not found or int(found[1] or 0) > 65535:
+        raise ValueError("auto, or the HOST:PORT that `ray start --head` prints. Run the command on one of the nodes")
+    return found[0]
+
+
 def stored_file(value: Any) -> str:
     """The path of a file that `storage` reads. A URL that may hold a secret is refused, so the path is safe to show."""
     address = text(value)

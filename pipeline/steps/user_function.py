@@ -66,7 +66,7 @@ class UserFunction(Step):
         except (Exception, SystemExit) as error:
             fix = "Fix that."
             if isinstance(error, ImportError):
-                fix = "Install what it imports; for a remote runner, with --requirements_file or --extra_package."
+                fix = "Install what it imports, on every worker. Beam takes --requirements_file or --extra_package."
             raise SettingsError(f"--filter {self._name} cannot be loaded: {describe_error(error)}", fix) from error
         self._function = _function_in(loaded, spec.argument) if isinstance(loaded, types.ModuleType) else loaded
 

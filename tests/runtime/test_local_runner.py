@@ -11,7 +11,7 @@ from collections import Counter
 import pytest
 
 from pipeline.runtime.local import pool
-from pipeline.runtime.local.executor import schedule
+from pipeline.runtime.local.pool import schedule
 from tests.runtime.real_runs import Run, wait_for
 from tests.support import CREATE, Made, create, jsonl, random_documents, write_jsonl
 

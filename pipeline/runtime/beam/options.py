@@ -82,7 +82,7 @@ def check_runner(config: Config, problems: Problems) -> None:
         try:
             create_runner(config.runner)
         except (ValueError, ImportError):
-            problems.add(f"Beam has no --runner {config.runner}", "Use DataflowRunner, FlinkRunner or PortableRunner.")
+            problems.add(f"Beam has no --runner {config.runner}", "Use ray, DataflowRunner or another of Beam's.")
     options = parse_beam_flags(config.beam_options).get_all_options()
     if is_dataflow(config):
         _check_dataflow(config, options, problems)

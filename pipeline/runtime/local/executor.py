@@ -1,41 +1,15 @@
 """The executor for a run on this machine."""
 
-import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from pipeline.common import events
 from pipeline.common.errors import plural
 from pipeline.runtime.execution import Bundle, Numbered, finish_stage, in_order, plan_stage, run_task
 from pipeline.runtime.job import JobHandle, TaskContext
-from pipeline.runtime.local.pool import ProcessPool
+from pipeline.runtime.local.pool import MAX_THREADS, ProcessPool, schedule
 from pipeline.runtime.stage import AnyStage, StageWithoutTasks
 
-MAX_THREADS = 16  # more would only wait for the thread that reads and writes, and hold memory
-_IDLE_SHARE = 0.2  # of a core, that is not worth one more thread
-
 WORKER_MODULES = (__name__, "pipeline.stages")  # what a worker needs for any task
-
-
-class Scheduled(NamedTuple):
-    """One task's place in the queue."""
-
-    number: int
-    threads: int
-
-
-def schedule(costs: Sequence[int], cores: int) -> list[Scheduled]:
-    """Orders tasks by cost, largest first so that the last to end is small, and gives each its threads.
-
-    A task with several cores' share of the cost gets that many threads. The tasks of a last round share the idle cores.
-    """
-    total = max(1, sum(costs))
-    order = sorted(range(len(costs)), key=lambda number: -costs[number])
-    threads = [math.ceil(cores * costs[number] / total - _IDLE_SHARE) for number in order]
-    full_rounds, left_over = divmod(len(costs), cores)
-    if full_rounds and left_over:
-        threads[-left_over:] = [cores // left_over] * left_over
-    return [Scheduled(number, min(max(1, count), MAX_THREADS)) for number, count in zip(order, threads, strict=True)]
 
 
 def progress_title(stage: AnyStage, stages: Sequence[AnyStage]) -> str:

@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from pipeline.common import events
 from pipeline.common.errors import RUN_AGAIN, PipelineError, SettingsError, from_wire
@@ -44,16 +44,55 @@ _DESCRIPTORS_PER_WORKER = 2
 _SPARE_DESCRIPTORS = 128  # for the launcher's own files and connections
 
 WORKER_BYTES = 600_000_000
+MAX_THREADS = 16  # more would only wait for the thread that reads and writes, and hold memory
+_IDLE_SHARE = 0.2  # of a core, that is not worth one more thread
+
+
+class Scheduled(NamedTuple):
+    """One task's place in the queue."""
+
+    number: int
+    threads: int
+
+
+def schedule(costs: Sequence[int], cores: int) -> list[Scheduled]:
+    """Orders tasks by cost, largest first so that the last to end is small, and gives each its threads.
+
+    A task with several cores' share of the cost gets that many threads. The tasks of a last round share the idle cores.
+    """
+    total = max(1, sum(costs))
+    order = sorted(range(len(costs)), key=lambda number: -costs[number])
+    threads = [math.ceil(cores * costs[number] / total - _IDLE_SHARE) for number in order]
+    full_rounds, left_over = divmod(len(costs), cores)
+    if full_rounds and left_over:
+        threads[-left_over:] = [cores // left_over] * left_over
+    return [Scheduled(number, min(max(1, count), MAX_THREADS)) for number, count in zip(order, threads, strict=True)]
+
+
+class WorkerDied(PipelineError):
+    """A worker process ended in the middle of a call."""
+
+    how = ""  # such as "was killed by SIGKILL"
 
 
 class ProcessPool:
     """Runs calls on worker processes, which reach object stores with `storage_flags`. Leaving it ends them.
 
-    The workers import the modules named in `preload` as they start.
+    The workers import the modules named in `preload` as they start. What they print is logged at `printed_level`,
+    under `name` or else under their numbers.
     """
 
-    def __init__(self, workers: int, storage_flags: Sequence[str], preload: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        workers: int,
+        storage_flags: Sequence[str],
+        preload: Sequence[str] = (),
+        name: str = "",
+        printed_level: int = logging.WARNING,
+    ) -> None:
         self._count = workers
+        self._name = name
+        self._printed_level = printed_level
         self._preload = preload
         self._storage_flags = tuple(storage_flags)
         self._workers: list[_Worker] = []
@@ -62,7 +101,7 @@ class ProcessPool:
         _allow_descriptors(self._count)
         try:
             for number in range(1, self._count + 1):
-                self._workers.append(_Worker(number, self._preload))
+                self._workers.append(_Worker(self._name or f"worker {number}", self._preload, self._printed_level))
         except BaseException as error:
             self.__exit__(type(error))
             raise
@@ -111,8 +150,9 @@ class ProcessPool:
 class _Worker:
     """One worker process."""
 
-    def __init__(self, number: int, preload: Sequence[str]) -> None:
-        self.name = f"worker {number}"
+    def __init__(self, name: str, preload: Sequence[str], printed_level: int) -> None:
+        self.name = name
+        self._printed_level = printed_level
         self.connection, theirs = multiprocessing.Pipe()
         with theirs:
             arguments = [str(theirs.fileno()), " ".join(preload), *map(os.path.abspath, sys.path)]
@@ -137,7 +177,7 @@ class _Worker:
             lines.append(self._partial_line)
             self._partial_line = b""
         for line in lines:
-            events.emit(events.Log(logging.WARNING, line.decode("utf-8", "replace"), self.process.pid, self.name))
+            events.emit(events.Log(self._printed_level, line.decode("utf-8", "replace"), self.process.pid, self.name))
 
     def receive(self) -> Success | None:
         """Takes its next message, and returns it if it is a result. Raises the error if it has failed or died."""
@@ -152,13 +192,17 @@ class _Worker:
         if isinstance(message, Failure):
             self.relay_printed()
             raise from_wire(message.error) or RuntimeError(f"in {self.name}:\n{message.error}")
-        events.emit(replace(message, sender=self.name) if isinstance(message, events.Log) else message)
+        if isinstance(message, events.Log) and not message.sender:
+            message = replace(message, sender=self.name)
+        events.emit(message)
         return None
 
-    def _death(self, status: int) -> PipelineError:
+    def _death(self, status: int) -> WorkerDied:
         how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
         memory = " If memory ran out, lower --processes." if status == -signal.SIGKILL else ""
-        return PipelineError(f"{self.name} (process {self.process.pid}) {how}", RUN_AGAIN + memory)
+        error = WorkerDied(f"{self.name} (process {self.process.pid}) {how}", RUN_AGAIN + memory)
+        error.how = how
+        return error
 
 
 def _allow_descriptors(workers: int) -> None:

@@ -86,6 +86,8 @@ class CommitInTasks(Stage[MoveTask, None]):
 
     def run(self, context: TaskContext, task: MoveTask, output: TaskOutput) -> None:
         Transaction(context.job.work, context.job.config.name).move_in(context.job.run_key, task.files)
+        # On a shared file system, whoever completes the commit must wait until these are visible.
+        output.files += [replace(file, path=storage.join(context.job.output, file.path)) for file in task.files]
 
     def finish(self, context: TaskContext, state: State, results: Sequence[None]) -> None:
         Transaction(context.job.work, context.job.config.name).complete(context.job.run_key)
