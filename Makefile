@@ -11,13 +11,15 @@ LOWEST_HUB := $(shell sed -n 's/.*"huggingface-hub>=\([0-9.]*\),.*/\1/p' pyproje
 # A fourth, like a training machine: PyTorch and what open_dataset needs, with no Beam or TensorFlow.
 TORCH := .venv-torch
 TORCH_VERSION := 2.14.1
+# A fifth, which has transformers first, and then gets the README's install line for that case.
+BESIDE := .venv-beside-transformers
 
 SLOW_UNIT_TESTS := labelled labelled_like_transformers memory_limits columnar_memory hub cleaning user_function runs \
 	toml_values types preference
 QUICK_TESTS := $(addprefix tests/,common config planning objectives steps readers) \
 	$(foreach name,$(SLOW_UNIT_TESTS),--ignore-glob='*/test_$(name).py')
 
-.PHONY: demo quick test test-main test-with-transformers test-lowest-beam test-torch lint generated sample-tokenizer
+.PHONY: demo quick test test-main test-with-transformers test-lowest-beam test-torch test-install lint generated sample-tokenizer
 
 demo: .venv/installed
 	$(BIN)/python -m pipeline.create_tfrecords --input_dir examples/corpus --encoder_path sample \
@@ -44,6 +46,15 @@ test-lowest-beam: $(LOWEST)/installed
 # These tests make their datasets with the main environment's Python.
 test-torch: .venv/installed $(TORCH)/installed
 	PIPELINE_PYTHON=$(CURDIR)/$(BIN)/python $(TORCH)/bin/python -m pytest -q -m '' tests/with_torch
+
+test-install:
+	$(PYTHON) -m venv --clear $(BESIDE)
+	. $(BESIDE)/bin/activate && export PIP_QUIET=1 PIP_NO_COMPILE=0 && \
+		pip install transformers==5.27.1 datasets==5.2.0 && \
+		eval "$$(grep '^pip install .* transformers$$' README.md)" && pip check && \
+		tfrecord-pipeline create --input examples/corpus --encoder_path sample --trainer transformers \
+			--output_dir $(BESIDE)/out > $(BESIDE)/summary && \
+		sed '1,/^To load it/d' $(BESIDE)/summary | HF_HUB_OFFLINE=1 HF_DATASETS_CACHE=$(BESIDE)/cache python -
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
@@ -98,5 +109,5 @@ $(TORCH)/installed: constraints.txt | $(TORCH)/bin/python
 	grep -v '^tokenizers=' constraints.txt > $(TORCH)/constraints.txt
 	$(TORCH)/bin/python -m pip install -q --no-compile -c $(TORCH)/constraints.txt torch==$(TORCH_VERSION) \
 		torchdata==0.11.0 transformers==5.27.1 tokenizers==0.23.3 megatron-core==0.16.1 pytest sentencepiece \
-		google-crc32c msgspec numpy protobuf xxhash
+		trl==1.20.0 datasets==5.2.0 accelerate==1.16.0 google-crc32c msgspec numpy protobuf xxhash
 	touch $@

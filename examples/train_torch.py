@@ -35,13 +35,15 @@ def make_loader(folders, repeats=None, world_size=1, rank=0, num_workers=0):
 
 def model_inputs(batch):
     """The model's arguments for a batch of packed records."""
+    # All records go into one row, without their padding: FlashAttention finds the documents only in a batch of one.
+    row = {name: values[batch["segment_ids"] > 0][None] for name, values in batch.items()}
     # The model shifts the labels itself. A document's first token would be predicted from the document before it.
-    has_loss = (batch["loss_mask"] == 1) & (batch["positions"] > 0)
+    has_loss = (row["loss_mask"] == 1) & (row["positions"] > 0)
     return {
-        "input_ids": batch["text"],
-        "labels": torch.where(has_loss, batch["text"], NO_LOSS),
+        "input_ids": row["text"],
+        "labels": torch.where(has_loss, row["text"], NO_LOSS),
         # Attention stops where the positions start again, but only with no attention_mask and no cache.
-        "position_ids": batch["positions"],
+        "position_ids": row["positions"],
         "use_cache": False,
     }
 

@@ -141,7 +141,8 @@ class Config:
     name: str = setting("dataset", MAIN, v.dataset_name, "Starts the name of every output file.", metavar="NAME")
     chunk_size: int | None = setting(
         None, MAIN, v.whole(1, 2**26), "The model's context, in tokens: 2048, or for objectives other than lm the "
-        "model's own where that is shorter. Concatenated lm records hold one more, for the shifted target.")
+        "model's own where that is shorter. Concatenated lm records hold one more, for the shifted target. "
+        "--trainer may change both.")
     processes: int = setting(
         0, MAIN, v.whole(0, 1024), "Worker processes. 0: what the cores and memory allow, or none for a small "
         "input. 1: work in this process.", invalidates="nothing")
@@ -223,7 +224,8 @@ class Config:
         "lm", RECORDS, v.Choices(rules.objective_names), "What the records train. text writes the curated documents "
         "themselves.", invalidates="tokens")
     packing: str | None = setting(
-        None, RECORDS, ("concat", "best_fit", "none"), "By default concat for lm, best_fit for sft, else none.")
+        None, RECORDS, ("concat", "best_fit", "none"), "By default concat for lm, best_fit for sft, else none. "
+        "--trainer may choose another.")
     remainder: str = setting(
         "drop", RECORDS, ("drop", "keep", "pad"), "The last partial record of concat. pad adds segment_ids to all.")
     on_too_long: str | None = setting(

@@ -192,7 +192,7 @@ def _select(
     """The files to read. The others are noted in `unread_files`, with the reason."""
     manifests = own_files | {info.path for _, info in found if info.path.endswith(SUFFIX)}
     own_files = own_files | selection.own_shards((info.path for _, info in found), manifests)
-    own_files |= _parquet_of_tokens(found)
+    own_files |= _own_parquet(found, own_files)
     reasons = [
         selection.OWN_OUTPUT if info.path in own_files else selection.why_unread(relative, settings)
         for relative, info in found
@@ -211,14 +211,14 @@ def _select(
             unread_files.note(reason, root + relative, info.size)
 
 
-def _parquet_of_tokens(found: Sequence[ListedFile]) -> set[str]:
-    """The Parquet shards that hold tokens. Only their manifests tell them from those that hold text."""
+def _own_parquet(found: Sequence[ListedFile], own_files: set[str]) -> set[str]:
+    """The Parquet shards that hold tokens, or that are this run's own. Only their manifests tell them from data."""
     shards: set[str] = set()
     if any(info.path.endswith(".parquet") for _, info in found):
         for path in (info.path for _, info in found if info.path.endswith(SUFFIX)):
             with suppress(DataError):  # another program's file may have such a name
                 dataset = load_dataset(path)
-                if not dataset.manifest.holds_text:
+                if path in own_files or not dataset.manifest.holds_text:
                     shards.update(dataset.path(shard.path) for shard in dataset.manifest.all_shards())
     return shards
 

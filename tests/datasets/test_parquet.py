@@ -90,3 +90,10 @@ def test_its_shards_are_not_taken_for_input(make, tmp_path, settings):
         make(corpus, output_dir=corpus / "tokens", **settings).manifest["fingerprint"] == first.manifest["fingerprint"]
     )
     assert make(corpus, **settings).shards() == first.shards()
+
+
+def test_a_rerun_does_not_read_its_own_text_under_a_trainers_names(make, tmp_path):
+    corpus = write_jsonl(tmp_path / "corpus/a.jsonl", RECORDS).parent
+    settings = {"objective": "text", "trainer": "transformers", "output_dir": corpus / "clean", "overwrite": True}
+    for _ in range(2):
+        assert make(corpus, chunk_size=None, **settings).texts() == [record["text"] for record in RECORDS]

@@ -30,6 +30,8 @@ STORED = {
     "preference": (1, {"chosen": [5, 1, 8, 3], "chosen_loss_mask": [0, 0, 1, 1]}, "⟦loss⟧"),
     "question_answering": (2, {"start_positions": [6], "end_positions": [6], "example_id": [b"a"]}, "⟦answer⟧cold"),
     "relation_extraction": (3, {"entities": [2, 3, 0], "relations": [2, 3, 4, 5, 0]}, 'is("water", "cold")'),
+    "parquet": (3, {"text": [5, 6, 7, 8, 3]}, "the water is cold"),
+    "transformers": (3, {"input_ids": [2, 5, 6, 7, 8, 3], "attention_mask": [1] * 6, "labels": [0]}, "label: cold"),
     "1.1/array_record": (2, {"text": [5, 6, 7, 8, 3]}, "the water is cold"),
     "1.1/megatron": (2, {"text": [5, 6, 7, 8, 3]}, "the water is cold"),
     "1.1/curated": (1, {"text": [5, 6, 7, 8, 3]}, "corpus.jsonl"),

@@ -28,6 +28,11 @@ KINDS = {
     "mlm": (TEXTS, "wordpiece", {"objective": "mlm", "chunk_size": 48}),
     "array_record": (TEXTS, "bpe", {"output_format": "array_record", "chunk_size": 32, "num_shards": 3}),
     "raw": (TEXTS, "bpe", {"trainer": "llm.c", "chunk_size": 32, "num_shards": 3}),
+    "transformers": (
+        CHATS,
+        "bpe",
+        {"objective": "sft", "chunk_size": 80, "packing": "best_fit", "trainer": "transformers"},
+    ),
     "megatron": (TEXTS, "bpe", {"output_format": "megatron", "num_shards": 3}),
 }
 

@@ -43,7 +43,9 @@ def test_the_repr_that_grains_checkpoints_hold_is_stable():
 
 
 def test_a_new_dataset_has_the_current_version(each_kind):
-    assert each_kind.manifest["format_version"] == (3 if each_kind.manifest["output_format"] == "raw" else 2)
+    assert each_kind.manifest["format_version"] == (
+        3 if each_kind.manifest["output_format"] in ("raw", "parquet") else 2
+    )
 
 
 def stored_copy(tmp_path, kind, keys, value):

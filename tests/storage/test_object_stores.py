@@ -19,6 +19,9 @@ from pipeline import storage
 from pipeline.common import events
 from pipeline.common.errors import PipelineError, SettingsError
 from pipeline.common.sizes import Sizes
+from pipeline.datasets.manifest import find_dataset
+from pipeline.datasets.trainers.transformers import Transformers
+from pipeline.inspection.verify import Workers, verify
 from tests import emulators
 from tests.support import Made, create, jsonl, random_documents, run_with_sizes
 
@@ -59,6 +62,15 @@ def test_a_folder_of_mixed_files_with_the_tokenizer_and_output_all_remote(bucket
     made = run(bucket, input_dir=f"{bucket.url}/in", encoder_path=tokenizer, files_per=250)
     assert made.shards() == make(DOCUMENTS, files_per=250).shards()
     assert bucket.list("out/.") == []
+
+
+def test_parquet_for_transformers_is_written_and_read_there(bucket, run, make):
+    local = make(DOCUMENTS, trainer="transformers", shuffle_records=True)
+    assert run(bucket, trainer="transformers", shuffle_records=True).shards() == local.shards()
+    assert pipeline.open_dataset(f"{bucket.url}/out")[-1]["input_ids"].tolist() == local.records()[-1]["input_ids"]
+    dataset = find_dataset(f"{bucket.url}/out")
+    assert "is valid" in verify(dataset, None, Workers()).lines[0]
+    assert f'data_files={{"train": "{bucket.url}/out/data/train-*.parquet"}}' in Transformers.loading_lines(dataset)[1]
 
 
 @pytest.mark.parametrize("bucket", ["gs"], indirect=True)  # globs are matched on our side

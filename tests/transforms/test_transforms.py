@@ -273,7 +273,11 @@ def test_the_pipelines_options_reach_the_object_store(s3, config, make, tmp_path
     assert Made(s3.get_folder("out", tmp_path / "out")).shards() == expected.shards()
 
 
-@pytest.mark.parametrize("settings", [{}, {"compression": "gzip"}, {"write_index": True, "num_shards": 2}], ids=str)
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"compression": "gzip"}, {"write_index": True, "num_shards": 2}, {"output_format": "parquet"}],
+    ids=str,
+)
 def test_read_cuts_shards_and_gives_tensorflows_records(make, monkeypatch, settings):
     made = make(DOCUMENTS, packing="best_fit", validation_fraction=0.3, **settings)
     ranges = []

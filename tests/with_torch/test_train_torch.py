@@ -9,6 +9,7 @@ import sys
 
 import pytest
 import torch
+from transformers import modeling_flash_attention_utils as flash
 
 import pipeline
 from tests.support import ROOT, random_documents, write_jsonl
@@ -61,11 +62,14 @@ def folders(tmp_path_factory, tokenizers):
 
 
 def documents_of(batch):
-    """The row and the columns of each document, found by the segment ids, which the example does not use."""
+    """Each document's row and columns in the batch, and its place in the one row that the model gets."""
+    start = 0
     for row, segment_ids in enumerate(batch["segment_ids"]):
         assert segment_ids.max() > 1
         for segment in range(1, segment_ids.max() + 1):
-            yield row, segment_ids == segment
+            columns = segment_ids == segment
+            yield row, columns, slice(start, start + int(columns.sum()))
+            start += int(columns.sum())
 
 
 @pytest.fixture(params=["sdpa", "eager"])
@@ -83,10 +87,10 @@ def test_packed_documents_have_the_logits_and_loss_that_they_have_alone(example,
     batch = next(iter(example["make_loader"]([folders[dataset]])))
     packed = model(**example["model_inputs"](batch))
     losses = []
-    for row, columns in documents_of(batch):
+    for row, columns, place in documents_of(batch):
         text = batch["text"][row, columns]
         alone = model(input_ids=text[None]).logits[0]
-        torch.testing.assert_close(packed.logits[row, columns], alone, atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(packed.logits[0, place], alone, atol=1e-4, rtol=1e-4)
         each = torch.nn.functional.cross_entropy(alone[:-1], text[1:], reduction="none")
         losses.append(each[batch["loss_mask"][row, columns][1:] == 1])
     torch.testing.assert_close(packed.loss, torch.cat(losses).mean())
@@ -98,15 +102,25 @@ def test_no_gradient_crosses_documents_unless_one_makes_a_mistake_that_the_manua
 ):
     batch = next(iter(example["make_loader"](folders[:1])))
     inputs = example["model_inputs"](batch)
-    mistakes = {"position_ids": None, "use_cache": True, "attention_mask": batch["segment_ids"] > 0}
+    mistakes = {"position_ids": None, "use_cache": True, "attention_mask": torch.ones_like(inputs["input_ids"])}
     if mistake:
         inputs[mistake] = mistakes[mistake]
     embedded = model.get_input_embeddings()(inputs.pop("input_ids")).detach().requires_grad_()
-    second = batch["segment_ids"] == 2
+    second = torch.zeros(embedded.shape[:2], dtype=torch.bool)
+    second[0, list(documents_of(batch))[1][2]] = True
     model(inputs_embeds=embedded, **inputs).logits[second].square().sum().backward()
     has_influence = embedded.grad.abs().sum(-1) > 0
     assert has_influence[second].all()
     assert has_influence[~second].any() == bool(mistake)
+
+
+def test_flash_attention_is_told_where_each_document_starts(example, folders):
+    """Its kernel needs a GPU, so this asks the two functions by which transformers chooses what to pass it."""
+    batch = next(iter(example["make_loader"](folders[:1])))
+    positions = example["model_inputs"](batch)["position_ids"]
+    assert len(batch["text"]) > 1 and flash._is_packed_sequence(positions, len(positions))
+    (bounds, _), _ = flash.prepare_fa_kwargs_from_position_ids(positions)
+    assert bounds.tolist() == [0, *(place.stop for _, _, place in documents_of(batch))]
 
 
 def test_processes_share_out_each_epoch_of_the_mixture_in_a_new_order(example, folders):

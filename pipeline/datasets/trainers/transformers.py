@@ -21,6 +21,7 @@ from pipeline.common.errors import DataError, plural
 from pipeline.common.ragged import Array, Ragged, offsets_of
 from pipeline.config.sources import split_names
 from pipeline.datasets.containers.base import ragged_of
+from pipeline.datasets.containers.example import MalformedRecord
 from pipeline.datasets.containers.parquet import ParquetContainer
 from pipeline.datasets.containers.shard_reader import Record
 from pipeline.datasets.manifest import Dataset, Manifest
@@ -83,7 +84,10 @@ class _Columns(Conversion):
         return {**batch, **self.columns(batch, counters)}
 
     def restore(self, row: Record) -> Record:
-        return row | self.originals(row)
+        try:
+            return row | self.originals(row)
+        except KeyError as error:
+            raise MalformedRecord(f"there is no column {error}, which the manifest's objective has") from error
 
 
 class _Causal(_Columns):
@@ -403,7 +407,7 @@ def _literal(value: object) -> str:
 def _load_arguments(dataset: Dataset) -> str:
     if not storage.is_remote(dataset.folder):
         return _literal(dataset.folder)
-    names = HubNames(ParquetContainer)
+    names = Transformers.names_of(dataset)
     splits = [name for name, split in dataset.manifest.splits.items() if split.shards]
     files = {_split_key(name): dataset.path(names.split_glob(name)) for name in splits}
     return f'"parquet", data_files={_literal(files)}'
@@ -422,4 +426,5 @@ def _tokenizer_lines(dataset: Dataset) -> Iterator[str]:
 
 def _model_lines(manifest: Manifest) -> Iterator[str]:
     if manifest.label_counts:
-        yield f"# Load the model with num_labels={len(manifest.labels) or 1}."
+        pad = manifest.saved_tokenizer.pad  # a decoder finds the last token by it
+        yield f"# Load the model with num_labels={len(manifest.labels) or 1}, pad_token_id={pad}."
