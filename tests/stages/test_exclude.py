@@ -168,7 +168,7 @@ def test_a_takedown_takes_the_copies_too(make, listed, settings, sizes):
     assert made.texts() == TEXTS[:5] + TEXTS[6:30]
     assert made.manifest["documents"]["skipped"] == {"empty": 0, "excluded": 4 + len(near)}
     assert not any(b"zanzibar" in content.lower() for content in listing(made.folder).values())
-    assert 'no document has 1 of the 3 ids: "nobody"' in made.warnings
+    assert '1 id of --exclude_ids matched no document: "nobody".' in made.warnings
     rows = table_of(made)
     check_sums(made, rows)
     assert rows[rows[0]["duplicate_of"]]["id"] == "listed"

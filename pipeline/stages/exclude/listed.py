@@ -20,7 +20,7 @@ import numpy as np
 from pipeline import storage
 from pipeline.common.compressed_list import batched
 from pipeline.common.documents import count_content_keys
-from pipeline.common.errors import DatasetWarning, PipelineError, printable
+from pipeline.common.errors import DatasetWarning, PipelineError, plural, printable
 from pipeline.common.hashing import from_json, name_key
 from pipeline.common.ragged import Array
 from pipeline.common.values import listing
@@ -255,8 +255,9 @@ class _WithoutDrops(Step):
 def takedown_warnings(job: Job, state: State) -> Iterator[DatasetWarning]:
     ids = state.get(Excluded).ids
     if ids and ids.unmatched:
+        more = ", …" if ids.unmatched > len(ids.examples) else "."
         yield DatasetWarning(
-            f"--exclude_ids: no document has {ids.unmatched:,} of the {ids.listed:,} ids: {listing(ids.examples)}."
+            f"{plural(ids.unmatched, 'id')} of --exclude_ids matched no document: {listing(ids.examples)}{more}"
         )
     if ids and job.config.keep_work_dir and job.work.root.startswith(storage.join(job.output, "")):
         yield DatasetWarning(
