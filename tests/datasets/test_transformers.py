@@ -17,6 +17,7 @@ from pipeline.inspection.verify import Workers, verify
 from tests.datasets.kinds import KINDS, RECORDS, TEXTS, make_kind, plain
 
 LABELLED = {"multi_label": "classes != none", "regression": "score != none"}
+WITH_SPANS = ("question_answering", "relation_extraction")  # which test_spans.py covers
 
 
 def by_hand(record, kind):
@@ -59,10 +60,8 @@ def texts_shown(made):
     return [text for line in kept if (text := line.partition("⟦padding")[0].rstrip())]
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in WITH_SPANS])
 def test_the_columns_hold_the_objectives_records(make, tokenizers, kind):
-    if KINDS[kind][2].get("objective") in ("question_answering", "relation_extraction"):
-        pytest.skip("they are tested with their objectives")
     more = {"where": LABELLED[kind]} if kind in LABELLED else {}
     more |= {"packing": "best_fit"} if kind == "sft" else {}
     documents, family, settings = KINDS[kind]
