@@ -1,4 +1,4 @@
-# One image for Dataflow's workers, the Flex Template launcher, KubeRay and local runs. See docs/dataflow.md.
+# One image for Dataflow's workers, the Flex Template launcher, KubeRay and local runs. See docs/clusters.md.
 #
 #   docker build -f docker/Dockerfile -t IMAGE .
 

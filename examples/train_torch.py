@@ -1,6 +1,9 @@
 """Trains a tiny transformers model on packed chat records, with PyTorch's DataLoader. See docs/training.md.
 
+It needs torch, torchdata, transformers and what open_dataset needs. docs/chat.md shows how to make the dataset.
+
 python examples/train_torch.py out-chat
+torchrun --nproc_per_node 2 examples/train_torch.py out-chat
 """
 
 import argparse

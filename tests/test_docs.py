@@ -1,4 +1,4 @@
-"""The manual matches the product. Run as a module, this writes the options tables again."""
+"""The manual matches the product. Run as a module, this writes the lists of options again."""
 
 import itertools
 import os
@@ -19,21 +19,23 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 OTHER_PAGES = [ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", ROOT / "benchmarks/README.md"]
 OPTIONS = ROOT / "docs/options.md"
 DEMO = re.search(r"demo:.*\n\t\$\(BIN\)/((?:.*\\\n)*.*)", (ROOT / "Makefile").read_text())[1]
+MOST_OBJECTIVES_NAMED = 4  # a longer list tells a reader little, and the error for another objective has it
 
 
 def options_page():
-    def cell(text):
-        return re.sub(r"--\w+|'[^' ]+'|<\w+>|\[unusedN\]", r"`\g<0>`", text).replace("|", "\\|")
+    def with_code(text):
+        return re.sub(r"--\w+(=\w+)?|'[^' ]+'|<\w+>|\[unusedN\]", r"`\g<0>`", text)
 
     lines = [OPTIONS.read_text().partition("-->\n")[0] + "-->"]
     for group, members in itertools.groupby(declarations(Config).items(), lambda item: item[1].group):
-        lines += ["", f"## {group.capitalize()}", "", "| Flag | Default | Meaning |", "|---|---|---|"]
+        lines += ["", f"## {group.capitalize()}", ""]
         for name, declared in members:
             value = "" if declared.parse is switch else f" {declared.placeholder}{' ...' * declared.many}"
             usual = defaults(Config)[name]
-            default = "off" if usual is False else shown_default(usual)
-            only = f" Only for {', '.join(objectives_taking(name))}." if objectives_taking(name) else ""
-            lines.append(f"| `--{name}{value}` | {default} | {cell(declared.help)}{only} |")
+            default = f" (default `{shown_default(usual)}`)" if usual else ""
+            objectives = objectives_taking(name)
+            only = f" Only for {', '.join(objectives)}." if 0 < len(objectives) <= MOST_OBJECTIVES_NAMED else ""
+            lines.append(f"- `--{name}{value}`{default}: {with_code(declared.help)}{only}")
     return "\n".join(lines) + "\n"
 
 
@@ -69,27 +71,37 @@ def examples(page):
     return [(language, code) for language, code in blocks if not re.search(r"(?m)^make |pip install", code)]
 
 
-@pytest.fixture(scope="module")
-def shell(tmp_path_factory):
-    """Runs a command in a folder like the checkout after `make demo`."""
-    folder = tmp_path_factory.mktemp("docs")
-    (folder / "examples").symlink_to(ROOT / "examples")
+def quoted_output(page):
+    """A pattern for each line of the `console` blocks, in which "..." stands for any text."""
+    lines = "".join(re.findall(r"(?ms)^```console\n(.*?)^```", page.read_text())).splitlines()
+    return [".*".join(map(re.escape, line.split("..."))) for line in lines]
+
+
+@pytest.fixture
+def shell(tmp_path):
+    """Runs a command in a folder like the checkout, and gives what it printed."""
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     environment = os.environ | {"PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]}
 
     def run(*command):
-        return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=240)
+        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
 
-    assert run("bash", "-c", DEMO).returncode == 0
     return run
 
 
+def test_the_demo_runs(shell):
+    assert "is done" in shell("bash", "-c", DEMO)
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
-def test_the_examples_run(shell, page):
+def test_the_examples_run_and_print_what_the_page_shows(shell, page):
     commands, script = (
         "\n".join(code for kind, code in examples(page) if kind == language) for language in ("sh", "python")
     )
-    for done in (shell("bash", "-euo", "pipefail", "-c", commands), shell("python", "-c", script)):
-        assert done.returncode == 0, done.stderr
+    printed = shell("bash", "-euo", "pipefail", "-c", commands) + shell("python", "-c", script)
+    assert [line for line in quoted_output(page) if not re.search(f"(?m)^{line}$", printed)] == [], printed
 
 
 if __name__ == "__main__":

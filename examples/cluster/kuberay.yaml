@@ -1,4 +1,4 @@
-# A KubeRay job that starts Ray on our image, makes a dataset, and ends the cluster. See docs/ray.md.
+# A KubeRay job that starts Ray on our image, makes a dataset, and ends the cluster. See docs/clusters.md.
 # Replace IMAGE, BUCKET and SERVICE_ACCOUNT, whose identity must be able to read and write the bucket. Then:
 #
 #   kubectl apply -f examples/cluster/kuberay.yaml

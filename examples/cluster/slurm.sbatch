@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Starts Ray on the nodes of a Slurm allocation, and makes a dataset on it. See docs/ray.md.
+# Starts Ray on the nodes of a Slurm allocation, and makes a dataset on it. See docs/clusters.md.
 #
 #   sbatch --nodes 8 --time 4:00:00 examples/cluster/slurm.sbatch --input_dir CORPUS --output_dir OUT ...
 #
