@@ -61,7 +61,7 @@ class Cluster(Hosts):
         log.write_text("")
         flags = flags or [f"--address={HEAD}", "--num-cpus=1"]
         # On a busy machine, a node may give up waiting for its own agent.
-        command = ["sh", "-c", '"$@" || "$@" || "$@"', "sh"]
+        command = ["sh", "-c", 'until "$@"; do sleep 1; done', "sh"]
         command += [sys.executable, "-um", "ray.scripts.scripts", "start", "--block", "--object-store-memory=80000000"]
         self.nodes[host] = self.start(host, *command, f"--node-ip-address=10.77.0.{host[-1]}", *flags, **variables)
         if waits:
@@ -69,8 +69,7 @@ class Cluster(Hosts):
 
     def wait_for(self, host):
         log = self.folder / f"{host}.log"
-        wait_for(lambda: "Ray runtime started" in log.read_text() or self.nodes[host].poll() is not None, PATIENCE)
-        assert self.nodes[host].poll() is None, log.read_text()
+        wait_for(lambda: "Ray runtime started" in log.read_text(), PATIENCE)
 
     def kill(self, host):
         if host in self.nodes:
@@ -207,9 +206,9 @@ def test_a_node_is_killed_in_each_stage_and_the_one_that_joins_is_used(cluster, 
             sum(event.bytes for event in seen if isinstance(event, events.Advanced) and event.label == stage) == total
         )
     log = [event.message for event in seen if isinstance(event, events.Log)]
-    for stage in writing:  # only the task that hung started twice
+    for stage in writing:  # only the task that hung starts twice, and its node may die before it has said so
         starts = [line for line in log if re.fullmatch(rf"{stage}: task \w+ starts", line)]
-        assert len(starts) == len(set(starts)) + 1, stage
+        assert len(starts) <= len(set(starts)) + 1, stage
     assert not [event for event in seen if isinstance(event, events.Log) and event.level > 20]
 
 
@@ -315,6 +314,19 @@ def test_a_wrong_token(cluster, flags, tmp_path):
     done = cluster.run(*flags, "--output_dir", tmp_path / "out", "--quiet", RAY_AUTH_TOKEN="wrong")
     assert done.returncode == 2
     assert re.fullmatch(rf"error: the Ray cluster at {HEAD} did not get the token.*\n.*RAY_AUTH_TOKEN.\n", done.stderr)
+
+
+def test_an_address_at_which_nothing_listens(cluster, make):
+    with pytest.raises(pipeline.SettingsError, match=r"no Ray cluster answers at 10\.77\.0\.1:1: Connection refused"):
+        make(random_documents(9), **ON_RAY | {"ray_address": "10.77.0.1:1"})
+
+
+def test_a_launcher_on_a_host_that_is_no_node(cluster, flags, tmp_path):
+    flags += ["--output_dir", tmp_path / "out", "--runner", "ray", "--ray_address", HEAD, "--quiet"]
+    cluster.kill("host3")
+    cluster.start("host3", "sh", "-c", f'"$@" 2> {tmp_path}/said', "sh", *CREATE, *flags).wait(PATIENCE)
+    cluster.join("host3")
+    assert re.fullmatch(r"error: .*Ray.*\n  .*one of its nodes.*\n", (tmp_path / "said").read_text())
 
 
 def test_a_node_with_another_version_or_without_the_package(cluster, make, corpus, tmp_path):

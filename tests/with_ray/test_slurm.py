@@ -71,8 +71,8 @@ def test_the_job_goes_on_after_a_time_limit_and_after_a_pre_emption(slurm, make,
     for number in range(3):
         write_jsonl(tmp_path / f"in/{number}.jsonl", random_documents(40, number))
     local = make(tmp_path / "in", encoder_path="sample", shuffle=True, num_shards=3)
-    flags = ["--input_dir", "in", "--output_dir", "out", "--encoder_path", "sample", "--chunk_size", 16, "--shuffle"]
-    flags += ["--num_shards", 3, "--log_level", "debug"]
+    flags = ["--input_dir", tmp_path / "in", "--output_dir", "out", "--encoder_path", "sample", "--chunk_size", 16]
+    flags += ["--shuffle", "--num_shards", 3, "--log_level", "debug"]
     (tmp_path / "job.log").touch()
 
     slurm.hang(r"/select/(\w+)\.checkpoint|/(write)/")
