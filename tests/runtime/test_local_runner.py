@@ -172,3 +172,10 @@ def test_container_limits_count(tmp_path, monkeypatch):
     for name, content in files.items():
         (tmp_path / name).write_text(content)
     assert (pool.cores(tmp_path, tmp_path / "own"), pool.memory(tmp_path, tmp_path / "own")) == (3, 1000)
+
+
+def test_beams_import_says_nothing_of_bigquery(flags, tmp_path):
+    """Without its gcp extra, Beam 2.79 logs this line. Here an import of Beam's does, whatever its version."""
+    (tmp_path / "apitools.py").write_text("import logging; logging.warning('apitools not found'); raise ImportError")
+    ran = create(*flags, env=os.environ | {"PYTHONPATH": f"{tmp_path}{os.pathsep}{os.environ.get('PYTHONPATH', '')}"})
+    assert ran.returncode == 0 and "apitools" not in ran.stderr

@@ -56,10 +56,16 @@ class _WithoutOurTracebacks:
 
 @contextmanager
 def logging_left_alone() -> Iterator[None]:
-    """Keeps Beam from configuring the caller's logging: `basicConfig` does nothing while there is a handler."""
-    placeholder = logging.NullHandler()
+    """Keeps Beam's import from configuring the caller's logging, and from warning that BigQuery is not installed."""
+
+    def is_worth_showing(record: logging.LogRecord) -> bool:
+        return not str(record.msg).startswith("apitools not found")
+
+    placeholder = logging.NullHandler()  # `basicConfig` does nothing while there is a handler
     logging.root.addHandler(placeholder)
+    logging.root.addFilter(is_worth_showing)
     try:
         yield
     finally:
+        logging.root.removeFilter(is_worth_showing)
         logging.root.removeHandler(placeholder)

@@ -17,6 +17,7 @@ from pipeline.common.errors import Problems, SettingsError, printable
 from pipeline.config import Config
 from pipeline.config.sources import sources_of
 from pipeline.readers.streams import is_stream
+from pipeline.runtime.beam.logs import logging_left_alone
 
 _REDIRECTING = threading.Lock()  # two threads that redirect stderr at once may never restore it
 
@@ -61,7 +62,8 @@ def parse_beam_flags(flags: Sequence[str]) -> Any:
 
 @functools.cache
 def _parser_and_names() -> tuple[argparse.ArgumentParser, list[str]]:
-    from apache_beam.options.pipeline_options import PipelineOptions
+    with logging_left_alone():  # flags are parsed before a run has its logging
+        from apache_beam.options.pipeline_options import PipelineOptions
 
     parsers: list[argparse.ArgumentParser] = []
     names = PipelineOptions([]).get_all_options(add_extra_args_fn=parsers.append)
