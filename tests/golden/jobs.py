@@ -101,7 +101,21 @@ JOBS_OF_1_1 = {
     "megatron": {"output_format": "megatron", "chunk_size": None, "validation_fraction": 0.1, **SMALL},
 }
 
-JOBS = JOBS_OF_1_0 | JOBS_OF_1_1
+FLAT = {"chunk_size": None, "validation_fraction": 0.1, **SMALL}
+TRANSFORMERS = {"trainer": "transformers", **SMALL}
+
+JOBS_FOR_TRAINERS = {
+    "raw": {"output_format": "raw", "num_shards": 3, **FLAT},
+    "nanogpt": {"trainer": "nanogpt", "shuffle": True, **FLAT},
+    "llm.c": {"trainer": "llm.c", "num_shards": 2, **FLAT},
+    "olmo-core": {"trainer": "olmo-core", "encoder_path": "bpe", "bos": True, **FLAT},
+    "parquet": {"output_format": "parquet", "num_shards": 2, **SMALL},
+    "transformers": {**TRANSFORMERS, "validation_fraction": 0.1},
+    "transformers, packed sft": {**TRANSFORMERS, **SFT, "packing": "best_fit"},
+    "transformers, classification": {**TRANSFORMERS, **CLASSES},
+}
+
+JOBS = JOBS_OF_1_0 | JOBS_OF_1_1 | JOBS_FOR_TRAINERS
 EXTRAS = {"language": "py3langid", "array_record": "array_record", "array_record, sft": "array_record"}  # by job
 
 
@@ -194,7 +208,7 @@ def settings_of(name, folder):
 def shard_hashes(output):
     """By path, with any table of documents."""
     hashes = {}
-    for path in sorted(Path(output).rglob("dataset*")):
+    for path in sorted(Path(output).rglob("*")):
         if content := _content(path):
             hashes[str(path.relative_to(output))] = hashlib.sha256(content).hexdigest()
     return hashes
@@ -213,7 +227,13 @@ def _content(path):
 
         rows = pyarrow.parquet.read_table(path).drop_columns("input").to_pylist()
         return json.dumps([row | {"file": Path(row["file"]).name} for row in rows]).encode()
-    return path.read_bytes() if path.suffix in (".tfrecords", ".bin", ".idx") else None
+    if path.suffix == ".parquet" and path.parent.suffix != ".documents":
+        import pyarrow.parquet
+
+        table = pyarrow.parquet.read_table(path)
+        types = [str(getattr(column, "value_type", column)) for column in table.schema.types]
+        return json.dumps([types, table.to_pylist()]).encode()
+    return path.read_bytes() if path.suffix in (".tfrecords", ".bin", ".npy", ".idx") else None
 
 
 def pinned_hashes(name):
