@@ -117,7 +117,7 @@ class CountLabels(StagePerSlice[LabelCounts]):
         if not objective.label_names:
             _check_found_classes(objective, labels, found, counters)
         trainer_for(objective.config).check_labels(
-            objective.with_labels(labels.names).features, labels.unlabelled["train"]
+            objective.with_labels(labels.names).features, labels.names, sum(labels.unlabelled.values())
         )
         return state.with_output(labels)
 

@@ -15,6 +15,7 @@ from pipeline.common.ragged import offsets_of
 from pipeline.config.rules import has_weights
 from pipeline.config.sources import TRAIN, sources_of, splits_of, wants_provenance
 from pipeline.datasets.manifest import reason_text
+from pipeline.datasets.trainers import trainer_for
 from pipeline.objectives.base import Objective
 from pipeline.runtime.job import TaskContext
 from pipeline.runtime.stage import SliceTask, StagePerSlice, StageWithoutTasks
@@ -159,7 +160,9 @@ def _too_small(objective: Objective, state: State) -> DataError:
             f"Raise it{cutting}.",
         )
     if available and window:
-        keep = " Or pass --remainder keep or pad." if objective.takes("remainder") else ""
+        trainer = trainer_for(config)
+        is_exact = config.trainer and trainer.reads_plain_text_only and not trainer.pads_short_records
+        keep = " Or pass --remainder keep." if objective.takes("remainder") and not is_exact else ""
         return DataError(
             f"the corpus is too small for one record: it has {plural(available, 'token')} to train on, "
             f"and a record takes {window:,} ({read})",

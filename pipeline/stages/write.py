@@ -135,7 +135,7 @@ def _shard_cuts(context: TaskContext, slices: TokenSlices, is_serialised: bool) 
     padded = sum(feature.length or 0 for feature in objective.record_features.values() if feature.counted)
     shards = config.num_shards or 1
     if container.shard_bytes and not config.num_shards:
-        total = records * padded * container.bytes_per_id or sum(map(sizes.of_slice, slices)) * sizes.unit_bytes
+        total = records * padded * sizes.token_bytes or sum(map(sizes.of_slice, slices)) * sizes.unit_bytes
         shards = max(math.ceil(total / container.shard_bytes), math.ceil(records / _MAX_SHARD_RECORDS))
         shards = min(shards, trainer_for(config).max_shards or shards)
     shards = min(shards, records)
@@ -159,7 +159,8 @@ class _RecordSizes:
         self._counts_bytes = is_serialised or bool(context.job.config.keep_fields)
         self._reader = TokenFileReader(context, SERIALISED if is_serialised else None)
         container = container_for(context.job.config, context.job.tokenizer_info.vocab_size)
-        self.unit_bytes = 1 if self._counts_bytes else container.bytes_per_id
+        self.token_bytes = container.bytes_per_id * context.objective.conversion.id_copies
+        self.unit_bytes = 1 if self._counts_bytes else self.token_bytes
 
     def of_slice(self, token_slice: TokenSlice) -> int:
         return token_slice.size if self._counts_bytes else token_slice.tokens

@@ -1,5 +1,7 @@
 """--trainer transformers stores the records in the models' own columns. `tests/with_torch` trains on them."""
 
+import ast
+import glob
 import itertools
 import json
 import re
@@ -9,12 +11,14 @@ import pyarrow.parquet as pq
 import pytest
 
 import pipeline
+from pipeline.datasets.containers.base import Container
 from pipeline.datasets.manifest import find_dataset
 from pipeline.inspection.report import render_report
 from pipeline.inspection.show import shown
 from pipeline.inspection.trace import Provenance
 from pipeline.inspection.verify import Workers, verify
 from tests.datasets.kinds import KINDS, RECORDS, TEXTS, make_kind, plain
+from tests.support import loading_lines, random_documents, write_jsonl
 
 LABELLED = {"multi_label": "classes != none", "regression": "score != none"}
 WITH_SPANS = ("question_answering", "relation_extraction")  # which test_spans.py covers
@@ -119,7 +123,7 @@ def test_trace_names_the_stored_columns(make, tokenizers):
         ("lm", {"remainder": "pad"}, "--remainder keep"),
         ("lm", {"output_format": "tfrecord"}, "expects another format"),
         ("classification", {"keep_fields": "label"}, "one of the model's inputs"),
-        ("regression", {}, "1 training example with no label.*--where 'score != none'"),
+        ("regression", {}, "1 example with no label.*--where 'score != none'"),
     ],
 )
 def test_what_it_would_misread_is_refused(make, tokenizers, kind, settings, message):
@@ -129,9 +133,53 @@ def test_what_it_would_misread_is_refused(make, tokenizers, kind, settings, mess
 
 def test_files_that_datasets_would_mix_in_are_refused(make):
     made = make(TEXTS, trainer="transformers")
-    with pytest.raises(pipeline.SettingsError, match="be mixed with"):
+    with pytest.raises(pipeline.SettingsError, match=r"(?s)be mixed with.*Choose another --output_dir"):
         make(TEXTS, trainer="transformers", name="other", num_shards=2, output_dir=made.folder)
     make(TEXTS, output_format="parquet", name="other", output_dir=made.folder)
     shutil.copy(made.shard_paths()[0], made.folder / "data/train-00001-of-00002.parquet")
     with pytest.raises(pipeline.DataError, match=r"train-00001-of-00002\.parquet is not in the manifest"):
         verify(find_dataset(str(made.folder / "dataset.manifest.json")), None, Workers())
+
+
+@pytest.mark.parametrize("packing", ["concat", "best_fit"])
+def test_labels_count_towards_a_shards_size(make, monkeypatch, packing):
+    monkeypatch.setattr(Container, "shard_bytes", 60_000)
+    made = make(random_documents(600), trainer="transformers", packing=packing, chunk_size=512)
+    assert 20_000 < max(map(len, made.shards().values())) < 60_000
+
+
+def test_a_single_class_is_refused_since_it_would_mean_regression(make):
+    records = [{"text": text, "label": ["toxic"][: number % 2]} for number, text in enumerate(TEXTS)]
+    settings = {"objective": "classification", "trainer": "transformers", "chunk_size": 96}
+    with pytest.raises(pipeline.DataError, match=r'(?s)only class is "toxic".*--labels'):
+        make(records, **settings)
+    rows = make(records, labels=["toxic", "spam"], **settings).records()
+    assert [row["labels"] for row in rows[:2]] == [[0.0, 0.0], [1.0, 0.0]]
+
+
+def test_a_missing_number_would_spoil_the_validation_loss_too(make, tmp_path):
+    held_out = write_jsonl(tmp_path / "held_out.jsonl", RECORDS[:8])
+    settings = {"objective": "classification", "label_field": "score", "trainer": "transformers", "chunk_size": 96}
+    with pytest.raises(pipeline.DataError, match="1 example with no label"):
+        make(RECORDS[8:], validation_input=held_out, **settings)
+    made = make(RECORDS[8:], validation_input=held_out, where="score != none", **settings)
+    assert len(made.records("validation")) == 7
+
+
+def test_a_corpus_too_small_for_a_record_gets_advice_that_the_trainer_takes(make):
+    with pytest.raises(pipeline.DataError, match=r"Or pass --remainder keep\.$"):
+        make(["a"], trainer="transformers")
+    assert len(make(["a"], trainer="transformers", remainder="keep").records()) == 1
+    with pytest.raises(pipeline.DataError, match=r"lower --chunk_size\.$"):
+        make(["a"], trainer="gpt-neo")
+
+
+def test_the_loading_line_finds_a_folder_that_is_named_like_a_glob(make, tmp_path):
+    made = make(TEXTS, trainer="transformers", output_dir=tmp_path / "out [1]")
+    files = ast.literal_eval(loading_lines(made)[1].partition("data_files=")[2].removesuffix(")"))
+    assert glob.glob(files["train"]) == list(map(str, made.shard_paths()))
+
+
+def test_no_collator_is_offered_for_relations(make, tokenizers):
+    lines = loading_lines(make_kind(make, tokenizers, "relation_extraction", trainer="transformers"))
+    assert "DataCollator" not in "".join(lines) and "use your own" in lines[-1]

@@ -92,6 +92,7 @@ class Conversion:
     """
 
     names: ClassVar[Mapping[str, str]] = {}  # of the features of token ids that are stored under another name
+    id_copies: ClassVar[int] = 1  # how many columns hold each token's id, which a shard's size grows with
 
     def __init__(self, features: Mapping[str, Feature]) -> None:
         self.features = features  # the objective's own, without those of --keep_fields
@@ -172,8 +173,8 @@ class Trainer:
     def check_destination(self, manifest_path: str, problems: Problems) -> None:
         """Reports a place from which it could not read the dataset."""
 
-    def check_labels(self, features: Mapping[str, Feature], unlabelled: int) -> None:
-        """Raises an error for labels that it would misread, given the number of training examples that have none."""
+    def check_labels(self, features: Mapping[str, Feature], classes: tuple[str, ...], unlabelled: int) -> None:
+        """Raises an error for labels that it would misread. `unlabelled` counts the examples of all splits."""
 
     @classmethod
     def conversion(cls, objective: str, features: Mapping[str, Feature]) -> Conversion:

@@ -6,6 +6,7 @@
 No column is padded, since the collator pads each batch. A feature that no rule here names is stored as it is.
 """
 
+import glob
 import json
 import shlex
 from collections.abc import Iterator, Mapping
@@ -17,7 +18,7 @@ import numpy as np
 from pipeline import storage
 from pipeline.common.counters import Counters
 from pipeline.common.documents import IGNORED, MASK, Feature, Features, Rows
-from pipeline.common.errors import DataError, plural
+from pipeline.common.errors import DataError, plural, quote
 from pipeline.common.ragged import Array, Ragged, offsets_of
 from pipeline.config.sources import split_names
 from pipeline.datasets.containers.base import ragged_of
@@ -25,7 +26,7 @@ from pipeline.datasets.containers.example import MalformedRecord
 from pipeline.datasets.containers.parquet import ParquetContainer
 from pipeline.datasets.containers.shard_reader import Record
 from pipeline.datasets.manifest import Dataset, Manifest
-from pipeline.datasets.trainers.base import Conversion, ShardNames, Trainer
+from pipeline.datasets.trainers.base import Conversion, ShardNames, Trainer, escaped_glob
 from pipeline.tokenization.tokenizer import TokenizerInfo
 
 _LAST_NUMBER = 99_999  # `datasets` looks for five digits
@@ -95,6 +96,7 @@ class _Causal(_Columns):
 
     replaced = ("text", "loss_mask", "segment_ids", "positions")
     names: ClassVar = {"text": "input_ids"}
+    id_copies = 2
     collator = "transformers.DataCollatorForSeq2Seq(tokenizer)"  # the one for language models discards `labels`
 
     @property
@@ -346,10 +348,18 @@ class Transformers(Trainer):
             if any(other != split and _split_key(other) == _split_key(split) for other in splits) and "-" in split:
                 yield f"the split {split}", "its hyphens become underscores, and then another has the same name"
 
-    def check_labels(self, features: Mapping[str, Feature], unlabelled: int) -> None:
-        if unlabelled and self.config.objective == "classification" and not _is_one_class(features["label_ids"]):
+    def check_labels(self, features: Mapping[str, Feature], classes: tuple[str, ...], unlabelled: int) -> None:
+        if self.config.objective != "classification":
+            return
+        if len(classes) == 1:
             raise DataError(
-                f"--trainer transformers would learn from {plural(unlabelled, 'training example')} with no label: "
+                f"--trainer transformers would misread labels whose only class is {quote(classes[0])}: it trains a "
+                "model with one class for regression",
+                "List two or more classes with --labels.",
+            )
+        if unlabelled and not _is_one_class(features["label_ids"]):
+            raise DataError(
+                f"--trainer transformers would misread {plural(unlabelled, 'example')} with no label: "
                 "its losses for numbers and for lists of classes can ignore none",
                 f"Drop them, as with --where {shlex.quote(f'{self.config.label_field} != none')}.",
             )
@@ -379,6 +389,9 @@ class Transformers(Trainer):
                 '# args = trl.SFTConfig(dataset_kwargs={"skip_prepare_dataset": True})',
                 '# trl.SFTTrainer(model, args, train_dataset=dataset["train"], processing_class=tokenizer).train()',
             ]
+        if manifest.holds_relations:
+            advice = "# No model or collator of transformers takes `entities` and `relations`: use your own."
+            return ["import datasets, transformers", *lines, advice]
         lines.append(f"collator = {conversion.collator}")
         if isinstance(conversion, _Pairs):
             return [
@@ -405,11 +418,12 @@ def _literal(value: object) -> str:
 
 
 def _load_arguments(dataset: Dataset) -> str:
-    if not storage.is_remote(dataset.folder):
+    is_like_glob = glob.escape(dataset.folder) != dataset.folder  # `datasets` would expand it
+    if not storage.is_remote(dataset.folder) and not is_like_glob:
         return _literal(dataset.folder)
     names = Transformers.names_of(dataset)
     splits = [name for name, split in dataset.manifest.splits.items() if split.shards]
-    files = {_split_key(name): dataset.path(names.split_glob(name)) for name in splits}
+    files = {_split_key(name): escaped_glob(dataset.folder, names.split_glob(name)) for name in splits}
     return f'"parquet", data_files={_literal(files)}'
 
 

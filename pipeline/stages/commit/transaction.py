@@ -274,7 +274,7 @@ def in_the_way(output: str, files: Collection[str]) -> SettingsError:
     return SettingsError(
         f"{printable(output)} holds {plural(len(files), 'file')} that this dataset would replace or be mixed with, "
         f"such as {printable(min(files))}",
-        "Choose another --name or --output_dir, or move them away. --overwrite replaces only what a manifest lists.",
+        "Choose another --output_dir, or move them away. --overwrite replaces only what a manifest lists.",
     )
 
 
