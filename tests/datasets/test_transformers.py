@@ -143,9 +143,11 @@ def test_files_that_datasets_would_mix_in_are_refused(make):
 
 @pytest.mark.parametrize("packing", ["concat", "best_fit"])
 def test_labels_count_towards_a_shards_size(make, monkeypatch, packing):
+    def largest(**settings):
+        return max(map(len, make(random_documents(1200), chunk_size=512, **settings).shards().values()))
+
     monkeypatch.setattr(Container, "shard_bytes", 60_000)
-    made = make(random_documents(600), trainer="transformers", packing=packing, chunk_size=512)
-    assert 20_000 < max(map(len, made.shards().values())) < 60_000
+    assert largest(trainer="transformers", packing=packing) == pytest.approx(largest(output_format="parquet"), rel=0.3)
 
 
 def test_a_single_class_is_refused_since_it_would_mean_regression(make):
