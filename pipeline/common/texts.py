@@ -52,6 +52,10 @@ class StructuredDocument(ABC):
         """This document, which a user's function made of an earlier one. Raises `BadRecord` if that went wrong."""
         return self
 
+    def has_prompt(self) -> bool:
+        """Whether the model is given any text."""
+        return any(part.is_given and part.text.strip() for part in self.parts())
+
     def first_prompt(self) -> bytes:
         """What the model is given before it first writes. Its hash decides the split, so it must never change."""
         return json.dumps([part.text for part in self.parts() if part.is_given]).encode()

@@ -66,6 +66,10 @@ class Conversation(StructuredDocument):
             parts.insert(0, Part("tools", _as_text([self.tools, self.variables])))
         return parts
 
+    def has_prompt(self) -> bool:
+        first = self.messages[0]  # which nearly always settles it
+        return bool(first["role"] != "assistant" and first.get("content", "").strip()) or super().has_prompt()
+
     def first_prompt(self) -> bytes:
         """The messages before the first reply to the user. All branches of one conversation share them."""
         roles = [message["role"] for message in self.messages]
@@ -114,8 +118,10 @@ class PreferencePair(StructuredDocument):
 
 def _text_of(message: Message) -> str:
     """A message's content, followed by the text of its other keys, such as its reasoning and tool calls."""
-    others = {key: value for key, value in message.items() if key not in ("role", "content")}
     content: str = message.get("content", "")
+    if len(message) == 2 and content:
+        return content
+    others = {key: value for key, value in message.items() if key not in ("role", "content")}
     return f"{content}\n{_as_text(others)}" if others else content
 
 

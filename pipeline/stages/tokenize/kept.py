@@ -78,8 +78,8 @@ def _digest(document: str | StructuredDocument, labels: bytes) -> bytes:
     if isinstance(document, str):
         return content_digest(document.encode())
     content = document.content()
-    has_prompt = any(part.is_given and part.text.strip() for part in document.parts())
-    return content_digest(content + labels)[:8] + content_digest(document.first_prompt() if has_prompt else content)[8:]
+    prompt = document.first_prompt() if document.has_prompt() else content
+    return content_digest(content + labels)[:8] + content_digest(prompt)[8:]
 
 
 def _bands(minhash: MinHash, documents: list[Any], labels: list[bytes]) -> Array:
