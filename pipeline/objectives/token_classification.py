@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.common.counters import Counters
-from pipeline.common.documents import Documents
+from pipeline.common.documents import Column, Documents, Schema
 from pipeline.common.errors import BadRecord, DatasetWarning, Problems, plural, quote
 from pipeline.common.ragged import Array, Ragged, offsets_of
 from pipeline.common.texts import StructuredDocument
@@ -71,6 +71,9 @@ class TokenClassification(LabelledObjective):
         named = settings.tags_field if settings.tags_field != Config.tags_field else None
         return [words, *export_layouts(settings.text_field[0], named)]
 
+    def columns(self) -> Schema:
+        return Schema((*super().columns().per_token, Column("spans", "<i4")))
+
     def prepare(self, document: str | StructuredDocument, counters: Counters) -> Any:
         if not isinstance(document, AnnotatedText):
             return super().prepare(document, counters)
@@ -81,6 +84,7 @@ class TokenClassification(LabelledObjective):
         tags = [OUTSIDE] * len(tokens.ids)
         tagged = 0  # the tokens up to the end of the last span
         last = None
+        ranges = []
         for start, stop, name in sorted({(*span[:2], name) for name, (span,) in document.annotations}):
             span = Span(start, stop, document.text[start:stop])
             if last and document.text[start : min(stop, last.stop)].strip():
@@ -93,12 +97,13 @@ class TokenClassification(LabelledObjective):
             first = max(first, tagged)  # of two spans that cut one token, the first has it
             if first < end:
                 tags[first:end] = [f"B-{name}", *[f"I-{name}"] * (end - first - 1)]
+                ranges += [first, end]
             counters["spans"]["without_a_token"] += first >= end
             tagged = end
             last = span
         codes = self._label_reader.codes(tags, document.field, True, counters["label_names"])
         input_ids = self.info.template.applied_to([tokens.ids]) if tags else tokens.ids
-        return LabelledTokens(input_ids, np.ones(len(tags), int), np.array(codes))
+        return LabelledTokens(input_ids, np.ones(len(tags), int), np.array(codes), np.array(ranges))
 
     def framed(self, items: Ragged) -> Array:
         return self.info.template.applied_to([items.values])
@@ -120,14 +125,18 @@ class TokenClassification(LabelledObjective):
         return LabelledTokens(template.applied_to([tokens[start:stop]]), lengths, labels)
 
     def split(self, example: LabelledTokens, counters: Counters) -> list[LabelledTokens]:
-        """Cuts an example between words into as few records as can hold it."""
+        """Cuts an example into as few records as can hold it: between words, and not inside a span that fits one."""
         if len(example.input_ids) <= self.chunk_size:
             return [example]
         offsets = offsets_of(example.item_lengths)
+        is_gap = np.ones(len(offsets), bool)
+        for first, end in example.spans.reshape(-1, 2).tolist():
+            is_gap[first + 1 : end] = end - first > self._room
+        gaps = offsets[is_gap]
         segments = []
         start = 0
         while start < offsets[-1]:
-            last_gap = int(offsets[np.searchsorted(offsets, start + self._room, "right") - 1])
+            last_gap = int(gaps[np.searchsorted(gaps, start + self._room, "right") - 1])
             stop = last_gap if last_gap > start else start + self._room
             segments.append(self._segment(example, offsets, start, stop))
             start = stop

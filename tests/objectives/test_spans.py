@@ -227,6 +227,7 @@ _PRODIGY = {"_task_hash": 1, "answer": "accept", "tokens": [{"text": "a", "start
 EXPORTS = {
     "doccano": [{"label": [[6, 7, "Y"], [0, 3, "X"]]}, {"label": []}],
     "doccano with relations": [{"entities": _OFFSETS, "relations": []}, {"entities": []}],
+    "doccano 1.2": [{"annotations": _OFFSETS}, {"annotations": []}],
     "spaCy": [{"ents": _OBJECTS, "tokens": _PRODIGY["tokens"]}, {"ents": []}],
     "Prodigy": [_PRODIGY | {"spans": _OBJECTS}, _PRODIGY, _PRODIGY | {"spans": _OBJECTS, "answer": "reject"}],
     "Label Studio": [_task({"was_cancelled": True, "result": []}, {"result": _RESULT}), _task({"result": []}), _task()],
@@ -248,6 +249,44 @@ def test_tagged_spans_are_split_and_may_share_a_token(letters):
     names = made.manifest["labels"]
     tags = [[names[label] for label in record["label_ids"] if label != -100] for record in made.records()]
     assert tags == [["O", "B-X", "I-X"], ["B-Y", "O"]] and made.manifest["spans"]["cut_a_token"] == 2
+
+
+def tagged(made):
+    names = made.manifest["labels"]
+    return [" ".join(names[label] for label in record["label_ids"] if label != -100) for record in made.records()]
+
+
+def test_a_long_text_is_cut_outside_its_entities(letters):
+    documents = [{"text": "a b c d e f g h", "label": [[4, stop, "X"]]} for stop in (9, 11)]
+    assert tagged(letters(documents, **TAGS | {"chunk_size": 5})) == [
+        *("O O", "B-X I-X I-X", "O O O"),
+        *("O O B-X", "I-X I-X I-X", "O O"),  # it fits in no record
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-32-le"])
+@pytest.mark.parametrize("more", [{}, {"Comments": []}])
+def test_positions_after_an_emoji_count_as_doccano_or_as_python_does(letters, encoding, more):
+    def position(before):
+        return len(before.encode(encoding)) // len("a".encode(encoding))
+
+    texts = [("😀😀 the ", "water", " the"), ("😀 the ", "water", ""), ("the ", "😀", " the")]
+    documents = [
+        {"text": before + entity + after, "label": [[position(before), position(before + entity), "X"]], **more}
+        for before, entity, after in texts
+    ]
+    assert tagged(letters(documents, **TAGS)) == ["O O B-X O", "O O B-X", "O B-X O"]
+
+
+def test_a_text_without_spaces_counts_as_the_tool_that_wrote_it(letters):
+    document = {"text": "😀我去東京了", "label": [[3, 5, "X"]]}
+    exported = document | {"label": [[4, 6, "X"]], "Comments": []}
+    assert tagged(letters([document, exported], **TAGS)) == ["O O O B-X I-X O"] * 2
+
+
+def test_label_studio_spells_a_line_break_in_a_span_with_a_backslash(letters):
+    document = {"text": "a\nb c", "label": [{"start": 0, "end": 3, "text": r"a\nb", "labels": ["X"]}]}
+    assert tagged(letters([document], **TAGS)) == ["B-X I-X O"]
 
 
 C4 = "c4:min_num_sentences=0"
