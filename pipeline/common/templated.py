@@ -7,8 +7,11 @@
 The marks are lone surrogates, which no document holds once it has been read.
 """
 
+import itertools
+import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -17,6 +20,8 @@ from pipeline.common.texts import Part, StructuredDocument, parts_of, with_chang
 _OPEN = "\udbfe"
 _CLOSE = "\udbff"
 _FIXED = re.compile(f"{_OPEN}([^{_OPEN}{_CLOSE}]*){_CLOSE}")
+_JSON_STRING = re.compile(r'"((?:[^"\\]|\\.)*+)"')
+_NAME = re.compile(r"[\w-]*")
 
 Change = Callable[[str], str]
 
@@ -67,6 +72,14 @@ class TemplatedText(str):
             pieces += [value, as_fixed(fixed)]
         return self.of("".join(pieces) + whole)
 
+    def marked_stretches(self, places: Iterable[tuple[int, int]]) -> Iterator[str]:
+        """The text from each start to its stop, with its marks."""
+        pieces = _FIXED.split(self.marked)
+        kinds = "".join("vf"[number % 2] * len(piece) for number, piece in enumerate(pieces))  # value or fixed
+        for start, stop in places:
+            runs = re.compile("v+|(f+)").finditer(kinds, start, stop)
+            yield "".join((as_fixed if run[1] else str)(self[run.start() : run.end()]) for run in runs)
+
 
 @dataclass(frozen=True)
 class TemplatedDocument(StructuredDocument):
@@ -78,7 +91,7 @@ class TemplatedDocument(StructuredDocument):
     def of(cls, document: str | StructuredDocument, field_values: Iterable[object]) -> str | StructuredDocument:
         """The document with the marks of the fields that it was taken from, if they have any.
 
-        Layouts read whole texts, and may join them to others, so each field is looked for in the document.
+        Layouts read whole texts, and may join or divide them, so each field is looked for in the document.
         """
         marked = document
         for field in field_values:
@@ -117,6 +130,25 @@ class TemplatedDocument(StructuredDocument):
 
 
 def _with_marks_of(field: TemplatedText, document: str | StructuredDocument) -> str | StructuredDocument:
-    if isinstance(document, StructuredDocument) and field in document.texts():
-        return document.map_texts(lambda text: field.marked if text == field else text)
-    return with_changed_texts(document, lambda text: text.replace(field, field.marked, 1))
+    texts = [document] if isinstance(document, str) else document.texts()
+    holder = field if field in texts else next((text for text in texts if field in text), None)
+    if holder:
+        by_text = {holder: holder.replace(field, field.marked, 1)}
+    else:
+        by_text = {unmarked(text): text for text in (*_marked_halves(field, texts), *_marked_json_strings(field))}
+    return with_changed_texts(document, lambda text: by_text.get(text, text))
+
+
+def _marked_halves(field: TemplatedText, texts: list[str]) -> Iterator[str]:
+    """The prompt and the reply, if the field is a side of a preference pair that holds both."""
+    for prompt, reply in itertools.pairwise(map(unmarked, texts)):
+        if len(prompt) + len(reply) == len(field) and prompt + reply == field:
+            yield from field.marked_stretches([(0, len(prompt)), (len(prompt), len(field))])
+
+
+def _marked_json_strings(field: TemplatedText) -> Iterator[str]:
+    """The texts in a field that spells messages in JSON. A single word is left out, as it may be a key or a role."""
+    places = (found.span(1) for found in _JSON_STRING.finditer(field) if not _NAME.fullmatch(found[1]))
+    for spelled in field.marked_stretches(places):
+        with suppress(ValueError):
+            yield json.loads(f'"{spelled}"')

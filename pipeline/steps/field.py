@@ -1,8 +1,8 @@
 """--field: sets a field from a record's others, with a Jinja template that runs in the chat templates' sandbox.
 
-A record must give the same text from every format. So a field that is absent, null, NaN or empty is the same missing
-value. A template may test for one, or give it a default; to write it is an error. `common/templated.py` says how later
-steps tell the template's fixed text from the record's values.
+A field that is absent, null or NaN is a missing value, and so is a blank cell, which is how a CSV file spells those. A
+template may test for one, or give it a default; to write it is an error. `common/templated.py` says how later steps
+tell the template's fixed text from the record's values.
 """
 
 import operator
@@ -12,13 +12,14 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 import jinja2
+import jinja2.defaults
 import jinja2.meta
 from jinja2 import nodes
 
 from pipeline.common.errors import BadRecord, quote
 from pipeline.common.sizes import Sizes
 from pipeline.common.templated import TemplatedText, as_fixed
-from pipeline.common.values import as_json_scalar, as_list, as_scalar, describe, text_of
+from pipeline.common.values import Cell, as_json_scalar, as_list, as_scalar, describe, text_of
 from pipeline.config import Config
 from pipeline.config.steps import StepSpec, split_field_entry
 from pipeline.config.values import unescaped
@@ -38,7 +39,7 @@ class _MissingValue(Exception):
 
 
 class _Missing(jinja2.ChainableUndefined):
-    """A missing value. It is false, and equals only `none`. Any other use of it makes a bad record."""
+    """A missing value. It is false, and equals only `none` and an empty text. Any other use makes a bad record."""
 
     __slots__ = ()
 
@@ -47,7 +48,7 @@ class _Missing(jinja2.ChainableUndefined):
         raise _MissingValue(name if isinstance(name, str) else "")
 
     def __eq__(self, other: object) -> bool:
-        return other is None or isinstance(other, _Missing)
+        return isinstance(other, _Missing) or other in (None, "")
 
     __hash__ = jinja2.Undefined.__hash__
     __str__ = __iter__ = __len__ = __int__ = __float__ = __call__ = _refuse
@@ -71,6 +72,15 @@ class _Spelled(str):
     def __index__(self) -> int:
         return int(str(self))
 
+    def __add__(self, other: str) -> str:
+        return self._refuse(other) if isinstance(other, _Spelled | int | float) else str(self) + other
+
+    def _refuse(self, other: object) -> NoReturn:
+        fix = "To calculate, write x|int or x|float. To join texts, write x ~ y"
+        raise BadRecord("a template of --field calculates with a text that spells a number", fix, describe(str(self)))
+
+    __mul__ = __rmul__ = __sub__ = __rsub__ = __truediv__ = _refuse
+
 
 class _Sandbox(LimitedSandbox):
     """The sandbox, in which white space stays as it is typed, and only text and numbers can be written."""
@@ -83,7 +93,14 @@ class _Sandbox(LimitedSandbox):
         self.finalize = _written
         del self.filters["random"]
         self.filters["tojson"] = _with_nulls(self.filters["tojson"])
+        self.filters["default"] = self.filters["d"] = _default
+        self.filters["concatenate"] = _of_texts(self.filters["concatenate"])
         self.tests["none"] = lambda value: value is None or isinstance(value, _Missing)
+
+    def getattr(self, subject: Any, attribute: str) -> Any:
+        """A nested field may have the name of a method, such as "values"."""
+        is_field = type(subject) is dict and attribute in subject
+        return subject[attribute] if is_field else super().getattr(subject, attribute)
 
     def parse(self, source: str, name: str | None = None, filename: str | None = None) -> nodes.Template:
         tree = super().parse(source, name, filename)
@@ -114,7 +131,11 @@ class Field(Step):
 
     def _is_field(self, path: FieldPath, tree: nodes.Template) -> bool:
         """Whether a path starts at the record, and not at a variable of the template's own."""
-        return path[0] in self._variables or all(name.name != path[0] for name in tree.find_all(nodes.Name))
+        uses = [name for name in tree.find_all(nodes.Name) if name.name == path[0]]
+        called = {id(call.node) for call in tree.find_all(nodes.Call)}
+        is_like_global = path[0] in jinja2.defaults.DEFAULT_NAMESPACE  # as a column "range" or "namespace" is
+        is_read = is_like_global and all(name.ctx == "load" and id(name) not in called for name in uses)
+        return path[0] in self._variables or not uses or is_read
 
     @classmethod
     def prepare(cls, kind: str, argument: Any, config: Config, sizes: Sizes) -> PreparedStep:
@@ -169,9 +190,9 @@ def _as_value(value: Any, key: str, clean: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
         return {clean(str(name)): _as_value(item, name, clean) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [item if item == "" else _as_value(item, key, clean) for item in value]
+        return [_as_value(item, key, clean) for item in value]
     value = text_of(value, "a field of --field") if isinstance(value, bytes) else as_json_scalar(value)
-    if value is None or value == "" or value != value:
+    if value is None or value != value or (isinstance(value, Cell) and not value):
         return _Missing(obj=value if value == "" else None, name=key)
     if not isinstance(value, str):
         return value
@@ -189,8 +210,18 @@ def _written(value: object) -> object:
     return value
 
 
+def _default(value: object, default_value: object = "", boolean: bool = False) -> object:
+    """The filter `default`. It takes an empty text for a missing one, so that JSON gives what a table gives."""
+    return default_value if value == "" or (boolean and not value) else value
+
+
+def _of_texts(concatenate: Callable[[tuple[object, ...]], str]) -> Callable[[tuple[object, ...]], str]:
+    """The operator `~`, which takes only what `{{ }}` can write."""
+    return lambda terms: concatenate(tuple(map(_written, terms)))
+
+
 def _with_nulls(to_json: Callable[..., str]) -> Callable[..., str]:
-    """The filter `tojson`, which keeps the nulls and empty texts inside an object."""
+    """The filter `tojson`, which keeps the nulls and blank cells inside an object."""
 
     def original(value: object) -> object:
         return value._undefined_obj if isinstance(value, _Missing) and value._undefined_obj == "" else None

@@ -19,7 +19,7 @@ from pipeline.readers.input_splits import InputSplit, InputSplitReader, lines_be
 from pipeline.readers.records import InputRecords, ReadContext, SkippedRecord
 from pipeline.steps import FIELD, FUNCTION, step_class
 from pipeline.steps.base import Step
-from pipeline.steps.batch import Places, TextBatch
+from pipeline.steps.batch import Places, TextBatch, fields_of
 from pipeline.steps.cleaning import cleaned
 from pipeline.steps.write_back import edited_record
 
@@ -56,6 +56,10 @@ class StepRunner:
         self._input_split = input_split
         self._config = config
         self._specs = source.steps
+        in_layouts = (name for layout in self.fields.layouts for name in (*layout.fields.values(), *layout.optional))
+        self._text_fields = sorted(set(in_layouts) - {self.fields.label_field})
+        self._id_field = source.settings.id_field
+        self._id_steps = [steps[position] for position in _templates_behind(self._id_field, source.steps)]
 
     def __iter__(self) -> Iterator[tuple[InputRecords, TextBatch]]:
         head = next((position for position, step in enumerate(self.steps) if step.needs_text), len(self.steps))
@@ -69,7 +73,19 @@ class StepRunner:
             self._run(self.steps[blind:head], batch)
             self._take_documents(batch, records.may_hold_surrogates)
             self._run(self.steps[head:], batch)
-            yield records, batch
+            yield self._with_ids(records) if self._id_steps else records, batch
+
+    def _with_ids(self, records: InputRecords) -> InputRecords:
+        """The records with the --id_field that templates make. One that a step has dropped needs its id too."""
+        readable = {index: record for index, record in enumerate(records.values) if isinstance(record, dict | str)}
+        batch = TextBatch(list(readable), list(readable.values()), [None] * len(readable))
+        for step in self._id_steps:
+            step(batch)
+        ids = dict(zip(batch.indices, self.fields.ids(batch.records), strict=True))
+        values = [
+            {**fields_of(record), str(self._id_field): ids.get(index)} for index, record in enumerate(records.values)
+        ]
+        return records._replace(values=values)
 
     def _run(self, steps: Sequence[Step], batch: TextBatch) -> None:
         for step in steps:
@@ -131,8 +147,7 @@ class StepRunner:
             if any(_SURROGATE.search(text) for text in texts if not text.isascii()):
                 document = with_changed_texts(document, self._without_surrogates)
         if self.fields.templated and isinstance(record, dict):
-            values = (value for name, value in record.items() if name != self.fields.label_field)
-            return TemplatedDocument.of(document, values)
+            return TemplatedDocument.of(document, map(record.get, self._text_fields))
         return document
 
     def _without_surrogates(self, text: str) -> str:
@@ -161,6 +176,17 @@ def _needed_by_templates(specs: Sequence[StepSpec]) -> list[str]:
         needed += [name for name in spec.required_fields if spec.kind == FIELD and made.isdisjoint(keys_of(name))]
         made.update(spec.fields_set)
     return needed
+
+
+def _templates_behind(name: str | None, specs: Sequence[StepSpec]) -> list[int]:
+    """The positions of the templates that set a field, or one that it is made from."""
+    positions: list[int] = []
+    needed = {name}
+    for position, spec in reversed(list(enumerate(specs))):
+        if spec.kind == FIELD and needed.intersection(spec.fields_set):
+            positions.insert(0, position)
+            needed.update(spec.fields or ())
+    return positions
 
 
 def _drop_skipped(batch: TextBatch) -> None:

@@ -106,6 +106,80 @@ def test_messages_and_labels_can_be_made(make, tmp_path):
     assert [record["label_ids"] for record in made.records()] == [[1], [0]]
 
 
+@pytest.mark.parametrize("content", ['"Q:<|endoftext|>{{ q }}"', '{{ ("Q:<|endoftext|>" ~ q)|tojson }}'])
+def test_messages_in_json_keep_their_tokens(make, tmp_path, content):
+    (tmp_path / "chat.jinja").write_text(CHAT)
+    usual = {"objective": "sft", "chunk_size": 64, "packing": "none", "chat_template": tmp_path / "chat.jinja"}
+    template = f'messages=[{{"role": "user", "content": {content} }}, {{"role": "assistant", "content": "user"}}]'
+    fields = {"prompt": "Q:<|endoftext|>{{ q }}", "completion": "user"}
+    records = [{"q": "why<|endoftext|>"}]
+    (record,) = make(records, field=template, **usual).records()
+    assert [record] == make(records, field=fields, **usual).records() and record["text"].count(0) == 3
+
+
+def test_whole_sides_of_a_pair_keep_their_tokens(make):
+    usual = {"objective": "preference", "chunk_size": 64}
+    sides = {side: f"Q:<|endoftext|>{{{{ q }}}} A: {{{{ {side} }}}}<|end|>" for side in ("chosen", "rejected")}
+    record = {"q": "why", "chosen": "so", "rejected": "no"}
+    whole = {side: f"Q:<|endoftext|>why A: {record[side]}<|end|>" for side in sides}
+    assert make([record], field=sides, **usual).records() == make([whole], on_special_token="parse", **usual).records()
+
+
+def test_a_system_prompt_in_json_fools_no_comparison(make, tmp_path):
+    turns = [("system", PREAMBLE), ("user", "{{ text }}"), ("assistant", "{{ text }}")]
+    template = "messages=" + json.dumps([{"role": role, "content": content} for role, content in turns])
+    texts = [text.replace('"', "") for text in random_documents(8, words=(14, 20))]
+    evaluation = write_jsonl(tmp_path / "eval.jsonl", [PREAMBLE, texts[5]])
+    made = make(texts, field=template.replace("\\", "\\\\"), objective="sft", chunk_size=2048, decontaminate=evaluation)
+    assert made.manifest["documents"]["kept"] == 7
+
+
+def test_a_field_that_is_only_kept_hides_nothing_in_the_text(make):
+    made = make(["ask jo@corp.org", "corp"], field="source=corp", keep_fields="source", filter="pii", **TEXT)
+    assert made.texts() == ["ask email@example.com", "corp"]
+
+
+def test_an_empty_text_is_a_value_and_a_blank_cell_is_missing(make, tmp_path):
+    records = [{"path": "__init__.py", "code": ""}, {"path": "a.py", "code": "x"}]
+    table = write_csv(tmp_path / "a.csv", records)
+    assert make(records, field="text={{ path }}:{{ code }}", **TEXT).texts() == ["__init__.py:", "a.py:x"]
+    with pytest.raises(DataError, match='line 2: --field "text" needs the field "code"'):
+        make(table, field="text={{ path }}:{{ code }}", **TEXT)
+    for corpus in (records, table):
+        template = 'text={{ code|default("-") }}{% if code != "" %}!{% endif %}'
+        assert make(corpus, field=template, **TEXT).texts() == ["-", "x!"]
+
+
+def test_a_field_may_have_a_name_that_jinja_uses(make):
+    record = {"namespace": "a", "table": {"values": "b"}}
+    template = "text={{ namespace }}{{ table.values }}{% for n in range(2) %}{{ n }}{% endfor %}"
+    assert make([record], field=template, **TEXT).texts() == ["ab01"]
+
+
+@pytest.mark.parametrize("expression", ["a + b", "a * 2"])
+def test_cells_are_not_joined_where_numbers_would_be_added(make, tmp_path, expression):
+    table = write_csv(tmp_path / "a.csv", [{"a": 1, "b": 2}])
+    with pytest.raises(DataError, match=r"x\|int"):
+        make(table, field=f"text={{{{ {expression} }}}}", **TEXT)
+    assert make(table, field='text={{ a|int * 2 }}{{ a + "-" + b }}', **TEXT).texts() == ["21-2"]
+
+
+def test_a_template_can_make_the_id(make, tmp_path):
+    records = [{"id": number, "text": text} for number, text in enumerate(["one", "two", "three", "three"])]
+    (tmp_path / "ids.txt").write_text("web-0\nweb-2\n")
+    fields = {"site": "web", "id": "{{ site }}-{{ id }}"}
+    made = make(records, field=fields, id_field="id", where="id != 2", exclude_ids=tmp_path / "ids.txt", **TEXT)
+    assert made.texts() == ["two"]
+
+
+def test_workers_and_gigatoken_give_the_same_bytes(make, tmp_path):
+    for number in range(3):
+        write_jsonl(tmp_path / f"in/{number}.jsonl", [f"{text}<|end|>" for text in random_documents(9, number)])
+    settings = {"field": "text=<|start|>{{ text }}", "dedupe": True}
+    expected = make(tmp_path / "in", **settings).shards()
+    assert make(tmp_path / "in", processes=2, tokenizer_engine="gigatoken", **settings).shards() == expected
+
+
 def test_a_question_can_have_a_template(make, tokenizers):
     usual = {"objective": "question_answering", "encoder_path": tokenizers["wordpiece"], "chunk_size": 64}
     record = {"id": "a", "q": "who", "context": "the heron did", "answers": {"text": ["heron"], "answer_start": [4]}}
@@ -129,7 +203,6 @@ def test_a_name_that_no_record_has_is_one_error_that_lists_the_fields(make, tmp_
     [
         ({}, "b|join"),
         ({"b": None}, "b[0]|trim"),
-        ({"b": ""}, "b[0]"),
         ({"b": float("nan")}, '"" ~ b|first'),
         ({"b": [None]}, "b|join"),
     ],
@@ -150,6 +223,7 @@ def test_a_later_record_without_the_value_is_bad(make, later, use):
         ("text={{ a ", 'the template of --field "text", line 1'),
         ("txet={{ a }}", "nothing reads.*\n.*Did you mean text"),
         ("text={{ b }}", "not text; found a list\n.*join"),
+        ("text={{ a ~ b }}", "not text; found a list"),
         ("text={{ a.__class__ }}", '"a.__class__"'),
         ("text={{ a * 10**9 }}", "makes more than 256.0 MB"),
         ("text={% for i in range(9999) %}{% for j in range(9999) %}{% endfor %}{% endfor %}", "does not finish"),

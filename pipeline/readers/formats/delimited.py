@@ -121,7 +121,8 @@ def _record(row: list[str], header: list[str], columns: dict[str, int], context:
                 cell.encode("utf-8", "surrogateescape").decode()
             except UnicodeDecodeError as error:
                 return not_utf8(error)
-    return record | {name: Cell(record[name]) for name in context.fields.kept if name in record}
+    blank = [name for name, cell in record.items() if not cell] if context.fields.templated else []  # may mean null
+    return record | {name: Cell(record[name]) for name in (*context.fields.kept, *blank) if name in record}
 
 
 def _lines(file: ReadableFile, context: ReadContext) -> Iterator[str]:
