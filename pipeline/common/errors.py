@@ -111,6 +111,12 @@ class BadRecord(UnplacedError):
         return DataError(f"{place}: {self.what}", f"{self.fix}.", names_input_flags=self.names_input_flags)
 
 
+class NotUtf8(BadRecord):
+    """A record of a text file is in another encoding."""
+
+    likely_encoding: str | None = None
+
+
 @dataclass(frozen=True)
 class DatasetWarning:
     """A warning. The example is corpus text, so it is for the terminal and is not stored."""
@@ -224,11 +230,16 @@ def invalid_byte(error: UnicodeDecodeError) -> str:
 
 def not_utf8(error: UnicodeDecodeError, where: str = "") -> BadRecord:
     """The error for a record of a text file that is not UTF-8. `where` places the byte in a long record."""
-    return BadRecord(
+    # Western text has its accents among ASCII letters. In other scripts, whole words are outside ASCII.
+    is_western = not re.search(rb"[\x80-\xff]{4}", error.object)
+    examples = "cp1252" if is_western else "gb18030 (or shift_jis, euc_kr, cp1251, ...)"
+    bad = NotUtf8(
         f"{invalid_byte(error)} ({where})" if where else invalid_byte(error),
-        "Name the file's encoding with --input_encoding (cp1252 is common)",
+        f"Name the file's encoding, as in --input_encoding {examples}",
         names_input_flags=True,
     )
+    bad.likely_encoding = examples if is_western else None
+    return bad
 
 
 def lfs_pointer(name: str, head: bytes) -> Problem | None:

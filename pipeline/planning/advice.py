@@ -7,15 +7,16 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from pipeline.common.errors import PipelineError, Problems, SettingsError, printable
+from pipeline.common.errors import NotUtf8, PipelineError, Problems, SettingsError, printable
 from pipeline.config import Config, Input
 from pipeline.config.declaration import defaults
 from pipeline.config.rules import applies_to
 from pipeline.objectives import OBJECTIVES
 from pipeline.objectives.base import Objective
+from pipeline.objectives.layouts import plain_text
 from pipeline.planning.infer_types import with_types
 from pipeline.planning.inputs import Corpus, FoundInput
-from pipeline.planning.proposals import OTHER_OBJECTIVES, Proposal, proposals
+from pipeline.planning.proposals import OTHER_OBJECTIVES, Proposal, has_header, proposals
 from pipeline.planning.sampling import sample_corpus
 from pipeline.planning.steps import with_steps
 from pipeline.readers.columns import fits_a_layout
@@ -40,35 +41,54 @@ def advice_for(
     config = objective.config
     if isinstance(error, SettingsError) or any(spec.fields is None for spec in found.source.steps):
         return ""  # a user's function may make anything of a record
-    fields = Fields(config, found.source.settings, step_fields=None)
-    records = _first_records(objective, found, fields)
+    records, needed = _first_records(objective, found)
     if not records:
         return ""
+    fields = Fields(config, found.source.settings, step_fields=None)
     has_fields = fits_a_layout(fields, list({path for record in records for path in field_paths(record)}))
-    adviser = _Adviser(objective, tokenizer, found, records, is_for_all)
+    if has_fields and (needed or fields.templated):
+        return ""  # the error says what the encoding or the template needs
+    adviser = _Adviser(objective, tokenizer, found, records, is_for_all, needed)
     own = adviser.first_that_runs([config.objective])
     is_default = config.objective == Config.objective
     other = ""
-    if is_for_all and (is_default or not (own or has_fields)):
-        others = [name for name in (*OTHER_OBJECTIVES, Config.objective) if name != config.objective]
-        other = adviser.first_that_runs(others)
+    if is_for_all and (is_default or not own):
+        others = OTHER_OBJECTIVES if has_fields else [*OTHER_OBJECTIVES, Config.objective]
+        other = adviser.first_that_runs([name for name in others if name != config.objective])
     working = list(filter(None, [other, own]))
-    leads = ("The sampled records can be read", "Or")
+    lead = "If the table has no header row, its records" if "column_1" in records[0] else "The sampled records"
+    leads = (f"{lead} can be read", "Or")
     lines = [f"{lead} {flags}" for lead, flags in zip(leads, working, strict=False)] + adviser.hindered[:1]
     if lines and (has_fields or not working):
         lines.insert(0, error.fix)
     return "\n  ".join(lines)
 
 
-def _first_records(objective: Objective, found: FoundInput, fields: Fields) -> list[dict[str, Any]]:
-    """An input's first records with all their fields, if most of them have fields. Those of --field hold any text."""
-    context = ReadContext(found.source.settings, fields, objective.config.max_record_bytes, objective.sizes)
-    values: list[object] = []
-    with suppress(PipelineError):
-        batches = InputSplitReader(found.input_splits[0], context)
-        values += itertools.islice(itertools.chain.from_iterable(batch.values for batch in batches), _RECORDS)
+def _first_records(objective: Objective, found: FoundInput) -> tuple[list[dict[str, Any]], Proposal]:
+    """An input's first records with all their fields, if most have fields; and any encoding that they need.
+
+    The fields of --field hold any text.
+    """
+    settings = found.source.settings
+    fields = Fields(objective.config, settings, step_fields=None)
+
+    def read(needed: Proposal) -> list[object]:
+        context = ReadContext(replace(settings, **needed), fields, objective.config.max_record_bytes, objective.sizes)
+        values: list[object] = []
+        with suppress(PipelineError):
+            batches = InputSplitReader(found.input_splits[0], context)
+            values += itertools.islice(itertools.chain.from_iterable(batch.values for batch in batches), _RECORDS)
+        return values
+
+    values = read({})
+    encodings = {value.likely_encoding for value in values if isinstance(value, NotUtf8)}
+    needed = {"input_encoding": encodings.pop()} if len(encodings) == 1 and None not in encodings else {}
+    values = read(needed) if needed else values
+    if not has_header(list(fields.columns_seen), [value for value in values if isinstance(value, dict)]):
+        fields.layouts = [plain_text(["column_1"])]
+        values = read(needed)
     records = [value | dict.fromkeys(fields.templated, "text") for value in values if isinstance(value, dict)]
-    return records if 2 * len(records) > len(values) else []
+    return records if 2 * len(records) > len(values) else [], needed
 
 
 class _Adviser:
@@ -81,6 +101,7 @@ class _Adviser:
         found: FoundInput,
         records: list[dict[str, Any]],
         is_for_all: bool,
+        needed: Proposal,
     ) -> None:
         config = objective.config
         entries = (*config.input_dir, *config.validation_input)
@@ -90,6 +111,7 @@ class _Adviser:
         self._sizes = objective.sizes
         self._found = replace(found, input_splits=[found.input_splits[0]])
         self._records = records
+        self._needed = needed  # by every proposal
         self._tokenizers = {objective.tokenizer_needs(config): tokenizer}
 
     def first_that_runs(self, objectives: list[str]) -> str:
@@ -118,7 +140,7 @@ class _Adviser:
                     value = tuple(value) if isinstance(value, list) else value
                     changes |= {setting: value} if value != getattr(settings, setting) else {}
                 if changes and self._may_fit(changes):
-                    yield changes
+                    yield changes | self._needed
 
     def _may_fit(self, changes: Proposal) -> bool:
         names = {path for record in self._records for path in field_paths(record)}

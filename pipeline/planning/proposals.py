@@ -16,9 +16,10 @@ Proposal = dict[str, Any]  # settings by name
 
 # The usual names of fields in public datasets, by preference. Each is a pattern for the last part of a dotted name.
 _PLAIN = ("text", "content", "(raw|whole)_.*", "body", "code", "document", "article", "sentence", "review")
+_OTHER_PLAIN = ("(.*_)?code_string", ".*_text")
 _QUESTIONS = ("prompt", "instruction", "question(_stem)?", "query", "problem", "inputs?", "ctx", "text")
 _PASSAGES = ("passage", "article", "story", "support", "context")
-_REPLIES = ("completion", "response", "output", ".*solution", "answers?", "targets?", "code", "reply")
+_REPLIES = ("completion", "response", "output", ".*solution", "(correct_)?answers?", "targets?", "code", "reply")
 _SOURCES = ("article", "document", "dialogue", "source", "src", "report", "text")
 _SUMMARIES = ("summary", "highlights", "abstract", "targets?", "tgt")
 _LABELS = (
@@ -33,6 +34,7 @@ _LABELS = (
     "rating",
     "target",
     ".*score",
+    "is_.*",
 )
 _CHOICES = ("choices", "options", "endings")
 _RIGHT_CHOICES = ("answer(_?key|_idx)?", "label")
@@ -40,8 +42,8 @@ _PAIRS = [("premise", "hypothesis"), (".*(1|_a)", ".*(2|_b)"), ("question", "sen
 
 _WRAPPED_RECORDS = 100
 _LONGEST_LABEL = 40
-# Anything else is more likely a table's first row than its header.
-_NAME = re.compile(r"(?!\d+$)[\w.:/-]{1,40}( [\w.:/-]{1,20}){0,2}")
+_NOT_CONTENT = ("(.*_)?(id|idx|index|url)", "role", "lang(uage)?", "", "unnamed: 0")
+_LIKE_DATA = re.compile(r"[-+]?[\d.]+|.*[.!?。]|(\S+\s+){5}.*", re.DOTALL)  # a number, or a sentence
 
 
 class _Fields:
@@ -54,7 +56,8 @@ class _Fields:
             values = (as_list(value_of(record, path)) for record in records)
             self.values[path] = [value for value in values if value not in (None, "", [])]
         self.texts = self.holding(lambda value: isinstance(value, str | bytes))
-        self.longest_first = sorted(self.texts, key=lambda path: -sum(map(len, self.values[path])))
+        contents = [path for path in self.texts if not _named(_NOT_CONTENT, [path])]
+        self.longest_first = sorted(contents, key=lambda path: -sum(map(len, self.values[path])))
         self.lists = self.holding(lambda value: isinstance(value, list))
         self.text_lists = [path for path in self.lists if isinstance(self.values[path][0][0], str)]
         self.object_lists = [path for path in self.lists if isinstance(self.values[path][0][0], dict)]
@@ -82,14 +85,21 @@ class _Fields:
         return first or next(others, None), second or next(others, None)
 
 
+def has_header(columns: Sequence[str], records: Sequence[dict[str, Any]]) -> bool:
+    """Whether a table's first line names its columns, and is not a row like the others."""
+    if list(columns) == list(map(str, range(len(columns)))):  # as pandas names them
+        return True
+    recurs = any(column and record.get(column) == column for record in records for column in columns)
+    names = [column for column in columns if not _LIKE_DATA.fullmatch(column)]
+    return not recurs and (len(names) == len(columns) or bool(_named(["id", "title", "label", *_PLAIN], names)))
+
+
 def proposals(objective: str, records: Sequence[dict[str, Any]], settings: Input, is_asked: bool) -> Iterator[Proposal]:
     """The settings with which an objective might read these records, the likeliest first.
 
     An objective that the user `is_asked` for may take any fields. Another is proposed only if their names suggest it.
     """
     fields = _Fields(records, settings)
-    if not all(_NAME.fullmatch(path) for path in fields.values if path and "." not in path):
-        return
     if not is_asked and objective != "lm":
         yield {}  # the objective's own layouts
     if len(records) == 1 and not settings.records_field:
@@ -112,7 +122,7 @@ def _plain_text(fields: _Fields, is_asked: bool) -> Iterator[Proposal]:
     if question and reply and not _named(_PLAIN[:4], fields.texts):
         beside = [path for path in ("input", "context") if path in fields.values and path != question]
         yield {"text_field": [question, *beside, reply]}
-    named = _named(_PLAIN, fields.texts)
+    named = _named(_PLAIN + _OTHER_PLAIN, fields.texts)
     if not named:
         yield from ({"text_field": [path], "join_lists_with": " "} for path in fields.words[:1])
     unnamed = [] if fields.object_lists else [*fields.longest_first[:1], *fields.text_lists[:1]]
@@ -184,15 +194,15 @@ def _classification(fields: _Fields, is_asked: bool) -> Iterator[Proposal]:
     has_replies = fields.conversations or (_named(_QUESTIONS, fields.texts) and _named(_REPLIES, fields.texts))
     if has_replies and not is_asked:
         return
-    labels = fields.holding(_is_label)
+    labels = [path for path in fields.holding(_is_label) if not _named(_NOT_CONTENT[:1], [path])]
     label = _named(_LABELS, labels) or _named(["answer"], fields.holding(lambda value: isinstance(value, bool)))
     if is_asked and not label:
         label = min(labels, key=lambda path: len(set(map(str, fields.values[path]))), default=None)
     texts = [path for path in fields.longest_first if path != label]
-    for first, second in _PAIRS:
+    for first, second in [] if "column_1" in fields.values else _PAIRS:
         yield {"text_field": [_named([first], texts)], "text_pair_field": _named([second], texts), "label_field": label}
     body = _named(_PLAIN, texts) or next(iter(texts), None)
-    title = _named(["title"], [path for path in texts if path != body])
+    title = _named(["title", r"column_\d+"], [path for path in texts if path != body])
     yield {"text_field": [title, body] if title else [body], "label_field": label}
 
 
@@ -202,6 +212,14 @@ def _token_classification(fields: _Fields, is_asked: bool) -> Iterator[Proposal]
         lengths = list(map(len, fields.values[words]))
         tags = [path for path in fields.lists if path != words and list(map(len, fields.values[path])) == lengths]
         yield {"words_field": words, "tags_field": _named([".*ner.*", ".*(tag|label).*", ".*"], tags)}
+    for path in fields.lists:
+        first = fields.values[path][0][0]
+        keys = first.keys() if isinstance(first, dict) else set()
+        if "result" in keys:  # a task of Label Studio's
+            yield from ({"text_field": [text]} for text in fields.longest_first if text.startswith("data."))
+        elif path != "tokens" and (keys & {"start", "start_offset"} or isinstance(first, list)):
+            text = _named(_PLAIN + _OTHER_PLAIN, fields.texts) or next(iter(fields.longest_first), None)
+            yield {"text_field": [text], "spans_field": path}
 
 
 def _sentence_classification(fields: _Fields, is_asked: bool) -> Iterator[Proposal]:

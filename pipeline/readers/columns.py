@@ -8,6 +8,8 @@ from pipeline.common.errors import DataError, did_you_mean, quote
 from pipeline.common.values import listing
 from pipeline.readers.fields import IF_CONLL, Fields, keys_of, normalized
 
+_IF_NO_HEADER = "A CSV or TSV file without a header row has the columns column_1, column_2 and so on."
+
 
 def select_columns(fields: Fields, file_name: str, columns: Sequence[str]) -> dict[str, str]:
     """The columns to read, each under the key that it gets in a record. Notes them all in `fields.columns_seen`."""
@@ -46,9 +48,9 @@ def missing_column(fields: Fields, file_name: str, columns: Sequence[str]) -> Da
     if absent:
         return DataError(
             f"{file_name} has no column {quote(absent)}, which --field names; its columns are {listing(columns)}",
-            did_you_mean(absent, columns) + 'Write a name with spaces as this["a b"]. A table needs a header row.',
+            did_you_mean(absent, columns) + 'Write a name with spaces as this["a b"]. ' + _IF_NO_HEADER,
         )
-    fix = f"Name the right one with {fields.flags}. A table needs a header row."
+    fix = f"Name the right one with {fields.flags}. {_IF_NO_HEADER}"
     return DataError(
         f"{file_name} has no column {fields.expected}; its columns are {listing(columns)}",
         f"{fix} {IF_CONLL}." if fields.is_tagging else fix,

@@ -148,6 +148,36 @@ LAYOUTS = {
         "--objective classification",
         "--objective relation_extraction",
     ),
+    "qqp.parquet": (
+        {"id": 3, "question1": QUESTION, "question2": ANSWER, "is_duplicate": 0},
+        "--objective classification",
+        "--text_field question1 --text_pair_field question2 --label_field is_duplicate",
+    ),
+    "jigsaw.csv": (
+        {"id": "0a", "comment_text": PASSAGE, "toxic": "no"},
+        "--objective classification",
+        "--text_field comment_text --label_field toxic",
+    ),
+    "sciq.json": (
+        {"question": QUESTION, "correct_answer": ANSWER, "support": PASSAGE},
+        "--objective seq2seq",
+        "--field 'inputs=question: {{ question }} context: {{ support }}' --targets_field correct_answer",
+    ),
+    "code_search_net.parquet": (
+        {"func_code_string": PASSAGE, "func_code_tokens": WORDS},
+        "",
+        "--text_field func_code_string",
+    ),
+    "mrqa.jsonl": (
+        {"context": PASSAGE, "question": QUESTION, "answers": [ANSWER]},
+        "--objective question_answering",
+        "--objective sft --prompt_field question --completion_field answers.0",
+    ),
+    "pii_masking.jsonl": (
+        {"source_text": PASSAGE, "privacy_mask": [{"value": "heron", "start": 4, "end": 9, "label": "bird"}]},
+        "--objective token_classification",
+        "--text_field source_text --spans_field privacy_mask",
+    ),
     "reviews.wrapped.json": ({"body": PASSAGE}, "", "--records_field data --text_field body"),
     "misspelt.jsonl": ({"content": PASSAGE}, "--text_field contnet", "--text_field content"),
 }
@@ -215,9 +245,35 @@ def test_advice_covers_several_files_and_a_few_bad_records(run, tmp_path):
     assert fix_for(run, f"{plain} {tmp_path}/a.jsonl", "").endswith("read for this input with --text_field document")
 
 
-def test_a_first_row_is_not_taken_for_a_header(run, tmp_path):
-    (tmp_path / "a.csv").write_text(f'3,"{PASSAGE}"\n' * 3)
-    assert "needs a header row" in fix_for(run, tmp_path / "a.csv", "")
+@pytest.mark.parametrize(
+    ("name", "content", "objective", "expected"),
+    [
+        ("ag_news.csv", f'"1","Herons","{PASSAGE}"\n"0","Owls","{QUESTION}"\n', "classification",
+         "--text_field column_2 column_3 --label_field column_1"),
+        ("sms.tsv", "ham\tsee you\nham\tlater, column 2\n", "classification",
+         "--text_field column_2 --label_field column_1"),
+        ("tatoeba.csv", "Go.;Geh.\nYes, go.;Ja, geh.\n", "seq2seq", "--inputs_field column_1 --targets_field column_2"),
+        ("spam.csv", "v1,v2,,\nham,A café for £5,,\nspam,Win,,\n", "classification",
+         "--text_field v2 --label_field v1 --input_encoding cp1252"),
+    ],
+)  # fmt: skip
+def test_a_table_without_a_header_or_utf8_is_given_flags_that_read_every_row(
+    run, tmp_path, name, content, objective, expected
+):
+    (tmp_path / name).write_text(content, "cp1252")
+    assert fix_for(run, tmp_path / name, f"--objective {objective}").endswith(f"can be read with {expected}")
+    assert run(tmp_path / name, f"--objective {objective} {expected}")["documents"]["kept"] == 2
+
+
+def test_a_header_that_numbers_its_columns_is_no_row(run, tmp_path):
+    path = write(tmp_path / "a.csv", [{"column_1": PASSAGE, "column_2": "a"}] * 9)
+    assert run(path, "--text_field column_1")["documents"]["read"] == 9
+
+
+@pytest.mark.parametrize(("text", "encoding"), [("a café", "cp1252"), ("苍鹭在河边等待", "gb18030")])
+def test_an_encoding_is_advised_that_suits_the_bytes(run, tmp_path, text, encoding):
+    (tmp_path / "a.csv").write_text(f"text,label\n{text},a\n", encoding)
+    assert f"--input_encoding {encoding}" in fix_for(run, tmp_path / "a.csv", "")
 
 
 def test_flags_that_would_fail_are_not_advised(run, tmp_path):

@@ -2,7 +2,9 @@
 
 import csv
 import itertools
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from pipeline.common.errors import BadRecord, DataError, not_utf8, plural
@@ -21,6 +23,7 @@ from pipeline.readers.records import (
 
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 20
+_NUMBERED_COLUMN = re.compile(r'(^|[,;\t|])[ "]*column_\d+[ "]*[,;\t|\n]', re.IGNORECASE)  # in a real header
 _UNQUOTED_FIX = "If quotes are plain text in this file, pass --input_format tsv_unquoted."
 
 
@@ -52,7 +55,11 @@ def _rows(file: ReadableFile, context: ReadContext, usual: str, quoting: Any) ->
     start = list(itertools.islice(rest, _MAX_TITLE_LINES))
     if not any(map(str.strip, itertools.chain(start, rest))):
         return
-    titles, delimiter = _find_header(file.name, start, context, usual, quoting)
+    delimiter, header = _numbered_columns(start, usual, quoting)
+    has_header = not fits_a_layout(context.fields, header) or any(map(_NUMBERED_COLUMN.search, start))
+    titles = 0
+    if has_header:
+        titles, delimiter = _find_header(file.name, start, context, usual, quoting)
     if any(line.strip(_DELIMITERS + " \n") for line in start[:titles]):
         context.unread_files.note("title above a table's header", f"{file.name}, line 1")
     # A header typed as `id, text` shows that the space belongs to the delimiter.
@@ -63,7 +70,7 @@ def _rows(file: ReadableFile, context: ReadContext, usual: str, quoting: Any) ->
     line = titles + 1
     checks_quotes = delimiter == "\t" and not context.settings.input_format
     try:
-        header = next(rows)
+        header = next(rows) if has_header else header
         positions = {column: position for position, column in enumerate(header)}
         selected = select_columns(context.fields, file.name, header)
         columns = {name: positions[column] for name, column in selected.items()}
@@ -133,6 +140,17 @@ def _lines(file: ReadableFile, context: ReadContext) -> Iterator[str]:
             raise context.too_large("the line").at(f"{file.name}, line {number}")
         text = line.decode("utf-8", "surrogateescape").removeprefix("\ufeff")  # `cat` leaves marks there
         yield text if text.endswith("\n") else text + "\n"
+
+
+def _numbered_columns(start: list[str], usual: str, quoting: Any) -> tuple[str, list[str]]:
+    """The delimiter and the columns' names, if the table has no header. The delimiter gives rows of one length."""
+    for delimiter in dict.fromkeys(usual + _DELIMITERS):
+        with suppress(csv.Error):
+            rows = list(filter(None, csv.reader(start, delimiter=delimiter, quoting=quoting)))
+            lengths = set(map(len, rows[:-1] or rows))  # the last may go on in later lines
+            if len(lengths) == 1 and lengths != {1}:
+                return delimiter, [f"column_{number + 1}" for number in range(*lengths)]
+    return usual, ["column_1"]
 
 
 def _find_header(name: str, start: list[str], context: ReadContext, usual: str, quoting: Any) -> tuple[int, str]:
