@@ -89,8 +89,12 @@ def _in_characters(entities: list[Annotation], text: str, is_from_doccano: bool)
     units only if all spans then hold whole words; and, unless the record is surely doccano's, only then.
     """
     second_units = [found.start() + number for number, found in enumerate(_TWO_UNITS.finditer(text), 1)]
+
+    def in_characters(position: int) -> int:
+        return position - bisect.bisect_left(second_units, position)
+
     given = [span for _, (span,) in entities]
-    moved = [Span(*(end - bisect.bisect_left(second_units, end) for end in span[:2])) for span in given]
+    moved = [Span(in_characters(span.start), in_characters(span.stop)) for span in given]
     halves_a_character = not {end for span in given for end in span[:2]}.isdisjoint(second_units)
     if halves_a_character or not all(_holds_whole_words(span, text) for span in moved):
         return entities
