@@ -1,5 +1,6 @@
 """Decodes a record token by token, and says what role each token has. `show` and `report` draw the result."""
 
+import bisect
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
@@ -243,8 +244,15 @@ class RecordDecoder(FeatureDecoder):
         passages = {}
         for name in self.kind.conversion.features:
             stored_name = self.kind.conversion.names.get(name, name)
-            own = [place for place in places if place["feature"] == stored_name]
-            runs = [(records[place["record"]], place["start"], place["stop"]) for place in own]
+            runs = []
+            for place in places:
+                record = records[place["record"]]
+                if self._sentinels:
+                    positions = _undivided_positions(record, self._sentinels)[name]
+                    start, stop = (bisect.bisect_left(positions, place[end]) for end in ("start", "stop"))
+                    runs.append((record, start, stop))
+                elif place["feature"] == stored_name:
+                    runs.append((record, place["start"], place["stop"]))
             if runs:
                 passages[stored_name] = self._joined(name, runs)
         return passages, note
@@ -266,19 +274,41 @@ class RecordDecoder(FeatureDecoder):
         """One passage from runs of a feature, each a record with a start and a stop."""
         ids: list[int] = []
         ends: set[int] = set()
+        originals: dict[int, int] = {}
         tags: dict[int, str] = {}
         spans = []
         in_loss = []
         for record, start, stop in runs:
             _, marks = self._marks(name, record)
             shift = len(ids) - start
+            originals |= {at + shift: original for at, original in marks.originals.items() if start <= at < stop}
             tags |= {position + shift: tag for position, tag in marks.tags.items() if start <= position < stop}
             spans += [(first + shift, last + shift, label) for first, last, label in marks.spans]
             in_loss.append(np.zeros(stop - start) if marks.loss_mask is None else marks.loss_mask[start:stop])
             ids += record[name][start:stop].tolist()
             ends = {len(ids)} if stop in marks.document_ends else set()
-        joined = Marks(ends, np.concatenate(in_loss), tags=tags, spans=spans)
+        joined = Marks(ends, np.concatenate(in_loss), originals, tags, spans)
         return Passage(len(ids), 0, self._marked_pieces(ids, joined))
+
+
+def _undivided_positions(record: Record, sentinels: set[int]) -> dict[str, list[int]]:
+    """Where each token of span corruption's inputs and targets was before they were divided, as provenance counts.
+
+    A sentinel has the position of its span's first token, and the end token has none.
+    """
+    positions: dict[str, list[int]] = {"inputs": [], "targets": []}
+    targets = record["targets"][:-1].tolist()
+    starts = [at for at, token_id in enumerate(targets) if token_id in sentinels]
+    span_lengths = iter((np.diff([*starts, len(targets)]) - 1).tolist())
+    position = 0
+    for token_id in record["inputs"][:-1].tolist():
+        positions["inputs"].append(position)
+        length = 1
+        if token_id in sentinels:
+            length = next(span_lengths, 1)
+            positions["targets"] += [position, *range(position, position + length)]
+        position += length
+    return positions
 
 
 def _text_passage(text: str, limit: int | None) -> Passage:

@@ -86,11 +86,6 @@ def shown_document(
         places = one_copy(dataset, traced)
         if not as_json:
             yield from document_lines(traced)
-        if places and decoder.display.legend in ("predictions", "sentinels"):
-            # Masks and noise are drawn for a whole record, so the document has no passage of its own.
-            for number in dict.fromkeys(place["record"] for place in places):
-                yield from shown(dataset, places[0]["split"], number, 1, as_json)
-            continue
         passages, note = decoder.document(places) if places else ({}, None)
         if as_json:
             ids = {name: [token for piece in own.pieces for token in piece.ids] for name, own in passages.items()}

@@ -197,8 +197,23 @@ def test_show_by_id_marks_the_loss_and_says_why_a_document_is_missing(make, capf
         show.main("pipeline", [str(made.folder), "--id", "1", "--record", "0"])
 
 
-def test_show_by_id_gives_whole_records_where_they_are_masked(make, tokenizers):
+def test_show_by_id_gives_only_the_document_where_records_are_masked(make, tokenizers):
     made = make(RECORDS, id_field="name", objective="mlm", encoder_path=tokenizers["wordpiece"])
-    found = list(map(json.loads, shown_document(opened(made), "d9", as_json=True)))
-    assert found and all(record["features"] == made.records()[record["record"]] for record in found)
-    assert all("d9" in [source["id"] for source in record["sources"]] for record in found)
+    (found,) = map(json.loads, shown_document(opened(made), "d9", as_json=True))
+    records = made.records()
+    written = [records[run["record"]]["input_ids"][run["start"] : run["stop"]] for run in found["sources"]]
+    assert found["features"] == {"input_ids": [token for run in written for token in run]}
+    assert any(piece["original"] for piece in found["pieces"]["input_ids"])
+
+
+def test_show_by_id_gives_a_documents_share_of_inputs_and_targets(make, tokenizers):
+    path = tokenizers["unigram"]
+    made = make(RECORDS, id_field="name", objective="span_corruption", encoder_path=path, chunk_size=32)
+    encode = library_encoder(path)
+    sentinels = {library_encoder(path, parse=True)(f"<extra_id_{number}>")[-1] for number in range(4)}
+    for record in RECORDS[:10]:
+        (found,) = map(json.loads, shown_document(opened(made), record["name"], as_json=True))
+        inputs, targets = found["features"]["inputs"], found["features"]["targets"]
+        expected = encode(record["text"]) + made.manifest["tokenizer"]["separator"]
+        assert sorted(token for token in inputs + targets if token not in sentinels) == sorted(expected)
+        assert [token for token in inputs if token in sentinels] == [token for token in targets if token in sentinels]
