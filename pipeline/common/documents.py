@@ -18,9 +18,8 @@ BANDS = 32  # in the per-document column "bands", which --near_dedupe adds
 IGNORED = -100  # the label that transformers' losses ignore
 MASK = (0, 1)  # the `Feature.bounds` of a mask
 CONTENT_KEYS = "content_keys"  # a per-document column; see `content_keys_of`
-# Another: the digest before a user's function, which may drop a listed document and edit its copy. It is never stored.
-UNEDITED = "unedited"
-NO_DIGEST = bytes(8)
+UNEDITED = "unedited"  # another: the digest of the text as it was read, or 0
+IS_MASKED = "is_masked"  # whether that digest would let someone guess what a step has hidden, and so is never stored
 
 _DTYPE_BY_KIND = {"i": "int64", "f": "float32", "O": "bytes", "b": "bool"}
 

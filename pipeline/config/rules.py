@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from pipeline.common.errors import Problems, plural, quote
 from pipeline.config.declaration import declarations
 from pipeline.config.input_names import check_validation_names, groups_of, own_weights
+from pipeline.config.steps import CLEANING_STEPS
 
 if TYPE_CHECKING:
     from pipeline.config.settings import Config
@@ -107,9 +108,10 @@ def has_ids(config: Config) -> bool:
 
 
 def keeps_unedited_digests(config: Config) -> bool:
-    """Whether a later takedown may need the column `UNEDITED`."""
+    """Whether a step may edit the text, and excluding may then need the column `UNEDITED`."""
     has_filters = bool(config.filter) or _any_has("filter", [*config.input_dir, *config.validation_input])
-    return has_filters and has_ids(config)
+    may_edit = has_filters or any(getattr(config, step) for step in CLEANING_STEPS)
+    return may_edit and bool(has_ids(config) or config.provenance or config.exclude_dataset)
 
 
 def counts_tokens(config: Config) -> bool:

@@ -13,6 +13,7 @@ from pipeline.common.counters import Counters
 from pipeline.common.documents import (
     BANDS,
     CONTENT_KEYS,
+    IS_MASKED,
     TEXT_COLUMN,
     UNEDITED,
     Column,
@@ -250,7 +251,7 @@ class Objective(ABC):
         own = self.columns()
         added: tuple[Column, ...] = (Column("split_hash", "<u8"),) if self.config.split_key else ()
         added += (Column("bands", f"({BANDS},)<u8"),) if self.config.near_dedupe else ()
-        added += (Column(UNEDITED, "<u8"),) if keeps_unedited_digests(self.config) else ()
+        added += (Column(UNEDITED, "<u8"), Column(IS_MASKED, "?")) if keeps_unedited_digests(self.config) else ()
         if self.has_own_content_keys:
             added += (Column(CONTENT_KEYS, f"({count_content_keys(self.config.near_dedupe)},)<u8"),)
         kept = (KEPT_COLUMN,) if self.config.keep_fields else ()

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline import storage
-from pipeline.common.errors import DataError, Problems, SettingsError, printable
+from pipeline.common.errors import DataError, DatasetWarning, Problems, SettingsError, plural, printable
 from pipeline.common.hashing import content_digest
 from pipeline.config import Config
 from pipeline.datasets.manifest import RESTORE, Dataset, ExcludedDataset, TableFile, find_dataset
@@ -36,6 +36,7 @@ def with_exclusions(corpus: Corpus, config: Config, problems: Problems) -> Corpu
             dataset = find_dataset(path)
             manifest = manifest_path(dataset.folder, dataset.manifest.name)
             _check_comparable(path, dataset, config)
+            corpus.warnings.extend(_masking_warnings(path, dataset, corpus))
             digest_files.append(_digest_files(dataset))
             documents = sum(file.rows for file in digest_files[-1])
             datasets.append(ExcludedDataset(path, manifest, dataset.manifest.fingerprint, documents))
@@ -69,6 +70,17 @@ def _check_comparable(path: str, dataset: Dataset, config: Config) -> None:
             f"{flag} has the bands of another --near_dedupe_threshold",
             f"{remake}. Or pass --near_dedupe_threshold {printable(str(threshold))} here.",
         )
+
+
+def _masking_warnings(path: str, dataset: Dataset, corpus: Corpus) -> Iterator[DatasetWarning]:
+    """A dataset stores no digest of a text from before `pii` or a function, which would give away what they hid."""
+    own_steps = {spec.reason for found in corpus.inputs for spec in found.source.steps}
+    for step, edits in dataset.manifest.edited.items():
+        if (step == "pii" or ":" in step) and step not in own_steps:
+            yield DatasetWarning(
+                f"--filter {printable(step)} edited {plural(edits.documents, 'document')} for {printable(path)}, "
+                "which knows them only as edited. Pass the filters that it had, or they may be repeated here."
+            )
 
 
 def _resolved(folder: str) -> str:

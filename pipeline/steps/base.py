@@ -38,6 +38,7 @@ class Step(ABC):
 
     needs_text: ClassVar[bool] = True  # if not, and it leads the list, it also sees records that hold no document
     streams: ClassVar[bool] = False  # whether it can work on a long text in pieces
+    masks: ClassVar[bool] = False  # whether what it takes out of a text may be private
     title: ClassVar[str] = "a filter"  # what messages call it
     made_for_prose: ClassVar[bool] = False  # whether to say so when it drops most of an input
     libraries: ClassVar[tuple[str, ...]] = ()  # whose versions may change its results

@@ -38,6 +38,8 @@ _CONTEXT_CHARACTERS = 24
 class Pii(Step):
     """`pii` masks the addresses in every text of a document."""
 
+    masks = True
+
     def __call__(self, batch: TextBatch) -> None:
         batch.rewrite(masked)
 

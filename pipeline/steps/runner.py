@@ -6,11 +6,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from pipeline.common.counters import Counters
+from pipeline.common.documents import IS_MASKED, UNEDITED
 from pipeline.common.errors import BadRecord, size_text
+from pipeline.common.hashing import ContentHash
 from pipeline.common.sizes import Sizes
 from pipeline.common.templated import TemplatedDocument
-from pipeline.common.texts import Document, LongText, StructuredDocument, with_changed_texts
+from pipeline.common.texts import Document, LongText, StructuredDocument, digest_of_parts, with_changed_texts
 from pipeline.config import Config
+from pipeline.config.rules import keeps_unedited_digests
 from pipeline.config.sources import Source
 from pipeline.config.steps import CLEANING_STEPS, StepSpec, fields_read_by
 from pipeline.readers import pages
@@ -24,6 +27,7 @@ from pipeline.steps.cleaning import cleaned
 from pipeline.steps.write_back import edited_record
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_NO_DIGEST = bytes(8)
 
 
 class StepRunner:
@@ -60,6 +64,7 @@ class StepRunner:
         self._text_fields = sorted(set(in_layouts) - {self.fields.label_field})
         self._id_field = source.settings.id_field
         self._id_steps = [steps[position] for position in _templates_behind(self._id_field, source.steps)]
+        self._keeps_digests = keeps_unedited_digests(config)
 
     def __iter__(self) -> Iterator[tuple[InputRecords, TextBatch]]:
         head = next((position for position, step in enumerate(self.steps) if step.needs_text), len(self.steps))
@@ -72,7 +77,10 @@ class StepRunner:
                 _drop_skipped(batch)
             self._run(self.steps[blind:head], batch)
             self._take_documents(batch, records.may_hold_surrogates)
-            self._run(self.steps[head:], batch)
+            if self._keeps_digests:
+                self._run_with_digests(self.steps[head:], batch)
+            else:
+                self._run(self.steps[head:], batch)
             yield self._with_ids(records) if self._id_steps else records, batch
 
     def _with_ids(self, records: InputRecords) -> InputRecords:
@@ -86,6 +94,19 @@ class StepRunner:
             {**fields_of(record), str(self._id_field): ids.get(index)} for index, record in enumerate(records.values)
         ]
         return records._replace(values=values)
+
+    def _run_with_digests(self, steps: Sequence[Step], batch: TextBatch) -> None:
+        """Runs the steps, and then gives the batch the columns `UNEDITED` and `IS_MASKED`."""
+        digests = dict(zip(batch.indices, _digests_of(batch), strict=True))
+        masked: set[int] = set()
+        for step in steps:
+            before = dict(zip(batch.indices, batch.documents, strict=True)) if step.masks else {}
+            self._run([step], batch)
+            if step.masks:
+                after = zip(batch.indices, batch.documents, strict=True)
+                masked.update(index for index, document in after if document != before.get(index))
+        batch.columns[UNEDITED] = [digests.get(index, _NO_DIGEST) for index in batch.indices]
+        batch.columns[IS_MASKED] = [bytes([index in masked]) for index in batch.indices]
 
     def _run(self, steps: Sequence[Step], batch: TextBatch) -> None:
         for step in steps:
@@ -161,6 +182,25 @@ class StepRunner:
         document = self._document(record, may_hold_surrogates=True)
         assert not isinstance(document, LongText)
         return cleaned(document, self._config)
+
+
+def _digests_of(batch: TextBatch) -> Iterator[bytes | bytearray]:
+    """Each document's `digest_of_parts`. That of a long text is filled in when its last piece has been read."""
+
+    def hashed(pieces: Iterator[str], digest: bytearray) -> Iterator[str]:
+        content = ContentHash()
+        for piece in pieces:
+            content.update(piece.encode())
+            yield piece
+        digest[:] = content.digest()[: len(digest)]
+
+    for position, document in enumerate(batch.documents):
+        if isinstance(document, LongText):
+            digest = bytearray(_NO_DIGEST)
+            batch.documents[position] = LongText(hashed(document.pieces, digest), document.pieces_held)
+            yield digest
+        else:
+            yield digest_of_parts(document)
 
 
 def _reads_text(spec: StepSpec) -> bool:

@@ -19,11 +19,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline.common.documents import NO_DIGEST, UNEDITED
 from pipeline.common.errors import BadRecord, SettingsError, UnplacedError, did_you_mean, printable, quote
 from pipeline.common.hashing import content_digest, fingerprint
 from pipeline.common.sizes import Sizes
-from pipeline.common.texts import digest_of_parts
 from pipeline.config import Config
 from pipeline.config.steps import StepSpec, entry_name
 from pipeline.steps.base import PreparedStep, Step
@@ -54,6 +52,8 @@ class SavedModule(NamedTuple):
 
 class UserFunction(Step):
     """Calls the function for each record. `data` is the pickle of a `SavedModule`, or of the function itself."""
+
+    masks = True
 
     def __init__(self, spec: StepSpec, data: bytes) -> None:
         super().__init__(spec, data)
@@ -89,8 +89,6 @@ class UserFunction(Step):
 
     def __call__(self, batch: TextBatch) -> None:
         mended = {} if batch.is_filtered else self._mend_bad_records(batch)
-        if UNEDITED not in batch.columns:
-            batch.columns[UNEDITED] = [digest_of_parts(own) if own else NO_DIGEST for own in batch.documents]
         answers = batch.map(
             lambda index, fields: mended[index] if index in mended else self._checked_answer(fields),
             batch.indices,

@@ -7,6 +7,7 @@ import shutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import xxhash
 
 import pipeline
 from pipeline import DataError, Input, SettingsError
@@ -115,6 +116,53 @@ def test_a_text_in_pieces_and_a_text_that_lost_lines_are_known_by_their_whole(ma
         assert ids_with(later, "kept") == ["5", "4", "3"]
 
 
+def in_capitals(record):
+    return {**record, "text": record["text"].upper()}
+
+
+@pytest.mark.parametrize(
+    ("before", "now"),
+    [
+        ({}, {"ftfy": True}),
+        ({"ftfy": True}, {}),
+        ({"ftfy": True, "dedupe_lines": 20}, {"wikitext_detokenize": True}),
+        ({"wikitext_detokenize": True}, {"filter": [in_capitals, "pii"]}),
+        ({"ftfy": True, "filter": "pii"}, {}),  # which finds no address here
+    ],
+    ids=str,
+)
+def test_the_steps_of_the_two_runs_may_differ(make, before, now):
+    records = [record | {"text": f"{record['text']} ﬁne @-@ tuned"} for record in RECORDS[:6]]
+    earlier = make(records[:3], provenance=True, remainder="keep", **before)
+    later = make(records, exclude_dataset=earlier.folder, id_field="id", remainder="keep", **now)
+    assert ids_with(later, "kept") == ["d3", "d4", "d5"]
+    assert [row["repeats_document"] for row in table_of(later)[:3]] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("before", [True, False])
+def test_a_file_that_streams_through_cleaning_is_known_as_it_was_read(make, tmp_path, before):
+    text = " ﬁne\n".join(TEXTS)
+    (tmp_path / "book.txt").write_text(text)
+    sizes = Sizes(block_bytes=4096, long_text_bytes=8192, long_document_characters=8192, piece_characters=8192)
+    earlier = make(tmp_path / "book.txt", sizes, provenance=True, ftfy=before)
+    inputs = [tmp_path / "book.txt", write_jsonl(tmp_path / "new.jsonl", [text, TEXTS[0]])]
+    later = make(None, sizes, input_dir=inputs, exclude_dataset=earlier.folder, ftfy=not before)
+    assert later.manifest["documents"]["skipped"]["in_excluded_dataset"] == 2
+
+
+@pytest.mark.parametrize("step", ["pii", in_capitals])
+def test_no_digest_is_stored_from_which_to_guess_what_was_masked(make, step):
+    records = [{"id": 0, "text": "Write to someone@example.org"}, {"id": 1, "text": "ONE ﬁ"}]
+    earlier = make(records, filter=[step], ftfy=True, **AS_TEXT)
+    stored = pq.read_table(earlier.folder / "dataset.documents/_index-digests-00000").to_pylist()
+    assert bytes(8) == stored[0].get("unedited", bytes(8))
+    assert step != "pii" or stored[1]["unedited"] == xxhash.xxh3_128_digest("ONE ﬁ".encode())[:8][::-1]
+    records.append({"id": 2, "text": "new"})
+    assert "knows them only as edited" in make(records, exclude_dataset=earlier.folder, **AS_TEXT).warnings
+    later = make(records, exclude_dataset=earlier.folder, filter=[step], ftfy=True, **AS_TEXT)
+    assert (ids_with(later, "kept"), later.warnings) == (["2"], "")
+
+
 def test_validation_input_stays_whole_but_for_a_takedown(make, tmp_path, listed):
     validation = write_jsonl(tmp_path / "validation.jsonl", [*RECORDS[:3], {"id": "copy", "text": TEXTS[20]}])
     earlier = make(RECORDS[:10], **AS_TEXT)
@@ -207,6 +255,22 @@ def test_the_copy_of_a_listed_document_that_was_dropped_goes(make, listed, own, 
     assert [row["status"].rpartition(":")[2] for row in table_of(made)[:2]] == ["excluded", status]
     assert "--exclude_ids" not in made.warnings
     assert not dropped_texts(find_dataset(str(made.folder)).manifest)
+
+
+def licensed_with_text(record):
+    return only_licensed(record) and with_text(record)
+
+
+def test_a_listed_record_that_a_function_neither_builds_nor_keeps_is_refused_with_a_fix_that_works(make, listed):
+    bodies = {"listed": SECRET, "copy": SECRET, "other": TEXTS[1]}
+    records = [{"id": own, "body": body, "licence": "open"} for own, body in bodies.items()]
+    records[0]["licence"] = "closed"
+    settings = {"exclude_ids": listed("listed"), **AS_TEXT}
+    with pytest.raises(DataError, match="line 1: --exclude_ids cannot find this record's copies"):
+        make(records, filter=licensed_with_text, **settings)
+    assert make(records, filter=[with_text, only_licensed], **settings).texts() == [TEXTS[1]]
+    # A function that builds no text has withheld none.
+    assert make([records[0], RECORDS[1] | {"licence": "open"}], filter=only_licensed, **settings).texts() == [TEXTS[1]]
 
 
 def test_a_copy_goes_whatever_steps_its_input_has(make, listed, tmp_path):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pipeline.common.documents import TEXT_COLUMN, UNEDITED, Column, Documents, Schema
+from pipeline.common.documents import IS_MASKED, TEXT_COLUMN, UNEDITED, Column, Documents, Schema
 from pipeline.common.ragged import offsets_of, spans_of
 from pipeline.config import Config
 from pipeline.config.rules import has_templates, keeps_unedited_digests
@@ -28,7 +28,7 @@ def most_key_bytes(config: Config, text_bytes: float) -> int:
 def carried_columns(config: Config) -> list[str]:
     """The columns of a batch that a text file holds beside the text."""
     wanted = {SPLIT_KEY: config.split_key, KEPT_FIELDS: config.keep_fields, TEMPLATED: has_templates(config)}
-    wanted[UNEDITED] = keeps_unedited_digests(config)
+    wanted[UNEDITED] = wanted[IS_MASKED] = keeps_unedited_digests(config)
     return [name for name, is_wanted in wanted.items() if is_wanted]
 
 

@@ -25,7 +25,7 @@ _PROGRESS_LABEL = FindListed.progress_label
 
 
 def content_key_bytes(near_dedupe: bool) -> int:
-    """The most that one document adds to the sort: its content keys, and two that a takedown may need."""
+    """The most that one document adds to the sort: its content keys, its digest as it was read, and its place."""
     return (count_content_keys(near_dedupe) + 2) * BAND_KEYS.row.itemsize
 
 
@@ -53,6 +53,7 @@ class FindExcludedLinks(FindLinks):
         for position, token_slice in enumerate(task.slices, task.first_slice):
             indices, keys = _keys_of(context, token_slice)
             labels = np.repeat(labels_of(np.array(position), indices), keys.shape[1])
+            keys[:, 1:][keys[:, 1:] == keys[:, :1]] = 0  # a text that no step has edited has the same digest twice
             is_set = keys.ravel() != 0  # 0 stands for no key
             yield BAND_KEYS.of(band=keys.ravel()[is_set], label=labels[is_set])
 
@@ -65,19 +66,15 @@ def _keys_of(context: TaskContext, token_slice: TokenSlice) -> tuple[Array, Arra
         return read_stored(token_slice, config.near_dedupe)
     if token_slice.tokens:
         rows = TokenFileReader(context).rows([token_slice])
-        keys = content_keys_of(rows)
-        unedited = rows[UNEDITED] if keeps_unedited_digests(config) else np.zeros(len(rows), np.uint64)
+        keys = [content_keys_of(rows), *([rows[UNEDITED]] if keeps_unedited_digests(config) else [])]
     else:
         listed = msgspec.structs.replace(token_slice, origin=None)
         rows = TokenFileReader(context, key_schema(config.near_dedupe)).rows([listed])
-        keys = rows["keys"]
-        unedited = keys[:, 0]
-    if not config.exclude_ids:
-        return rows["index"], keys
-    # Its place links a listed document to itself, even if a filter gave it another text the second time.
-    places = HashRng(0, "places").bits(token_slice.origin.input_split, rows["index"])
-    # The digest before a user's function is negated, so that it matches none of an excluded dataset.
-    return rows["index"], np.column_stack([keys, places, -unedited])
+        keys = [rows["keys"]]
+    if config.exclude_ids:
+        # Its place links a listed document to itself, even if a filter gave it another text the second time.
+        keys.append(HashRng(0, "places").bits(token_slice.origin.input_split, rows["index"]))
+    return rows["index"], np.column_stack(keys)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A dataset's index of digests: the content keys of the documents that its records hold.
 
-It is Parquet files in NAME.documents/, with the columns `document`, `digest` and, after --near_dedupe, `bands`.
+It is Parquet files in NAME.documents/, with the columns `document` and `digest`; after --near_dedupe, `bands`; and
+where a step has edited some text, `unedited`, which is the digest of the text as it was read, or 0.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,7 @@ import msgspec
 import numpy as np
 
 from pipeline import storage
-from pipeline.common.documents import Column, Schema, content_keys_of, count_content_keys
+from pipeline.common.documents import IS_MASKED, UNEDITED, Column, Schema, content_keys_of, count_content_keys
 from pipeline.common.errors import DataError, printable
 from pipeline.common.hashing import HashRng
 from pipeline.common.ragged import Array
@@ -29,8 +30,9 @@ ROW_GROUP = 1 << 14  # documents; it is part of the format, so that planning ope
 
 
 def key_schema(near_dedupe: bool) -> KeySchema:
-    """Rows of a document's number and its content keys."""
-    return KeySchema(per_document=(Column("index", "<u8"), Column("keys", f"({count_content_keys(near_dedupe)},)<u8")))
+    """Rows of a document's number, its content keys, and any other digest that it had as it was read."""
+    keys = Column("keys", f"({count_content_keys(near_dedupe)},)<u8")
+    return KeySchema(per_document=(Column("index", "<u8"), keys, Column(UNEDITED, "<u8")))
 
 
 @dataclass
@@ -76,7 +78,9 @@ class StoreDigests(SortPass[DigestsResult]):
                 self.scatter_rows(keys.take(firsts[order]), buckets[order], task.buckets, output)
             )
             return
-        row_groups = (_columns(keys.take(own)) for own in np.split(firsts, range(ROW_GROUP, len(firsts), ROW_GROUP)))
+        groups = np.split(firsts, range(ROW_GROUP, len(firsts), ROW_GROUP))
+        has_edits = bool(keys[UNEDITED].any())
+        row_groups = (_columns(keys.take(own), has_edits) for own in groups)
         result.table_files.append(stage_table(context, output, DIGESTS, int(buckets.min()), row_groups))
 
     def finish(self, context: TaskContext, state: State, results: Sequence[DigestsResult]) -> State:
@@ -92,14 +96,19 @@ def _written_keys(context: TaskContext, slices: list[TokenSlice]) -> Iterator[Ar
             index=numbering.numbers(rows["input_split"], rows["index"])
         )
         keys["keys"] = content_keys_of(rows)
+        if UNEDITED in (rows.dtype.names or ()):
+            is_stored = (rows[UNEDITED] != keys["keys"][:, 0]) & ~rows[IS_MASKED]
+            keys[UNEDITED] = rows[UNEDITED] * is_stored
         yield keys
 
 
-def _columns(rows: Array) -> dict[str, Any]:
+def _columns(rows: Array, has_edits: bool) -> dict[str, Any]:
     import pyarrow as pa
 
     columns = {"document": integers(rows["index"])}
-    for name, values in (("digest", rows["keys"][:, :1]), ("bands", rows["keys"][:, 1:])):
+    keys = {"digest": rows["keys"][:, :1], "bands": rows["keys"][:, 1:]}
+    keys |= {UNEDITED: rows[UNEDITED][:, None]} if has_edits else {}
+    for name, values in keys.items():
         if values.size:
             buffers = [None, pa.py_buffer(values.tobytes())]
             columns[name] = pa.Array.from_buffers(pa.binary(values[0].nbytes), len(values), buffers)
@@ -118,7 +127,7 @@ def stored_slices(job: Job) -> Iterator[KeySlice]:
 
 
 def read_stored(stored: KeySlice, near_dedupe: bool) -> tuple[Array, Array]:
-    """The documents' numbers and their content keys, for one of `stored_slices`."""
+    """The documents' numbers and all their keys, for one of `stored_slices`."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -126,6 +135,7 @@ def read_stored(stored: KeySlice, near_dedupe: bool) -> tuple[Array, Array]:
     with storage.open_read(stored.path) as stream:
         try:
             parquet = pq.ParquetFile(stream, pre_buffer=False, page_checksum_verification=True)
+            names += [UNEDITED] if UNEDITED in parquet.schema.names else []
             table = parquet.read_row_group(stored.rows_at, names, use_threads=False)
             if len(table) != stored.documents:
                 raise ValueError("it does not have the rows that the manifest lists")

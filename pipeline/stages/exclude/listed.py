@@ -20,10 +20,11 @@ import numpy as np
 from pipeline import storage
 from pipeline.common.compressed_list import batched
 from pipeline.common.documents import count_content_keys
-from pipeline.common.errors import DatasetWarning, PipelineError, plural, printable
+from pipeline.common.errors import DataError, DatasetWarning, PipelineError, plural, printable
 from pipeline.common.hashing import from_json, name_key
 from pipeline.common.ragged import Array
 from pipeline.common.values import listing
+from pipeline.config import Config
 from pipeline.config.sources import Source
 from pipeline.config.steps import StepSpec
 from pipeline.datasets.manifest import ExcludedIds
@@ -37,7 +38,7 @@ from pipeline.stages.exclude.digests import ROW_GROUP, key_schema, stored_slices
 from pipeline.stages.outcomes import PlaceRun, Provenance
 from pipeline.stages.tokenize.kept import content_keys
 from pipeline.stages.tokenize.stage import Tokenize, TokenizeTask, step_loader
-from pipeline.steps import CONTAMINATED, FIELD, FUNCTION, URL_BLOCKLIST, WHERE
+from pipeline.steps import CONTAMINATED, FIELD, URL_BLOCKLIST, WHERE
 from pipeline.steps.base import Step
 from pipeline.steps.batch import TextBatch
 from pipeline.steps.runner import StepRunner
@@ -91,6 +92,7 @@ class ListedResult:
 
     keys: list[KeySlice] = field(default_factory=list)
     matched: bytes = b""
+    unbuilt: dict[str, str] = field(default_factory=dict)  # by function, a record that it dropped before it had a text
 
 
 class FindListed(Stage[ListedTask, ListedResult]):
@@ -116,16 +118,33 @@ class FindListed(Stage[ListedTask, ListedResult]):
         if not indices:
             return ListedResult()
         dtype = key_schema(context.job.config.near_dedupe).row
-        files = []
-        for rows in batched(_key_rows(context, task.reading, indices), ROW_GROUP):
-            files += write_rows(np.array(rows, dtype), output)
-        return ListedResult([msgspec.structs.replace(file, origin=task.origin) for file in files], matched.tobytes())
+        result = ListedResult(matched=matched.tobytes())
+        batches = _read_again(context.job, task.reading, indices, result.unbuilt)
+        for rows in batched(_key_rows(context.job.config, indices, batches), ROW_GROUP):
+            files = write_rows(np.array(rows, dtype), output)
+            result.keys += [msgspec.structs.replace(file, origin=task.origin) for file in files]
+        return result
 
     def finish(self, context: TaskContext, state: State, results: Sequence[ListedResult]) -> State:
         job = context.job
+        _check_texts_are_known(state, results)
         listed = KeySlices.of(keys for result in results for keys in result.keys)
         ids = _count_matches(job, results) if job.config.exclude_ids else None
         return state.with_output(Excluded(listed, KeySlices.of(stored_slices(job)), ids))
+
+
+def _check_texts_are_known(state: State, results: Iterable[ListedResult]) -> None:
+    """Refuses to go on where a function that builds texts has withheld a listed one, whose copies would then stay."""
+    edited = state.totals()["edited"]
+    for result in results:
+        for function, where in result.unbuilt.items():
+            if edited[function]:
+                raise DataError(
+                    f"{where}: --exclude_ids cannot find this record's copies, since --filter {printable(function)} "
+                    "drops it without giving it a text",
+                    "Let the function return every record with its text, and drop records with --where or with a "
+                    "second function. If this one holds no text, take its id off the list.",
+                )
 
 
 def _list_path(job: Job) -> str:
@@ -179,20 +198,23 @@ def _unmatched(job: Job, is_seen: Array) -> Iterator[str]:
                     yield own_id
 
 
-def _key_rows(context: TaskContext, reading: TokenizeTask, indices: list[int]) -> Iterator[tuple[int, Array]]:
-    """An index and content keys for each form of each listed document."""
-    config = context.job.config
+def _key_rows(config: Config, indices: list[int], batches: Iterable[TextBatch]) -> Iterator[tuple[int, Array, int]]:
+    """A row of `key_schema` for each form of each listed document."""
     # A record that gives no document this time is still known by its place.
-    yield from zip(indices, itertools.repeat(np.zeros(count_content_keys(config.near_dedupe), np.uint64)))
-    for batch in _read_again(context.job, reading, indices):
-        yield from zip(batch.indices, content_keys(config, batch.documents), strict=True)
+    no_keys = np.zeros(count_content_keys(config.near_dedupe), np.uint64)
+    yield from ((index, no_keys, 0) for index in indices)
+    for batch in batches:
+        yield from zip(batch.indices, content_keys(config, batch.documents), itertools.repeat(0))
 
 
-def _read_again(job: Job, reading: TokenizeTask, indices: list[int]) -> Iterator[TextBatch]:
-    """The documents at these ascending indices, once for each different list of steps that the job has."""
+def _read_again(job: Job, reading: TokenizeTask, indices: list[int], unbuilt: dict[str, str]) -> Iterator[TextBatch]:
+    """The documents at these ascending indices, as they were read and after each of the job's lists of steps.
+
+    `unbuilt` is filled as that of `ListedResult`.
+    """
     own = job.sources[reading.input]
     templates = [spec for spec in own.steps if spec.kind == FIELD]  # which make the documents of this input alone
-    for specs in dict.fromkeys(specs for source in job.sources for specs in _editing_steps(source)):
+    for specs in dict.fromkeys([(), *map(_editing_steps, job.sources)]):
         loaded = step_loader(job.step_data_folder).steps_of(replace(own, steps=(*templates, *specs)))
         steps = [_KeepOnly(set(indices)), *loaded[: len(templates)], *map(_WithoutDrops, loaded[len(templates) :])]
         source = replace(own, steps=(_KeepOnly.spec, *templates, *specs))
@@ -201,14 +223,16 @@ def _read_again(job: Job, reading: TokenizeTask, indices: list[int]) -> Iterator
         for _, batch in runner:
             if batch:
                 yield batch
+            for entry in batch.dropped if specs == _editing_steps(own) else ():
+                if entry.error and entry.detail and entry.detail not in unbuilt:
+                    unbuilt[entry.detail] = batch.describe_place(entry.record_index)
             if runner.counters["documents"]["read"] > indices[-1]:
                 break
 
 
-def _editing_steps(source: Source) -> list[tuple[StepSpec, ...]]:
-    """The steps that may change an input's text; and of those, the ones before its column `UNEDITED` is made."""
-    specs = tuple(spec for spec in source.steps if spec.kind not in (FIELD, *_ONLY_DROPPING))
-    return [specs, tuple(itertools.takewhile(lambda spec: spec.kind != FUNCTION, specs))]
+def _editing_steps(source: Source) -> tuple[StepSpec, ...]:
+    """The steps that may change an input's text."""
+    return tuple(spec for spec in source.steps if spec.kind not in (FIELD, *_ONLY_DROPPING))
 
 
 class _KeepOnly(Step):
@@ -228,7 +252,10 @@ class _KeepOnly(Step):
 
 
 class _WithoutDrops(Step):
-    """Another step's edits. A document that it drops or fails on goes on as it was."""
+    """Another step's edits. A document that it drops or fails on goes on as it was.
+
+    If it drops a record that holds no document, its name becomes that bad record's `detail`.
+    """
 
     streams = True  # a long text has no id, and so has been dropped
 
@@ -250,6 +277,8 @@ class _WithoutDrops(Step):
                     batch.records[position] = single.records[0]
                     batch.documents[position] = single.documents[0]
                     batch.rewritten_by = single.rewritten_by
+                elif unmended and single.dropped[0].reason == self.name:
+                    batch.dropped[batch.dropped.index(unmended[0])] = unmended[0]._replace(detail=self.name)
 
 
 def takedown_warnings(job: Job, state: State) -> Iterator[DatasetWarning]:

@@ -7,7 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.common.documents import CONTENT_KEYS, TEXT_COLUMN, UNEDITED, Documents, Schema, count_content_keys
+from pipeline.common.documents import (
+    CONTENT_KEYS,
+    IS_MASKED,
+    TEXT_COLUMN,
+    UNEDITED,
+    Documents,
+    Schema,
+    count_content_keys,
+)
 from pipeline.common.hashing import HashRng, content_digest
 from pipeline.common.ragged import Array, Ragged, offsets_of
 from pipeline.common.texts import Part, StructuredDocument, digest_of_parts, joined_text, parts_of
@@ -146,6 +154,7 @@ def new_rows(schema: Schema, batch: TextBatch, digests: list[bytes]) -> Array:
         rows["split_hash"] = _as_numbers(list(map(content_digest, batch.columns[SPLIT_KEY])))[:, 1]
     if UNEDITED in (rows.dtype.names or ()):
         rows[UNEDITED] = np.frombuffer(b"".join(batch.columns[UNEDITED]), ">u8")
+        rows[IS_MASKED] = np.frombuffer(b"".join(batch.columns[IS_MASKED]), bool)
     return rows
 
 

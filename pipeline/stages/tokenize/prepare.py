@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from pipeline.common.documents import NO_DIGEST, UNEDITED
 from pipeline.common.errors import BadRecord, EngineMismatch, quote
 from pipeline.common.templated import TemplatedDocument
 from pipeline.common.texts import Document, LongText, joined_text
@@ -65,7 +64,6 @@ class Prepare(Step):
             batch.drop_blank()
         if self._has_templates:
             _set_templated_aside(batch)
-        batch.columns.setdefault(UNEDITED, [NO_DIGEST] * len(batch))
         if objective.config.split_key:
             batch.columns[SPLIT_KEY] = batch.map(self._fields.split_key, batch.records)
         if self._takes_pieces:
