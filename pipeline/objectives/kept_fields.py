@@ -7,7 +7,7 @@ booleans and its nulls.
 import itertools
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -32,14 +32,18 @@ def pack_kept(types: Mapping[str, FieldType], values: Sequence[object]) -> bytes
     return msgspec.msgpack.encode([_items(*field, value) for field, value in zip(types.items(), values, strict=True)])
 
 
-def with_text_replaced(packed: bytes, old: str, new: str) -> bytes:
-    """One record's packed fields, exact or not, in which each copy of one text has become another."""
-    replacements: dict[object, object] = {old: new, old.encode(): new.encode()}
+def with_copies_changed(packed: bytes, text: str, change: Callable[[str], str]) -> bytes:
+    """One record's packed fields, exact or not, with a change to each that is a text, or several lines of it."""
 
-    def replaced(value: object) -> object:
-        return list(map(replaced, value)) if isinstance(value, list) else replacements.get(value, value)
+    def changed(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(changed, value))
+        if isinstance(value, bytes):
+            return changed(value.decode("utf-8", "surrogateescape")).encode("utf-8", "surrogateescape")
+        is_copy = isinstance(value, str) and (value == text or ("\n" in value and value in text))
+        return change(value) if is_copy else value
 
-    return msgspec.msgpack.encode(replaced(msgspec.msgpack.decode(packed)))
+    return msgspec.msgpack.encode(changed(msgspec.msgpack.decode(packed)))
 
 
 def kept_features(types: Mapping[str, FieldType]) -> dict[str, Feature]:

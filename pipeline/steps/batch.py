@@ -84,6 +84,7 @@ class TextBatch:
     read_document: Callable[[object], Document] = str  # takes a record's document out, and cleans it
     without_surrogates: Callable[[str], str] = str  # replaces and counts them
     edited_record: Callable[[Any, Any, Callable[[str], str]], object] | None = None  # see `write_back.py`
+    edited_template_fields: Callable[[Any, Callable[[str], str]], object] | None = None  # those that --field reads
     lines_before: Callable[[], int] = int  # the input split, in its file; this reads the file again
 
     def __len__(self) -> int:

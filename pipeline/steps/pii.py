@@ -42,6 +42,8 @@ class Pii(Step):
 
     def __call__(self, batch: TextBatch) -> None:
         batch.rewrite(masked)
+        if batch.edited_template_fields:  # or --keep_fields could store what the text was made of, unmasked
+            batch.records = [batch.edited_template_fields(record, masked) for record in batch.records]
 
 
 def masked(text: str) -> str:

@@ -24,7 +24,7 @@ from pipeline.steps import FIELD, FUNCTION, step_class
 from pipeline.steps.base import Step
 from pipeline.steps.batch import Places, TextBatch, fields_of
 from pipeline.steps.cleaning import cleaned
-from pipeline.steps.write_back import edited_record
+from pipeline.steps.write_back import edited_record, with_fields_changed
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NO_DIGEST = bytes(8)
@@ -133,6 +133,10 @@ class StepRunner:
             edited_record=functools.partial(edited_record, self.fields),
             lines_before=functools.partial(lines_before, self._input_split),
         )
+        templates = [spec for spec in self._specs if spec.kind == FIELD]
+        if templates:
+            names = fields_read_by(templates)
+            batch.edited_template_fields = functools.partial(with_fields_changed, self.fields, names)
         if not set(map(type, batch.records)) <= {dict, str}:
             batch.records = batch.map(self._checked_record, batch.records)
             _drop_skipped(batch)

@@ -29,6 +29,18 @@ def edited_record(fields: Fields, record: Any, document: str | StructuredDocumen
     return record
 
 
+def with_fields_changed(fields: Fields, names: list[str] | None, record: Any, change: Change) -> Any:
+    """A copy of a record with a change to the strings in some fields, or in all. A template's result stays as it is."""
+    if not isinstance(record, dict):
+        return record
+    for name in list(record) if names is None else names:
+        value = fields.value(record, name)
+        edited = value if isinstance(value, TemplatedText) else _with_strings_changed(value, change)
+        if edited is not value and edited != value:
+            record = _with_value(record, name, edited)
+    return record
+
+
 def _with_templated(fields: Fields, record: dict[str, Any], document: TemplatedDocument, change: Change) -> Any:
     """The edited record, in which the fields of --field keep their fixed text and its marks."""
     edited = edited_record(fields, record, document.whole(), change)

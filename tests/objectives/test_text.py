@@ -186,3 +186,15 @@ def test_a_kept_copy_of_the_text_loses_the_removed_lines(make, settings):
     stored = (lambda text: text) if "objective" in settings else (lambda text: [text.encode()])
     assert [row["copy"] for row in made.records()] == [stored("Accept cookies\npage 0"), stored("page 1")]
     assert made.records()[1]["title"] == stored("Accept cookies")
+
+
+def test_a_kept_field_that_a_template_reads_loses_what_the_text_loses(make):
+    footer = "A line that every page repeats."
+    records = [
+        {"title": f"t{n}", "page": {"body": f"Ask a{n}@corp.com, {n}\n{footer}", "owner": "b@corp.com"}} for n in (1, 2)
+    ]
+    settings = {"objective": "text", "output_format": "jsonl", "chunk_size": None, "dedupe_lines": 30, "filter": "pii"}
+    kept = ["title", "page.body", "page.owner"]
+    second = make(records, field=["text={{ title }}\n{{ page.body }}"], keep_fields=kept, **settings).records()[1]
+    assert second["text"].strip() == "t2\nAsk email@example.com, 2"
+    assert [second[name].strip() for name in kept] == ["t2", "Ask email@example.com, 2", "b@corp.com"]

@@ -18,7 +18,7 @@ from pipeline.common.templated import TemplatedDocument
 from pipeline.common.texts import is_blank
 from pipeline.config.sources import TRAIN
 from pipeline.objectives.base import Objective
-from pipeline.objectives.kept_fields import with_text_replaced
+from pipeline.objectives.kept_fields import with_copies_changed
 from pipeline.runtime.external_sort import SortedFiles
 from pipeline.runtime.job import Job, TaskContext
 from pipeline.runtime.stage import Stage
@@ -157,13 +157,14 @@ def _remove_lines(batch: TextBatch, lines: Array, bounds: Array) -> None:
     templated = batch.columns.get(TEMPLATED)
     for position in np.flatnonzero(np.diff(bounds)).tolist():
         removed = lines_at(batch.documents[position], lines[bounds[position] : bounds[position + 1]].tolist())
-        text = without_lines(removed, batch.documents[position])
+        remove = functools.partial(without_lines, removed)
+        text = remove(batch.documents[position])
         kept = batch.columns.get(KEPT_FIELDS)
         if kept:
-            kept[position] = with_text_replaced(kept[position], str(batch.documents[position]), text)
+            kept[position] = with_copies_changed(kept[position], str(batch.documents[position]), remove)
         batch.edit(position, text)
         if templated and templated[position]:
-            templated[position] = templated[position].map_texts(functools.partial(without_lines, removed))
+            templated[position] = templated[position].map_texts(remove)
         if is_blank(text):
             emptied[position] = ""
     batch.drop(emptied)
