@@ -245,7 +245,6 @@ def with_text(record):
         ({"licence": "closed"}, {"filter": licensed_in_capitals, "dedupe_lines": 20}, "licensed_in_capitals"),
         ({}, {"dedupe_lines": 20}, "dedupe_lines"),
     ],
-    ids=str,
 )
 def test_the_copy_of_a_listed_document_that_was_dropped_goes(make, listed, own, settings, status):
     copy = {"id": "copy", "text": f"{SECRET} ﬁne, write to someone@example.org", "licence": "open"}
