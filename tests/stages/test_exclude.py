@@ -129,7 +129,6 @@ def in_capitals(record):
         ({"wikitext_detokenize": True}, {"filter": [in_capitals, "pii"]}),
         ({"ftfy": True, "filter": "pii"}, {}),  # which finds no address here
     ],
-    ids=str,
 )
 def test_the_steps_of_the_two_runs_may_differ(make, before, now):
     records = [record | {"text": f"{record['text']} ﬁne @-@ tuned"} for record in RECORDS[:6]]
