@@ -26,7 +26,7 @@ from typing import NamedTuple
 import huggingface_hub
 from inputs import Inputs
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).absolute().parent
 CREATE = [sys.executable, "-m", "pipeline.create_tfrecords"]
 GIGATOKEN = "--tokenizer_engine gigatoken"
 SHUFFLED, SPANS = "--shuffle --packing best_fit", "--objective span_corruption --chunk_size 512"
@@ -137,31 +137,31 @@ def rivals():
         row(label, timing.seconds, timing.seconds / timings["ours"].seconds, round(timing.megabytes))
 
 
-def scaling():
-    _each_further_gigabyte({"GPT-2": ["", SHUFFLED, GIGATOKEN]})
+def beside_floor():
+    """With --baseline, an earlier commit's jobs take their turns too."""
+    corpus = INPUTS.shape("times", 10)
+    checkouts = [HERE.parent, *filter(None, [BASELINE])]
+    variants = ("", SHUFFLED, GIGATOKEN)
+    commands = {"floor": rival("floor", corpus)}
+    for flags, checkout in itertools.product(variants, checkouts):
+        commands[flags, checkout.name] = ["env", f"--chdir={checkout}", *ours(corpus, flags=flags)]
+    timings = in_turns(commands)
+    table("Ten times the corpus", "Checkout", "Seconds", "Times the floor", "Times the plain job", "Peak MB")
+    floor = timings.pop("floor")
+    row("The floor", "", floor.seconds, 1, "", round(floor.megabytes))
+    for (flags, checkout), (seconds, megabytes) in timings.items():
+        ratios = seconds / floor.seconds, seconds / timings["", checkout].seconds
+        row(f"GPT-2 {flags}".strip(), checkout, seconds, *ratios, round(megabytes))
 
 
 def slower_tokenizers():
-    _each_further_gigabyte({"BERT": [""], "T5": ["", SPANS]})
-
-
-def _each_further_gigabyte(cases):
-    corpora = {1: INPUTS.corpus, 10: INPUTS.shape("times", 10)}
-    gigabytes = 9 * sum(len(text.encode()) for text in INPUTS.texts()) / 1e9
-    table("Times the floor", "Once", "Ten times", "Each further GB", "Seconds for it", "The floor's")
-    for name, variants in cases.items():
-        commands = {}
-        for copies, corpus in corpora.items():
-            commands["floor", copies] = rival("floor", corpus, name)
-            commands |= {(flags, copies): ours(corpus, name, flags) for flags in variants}
+    corpus = INPUTS.shape("times", 10)
+    table("Ten times the corpus", "Seconds", "Times the floor")
+    for name, variants in {"BERT": [""], "T5": ["", SPANS]}.items():
+        commands = {"floor": rival("floor", corpus, name)} | {flags: ours(corpus, name, flags) for flags in variants}
         timings = in_turns(commands)
-        further = {
-            one: (timings[one, 10].seconds - timings[one, 1].seconds) / gigabytes for one in ("floor", *variants)
-        }
         for flags in variants:
-            once, ten = (timings[flags, copies].seconds / timings["floor", copies].seconds for copies in corpora)
-            own, floor = further[flags], further["floor"]
-            row(f"{name} {flags}".strip(), once, ten, own / floor, own, floor)
+            row(f"{name} {flags}".strip(), timings[flags].seconds, timings[flags].seconds / timings["floor"].seconds)
 
 
 def shapes():
@@ -290,7 +290,7 @@ def ray():
         row(f"GPT-2 {flags}".strip(), here.seconds, there.seconds, there.seconds / here.seconds)
 
 
-USUAL_SECTIONS = (rivals, scaling, slower_tokenizers, shapes, small, cleaning, memory, steps, reading, sample)
+USUAL_SECTIONS = (rivals, beside_floor, slower_tokenizers, shapes, small, cleaning, memory, steps, reading, sample)
 SECTIONS = {section.__name__: section for section in (*USUAL_SECTIONS, ray)}
 
 if __name__ == "__main__":
@@ -299,9 +299,12 @@ if __name__ == "__main__":
     parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; by default all but ray")
     parser.add_argument("--scratch", default=Path(tempfile.gettempdir(), "tfrecord-benchmarks"), help="needs 25 GB")
     parser.add_argument("--rounds", type=int, default=3, help="how often each command is timed")
+    parser.add_argument("--baseline", type=lambda path: Path(path).absolute(), help="a checkout of an earlier commit")
     options = parser.parse_intermixed_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    compileall.compile_dir(HERE.parent / "pipeline", quiet=1)  # as installing does
+    BASELINE = options.baseline
+    for checkout in filter(None, [HERE.parent, BASELINE]):
+        compileall.compile_dir(checkout / "pipeline", quiet=1)  # as installing does
     os.environ |= {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true"}
     SCRATCH, ROUNDS = Path(options.scratch).absolute(), options.rounds
     SCRATCH.mkdir(parents=True, exist_ok=True)

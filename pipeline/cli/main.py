@@ -1,5 +1,7 @@
 """`python -m pipeline COMMAND`, and the `tfrecord-pipeline` script."""
 
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -25,6 +27,7 @@ COMMANDS = {
     "train-tokenizer": "Train a SentencePiece tokenizer on a corpus.",
 }
 _HELP = ("-h", "--help")
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 INTERRUPTED = 130
 
@@ -95,6 +98,9 @@ def _set_up_process() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that is not UTF-8 must not fail a finished run
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or NumPy's import sets a thread spinning on every core
+    # Imports make many objects and no garbage. Searching those, as they come and at the end, takes half a second.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
 
 
 @contextmanager

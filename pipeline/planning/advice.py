@@ -35,7 +35,8 @@ def advice_for(
 ) -> str:
     """The fix for an error that most of an input's records give, or nothing if no other flags would help.
 
-    Where the records have the objective's fields, the error's own fix may be the better one, and so comes first.
+    The error's own fix comes first where it may be the better one: the records have the objective's fields, or nothing
+    is found for the objective that was asked for.
     Another objective is proposed only if the advice `is_for_all` of the job's inputs.
     """
     config = objective.config
@@ -59,7 +60,8 @@ def advice_for(
     lead = "If the table has no header row, its records" if "column_1" in records[0] else "The sampled records"
     leads = (f"{lead} can be read", "Or")
     lines = [f"{lead} {flags}" for lead, flags in zip(leads, working, strict=False)] + adviser.hindered[:1]
-    if lines and (has_fields or not working):
+    has_advice_for_the_job = working if is_default else own
+    if lines and (has_fields or not has_advice_for_the_job):
         lines.insert(0, error.fix)
     return "\n  ".join(lines)
 

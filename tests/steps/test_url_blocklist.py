@@ -57,7 +57,7 @@ def test_another_field_must_be_named_and_another_list_is_another_dataset(make, t
 
 def test_a_blocked_page_is_never_extracted(make, tmp_path, monkeypatch):
     extracted = []
-    monkeypatch.setattr(pages, "main_content", lambda html: extracted.append(html) or TEXTS[0])
+    monkeypatch.setattr(pages, "main_content", lambda html, utf8: extracted.append(html) or TEXTS[0])
     (tmp_path / "a.warc").write_bytes(crawl(["Blocked.", "Wanted."]))
     (tmp_path / "list").write_text("site0.example")
     make(tmp_path / "a.warc", filter=f"url_blocklist:{tmp_path}/list", ftfy=True, packing="none")
