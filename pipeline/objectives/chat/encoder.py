@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import msgspec
+
 from pipeline.common.errors import BadRecord, SettingsError
 from pipeline.common.ragged import Array
 from pipeline.objectives.chat.conversation import REASONING_KEYS, Conversation, Message, reasoning_of, strings_in
@@ -72,13 +74,13 @@ class ConversationEncoder:
         turn_format = self._turn_format(json.dumps(conversation.variables) if conversation.variables else "{}")
         ending = turn_format.missing_ending(messages[-1])
         if ending:
-            rendering = rendering._replace(text=rendering.text + ending)
+            rendering = msgspec.structs.replace(rendering, text=rendering.text + ending)
         replies = turn_format.replies(rendering, messages)
         if self._options.train_on == "all":
-            left_out = [(start, end) for start, end, index in replies if index in conversation.unweighted]
+            left_out = [(reply.start, reply.end) for reply in replies if reply.message in conversation.unweighted]
             return MaskedText(rendering.text, left_out, lost_keys, is_inverted=True)
         learned = set(conversation.replies(only_last=self._options.train_on == "last"))
-        spans = [(start, end) for start, end, index in replies if index in learned]
+        spans = [(reply.start, reply.end) for reply in replies if reply.message in learned]
         if not spans:
             raise TemplateFailure(
                 "the conversation has nothing to learn from: the chat template shows none of its replies"
@@ -103,6 +105,8 @@ class ConversationEncoder:
 
     def _lost_keys(self, rendering: Rendering, conversation: Conversation) -> set[str]:
         """The keys whose content was left out, except --ignore_keys. Raises `BadRecord` if the example needs one."""
+        if conversation.is_plain and not rendering.lost:
+            return set()
         omissions = list(_lost_texts(rendering, conversation.messages))
         if not conversation.is_plain:
             omissions += self._unused_keys(rendering, conversation)

@@ -15,6 +15,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import msgspec
+
 from pipeline.common.errors import BadRecord
 from pipeline.objectives.chat.conversation import REASONING_KEYS, Conversation, Message, common_prefix
 from pipeline.objectives.chat.template import ChatTemplate
@@ -34,8 +36,8 @@ class MessageText(NamedTuple):
     text: str
 
 
-class Placed(NamedTuple):
-    """One occurrence of a message's text in the rendering."""
+class Placed(msgspec.Struct, frozen=True, order=True, gc=False):
+    """One occurrence of a message's text in the rendering. Every message makes one, and a struct is quick to make."""
 
     start: int
     end: int
@@ -44,7 +46,7 @@ class Placed(NamedTuple):
     is_repeat: bool = False  # as when a tool's name also heads its result
 
 
-class Rendering(NamedTuple):
+class Rendering(msgspec.Struct, frozen=True):
     """A rendered conversation, and where its messages' texts are."""
 
     text: str

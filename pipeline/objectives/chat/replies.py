@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import msgspec
+
 from pipeline.common.errors import BadRecord, SettingsError
 from pipeline.objectives.chat.conversation import Message
 from pipeline.objectives.chat.locating import Placed, Rendering
@@ -33,7 +35,7 @@ from pipeline.tokenization.escaping import any_of
 _FOLLOW_UP = {"role": "user", "content": FOLLOW_UP_TEXT}
 
 
-class Reply(NamedTuple):
+class Reply(msgspec.Struct, frozen=True, gc=False):
     """A stretch of text that the model writes, and the index of its message."""
 
     start: int

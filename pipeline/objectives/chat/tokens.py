@@ -9,7 +9,7 @@ import functools
 import itertools
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,11 +47,10 @@ class RenderingTokenizer(Escaping):
         self._encode_header = functools.lru_cache(maxsize=256)(self._encode_from_anchor)
 
     def encode(self, text: str) -> Array:
-        pieces = self._special_splitter.split(text)
-        items: list[str | int] = list(pieces)
-        items[1::2] = map(self._special_ids.__getitem__, pieces[1::2])
+        items: list[Any] = self._special_splitter.split(text)
+        items[1::2] = map(self._special_ids.__getitem__, items[1::2])
         if self._nonce in text:
-            items[::2] = map(self._unescape, pieces[::2])
+            items[::2] = map(self._unescape, items[::2])
         return self.inner.encode_mixed(items)
 
     def _encode_from_anchor(self, text: str, anchor_length: int) -> Array:
