@@ -129,6 +129,8 @@ class _Adviser:
             if bad_share <= _MOST_BAD_SHARE:
                 must_skip = bad_share and self._config.on_bad_record != "skip"
                 return self._spelled(changes | ({"on_bad_record": "skip"} if must_skip else {}))
+            if changes.keys() == {"objective"} and bad_share < 1 / 2:  # they are in its own layout
+                return f"{self._spelled(changes)}, except for {bad_share:.0%} of them, and that run says why"
         return ""
 
     def _proposals(self, objectives: list[str]) -> Iterator[Proposal]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+from pipeline.common.errors import printable
 from pipeline.config.sources import Source
 from pipeline.planning.plan import Plan
 from pipeline.planning.preview import length_report
@@ -23,6 +24,12 @@ def sample_warnings(plan: Plan) -> Iterator[str]:
         yield f"In the sample: {warning}"
     for warning in filter_warnings(plan.job.sources, sample.counts):
         yield f"In the sample: {warning}"
+    for source, (read, skipped) in zip(plan.job.sources, sample.counts, strict=True):
+        if bad := skipped.get("bad_record"):
+            yield (
+                f"In the sample: {bad:,} of the {read:,} records of {printable(source.name)} would be skipped as bad. "
+                "To see why, leave out --on_bad_record skip."
+            )
     if plan.objective.drops_remainder and plan.estimate.records < 1:
         yield f"The corpus looks too small for one record, which takes {plan.objective.window:,} tokens."
 

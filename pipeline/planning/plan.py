@@ -24,7 +24,7 @@ from pipeline.planning.infer_types import with_types
 from pipeline.planning.inputs import Corpus, copy_streams, find_corpus
 from pipeline.planning.sample_checks import tokenizer_loss_warnings, warnings_about_settings
 from pipeline.planning.sampling import Sample, sample_corpus
-from pipeline.planning.steps import with_function_names, with_steps
+from pipeline.planning.steps import lacks_a_template, with_function_names, with_steps
 from pipeline.runtime.job import InputSize, Job
 from pipeline.runtime.stage import AnyStage
 from pipeline.stages import stages_of
@@ -101,6 +101,8 @@ def _objective_and_sample(
     objective = OBJECTIVES[config.objective](config, tokenizer.info, tokenizer.tokenizer, sizes)
     objective = with_types(objective, corpus)
     check_budget(objective, problems)
+    if lacks_a_template(corpus):  # the records would seem to lack its field
+        problems.raise_any()
     return objective, sample_corpus(corpus, objective, problems, functools.partial(advice_for, objective, tokenizer))
 
 

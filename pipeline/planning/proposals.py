@@ -53,8 +53,10 @@ class _Fields:
         self._settings = settings
         self.values: dict[str, list[Any]] = {}  # those that are not missing
         for path in dict.fromkeys(path for record in records for path in field_paths(record)):
-            values = (as_list(value_of(record, path)) for record in records)
-            self.values[path] = [value for value in values if value not in (None, "", [])]
+            values = [value for record in records if (value := value_of(record, path)) not in (None, "", [])]
+            lists = list(map(as_list, values))
+            are_lists = all(isinstance(value, list) for value in lists)  # one answer "[1, 2]" among others is text
+            self.values[path] = list(filter(None, lists)) if are_lists else values
         self.texts = self.holding(lambda value: isinstance(value, str | bytes))
         contents = [path for path in self.texts if not _named(_NOT_CONTENT, [path])]
         self.longest_first = sorted(contents, key=lambda path: -sum(map(len, self.values[path])))

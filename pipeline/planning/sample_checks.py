@@ -43,7 +43,7 @@ class InputFindings:
         dropped = batch.dropped
         self.kept += len(batch)
         self.dropped.update((entry.reason, entry.detail) for entry in dropped)
-        self.has_id = self.has_id or any(found is not None for found in fields.ids(records.values))
+        self.has_id = self.has_id or any(found is not None for found in records.ids(fields))
         reads_fields = any(spec.fields or spec.required_fields for spec in self.source.steps)
         if reads_fields or (settings.id_field and not self.has_id):
             self.field_names |= _field_names(

@@ -42,6 +42,12 @@ def with_steps(corpus: Corpus, config: Config, sizes: Sizes, problems: Problems)
     return replace(corpus, inputs=inputs)
 
 
+def lacks_a_template(corpus: Corpus) -> bool:
+    """Whether `with_steps` has left out a --field."""
+    sources = (found.source for found in corpus.inputs)
+    return any(sum(spec.kind == FIELD for spec in own.steps) < len(own.settings.field or ()) for own in sources)
+
+
 def _wanted_steps(source: Source, config: Config, problems: Problems) -> list[tuple[str, Any]]:
     """The kind and the argument of each of an input's steps, in the order in which they run."""
     settings = source.settings

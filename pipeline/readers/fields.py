@@ -22,6 +22,7 @@ from pipeline.objectives.layouts import FieldTypes, RecordLayout
 _MISSING = object()
 _POSITION = re.compile(r"[0-9]{1,9}")
 IF_CONLL = "If the file has a word and its tags on each line, pass --input_format conll"
+_IF_TABLE = "If the file is a table, name its kind, as in --input_format tsv"
 _NOT_TEXT_ROLES = ("label", "messages")
 _ANSWER_ROLES = ("targets", "completion", "output", "chosen", "rejected")  # a list in these usually holds alternatives
 _SENTENCE_ENDS = tuple(".!?。！？，；")
@@ -107,8 +108,8 @@ class Fields:
             raise record
         shown = "plain text" if isinstance(record, str | LongText) else describe(record)
         reason = f"the record is not an object with {self.expected}"
-        if self.is_tagging and isinstance(record, str | LongText):
-            raise BadRecord(reason, f"{IF_CONLL}. Otherwise fix the record", shown)
+        if isinstance(record, str | LongText):
+            raise BadRecord(reason, f"{IF_CONLL if self.is_tagging else _IF_TABLE}. Otherwise fix the record", shown)
         raise BadRecord(reason, found=shown)
 
     def plain_texts(self, records: Sequence[Any]) -> list[str] | None:
@@ -132,9 +133,11 @@ class Fields:
         for name, value in zip(self.kept, values, strict=True):
             if value is _MISSING:
                 paths = list({*field_paths(record), *self.columns_seen} if isinstance(record, dict) else ())
+                template = f'{name}={{{{ {name}|default("") }}}}'
+                filling = f", fill it with --field '{template}'" if name.isidentifier() else ""
                 raise BadRecord(
                     f"the record has no field {quote(name)} for --keep_fields",
-                    f"{did_you_mean(name, paths)}Name a field that every record has",
+                    f"{did_you_mean(name, paths)}Name a field that every record has{filling}",
                     found=f"the fields {listing(sorted(paths))}" if paths else "plain text",
                 )
         return values

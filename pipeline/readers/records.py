@@ -72,6 +72,7 @@ class SkippedRecord:
     """A record that holds no document. It counts as read, and as skipped for this reason."""
 
     reason: str
+    fields: dict[str, str | None] = field(default_factory=dict, compare=False)  # that name it, such as a page's URL
 
 
 class InputRecords(NamedTuple):
@@ -85,6 +86,10 @@ class InputRecords(NamedTuple):
     fraction_read: float | None = None  # for progress, where the position in the file does not show it
     last_line: int = 0  # the lines read so far, blank ones too: the next byte range's numbers go on from there
     holds_pages: bool = False  # whether a record's text may still be a `pages.Page`
+
+    def ids(self, fields: Fields) -> list[str | None]:
+        """Each record's --id_field. A skipped one may have it too."""
+        return fields.ids([value.fields if isinstance(value, SkippedRecord) else value for value in self.values])
 
 
 def place(name: str, unit: str, number: int) -> str:

@@ -250,7 +250,7 @@ def _quotas_of(context: TaskContext, state: State) -> list[Quota]:
     if 0 in available:
         raise DataError(
             f"{names[available.index(0)]} cannot have its share of the mixture: none of its documents is left to train "
-            "on, after the filters, the removal of duplicates and the validation split",
+            "on, after the bad records, the filters, the removal of duplicates and the validation split",
             "Leave this input and its weight out, or drop less of it.",
         )
 

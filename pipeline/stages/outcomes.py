@@ -165,7 +165,7 @@ class PlaceLog:
         self._skipped: defaultdict[str, list[int]] = defaultdict(list)  # indices, by reason
 
     def add_records(self, records: InputRecords) -> None:
-        ids = self._fields.ids(records.values)
+        ids = records.ids(self._fields)
         if self._wants_ids:
             self._notes.without_id += ids.count(None)
         self._runs.append(PlaceRun(records.name, records.unit, list(records.numbers), ids))

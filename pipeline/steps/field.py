@@ -16,7 +16,7 @@ import jinja2.defaults
 import jinja2.meta
 from jinja2 import nodes
 
-from pipeline.common.errors import BadRecord, quote
+from pipeline.common.errors import BadRecord, SettingsError, quote
 from pipeline.common.sizes import Sizes
 from pipeline.common.templated import TemplatedText, as_fixed
 from pipeline.common.values import Cell, as_json_scalar, as_list, as_scalar, describe, text_of
@@ -32,6 +32,8 @@ _TOKEN_LIKE = re.compile(r"<[^<>\s]+>|\[[^\[\]\s]+\]")
 _WRITING_FIRST_ARGUMENT = ("join", "default", "d", "format")  # other filters and methods look for theirs
 _MOST_CHOICE_WORDS = 4  # fewer than make a shingle of --near_dedupe
 _LONGEST_NUMBER = 32
+_PYTHON_PLACEHOLDER = re.compile(r"(?<![\w}])\{[^\W\d][\w. ]*\}")  # and not an argument in LaTeX
+_HOW_TO_WRITE = 'Write a field as {{ name }}, or as {{ this["a name"] }} if its name has spaces.'
 
 
 class _MissingValue(Exception):
@@ -120,7 +122,8 @@ class Field(Step):
         self.fields_set = (self._field,)
         self._title = f"--field {quote(self._field)}"
         sandbox = _Sandbox()
-        kind = TemplateKind(f"the template of {self._title}", "record", "--field")
+        kind = TemplateKind(f"the template of {self._title}", "record", "--field", _HOW_TO_WRITE)
+        _refuse_python_format(self._source, kind)
         self._template = SandboxedTemplate(self._source, int(spec.version), kind, sandbox)
         tree = sandbox.parse(self._source)
         self._variables = jinja2.meta.find_undeclared_variables(tree)
@@ -173,6 +176,17 @@ class Field(Step):
         spelled = ".".join(path) if all(map(str.isidentifier, path)) else RECORD + "".join(map(_as_key, path))
         what = f"{self._title} needs the field {quote('.'.join(path))}, which is missing or empty"
         return BadRecord(what, _if_optional(spelled))
+
+
+def _refuse_python_format(source: str, kind: TemplateKind) -> None:
+    """Refuses a template for `str.format`, which would give every record the same text."""
+    text = unescaped(source)
+    placeholder = None if "{{" in text or "{%" in text else _PYTHON_PLACEHOLDER.search(text)
+    if placeholder:
+        raise SettingsError(
+            f"{kind.title} reads no field, and would write {quote(placeholder[0])} as it is",
+            f"{_HOW_TO_WRITE} To keep the braces as text, put them between {{% raw %}} and {{% endraw %}}.",
+        )
 
 
 def _as_key(name: str) -> str:

@@ -416,3 +416,16 @@ def test_rows_that_would_teach_the_wrong_reply_are_refused(sft, record, message)
 def test_the_advice_for_bad_replies_keeps_the_good_ones(sft):
     records = [openai() | {"label": label} for label in (True, False, "false")]
     assert len(sft(records, where="label == true").records()) == 1
+
+
+def test_all_the_keys_that_a_record_loses_are_named_at_once(sft):
+    record = {"messages": [{"role": "assistant", "content": "Wait.", "tool_calls": [CALL]}], "tools": [CLOCK]}
+    with pytest.raises(DataError, match="--ignore_keys tool_calls tools, or"):
+        sft([record])
+
+
+def test_a_question_that_runs_into_its_answer_is_pointed_out(sft):
+    pair = {"prompt": "Why?", "completion": "Because."}
+    assert "--chat_template auto" in sft([pair]).warnings
+    assert not sft([pair], chat_template="auto").warnings
+    assert not sft([pair | {"prompt": "Why?\n"}]).warnings

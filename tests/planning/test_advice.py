@@ -289,3 +289,28 @@ def test_a_tokenizer_that_is_in_the_way_is_named(run, tmp_path, tokenizers):
     )
     assert "with --objective sft, but conversations need a chat template" in fix
     assert "can be read with --field 'text={% for turn in messages %}" in fix
+
+
+def test_an_answer_that_looks_like_a_list_does_not_hide_its_column(run, tmp_path):
+    rows = [{"Question": QUESTION, "Answer": answer, "Topic": "birds"} for answer in (ANSWER, "[1, 2]")]
+    fix = fix_for(run, write(tmp_path / "a.csv", rows), "--objective sft")
+    assert fix.endswith("with --prompt_field Question --completion_field Answer")
+
+
+def test_conversations_are_advised_their_objective_though_some_are_bad(run, tmp_path):
+    rows = [{"messages": TURNS}] * 3 + [{"messages": TURNS[:1]}]
+    fix = fix_for(run, write(tmp_path / "a.jsonl", rows), "")
+    assert fix.startswith("The sampled records can be read with --objective sft, except for 25%")
+
+
+def test_a_spreadsheets_unicode_text_is_advised_its_format(run, tmp_path):
+    path = tmp_path / "a.txt"
+    path.write_text(f"prompt\tcompletion\r\n{QUESTION}\t{ANSWER}\r\n", "utf-16")
+    assert "--input_format tsv" in fix_for(run, path, "--objective sft")
+    assert run(path, "--objective sft --input_format tsv")["documents"]["kept"] == 1
+
+
+def test_a_dry_run_counts_the_bad_records_that_it_would_skip(run, tmp_path, capfd):
+    path = write(tmp_path / "a.jsonl", [{"text": PASSAGE}] * 7 + [{"body": PASSAGE}] * 2)
+    run(path, "--dry_run --on_bad_record skip")
+    assert "2 of the 9 records" in capfd.readouterr().err

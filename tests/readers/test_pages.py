@@ -6,6 +6,7 @@ import io
 import sys
 
 import brotli
+import pyarrow.parquet as pq
 import pytest
 from warcio.statusandheaders import StatusAndHeaders
 from warcio.warcwriter import WARCWriter
@@ -112,6 +113,14 @@ def test_every_response_is_read_and_each_skip_has_its_reason(make, tmp_path):
     assert skipped(made) == {reason: len(own) for reason, own in responses.items()}
     assert made.manifest["documents"]["read"] == 13
     assert made.shards() == make(["Owls fly."], **SETTINGS).shards()
+
+
+def test_a_skipped_response_is_traced_by_its_url(make, tmp_path):
+    lost = response("", status="404 Not Found", **{"WARC-Target-URI": "http://a.example/lost"})
+    made = make(save(tmp_path, "a.warc", crawl(TEXTS) + lost), id_field="url", **SETTINGS)
+    assert not made.warnings
+    rows = pq.read_table(made.folder / "dataset.documents").to_pylist()
+    assert [row["status"] for row in rows if row["id"] == "http://a.example/lost"] == ["http_error"]
 
 
 def chunked(content):

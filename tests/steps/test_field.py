@@ -291,3 +291,27 @@ def test_templates_come_from_a_table_of_an_input_from_flags_and_for_documents(ma
     own = Input(documents=[{"code": "x\ud800"}], field="text=3 {{ code }}")
     made = make(input_dir=[own], **TEXT)
     assert (made.texts(), made.manifest["statistics"]["surrogates_replaced"]) == (["3 x\ufffd"], 1)
+
+
+def test_a_template_for_str_format_is_refused_and_latex_is_not(make):
+    records = [{"question": "Why?"}]
+    with pytest.raises(SettingsError, match=r'would write "\{question\}" as it is'):
+        make(records, field=r"text=Q:\n{question}", **TEXT)
+    for template, text in [("{% raw %}{question}{% endraw %}", "{question}"), (r"\sqrt{x}", r"\sqrt{x}")]:
+        made = make([{"text": "Why?"}], field=f"note={template}", keep_fields=["note"], **TEXT)
+        assert made.records() == [{"text": "Why?", "note": text}]
+
+
+def test_a_template_with_a_syntax_error_is_the_only_problem(make):
+    with pytest.raises(SettingsError) as raised:
+        make([{"Topic Name": "Owls"}], field="text={{ Topic Name }}")
+    (problem,) = raised.value.problems
+    assert 'this["a name"]' in problem.fix
+
+
+def test_the_advice_for_a_kept_field_that_some_records_lack_works(make):
+    records = [{"text": "One.", "url": "a"}, {"text": "Two."}]
+    with pytest.raises(DataError) as raised:
+        make(records, keep_fields=["url"], **TEXT)
+    template = re.search("--field '(.*?)'", str(raised.value))[1]
+    assert [row["url"] for row in make(records, keep_fields=["url"], field=template, **TEXT).records()] == ["a", ""]

@@ -59,8 +59,9 @@ class NanoGpt(WholeDocumentTrainer):
         if not dataset.splits[validation].records:
             raise SettingsError(
                 f"nanogpt does not start without val.bin, and the {validation} split got no document",
-                "Raise --validation_fraction, or give --validation_input. If the corpus is one long text, cut it into "
-                r"documents, as with --document_delimiter '\n\n'.",
+                f"Raise --validation_fraction, whose default here is {self.default_validation_fraction}, or give "
+                "--validation_input. If the corpus is one long text, cut it into documents, as with "
+                r"--document_delimiter '\n\n'.",
             )
         super().check_shards(dataset)
 

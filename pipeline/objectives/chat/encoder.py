@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from pipeline.common.errors import BadRecord, SettingsError
+from pipeline.common.errors import BadRecord, SettingsError, quote
 from pipeline.common.ragged import Array
 from pipeline.objectives.chat.conversation import REASONING_KEYS, Conversation, Message, reasoning_of, strings_in
 from pipeline.objectives.chat.locating import Locator, Rendering
@@ -110,12 +110,13 @@ class ConversationEncoder:
         omissions = list(_lost_texts(rendering, conversation.messages))
         if not conversation.is_plain:
             omissions += self._unused_keys(rendering, conversation)
-        for key, is_needed in omissions:
-            if is_needed and key not in conversation.ignored_keys:
-                raise BadRecord(
-                    f'the chat template leaves out what the conversation has under "{key}"',
-                    f"Use a --chat_template that renders it, train without it with --ignore_keys {key}",
-                )
+        needed = list(dict.fromkeys(omission.key for omission in omissions if omission.is_needed))
+        unconfirmed = [quote(key) for key in needed if key not in conversation.ignored_keys]
+        if unconfirmed:
+            raise BadRecord(
+                f"the chat template leaves out what the conversation has under {' and '.join(unconfirmed)}",
+                f"Use a --chat_template that renders it, train without it with --ignore_keys {' '.join(needed)}",
+            )
         return {omission.key for omission in omissions} - conversation.ignored_keys
 
     def _unused_keys(self, rendering: Rendering, conversation: Conversation) -> Iterator[_Omission]:

@@ -15,7 +15,7 @@ from pipeline.common.values import listing
 from pipeline.config import Config
 from pipeline.objectives.base import Objective
 from pipeline.objectives.chat.conversation import REASONING_KEYS, Conversation, strings_in
-from pipeline.objectives.chat.prompts import with_transcript_as_turns
+from pipeline.objectives.chat.prompts import runs_together, with_transcript_as_turns
 from pipeline.objectives.chat.tokens import MaskedText, tokens_before
 from pipeline.tokenization.tokenizer import TokenizerNeeds
 
@@ -95,6 +95,8 @@ class ChatObjective(Objective):
         """Prepares one document's conversations, and counts what `check_counts` and `data_warnings` need."""
         prepared = list(map(self._prepare_conversation, conversations))
         counters["chat_forms"]["bare" if isinstance(prepared[0], Example) else "templated"] += 1
+        if isinstance(prepared[0], Example) and runs_together(conversations[0]):
+            counters["chat_forms"]["run_together"] += 1
         lost_keys = {key for side in prepared for key in side.lost_keys}
         if lost_keys:
             counters["lost_keys"].update(lost_keys)
@@ -173,6 +175,12 @@ class ChatObjective(Objective):
             )
 
     def data_warnings(self, counters: Counters) -> Iterator[DatasetWarning]:
+        if run_together := counters["chat_forms"]["run_together"]:
+            template = "auto" if self.info.chat_template else "FILE"
+            yield DatasetWarning(
+                f"In {plural(run_together, 'example')} the reply follows its prompt with no chat template and no "
+                f"space. To train a model that chats, pass --chat_template {template}."
+            )
         lost = dict(sorted(counters["lost_keys"].items(), key=lambda entry: (-entry[1], entry[0])))
         if not lost:
             return

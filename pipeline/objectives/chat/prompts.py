@@ -22,9 +22,16 @@ _ASKING_ROLES = (*_RULING_ROLES, "user")
 _CUE = re.compile(r"(?:(?:^|\n|[.?!] )[#* ]*\w+(?: \w+)?[:：]|\[/INST\]|\|>(?:assistant)?)\Z")
 _GREETING = re.compile(r"\w{1,12}(?:,? \w{1,12})?[.!]?")  # a word or two, with which any reply may start
 _INSIDE_WORD = re.compile("[A-Za-z0-9]{2}")  # the characters on both sides of a cut
+_NEW_SENTENCE = re.compile(r"[.?!。？！]\w|\w[A-Z]")  # the same
 # A transcript, as in hh-rlhf.
 _HUMAN, _ASSISTANT = "\n\nHuman:", "\n\nAssistant:"
 _SPEAKER = re.compile(f"({_HUMAN}|{_ASSISTANT})")
+
+
+def runs_together(conversation: Conversation) -> bool:
+    """Whether a reply starts a sentence right after its prompt's last character, as a table's two cells do."""
+    prompt, reply = (conversation.messages[index]["content"] for index in (0, -1))
+    return conversation.form == "completion" and bool(_NEW_SENTENCE.fullmatch(prompt[-1:] + reply[:1]))
 
 
 def filled_fields(record: Record, names: Iterable[str], excluded: Collection[str]) -> list[str]:

@@ -53,6 +53,7 @@ class TemplateKind(NamedTuple):
     title: str
     subject: str  # that it renders
     flag: str
+    syntax_fix: str = "Fix the template."
 
 
 _CHAT = TemplateKind("the chat template", "conversation", "--chat_template")
@@ -72,7 +73,7 @@ class SandboxedTemplate:
             names = {name.name for name in tree.find_all(nodes.Name)}
             self._template = sandbox.from_string(_AddCounting().visit(tree).set_environment(sandbox))
         except jinja2.TemplateSyntaxError as error:
-            raise SettingsError(f"{kind.title}, line {error.lineno}: {error.message}", "Fix the template.") from error
+            raise SettingsError(f"{kind.title}, line {error.lineno}: {error.message}", kind.syntax_fix) from error
         self._globals = dict(sandbox.globals)
         self._template.globals = {}  # `render` passes them itself, several times faster
         self.names = names  # of the variables that it mentions

@@ -8,6 +8,7 @@ import importlib.util
 import io
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import IO, TYPE_CHECKING, Literal, cast
 
 from pipeline.common.errors import FETCH_AGAIN, BadRecord, DataError, SettingsError, UnplacedError, invalid_byte, quote
@@ -64,7 +65,7 @@ def _items(file: ReadableFile, context: ReadContext) -> Iterator[Item]:
                 response = _read_content(stream, size, pages.MAX_PAGE_BYTES + _MAX_HEADER_BYTES)
                 page = _page(headers, response, is_whole=len(response) == size)
                 if isinstance(page, SkippedRecord):
-                    yield number, page, _HTML_BYTES_PER_TEXT_BYTE
+                    yield number, replace(page, fields=_fields(headers)), _HTML_BYTES_PER_TEXT_BYTE
                 else:
                     yield number, {"text": page} | _fields(headers), len(page.content) // _HTML_BYTES_PER_TEXT_BYTE
             elif record_type != "conversion":

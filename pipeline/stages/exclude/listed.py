@@ -286,7 +286,8 @@ def takedown_warnings(job: Job, state: State) -> Iterator[DatasetWarning]:
     if ids and ids.unmatched:
         more = ", …" if ids.unmatched > len(ids.examples) else "."
         yield DatasetWarning(
-            f"{plural(ids.unmatched, 'id')} of --exclude_ids matched no document: {listing(ids.examples)}{more}"
+            f"{plural(ids.unmatched, 'id')} of --exclude_ids matched no document: {listing(ids.examples)}{more} "
+            "Only values of --id_field can match, and not a file and a line."
         )
     if ids and job.config.keep_work_dir and job.work.root.startswith(storage.join(job.output, "")):
         yield DatasetWarning(
