@@ -89,14 +89,15 @@ def to_json(value: object) -> str:
 _decoder = functools.cache(msgspec.json.Decoder)
 
 
-def from_json(text: str | bytes, kind: Any, dec_hook: Callable[[type, Any], Any] | None = None) -> Any:
+def from_json(text: str | bytes | memoryview, kind: Any, dec_hook: Callable[[type, Any], Any] | None = None) -> Any:
     """Parses what `json_bytes` wrote into a value of the type `kind`."""
     try:
         decoder = msgspec.json.Decoder(kind, dec_hook=dec_hook) if dec_hook else _decoder(kind)
         return decoder.decode(text)
     except msgspec.DecodeError:
         # JSON spells integer keys as strings.
-        return msgspec.convert(json.loads(text), kind, str_keys=True, dec_hook=dec_hook)
+        parsed = json.loads(text if isinstance(text, str) else bytes(text))
+        return msgspec.convert(parsed, kind, str_keys=True, dec_hook=dec_hook)
 
 
 def fingerprint(*values: object) -> str:

@@ -110,7 +110,7 @@ def _read_state(work: WorkFolder, path: str) -> State | None:
 
     with suppress(FileNotFoundError, NotADirectoryError), storage.open_read(work.path(path)) as file:
         line = file.readline()
-        saved: tuple[State, list[Any]] | None = _checked(line[:-1], path, _saved_state_type(), read_pages)
+        saved: tuple[State, list[Any]] | None = _checked(memoryview(line)[:-1], path, _saved_state_type(), read_pages)
         if saved:
             state, outputs = saved
             return replace(state, outputs=outputs)
@@ -135,12 +135,14 @@ def read_checked(path: str, name: str, kind: Any) -> Any:
         stored = storage.read_bytes(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    return _checked(stored, name, kind)
+    return _checked(memoryview(stored), name, kind)
 
 
-def _checked(stored: bytes, name: str, kind: Any, dec_hook: Callable[[type, Any], Any] | None = None) -> Any:
-    content = stored[len(_opening(name, b"")) : -1]
-    if not stored.startswith(_opening(name, content)) or not stored.endswith(b"}"):
+def _checked(stored: memoryview, name: str, kind: Any, dec_hook: Callable[[type, Any], Any] | None = None) -> Any:
+    """The value, if its checksum matches. A view spares copies of a state that may have hundreds of megabytes."""
+    start = len(_opening(name, b""))
+    content = stored[start:-1]
+    if stored[:start] != _opening(name, content) or bytes(stored[-1:]) != b"}":
         return None
     try:
         return from_json(content, kind, dec_hook)
@@ -148,6 +150,6 @@ def _checked(stored: bytes, name: str, kind: Any, dec_hook: Callable[[type, Any]
         return None
 
 
-def _opening(name: str, content: bytes) -> bytes:
+def _opening(name: str, content: bytes | memoryview) -> bytes:
     checksum = fingerprint(name, content_digest(content))
     return f'{{"checksum":"{checksum}","content":'.encode()

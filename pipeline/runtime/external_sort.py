@@ -69,7 +69,7 @@ class SortedFiles(StageOutput, frozen=True):
     def slices_by_bucket(self, buckets: int) -> Iterator[list[TokenSlice]]:
         """The slices of each of the first `buckets` buckets. It is for after the last scatter."""
         partitions, owners = _partitions_by_range(self.files)
-        bounds = np.searchsorted(partitions["range"], np.arange(buckets + 1)).tolist()
+        bounds = np.searchsorted(partitions["range"], np.arange(buckets + 1))
         for start, stop in itertools.pairwise(bounds):
             yield _slices_of_partitions(self.files, partitions[start:stop], owners[start:stop])
 

@@ -53,7 +53,7 @@ class Select(Stage[SelectTask, Selection]):
                 repeat = sources[token_slice.input].repeat
                 if copy < repeat:
                     cost = token_slice.documents * row_bytes
-                    yield SelectTask(token_slice, first_number, drop_list, repeat, copy, cost)
+                    yield SelectTask(token_slice, int(first_number), drop_list, repeat, copy, cost)
 
     def run(self, context: TaskContext, task: SelectTask, output: TaskOutput) -> Selection:
         schema = context.objective.schema
@@ -87,12 +87,13 @@ class Select(Stage[SelectTask, Selection]):
         return with_selections(state, results).without(SortedFiles)
 
 
-def _first_numbers(slices: TokenSlices) -> list[int]:
+def _first_numbers(slices: TokenSlices) -> Array:
     """The number of each slice's first document. The training documents are numbered first."""
     order = np.argsort([token_slice.split != TRAIN for token_slice in slices], kind="stable")
+    documents = np.fromiter((token_slice.documents for token_slice in slices), np.int64)
     numbers = np.empty(len(order), np.int64)
-    numbers[order] = offsets_of(np.array([token_slice.documents for token_slice in slices], np.int64)[order])[:-1]
-    return list(map(int, numbers))
+    numbers[order] = offsets_of(documents[order])[:-1]
+    return numbers
 
 
 def _is_held_out(context: TaskContext, token_slice: TokenSlice, rows: Array) -> Array:
