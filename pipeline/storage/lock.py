@@ -38,13 +38,13 @@ _RELEASE_SECONDS_IF_INTERRUPTED = 0.7
 _leases: ContextVar[tuple[tuple[str, str], ...]] = ContextVar("leases", default=())  # each one's path and token
 
 
-def held(path: str, token: str = "") -> AbstractContextManager[None]:
+def held(path: str, token: str = "", waits: bool = True) -> AbstractContextManager[None]:
     """Holds the lock at `path`, or raises a SettingsError that names the run that does.
 
-    `token` is what the run's workers give to `check_not_taken`.
+    `token` is what the run's workers give to `check_not_taken`. `waits` is for another run's lock file to lapse.
     """
     token = token or os.urandom(8).hex()
-    return _lease(path, token) if is_remote(path) else _file_lock(path, token)
+    return _lease(path, token) if is_remote(path) else _file_lock(path, token, waits)
 
 
 def check_still_held() -> None:
@@ -71,8 +71,7 @@ def clear_if_dead(path: str) -> None:
     """Deletes a lock that a dead run has left, unless its folder is read-only."""
     with suppress(SettingsError, OSError):
         if stat(path):
-            token = os.urandom(8).hex()
-            with _lease(path, token) if is_remote(path) else _file_lock(path, token, waits=False):
+            with held(path, waits=False):
                 pass
 
 
@@ -114,7 +113,7 @@ class _Holder(msgspec.Struct):
 
 
 @contextmanager
-def _file_lock(path: str, token: str, waits: bool = True) -> Iterator[None]:
+def _file_lock(path: str, token: str, waits: bool) -> Iterator[None]:
     """Holds a lock file, and renews it in a thread."""
     released = threading.Event()
 

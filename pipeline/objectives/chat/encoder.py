@@ -105,8 +105,6 @@ class ConversationEncoder:
 
     def _lost_keys(self, rendering: Rendering, conversation: Conversation) -> set[str]:
         """The keys whose content was left out, except --ignore_keys. Raises `BadRecord` if the example needs one."""
-        if conversation.is_plain and not rendering.lost:
-            return set()
         omissions = list(_lost_texts(rendering, conversation.messages))
         if not conversation.is_plain:
             omissions += self._unused_keys(rendering, conversation)
